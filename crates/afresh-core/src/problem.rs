@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
+use rustix::io::Errno;
+
 use crate::text::about;
 
 /// Why a set is unusable. `Display` is one line: file, cause, remedy.
@@ -39,6 +41,11 @@ impl Problem {
         self.kind == Kind::PermissionDenied
     }
 
+    /// This process lacks descriptors or memory, which says nothing about the file.
+    pub fn is_shortage(&self) -> bool {
+        self.kind == Kind::Shortage
+    }
+
     pub(crate) fn missing(path: &Path, cause: impl fmt::Display) -> Self {
         Self { kind: Kind::Missing, ..Self::new(path, cause) }
     }
@@ -61,7 +68,14 @@ impl Problem {
             io::ErrorKind::InvalidFilename | io::ErrorKind::InvalidInput => {
                 Self::permanent(path, format_args!("cannot be read: {error}; check the path"))
             }
-            _ => Self::new(path, format_args!("cannot be read: {error}")),
+            _ => {
+                let is_shortage = matches!(
+                    Errno::from_io_error(&error),
+                    Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)
+                );
+                let kind = if is_shortage { Kind::Shortage } else { Kind::Other };
+                Self { kind, ..Self::new(path, format_args!("cannot be read: {error}")) }
+            }
         }
     }
 }
@@ -79,5 +93,6 @@ enum Kind {
     Missing,
     Permanent,
     PermissionDenied,
+    Shortage,
     Other,
 }

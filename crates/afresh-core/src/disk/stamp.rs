@@ -22,6 +22,15 @@ impl Stamp {
         if self.mtime > SystemTime::now() { self.ctime } else { self.mtime.max(self.ctime) }
     }
 
+    /// When a directory may have been renamed into `parent`. A rename sets the directory's ctime
+    /// and the parent's mtime, and no time of the files inside.
+    pub fn moved_into(&self, parent: Option<&Self>) -> Option<SystemTime> {
+        let may_have_moved = self.kind == FileType::Directory
+            && self.ctime > self.mtime
+            && parent.is_none_or(|parent| parent.modified() >= self.ctime);
+        may_have_moved.then_some(self.ctime)
+    }
+
     /// Whether a write at `now` could leave the stamp as it is, because file times are coarse.
     pub fn is_racy(&self, now: SystemTime) -> bool {
         let since_epoch = self.ctime.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

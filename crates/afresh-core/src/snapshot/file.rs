@@ -31,6 +31,22 @@ impl File {
         &self.origin.path
     }
 
+    /// [`Self::path`], without a copy.
+    pub fn shared_path(&self) -> Arc<Path> {
+        self.origin.path.clone()
+    }
+
+    /// Since when its path has led to these contents, by its own times and those of the symlinks
+    /// and directories on the way. A rewrite that was seen to change nothing does not count.
+    pub fn modified(&self) -> SystemTime {
+        self.origin.modified
+    }
+
+    /// Like [`Self::modified`], by the file's own times alone.
+    pub fn written(&self) -> SystemTime {
+        self.origin.written
+    }
+
     /// Its role. A path given with two roles is listed twice.
     pub fn role(&self) -> Role {
         self.origin.role
@@ -93,6 +109,7 @@ pub(crate) struct Origin {
     /// Reached through the kubelet's `..data`.
     pub is_committed: bool,
     pub is_mount_point: bool,
+    pub written: SystemTime,
     pub modified: SystemTime,
 }
 

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 pub use file::File;
 pub(crate) use lookout::{Blind, Lookout};
-pub(crate) use order::path_order;
+pub use order::path_order;
 use pass::{Pass, Tally};
 pub(crate) use request::{Depth, Request};
 pub(crate) use state::Snapshot;
@@ -86,7 +86,8 @@ impl Scanner {
             depth => {
                 let mut touched = request.touched.clone();
                 touched.extend(audit::doubted(&self.disk, &self.snapshot, depth));
-                self.patch(&Request { depth, touched, restless: request.restless.clone() }, lookout)
+                let restless = request.restless.clone();
+                self.patch(&Request { depth, touched, restless, ..*request }, lookout)
             }
         }
     }

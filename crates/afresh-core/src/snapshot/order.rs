@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::spec::Role;
 
 /// The order of `Path` for tidy paths, at a fraction of its cost: it does not parse components.
-pub(crate) fn path_order(a: &Path, b: &Path) -> Ordering {
+pub fn path_order(a: &Path, b: &Path) -> Ordering {
     let (a, b) = (a.as_os_str().as_bytes(), b.as_os_str().as_bytes());
     let rank = |byte: u8| if byte == b'/' { 0 } else { byte };
     let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);

@@ -247,7 +247,11 @@ impl Pass<'_> {
         if is_followed {
             self.lookout.watch(self.disk, &place.real, Interest::Inode);
         }
-        let entry = match self.tally.known.remove(&key) {
+        let modified = stamp.modified().max(place.relinked);
+        let is_rewritten_unseen =
+            |entry: &Entry| self.request.may_have_skipped && modified > entry.modified;
+        let known = self.tally.known.remove(&key).filter(|entry| !is_rewritten_unseen(entry));
+        let entry = match known {
             Some(entry) if self.is_current(&entry, place, stamp) => entry,
             known => {
                 let origin = Origin {
@@ -257,7 +261,8 @@ impl Pass<'_> {
                     is_listed,
                     is_committed: place.is_committed,
                     is_mount_point: is_followed && self.disk.is_mount_point(&place.real),
-                    modified: stamp.modified().max(place.relinked),
+                    written: stamp.modified(),
+                    modified,
                 };
                 self.read(origin, &place.real, stamp, known)?
             }
@@ -289,7 +294,7 @@ impl Pass<'_> {
         stamp: Stamp,
         known: Option<Entry>,
     ) -> Result<Entry, Problem> {
-        let is_racy = stamp.is_racy(SystemTime::now());
+        let (is_racy, modified) = (stamp.is_racy(SystemTime::now()), origin.modified);
         let opened = self.disk.open(real);
         let is_replaced = match &opened {
             Ok((_, now)) => (now.identity, now.kind) != (stamp.identity, stamp.kind),
@@ -306,7 +311,7 @@ impl Pass<'_> {
         self.tally.differs |= !known.is_some_and(|known| Arc::ptr_eq(&known, &file));
         let path = &file.origin.path;
         let real = if path.as_os_str() == real.as_os_str() { path.clone() } else { real.into() };
-        Ok(Entry { file, real, stamp, is_racy })
+        Ok(Entry { file, real, stamp, modified, is_racy })
     }
 
     fn too_many(&self, input: usize) -> Problem {

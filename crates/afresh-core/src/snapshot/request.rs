@@ -22,6 +22,8 @@ pub(crate) struct Request {
     pub depth: Depth,
     /// Real paths to read again, whatever `stat` says.
     pub touched: HashSet<PathBuf>,
+    /// A file may have held other contents, and lost them again, since the last scan.
+    pub may_have_skipped: bool,
     /// Files whose writers never pause. They are taken as they are.
     pub restless: Vec<PathBuf>,
 }

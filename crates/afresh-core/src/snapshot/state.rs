@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use secrecy::SecretString;
 
@@ -51,6 +52,8 @@ pub(super) struct Entry {
     pub file: Arc<File>,
     pub real: Arc<Path>,
     pub stamp: Stamp,
+    /// As [`File::modified`], but at the last read, even if that found the same contents.
+    pub modified: SystemTime,
     /// Read so soon after a write that another could hide behind the same stamp.
     pub is_racy: bool,
 }

@@ -76,8 +76,13 @@ impl Trail {
                 Component::ParentDir if place.real.is_relative() => place.real.push(".."),
                 Component::ParentDir => {}
                 Component::Normal(name) => {
+                    let parent = self.hops.get(&place.real).and_then(|hop| hop.as_ref().ok());
+                    let parent = parent.map(|hop| hop.stamp);
                     place.real.push(name);
                     let Hop { stamp, target } = self.visit(disk, lookout, &place.real)?;
+                    if let Some(moved) = stamp.moved_into(parent.as_ref()) {
+                        place.relinked = place.relinked.max(moved);
+                    }
                     let Some(target) = target else { continue };
                     *links += 1;
                     if *links > MAX_HOPS {
@@ -117,7 +122,7 @@ impl Trail {
 pub(super) struct Place {
     /// Free of symlinks.
     pub real: PathBuf,
-    /// When the newest symlink on the way was made.
+    /// When a symlink on the way was last made, or a directory on it renamed.
     pub relinked: SystemTime,
     /// The way led through the kubelet's `..data`.
     pub is_committed: bool,

@@ -43,7 +43,9 @@ impl Observation {
 
     pub(crate) fn says_the_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Valid(a), Self::Valid(b)) => a.digest() == b.digest(),
+            (Self::Valid(a), Self::Valid(b)) => {
+                Arc::ptr_eq(a, b) || (a.digest(), a.modified()) == (b.digest(), b.modified())
+            }
             (Self::Invalid(a), Self::Invalid(b)) => a == b,
             (
                 Self::NotReady { reason: a, until: x, .. },

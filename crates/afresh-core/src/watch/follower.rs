@@ -51,9 +51,14 @@ impl Follower {
             (true, true) => Depth::Stat,
             (true, false) => Depth::Content,
         };
+        if is_asked {
+            // Or a change whose event is still queued would look like one that raised none.
+            pool::wake(&events::drain());
+        }
         let mut request = self.request(least.max(self.cadence.depth(start)));
         let depth = request.depth;
         let is_unannounced = request.touched.is_empty() && self.scanner.has_scanned();
+        request.may_have_skipped |= is_unannounced;
 
         let mut attempts = 1..=ATTEMPTS;
         let interruption = loop {
@@ -83,7 +88,9 @@ impl Follower {
     fn request(&self, depth: Depth) -> Request {
         let mut mail = self.mailbox.open();
         mail.is_torn = false;
+        mail.replaced = Default::default();
         Request {
+            may_have_skipped: std::mem::take(&mut mail.has_skipped),
             depth: depth.max(std::mem::take(&mut mail.depth)),
             touched: std::mem::take(&mut mail.touched),
             restless: mail.writers.restless(Instant::now()),

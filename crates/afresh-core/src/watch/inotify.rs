@@ -170,8 +170,9 @@ fn dispatch(
         }
         return;
     }
+    let event = EVENTS.fetch_add(1, Ordering::Relaxed);
     let mut post = |mailbox: &Mailbox, real: PathBuf| {
-        if note(&mut mailbox.open(), real, flags) && woken.last() != Some(&mailbox.id) {
+        if note(&mut mailbox.open(), real, flags, event) && woken.last() != Some(&mailbox.id) {
             woken.push(mailbox.id);
         }
     };
@@ -199,18 +200,22 @@ fn dispatch(
 }
 
 /// Reports whether the event is worth a look.
-fn note(mail: &mut Mail, real: PathBuf, flags: ReadFlags) -> bool {
+fn note(mail: &mut Mail, real: PathBuf, flags: ReadFlags, event: u64) -> bool {
     let mut is_news = true;
+    let mut is_replacement = flags.intersects(ARRIVED);
     if flags.contains(ReadFlags::ISDIR) {
         // Nobody writes to a directory.
     } else if flags.contains(ReadFlags::MODIFY) {
         let write = mail.writers.wrote(&real, Instant::now());
         mail.is_torn |= write != Write::Endless;
-        is_news = write != Write::Awaited;
+        (is_news, is_replacement) = (write != Write::Awaited, write == Write::First);
     } else if flags.contains(ReadFlags::CREATE) {
         mail.writers.created(&real, Instant::now());
     } else if flags.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::DELETE | MOVED) {
         mail.writers.finished(&real);
+    }
+    if is_replacement {
+        mail.replace(&real, event);
     }
     mail.touch(real);
     is_news
@@ -300,8 +305,11 @@ static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
 static ROUTES: Mutex<Routes> = Mutex::new(BTreeMap::new());
 /// Counts the watches that the kernel has ended.
 static ENDED: AtomicU64 = AtomicU64::new(0);
+static EVENTS: AtomicU64 = AtomicU64::new(0);
 static OVERFLOWED: OnceLock<()> = OnceLock::new();
 
 const MOVED: ReadFlags = ReadFlags::MOVED_FROM.union(ReadFlags::MOVED_TO);
+/// A path leads to another file or directory.
+const ARRIVED: ReadFlags = ReadFlags::MOVED_TO.union(ReadFlags::CREATE).union(ReadFlags::MOVE_SELF);
 /// More than the kernel queues by default, yet a flood cannot hold the lock for ever.
 const MAX_BATCH: usize = 20_000;

@@ -1,7 +1,7 @@
 //! What has happened to a set since it was last looked at.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -34,6 +34,10 @@ pub(super) struct Mail {
     /// A write began, so a read that was under way may have seen half of it.
     pub is_torn: bool,
     pub writers: Writers,
+    /// Real paths that were given new contents, each with the number of that event.
+    pub replaced: HashMap<PathBuf, u64>,
+    /// One of them was given new contents twice, so the first will never be read.
+    pub has_skipped: bool,
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
@@ -46,9 +50,15 @@ impl Mail {
         self.touched.insert(real);
     }
 
+    /// One event can arrive by several routes.
+    pub fn replace(&mut self, real: &Path, event: u64) {
+        let earlier = self.replaced.insert(real.to_owned(), event);
+        self.has_skipped |= earlier.is_some_and(|earlier| earlier != event);
+    }
+
     /// Events were lost, and closes may be among them.
     pub fn lose_track(&mut self) {
-        *self = Self { depth: Depth::Anew, ..Self::default() };
+        *self = Self { depth: Depth::Anew, has_skipped: true, ..Self::default() };
     }
 }
 

@@ -40,6 +40,9 @@ pub fn read_once(spec: &Spec) -> Observation {
 
 /// Follows a set. The sink gets the first observation, then each that differs from the last.
 ///
+/// The same contents come again, with later file times, if they were rewritten in a way that may
+/// have hidden another version in between.
+///
 /// The sink runs on a background thread, one call at a time. If it blocks or panics, no other set
 /// is harmed.
 pub fn watch(spec: Spec, sink: impl FnMut(Observation) + Send + 'static) -> Watch {
