@@ -6,17 +6,33 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     message: String,
-    usage: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Other,
+    Usage,
+    Shortage,
 }
 
 impl Failure {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), usage: false }
+        Self { message: message.into(), kind: Kind::Other }
     }
 
     /// A mistake in the command line or the config file.
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { message: message.into(), usage: true }
+        Self { message: message.into(), kind: Kind::Usage }
+    }
+
+    /// afresh's own lack of descriptors or processes.
+    pub fn shortage(message: String) -> Self {
+        Self { message, kind: Kind::Shortage }
+    }
+
+    pub fn is_shortage(&self) -> bool {
+        self.kind == Kind::Shortage
     }
 
     /// Says which of several things it is about.
@@ -26,7 +42,7 @@ impl Failure {
 
     /// The exit code of a command that ends with this failure.
     pub fn exit_code(&self) -> u8 {
-        if self.usage { 2 } else { 1 }
+        if self.kind == Kind::Usage { 2 } else { 1 }
     }
 }
 
@@ -37,19 +53,3 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
-
-/// What a preflight found, with its remedy.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Finding {
-    /// It may work, or may start to.
-    Doubtful(String),
-    /// It cannot work. `--dry-run` exits 1.
-    Broken(String),
-}
-
-impl Finding {
-    pub fn text(&self) -> &str {
-        let (Self::Doubtful(text) | Self::Broken(text)) = self;
-        text
-    }
-}

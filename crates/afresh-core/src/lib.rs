@@ -31,11 +31,11 @@ pub use burst::Burst;
 pub use digest::Digest;
 pub use disk::Root;
 pub use problem::Problem;
-pub use snapshot::File;
+pub use snapshot::{File, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
 pub use tls::{CertificateInfo, Material, Pair};
 #[cfg(feature = "tls")]
-pub use version::Form;
+pub use version::{Facts, Form};
 pub use version::{Observation, Version};
 pub use watch::{Watch, read_once, watch};

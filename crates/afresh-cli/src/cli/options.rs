@@ -11,7 +11,7 @@ use super::values::{self, ReadySpec, VerifySpec};
 use crate::duration;
 use crate::net::Url;
 use crate::process::{CommandLine, Signal};
-use crate::rule::Pacing;
+use afresh_rules::Pacing;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Files")]
@@ -161,6 +161,10 @@ pub struct PacingOptions {
     /// Restart only while holding this Kubernetes Lease: NAME or NAMESPACE/NAME
     #[arg(long, value_name = "NAME", value_parser = values::lease)]
     pub lease: Option<String>,
+
+    /// Report a certificate in use this long before it expires, or at a fifth of its lifetime
+    #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = duration::parse)]
+    pub before_expiry: Duration,
 
     /// At start, act on files that are newer than the process
     #[arg(long)]

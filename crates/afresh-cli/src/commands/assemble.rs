@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_core::{Input, Role, Spec};
+use afresh_rules::Uptake;
 
 use crate::cli::options::{Actions, Checks, Files, PacingOptions};
 use crate::cli::values::{ReadySpec, VerifySpec};
@@ -41,10 +42,10 @@ impl Parts<'_> {
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
         let Self { name, target, files, actions, checks, pacing, restart } = self;
         let timeout = checks.timeout;
-        let hook = |flag, line: &CommandLine| Hook { flag, line: line.clone(), timeout };
+        let hook = |flag, line: &CommandLine| Hook::new(flag, line.clone(), timeout);
         let signal = actions.signal.zip(target.as_ref());
-        let signal =
-            signal.map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence())));
+        let signal = signal
+            .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));
 
         // The command goes first, since it may prepare what the others make the target read.
         let mut reloads: Vec<Rc<dyn Reload>> = Vec::new();
@@ -61,7 +62,9 @@ impl Parts<'_> {
         let attempt = timeout.min(NETWORK_PROBE);
         let verify = checks.verify.iter().map(|probe| -> Rc<dyn Verify> {
             match probe.clone() {
-                VerifySpec::Tls { address, sni } => Rc::new(TlsProbe::new(address, sni, attempt)),
+                VerifySpec::Tls { address, sni } => {
+                    Rc::new(TlsProbe { address, sni, timeout: attempt })
+                }
                 VerifySpec::Exec(line) => Rc::new(ExecCheck(hook("--verify", &line))),
             }
         });
@@ -78,13 +81,19 @@ impl Parts<'_> {
         let set = FileSet {
             name: "files".to_owned(),
             spec: spec(files, pacing.poll),
-            self_reloading: reloads.is_empty() && !restart,
-            validate_always: reloads.is_empty() && !restart,
+            uptake: match (reloads.is_empty(), restart) {
+                (false, _) => Uptake::OnReload,
+                (true, true) => Uptake::AtStart,
+                (true, false) => Uptake::ByItself,
+            },
             reloads,
             restart,
             validate,
             verify: verify.collect(),
             verify_timeout: timeout,
+            withheld: None,
+            is_known: false,
+            keeps_copy: false,
         };
         let permits = pacing.lease.iter().map(|lease| lease::for_replica(lease, name));
         let rule = Rule {
@@ -97,8 +106,8 @@ impl Parts<'_> {
             start_timeout: checks.start_timeout,
             in_target: false,
             catch_up: pacing.catch_up,
-            repairs: false,
-            overlaps: false,
+            before_expiry: pacing.before_expiry,
+            rollback: None,
         };
         Ok((rule, signal))
     }

@@ -14,7 +14,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 use tokio::time::timeout;
 
-use crate::failure::Finding;
+use afresh_rules::Finding;
 
 /// A search that can be made again and again.
 #[derive(Default)]

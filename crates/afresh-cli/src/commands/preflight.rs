@@ -4,26 +4,33 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
 
+use std::time::Duration;
+
 use afresh_core::{Observation, Role, Root};
+use futures_util::future::{OptionFuture, join_all};
 
 use super::{mounts, state_dir};
 use crate::cli::options::Reporting;
 use crate::driver::{FileSet, Rule, RuleHandle};
 use crate::duration;
-use crate::failure::Finding;
 use crate::process::Instance;
 use crate::report::Reporter;
 use crate::report::text::escape;
+use afresh_rules::Finding;
 
 /// Keeps a rule's findings up to date: some show only once there is a process. Never returns.
 pub async fn follow(rule: &Rule, handle: &RuleHandle) {
     let mut presence = rule.target.as_ref().map(|target| target.presence());
     let mut search = mounts::Search::default();
     loop {
-        handle.set_findings(findings(rule, &mut search).await);
-        match &mut presence {
-            Some(presence) if presence.has_changed().is_ok() => _ = presence.changed().await,
-            _ => std::future::pending().await,
+        let findings = findings(rule, &mut search).await;
+        // What cannot work is a problem until it is mended, so it is looked at again.
+        let is_broken = findings.iter().any(|finding| matches!(finding, Finding::Broken(_)));
+        handle.set_findings(findings);
+        tokio::select! {
+            Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
+            () = tokio::time::sleep(Duration::from_secs(10)), if is_broken => {}
+            else => std::future::pending().await,
         }
     }
 }
@@ -71,11 +78,12 @@ pub async fn dry_run<'a>(
 async fn findings(rule: &Rule, search: &mut mounts::Search) -> Vec<Finding> {
     let mut findings: Vec<Finding> =
         rule.target.iter().flat_map(|target| target.preflight()).collect();
-    findings.extend(rule.ready.iter().flat_map(|probe| probe.preflight()));
+    findings.extend(join_all(rule.ready.iter().map(|probe| probe.preflight())).await.concat());
     for set in &rule.sets {
-        findings.extend(set.validate.iter().flat_map(|validator| validator.preflight()));
-        findings.extend(set.reloads.iter().flat_map(|reload| reload.preflight()));
-        findings.extend(set.verify.iter().flat_map(|probe| probe.preflight()));
+        let checks = set.validate.iter().map(|validator| validator.preflight());
+        let checks = checks.chain(set.reloads.iter().map(|reload| reload.preflight()));
+        let checks = checks.chain(set.verify.iter().map(|probe| probe.preflight()));
+        findings.extend(join_all(checks).await.concat());
         let pid = match (rule.in_target, process(rule)) {
             (false, _) => None,
             (true, Some(process)) => Some(process.pid()),

@@ -1,21 +1,25 @@
 //! `afresh run`.
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_rules::status::State;
+use afresh_rules::{Disk, Record};
 use tokio::time::timeout;
 
 use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
 use crate::cli::options::{Reporting, RunOptions};
 use crate::cli::values::ReadySpec;
-use crate::driver::{Engine, FilesState, RuleHandle};
-use crate::duration;
+use crate::deadline::within;
+use crate::driver::{Engine, RuleHandle, store};
 use crate::failure::Failure;
 use crate::probe::notify::NotifyReady;
-use crate::process::{Signals, reaper};
-use crate::targets::child::{Child, Hooks, Launch, Stopping, Style, forwarded_signals};
+use crate::process::{Instance, Signals, reaper};
+use crate::targets::child::{Child, Launch, Stopping, Style, forwarded_signals};
+use crate::{blocking, duration};
 
 #[derive(clap::Args, Debug)]
 #[command(override_usage = "afresh run [OPTIONS] -- COMMAND...", after_help = AFTER_HELP)]
@@ -45,8 +49,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let (mut rule, signal) =
         Parts { name: DEFAULT_RULE, target, files, actions, checks, pacing, restart }.assemble()?;
     rule.ready = rule.ready.or(notify.map(|notify| notify as _));
-    rule.overlaps = options.child.overlap;
-    state_dir::check_apart(&reporting, [&rule])?;
+    state_dir::check_apart(&reporting, [&rule]).await?;
     if reporting.dry_run {
         return Ok(preflight::dry_run([(&rule, describe(stopping))], &reporting).await);
     }
@@ -55,21 +58,25 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         return Ok(code.into());
     }
 
+    if let Some(state_dir) = &reporting.state_dir {
+        refuse_second_copy(state_dir).await?;
+    }
     let mut signals = Signals::catch(forwarded_signals())?;
     reaper::adopt_orphans();
-    let engine = Engine::start(&reporting)?;
+    let engine = Engine::start(&reporting).await?;
     let handle = Rc::new(engine.spawn(rule.clone()));
     let view = handle.clone();
-    child.hooks.get_or_init(|| Hooks {
-        files_are_valid: Box::new(move || matches!(view.files(), FilesState::Valid)),
-        died_of_reload: Box::new(move |process, status| {
-            signal.as_ref().is_some_and(|signal| signal.killed(process, status))
-        }),
+    child.died_of_reload.get_or_init(|| {
+        Box::new(move |process, status| {
+            // A program that was seen to reload did not take the signal for a request to stop.
+            !(status.success() && view.status().state == State::Current)
+                && signal.as_ref().is_some_and(|signal| signal.killed(process, status))
+        })
     });
     let serve = async {
         await_files(&handle, checks.start_timeout).await?;
-        match child.start() {
-            Ok(_) => engine.ready(),
+        match child.start_first() {
+            Ok(()) => engine.ready(),
             Err(failure) => tracing::error!("{failure}"),
         }
         std::future::pending().await
@@ -95,31 +102,42 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     result
 }
 
+/// A child outlives a KILL of afresh. Beside it, a second copy would share its port or its data.
+async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
+    let path = store::path_of(state_dir, DEFAULT_RULE);
+    let record = blocking::promptly(move || store::peek::<Record>(&path).ok()?).await.flatten();
+    let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
+    let Some(process) = Instance::open(id.pid).ok().filter(|it| *it.id() == id) else {
+        return Ok(());
+    };
+    // It may be on its way out.
+    timeout(Duration::from_secs(1), process.exited()).await.map_err(|_| {
+        Failure::new(format!(
+            "process {}, which an earlier afresh with this --state-dir started, still runs; stop it, \
+             or follow it with `afresh watch --pid`",
+            id.pid
+        ))
+    })
+}
+
 /// The files' writer may start beside us, so files that are missing or half there are waited for.
 async fn await_files(handle: &RuleHandle, limit: Duration) -> Result<(), Failure> {
-    let is_final = |files: &FilesState| match files {
-        FilesState::Valid => true,
-        FilesState::Invalid(problem) => problem.is_permanent(),
-        FilesState::Unread | FilesState::NotReady(_) => false,
-    };
+    let is_hopeless =
+        |disk: &Disk| matches!(disk, Disk::Invalid(problem) if problem.is_permanent());
+    let is_final = |disk: &Disk| disk.flaw().is_none() || is_hopeless(disk);
     handle.first_read().await;
     let limit_text = duration::format(limit);
-    if !is_final(&handle.files()) && !limit.is_zero() {
+    if !is_final(&handle.disk()) && !limit.is_zero() {
         tracing::info!("waiting up to {limit_text} for usable files before the program is started");
-        let _ = timeout(limit, handle.files_where(is_final)).await;
+        within(limit, handle.disk_where(is_final)).await;
     }
-    let reason = match handle.files() {
-        FilesState::Valid => return Ok(()),
-        FilesState::Invalid(problem) if problem.is_permanent() => {
-            return Err(Failure::new(problem.to_string()));
-        }
-        FilesState::Invalid(problem) => problem.to_string(),
-        FilesState::NotReady(reason) => reason,
-        FilesState::Unread => "the files cannot be read".to_owned(),
-    };
-    Err(Failure::new(format!(
-        "{reason} (the program was not started: --start-timeout {limit_text} has passed)"
-    )))
+    match handle.disk().flaw() {
+        None => Ok(()),
+        Some(reason) if is_hopeless(&handle.disk()) => Err(Failure::new(reason)),
+        Some(reason) => Err(Failure::new(format!(
+            "{reason} (the program was not started: --start-timeout {limit_text} has passed)"
+        ))),
+    }
 }
 
 fn stopping(options: &RunOptions) -> Stopping {

@@ -4,30 +4,34 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
+use crate::blocking;
 use crate::cli::options::Reporting;
 use crate::driver::Rule;
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
+use afresh_rules::Finding;
 
 /// In a watched directory, the record of each action would be the change that causes the next.
-pub fn check_apart<'a>(
+pub async fn check_apart<'a>(
     reporting: &Reporting,
     rules: impl IntoIterator<Item = &'a Rule>,
 ) -> Result<(), Failure> {
-    let Some(given) = &reporting.state_dir else { return Ok(()) };
-    let records = resolve(&given.join("rules"));
-    let is_hidden = |part: Component<'_>| part.as_os_str().as_encoded_bytes().starts_with(b".");
-    let is_within = |watched: &Path| {
-        records.strip_prefix(resolve(watched)).is_ok_and(|rest| !rest.components().any(is_hidden))
-    };
+    let Some(given) = reporting.state_dir.clone() else { return Ok(()) };
     let sets = rules.into_iter().filter(|rule| !rule.in_target).flat_map(|rule| &rule.sets);
-    match sets.flat_map(|set| &set.spec.inputs).find(|input| is_within(&input.path)) {
-        Some(input) => Err(Failure::usage(format!(
+    let watched =
+        Vec::from_iter(sets.flat_map(|set| &set.spec.inputs).map(|input| input.path.clone()));
+    let check = move || {
+        let records = resolve(&given.join("rules"));
+        let is_hidden = |part: Component<'_>| part.as_os_str().as_encoded_bytes().starts_with(b".");
+        let around = watched.iter().find(|path| {
+            records.strip_prefix(resolve(path)).is_ok_and(|rest| !rest.components().any(is_hidden))
+        })?;
+        Some(Failure::usage(format!(
             "--state-dir {} is inside the watched {}; move it out, or start its name with a dot",
             given.display(),
-            input.path.display()
-        ))),
-        None => Ok(()),
-    }
+            around.display()
+        )))
+    };
+    blocking::promptly(check).await.flatten().map_or(Ok(()), Err)
 }
 
 /// Why no record could be written there.

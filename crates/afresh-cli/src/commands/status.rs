@@ -10,10 +10,12 @@ use serde_json::Value;
 use crate::failure::Failure;
 use crate::net::{self, Address, Trust, Url};
 use crate::report::{table, text};
-use crate::status::{Overview, State};
+use afresh_rules::status::{Overview, Problem, State};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = "Exits 1 if a rule is stale or invalid, or if afresh does not answer.")]
+#[command(
+    after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring`, or if afresh does not answer."
+)]
 pub struct Args {
     /// The --status-addr of a running afresh: HOST:PORT, or :PORT on this machine
     #[arg(value_name = "ADDR", env = "AFRESH_STATUS_ADDR", value_parser = status_url)]
@@ -51,8 +53,10 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         let footer = if overview.ready { "" } else { "\nafresh is still starting\n" };
         table::render(&overview.rules, jiff::Timestamp::now()) + footer
     })?;
-    let is_well =
-        overview.rules.iter().all(|rule| !matches!(rule.state, State::Stale | State::Invalid));
+    let is_well = overview
+        .rules
+        .iter()
+        .all(|rule| rule.state < State::Stale && !rule.problems.iter().any(Problem::is_failure));
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use afresh_rules::Disk;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
@@ -13,10 +14,10 @@ use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
 use crate::cli::config;
 use crate::cli::options::{Reporting, WatchRule};
-use crate::driver::{self, Engine, FilesState, Rule, RuleHandle};
+use crate::driver::{self, Engine, Rule, RuleHandle};
 use crate::duration;
 use crate::failure::Failure;
-use crate::targets::foreign;
+use crate::targets::{Presence, foreign};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]
@@ -52,7 +53,13 @@ pub async fn serve(
         })
     });
     let rules: Vec<Rule> = built.collect::<Result<_, _>>()?;
-    state_dir::check_apart(reporting, &rules)?;
+    state_dir::check_apart(reporting, &rules).await?;
+    // A process that is gone cannot come back under its ID. But one such rule must not end others.
+    if let ([(_, only)], [Rule { target: Some(target), .. }]) = (&options[..], &rules[..])
+        && let (Some(_), Presence::Absent(reason)) = (only.target.pid, &*target.presence().borrow())
+    {
+        return Err(Failure::new(reason));
+    }
     if reporting.dry_run {
         let restarts = options.iter().map(|(_, WatchRule { actions, .. })| {
             let grace = duration::format(actions.grace);
@@ -64,7 +71,7 @@ pub async fn serve(
         return Ok(preflight::dry_run(rules.iter().zip(restarts), reporting).await);
     }
     drop(options);
-    let engine = Engine::start(reporting)?;
+    let engine = Engine::start(reporting).await?;
     let handles: Vec<_> = rules.iter().map(|rule| Rc::new(engine.spawn(rule.clone()))).collect();
     let preflights =
         rules.iter().zip(&handles).map(|(rule, handle)| Box::pin(preflight::follow(rule, handle)));
@@ -100,7 +107,7 @@ async fn first_look(rules: &[Rule], handles: &[Rc<RuleHandle>]) -> Result<(), Fa
             false => read.await,
         }
         // Waiting mends no FIFO. But one bad rule must not end the others.
-        if let (FilesState::Invalid(problem), [_]) = (handle.files(), rules)
+        if let (Disk::Invalid(problem), [_]) = (handle.disk(), rules)
             && problem.is_permanent()
         {
             return Err(Failure::new(problem.to_string()));
@@ -112,7 +119,7 @@ async fn first_look(rules: &[Rule], handles: &[Rc<RuleHandle>]) -> Result<(), Fa
 fn build(name: &str, options: &WatchRule) -> Result<Rule, Failure> {
     options.check()?;
     let WatchRule { files, actions, checks, pacing, .. } = options;
-    let (target, restart) = (foreign::select(options)?, actions.restart);
+    let (target, restart) = (foreign::select(options), actions.restart);
     let (rule, _) = Parts { name, target, files, actions, checks, pacing, restart }.assemble()?;
     Ok(Rule { in_target: options.target.in_target, ..rule })
 }

@@ -75,7 +75,7 @@ struct Klog {
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let rule = args.rule()?;
-    let ready = path(&args.ready_file).zip(foreign::select(&rule)?);
+    let ready = path(&args.ready_file).zip(foreign::select(&rule));
     let on_ready = |handles: &[Rc<RuleHandle>]| {
         if let Some(((path, target), handle)) = ready.zip(handles.first()) {
             tokio::task::spawn_local(announce(path, target.presence(), handle.clone()));

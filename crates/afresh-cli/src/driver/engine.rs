@@ -4,12 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::Mutex;
 
+use super::siblings::Siblings;
 use super::store::{self, Store};
 use super::{Rule, RuleHandle, task};
+use crate::blocking;
 use crate::cli::options::Reporting;
 use crate::failure::Failure;
 use crate::process::Signals;
@@ -21,25 +24,35 @@ pub struct Engine {
     _claim: Option<File>,
     /// One action at a time for each target, by its description.
     targets: RefCell<HashMap<String, Arc<Mutex<()>>>>,
+    siblings: Rc<Siblings>,
 }
 
 impl Engine {
-    pub fn start(options: &Reporting) -> Result<Self, Failure> {
+    pub async fn start(options: &Reporting) -> Result<Self, Failure> {
         let engine = Self::with_reporter(Reporter::start(options)?, options.state_dir.clone());
-        Ok(Self { _claim: options.state_dir.as_deref().and_then(store::claim), ..engine })
+        let directory = options.state_dir.clone();
+        let claim = blocking::promptly(move || store::claim(&directory?)).await;
+        Ok(Self { _claim: claim.flatten(), ..engine })
     }
 
     pub fn with_reporter(reporter: Reporter, state_dir: Option<PathBuf>) -> Self {
-        Self { reporter, state_dir, _claim: None, targets: RefCell::default() }
+        Self {
+            reporter,
+            state_dir,
+            _claim: None,
+            targets: RefCell::default(),
+            siblings: Rc::default(),
+        }
     }
 
     /// Runs a rule until its handle is stopped or dropped.
     pub fn spawn(&self, rule: Rule) -> RuleHandle {
         let target = rule.target.as_ref().map(|target| target.describe());
         let lock = target.map(|name| self.targets.borrow_mut().entry(name).or_default().clone());
-        let store = self.state_dir.as_deref().map(|directory| Store::new(directory, &rule.name));
+        let store =
+            self.state_dir.as_deref().map(|directory| Store::new(directory, &rule.name).into());
         let reporter = self.reporter.rule(&rule.name);
-        task::spawn(rule, lock.unwrap_or_default(), store, reporter)
+        task::spawn(rule, lock.unwrap_or_default(), self.siblings.clone(), store, reporter)
     }
 
     /// Every rule has read its files once.

@@ -2,38 +2,29 @@
 
 use std::rc::Rc;
 
-use afresh_core::Problem;
-use tokio::sync::{mpsc, watch};
+use afresh_rules::status::RuleStatus;
+use afresh_rules::{Activity, Disk, Event, Finding};
+use tokio::sync::watch;
 
+use super::now;
 use super::store::Store;
-use super::work::Message;
-use crate::failure::Finding;
+use super::work::{Inbox, Message};
 use crate::report::RuleReporter;
-use crate::status::RuleStatus;
 
 /// Dropping it stops the rule.
 pub struct RuleHandle {
-    /// The record says that the last restart failed.
-    pub inherits_failure: bool,
+    /// For notices of the caller's own.
+    pub reporter: RuleReporter,
     pub(super) view: watch::Receiver<View>,
-    pub(super) inbox: mpsc::UnboundedSender<Message>,
-    pub(super) reporter: RuleReporter,
+    pub(super) inbox: Inbox,
     pub(super) store: Option<Rc<Store>>,
 }
 
 pub(super) struct View {
     pub status: RuleStatus,
-    pub files: FilesState,
-    pub at_rest: bool,
-}
-
-/// All sets of a rule together.
-#[derive(Clone, Debug)]
-pub enum FilesState {
-    Unread,
-    Valid,
-    NotReady(String),
-    Invalid(Problem),
+    pub activity: Activity,
+    /// Of a set that is unread, if any is, and else of the first.
+    pub disk: Disk,
 }
 
 impl RuleHandle {
@@ -41,27 +32,26 @@ impl RuleHandle {
         self.view.borrow().status.clone()
     }
 
-    pub fn files(&self) -> FilesState {
-        self.view.borrow().files.clone()
+    pub fn activity(&self) -> Activity {
+        self.view.borrow().activity.clone()
     }
 
-    /// For notices of the caller's own.
-    pub fn reporter(&self) -> &RuleReporter {
-        &self.reporter
+    pub fn disk(&self) -> Disk {
+        self.view.borrow().disk.clone()
     }
 
     /// Replaces the findings among the status's notes, and warns of the new ones.
     pub fn set_findings(&self, findings: Vec<Finding>) {
-        let _ = self.inbox.send(Message::Findings(findings));
+        let _ = self.inbox.send(Message::Event(Event::Findings(findings), now()));
     }
 
-    pub async fn files_where(&self, condition: impl Fn(&FilesState) -> bool) {
-        let _ = self.view.clone().wait_for(|view| condition(&view.files)).await;
+    pub async fn disk_where(&self, condition: impl Fn(&Disk) -> bool) {
+        let _ = self.view.clone().wait_for(|view| condition(&view.disk)).await;
     }
 
     /// Waits until every set has been read once, whatever it holds.
     pub async fn first_read(&self) {
-        self.files_where(|files| !matches!(files, FilesState::Unread)).await;
+        self.disk_where(|disk| !matches!(disk, Disk::Unread)).await;
     }
 
     /// Waits until what the rule knows is in the state directory, if there is one.
@@ -69,11 +59,6 @@ impl RuleHandle {
         if let Some(store) = &self.store {
             store.flushed().await;
         }
-    }
-
-    /// Waits until the rule has done what it can for the files as they are.
-    pub async fn settled(&self) {
-        let _ = self.view.clone().wait_for(|view| view.at_rest).await;
     }
 
     /// Lets what is under way go on, and begins nothing more.

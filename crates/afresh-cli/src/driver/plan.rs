@@ -1,91 +1,92 @@
 //! A rule as `run`, `watch` and `node` describe it to the driver.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Spec};
+use afresh_rules::{Machine, Pacing, Record, RuleConfig, SetConfig, TargetKind, Uptake};
 
 use crate::permit::Permit;
 use crate::probe::{Ready, Validate, Verify};
 use crate::reload::Reload;
-use crate::rule::{Pacing, SetShape, Shape};
-use crate::targets::Target;
+use crate::targets::{Rollback, Target};
 
+/// [`RuleConfig`] and [`SetConfig`] explain the settings that they share with these.
 #[derive(Clone)]
 pub struct Rule {
     /// Unique in this process, and the key of the rule's record in the state directory.
     pub name: String,
     pub target: Option<Rc<dyn Target>>,
-    /// One restart serves all sets, and none is made while any set is invalid.
     pub sets: Vec<FileSet>,
     pub ready: Option<Rc<dyn Ready>>,
     pub permits: Vec<Rc<dyn Permit>>,
+    pub rollback: Option<Rc<dyn Rollback>>,
     pub pacing: Pacing,
     pub start_timeout: Duration,
+    pub before_expiry: Duration,
     /// Paths are read through the target's `/proc/PID/root`.
     pub in_target: bool,
-    /// With no record, files that are newer than the process count as a change.
     pub catch_up: bool,
-    /// A change restarts the target even while it has no process.
-    pub repairs: bool,
-    /// The old process goes on serving if its successor fails.
-    pub overlaps: bool,
 }
 
 #[derive(Clone)]
 pub struct FileSet {
-    /// Unique in the rule, and stable across afresh's restarts.
     pub name: String,
     pub spec: Spec,
-    /// Carried out in order. With none and no `restart`, the set is only observed.
+    pub uptake: Uptake,
+    /// Carried out in order.
     pub reloads: Vec<Rc<dyn Reload>>,
-    /// The target reads these files again by itself, so `restart` is only a fallback.
-    pub self_reloading: bool,
-    /// The way to deliver a change, or the fallback for a reload that fails or does not verify.
     pub restart: bool,
+    pub withheld: Option<String>,
     pub validate: Option<Rc<dyn Validate>>,
-    /// Validate every version, the first too, and not only before an action.
-    pub validate_always: bool,
     pub verify: Vec<Rc<dyn Verify>>,
-    /// How long probes may show an old version after a delivery.
     pub verify_timeout: Duration,
+    pub is_known: bool,
+    pub keeps_copy: bool,
 }
 
 impl Rule {
-    pub(super) fn shape(&self) -> Shape {
-        Shape {
-            sets: self.sets.iter().map(FileSet::shape).collect(),
+    pub(super) fn machine(&self, has_store: bool, record: Option<Record>) -> Machine {
+        let config = RuleConfig {
+            target: self.target.as_ref().map_or(TargetKind::None, |target| target.kind()),
             pacing: self.pacing,
             start_timeout: self.start_timeout,
-            has_target: self.target.is_some(),
+            before_expiry: self.before_expiry,
             has_ready: self.ready.is_some(),
             has_permits: !self.permits.is_empty(),
+            has_store,
             catch_up: self.catch_up,
-            repairs: self.repairs,
+            rolls_back: self.rollback.as_ref().is_some_and(|rollback| rollback.is_enabled()),
             seed: fastrand::u64(..),
-        }
+        };
+        Machine::new(
+            config,
+            self.sets.iter().map(FileSet::config).collect(),
+            record,
+            Instant::now(),
+        )
     }
 }
 
 impl FileSet {
-    fn shape(&self) -> SetShape {
-        let mut paths: Vec<&[u8]> = self
-            .spec
-            .inputs
-            .iter()
-            .map(|input| input.path.as_os_str().as_encoded_bytes())
-            .collect();
+    fn config(&self) -> SetConfig {
+        let mut paths = Vec::from_iter(
+            self.spec.inputs.iter().map(|it| it.path.as_os_str().as_encoded_bytes()),
+        );
         paths.sort_unstable();
-        SetShape {
+        SetConfig {
             name: self.name.clone(),
             inputs: Digest::of(&paths.join(&0)),
-            reloads: !self.reloads.is_empty(),
-            self_reloading: self.self_reloading,
+            uptake: self.uptake,
             restart: self.restart,
+            withheld: self.withheld.clone(),
             validate: self.validate.is_some(),
-            validate_always: self.validate_always,
+            // No action may follow, and the next start would still read them.
+            validate_always: self.is_known || self.uptake == Uptake::ByItself,
             verify: !self.verify.is_empty(),
             verify_timeout: self.verify_timeout,
+            is_known: self.is_known,
+            keeps_copy: self.keeps_copy,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The state directory: one file for each rule, `rules/NAME.json`.
+//! The state directory: `rules/NAME.json` for each rule, and how any record is read and written.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use afresh_core::Digest;
+use afresh_rules::Record;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
-use crate::rule::Record;
+use crate::blocking;
+use crate::process::shortage;
 
 /// Writes in the background. A state directory that fails costs a warning, and never an action.
 pub(super) struct Store {
@@ -21,47 +24,40 @@ pub(super) struct Store {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct Stored<R> {
     format: u32,
     #[serde(flatten)]
-    record: Record,
+    record: R,
 }
 
 impl Store {
     pub fn new(directory: &Path, rule: &str) -> Self {
-        let path = directory.join(RECORDS).join(file_name(rule));
+        let path = path_of(directory, rule);
         let (wanted, queue) = watch::channel((0, Record::default()));
         let (done, attempted) = watch::channel(0);
         tokio::task::spawn_local(write_each(path.clone(), queue, done));
         Self { path, wanted, attempted }
     }
 
-    /// A record that cannot be read is moved aside, and the rule starts as if it had none.
-    pub fn load(&self) -> Option<Record> {
-        let cause = match read(&self.path) {
-            Ok(record) => {
-                self.wanted.send_if_modified(|(_, saved)| {
-                    saved.clone_from(&record);
-                    false
-                });
-                return Some(record);
-            }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            Err(error) => error,
+    pub async fn load(&self) -> Option<Record> {
+        let path = self.path.clone();
+        let Ok(record) = timeout(PATIENCE, blocking::run(move || load::<Record>(&path))).await
+        else {
+            tracing::warn!(
+                "{}: no answer, so the disk is the baseline; check --state-dir",
+                self.path.display()
+            );
+            return None;
         };
-        let aside = self.path.with_extension("json.unreadable");
-        let remedy = match fs::rename(&self.path, &aside) {
-            Ok(()) => format!("it is kept as {}", aside.display()),
-            Err(_) => "check --state-dir".to_owned(),
-        };
-        let path = self.path.display();
-        tracing::warn!(
-            "{path}: the state cannot be read ({cause}), so the disk is the baseline; {remedy}"
-        );
-        None
+        self.wanted.send_if_modified(|(_, saved)| {
+            *saved = record.clone().unwrap_or_default();
+            false
+        });
+        record
     }
 
-    pub fn save(&self, record: Record) {
+    /// The record is written in any case. The future is that of [`Self::flushed`].
+    pub fn save(&self, record: Record) -> impl Future<Output = ()> + use<> {
         self.wanted.send_if_modified(|(number, saved)| {
             let differs = *saved != record;
             if differs {
@@ -69,14 +65,14 @@ impl Store {
             }
             differs
         });
+        self.flushed()
     }
 
     /// Waits until what was saved so far is on disk, has failed, or has taken too long.
     pub fn flushed(&self) -> impl Future<Output = ()> + use<> {
         let (number, mut attempted) = (self.wanted.borrow().0, self.attempted.clone());
         async move {
-            let _ =
-                tokio::time::timeout(PATIENCE, attempted.wait_for(|done| *done >= number)).await;
+            let _ = timeout(PATIENCE, attempted.wait_for(|done| *done >= number)).await;
         }
     }
 }
@@ -96,6 +92,28 @@ pub(super) fn claim(directory: &Path) -> Option<File> {
         );
     }
     Some(file)
+}
+
+/// A record that cannot be read is moved aside with a warning, and counts as absent.
+pub fn load<R: DeserializeOwned>(path: &Path) -> Option<R> {
+    peek(path).unwrap_or_else(|cause| {
+        let aside = path.with_extension("json.unreadable");
+        let is_kept = shortage::of(&cause).is_none() && fs::rename(path, &aside).is_ok();
+        let remedy = if is_kept {
+            format!("it is kept as {}", aside.display())
+        } else {
+            "check --state-dir".into()
+        };
+        tracing::warn!(
+            "{}: the state cannot be read ({cause}), so afresh goes on without it; {remedy}",
+            path.display()
+        );
+        None
+    })
+}
+
+pub fn save(path: &Path, record: impl Serialize) -> io::Result<()> {
+    write_private(path, &serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?)
 }
 
 /// Replaces a file by fsync and rename. It has mode 0600, and new directories have 0700.
@@ -122,10 +140,7 @@ async fn write_each(
         }
         let (number, record) = queue.borrow_and_update().clone();
         let target = path.clone();
-        let write = move || {
-            write_private(&target, &serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?)
-        };
-        let result = spawn_blocking(write).await.unwrap_or_else(|panic| Err(panic.into()));
+        let result = blocking::run(move || save(&target, record)).await;
         if let (Err(error), false) = (&result, failing) {
             tracing::warn!(
                 "{}: the state cannot be saved ({error}), so a restart of afresh may repeat or miss an action; \
@@ -138,14 +153,13 @@ async fn write_each(
     }
 }
 
-fn read(path: &Path) -> io::Result<Record> {
+/// Reads a record, and leaves it where it is whatever it holds.
+pub fn peek<R: DeserializeOwned>(path: &Path) -> io::Result<Option<R>> {
     let mut bytes = Vec::new();
-    File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?
-        .take(LARGEST)
-        .read_to_end(&mut bytes)?;
+    match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?.take(LARGEST).read_to_end(&mut bytes)?,
+    };
     // The parser's own words may quote the file, which holds hashes of secrets.
     let damaged = |error: serde_json::Error| {
         io::Error::other(format!("it is damaged at line {}", error.line()))
@@ -155,19 +169,20 @@ fn read(path: &Path) -> io::Result<Record> {
         Some(format) if format > FORMAT.into() => {
             Err(io::Error::other(format!("a newer afresh wrote it, in format {format}")))
         }
-        _ => Ok(serde_json::from_slice::<Stored>(&bytes).map_err(damaged)?.record),
+        _ => Ok(Some(serde_json::from_slice::<Stored<R>>(&bytes).map_err(damaged)?.record)),
     }
 }
 
 /// Any rule name gives a file name of its own.
-fn file_name(rule: &str) -> String {
+pub fn path_of(directory: &Path, rule: &str) -> PathBuf {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     if rule.len() <= 64 && rule.chars().all(is_plain) {
-        return format!("{rule}.json");
+        return directory.join(RECORDS).join(format!("{rule}.json"));
     }
     let readable: String =
         rule.chars().take(64).map(|c| if is_plain(c) { c } else { '_' }).collect();
-    format!("{readable}.{}.json", &Digest::of(rule.as_bytes()).expose_hex()[..16])
+    let hash = Digest::of(rule.as_bytes()).expose_hex();
+    directory.join(RECORDS).join(format!("{readable}.{}.json", &hash[..16]))
 }
 
 const RECORDS: &str = "rules";

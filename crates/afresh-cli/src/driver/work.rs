@@ -1,34 +1,39 @@
-//! The slow steps of a rule. Each runs as a task of its own, and ends with one message.
+//! The slow steps of a rule. Each runs as a task of its own, and ends with one event.
 
 use std::cell::{Cell, RefCell};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use afresh_core::{Observation, Version, Watch};
+use afresh_rules::{Answer, Event, InstanceId, Need, Outcome, RollbackResult, StepError, Time};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::Rule;
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
-use crate::permit::{Need, Outcome};
-use crate::probe::{Answer, Verdict};
-use crate::process::{Instance, InstanceId};
+use super::{FileSet, Rule, now};
+use crate::failure::Failure;
+use crate::process::{Instance, shortage};
 use crate::progress::Progress;
-use crate::rule::Event;
+use crate::reload::Change;
 use crate::targets::Restart;
 
+pub type Inbox = mpsc::UnboundedSender<Message>;
+
+/// Each time is that of the cause, since afresh may be frozen while the message waits.
 pub enum Message {
-    Observed { set: usize, observation: Observation, at: Instant },
-    Event(Event),
-    Answers { set: usize, answers: Vec<Answer> },
-    Findings(Vec<Finding>),
+    Observed(usize, Observation, Time),
+    Event(Event, Time),
     WindDown,
     Stop,
+}
+
+impl From<Event> for Message {
+    fn from(event: Event) -> Self {
+        Self::Event(event, now())
+    }
 }
 
 /// Holds at most one step, which ends if it is replaced or dropped.
@@ -37,16 +42,16 @@ pub struct Lane(Option<JoinHandle<()>>);
 
 impl Lane {
     /// If the step panics, `fallback` is its answer, so that the rule does not wait for good.
-    pub fn run(
+    pub fn run<M: Into<Message> + 'static>(
         &mut self,
-        inbox: &mpsc::UnboundedSender<Message>,
-        step: impl Future<Output = Message> + 'static,
-        fallback: Option<Message>,
+        inbox: &Inbox,
+        step: impl Future<Output = M> + 'static,
+        fallback: fn() -> Option<Event>,
     ) {
         let inbox = inbox.clone();
-        let step = AssertUnwindSafe(step).catch_unwind();
+        let step = AssertUnwindSafe(step.map(Into::into).boxed_local()).catch_unwind();
         *self = Self(Some(tokio::task::spawn_local(async move {
-            if let Some(message) = step.await.ok().or(fallback) {
+            if let Some(message) = step.await.ok().or_else(|| fallback().map(Into::into)) {
                 let _ = inbox.send(message);
             }
         })));
@@ -74,22 +79,14 @@ pub struct Work {
 }
 
 impl Work {
-    pub async fn validate(self: Rc<Self>, set: usize, change: Change) -> Message {
+    pub async fn validate(self: Rc<Self>, set: usize, change: Change) -> Event {
         match &self.rule.sets[set].validate {
             Some(validator) => done(validator.validate(&change).await),
             None => done(Ok(())),
         }
     }
 
-    pub async fn reload(
-        self: Rc<Self>,
-        set: usize,
-        change: Change,
-        saved: Option<impl Future<Output = ()>>,
-    ) -> Message {
-        if let Some(saved) = saved {
-            saved.await;
-        }
+    pub async fn reload(self: Rc<Self>, set: usize, change: Change) -> Event {
         let reloads = &self.rule.sets[set].reloads;
         let mut waited = self.await_sole_target(&self.action_progress).await;
         for reload in reloads {
@@ -102,7 +99,7 @@ impl Work {
         }
         self.action_progress.clear();
         if waited || guard.is_none() {
-            return Message::Event(Event::Deferred);
+            return Event::Done(Err(StepError::Deferred));
         }
         for reload in reloads {
             if let Err(failure) = reload.reload(&change).await {
@@ -112,35 +109,58 @@ impl Work {
         done(Ok(()))
     }
 
-    pub async fn restart(self: Rc<Self>, old: Option<InstanceId>) -> Message {
-        let Some(target) = &self.rule.target else {
-            return done(Err(Failure::new("there is no process to restart")));
-        };
-        let (ready, start_timeout) = (self.rule.ready.clone(), self.rule.start_timeout);
-        let progress = self.action_progress.clone();
-        let is_outdated = self.restart_is_outdated.clone();
-        let result =
-            target.restart(&Restart { old, ready, start_timeout, progress, is_outdated }).await;
-        self.action_progress.clear();
-        done(result.map(drop))
+    /// Nothing is stopped that afresh might have no means to start again.
+    pub async fn stop(self: Rc<Self>, old: InstanceId) -> Event {
+        let means = shortage::check();
+        if let (Ok(()), Some(target)) = (&means, &self.rule.target) {
+            target.stop(&old).await;
+        }
+        done(means)
     }
 
-    pub async fn acquire(self: Rc<Self>, need: Need) -> Message {
+    pub async fn restart(self: Rc<Self>, old: Option<InstanceId>) -> Event {
+        let (ready, start_timeout) = (self.rule.ready.clone(), self.rule.start_timeout);
+        let (progress, is_outdated) =
+            (self.action_progress.clone(), self.restart_is_outdated.clone());
+        let result = match (shortage::check(), &self.rule.target) {
+            (Err(failure), _) => Err(failure),
+            (_, None) => Err(Failure::new("there is no process to restart")),
+            (_, Some(target)) => {
+                target.restart(&Restart { old, ready, start_timeout, progress, is_outdated }).await
+            }
+        };
+        self.action_progress.clear();
+        result.map_or_else(|failure| done(Err(failure)), |new| Event::Restarted(new.id().clone()))
+    }
+
+    pub async fn keep(self: Rc<Self>, version: Option<Arc<Version>>) -> Event {
+        if let (Some(rollback), Some(version)) = (&self.rule.rollback, version) {
+            rollback.keep(version).await;
+        }
+        done(Ok(()))
+    }
+
+    pub async fn roll_back(self: Rc<Self>) -> Event {
+        let result = match &self.rule.rollback {
+            Some(rollback) => rollback.roll_back(&self.action_progress).await,
+            None => RollbackResult::Skipped(None),
+        };
+        self.action_progress.clear();
+        Event::RolledBack(result)
+    }
+
+    pub async fn acquire(self: Rc<Self>, need: Need) -> Event {
         self.await_sole_target(&self.permit_progress).await;
         for permit in &self.rule.permits {
             permit.acquire(need, &self.permit_progress).await;
         }
         // Last, since reloads need this lock too, and go on while the permits are awaited.
-        let guard = match self.target_lock.clone().try_lock_owned() {
-            Ok(guard) => guard,
-            Err(_) => {
-                self.permit_progress.waiting(OTHER_RULE, None);
-                self.target_lock.clone().lock_owned().await
-            }
-        };
-        self.held.replace(Some(guard));
+        if self.target_lock.try_lock().is_err() {
+            self.permit_progress.waiting(OTHER_RULE, None);
+        }
+        self.held.replace(Some(self.target_lock.clone().lock_owned().await));
         self.permit_progress.clear();
-        Message::Event(Event::Permitted)
+        Event::Permitted
     }
 
     /// Says whether it had to wait.
@@ -154,13 +174,13 @@ impl Work {
         waited
     }
 
-    pub async fn release(self: Rc<Self>, outcome: Outcome) -> Message {
+    pub async fn release(self: Rc<Self>, outcome: Outcome) -> Event {
         self.held.take();
         self.permit_progress.clear();
         for permit in self.rule.permits.iter().rev() {
             permit.release(outcome.clone()).await;
         }
-        Message::Event(Event::Released)
+        Event::Released
     }
 
     pub async fn recovered(self: Rc<Self>) {
@@ -169,52 +189,51 @@ impl Work {
         }
     }
 
-    pub async fn check_ready(self: Rc<Self>, process: Option<Instance>) -> Message {
-        let ready = match &self.rule.ready {
+    pub async fn check_ready(self: Rc<Self>, process: Option<Instance>) -> Event {
+        Event::Readiness(match &self.rule.ready {
             Some(probe) => probe.check(process.as_ref()).await.is_ok(),
             None => true,
-        };
-        Message::Event(Event::Readiness(ready))
-    }
-
-    pub async fn verify(
-        self: Rc<Self>,
-        set: usize,
-        version: Arc<Version>,
-        process: Option<Instance>,
-    ) -> Message {
-        let probes = self.rule.sets[set].verify.iter();
-        let answers = join_all(probes.map(|probe| probe.verify(&version, process.as_ref()))).await;
-        Message::Answers { set, answers }
+        })
     }
 }
 
-/// Reads sets again once `saved` has resolved. What differs reaches the inbox before the answer.
-pub async fn recheck(saved: Option<impl Future<Output = ()>>, watches: Vec<Rc<Watch>>) -> Message {
-    if let Some(saved) = saved {
-        saved.await;
-    }
+pub async fn verify(
+    set: &FileSet,
+    version: Option<Arc<Version>>,
+    process: Option<&Instance>,
+) -> Event {
+    let probes =
+        version.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it, process)));
+    Event::Answered(join_all(probes).await)
+}
+
+/// Reads sets again. What differs reaches the inbox before `event` does.
+pub async fn look(watches: Vec<Rc<Watch>>, event: Event) -> Message {
     let reads = watches.iter().map(|watch| {
         let (sender, receiver) = oneshot::channel();
-        watch.refresh(move || _ = sender.send(()));
+        watch.refresh(move || _ = sender.send(now()));
         receiver
     });
-    let read = tokio::time::timeout(SLOWEST_READ, join_all(reads)).await.is_ok();
-    Message::Event(Event::Rechecked(read))
+    let last = join_all(reads).await.into_iter().flatten().max_by_key(|time| time.instant);
+    Message::Event(event, last.unwrap_or_else(now))
 }
 
-pub fn crashed() -> Option<Message> {
-    Some(done(Err(Failure::new(CRASHED))))
+/// A panic is afresh's own trouble, like a shortage.
+pub fn crashed() -> Option<Event> {
+    Some(Event::Done(Err(StepError::Shortage(CRASHED.to_owned()))))
 }
 
-pub fn crashed_probe(set: usize) -> Option<Message> {
-    Some(Message::Answers { set, answers: vec![Verdict::Unknown(CRASHED.to_owned()).into()] })
+pub fn crashed_probe() -> Option<Event> {
+    Some(Event::Answered(vec![Answer::Unknown(CRASHED.to_owned())]))
 }
 
-fn done(result: Result<(), Failure>) -> Message {
-    Message::Event(Event::Done(result.map_err(|failure| failure.to_string())))
+/// Whatever fails while afresh is short of means may have failed for that.
+fn done(result: Result<(), Failure>) -> Event {
+    Event::Done(result.map_err(|failure| match shortage::check().err().unwrap_or(failure) {
+        failure if failure.is_shortage() => StepError::Shortage(failure.to_string()),
+        failure => StepError::Failed(failure.to_string()),
+    }))
 }
 
 const OTHER_RULE: &str = "waiting for another rule's action on the same target";
-const CRASHED: &str = "afresh met an internal error; see its log";
-const SLOWEST_READ: Duration = Duration::from_secs(60);
+pub const CRASHED: &str = "afresh met an internal error; see its log";

@@ -11,8 +11,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{Trust, Url, tls};
-use crate::duration;
 use crate::failure::Failure;
+use crate::{deadline, duration};
 
 /// Makes a request with no body, and reads the whole answer, whatever its status.
 pub async fn request(
@@ -42,9 +42,9 @@ async fn within(
     exchange: impl Future<Output = Exchange>,
 ) -> Result<Response<Bytes>, Failure> {
     // Boxed, since a TLS connection is large and most rules never make one.
-    match tokio::time::timeout(limit, Box::pin(exchange)).await {
-        Ok(result) => result.map_err(|error| Failure::new(format!("{url}: {error}"))),
-        Err(_) => Err(Failure::new(format!("{url}: no answer within {}", duration::format(limit)))),
+    match deadline::within(limit, Box::pin(exchange)).await {
+        Some(result) => result.map_err(|error| Failure::new(format!("{url}: {error}"))),
+        None => Err(Failure::new(format!("{url}: no answer within {}", duration::format(limit)))),
     }
 }
 

@@ -60,8 +60,7 @@ pub(super) async fn connect(
         Trust::Any => unverified(Arc::new(Onlooker { leaf: OnceLock::new(), schemes: None }))?,
         Trust::System(more) => {
             // Read each time: these files rotate too.
-            let system =
-                tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
+            let system = crate::blocking::run(rustls_native_certs::load_native_certs).await;
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(system.certs.into_iter().chain(more.iter().cloned()));
             Arc::new(builder()?.with_root_certificates(roots).with_no_client_auth())

@@ -1,6 +1,6 @@
 //! Credentials for the Kubernetes API: the cluster's, and this node's own API server.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +12,9 @@ use super::options::Args;
 
 pub struct Api {
     /// `None` in a pod, whose service account is used.
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
+    /// As of the last survey of the node.
+    pub has_credentials: Cell<bool>,
     local: RefCell<Option<(Endpoint, Client)>>,
 }
 
@@ -24,12 +26,9 @@ impl Api {
         let beside_manifests = || (!in_pod).then(|| args.manifests.with_file_name("admin.conf"));
         Self {
             kubeconfig: args.kubeconfig.clone().or_else(beside_manifests),
+            has_credentials: Cell::default(),
             local: RefCell::default(),
         }
-    }
-
-    pub fn has_credentials(&self) -> bool {
-        self.kubeconfig.as_ref().is_none_or(|path| path.exists())
     }
 
     pub async fn cluster(&self) -> Result<Client, String> {

@@ -1,10 +1,9 @@
 //! Files at one moment, outside any rule.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use afresh_core::{Digest, Input, Observation, Role, Spec, Version};
+use afresh_core::{Input, Observation, Role, Spec, Version};
 
 /// Reads files without parsing them. The error names the file and the cause.
 pub fn read<'a>(
@@ -32,13 +31,4 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
 pub fn bytes_of<'a>(version: &'a Version, path: &Path) -> Result<&'a [u8], String> {
     let bytes = version.files().find(|file| file.path() == path).and_then(|file| file.bytes());
     bytes.ok_or_else(|| format!("{}: it is a directory, where a file is needed", path.display()))
-}
-
-/// Depends on paths and contents, and not on the roles in which they were read.
-pub fn digest_of(version: &Version) -> Digest {
-    let files: BTreeMap<&Path, Digest> =
-        version.files().map(|file| (file.path(), file.digest())).collect();
-    let lines =
-        files.iter().map(|(path, digest)| format!("{} {}\0", digest.expose_hex(), path.display()));
-    Digest::of(lines.collect::<String>().as_bytes())
 }

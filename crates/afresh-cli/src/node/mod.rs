@@ -1,18 +1,18 @@
 //! `afresh node`: keeps the static pods of a Kubernetes node current with their files.
 //!
 //! [`discovery`] turns the manifests into plans, by the table in [`knowledge`]. A [`pod`] follows
-//! the process of one plan, and tells what that process has in use. [`rule`] describes the pod to
+//! the process of one plan. [`rule`] describes the pod to
 //! the driver, which asks [`validate`] about its files and has [`restart`] replace its process.
 //! [`commands`] holds the three ways to run all this.
 
 mod api;
 mod commands;
 mod contents;
-mod discovery;
-mod host;
+pub mod discovery;
+pub mod host;
 mod json;
-mod knowledge;
-mod metrics;
+pub mod knowledge;
+pub mod metrics;
 #[cfg(test)]
 mod mutation_tests;
 mod options;
@@ -20,7 +20,7 @@ mod pod;
 mod restart;
 mod rule;
 mod state;
-mod validate;
+pub mod validate;
 mod yaml;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 pub mod lease;
 
+pub use afresh_rules::{Need, Outcome};
 use async_trait::async_trait;
 
 use crate::progress::Progress;
@@ -25,22 +26,4 @@ pub trait Permit {
 
     /// A new valid version is on disk.
     fn files_changed(&self) {}
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// The target is serving.
-    Disrupt,
-    /// The target is down already: it has no process, or has not been ready since a restart failed.
-    Repair,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// No restart was made.
-    Unused,
-    /// The new process is ready, and no probe shows an old version.
-    Succeeded,
-    /// With the reason, which holds no secret.
-    Failed(String),
 }

@@ -3,11 +3,12 @@
 use afresh_core::Version;
 use async_trait::async_trait;
 
-use super::{Answer, Coverage, Ready, Validate, Verdict, Verify};
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
+use super::{Answer, Ready, Validate, Verify};
+use crate::failure::Failure;
 use crate::process::hook::Hook;
 use crate::process::{Instance, reaper};
+use crate::reload::Change;
+use afresh_rules::Finding;
 
 pub struct ExecCheck(pub Hook);
 
@@ -24,8 +25,8 @@ impl Ready for ExecCheck {
         }
     }
 
-    fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight()
+    async fn preflight(&self) -> Vec<Finding> {
+        self.0.preflight().await
     }
 }
 
@@ -39,8 +40,8 @@ impl Validate for ExecCheck {
         self.0.perform(&change.paths, change.process.as_ref()).await
     }
 
-    fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight()
+    async fn preflight(&self) -> Vec<Finding> {
+        self.0.preflight().await
     }
 }
 
@@ -53,20 +54,19 @@ impl Verify for ExecCheck {
     async fn verify(&self, _version: &Version, process: Option<&Instance>) -> Answer {
         let says = |what| self.0.failure(what).to_string();
         match self.0.ask(process).await {
-            Ok(status) if status.success() => Verdict::Match(Coverage::All),
+            Ok(status) if status.success() => Answer::Match,
             Ok(status) if status.code() == Some(1) => {
-                Verdict::Mismatch(says("says that an old version is in use".to_owned()))
+                Answer::Mismatch(says("says that an old version is in use".to_owned()))
             }
-            Ok(status) => Verdict::Unknown(says(format!(
+            Ok(status) => Answer::Unknown(says(format!(
                 "{}, which means neither a match (0) nor a mismatch (1)",
                 reaper::describe(status)
             ))),
-            Err(failure) => Verdict::Unknown(failure.to_string()),
+            Err(failure) => Answer::Unknown(failure.to_string()),
         }
-        .into()
     }
 
-    fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight()
+    async fn preflight(&self) -> Vec<Finding> {
+        self.0.preflight().await
     }
 }

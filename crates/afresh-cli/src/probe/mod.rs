@@ -6,14 +6,14 @@ pub mod notify;
 pub mod tcp;
 pub mod tls;
 
-use std::path::PathBuf;
-
-use afresh_core::{CertificateInfo, Version};
+use afresh_core::Version;
+pub use afresh_rules::Answer;
 use async_trait::async_trait;
 
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
 use crate::process::Instance;
+use crate::reload::Change;
+use afresh_rules::Finding;
 
 /// Each call is one attempt, which ends within the probe's own time limit.
 #[async_trait(?Send)]
@@ -22,7 +22,7 @@ pub trait Ready {
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure>;
 
-    fn preflight(&self) -> Vec<Finding> {
+    async fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }
 }
@@ -34,7 +34,7 @@ pub trait Validate {
 
     async fn validate(&self, change: &Change) -> Result<(), Failure>;
 
-    fn preflight(&self) -> Vec<Finding> {
+    async fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }
 }
@@ -50,37 +50,7 @@ pub trait Verify {
         false
     }
 
-    fn preflight(&self) -> Vec<Finding> {
+    async fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }
-}
-
-/// What one probe saw.
-pub struct Answer {
-    pub verdict: Verdict,
-    /// The certificates in use, each by the path of the file that it should match.
-    pub in_use: Vec<(PathBuf, CertificateInfo)>,
-    /// The fingerprints of all leaves that the target presented, unrelated ones too.
-    pub presented: Vec<String>,
-}
-
-impl From<Verdict> for Answer {
-    fn from(verdict: Verdict) -> Self {
-        Self { verdict, in_use: Vec::new(), presented: Vec::new() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Match(Coverage),
-    /// An older version is in use. Only this can lead to an action, so never say it in doubt.
-    Mismatch(String),
-    Unknown(String),
-}
-
-/// The files that a match vouches for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Coverage {
-    All,
-    Files(Vec<PathBuf>),
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::str::FromStr;
 use std::{env, fmt};
 
-use crate::failure::Finding;
+use afresh_rules::Finding;
 
 /// A line that is spawned directly if it has no shell syntax, and by `/bin/sh -c` if it has.
 ///

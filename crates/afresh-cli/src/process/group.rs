@@ -1,13 +1,14 @@
 //! A child of ours, with the process group that it leads.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal as Raw, kill_process_group, test_kill_process_group};
-use tokio::time::{sleep, timeout_at};
+use tokio::time::sleep;
 
 use super::Signal;
 use super::reaper::{self, Fate};
+use crate::deadline::within;
 
 pub struct Group {
     /// `None` once the group is empty, since its number may then be given to another.
@@ -16,7 +17,7 @@ pub struct Group {
 }
 
 impl Group {
-    /// Call it right after the spawn, with no `await` in between.
+    /// Call it when [`reaper::follow`] may be called.
     pub fn led_by(pid: u32) -> Self {
         Self { leader: Cell::new(super::instance::raw_pid(pid).ok()), fate: reaper::follow(pid) }
     }
@@ -33,13 +34,13 @@ impl Group {
     pub async fn stop(&self, signal: Signal, grace: Duration) -> bool {
         self.signal(signal);
         self.resume();
-        if timeout_at((Instant::now() + grace).into(), self.emptied()).await.is_ok() {
+        if within(grace, self.emptied()).await.is_some() {
             return false;
         }
         self.signal(Signal::KILL);
         self.fate.ended().await;
         // A member that is not ours to kill, or to reap, must not hold everything up.
-        let _ = timeout_at((Instant::now() + STRAGGLERS).into(), self.emptied()).await;
+        within(STRAGGLERS, self.emptied()).await;
         true
     }
 

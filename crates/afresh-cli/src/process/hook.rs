@@ -5,27 +5,35 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use super::{CommandLine, Group, Instance, Signal, reaper};
-use crate::duration;
-use crate::failure::{Failure, Finding};
+use super::{CommandLine, Group, Instance, Signal, reaper, shortage};
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::{blocking, duration};
+use afresh_rules::Finding;
 
-#[derive(Clone, Debug)]
 pub struct Hook {
     /// The flag that gave the command.
-    pub flag: &'static str,
+    flag: &'static str,
     pub line: CommandLine,
-    pub timeout: Duration,
+    timeout: Duration,
+    /// A thread that is starting the command holds a copy. If it hangs, it gets no second.
+    starting: Arc<()>,
 }
 
 impl Hook {
+    pub fn new(flag: &'static str, line: CommandLine, timeout: Duration) -> Self {
+        Self { flag, line, timeout, starting: Arc::default() }
+    }
+
     /// Runs an action or a validator, which has to exit with 0. What it prints goes to the log.
     pub async fn perform(
         &self,
@@ -55,8 +63,18 @@ impl Hook {
         Failure::new(format!("{}: {} {what}", self.flag, self.line))
     }
 
-    pub fn preflight(&self) -> Vec<Finding> {
-        self.line.preflight(self.flag)
+    pub async fn preflight(&self) -> Vec<Finding> {
+        if self.hangs() {
+            return Vec::new();
+        }
+        let (line, flag, starting) = (self.line.clone(), self.flag, self.starting.clone());
+        blocking::promptly(move || (line.preflight(flag), drop(starting)).0)
+            .await
+            .unwrap_or_default()
+    }
+
+    fn hangs(&self) -> bool {
+        Arc::strong_count(&self.starting) > 1
     }
 
     async fn run(
@@ -64,19 +82,33 @@ impl Hook {
         list: Option<&ChangedList>,
         target: Option<&Instance>,
     ) -> Result<ExitStatus, Failure> {
-        let (group, output) = match spawn(&self.line, list, target) {
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                spawn(&self.line.through_shell(), list, target)
+        let (line, path, pid) =
+            (self.line.clone(), list.map(|it| it.path.clone()), target.map(Instance::pid));
+        let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
+        let started = deadline.limit(async {
+            while self.hangs() {
+                sleep(Duration::from_millis(20)).await;
             }
-            other => other,
-        }
-        .map_err(|error| {
-            self.failure(format!("cannot start: {error}; check its path and its mode"))
+            let starting = self.starting.clone();
+            let start = move || match spawn(&line, &path, pid) {
+                Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                    spawn(&line.through_shell(), &path, pid)
+                }
+                other => other,
+            };
+            blocking::run(move || (start(), drop(starting)).0).await
+        });
+        let hung = || self.failure("cannot start: its file system does not answer".to_owned());
+        let (mut child, output) = started.await.ok_or_else(hung)?.map_err(|error| {
+            let cause =
+                || self.failure(format!("cannot start: {error}; check its path and its mode"));
+            shortage::of(&error).unwrap_or_else(cause)
         })?;
-        let hook = KillOnDrop(group);
+        let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
+        drop(unfollowed);
         // A daemon that the hook starts may hold the pipe for good, so the reader runs on its own.
         let reader = tokio::task::spawn_local(log_output(output, self.flag, list.is_some()));
-        let status = timeout(self.timeout, hook.0.fate.ended()).await.map_err(|_| {
+        let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {
             let limit = duration::format(self.timeout);
             self.failure(format!(
                 "did not end within {limit} and was killed; mend it, or raise --timeout"
@@ -87,20 +119,29 @@ impl Hook {
     }
 }
 
+/// A command that has started. If nobody waits for it any more, it is killed.
+struct Unclaimed(Option<Child>);
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        let _ = self.0.as_mut().map(|child| child.kill().and_then(|()| child.wait()));
+    }
+}
+
 fn spawn(
     line: &CommandLine,
-    list: Option<&ChangedList>,
-    target: Option<&Instance>,
-) -> io::Result<(Group, OwnedFd)> {
+    list: &Option<PathBuf>,
+    target: Option<u32>,
+) -> io::Result<(Unclaimed, OwnedFd)> {
     let (reader, writer) = io::pipe()?;
     let mut command = line.command();
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     for name in ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "AFRESH_PID", "AFRESH_CHANGED_FILE"] {
         command.env_remove(name);
     }
-    command.envs(list.map(|list| ("AFRESH_CHANGED_FILE", &list.path)));
-    command.envs(target.map(|target| ("AFRESH_PID", target.pid().to_string())));
-    Ok((Group::led_by(command.spawn()?.id()), reader.into()))
+    command.envs(list.iter().map(|path| ("AFRESH_CHANGED_FILE", path)));
+    command.envs(target.map(|pid| ("AFRESH_PID", pid.to_string())));
+    Ok((Unclaimed(Some(command.spawn()?)), reader.into()))
 }
 
 /// Logs the first lines, and discards the rest so that the hook never blocks.

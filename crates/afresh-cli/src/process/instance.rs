@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
+use afresh_rules::{InstanceId, Process};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
-use serde::{Deserialize, Serialize};
 use tokio::io::unix::AsyncFd;
 
 use super::Signal;
@@ -24,15 +24,6 @@ struct Inner {
     started: Instant,
     /// Absent where the kernel has none. The start time is compared instead.
     pidfd: Option<AsyncFd<OwnedFd>>,
-}
-
-/// Names an [`Instance`], also across afresh's own restarts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InstanceId {
-    pub pid: u32,
-    /// Clock ticks from boot to the process's start.
-    pub start_ticks: u64,
-    pub boot_id: String,
 }
 
 impl Instance {
@@ -126,6 +117,12 @@ impl Instance {
         while !self.has_exited() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
+    }
+}
+
+impl From<&Instance> for Process {
+    fn from(process: &Instance) -> Self {
+        Self { id: process.id().clone(), started: process.started() }
     }
 }
 

@@ -7,15 +7,17 @@ pub mod hook;
 mod instance;
 pub mod procfs;
 pub mod reaper;
+pub mod shortage;
 mod signal;
 pub mod strays;
 mod sys;
 pub mod terminal;
 
+pub use afresh_rules::InstanceId;
 pub use caught::Signals;
 pub use command_line::CommandLine;
 pub use group::Group;
-pub use instance::{Instance, InstanceId};
+pub use instance::Instance;
 pub use signal::Signal;
 pub use sys::{
     Inheritance, inherited_listener, is_ignored, kill, spawn_wrapped, use_built_in_name_lookup,

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::rc::{Rc, Weak};
 
 use rustix::process::{Pid, WaitOptions, WaitStatus};
 use tokio::signal::unix::{SignalKind, signal};
@@ -64,11 +65,31 @@ pub fn adopt_orphans() {
     REAPS_ALL.set(true);
 }
 
-/// Follows a child. Call it right after the spawn, with no `await` in between.
+/// While one is kept, another thread may start a child that ends before it is followed.
+pub struct Unfollowed(#[expect(dead_code)] Rc<EarlyEnds>);
+
+type EarlyEnds = RefCell<HashMap<Pid, WaitStatus>>;
+
+impl Unfollowed {
+    pub fn expect() -> Self {
+        let ends = EARLY.with_borrow(Weak::upgrade).unwrap_or_default();
+        EARLY.set(Rc::downgrade(&ends));
+        Self(ends)
+    }
+}
+
+/// Follows a child. Call it right after the spawn, or while an [`Unfollowed`] is kept.
 pub fn follow(pid: u32) -> Fate {
     let (sender, receiver) = watch::channel(Life::Running);
     if let Ok(pid) = super::instance::raw_pid(pid) {
         CHILDREN.with_borrow_mut(|children| children.insert(pid, sender));
+        let early =
+            EARLY.with_borrow(Weak::upgrade).and_then(|ends| ends.borrow_mut().remove(&pid));
+        // Unless it can still be waited for: then the early end was that of the PID's last owner.
+        match rustix::process::waitpid(Some(pid), WaitOptions::NOHANG) {
+            Ok(ended) => ended.into_iter().for_each(|(pid, status)| announce(pid, status)),
+            Err(_) => early.into_iter().for_each(|status| announce(pid, status)),
+        }
     }
     Fate(receiver)
 }
@@ -81,6 +102,11 @@ pub(super) fn is_followed(pid: u32) -> bool {
 /// The exit code that a shell would give.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// Whether it ended of a signal that people and supervisors stop a process with.
+pub fn was_told_to_end(status: ExitStatus) -> bool {
+    [libc::SIGTERM, libc::SIGINT, libc::SIGKILL].contains(&(i32::from(exit_code(status)) - 128))
 }
 
 /// For people: "exited with 3", "was killed by SIGHUP".
@@ -98,6 +124,7 @@ fn reap() {
     let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
     if REAPS_ALL.get() {
         while let Ok(Some((pid, status))) = rustix::process::wait(options) {
+            EARLY.with_borrow(Weak::upgrade).map(|ends| ends.borrow_mut().insert(pid, status));
             announce(pid, status);
         }
         return;
@@ -121,5 +148,6 @@ fn announce(pid: Pid, status: WaitStatus) {
 
 thread_local! {
     static CHILDREN: RefCell<HashMap<Pid, watch::Sender<Life>>> = RefCell::default();
+    static EARLY: RefCell<Weak<EarlyEnds>> = RefCell::default();
     static REAPS_ALL: Cell<bool> = const { Cell::new(false) };
 }

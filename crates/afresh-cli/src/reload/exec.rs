@@ -2,10 +2,10 @@
 
 use async_trait::async_trait;
 
-use super::Reload;
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
+use super::{Change, Reload};
+use crate::failure::Failure;
 use crate::process::hook::Hook;
+use afresh_rules::Finding;
 
 pub struct ExecReload(pub Hook);
 
@@ -19,7 +19,7 @@ impl Reload for ExecReload {
         self.0.perform(&change.paths, change.process.as_ref()).await
     }
 
-    fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight()
+    async fn preflight(&self) -> Vec<Finding> {
+        self.0.preflight().await
     }
 }

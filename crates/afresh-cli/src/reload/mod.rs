@@ -4,11 +4,26 @@ pub mod exec;
 pub mod signal;
 pub mod url;
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use afresh_core::Version;
+use afresh_rules::Revision;
 use async_trait::async_trait;
 
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
+use crate::process::Instance;
 use crate::progress::Progress;
+use afresh_rules::Finding;
+
+/// A new version of one set of files, on its way to a target.
+pub struct Change {
+    pub version: Arc<Version>,
+    /// The files that differ from those in use: all of them, if that is not known.
+    pub paths: Vec<PathBuf>,
+    pub in_use: Option<Arc<Revision>>,
+    pub process: Option<Instance>,
+}
 
 #[async_trait(?Send)]
 pub trait Reload {
@@ -23,7 +38,7 @@ pub trait Reload {
     /// Success means that the request was made and not refused. It proves nothing.
     async fn reload(&self, change: &Change) -> Result<(), Failure>;
 
-    fn preflight(&self) -> Vec<Finding> {
+    async fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }
 }

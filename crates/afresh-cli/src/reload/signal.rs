@@ -1,7 +1,6 @@
 //! Reloads by a signal, which kills a program that does not expect it.
 
 use std::cell::{Cell, RefCell};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -9,56 +8,64 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::Reload;
-use crate::change::Change;
-use crate::failure::{Failure, Finding};
+use super::{Change, Reload};
+use crate::failure::Failure;
 use crate::process::{Instance, Signal, reaper};
 use crate::progress::Progress;
 use crate::targets::Presence;
+use afresh_rules::Finding;
 
 pub struct SignalReload {
     signal: Signal,
     presence: watch::Receiver<Presence>,
-    /// The last process that was sent the signal, and until when its exit is our doing.
-    sent: RefCell<Option<(Instance, Instant)>>,
-    /// Some process has lived through the signal.
-    survived: Cell<bool>,
-    deadly: Cell<bool>,
-    sends: Cell<u64>,
+    /// A restart can take the signal's place, so giving it up loses nothing.
+    has_fallback: bool,
+    /// The last process that was sent the signal, when, and how long its exit was waited for.
+    sent: RefCell<Option<(Instance, Instant, Duration)>>,
+    /// What speaks for the signal being deadly. `None` once a process has lived until its second.
+    strikes: Cell<Option<u8>>,
 }
 
 impl SignalReload {
-    pub fn new(signal: Signal, presence: watch::Receiver<Presence>) -> Self {
+    pub fn new(signal: Signal, presence: watch::Receiver<Presence>, has_fallback: bool) -> Self {
         Self {
             signal,
             presence,
+            has_fallback,
             sent: RefCell::default(),
-            survived: Cell::default(),
-            deadly: Cell::default(),
-            sends: Cell::default(),
+            strikes: Cell::new(Some(0)),
         }
     }
 
-    /// Whether our signal is what ended a child. If it is, it is not sent again.
+    /// Whether our signal may be what ended a child.
     pub fn killed(&self, process: &Instance, status: ExitStatus) -> bool {
         let sent = self.sent.borrow();
-        let Some((_, until)) = sent.as_ref().filter(|(sent_to, _)| sent_to == process) else {
+        let Some((_, at, window)) = sent.as_ref().filter(|(to, ..)| to == process) else {
             return false;
         };
-        let late = Instant::now().saturating_duration_since(*until);
         // A JVM runs its shutdown hooks first, and then exits with 128 plus the signal.
         let by_signal = i32::from(reaper::exit_code(status)) == 128 + self.signal.number();
-        let by_another = !by_signal
-            && [libc::SIGTERM, libc::SIGINT, libc::SIGKILL].map(Some).contains(&status.signal());
-        // Others take it for a request to stop, and do so in good order.
-        let by_request = status.success() && self.sends.get() == 1 && late < GRACEFUL_SHUTDOWN;
-        let is_deadly = (by_signal && late < SLOW_SHUTDOWN) || by_request;
-        self.deadly.set(self.deadly.get() || is_deadly);
-        is_deadly || (late.is_zero() && !by_another)
+        let (is_ours, is_deadly) = match status.code() {
+            _ if by_signal => (at.elapsed() < SLOW_SHUTDOWN, true),
+            _ if reaper::was_told_to_end(status) => (false, false),
+            // Some programs take it for a request to stop, and do so in good order.
+            Some(0) => (self.strikes.get().is_some() && at.elapsed() < GRACEFUL_SHUTDOWN, false),
+            code => (at.elapsed() < *window, code.is_some() && self.has_fallback),
+        };
+        self.strike(if is_ours && is_deadly { DEADLY } else { 0 });
+        is_ours
+    }
+
+    fn strike(&self, weight: u8) {
+        self.strikes.update(|strikes| Some(strikes?.saturating_add(weight)));
+    }
+
+    fn is_deadly(&self) -> bool {
+        self.strikes.get() >= Some(DEADLY)
     }
 
     fn can_take(&self, process: &Instance) -> bool {
-        self.deadly.get()
+        self.is_deadly()
             || process.started().elapsed() >= YOUTH
             || process.has_exited()
             || process.catches(self.signal)
@@ -88,7 +95,7 @@ impl Reload for SignalReload {
         let signal = self.signal;
         let fail = |cause: String| Err(Failure::new(format!("--signal: {cause}")));
         let remedy = "give the signal that the program reloads on, or use --restart";
-        if self.deadly.get() {
+        if self.is_deadly() {
             return fail(format!(
                 "{signal} ended the process before, so it is not sent again; {remedy}"
             ));
@@ -97,8 +104,16 @@ impl Reload for SignalReload {
             return fail("there is no process to send it to".to_owned());
         };
         let pid = process.pid();
-        let expected = self.survived.get() || process.catches(signal);
-        let vigil = if expected { SHORT_VIGIL } else { LONG_VIGIL };
+        if self.sent.borrow().as_ref().is_some_and(|(to, ..)| to == process) {
+            self.strikes.set(None);
+        }
+        let (has_handler, is_young) =
+            (process.catches(signal), process.started().elapsed() < YOUTH);
+        let window = if has_handler || self.strikes.get().is_none() {
+            EXIT_WINDOW
+        } else {
+            LONG_EXIT_WINDOW
+        };
         if let Err(error) = process.signal(signal) {
             let remedy = match error.kind() {
                 std::io::ErrorKind::PermissionDenied => "; run afresh as the same user",
@@ -106,18 +121,16 @@ impl Reload for SignalReload {
             };
             return fail(format!("cannot send {signal} to process {pid}: {error}{remedy}"));
         }
-        self.sends.update(|count| count + 1);
-        self.sent.replace(Some((process.clone(), Instant::now() + vigil)));
-        if timeout(vigil, process.exited()).await.is_err() {
-            self.survived.set(true);
+        self.sent.replace(Some((process.clone(), Instant::now(), window)));
+        if timeout(window, process.exited()).await.is_err() {
             return Ok(());
         }
-        // A program that took it well before more likely died of its new files.
-        self.deadly.set(self.deadly.get() || !self.survived.get());
+        // A program with a handler may have died of its new files, or of something else.
+        self.strike(if !has_handler { DEADLY } else { u8::from(!is_young) });
         fail(format!("process {pid} exited after {signal}; {remedy}"))
     }
 
-    fn preflight(&self) -> Vec<Finding> {
+    async fn preflight(&self) -> Vec<Finding> {
         match self.presence.borrow().process() {
             Some(process)
                 if process.started().elapsed() >= YOUTH && !process.catches(self.signal) =>
@@ -137,7 +150,9 @@ impl Reload for SignalReload {
 /// By this age a program has the handlers that it will have. One that uses `sigwait` shows none.
 const YOUTH: Duration = Duration::from_secs(5);
 /// How long after the signal an exit counts as its result.
-const SHORT_VIGIL: Duration = Duration::from_millis(200);
-const LONG_VIGIL: Duration = Duration::from_secs(2);
+const EXIT_WINDOW: Duration = Duration::from_millis(200);
+const LONG_EXIT_WINDOW: Duration = Duration::from_secs(2);
 const GRACEFUL_SHUTDOWN: Duration = Duration::from_secs(10);
 const SLOW_SHUTDOWN: Duration = Duration::from_secs(30);
+/// With this many strikes the signal is not sent again.
+const DEADLY: u8 = 3;

@@ -5,8 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::Method;
 
-use super::Reload;
-use crate::change::Change;
+use super::{Change, Reload};
 use crate::failure::Failure;
 use crate::net::{self, Trust, Url};
 
@@ -23,8 +22,8 @@ impl Reload for UrlReload {
 
     async fn reload(&self, change: &Change) -> Result<(), Failure> {
         // Until this request gets through, the server presents the certificate of the old CA.
-        let versions = [&change.version].into_iter().chain(&change.in_use);
-        let authorities: Vec<_> = versions.flat_map(|it| it.authorities()).cloned().collect();
+        let old = change.in_use.as_ref().map_or(&[][..], |revision| &revision.authorities);
+        let authorities = [change.version.authorities(), old].concat();
         let trust = Trust::System(&authorities);
         let url = &self.url;
         let cause = match net::status_of(Method::POST, url, trust, self.timeout).await {

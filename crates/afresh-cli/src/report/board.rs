@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::status::{Action, ActionResult, RuleStatus};
+use afresh_rules::status::{Action, ActionResult, RuleStatus};
 
 #[derive(Default)]
 pub struct Board {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::board::Board;
 use super::text::escape;
-use crate::status::{Action, ActionResult, RuleStatus, State};
+use afresh_rules::status::{Action, ActionResult, RuleStatus, State};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -37,6 +37,13 @@ pub fn render(board: &Board, now: Timestamp) -> String {
     page.family("afresh_rollout_halted", "gauge", "1 while a restart waits for a halted rollout.");
     for (rule, _) in board.rules() {
         page.sample(&[("rule", &rule.name)], u8::from(rule.halted));
+    }
+
+    page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
+    for (rule, _) in board.rules() {
+        rule.problems
+            .iter()
+            .for_each(|it| page.sample(&[("rule", &rule.name), ("kind", &it.kind)], 1));
     }
 
     page.family("afresh_actions_total", "counter", "Actions taken, by how they ended.");
@@ -108,7 +115,7 @@ impl Page {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::status::samples::{at, certificate, rule};
+    use crate::report::samples::{at, certificate, rule};
 
     fn board_of(status: RuleStatus) -> Board {
         let (mut board, name) = (Board::default(), status.name.clone());

@@ -5,6 +5,8 @@ mod board;
 mod events;
 pub mod log;
 mod metrics;
+#[cfg(test)]
+mod samples;
 mod server;
 pub mod systemd;
 pub mod table;
@@ -20,7 +22,7 @@ use self::events::Events;
 use self::wording::{Severity, Wording};
 use crate::cli::options::Reporting;
 use crate::failure::Failure;
-use crate::status::{Notice, RuleStatus};
+use afresh_rules::status::{Notice, RuleStatus};
 
 /// Where all rules of this process report. No call blocks or waits for the network.
 #[derive(Clone)]

@@ -23,7 +23,8 @@ use super::board::Board;
 use super::metrics;
 use super::text::escape_json;
 use crate::failure::Failure;
-use crate::status::Overview;
+use crate::process::shortage;
+use afresh_rules::status::Overview;
 
 pub fn start(address: SocketAddr, board: Rc<RefCell<Board>>) -> Result<(), Failure> {
     let listener = bind(address).map_err(|error| {
@@ -51,16 +52,14 @@ async fn accept(listener: TcpListener, board: Rc<RefCell<Board>>) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely, and trying again at once would spin.
+            open.drain(..).for_each(|connection| connection.abort());
             sleep(Duration::from_millis(100)).await;
             continue;
         };
         open.retain(|connection| !connection.is_finished());
         // The oldest gives way. Refusing the newest would let idle clients fail a liveness probe.
-        if open.len() >= MOST_CONNECTIONS
-            && let Some(oldest) = open.pop_front()
-        {
-            oldest.abort();
-        }
+        let kept = if shortage::is_among_the_last(&stream) { 0 } else { MOST_CONNECTIONS - 1 };
+        open.drain(..open.len().saturating_sub(kept)).for_each(|connection| connection.abort());
         open.push_back(spawn_local(serve(stream, board.clone())));
         yield_now().await;
     }

@@ -3,7 +3,9 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::text::escape;
-use crate::status::{ActionResult, ActionStatus, Certificate, CertificateStatus, RuleStatus};
+use afresh_rules::status::{
+    ActionResult, ActionStatus, Certificate, CertificateStatus, RuleStatus,
+};
 
 /// A row for each certificate of each rule, and then what each rule has to explain.
 pub fn render(rules: &[RuleStatus], now: Timestamp) -> String {
@@ -84,7 +86,16 @@ fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
         let (name, state) = (&rule.name, rule.state.name());
         format!("{name}: {state} for {age}: {reason}{}", until.unwrap_or_default())
     });
-    reason.into_iter().chain(rule.notes.iter().map(|note| format!("{}: note: {note}", rule.name)))
+    let problems = rule
+        .problems
+        .iter()
+        .map(|it| format!("{}: problem: {}: {}", rule.name, it.kind, it.message));
+    let notes =
+        rule.notes.iter().filter(|note| rule.problems.iter().all(|it| it.message != **note));
+    reason
+        .into_iter()
+        .chain(problems)
+        .chain(notes.map(|note| format!("{}: note: {note}", rule.name)))
 }
 
 /// In the largest unit that there are two of.
@@ -100,8 +111,8 @@ const NONE: &str = "-";
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::status::samples::{at, certificate, rule};
-    use crate::status::{Action, State};
+    use crate::report::samples::{at, certificate, rule};
+    use afresh_rules::status::{Action, State};
 
     #[test]
     fn shows_each_certificate_beside_the_one_in_use_and_explains_below() {

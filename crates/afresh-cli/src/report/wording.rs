@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::status::{Action, ActionResult, ActionStatus, Notice};
+use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice};
 
 pub struct Wording {
     pub message: String,

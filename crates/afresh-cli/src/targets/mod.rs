@@ -4,17 +4,25 @@ pub mod child;
 pub mod foreign;
 mod restart;
 
+use std::sync::Arc;
+
+use afresh_core::Version;
+use afresh_rules::{Death, InstanceId, RollbackResult, TargetKind};
 use async_trait::async_trait;
 pub use restart::Restart;
 use tokio::sync::watch;
 
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
 use crate::process::Instance;
+use crate::progress::Progress;
+use afresh_rules::Finding;
 
 #[async_trait(?Send)]
 pub trait Target {
     /// For people: "the process named nginx". Rules whose targets read the same take turns.
     fn describe(&self) -> String;
+
+    fn kind(&self) -> TargetKind;
 
     /// Follows the process for as long as the target lives.
     fn presence(&self) -> watch::Receiver<Presence>;
@@ -24,6 +32,12 @@ pub trait Target {
     /// It may be called again for the same `old` after afresh's own restart, so it stops no process
     /// but that one.
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure>;
+
+    /// For a child: ends `old`, and starts nothing.
+    async fn stop(&self, _old: &InstanceId) {}
+
+    /// For a child: the last one has ended, and there will be no other.
+    fn give_up(&self) {}
 
     /// Why the process that is followed may be the wrong one. Asked just before an action.
     fn ambiguity(&self) -> Option<String> {
@@ -35,10 +49,27 @@ pub trait Target {
     }
 }
 
+/// A way back to the files with which a target last worked. The rule says when.
+#[async_trait(?Send)]
+pub trait Rollback {
+    /// Copies are kept either way, so that turning it on needs no lead time.
+    fn is_enabled(&self) -> bool;
+
+    /// Keeps a copy of the last good version of a set.
+    async fn keep(&self, version: Arc<Version>);
+
+    async fn is_unfinished(&self) -> bool;
+
+    /// Restores the copies, and waits until a process is ready with them.
+    async fn roll_back(&self, progress: &Progress) -> RollbackResult;
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Presence {
     /// With the reason as a whole phrase: "no process is named nginx".
     Absent(String),
+    /// A child has ended by itself, and the rule decides whether there is another.
+    Died(String, Death),
     Running(Instance),
 }
 
@@ -46,7 +77,7 @@ impl Presence {
     pub fn process(&self) -> Option<&Instance> {
         match self {
             Self::Running(process) => Some(process),
-            Self::Absent(_) => None,
+            Self::Absent(_) | Self::Died(..) => None,
         }
     }
 }

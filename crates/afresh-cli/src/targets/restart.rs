@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
+use crate::deadline::Deadline;
 use crate::duration;
 use crate::failure::Failure;
 use crate::probe::Ready;
@@ -27,7 +28,11 @@ impl Restart {
     /// Waits until `process` is ready. Fails if it exits first, or at `deadline`.
     ///
     /// With no probe, a process that stays up for a moment counts as ready.
-    pub async fn until_ready(&self, process: &Instance, deadline: Instant) -> Result<(), Failure> {
+    pub async fn until_ready(
+        &self,
+        process: &Instance,
+        deadline: &Deadline,
+    ) -> Result<(), Failure> {
         let pid = process.pid();
         let mut last = None;
         let ready = async {
@@ -35,17 +40,12 @@ impl Restart {
                 return sleep_until((process.started() + SURVIVAL).into()).await;
             };
             self.progress
-                .waiting(format!("waiting for process {pid} to get ready"), Some(deadline));
+                .waiting(format!("waiting for process {pid} to get ready"), Some(deadline.at()));
             let asked = Instant::now();
             while let Err(failure) = probe.check(Some(process)).await {
                 last = Some(failure);
                 sleep((asked.elapsed() / 5).clamp(QUICKEST, SLOWEST)).await;
             }
-        };
-        let limit = if self.ready.is_some() {
-            deadline
-        } else {
-            deadline.max(Instant::now() + SURVIVAL * 2)
         };
         let outdated = async {
             sleep_until((process.started() + self.start_timeout / 10).into()).await;
@@ -53,21 +53,24 @@ impl Restart {
                 sleep(SLOWEST).await;
             }
         };
-        tokio::select! {
-            biased;
-            () = process.exited() => {
-                Err(Failure::new(format!("process {pid} exited before it was ready; see its log")))
+        let outcome = async {
+            tokio::select! {
+                biased;
+                () = process.exited() => Err(format!("process {pid} exited before it was ready; see its log")),
+                () = ready => Ok(()),
+                () = outdated => Err(format!("process {pid} was not ready when newer files came; see its log")),
             }
-            () = ready => Ok(()),
-            () = outdated => Err(Failure::new(format!(
-                "process {pid} was not ready when newer files came; see its log"
-            ))),
-            () = sleep_until(limit.into()) => Err(Failure::new(format!(
+        };
+        let outcome =
+            if self.ready.is_some() { deadline.limit(outcome).await } else { Some(outcome.await) };
+        let too_late = || {
+            Err(format!(
                 "process {pid} was not ready within {}{}; see its log, or raise --start-timeout",
                 duration::format(self.start_timeout),
                 last.map(|failure| format!(" ({failure})")).unwrap_or_default(),
-            ))),
-        }
+            ))
+        };
+        outcome.unwrap_or_else(too_late).map_err(Failure::new)
     }
 }
 

@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
 use secrecy::SecretString;
 
-use super::files::Files;
 #[cfg(feature = "tls")]
-use super::form::Form;
+use super::facts::{Facts, Form};
+use super::files::Files;
 #[cfg(feature = "tls")]
 use super::inventory::Inventory;
 use crate::digest::Digest;
@@ -55,14 +55,9 @@ impl Version {
         paths(self.files.changes_since(&older.files).filter_map(|(old, new)| new.or(old)))
     }
 
-    /// The newest mtime or ctime of its files and of the symlinks on the way.
+    /// The latest [`File::modified`].
     pub fn modified(&self) -> SystemTime {
         self.files().map(|file| file.origin.modified).max().unwrap_or(SystemTime::UNIX_EPOCH)
-    }
-
-    /// The files modified after `time`.
-    pub fn newer_than(&self, time: SystemTime) -> Vec<PathBuf> {
-        paths(self.files().filter(|file| file.origin.modified > time))
     }
 
     /// Things to tell the user that do not make the set invalid.
@@ -99,12 +94,11 @@ impl Version {
         &self.inventory.crls
     }
 
-    /// How each file of TLS material is written.
-    pub fn forms(&self) -> impl Iterator<Item = (&std::path::Path, Form)> {
-        self.inventory.holdings.iter().filter_map(|(&position, holding)| {
-            let file = &*self.files.0[position];
-            Some((file.path(), Form::of(file.material()?.as_ref().ok()?, holding)))
-        })
+    /// The facts of the file at this position among [`Self::files`], if it is TLS material.
+    pub fn facts(&self, position: usize) -> Option<Facts> {
+        let holding = self.inventory.holdings.get(&position)?;
+        let form = Form::of(self.files.0[position].material()?.as_ref().ok()?, holding);
+        Some(Facts { form, validity: holding.validity, is_trust: holding.is_trust })
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.

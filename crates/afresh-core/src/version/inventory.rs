@@ -36,6 +36,8 @@ pub(super) struct Holding {
     /// When its leaf is valid. For a bundle, from its first start to its last end.
     pub validity: Option<(SystemTime, SystemTime)>,
     pub is_bundle: bool,
+    /// A bundle that is more than a copy of a pair's chain.
+    pub is_trust: bool,
     pub is_out_of_order: bool,
 }
 
@@ -183,6 +185,8 @@ impl Inventory {
             .map(|item| item.file.path().to_owned())
             .find(|path| lists_of(Role::Crl).all(|named| named.file.path() != path));
         let mut trusted = HashSet::new();
+        let issuers = self.pairs.iter().flat_map(|pair| &pair.chain()[1..]);
+        let issuers: HashSet<_> = issuers.map(|der| der.to_vec()).collect();
         for item in items {
             let certificates = &item.material.certificates;
             if item.file.role() == Role::Ca {
@@ -198,6 +202,9 @@ impl Inventory {
             let holding = self.holding(item);
             holding.validity = start.zip(dated.map(|cert| cert.info.not_after).max());
             holding.is_bundle = leaf.is_none();
+            holding.is_trust = holding.is_bundle
+                && (item.file.role() == Role::Ca
+                    || certificates.iter().any(|cert| !issuers.contains(&cert.der[..])));
             let soonest = certificates.iter().min_by_key(|cert| cert.info.not_after);
             if let Some(Certificate { info, .. }) = leaf.or(soonest)
                 && listed.insert(item.file.path().to_owned())

@@ -1,8 +1,8 @@
 //! Decides whether a snapshot is usable, given the last one that was.
 
-mod files;
 #[cfg(feature = "tls")]
-mod form;
+mod facts;
+mod files;
 mod generation;
 #[cfg(feature = "tls")]
 mod inventory;
@@ -12,7 +12,7 @@ mod observation;
 mod succession;
 
 #[cfg(feature = "tls")]
-pub use form::Form;
+pub use facts::{Facts, Form};
 pub use generation::Version;
 pub(crate) use judge::{Judge, Verdict};
 pub use observation::Observation;

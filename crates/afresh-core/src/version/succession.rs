@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::form::Form;
+use super::facts::Form;
 use super::generation::Version;
 use super::inventory::Holding;
 use super::observation::Observation;

@@ -181,7 +181,7 @@ fn a_new_link_makes_an_old_file_new() {
     let written = valid(&opaque(&dir.path().join("file"))).modified();
     wait_until("a later link", || {
         repoint(&link, "file");
-        valid(&opaque(&link)).newer_than(written) == [link.as_path()]
+        valid(&opaque(&link)).modified() > written
     });
 }
 

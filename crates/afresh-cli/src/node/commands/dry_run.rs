@@ -5,27 +5,30 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use afresh_core::Input;
+use afresh_core::Observation;
+use afresh_rules::{Finding, InUse};
 
-use super::supervisor::{cluster_client, discover};
-use crate::failure::{Failure, Finding};
-use crate::node::contents;
+use super::supervisor::cluster_client;
+use super::survey::survey;
+use crate::driver;
+use crate::failure::Failure;
 use crate::node::discovery::{File, Group};
 use crate::node::knowledge::Proof;
-use crate::node::pod::{Node, Pod, Standing};
-use crate::node::restart::conditions;
-use crate::node::rule::{self, Outline};
+use crate::node::pod::{Node, Pod};
+use crate::node::restart::{Turn, conditions};
+use crate::node::rule;
 use crate::permit::Need;
 use crate::report::{table, text};
 
+/// No rule runs meanwhile, so it may read files on this thread.
 pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
-    let found = discover(node, &[])?;
+    let found = survey(node, Vec::new()).await?;
     let mut findings: Vec<Finding> = found.warnings.into_iter().map(Finding::Doubtful).collect();
     findings.extend(found.errors.into_iter().map(Finding::Broken));
     findings.extend(
         cluster_client(node).await.err().map(|failure| Finding::Broken(failure.to_string())),
     );
-    let pods: Vec<Rc<Pod>> = found.plans.into_iter().map(|plan| node.add(plan)).collect();
+    let pods: Vec<Rc<Pod>> = found.pods.iter().map(|pod| node.add(pod.files.clone())).collect();
     if pods.is_empty() {
         findings.push(Finding::Broken(format!(
             "{} has no static pod to look after; check --manifests",
@@ -33,24 +36,33 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
         )));
     }
     let mut rows = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
-    for pod in &pods {
+    for (pod, found) in pods.iter().zip(found.pods) {
+        let rule = found.outline.rule(pod, &Turn::new(pod.clone(), None));
+        let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
+        let machine = match pod.process() {
+            Some(process) => {
+                Some(driver::inspect(&rule, &node.args.state_dir(), &process, &seen).await)
+            }
+            None => None,
+        };
         let mut valid = true;
-        for (group, inputs) in Outline::of(pod).sets {
-            let (now, finding) = judge(pod, &group, &inputs).await;
-            valid &= !matches!(finding, Some(Finding::Broken(_)));
-            findings.extend(finding);
+        for (set, (group, _)) in found.outline.sets.iter().enumerate() {
+            let (now, finding) =
+                judge(pod, group, &seen[set], machine.as_ref().map(|it| it.in_use(set)));
+            valid &= finding.is_none();
+            findings.extend(finding.map(Finding::Broken));
             for file in &group.files {
                 rows.push([
                     pod.title.clone(),
                     file.host.display().to_string(),
                     flag_of(file),
-                    effect(pod, &group),
+                    effect(pod, group),
                     now.to_owned(),
                 ]);
             }
         }
-        findings.extend(rule::notes(pod).into_iter().map(Finding::Doubtful));
-        findings.extend(preflight(pod, valid).await);
+        findings.extend(found.findings);
+        findings.extend(preflight(pod, valid, machine.and_then(|it| it.hold())).await);
     }
 
     let mut report = table::align(&rows) + if findings.is_empty() { "" } else { "\n" };
@@ -64,20 +76,26 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     Ok(if broken { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn judge(pod: &Pod, group: &Group, inputs: &[Input]) -> (&'static str, Option<Finding>) {
-    let version = contents::read_spec(&rule::spec(group, inputs));
-    let version =
-        match version.and_then(|version| rule::validate(pod, group, &version).map(|()| version)) {
-            Ok(version) => version,
-            Err(cause) => return ("invalid", Some(Finding::Broken(cause))),
-        };
-    let Some(process) = pod.process() else { return ("no process", None) };
-    match pod.standing(group, &version, &process).await.0 {
-        Standing::Current => ("current", None),
-        Standing::Stale(_) => ("stale", None),
-        Standing::Refused(reason) => ("stale", Some(Finding::Broken(reason))),
-        Standing::Newer(_) => ("newer than the process", None),
-        Standing::Unknown(_) => ("unverified", None),
+/// With what is wrong, if anything is.
+fn judge(
+    pod: &Pod,
+    group: &Group,
+    seen: &Observation,
+    in_use: Option<InUse>,
+) -> (&'static str, Option<String>) {
+    let flaw = match seen {
+        Observation::Valid(version) => rule::validate(&pod.files(), group, version).err(),
+        Observation::Invalid(problem) => Some(problem.to_string()),
+        Observation::NotReady { reason, .. } => Some(reason.clone()),
+    };
+    match in_use {
+        _ if flaw.is_some() => ("invalid", flaw),
+        None => ("no process", None),
+        Some(InUse::Proven) => ("current", None),
+        Some(InUse::Older) => ("stale", None),
+        Some(InUse::Refused(reason)) => ("stale", Some(reason)),
+        Some(InUse::MaybeOlder) => ("newer than the process", None),
+        Some(InUse::Unproven) => ("unverified", None),
     }
 }
 
@@ -98,7 +116,7 @@ fn effect(pod: &Pod, group: &Group) -> String {
 }
 
 /// What would keep a restart from happening now. An invalid file has been named already.
-async fn preflight(pod: &Pod, valid: bool) -> Option<Finding> {
+async fn preflight(pod: &Pod, valid: bool, hold: Option<String>) -> Option<Finding> {
     let title = &pod.title;
     let Some(process) = pod.process() else {
         return Some(Finding::Doubtful(format!(
@@ -111,6 +129,7 @@ async fn preflight(pod: &Pod, valid: bool) -> Option<Finding> {
             "afresh may not signal {title}; run as root, with the KILL capability"
         )));
     }
-    let obstacle = conditions::check(pod, Need::Disrupt).await.err().filter(|_| valid)?;
-    Some(Finding::Doubtful(format!("a restart of {title} would be held: {}", obstacle.reason)))
+    let wait = conditions::check(pod, Need::Disrupt).await.err();
+    let reason = wait.map(|wait| wait.reason).or(hold).filter(|_| valid)?;
+    Some(Finding::Doubtful(format!("a restart of {title} would be held: {reason}")))
 }

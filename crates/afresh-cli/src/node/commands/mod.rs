@@ -3,6 +3,7 @@
 mod dry_run;
 mod once;
 mod supervisor;
+mod survey;
 
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -17,14 +18,17 @@ use crate::failure::Failure;
 
 pub async fn agent(node: Rc<Node>) -> Result<ExitCode, Failure> {
     let mut shutdown = std::pin::pin!(driver::shutdown_requested());
-    let mut supervisor = Supervisor::start(node).await?;
+    let mut supervisor = tokio::select! {
+        () = &mut shutdown => return Ok(ExitCode::SUCCESS),
+        supervisor = Supervisor::start(node) => supervisor?,
+    };
     if supervisor.pods().next().is_none() {
         tracing::info!("no static pod to look after yet");
     }
     loop {
         tokio::select! {
             () = &mut shutdown => break,
-            () = supervisor.hint() => supervisor.refresh().await,
+            found = supervisor.next_survey() => supervisor.refresh(found).await,
         }
     }
     supervisor.stop().await;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use afresh_rules::WaitEnd;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -15,7 +15,7 @@ use crate::driver;
 use crate::failure::Failure;
 use crate::node::pod::{Activity, Node};
 use crate::report::{table, text};
-use crate::status::{RuleStatus, State};
+use afresh_rules::status::{RuleStatus, State};
 
 #[derive(Serialize)]
 struct Outcome {
@@ -30,17 +30,24 @@ struct Outcome {
 
 pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
     let mut shutdown = std::pin::pin!(driver::shutdown_requested());
-    let mut supervisor = Supervisor::start(node.clone()).await?;
-    let started = Instant::now();
-    let mut quiet_since = started;
-    while quiet_since.elapsed() < CONFIRMATION {
+    let mut supervisor = tokio::select! {
+        () = &mut shutdown => return Err(Failure::new("stopped before the pods were read")),
+        supervisor = Supervisor::start(node.clone()) => supervisor?,
+    };
+    let (started, mut quiet_since) = (Instant::now(), Instant::now());
+    loop {
+        let done = async {
+            while quiet_since.elapsed() < CONFIRMATION {
+                sleep(Duration::from_millis(100)).await;
+                if !supervisor.pods().all(|managed| is_done(managed, started.elapsed())) {
+                    quiet_since = Instant::now();
+                }
+            }
+        };
         tokio::select! {
             () = &mut shutdown => break,
-            () = supervisor.hint() => supervisor.refresh().await,
-            () = sleep(Duration::from_millis(100)) => {}
-        }
-        if !supervisor.pods().all(|managed| is_done(managed, started.elapsed())) {
-            quiet_since = Instant::now();
+            () = done => break,
+            found = supervisor.next_survey() => supervisor.refresh(found).await,
         }
     }
     let outcome = Outcome::of(&supervisor);
@@ -60,23 +67,18 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
 }
 
 fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool {
-    let (args, status) = (&pod.node.args, rule.status());
-    if pod.activity.needs_operator.get() {
+    let (args, status, activity) = (&pod.node.args, rule.status(), rule.activity());
+    if activity.wait.is_some_and(|wait| wait.end == WaitEnd::ByOperator) {
         return true;
-    }
-    if turn.is_taken() || (turn.rollback_is_due() && waited < args.max_wait) {
-        return false;
     }
     // Someone else may be restarting it, and the outcome of that is ours to report too.
     let coming_up = !pod.was_ready.get()
         && !pod.keeps_exiting()
-        && !pod.activity.failed.get()
+        && !activity.is_down
         && waited < args.start_timeout;
     let held_up = status.halted && status.state == State::Pending;
-    held_up
-        || waited >= args.max_wait
-        || (rule.settled().now_or_never().is_some()
-            && (!coming_up || status.state == State::Invalid))
+    let is_at_rest = activity.is_at_rest && (!coming_up || status.state == State::Invalid);
+    !turn.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
 }
 
 impl Outcome {

@@ -1,6 +1,7 @@
 //! Keeps one rule running for each static pod, as manifests and configs come and go.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,13 +13,14 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 
+use super::survey::{Survey, SurveyedPod, survey};
 use crate::driver::{Engine, RuleHandle};
-use crate::failure::{Failure, Finding};
-use crate::node::discovery::{self, Discovery, Plan, endpoints};
+use crate::failure::Failure;
+use crate::node::discovery::endpoints;
 use crate::node::host::lock::Lock;
 use crate::node::pod::{self, Node, Pod};
 use crate::node::restart::Turn;
-use crate::node::rule::{self, Outline};
+use crate::node::rule::Outline;
 use crate::node::state::{self, cannot_write};
 use crate::permit::lease;
 use crate::report::Reporter;
@@ -43,17 +45,18 @@ pub struct Supervisor {
 pub struct Managed {
     pub pod: Rc<Pod>,
     pub turn: Rc<Turn>,
-    pub rule: RuleHandle,
+    pub rule: Rc<RuleHandle>,
     outline: Outline,
-    tasks: [JoinHandle<()>; 2],
+    follower: JoinHandle<()>,
 }
 
 impl Supervisor {
     pub async fn start(node: Rc<Node>) -> Result<Self, Failure> {
         let args = &node.args;
-        let found = discover(&node, &[])?;
+        let found = survey(&node, Vec::new()).await?;
         let turn_lock = state::turn_lock(&args.state_dir());
-        Lock::try_take(&turn_lock)
+        Lock::try_take(turn_lock.clone())
+            .await
             .map_err(|error| Failure::new(cannot_write(&turn_lock, &error)))?;
         let client = cluster_client(&node).await?;
         let reporter = Reporter::start_on_node(&args.reporting, client.clone(), &node.name)?;
@@ -84,26 +87,21 @@ impl Supervisor {
         self.pods.values()
     }
 
-    /// Resolves when it is time for [`Self::refresh`].
-    pub async fn hint(&self) {
+    /// Waits for a hint or the next poll, and looks at the manifests. That may hang.
+    pub async fn next_survey(&self) -> Result<Survey, Failure> {
         let poll = self.node.args.pacing.poll;
         let period = if self.postponed { poll.min(Duration::from_secs(1)) } else { poll };
         if timeout_at((self.refreshed + period).into(), self.hints.notified()).await.is_ok() {
             // A manifest that is rewritten in place is empty for a moment.
             sleep(Duration::from_millis(50)).await;
         }
+        survey(&self.node, self.pods().map(|managed| (*managed.pod.plan()).clone()).collect()).await
     }
 
     /// A failure leaves the rules as they are.
-    pub async fn refresh(&mut self) {
+    pub async fn refresh(&mut self, found: Result<Survey, Failure>) {
         self.refreshed = Instant::now();
-        let previous: Vec<Plan> =
-            self.pods().map(|managed| Plan::clone(&managed.pod.plan())).collect();
-        let outcome = match discover(&self.node, &previous) {
-            Ok(found) => self.apply(found).await,
-            Err(failure) => Err(failure),
-        };
-        if let Err(failure) = outcome {
+        if let Err(failure) = async { self.apply(found?).await }.await {
             self.warn(vec![failure.to_string()]);
         }
     }
@@ -118,32 +116,36 @@ impl Supervisor {
         {
             sleep(Duration::from_millis(50)).await;
         }
-        join_all(self.pods().map(Managed::stop_rule)).await;
+        join_all(self.pods().map(|managed| managed.rule.stop())).await;
         self.engine.finish().await;
     }
 
-    async fn apply(&mut self, found: Discovery) -> Result<(), Failure> {
-        self.watch_sources(&found.plans);
+    async fn apply(&mut self, found: Survey) -> Result<(), Failure> {
+        self.watch_sources(found.sources);
         self.warn([found.warnings, found.errors.clone()].concat());
         self.errors = found.errors;
         self.postponed = false;
+        let manifests = || found.pods.iter().map(|pod| &pod.files.plan.manifest);
         let is_gone = |title: &String, managed: &mut Managed| {
-            let gone = found.plans.iter().all(|plan| plan.manifest.title() != *title);
+            let gone = manifests().all(|manifest| manifest.title() != *title);
             self.postponed |= gone && managed.turn.is_taken();
             gone && !managed.turn.is_taken()
         };
         for (title, managed) in Vec::from_iter(self.pods.extract_if(.., is_gone)) {
             tracing::info!(rule = title, "its manifest is gone, or no longer asks for afresh");
-            managed.stop_rule().await;
+            managed.rule.stop().await;
         }
-        let api_server = found.plans.iter().find_map(|plan| endpoints::advertised(&plan.manifest));
-        for plan in found.plans {
-            let title = plan.manifest.title();
+        let api_server = manifests().find_map(endpoints::advertised);
+        for SurveyedPod { files, outline, findings } in found.pods {
+            let title = files.plan.manifest.title();
             let managed = match self.pods.remove(&title) {
-                Some(managed) => self.update(managed, plan).await,
-                None => self.adopt(plan, api_server)?,
+                Some(managed) => {
+                    managed.pod.files.replace(files);
+                    self.update(managed, outline).await
+                }
+                None => self.adopt(self.node.add(files), outline, api_server)?,
             };
-            managed.publish_notes();
+            managed.rule.set_findings(findings);
             self.pods.insert(title, managed);
         }
         Ok(())
@@ -151,56 +153,43 @@ impl Supervisor {
 
     fn adopt(
         &self,
-        plan: Plan,
-        api_server: Option<std::net::SocketAddr>,
+        pod: Rc<Pod>,
+        outline: Outline,
+        api_server: Option<SocketAddr>,
     ) -> Result<Managed, Failure> {
-        let pod = self.node.add(plan);
         let lease = self.node.args.lease().zip(self.client.clone());
         let lease = lease.map(|(name, client)| {
             lease::for_node(name, &pod.title, client, &self.node.name, api_server)
         });
         let turn = Turn::new(pod.clone(), lease.transpose()?);
-        let tasks = [spawn_local(pod::follow(pod.clone())), spawn_local(turn.clone().guard())];
-        let outline = Outline::of(&pod);
+        let follower = spawn_local(pod::follow(pod.clone()));
         let files: usize = outline.sets.iter().map(|(group, _)| group.files.len()).sum();
         tracing::info!(rule = pod.title, files, "following a static pod");
-        Ok(Managed { rule: self.spawn(&outline, &pod, &turn), pod, turn, outline, tasks })
+        Ok(Managed { rule: self.spawn(&outline, &pod, &turn), pod, turn, outline, follower })
     }
 
-    async fn update(&mut self, mut managed: Managed, plan: Plan) -> Managed {
-        managed.pod.set_plan(plan);
-        let outline = Outline::of(&managed.pod);
+    async fn update(&mut self, mut managed: Managed, outline: Outline) -> Managed {
         self.postponed |= managed.turn.is_taken();
         if outline != managed.outline && !managed.turn.is_taken() {
-            managed.stop_rule().await;
+            managed.rule.stop().await;
             managed.rule = self.spawn(&outline, &managed.pod, &managed.turn);
             managed.outline = outline;
         }
         managed
     }
 
-    fn spawn(&self, outline: &Outline, pod: &Rc<Pod>, turn: &Rc<Turn>) -> RuleHandle {
-        let rule = self.engine.spawn(outline.rule(pod, turn));
-        if rule.inherits_failure && !pod.was_ready.get() {
-            pod.activity.failed.set(true);
-        }
-        pod.reporter.replace(Some(rule.reporter().clone()));
+    fn spawn(&self, outline: &Outline, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
+        let rule = Rc::new(self.engine.spawn(outline.rule(pod, turn)));
+        pod.rule.replace(Rc::downgrade(&rule));
         rule
     }
 
     /// Events only save waiting for the next poll.
-    fn watch_sources(&mut self, plans: &[Plan]) {
-        let configs =
-            plans.iter().flat_map(|plan| &plan.groups).filter(|group| group.kind.names_files());
-        let mut paths = vec![self.node.args.manifests.clone()];
-        paths
-            .extend(configs.map(|group| group.files[0].host.clone()).filter(|path| path.is_file()));
+    fn watch_sources(&mut self, paths: Vec<PathBuf>) {
         if self.watch.as_ref().is_none_or(|(watched, _)| *watched != paths) {
             let inputs = paths.iter().map(|path| Input::new(path, Role::Opaque)).collect();
-            let (spec, hints) = (
-                Spec { poll: self.node.args.pacing.poll, ..Spec::new(inputs) },
-                self.hints.clone(),
-            );
+            let spec = Spec { poll: self.node.args.pacing.poll, ..Spec::new(inputs) };
+            let hints = self.hints.clone();
             self.watch = Some((paths, afresh_core::watch(spec, move |_| hints.notify_one())));
         }
     }
@@ -213,31 +202,10 @@ impl Supervisor {
     }
 }
 
-impl Managed {
-    fn publish_notes(&self) {
-        self.rule.set_findings(rule::notes(&self.pod).into_iter().map(Finding::Doubtful).collect());
-    }
-
-    async fn stop_rule(&self) {
-        self.rule.stop().await;
-        self.pod.reporter.take();
-    }
-}
-
 impl Drop for Managed {
     fn drop(&mut self) {
-        self.tasks.iter().for_each(JoinHandle::abort);
+        self.follower.abort();
     }
-}
-
-pub fn discover(node: &Node, previous: &[Plan]) -> Result<Discovery, Failure> {
-    let directory = &node.args.manifests;
-    discovery::discover(directory, previous).map_err(|error| {
-        Failure::new(format!(
-            "cannot list {}: {error}; run as root, with the kubelet's staticPodPath as --manifests",
-            directory.display()
-        ))
-    })
 }
 
 /// `None` if nothing needs one.

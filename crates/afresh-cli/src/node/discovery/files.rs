@@ -58,6 +58,10 @@ impl Group {
         }
     }
 
+    pub fn may_roll_back(&self) -> bool {
+        self.kind.may_roll_back() && self.proof().is_none()
+    }
+
     /// The consent that a restart for this group needs, and does not have.
     pub fn withheld(&self, allowed: &[Sensitive]) -> Option<Sensitive> {
         self.kind.sensitive().filter(|class| !self.listed && !allowed.contains(class))

@@ -3,14 +3,18 @@
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Held until dropped. It excludes other holders in this process too.
 pub struct Lock(File);
 
 impl Lock {
     /// `None` while someone else holds it.
-    pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
+    pub async fn try_take(path: PathBuf) -> io::Result<Option<Self>> {
+        crate::blocking::run(move || Self::open(&path)).await
+    }
+
+    fn open(path: &Path) -> io::Result<Option<Self>> {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
         let file = File::options().append(true).create(true).mode(0o600).open(path)?;
         match file.try_lock() {

@@ -25,11 +25,12 @@ pub async fn follow(pod: Rc<Pod>) {
         }
         let was_ready = pod.was_ready.replace(false);
         search = Search::for_successor(&process);
-        pod.presence.send_replace(pod.absence());
         if !was_ready && foundations_hold(&pod).await {
             pod.exits.update(|exits| exits + 1);
             pod.last_failed_start.set(Some(process.started_at()));
         }
+        // Last, so that a rollback which the rule calls for finds this exit counted.
+        pod.presence.send_replace(pod.absence());
     }
 }
 
@@ -49,9 +50,8 @@ async fn find(pod: &Pod, mut search: Search) -> Instance {
     }
 }
 
-/// Notes what the process has read and, once it is ready, that those files are good.
+/// Notes when the process gets ready.
 async fn accompany(pod: &Pod, process: &Instance) {
-    pod.note_loaded(process);
     while pod.check_ready(process).await.is_err() {
         sleep((process.started().elapsed() / 10).clamp(QUICK_LOOK, FULL_LOOK)).await;
     }

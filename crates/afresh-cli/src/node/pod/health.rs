@@ -16,14 +16,11 @@ impl Pod {
         endpoints::health(&self.plan().manifest)
     }
 
-    /// One attempt. Whoever first finds a process ready also books it, so that no status or restart
-    /// runs ahead of the good copies.
+    /// One attempt. A process that is ready ends the count of exits.
     pub async fn check_ready(&self, process: &Instance) -> Result<(), Failure> {
         self.check_health(Some(process)).await?;
         if self.process().as_ref() == Some(process) && !self.was_ready.replace(true) {
             self.exits.set(0);
-            self.activity.failed.set(false);
-            self.keep_good_copies(process);
         }
         Ok(())
     }
@@ -50,7 +47,7 @@ impl Pod {
             // Anonymous requests are off. 403 is different: it means that RBAC is not loaded yet.
             StatusCode::UNAUTHORIZED
                 if self.component() == Some(Component::ApiServer)
-                    && self.node.api.has_credentials() =>
+                    && self.node.api.has_credentials.get() =>
             {
                 self.node.api.get(&endpoint, &path).await.map(drop).map_err(Failure::new)
             }

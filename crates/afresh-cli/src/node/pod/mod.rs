@@ -1,18 +1,15 @@
-//! One static pod at run time: its plan, its process, and what that process has in use.
+//! One static pod at run time: its plan, and its process.
 
 mod follow;
-mod good_copies;
 mod health;
-mod standing;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::rc::{Rc, Weak};
-use std::time::{Instant, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
-use afresh_core::{CertificateInfo, Digest};
+use afresh_core::Digest;
 pub use follow::follow;
-pub use standing::Standing;
 use tokio::sync::watch;
 
 use super::api::Api;
@@ -20,10 +17,10 @@ use super::discovery::Plan;
 use super::host::processes::Search;
 use super::knowledge::Component;
 use super::options::Args;
-use super::state::Store;
-use crate::process::{Instance, InstanceId};
-use crate::report::RuleReporter;
-use crate::status::Notice;
+use super::state::PodFiles;
+use crate::blocking;
+use crate::driver::RuleHandle;
+use crate::process::Instance;
 use crate::targets::Presence;
 
 /// What all pods of the node share.
@@ -44,19 +41,17 @@ impl Node {
         })
     }
 
-    pub fn add(self: &Rc<Self>, plan: Plan) -> Rc<Pod> {
+    pub fn add(self: &Rc<Self>, files: PodFiles) -> Rc<Pod> {
         let pod = Rc::new(Pod {
             node: self.clone(),
-            title: plan.manifest.title(),
-            store: Store::new(&self.args.state_dir(), &plan.manifest),
+            title: files.plan.manifest.title(),
             presence: watch::Sender::new(Presence::Absent(String::new())),
-            plan: RefCell::new(Rc::new(plan)),
+            files: RefCell::new(files),
             exits: Cell::default(),
             last_failed_start: Cell::default(),
             was_ready: Cell::default(),
             activity: Activity::default(),
-            reporter: RefCell::default(),
-            proven: RefCell::default(),
+            rule: RefCell::default(),
         });
         pod.look(&mut Search::default());
         self.pods.borrow_mut().retain(|pod| pod.strong_count() > 0);
@@ -72,7 +67,6 @@ impl Node {
 pub struct Pod {
     pub node: Rc<Node>,
     pub title: String,
-    pub store: Store,
     /// Processes in a row that ended before they were ready, through no fault of another pod.
     pub exits: Cell<u32>,
     /// When the last of them started.
@@ -80,47 +74,43 @@ pub struct Pod {
     /// The present process has been ready.
     pub was_ready: Cell<bool>,
     pub activity: Activity,
-    /// While the pod has a rule.
-    pub reporter: RefCell<Option<RuleReporter>>,
+    pub rule: RefCell<Weak<RuleHandle>>,
     /// Follows the manifest, also in the middle of a restart.
-    plan: RefCell<Rc<Plan>>,
+    pub files: RefCell<PodFiles>,
     presence: watch::Sender<Presence>,
-    /// By group name. A process does not go back to an older version, so it is not asked again.
-    proven: RefCell<HashMap<String, Proven>>,
 }
-
-/// The process, the version that it was seen to use, and the certificate that it served.
-type Proven = (InstanceId, Digest, Option<CertificateInfo>);
 
 /// What afresh is doing to a pod, and has done since it started.
 #[derive(Default)]
 pub struct Activity {
-    /// Restarts and rollbacks in progress.
-    pub underway: Cell<u32>,
     /// A process has been asked to stop, and may need a KILL.
     pub stopping: Cell<bool>,
-    /// A restart waits for something that only a person can change.
-    pub needs_operator: Cell<bool>,
-    /// A restart failed, and no process has been ready since.
-    pub failed: Cell<bool>,
     pub restarted: Cell<bool>,
     pub rolled_back: Cell<bool>,
-    pub rollback_failed: Cell<Option<Instant>>,
     /// The manifest as afresh last wrote it.
     pub own_edit: Cell<Option<Digest>>,
 }
 
 impl Pod {
-    pub fn plan(&self) -> Rc<Plan> {
-        self.plan.borrow().clone()
+    pub fn plan(&self) -> Arc<Plan> {
+        self.files().plan
     }
 
-    pub fn set_plan(&self, plan: Plan) {
-        self.plan.replace(Rc::new(plan));
+    pub fn files(&self) -> PodFiles {
+        self.files.borrow().clone()
+    }
+
+    /// Works on the pod's files on another thread, since their mount may hang.
+    pub async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&PodFiles) -> T + Send + 'static,
+    ) -> T {
+        let files = self.files();
+        blocking::run(move || work(&files)).await
     }
 
     pub fn component(&self) -> Option<Component> {
-        self.plan.borrow().manifest.component
+        self.plan().manifest.component
     }
 
     pub fn presence(&self) -> watch::Receiver<Presence> {
@@ -135,10 +125,8 @@ impl Pod {
         self.exits.get() >= 2
     }
 
-    pub fn notice(&self, notice: Notice) {
-        if let Some(reporter) = &*self.reporter.borrow() {
-            reporter.notice(notice);
-        }
+    pub fn rule(&self) -> Option<Rc<RuleHandle>> {
+        self.rule.borrow().upgrade()
     }
 
     /// Whether this pod cannot work without `other`.
@@ -158,22 +146,5 @@ impl Pod {
         let found = search.look(&self.plan().manifest, &self.node.name);
         let presence = found.map_or_else(|| self.absence(), Presence::Running);
         self.presence.send_if_modified(|known| std::mem::replace(known, presence) != *known);
-    }
-}
-
-/// Counts as a restart or rollback in progress until it is dropped.
-pub struct Underway<'a>(&'a Activity);
-
-impl<'a> Underway<'a> {
-    pub fn begin(pod: &'a Pod) -> Self {
-        pod.activity.underway.update(|count| count + 1);
-        Self(&pod.activity)
-    }
-}
-
-impl Drop for Underway<'_> {
-    fn drop(&mut self) {
-        self.0.underway.update(|count| count - 1);
-        self.0.stopping.set(false);
     }
 }

@@ -2,23 +2,24 @@
 
 pub mod conditions;
 mod quorum;
-pub mod rollback;
+mod rollback;
 mod stop;
 mod successor;
 mod turn;
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use afresh_rules::TargetKind;
 use async_trait::async_trait;
 use tokio::sync::watch;
 pub use turn::Turn;
 
 use super::host::replace::remove_leftover;
-use super::pod::{Pod, Underway};
+use super::pod::Pod;
 use crate::failure::Failure;
 use crate::process::Instance;
-use crate::targets::{Presence, Restart, Target};
+use crate::targets::{Presence, Restart, Rollback, Target};
 
 pub struct StaticPod {
     pub pod: Rc<Pod>,
@@ -31,18 +32,22 @@ impl Target for StaticPod {
         format!("the static pod {}", self.pod.title)
     }
 
+    fn kind(&self) -> TargetKind {
+        // Without a probe, a pod that is down cannot be told from one that afresh does not see.
+        if self.pod.health().is_some() { TargetKind::Repairable } else { TargetKind::Followed }
+    }
+
     fn presence(&self) -> watch::Receiver<Presence> {
         self.pod.presence()
     }
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
         let (pod, progress) = (&*self.pod, &restart.progress);
-        let _underway = Underway::begin(pod);
         // A restart that an earlier run began comes here without its permits.
         self.turn.hold_node(progress).await;
-        remove_leftover(&pod.plan().manifest.path);
-        if let Some(open) = rollback::unfinished(pod) {
-            return Err(rollback::finish(pod, &open, progress).await);
+        pod.on_disk(|files| remove_leftover(&files.plan.manifest.path)).await;
+        if self.is_enabled() && self.is_unfinished().await {
+            return Err(Failure::new("another afresh has left a rollback unfinished"));
         }
         pod.exits.set(0);
         match pod.process() {
@@ -53,22 +58,10 @@ impl Target for StaticPod {
             Some(_) => {}
             None if restart.old.is_some() && successor::appears(pod, USUAL_GAP).await => {}
             None => {
-                stop::revive(pod, &jiff::Timestamp::now().as_second().to_string(), progress).await
+                stop::revive(pod, jiff::Timestamp::now().as_second().to_string(), progress).await
             }
         }
-        let deadline = Instant::now() + restart.start_timeout;
-        match successor::until_ready(pod, deadline, progress).await {
-            Ok(process) => Ok(process),
-            Err(failure) if pod.node.args.rollback && pod.keeps_exiting() => {
-                match rollback::begin(pod) {
-                    Ok(open) => Err(rollback::finish(pod, &open, progress).await),
-                    Err(reason) => {
-                        Err(Failure::new(format!("{failure}; nothing was rolled back: {reason}")))
-                    }
-                }
-            }
-            Err(failure) => Err(failure),
-        }
+        successor::until_ready(pod, restart.start_timeout, progress).await
     }
 }
 

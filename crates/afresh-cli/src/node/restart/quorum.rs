@@ -105,8 +105,10 @@ async fn health(manifest: &Manifest, member: &Value) -> Result<(), String> {
 }
 
 /// `identity` is the prefix of the flags that name the certificate, the key and the CA.
-async fn get(manifest: &Manifest, url: &str, identity: &str) -> Result<Bytes, String> {
-    let trust = tls_config(manifest, identity).map_or(Trust::Any, Trust::Config);
+async fn get(manifest: &Manifest, url: &str, identity: &'static str) -> Result<Bytes, String> {
+    let manifest = manifest.clone();
+    let config = crate::blocking::run(move || tls_config(&manifest, identity)).await;
+    let trust = config.map_or(Trust::Any, Trust::Config);
     let url: Url = url.parse().map_err(|_| "etcd has a URL that is not HTTP".to_owned())?;
     let response = net::request(Method::GET, &url, trust, TIMEOUT)
         .await

@@ -7,29 +7,42 @@
 use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
-use tokio::time::{sleep, timeout};
+use afresh_rules::{Wait, WaitEnd};
+use tokio::time::sleep;
 
-use crate::duration;
+use crate::deadline::within;
 use crate::failure::Failure;
 use crate::node::contents::read_file;
-use crate::node::discovery::Manifest;
 use crate::node::host::kubelet::Container;
 use crate::node::host::replace::replace_if_unchanged;
 use crate::node::host::{annotate, processes};
 use crate::node::knowledge::Component;
 use crate::node::pod::Pod;
+use crate::node::state::PodFiles;
 use crate::process::{Instance, Signal};
 use crate::progress::Progress;
-use crate::status::Notice;
+use crate::{blocking, duration};
+use afresh_rules::status::Notice;
 
 /// Returns once `old` is gone.
 pub async fn replace(pod: &Pod, old: &Instance, progress: &Progress) -> Result<(), Failure> {
-    let pid = old.pid();
     let was_serving = pod.check_health(None).await.is_ok();
-    pod.activity.stopping.set(true);
     pod.activity.restarted.set(true);
+    pod.activity.stopping.set(true);
+    let result = stop(pod, old, was_serving, progress).await;
+    pod.activity.stopping.set(false);
+    result
+}
+
+async fn stop(
+    pod: &Pod,
+    old: &Instance,
+    was_serving: bool,
+    progress: &Progress,
+) -> Result<(), Failure> {
+    let pid = old.pid();
     // The kubelet sends its own TERM, and a second would cut the API server's drain short.
-    let kubelet_stops_it = would_back_off(old) && edit_manifest(pod, &mark_of(old)) && {
+    let kubelet_stops_it = would_back_off(old).await && edit_manifest(pod, mark_of(old)).await && {
         progress.waiting(format!("waiting for the kubelet to stop process {pid}"), None);
         kubelet_reacts(pod, old, was_serving).await
     };
@@ -43,31 +56,29 @@ pub async fn replace(pod: &Pod, old: &Instance, progress: &Progress) -> Result<(
     }
     let grace = grace(pod);
     progress.waiting(format!("waiting for process {pid} to stop"), Some(Instant::now() + grace));
-    if timeout(grace, old.exited()).await.is_err() {
+    if within(grace, old.exited()).await.is_none() {
         send(old, Signal::KILL)?;
     }
-    let ended = timeout(pod.node.args.start_timeout, old.exited()).await;
-    pod.activity.stopping.set(false);
-    ended
-        .map_err(|_| Failure::new(format!("process {pid} survives SIGKILL; it may hang on a disk")))
+    within(pod.node.args.start_timeout, old.exited()).await.ok_or_else(|| {
+        Failure::new(format!("process {pid} survives SIGKILL; it may hang on a disk"))
+    })
 }
 
 /// Cuts short the back-off of a pod that has no process. The same `mark` does so only once.
-pub async fn revive(pod: &Pod, mark: &str, progress: &Progress) {
+pub async fn revive(pod: &Pod, mark: String, progress: &Progress) {
     wait_out_pause(pod, progress).await;
-    if pod.process().is_none() && edit_manifest(pod, mark) {
+    if pod.process().is_none() && edit_manifest(pod, mark).await {
         pod.activity.restarted.set(true);
     }
 }
 
 /// For steps that come long after the turn was granted, or without one.
 pub async fn wait_out_pause(pod: &Pod, progress: &Progress) {
-    while let Some(pause) = pod.store.pause() {
-        pod.activity.needs_operator.set(true);
-        progress.waiting(format!("paused by {}", pause.display()), None);
+    while let Some(reason) = pod.on_disk(PodFiles::pause).await {
+        progress.set(Some(Wait { reason, end: WaitEnd::ByOperator }));
         sleep(Duration::from_secs(1)).await;
     }
-    pod.activity.needs_operator.set(false);
+    progress.clear();
 }
 
 /// The annotation's value in a manifest that was edited to replace this process.
@@ -75,38 +86,40 @@ pub fn mark_of(process: &Instance) -> String {
     format!("{}-{}", process.pid(), process.id().start_ticks)
 }
 
-fn would_back_off(process: &Instance) -> bool {
-    let first_run = || {
-        Container::of_process(process.pid()).and_then(|container| container.restarts()) == Some(0)
-    };
-    process.started().elapsed() < BACK_OFF_MEMORY && !first_run()
+async fn would_back_off(process: &Instance) -> bool {
+    let container = Container::of_process(process.pid());
+    process.started().elapsed() < BACK_OFF_MEMORY
+        && blocking::run(|| container?.restarts()).await != Some(0)
 }
 
 /// Whether the manifest has the mark now.
-fn edit_manifest(pod: &Pod, mark: &str) -> bool {
+async fn edit_manifest(pod: &Pod, mark: String) -> bool {
     let plan = pod.plan();
-    let Manifest { path, uid, .. } = &plan.manifest;
     // Between two files, each edit would flip the pod. With a fixed UID, an edit does nothing.
-    if plan.shadowed || !uid.is_empty() {
+    if plan.shadowed || !plan.manifest.uid.is_empty() {
         return false;
     }
-    let edit = || {
+    let edit = pod.on_disk(move |files| {
+        let path = &files.plan.manifest.path;
         let before = read_file(path)?;
         let after =
-            annotate::annotate(&before, mark).ok_or("its metadata cannot be edited safely")?;
-        pod.activity.own_edit.set(Some(Digest::of(&after)));
+            annotate::annotate(&before, &mark).ok_or("its metadata cannot be edited safely")?;
         // If someone else has just replaced it, their edit makes the new pod.
         if after != before {
             replace_if_unchanged(path, &before, &after).map_err(|error| error.to_string())?;
         }
-        Ok::<_, String>(())
-    };
+        Ok::<_, String>(Digest::of(&after))
+    });
     let warn = |cause: &String| {
-        let text =
-            format!("cannot annotate {}, so the kubelet may back off: {cause}", path.display());
-        pod.notice(Notice::Warning { text });
+        let text = format!(
+            "cannot annotate {}, so the kubelet may back off: {cause}",
+            plan.manifest.path.display()
+        );
+        pod.rule()
+            .into_iter()
+            .for_each(|rule| rule.reporter.notice(Notice::Warning { text: text.clone() }));
     };
-    edit().inspect_err(warn).is_ok()
+    edit.await.inspect_err(warn).map(|edited| pod.activity.own_edit.set(Some(edited))).is_ok()
 }
 
 async fn kubelet_reacts(pod: &Pod, old: &Instance, was_serving: bool) -> bool {

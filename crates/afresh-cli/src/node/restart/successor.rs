@@ -1,15 +1,16 @@
 //! Waiting for a pod's new process.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use crate::duration;
+use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::node::host::kubelet::Container;
 use crate::node::pod::Pod;
 use crate::process::Instance;
 use crate::progress::Progress;
+use crate::{blocking, duration};
 
 pub async fn appears(pod: &Pod, limit: Duration) -> bool {
     let mut presence = pod.presence();
@@ -21,38 +22,37 @@ pub async fn appears(pod: &Pod, limit: Duration) -> bool {
 /// One exit is not a failure yet: the port or the data directory may still have been in use.
 pub async fn until_ready(
     pod: &Pod,
-    deadline: Instant,
+    limit: Duration,
     progress: &Progress,
 ) -> Result<Instance, Failure> {
-    let mut logs = None;
+    let (deadline, mut container) = (Deadline::after(limit), None);
     let mut last = "the kubelet has started no process".to_owned();
-    let cause = loop {
-        match pod.process() {
-            Some(process) => {
-                progress.waiting(
-                    format!("waiting for process {} to get ready", process.pid()),
-                    Some(deadline),
-                );
-                logs = Container::of_process(process.pid())
-                    .and_then(|container| container.logs())
-                    .or(logs);
-                match pod.check_ready(&process).await {
-                    Ok(()) if !process.has_exited() => return Ok(process),
-                    Ok(()) => {}
-                    Err(failure) => last = failure.to_string(),
+    let wait = async {
+        loop {
+            match pod.process() {
+                Some(process) => {
+                    let reason = format!("waiting for process {} to get ready", process.pid());
+                    progress.waiting(reason, Some(deadline.at()));
+                    container = Container::of_process(process.pid()).or(container.take());
+                    match pod.check_ready(&process).await {
+                        Ok(()) if !process.has_exited() => return Some(process),
+                        Ok(()) => {}
+                        Err(failure) => last = failure.to_string(),
+                    }
                 }
+                None if pod.keeps_exiting() => return None,
+                None => progress
+                    .waiting("waiting for the kubelet to start the pod", Some(deadline.at())),
             }
-            None if pod.keeps_exiting() => break "keeps exiting".to_owned(),
-            None => progress.waiting("waiting for the kubelet to start the pod", Some(deadline)),
+            sleep(Duration::from_millis(100)).await;
         }
-        if Instant::now() >= deadline {
-            break format!(
-                "was not ready within {} ({last})",
-                duration::format(pod.node.args.start_timeout)
-            );
-        }
-        sleep(Duration::from_millis(100)).await;
     };
+    let cause = match deadline.limit(wait).await {
+        Some(Some(process)) => return Ok(process),
+        Some(None) => "keeps exiting".to_owned(),
+        None => format!("was not ready within {} ({last})", duration::format(limit)),
+    };
+    let logs = blocking::run(|| container?.logs()).await;
     let place = logs.map(|logs| format!(" in {}", logs.display())).unwrap_or_default();
     Err(Failure::new(format!("{} {cause}; see its log{place}", pod.title)))
 }

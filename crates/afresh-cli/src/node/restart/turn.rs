@@ -1,17 +1,17 @@
 //! A pod's turn to be restarted: on its node, and among the nodes.
 
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::{conditions, rollback};
+use super::conditions;
 use crate::node::host::lock::Lock;
-use crate::node::pod::{Pod, Underway};
-use crate::node::state::cannot_write;
+use crate::node::pod::Pod;
+use crate::node::state::{PodFiles, cannot_write};
 use crate::permit::{Need, Outcome, Permit};
 use crate::progress::Progress;
 
@@ -23,7 +23,7 @@ pub struct Turn {
     pod: Rc<Pod>,
     lease: Option<Rc<dyn Permit>>,
     queue: RefCell<Option<Lock>>,
-    node: RefCell<Option<Lock>>,
+    pub(super) node: RefCell<Option<Lock>>,
     /// The pods that need this one, and were ready before it was restarted.
     dependants: RefCell<Vec<String>>,
 }
@@ -41,83 +41,31 @@ impl Turn {
 
     /// The pod is being restarted or rolled back, or is about to be.
     pub fn is_taken(&self) -> bool {
-        self.node.borrow().is_some() || self.pod.activity.underway.get() > 0
+        self.node.borrow().is_some()
+            || self.pod.rule().is_some_and(|rule| rule.activity().is_restarting)
     }
 
-    pub async fn hold_node(&self, progress: &Progress) {
-        let reason = "waiting for the restart of another pod on this node";
-        self.hold(&self.node, &self.pod.store.turn_lock(), reason, progress).await;
-    }
-
-    /// Rolls back when no restart of ours is there to do so: after a reboot, say, or someone else's.
-    pub async fn guard(self: Rc<Self>) {
-        let (pod, (progress, _)) = (&*self.pod, Progress::channel());
-        let mut left_over = rollback::unfinished(pod).is_some();
-        loop {
-            sleep(RETRY).await;
-            if !(left_over || self.rollback_is_due()) || pod.activity.underway.get() > 0 {
-                continue;
-            }
-            let Ok(Some(_node)) = Lock::try_take(&pod.store.turn_lock()) else { continue };
-            let _underway = Underway::begin(pod);
-            left_over = false;
-            let begin = || self.rollback_is_due().then(|| rollback::begin(pod).ok()).flatten();
-            if let Some(open) = rollback::unfinished(pod).or_else(begin) {
-                let failure = rollback::finish(pod, &open, &progress).await;
-                self.report(Outcome::Failed(failure.to_string())).await;
-            }
-        }
-    }
-
-    pub fn rollback_is_due(&self) -> bool {
-        let pod = &self.pod;
-        pod.node.args.rollback
-            && pod.keeps_exiting()
-            && pod.activity.rollback_failed.get().is_none_or(|at| at.elapsed() > ROLLBACK_RETRY)
-            && pod.store.pause().is_none()
-            && !rollback::suspects(pod).is_empty()
-    }
-
-    async fn hold(
-        &self,
-        slot: &RefCell<Option<Lock>>,
-        path: &Path,
-        reason: &str,
-        progress: &Progress,
-    ) {
-        while slot.borrow().is_none() {
-            match Lock::try_take(path) {
-                Ok(Some(lock)) => return drop(slot.replace(Some(lock))),
-                Ok(None) => progress.waiting(reason, None),
-                Err(error) => progress.waiting(cannot_write(path, &error), None),
-            }
-            sleep(LOCK_RETRY).await;
-        }
+    /// Says whether it was held already.
+    pub async fn hold_node(&self, progress: &Progress) -> bool {
+        let (reason, was_held) =
+            ("waiting for the restart of another pod on this node", self.node.borrow().is_some());
+        hold(&self.node, self.pod.files().turn_lock(), reason, progress).await;
+        was_held
     }
 
     /// Says what is in the way, if anything is.
     async fn is_clear(&self, need: Need, progress: &Progress) -> bool {
-        let obstacle = conditions::check(&self.pod, need).await.err();
-        self.pod
-            .activity
-            .needs_operator
-            .set(obstacle.as_ref().is_some_and(|obstacle| obstacle.needs_operator));
-        obstacle.map(|obstacle| progress.waiting(obstacle.reason, obstacle.until)).is_none()
+        conditions::check(&self.pod, need).await.map_err(|wait| progress.set(Some(wait))).is_ok()
     }
 
-    async fn report(&self, outcome: Outcome) {
-        let failed = matches!(outcome, Outcome::Failed(_));
-        if failed {
-            self.pod.activity.failed.set(!self.pod.was_ready.get());
-        }
-        // The pod is well because the change was undone. On the other nodes, it still waits.
-        let undone = outcome == Outcome::Succeeded && rollback::in_force(&self.pod).is_some();
-        if let Some(lease) = &self.lease {
-            lease.release(if undone { Outcome::Unused } else { outcome }).await;
-        }
-        if failed {
-            rollback::close(&self.pod);
-        }
+    /// Without the queue, the Lease may be the other afresh's, which has the same name.
+    async fn free_queue(&self) -> Option<Lock> {
+        Lock::try_take(self.pod.files().queue_lock()).await.ok().flatten()
+    }
+
+    /// The pod is well because a change was undone. On the other nodes, that change still waits.
+    async fn is_undone(&self) -> bool {
+        self.pod.on_disk(PodFiles::rollback_in_force).await.is_some()
     }
 
     /// An API server needs a moment to find its etcd again, and the next node must not go before.
@@ -139,7 +87,7 @@ impl Permit for Turn {
             if self.is_clear(need, progress).await {
                 if let Some(lease) = self.lease.as_ref().filter(|_| need == Need::Disrupt) {
                     let reason = "waiting for another afresh on this node, which has the same restart to make";
-                    self.hold(&self.queue, &pod.store.queue_lock(), reason, progress).await;
+                    hold(&self.queue, pod.files().queue_lock(), reason, progress).await;
                     lease.acquire(need, progress).await;
                 }
                 self.hold_node(progress).await;
@@ -162,17 +110,19 @@ impl Permit for Turn {
         }
     }
 
-    async fn release(&self, outcome: Outcome) {
-        self.pod.activity.needs_operator.set(false);
+    async fn release(&self, mut outcome: Outcome) {
+        let is_idle = outcome == Outcome::Unused && self.queue.borrow().is_none();
+        let queue = if is_idle { self.free_queue().await } else { None };
         if outcome == Outcome::Succeeded {
             self.wait_for_dependants().await;
+            outcome = if self.is_undone().await { Outcome::Unused } else { outcome };
         }
-        // Without the queue, the Lease may be the other afresh's, which has the same name.
-        let idle = outcome == Outcome::Unused && self.queue.borrow().is_none();
-        let queue =
-            if idle { Lock::try_take(&self.pod.store.queue_lock()).ok().flatten() } else { None };
-        if !idle || queue.is_some() {
-            self.report(outcome).await;
+        if let Some(lease) = self.lease.as_ref().filter(|_| !is_idle || queue.is_some()) {
+            lease.release(outcome.clone()).await;
+        }
+        // A rollback is finished once the other nodes have heard of the failure.
+        if matches!(outcome, Outcome::Failed(_)) {
+            self.pod.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
         }
         self.node.take();
         self.queue.take();
@@ -183,17 +133,26 @@ impl Permit for Turn {
     }
 
     async fn recovered(&self) {
-        let Some(lease) = self.lease.as_ref().filter(|_| rollback::in_force(&self.pod).is_none())
-        else {
-            return;
-        };
-        if let Ok(Some(_queue)) = Lock::try_take(&self.pod.store.queue_lock()) {
+        if let Some(lease) = &self.lease
+            && !self.is_undone().await
+            && let Some(_queue) = self.free_queue().await
+        {
             lease.recovered().await;
         }
     }
 }
 
+async fn hold(slot: &RefCell<Option<Lock>>, path: PathBuf, reason: &str, progress: &Progress) {
+    while slot.borrow().is_none() {
+        match Lock::try_take(path.clone()).await {
+            Ok(Some(lock)) => return drop(slot.replace(Some(lock))),
+            Ok(None) => progress.waiting(reason, None),
+            Err(error) => progress.waiting(cannot_write(&path, &error), None),
+        }
+        sleep(LOCK_RETRY).await;
+    }
+}
+
 const RETRY: Duration = Duration::from_secs(1);
-const ROLLBACK_RETRY: Duration = Duration::from_secs(60);
 const LOCK_RETRY: Duration = Duration::from_millis(200);
 const RECONNECTION: Duration = Duration::from_secs(30);

@@ -1,17 +1,19 @@
-//! A pod's readiness, validation and proofs, as the driver asks for them.
+//! A pod's readiness and validation, as the driver asks for them.
 
 use std::rc::Rc;
 
 use afresh_core::Version;
 use async_trait::async_trait;
 
-use crate::change::Change;
 use crate::failure::Failure;
+use crate::node::contents::bytes_of;
 use crate::node::discovery::Group;
-use crate::node::pod::{Pod, Standing};
-use crate::node::restart::rollback;
-use crate::probe::{Answer, Coverage, Ready, Validate, Verdict, Verify};
+use crate::node::pod::Pod;
+use crate::node::state::PodFiles;
+use crate::node::validate::check_files;
+use crate::probe::{Ready, Validate};
 use crate::process::Instance;
+use crate::reload::Change;
 
 pub struct PodReady(pub Rc<Pod>);
 
@@ -49,57 +51,19 @@ impl Validate for GroupCheck {
                 self.pod.title
             ))
         };
-        validate(&self.pod, &self.group, &change.version).map_err(stakes)
+        let (group, version) = (self.group.clone(), change.version.clone());
+        self.pod.on_disk(move |files| validate(files, &group, &version)).await.map_err(stakes)
     }
 }
 
-#[async_trait(?Send)]
-impl Verify for GroupCheck {
-    fn describe(&self) -> String {
-        format!("see whether {} is in use", self.group.describe())
-    }
-
-    async fn verify(&self, version: &Version, process: Option<&Instance>) -> Answer {
-        let Some(process) = process else {
-            return Verdict::Unknown(format!("{} has no process", self.pod.title)).into();
-        };
-        let (standing, served) = self.pod.standing(&self.group, version, process).await;
-        let verdict = match (standing, self.group.withheld(&self.pod.node.args.restart_for)) {
-            // A leaf says nothing of the chain behind it.
-            (Standing::Current, _) if served.is_some() => {
-                Verdict::Match(Coverage::Files(self.group.paths().map(ToOwned::to_owned).collect()))
-            }
-            (Standing::Current, _) => Verdict::Match(Coverage::All),
-            (Standing::Stale(reason), Some(class)) => Verdict::Mismatch(format!(
-                "{reason}; its rotation has an order across nodes, so restart the pod yourself, or pass --restart-for {}",
-                class.name()
-            )),
-            // The turn is never granted while a refusal stands.
-            (Standing::Stale(reason) | Standing::Refused(reason), _) => Verdict::Mismatch(reason),
-            (Standing::Newer(reason) | Standing::Unknown(reason), _) => Verdict::Unknown(reason),
-        };
-        Answer {
-            verdict,
-            presented: served.iter().map(|leaf| leaf.fingerprint.clone()).collect(),
-            in_use: Vec::from_iter(served.map(|leaf| (self.group.files[0].host.clone(), leaf))),
-        }
-    }
-}
-
-pub fn validate(pod: &Pod, group: &Group, version: &Version) -> Result<(), String> {
-    crate::node::validate::check_files(
-        group.kind,
-        group.paths(),
-        version,
-        pod.plan().manifest.release,
-    )?;
+/// Blocks, since it reads the records of earlier rollbacks.
+pub fn validate(files: &PodFiles, group: &Group, version: &Version) -> Result<(), String> {
+    check_files(group.kind, group.paths(), version, files.plan.manifest.release)?;
     let path = &group.files[0].host;
     // Someone may have started the pod with it, and found that it works after all.
-    let is_good = || {
-        pod.good_copies().get(path).map(Vec::as_slice)
-            == crate::node::contents::bytes_of(version, path).ok()
-    };
-    match rollback::rejection_of(pod, path) {
+    let is_good =
+        || files.good_copies().get(path).map(Vec::as_slice) == bytes_of(version, path).ok();
+    match files.rejection_of(path) {
         Some(kept) if !is_good() => Err(format!(
             "{}: this content was rolled back before; to try it again, delete {}",
             path.display(),

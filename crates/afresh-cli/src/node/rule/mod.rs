@@ -1,20 +1,23 @@
 //! From a pod to its rule: one set of files for each group.
 
 mod checks;
+mod proofs;
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_core::{Input, Role, Spec};
+use afresh_rules::{Finding, Uptake};
 pub use checks::validate;
 use rustix::fs::{Access, access};
 
 use self::checks::{GroupCheck, PodReady};
 use super::contents;
-use super::discovery::Group;
+use super::discovery::{Group, endpoints};
 use super::knowledge::{Kind, Proof};
 use super::pod::Pod;
-use super::restart::{StaticPod, Turn, rollback};
+use super::restart::{StaticPod, Turn};
+use super::state::PodFiles;
 use crate::driver::{FileSet, Rule};
 
 /// All that a rule is built from. When it changes, the rule is replaced.
@@ -25,56 +28,53 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn of(pod: &Pod) -> Self {
-        let plan = pod.plan();
-        let sets = plan.groups.iter().map(|group| (group.clone(), inputs(pod, group))).collect();
-        Self { sets, has_probe: pod.health().is_some() }
+    pub fn of(files: &PodFiles) -> Self {
+        let sets = files.plan.groups.iter().map(|group| (group.clone(), inputs(files, group)));
+        Self { sets: sets.collect(), has_probe: endpoints::health(&files.plan.manifest).is_some() }
     }
 
     pub fn rule(&self, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rule {
-        let args = &pod.node.args;
+        let (args, target) =
+            (&pod.node.args, Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() }));
         Rule {
             name: pod.title.clone(),
-            target: Some(Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() })),
+            target: Some(target.clone()),
             sets: self.sets.iter().map(|(group, inputs)| file_set(pod, group, inputs)).collect(),
             ready: Some(Rc::new(PodReady(pod.clone()))),
             permits: vec![turn.clone()],
+            rollback: Some(target),
             pacing: args.pacing(),
             start_timeout: args.start_timeout,
+            before_expiry: args.pacing.before_expiry,
             in_target: false,
             catch_up: args.pacing.catch_up || args.once,
-            // Without a probe, a pod that is down cannot be told from one that afresh does not see.
-            repairs: self.has_probe,
-            overlaps: false,
         }
     }
 }
 
 /// What the rule's status says besides its state.
-pub fn notes(pod: &Pod) -> Vec<String> {
-    let plan = pod.plan();
-    let mut notes = plan.warnings.clone();
-    let restorable =
-        plan.groups.iter().filter(|it| pod.node.args.rollback && it.kind.may_roll_back());
+pub fn findings(files: &PodFiles, rolls_back: bool) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
+    let restorable = files.plan.groups.iter().filter(|group| rolls_back && group.may_roll_back());
     for path in restorable.flat_map(Group::paths) {
         if path.parent().is_some_and(|directory| access(directory, Access::WRITE_OK).is_err()) {
-            notes.push(format!(
+            let text = format!(
                 "--rollback cannot restore {}; let afresh write to its directory",
                 path.display()
-            ));
+            );
+            findings.push(Finding::Doubtful(text));
         }
     }
-    if let Some(rollback) = rollback::in_force(pod) {
-        let kept = pod.store.rejected(&rollback);
-        for path in rollback.restored.keys() {
-            notes.push(format!(
-                "{} was rolled back; the rejected version is in {}",
-                path.display(),
-                kept.display()
-            ));
-        }
+    if let Some(rollback) = files.rollback_in_force() {
+        let kept = files.rejected(&rollback);
+        findings.extend(rollback.restored.keys().map(|path| {
+            let (path, kept) = (path.display(), kept.display());
+            Finding::RolledBack(format!(
+                "{path} was rolled back; the rejected version is in {kept}"
+            ))
+        }));
     }
-    notes
+    findings
 }
 
 pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
@@ -86,28 +86,35 @@ fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
     let check = Rc::new(GroupCheck { pod: pod.clone(), group: group.clone() });
     let seconds = match group.proof() {
         // The API server polls these once a minute, and may take some time over them.
-        Some(Proof::Metrics("authentication" | "encryption")) if pod.node.api.has_credentials() => {
+        Some(Proof::Metrics("authentication" | "encryption"))
+            if pod.node.api.has_credentials.get() =>
+        {
             150
         }
         Some(Proof::Nothing) | None => 1,
         Some(_) => 10,
     };
+    let withheld = group.withheld(&pod.node.args.restart_for).map(|class| {
+        format!("its rotation has an order across nodes, so restart the pod yourself, or pass --restart-for {}", class.name())
+    });
     FileSet {
         name: group.name(),
         spec: Spec { poll: pod.node.args.pacing.poll, ..spec(group, inputs) },
+        uptake: if group.proof().is_some() { Uptake::ByItself } else { Uptake::AtStart },
         reloads: Vec::new(),
-        self_reloading: group.proof().is_some(),
-        restart: group.withheld(&pod.node.args.restart_for).is_none(),
+        restart: withheld.is_none(),
+        withheld,
         validate: group.kind.is_parsed().then(|| check.clone() as _),
-        validate_always: true,
-        verify: vec![check],
+        verify: Vec::from_iter(group.proof().map(|_| check as _)),
         verify_timeout: Duration::from_secs(seconds),
+        is_known: true,
+        keeps_copy: group.may_roll_back(),
     }
 }
 
 /// Read as TLS material, certificates show their expiry, and are held back until they are valid.
 /// But that reading is stricter than Go's, so files that only the component accepts stay opaque.
-fn inputs(pod: &Pod, group: &Group) -> Vec<Input> {
+fn inputs(files: &PodFiles, group: &Group) -> Vec<Input> {
     let roles: &[Role] = match group.kind {
         Kind::Pair | Kind::SigningPair => &[Role::Cert, Role::Key],
         Kind::Ca => &[Role::Ca],
@@ -128,6 +135,6 @@ fn inputs(pod: &Pod, group: &Group) -> Vec<Input> {
             afresh_core::Observation::Invalid(_)
         )
         && contents::read(group.paths(), true)
-            .is_ok_and(|version| validate(pod, group, &version).is_ok());
+            .is_ok_and(|version| validate(files, group, &version).is_ok());
     if only_go_accepts { with(&[Role::Opaque]) } else { inputs }
 }

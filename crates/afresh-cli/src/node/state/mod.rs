@@ -5,76 +5,79 @@
 //! node/turn.lock               held while any pod of the node is disturbed
 //! node/NAMESPACE_POD/
 //!     queue.lock               held while this pod waits for its turn, and has it
-//!     loaded.json              what the running process read when it started
-//!     good.json                configs with which the pod was last ready
+//!     good.json                configs with which the pod last worked
 //!     rollbacks.json           what was rejected, and the rollback in progress
 //!     rejected/TIME/PATH       the rejected configs, as they were
 //! ```
 //!
 //! The agent and `--once` share all of it, so nothing here is cached.
 
+mod good_copies;
 mod records;
+mod rollbacks;
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
-pub use records::{Good, Loaded, Rollback, Rollbacks};
+pub use records::{Good, Rollback, Rollbacks};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::discovery::Manifest;
-use crate::driver::store::write_private;
+use super::Args;
+use super::discovery::Plan;
+use crate::driver::store;
 
-pub struct Store {
-    root: PathBuf,
-    pod: PathBuf,
+/// A pod's files, and its part of the state directory. Its methods block, so use `Pod::on_disk`.
+#[derive(Clone)]
+pub struct PodFiles {
+    pub plan: Arc<Plan>,
+    state_dir: PathBuf,
+    is_dry_run: bool,
 }
 
 /// One JSON file of a pod's directory.
-pub trait Record: Serialize + DeserializeOwned + Default {
+trait PodRecord: Serialize + DeserializeOwned + Default {
     const FILE: &str;
 }
 
-impl Store {
-    pub fn new(state_dir: &Path, manifest: &Manifest) -> Self {
-        let pod = state_dir.join("node").join(format!("{}_{}", manifest.namespace, manifest.name));
-        Self { root: state_dir.to_owned(), pod }
+impl PodFiles {
+    pub fn new(plan: Plan, args: &Args) -> Self {
+        Self { plan: plan.into(), state_dir: args.state_dir(), is_dry_run: args.reporting.dry_run }
     }
 
-    /// A file that is missing, damaged or of another format says nothing.
-    pub fn load<R: Record>(&self) -> R {
-        let bytes = fs::read(self.pod.join(R::FILE)).unwrap_or_default();
-        let stored = serde_json::from_slice::<Versioned<R>>(&bytes).ok();
-        stored
-            .filter(|stored| stored.format == FORMAT)
-            .map(|stored| stored.record)
-            .unwrap_or_default()
-    }
-
-    pub fn save<R: Record>(&self, record: &R) -> Result<(), String> {
-        let path = self.pod.join(R::FILE);
-        let bytes = serde_json::to_vec_pretty(&Versioned { format: FORMAT, record })
-            .map_err(io::Error::other);
-        bytes
-            .and_then(|bytes| write_private(&path, &bytes))
-            .map_err(|error| cannot_write(&path, &error))
-    }
-
-    /// The pause file, if it exists.
-    pub fn pause(&self) -> Option<PathBuf> {
-        Some(self.root.join("pause")).filter(|path| path.symlink_metadata().is_ok())
+    /// Says so, if the pause file exists.
+    pub fn pause(&self) -> Option<String> {
+        let path = self.state_dir.join("pause");
+        path.symlink_metadata().is_ok().then(|| format!("paused by {}", path.display()))
     }
 
     pub fn turn_lock(&self) -> PathBuf {
-        turn_lock(&self.root)
+        turn_lock(&self.state_dir)
     }
 
     pub fn queue_lock(&self) -> PathBuf {
-        self.pod.join("queue.lock")
+        self.path("queue.lock")
     }
 
     pub fn rejected(&self, rollback: &Rollback) -> PathBuf {
-        self.pod.join("rejected").join(&rollback.id)
+        self.path("rejected").join(&rollback.id)
+    }
+
+    fn load<R: PodRecord>(&self) -> R {
+        let path = self.path(R::FILE);
+        if self.is_dry_run { store::peek(&path).ok().flatten() } else { store::load(&path) }
+            .unwrap_or_default()
+    }
+
+    fn save<R: PodRecord>(&self, record: &R) -> Result<(), String> {
+        let path = self.path(R::FILE);
+        store::save(&path, record).map_err(|error| cannot_write(&path, &error))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        let manifest = &self.plan.manifest;
+        self.state_dir.join(format!("node/{}_{}/{name}", manifest.namespace, manifest.name))
     }
 }
 
@@ -86,32 +89,24 @@ pub fn cannot_write(path: &Path, error: &io::Error) -> String {
     format!("cannot write {}: {error}; run as root, or choose another --state-dir", path.display())
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<R> {
-    format: u32,
-    #[serde(flatten)]
-    record: R,
-}
-
-const FORMAT: u32 = 1;
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn the_records_of_format_1_open_whole() {
-        fn check<R: Record>(store: &Store) {
-            let stored = fs::read(store.pod.join(R::FILE)).unwrap();
-            let stored: serde_json::Value = serde_json::from_slice(&stored).unwrap();
-            let loaded = Versioned { format: FORMAT, record: store.load::<R>() };
-            assert_eq!(serde_json::to_value(loaded).unwrap(), stored);
+        fn check<R: PodRecord>() {
+            let pod = "tests/released/state-1/node/kube-system_kube-apiserver";
+            let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(pod).join(R::FILE);
+            let copy = tempfile::tempdir().unwrap();
+            let copy = copy.path().join(R::FILE);
+            store::save(&copy, store::peek::<R>(&released).unwrap().unwrap()).unwrap();
+            let [released, copy] = [released, copy].map(|path| {
+                serde_json::from_slice::<serde_json::Value>(&std::fs::read(path).unwrap()).unwrap()
+            });
+            assert_eq!(copy, released);
         }
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/state-1");
-        let pod = "kind: Pod\nmetadata: {name: kube-apiserver, namespace: kube-system}\nspec: {containers: [{}]}";
-        let store = Store::new(&root, &Manifest::parse(&root, pod.as_bytes()).unwrap());
-        check::<Loaded>(&store);
-        check::<Good>(&store);
-        check::<Rollbacks>(&store);
+        check::<Good>();
+        check::<Rollbacks>();
     }
 }

@@ -5,16 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
-use crate::process::InstanceId;
-
-/// Lets a change be told from a mere `touch` or `chmod`.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Loaded {
-    pub process: Option<InstanceId>,
-    /// By group name, the hash of each group that was seen unmodified since the process started.
-    pub groups: BTreeMap<String, String>,
-}
+use super::PodRecord;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Good {
@@ -30,7 +21,7 @@ pub struct Rollbacks {
     pub rollbacks: Vec<Rollback>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rollback {
     /// The time, which names its directory of rejected files.
     pub id: String,
@@ -44,14 +35,10 @@ pub struct Rollback {
     pub inconclusive: bool,
 }
 
-impl Record for Loaded {
-    const FILE: &str = "loaded.json";
-}
-
-impl Record for Good {
+impl PodRecord for Good {
     const FILE: &str = "good.json";
 }
 
-impl Record for Rollbacks {
+impl PodRecord for Rollbacks {
     const FILE: &str = "rollbacks.json";
 }

@@ -57,7 +57,7 @@ impl Subscriber for Log {
         let krate = metadata.target().split("::").next();
         metadata.is_event()
             && *metadata.level() <= self.level
-            && matches!(krate, Some("afresh" | "afresh_core"))
+            && matches!(krate, Some("afresh" | "afresh_cli" | "afresh_core"))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {

@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::probe::notify::{NotifyReady, NotifySocket};
 use crate::process::terminal::Terminal;
 use crate::process::{
-    CommandLine, Group, Inheritance, Instance, Signal, is_ignored, spawn_wrapped,
+    CommandLine, Group, Inheritance, Instance, Signal, is_ignored, shortage, spawn_wrapped,
 };
 
 /// Failures come with the exit code that a shell would give.
@@ -111,6 +111,7 @@ impl Launch {
             }
             _ => (format!("cannot be started: {error}"), 126),
         };
-        (Failure::new(format!("{}: {cause}", self.program.display())), code)
+        let failure = || Failure::new(format!("{}: {cause}", self.program.display()));
+        (shortage::of(error).unwrap_or_else(failure), code)
     }
 }

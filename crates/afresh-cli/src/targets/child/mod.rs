@@ -13,14 +13,16 @@ use async_trait::async_trait;
 pub use launch::Launch;
 pub use signals::forwarded_signals;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Presence, Restart, Target};
+use crate::deadline::Deadline;
 use crate::duration;
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
 use crate::process::reaper::{self, Life};
 use crate::process::terminal::Terminal;
 use crate::process::{self, Group, Instance, Signal, strays};
+use afresh_rules::{Death, Finding, InstanceId, TargetKind};
 
 pub struct Child {
     this: Weak<Self>,
@@ -35,7 +37,10 @@ pub struct Child {
     leaving: Cell<bool>,
     /// The exit code of `afresh run`, once it is known.
     end: watch::Sender<Option<u8>>,
-    pub hooks: OnceCell<Hooks>,
+    /// That of the last run, or `None` before the first.
+    exit_code: Cell<Option<u8>>,
+    /// Whether the reload signal ended a run. The rule, which can tell, is built after the child.
+    pub died_of_reload: OnceCell<Box<Blame>>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,12 +58,6 @@ pub enum Style {
     Overlap,
     /// Stop the old one, and leave the start to our own supervisor.
     Exit,
-}
-
-/// What the child asks of its rule, which is built after it.
-pub struct Hooks {
-    pub files_are_valid: Box<dyn Fn() -> bool>,
-    pub died_of_reload: Box<Blame>,
 }
 
 type Blame = dyn Fn(&Instance, ExitStatus) -> bool;
@@ -86,22 +85,27 @@ impl Child {
             restarting: Cell::new(false),
             leaving: Cell::new(false),
             end: watch::Sender::new(None),
-            hooks: OnceCell::new(),
+            exit_code: Cell::new(None),
+            died_of_reload: OnceCell::new(),
         })
     }
 
-    /// Starts the program as the one in service. If it cannot be started, `afresh run` ends.
-    pub fn start(&self) -> Result<Instance, Failure> {
-        match self.spawn(true) {
-            Ok(run) => {
-                self.put_in_service(&run);
-                Ok(run.process.clone())
-            }
-            Err((failure, code)) => {
+    /// Starts the program for the first time, unless a restart that was left unfinished has.
+    pub fn start_first(&self) -> Result<(), Failure> {
+        if self.exit_code.get().is_some() { Ok(()) } else { self.start().map(drop) }
+    }
+
+    /// If the program cannot be started, `afresh run` ends. A shortage between two runs is waited out.
+    fn start(&self) -> Result<Instance, Failure> {
+        let run = self.spawn(true).map_err(|(failure, code)| {
+            if !failure.is_shortage() || self.exit_code.get().is_none() {
                 self.finish(code);
-                Err(failure)
             }
-        }
+            failure
+        })?;
+        self.exit_code.set(Some(1));
+        self.put_in_service(&run);
+        Ok(run.process.clone())
     }
 
     /// Waits until `afresh run` is to end, and gives its exit code.
@@ -114,7 +118,7 @@ impl Child {
     pub async fn clear_up(&self) {
         let runs = self.runs.borrow().clone();
         for run in runs {
-            self.stop(&run).await;
+            self.stop_run(&run).await;
         }
     }
 
@@ -204,23 +208,37 @@ impl Child {
             // It may have handed over to the newcomer, whose fate decides.
             return tracing::info!("{what}");
         }
-        let our_fault = !(run.interrupted.get() && status.success())
-            && self.hooks.get().is_some_and(|hooks| (hooks.died_of_reload)(&run.process, status));
-        if our_fault && !self.leaving.get() {
-            tracing::warn!("{what} after the reload signal, so it is started again");
-            self.stop(&run).await;
-            if let Err(failure) = self.start_successor(&run).await {
-                tracing::error!("{failure}");
+        self.conclude(&run, status).await;
+    }
+
+    /// Ends `afresh run` after a run that ended by itself, unless the rule may want another.
+    async fn conclude(&self, run: &Rc<Run>, status: ExitStatus) {
+        let what = format!("{} {}", self.launch.name(), reaper::describe(status));
+        // Ctrl-C goes straight to a child that has the terminal.
+        let is_asked =
+            run.interrupted.get() || (status.success() && std::io::stdin().is_terminal());
+        let death = match self.died_of_reload.get() {
+            _ if is_asked || self.leaving.get() => None,
+            Some(died_of_reload) if died_of_reload(&run.process, status) => Some(Death::ByReload),
+            _ => (!status.success() && !reaper::was_told_to_end(status)).then_some(Death::ByError),
+        };
+        match death {
+            Some(Death::ByReload) => {
+                tracing::warn!("{what} after the reload signal, so it is started again")
             }
-        } else {
-            tracing::info!("{what}");
-            if status.success() && !self.leaving.get() && strays::exist() {
-                tracing::warn!(
-                    "it left processes behind, which are stopped; if it is a daemon, keep it in the foreground"
-                );
-            }
-            self.finish(reaper::exit_code(status));
+            _ => tracing::info!("{what}"),
         }
+        if let Some(death) = death {
+            self.exit_code.set(Some(reaper::exit_code(status).max(1)));
+            self.stop_run(run).await;
+            return drop(self.presence.send_replace(Presence::Died(what, death)));
+        }
+        if status.success() && !self.leaving.get() && strays::exist() {
+            tracing::warn!(
+                "it left processes behind, which are stopped; if it is a daemon, keep it in the foreground"
+            );
+        }
+        self.finish(reaper::exit_code(status));
     }
 
     /// Takes a stop of the child by its terminal as a stop of the whole job.
@@ -243,7 +261,7 @@ impl Child {
         self.runs.borrow().iter().for_each(|run| run.group.resume());
     }
 
-    async fn stop(&self, run: &Rc<Run>) {
+    async fn stop_run(&self, run: &Rc<Run>) {
         run.dismissed.set(true);
         if let Some(terminal) = &self.terminal {
             terminal.take_back(run.process.pid());
@@ -261,31 +279,19 @@ impl Child {
         self.runs.borrow_mut().retain(|other| !Rc::ptr_eq(other, run));
     }
 
-    async fn start_successor(&self, stopped: &Run) -> Result<Instance, Failure> {
-        // A stop can take long, and the next rotation may be half done by now.
-        let whole = async {
-            while !self.leaving.get()
-                && self.hooks.get().is_some_and(|hooks| !(hooks.files_are_valid)())
-            {
-                sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = timeout(HALF_DONE, whole).await;
-        if self.leaving.get() {
-            self.finish(reaper::exit_code(stopped.group.fate.ended().await));
-            return std::future::pending().await;
-        }
-        self.start()
-    }
-
     async fn overlap(&self, old: &Rc<Run>, restart: &Restart) -> Result<Instance, Failure> {
         let new = self.spawn(false).map_err(|(failure, _)| failure)?;
         if let Err(failure) =
-            restart.until_ready(&new.process, Instant::now() + restart.start_timeout).await
+            restart.until_ready(&new.process, &Deadline::after(restart.start_timeout)).await
         {
-            self.stop(&new).await;
+            let has_died = new.process.has_exited();
+            self.stop_run(&new).await;
             if old.group.fate.has_ended() {
-                self.finish(1);
+                self.stop_run(old).await;
+                match new.group.fate.ended().await {
+                    status if has_died && !status.success() => self.conclude(&new, status).await,
+                    _ => self.finish(1),
+                }
                 return Err(failure);
             }
             return Err(Failure::new(format!(
@@ -299,39 +305,20 @@ impl Child {
             terminal.take_back(old.process.pid());
             self.resume();
         }
-        self.stop(old).await;
+        self.stop_run(old).await;
         Ok(new.process.clone())
     }
 
     async fn replace(&self, restart: &Restart) -> Result<Instance, Failure> {
-        let old = self.in_service().filter(|run| Some(run.process.id()) == restart.old.as_ref());
-        let new = match (old, self.stopping.style) {
+        let new = match self.in_service() {
             _ if self.leaving.get() => return std::future::pending().await,
-            (Some(old), Style::Overlap) => return self.overlap(&old, restart).await,
-            (Some(old), Style::Replace) => {
-                self.stop(&old).await;
-                self.start_successor(&old).await?
+            Some(old) if Some(old.process.id()) == restart.old.as_ref() => {
+                return self.overlap(&old, restart).await;
             }
-            (Some(old), Style::Exit) => {
-                tracing::info!(
-                    "stopping {} and exiting with {EXIT_TO_RESTART}, to be started again",
-                    self.launch.name()
-                );
-                self.stop(&old).await;
-                self.leaving.set(true);
-                self.finish(EXIT_TO_RESTART);
-                return std::future::pending().await;
-            }
-            (None, _) => {
-                let mut presence = self.presence.subscribe();
-                let present = presence.wait_for(|presence| presence.process().is_some()).await;
-                present
-                    .ok()
-                    .and_then(|presence| presence.process().cloned())
-                    .ok_or_else(|| Failure::new("the program was not started"))?
-            }
+            Some(present) => present.process.clone(),
+            None => self.start()?,
         };
-        restart.until_ready(&new, Instant::now() + restart.start_timeout).await.map(|()| new)
+        restart.until_ready(&new, &Deadline::after(restart.start_timeout)).await.map(|()| new)
     }
 
     fn in_service(&self) -> Option<Rc<Run>> {
@@ -352,6 +339,39 @@ impl Target for Child {
 
     fn presence(&self) -> watch::Receiver<Presence> {
         self.presence.subscribe()
+    }
+
+    fn kind(&self) -> TargetKind {
+        if self.stopping.style == Style::Overlap {
+            TargetKind::OverlappingChild
+        } else {
+            TargetKind::Child
+        }
+    }
+
+    async fn stop(&self, old: &InstanceId) {
+        let Some(run) = self.in_service().filter(|run| run.process.id() == old) else { return };
+        let exits = self.stopping.style == Style::Exit && !self.leaving.get();
+        if exits {
+            let name = self.launch.name();
+            tracing::info!(
+                "stopping {name} and exiting with {EXIT_TO_RESTART}, to be started again"
+            );
+        }
+        self.restarting.set(true);
+        self.stop_run(&run).await;
+        self.restarting.set(false);
+        if exits || self.leaving.get() {
+            self.leaving.set(true);
+            let code = reaper::exit_code(run.group.fate.ended().await);
+            self.finish(if exits { EXIT_TO_RESTART } else { code });
+            return std::future::pending().await;
+        }
+        self.presence.send_replace(Presence::Absent(format!("{} was stopped", self.launch.name())));
+    }
+
+    fn give_up(&self) {
+        self.finish(self.exit_code.get().unwrap_or(1));
     }
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
@@ -385,5 +405,3 @@ fn warn_of_kill(run: &Run, grace: Duration) {
 
 /// `EX_TEMPFAIL` of sysexits.h.
 const EXIT_TO_RESTART: u8 = 75;
-/// How long a successor's start waits for a rotation to end. Meanwhile nothing serves.
-const HALF_DONE: Duration = Duration::from_secs(5);

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use super::table::{Entry, Table};
 use super::{access, pod, selector};
-use crate::failure::Finding;
 use crate::process::Instance;
+use afresh_rules::Finding;
 
 /// Finds the master among the processes named `name`, in a table no older than `moment`.
 pub fn find(name: &str, known: Known, moment: Instant) -> Result<Instance, Finding> {

@@ -19,9 +19,9 @@ use super::pid_reader::{self, PidReader};
 use super::pod::{self, BackOff};
 use super::selector::{self, Selector};
 use super::table::{Entry, Table};
-use crate::failure::Finding;
 use crate::process::Instance;
 use crate::targets::Presence;
+use afresh_rules::Finding;
 
 pub struct Follower {
     selector: Selector,

@@ -3,12 +3,12 @@
 mod access;
 mod by_name;
 mod follower;
-mod names;
+pub mod names;
 mod pid_file;
-mod pid_reader;
+pub mod pid_reader;
 mod pod;
 mod selector;
-mod table;
+pub mod table;
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -19,29 +19,25 @@ use follower::Follower;
 use rustix::io::Errno;
 use selector::Selector;
 use tokio::sync::watch;
-use tokio::time::{sleep_until, timeout};
 
 use super::{Presence, Restart, Target};
 use crate::cli::options::WatchRule;
+use crate::deadline::{Deadline, within};
 use crate::duration;
-use crate::failure::{Failure, Finding};
+use crate::failure::Failure;
 use crate::process::{Instance, InstanceId, Signal};
+use afresh_rules::{Finding, TargetKind};
 
 /// The target that a rule's flags select, if they select one. Its presence is known on return.
-pub fn select(rule: &WatchRule) -> Result<Option<Rc<dyn Target>>, Failure> {
-    let Some(selector) = Selector::of(&rule.target) else { return Ok(None) };
-    let follower = Follower::shared(selector);
-    if let (false, Some(miss)) = (follower.selector().has_successors(), follower.miss()) {
-        return Err(Failure::new(miss.text()));
-    }
-    Ok(Some(Rc::new(Foreign {
-        follower,
+pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
+    Some(Rc::new(Foreign {
+        follower: Follower::shared(Selector::of(&rule.target)?),
         stop_signal: rule.actions.stop_signal,
         grace: rule.actions.grace,
         restarts: rule.actions.restart,
         signals: rule.actions.signal.is_some(),
         reads: rule.target.in_target,
-    })))
+    }))
 }
 
 /// One rule's view of a process that other rules may follow too.
@@ -55,12 +51,12 @@ struct Foreign {
 }
 
 impl Foreign {
-    async fn stop(&self, process: &Instance, restart: &Restart) -> Result<(), Failure> {
+    async fn end(&self, process: &Instance, restart: &Restart) -> Result<(), Failure> {
         let (pid, signal) = (process.pid(), self.stop_signal);
         send(process, signal)?;
         let reason = format!("waiting for process {pid} to exit after {signal}");
         restart.progress.waiting(reason, Some(Instant::now() + self.grace));
-        if timeout(self.grace, process.exited()).await.is_ok() {
+        if within(self.grace, process.exited()).await.is_some() {
             return Ok(());
         }
         let grace = duration::format(self.grace);
@@ -71,7 +67,7 @@ impl Foreign {
             return Err(Failure::new(format!("{UNKILLABLE}, and it did not exit on {signal}")));
         }
         restart.progress.waiting(format!("waiting for process {pid} to exit after SIGKILL"), None);
-        timeout(restart.start_timeout.max(HANDOVER), process.exited()).await.map_err(|_| {
+        within(restart.start_timeout.max(HANDOVER), process.exited()).await.ok_or_else(|| {
             Failure::new(format!(
                 "process {pid} did not exit after SIGKILL; look for a hung disk or network mount"
             ))
@@ -79,7 +75,7 @@ impl Foreign {
     }
 
     /// Waits for a live process other than `old`, and says what holds it up.
-    async fn successor(&self, restart: &Restart, deadline: Instant) -> Result<Instance, String> {
+    async fn successor(&self, restart: &Restart, deadline: &Deadline) -> Result<Instance, String> {
         let mut presence = self.presence();
         loop {
             let absence = match &*presence.borrow_and_update() {
@@ -87,16 +83,13 @@ impl Foreign {
                     return Ok(process.clone());
                 }
                 Presence::Running(_) => None,
-                Presence::Absent(reason) => Some(reason.clone()),
+                Presence::Absent(reason) | Presence::Died(reason, _) => Some(reason.clone()),
             };
             if let Some(reason) = &absence {
                 restart.progress.waiting(reason, self.follower.expected_back());
             }
-            tokio::select! {
-                Ok(()) = presence.changed() => {}
-                () = sleep_until(deadline.into()) => {
-                    return Err(absence.unwrap_or_else(|| "it has exited".to_owned()));
-                }
+            if !matches!(deadline.limit(presence.changed()).await, Some(Ok(()))) {
+                return Err(absence.unwrap_or_else(|| "it has exited".to_owned()));
             }
         }
     }
@@ -114,6 +107,10 @@ impl Target for Foreign {
         self.follower.selector().to_string()
     }
 
+    fn kind(&self) -> TargetKind {
+        TargetKind::Followed
+    }
+
     fn presence(&self) -> watch::Receiver<Presence> {
         self.follower.subscribe()
     }
@@ -123,7 +120,7 @@ impl Target for Foreign {
             && let Some(process) = selector::open(old.pid).map_err(Failure::new)?
             && process.id() == old
         {
-            self.stop(&process, restart).await?;
+            self.end(&process, restart).await?;
         }
         if !self.follower.selector().has_successors() {
             return Err(Failure::new(format!(
@@ -132,7 +129,7 @@ impl Target for Foreign {
             )));
         }
 
-        let deadline = Instant::now() + restart.start_timeout;
+        let deadline = &Deadline::after(restart.start_timeout);
         let mut process = self.successor(restart, deadline).await.map_err(|reason| {
             Failure::new(format!(
                 "no new process came within {} ({reason}); --restart only stops the process, so \
@@ -152,7 +149,7 @@ impl Target for Foreign {
                     Failure::new(format!("process {} exited before it was ready", process.pid()))
                 }
             };
-            let soon = deadline.min(Instant::now() + HANDOVER);
+            let soon = &Deadline::after(HANDOVER);
             process = self.successor(restart, soon).await.map_err(|_| failure)?;
         }
         restart.until_ready(&process, deadline).await.map(|()| process)

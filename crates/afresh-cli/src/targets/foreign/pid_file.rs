@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::access::Credentials;
 use super::pid_reader::Reading;
 use super::{pod, selector};
-use crate::failure::Finding;
 use crate::process::Instance;
+use afresh_rules::Finding;
 
 /// The process that the file names. `held`, which an earlier look found, is not doubted again.
 pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<Instance, Finding> {

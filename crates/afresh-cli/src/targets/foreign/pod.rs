@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use super::table::Entry;
 use crate::duration;
-use crate::failure::Finding;
+use afresh_rules::Finding;
 
 pub fn is_pod() -> bool {
     *SURROUNDINGS != Surroundings::NoPod

@@ -1,0 +1,56 @@
+//! Runs file and process calls on other threads, so that a hung mount stops only its caller.
+//!
+//! tokio's own pool will not do: hung calls fill it, and it panics when no thread can be started.
+
+use std::cell::RefCell;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+
+/// If the future is dropped, `work` still runs to its end.
+pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let slot = SLOTS.acquire().await;
+    let worker = loop {
+        match IDLE.with_borrow_mut(Vec::pop).or_else(start_worker) {
+            Some(worker) => break worker,
+            None => sleep(SLOW).await,
+        }
+    };
+    let (sender, mut result) = oneshot::channel();
+    let _ = worker.send(Box::new(move || _ = sender.send(work())));
+    let result = match timeout(SLOW, &mut result).await {
+        Ok(result) => result,
+        Err(_) => {
+            drop(slot);
+            result.await
+        }
+    };
+    let result = result.expect("the work has not panicked");
+    IDLE.with_borrow_mut(|idle| idle.extend((idle.len() < MOST_IDLE).then_some(worker)));
+    result
+}
+
+/// For a check that afresh can do without. `None` if it takes so long that its mount may hang.
+pub async fn promptly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    crate::deadline::within(Duration::from_secs(2), run(work)).await
+}
+
+/// The thread ends when the sender is dropped.
+fn start_worker() -> Option<Sender<Job>> {
+    let (worker, jobs) = mpsc::channel::<Job>();
+    let work = move || jobs.into_iter().for_each(|job| job());
+    thread::Builder::new().name("blocking".to_owned()).spawn(work).ok().map(|_| worker)
+}
+
+type Job = Box<dyn FnOnce() + Send>;
+
+thread_local! {
+    static IDLE: RefCell<Vec<Sender<Job>>> = RefCell::default();
+}
+/// Bounds the threads of a burst. A call that is slow gives its slot to the next.
+static SLOTS: Semaphore = Semaphore::const_new(8);
+const SLOW: Duration = Duration::from_millis(100);
+const MOST_IDLE: usize = 2;

@@ -1,0 +1,100 @@
+//! Watches a rule's files, in the target's root if need be, and turns what it sees into revisions.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afresh_core::{Observation, Root, Version, Watch};
+use afresh_rules::{Disk, Revision, Time};
+
+use super::work::{Inbox, Message};
+use super::{Rule, now};
+use crate::process::Instance;
+use crate::targets::foreign;
+
+pub struct Files {
+    pub watches: Vec<Rc<Watch>>,
+    /// The last valid contents of each set, which hooks and probes work on.
+    pub newest: Vec<Option<(Arc<Version>, Arc<Revision>)>>,
+    pub rooting: Rooting,
+}
+
+/// Whether the watches look where the target does. Otherwise what they see means nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rooting {
+    Rooted,
+    NoProcess,
+    TryAt(Instant),
+}
+
+impl Files {
+    pub fn new(rule: &Rule) -> Self {
+        let rooting = if rule.in_target { Rooting::NoProcess } else { Rooting::Rooted };
+        Self { watches: Vec::new(), newest: vec![None; rule.sets.len()], rooting }
+    }
+
+    pub fn watch(&mut self, rule: &Rule, root: Option<Root>, inbox: &Inbox) {
+        for (set, files) in rule.sets.iter().enumerate() {
+            let (mut spec, inbox) = (files.spec.clone(), inbox.clone());
+            spec.root = root.clone().or(spec.root);
+            let sink = move |seen| _ = inbox.send(Message::Observed(set, seen, now()));
+            self.watches.push(Rc::new(afresh_core::watch(spec, sink)));
+        }
+    }
+
+    /// The error says why the process's files are closed to us.
+    pub fn enter(&mut self, process: &Instance, rule: &Rule, inbox: &Inbox) -> Result<(), String> {
+        let path = format!("/proc/{}/root", process.pid());
+        match Root::open(&path) {
+            // The PID may be another's by now. The target is about to say so.
+            _ if process.has_exited() => self.rooting = Rooting::NoProcess,
+            Ok(root) => {
+                self.rooting = Rooting::Rooted;
+                self.watches.iter().for_each(|watch| watch.set_root(root.clone()));
+                if self.watches.is_empty() {
+                    self.watch(rule, Some(root), inbox);
+                }
+            }
+            Err(error) => {
+                self.rooting = Rooting::TryAt(Instant::now() + Duration::from_secs(1));
+                return Err(
+                    foreign::unreadable(process.pid()).unwrap_or(format!("{path}: {error}"))
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `reader` is the process through whose root the files were read.
+    pub fn take(
+        &mut self,
+        set: usize,
+        seen: Observation,
+        reader: Option<&Instance>,
+        at: Time,
+    ) -> Disk {
+        match seen {
+            Observation::Valid(version) => {
+                let before = self.newest[set].as_ref().map(|(_, revision)| &**revision);
+                let revision = Arc::new(Revision::of(&version, before));
+                self.newest[set] = Some((version, revision.clone()));
+                Disk::Valid(revision)
+            }
+            Observation::Invalid(problem) if problem.is_permission_denied() => {
+                let cause = reader.and_then(|process| foreign::unreadable(process.pid()));
+                Disk::Unreadable(cause.unwrap_or(problem.to_string()))
+            }
+            Observation::Invalid(problem) if problem.is_shortage() => {
+                Disk::NotReady { reason: problem.to_string(), until: None }
+            }
+            Observation::Invalid(problem) => Disk::Invalid(problem),
+            Observation::NotReady { reason, until, .. } => {
+                Disk::NotReady { reason, until: until.map(|until| at.instant_of(until)) }
+            }
+        }
+    }
+
+    pub fn version(&self, set: usize) -> Option<Arc<Version>> {
+        self.newest[set].as_ref().map(|(version, _)| version.clone())
+    }
+}

@@ -1,0 +1,55 @@
+//! Rules that follow the same process. A restart by one makes it read the files of all.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use afresh_core::Watch;
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub struct Siblings {
+    /// By PID, and then by rule.
+    members: RefCell<HashMap<u32, BTreeMap<String, Member>>>,
+    /// Some member's flaw has changed.
+    pub changed: Notify,
+}
+
+pub struct Member {
+    pub flaw: Option<String>,
+    pub watches: Vec<Rc<Watch>>,
+}
+
+impl Siblings {
+    /// `None` takes the rule out.
+    pub fn update(&self, pid: u32, rule: &str, member: Option<Member>) {
+        let mut members = self.members.borrow_mut();
+        let (rules, flaw) =
+            (members.entry(pid).or_default(), member.as_ref().and_then(|it| it.flaw.clone()));
+        let old = match member {
+            Some(member) => rules.insert(rule.to_owned(), member),
+            None => rules.remove(rule),
+        };
+        if rules.is_empty() {
+            members.remove(&pid);
+        }
+        if old.and_then(|old| old.flaw) != flaw {
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Why `rule` must not restart the process now.
+    pub fn flaw(&self, pid: u32, rule: &str) -> Option<String> {
+        let members = self.members.borrow();
+        members.get(&pid)?.iter().filter(|(name, _)| *name != rule).find_map(|(name, member)| {
+            let flaw = member.flaw.as_ref()?;
+            Some(format!(
+                "waiting for the rule {name}, whose files a new process would read too: {flaw}"
+            ))
+        })
+    }
+
+    pub fn watches(&self, pid: u32) -> Option<Vec<Rc<Watch>>> {
+        Some(self.members.borrow().get(&pid)?.values().flat_map(|it| it.watches.clone()).collect())
+    }
+}

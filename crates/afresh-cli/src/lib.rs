@@ -1,0 +1,152 @@
+//! The `afresh` command. ARCHITECTURE.md follows a change through these modules.
+//!
+//! This is no API. The modules that are public are so for the fuzz targets, and may change in any
+//! release.
+
+// Without Kubernetes, parts of the driver have no caller. The default build finds what is dead.
+#![cfg_attr(not(feature = "kube"), allow(dead_code))]
+
+mod blocking;
+pub mod cli;
+#[cfg(feature = "kube")]
+mod cluster;
+mod commands;
+mod deadline;
+mod dns_name;
+mod drill;
+mod driver;
+pub mod duration;
+mod failure;
+pub mod net;
+#[cfg(feature = "kube")]
+pub mod node;
+mod permit;
+mod probe;
+mod process;
+mod progress;
+mod reload;
+mod report;
+pub mod targets;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
+
+use crate::cli::options::LogFormat;
+use crate::commands::{install, manual, run, watch, watchdog};
+use crate::failure::Failure;
+
+/// Gets rotated certificates, tokens and config files into use, and proves it
+#[derive(Parser)]
+#[command(
+    name = "afresh",
+    version,
+    after_help = "New here? `afresh drill` shows what it does, and needs nothing installed."
+)]
+enum Command {
+    /// Wrap a program, and reload or restart it when its files change; fit to be PID 1
+    Run(run::Args),
+    /// Reload or restart someone else's process when files change; a sidecar
+    Watch(watch::Args),
+    /// Keep the static pods of a Kubernetes node current with their files
+    #[cfg(feature = "kube")]
+    Node(node::Args),
+    /// Show what is on disk, and what is in use
+    Status(commands::status::Args),
+    /// Find out whether a program survives rotation
+    Drill(drill::Args),
+    /// Stand in for OpenShift's tool of this name, with its flags
+    FileWatcherWatchdog(watchdog::Args),
+    /// Copy this binary into a directory, as an init container does for the wrapper
+    Install(install::Args),
+    /// Print completions for a shell
+    Completions {
+        /// The shell to print them for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+}
+
+pub fn main() -> ExitCode {
+    process::use_built_in_name_lookup();
+    let command = match Command::from_command_line() {
+        Ok(command) => Ok(command),
+        Err(error)
+            if !error.use_stderr()
+                || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            error.exit()
+        }
+        Err(error) => Err(Failure::usage(cli::errors::one_line(error))),
+    };
+    report::log::init(command.as_ref().map_or(LogFormat::Text, Command::log_format));
+    // It fails only if there is a default already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let code = command.and_then(Command::execute).unwrap_or_else(|failure| {
+        tracing::error!("{failure}");
+        failure.exit_code().into()
+    });
+    report::log::flush();
+    code
+}
+
+impl Command {
+    /// Templates often leave a variable empty, and mean that it is not set.
+    fn from_command_line() -> Result<Self, clap::Error> {
+        let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+        let unset = |arg: Arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {
+            true => arg.env(None),
+            false => arg,
+        };
+        let command = Self::command().mut_subcommands(|command| command.mut_args(unset));
+        Self::from_arg_matches(&command.try_get_matches()?)
+    }
+
+    fn log_format(&self) -> LogFormat {
+        match self {
+            Self::Run(args) => args.reporting.log_format,
+            Self::Watch(args) => args.reporting.log_format,
+            #[cfg(feature = "kube")]
+            Self::Node(args) => args.reporting.log_format,
+            Self::FileWatcherWatchdog(args) => args.reporting.log_format,
+            _ => LogFormat::Text,
+        }
+    }
+
+    fn execute(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Run(args) => block_on(Box::pin(run::main(args))),
+            Self::Watch(args) => block_on(Box::pin(watch::main(args))),
+            #[cfg(feature = "kube")]
+            Self::Node(args) => block_on(Box::pin(node::main(args))),
+            Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
+            Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
+            Self::Drill(args) => drill::main(args),
+            Self::Install(args) => install::main(args),
+            Self::Completions { shell } => manual::completions(shell, Self::command()),
+            Self::Man => manual::man(Self::command()),
+        }
+    }
+}
+
+/// Runs a command on this thread, beside the reaper.
+fn block_on(
+    command: std::pin::Pin<Box<dyn Future<Output = Result<ExitCode, Failure>>>>,
+) -> Result<ExitCode, Failure> {
+    let cannot_start =
+        |error| Failure::new(format!("cannot start: {error}; check the limit on open files"));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build()
+        .map_err(cannot_start)?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, async {
+        process::reaper::start().map_err(cannot_start)?;
+        command.await
+    });
+    // A name lookup or a write that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,32 @@
+//! afresh's own lack of descriptors or processes, which must not pass for the target's failure.
+
+use std::os::fd::AsFd;
+use std::{io, thread};
+
+use crate::failure::Failure;
+
+/// Whether afresh has what it takes to start a process.
+pub fn check() -> Result<(), Failure> {
+    let pipes: io::Result<Vec<_>> = (0..SPARE_DESCRIPTORS / 2).map(|_| io::pipe()).collect();
+    let thread = pipes.and_then(|_| thread::Builder::new().spawn(|| {}));
+    thread.map(|thread| _ = thread.join()).or_else(|error| of(&error).map_or(Ok(()), Err))
+}
+
+pub fn of(error: &io::Error) -> Option<Failure> {
+    let remedy = match error.raw_os_error()? {
+        libc::EMFILE | libc::ENFILE => "raise its limit on open files",
+        libc::EAGAIN | libc::ENOMEM => "raise its limits on processes and memory",
+        _ => return None,
+    };
+    Some(Failure::shortage(format!("afresh itself cannot act for now: {error}; {remedy}")))
+}
+
+/// Whether so few descriptors are left beside this new one that the rules may need them.
+pub fn is_among_the_last(new: &impl AsFd) -> bool {
+    // A new descriptor has the lowest number that was free.
+    let number = std::os::fd::AsRawFd::as_raw_fd(&new.as_fd()) as u64;
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.is_some_and(|limit| number + 3 * SPARE_DESCRIPTORS >= limit)
+}
+
+const SPARE_DESCRIPTORS: u64 = 8;

@@ -1,5 +1,0 @@
-//! The machine in a simulated world, whose clock jumps from one deadline to the next.
-
-mod promises;
-mod scenarios;
-mod world;

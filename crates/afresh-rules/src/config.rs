@@ -1,0 +1,99 @@
+//! What the machine knows of a rule's configuration.
+
+use std::time::Duration;
+
+use afresh_core::Digest;
+
+#[derive(Clone, Debug)]
+pub struct RuleConfig {
+    pub target: TargetKind,
+    pub pacing: Pacing,
+    /// How long the target may be absent.
+    pub start_timeout: Duration,
+    pub before_expiry: Duration,
+    pub has_ready: bool,
+    /// Others wait for the outcome of this rule's restarts.
+    pub has_permits: bool,
+    /// The record is stored, so it has to be saved before each action.
+    pub has_store: bool,
+    /// With no record, files that are newer than the process count as a change.
+    pub catch_up: bool,
+    /// The last good files are restored if the target keeps exiting.
+    pub rolls_back: bool,
+    /// For the splay.
+    pub seed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TargetKind {
+    None,
+    /// Someone else starts it.
+    Followed,
+    /// Someone else starts it, and a restart helps even while it has no process.
+    Repairable,
+    /// afresh stops it, and then starts the next.
+    Child,
+    /// afresh starts the next, and stops the old one once that is ready.
+    OverlappingChild,
+}
+
+impl TargetKind {
+    pub(crate) fn is_child(self) -> bool {
+        matches!(self, Self::Child | Self::OverlappingChild)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SetConfig {
+    /// Unique in the rule, and stable across afresh's restarts.
+    pub name: String,
+    /// Stands for the list of paths. A record of another list says nothing about this one.
+    pub inputs: Digest,
+    pub uptake: Uptake,
+    /// A restart delivers a change, or is the fallback for a gentler way.
+    pub restart: bool,
+    /// A restart for these files is the operator's to make. The text says how.
+    pub withheld: Option<String>,
+    pub validate: bool,
+    /// Validate every revision, the first too, and not only before an action.
+    pub validate_always: bool,
+    pub verify: bool,
+    /// How long probes may show an old revision after a delivery.
+    pub verify_timeout: Duration,
+    /// afresh knows the program: it reads these very files, and never goes back to older ones.
+    pub is_known: bool,
+    /// A copy of the last good revision is kept.
+    pub keeps_copy: bool,
+}
+
+/// How the target comes to read a set's files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uptake {
+    AtStart,
+    OnReload,
+    ByItself,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pacing {
+    pub reload_settle: Duration,
+    pub restart_settle: Duration,
+    /// From the end of one reload to the start of the next.
+    pub reload_interval: Duration,
+    /// From the end of one restart to the start of the next.
+    pub restart_interval: Duration,
+    pub splay: Duration,
+}
+
+impl Pacing {
+    /// A time that is given holds for reloads and restarts alike.
+    pub fn new(settle: Option<Duration>, min_interval: Option<Duration>, splay: Duration) -> Self {
+        Self {
+            reload_settle: settle.unwrap_or(Duration::from_millis(100)),
+            restart_settle: settle.unwrap_or(Duration::from_secs(1)),
+            reload_interval: min_interval.unwrap_or(Duration::from_secs(1)),
+            restart_interval: min_interval.unwrap_or(Duration::from_secs(10)),
+            splay,
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Internal part of afresh: every decision of a rule, with no I/O and no clock.
+//!
+//! Use the `afresh` crate instead. This one may change in any release.
+//!
+//! The caller gives [`Machine::handle`] every [`Event`] that it has, calls [`Machine::advance`],
+//! carries out the [`Command`]s that it gets, and calls again at the next event or at the deadline.
+//!
+//! | Module | Answers |
+//! |---|---|
+//! | `revision` | What did a set's files hold at one moment? |
+//! | `set` | What was on disk when, what has the process loaded, and what do the probes say? |
+//! | `machine` | What is to be done next, and what is the rule's status? |
+//! | `record` | What has to outlast afresh's own restart? |
+
+#![forbid(unsafe_code)]
+
+mod config;
+mod machine;
+mod messages;
+mod record;
+mod revision;
+mod set;
+pub mod status;
+mod time;
+
+pub use config::{Pacing, RuleConfig, SetConfig, TargetKind, Uptake};
+pub use machine::{Activity, InUse, Machine};
+pub use messages::*;
+pub use record::Record;
+pub use revision::{Certificate, File, Revision};
+pub use time::Time;

@@ -1,0 +1,127 @@
+//! What goes on beside the actions: probes, and the looks that end a load.
+
+use std::time::{Duration, Instant};
+
+use super::target::Readiness;
+use super::{Delivery, Machine};
+use crate::set::{LoadKind, Window};
+use crate::time::{Alarm, ask_again};
+use crate::{Answer, Command, InstanceId};
+
+/// An answer counts only if nothing happened while it was on its way.
+pub enum Question {
+    Ready(Option<InstanceId>),
+    Verify { set: usize, epoch: u64 },
+}
+
+impl Machine {
+    pub(super) fn probe(&mut self, alarm: &mut Alarm) {
+        if self
+            .sets
+            .iter()
+            .flat_map(|set| &set.probes)
+            .any(|it| matches!(it.window, Window::Until(_)))
+        {
+            // Only a missed wake-up can show a freeze.
+            alarm.reached(alarm.now + Duration::from_secs(1));
+        }
+        let is_acting = matches!(
+            self.delivery,
+            Delivery::Reloading(_)
+                | Delivery::Stopping
+                | Delivery::Restarting
+                | Delivery::RollingBack(_)
+        );
+        if self.question.is_some() || is_acting || !self.is_up() {
+            return;
+        }
+        match self.target.readiness {
+            Readiness::Unasked => self.check_ready(),
+            Readiness::NotReady { since, answered } => {
+                if alarm.reached(ask_again(since, answered, SLOWEST_READY_CHECK)) {
+                    self.check_ready();
+                }
+            }
+            Readiness::Ready { .. } => {
+                let sets = self.sets.iter().enumerate().filter(|(_, set)| set.is_worth_probing());
+                let next = sets.filter_map(|(index, set)| {
+                    set.probes.as_ref().and_then(|probes| Some((probes.next?, index, probes.epoch)))
+                });
+                if let Some((_, set, epoch)) = next.min().filter(|&(time, ..)| alarm.reached(time))
+                {
+                    self.question = Some(Question::Verify { set, epoch });
+                    self.commands.push(Command::Verify(set));
+                }
+            }
+        }
+    }
+
+    pub(super) fn check_ready(&mut self) {
+        if self.question.is_none() {
+            self.question = Some(Question::Ready(self.target.id().cloned()));
+            self.commands.push(Command::CheckReady);
+        }
+    }
+
+    pub(super) fn readiness_answered(&mut self, is_ready: bool, now: Instant) {
+        if matches!(self.question.take(), Some(Question::Ready(of)) if of.as_ref() == self.target.id())
+        {
+            self.take_readiness(is_ready, now);
+        }
+    }
+
+    pub(super) fn take_readiness(&mut self, is_ready: bool, now: Instant) {
+        self.target.answered(is_ready, now);
+        for load in self.sets.iter_mut().flat_map(|set| &mut set.loaded.load) {
+            load.ends = load.ends.map(|ends| ends.max(now));
+        }
+    }
+
+    pub(super) fn answered(&mut self, answers: Vec<Answer>, now: Instant) {
+        let (Some(Question::Verify { set, epoch }), true) = (self.question.take(), self.is_up())
+        else {
+            return;
+        };
+        let (before, [set, after @ ..]) = self.sets.split_at_mut(set) else { return };
+        let others = || before.iter().chain(&*after).flat_map(|set| &set.history.newest);
+        let is_elsewhere =
+            |leaf: &_| others().flat_map(|it| &it.certificates).any(|it| it.info == *leaf);
+        if set.probes.as_ref().is_some_and(|probes| probes.epoch == epoch) {
+            set.answered(answers, is_elsewhere, now);
+        }
+    }
+
+    /// A change may reach us late, so only a look that began after a load can tell that there was
+    /// none within it.
+    pub(super) fn close_loads(&mut self, alarm: &mut Alarm) {
+        let (is_ready, mut needs_look) = (self.target.is_ready(), false);
+        for set in self.sets.iter_mut().filter(|set| is_ready && set.history.is_valid()) {
+            let is_judged = set.is_decided() || !set.is_worth_probing();
+            let load = set.loaded.load.filter(|load| load.kind != LoadKind::Reload || is_judged);
+            match load.and_then(|load| load.ends) {
+                Some(ends) if set.history.confirmed >= Some(ends) => set.loaded.load = None,
+                Some(ends) => needs_look |= alarm.reached(ends),
+                None => {}
+            }
+        }
+        if needs_look {
+            self.look(alarm.now);
+        }
+    }
+
+    pub(super) fn look(&mut self, now: Instant) {
+        if self.looking.is_none() {
+            self.looking = Some(now);
+            self.commands.push(Command::Look);
+        }
+    }
+
+    pub(super) fn looked(&mut self) {
+        self.looked = self.looking.take().unwrap_or(self.looked);
+        for set in self.sets.iter_mut().filter(|set| set.history.is_valid()) {
+            set.history.confirmed = set.history.confirmed.max(Some(self.looked));
+        }
+    }
+}
+
+const SLOWEST_READY_CHECK: Duration = Duration::from_secs(2);

@@ -1,0 +1,335 @@
+//! The state machine of a rule: it takes events in, and decides what comes next.
+//!
+//! A change settles, is paced and validated, and is then delivered by a reload or by a restart.
+//! Probes and looks at the files run beside the actions.
+
+mod checks;
+mod problems;
+mod reload;
+mod restart;
+mod rollback;
+mod state;
+mod target;
+
+use std::time::{Duration, Instant};
+
+use afresh_core::Burst;
+use checks::Question;
+use restart::Permit;
+use rollback::RollbackDue;
+pub use state::{Activity, InUse};
+use target::Target;
+
+use crate::record::RestartRecord;
+use crate::set::{Set, Window};
+use crate::status::Notice;
+use crate::time::{Alarm, Backoff, Streak};
+use crate::{
+    Change, Command, Disk, Event, Finding, Record, RuleConfig, SetConfig, Step, StepError,
+    TargetKind, Time, Wait,
+};
+
+pub struct Machine {
+    config: RuleConfig,
+    sets: Vec<Set>,
+    target: Target,
+    delivery: Delivery,
+    permit: Permit,
+    /// A restart that has begun, in this run of afresh or an earlier one.
+    restart: Option<RestartRecord>,
+    /// Why the last restart failed, and since when one has, until the target recovers.
+    failure: Option<(String, Instant)>,
+    /// The permits have yet to hear that the target is well.
+    owes_recovery: bool,
+    rollback: RollbackDue,
+    /// afresh's own trouble, which delays every action.
+    shortage: Option<Backoff>,
+    question: Option<Question>,
+    /// When the look began that is under way, and the last that has ended.
+    looking: Option<Instant>,
+    looked: Instant,
+    /// Validations that the files outran, and actions that afresh had no means for.
+    fruitless: Streak,
+    /// Restarts that a change followed at once.
+    relaunches: Streak,
+    /// Writes to any set, since one restart serves them all.
+    burst: Option<Burst>,
+    next_reload: Option<Instant>,
+    next_restart: Option<Instant>,
+    sibling: Option<String>,
+    wait: Option<Wait>,
+    findings: Option<Vec<Finding>>,
+    commands: Vec<Command>,
+    deadline: Option<Instant>,
+    random: fastrand::Rng,
+    started: Instant,
+}
+
+/// The one action that is under way.
+#[derive(Clone, Debug, PartialEq)]
+enum Delivery {
+    Idle,
+    /// With the time of the set's last change, since a verdict on files that moved does not count.
+    Validating {
+        set: usize,
+        changed: Option<Instant>,
+    },
+    /// For a reload of this set, or for a restart: the record is saved, and the files read again.
+    Preparing(Option<usize>),
+    Prepared(Option<usize>, Instant),
+    Reloading(usize),
+    Stopping,
+    Restarting,
+    /// The new process is ready, and the probes are at work.
+    Verifying,
+    Keeping(usize),
+    /// With the failure of the restart that led to it, if one did.
+    RollingBack(Option<String>),
+}
+
+impl Machine {
+    pub fn new(
+        config: RuleConfig,
+        sets: Vec<SetConfig>,
+        record: Option<Record>,
+        now: Instant,
+    ) -> Self {
+        let Record { process, sets: mut records, restart, failure } = record.unwrap_or_default();
+        let sets = sets.into_iter().map(|set| {
+            let record = records.remove(&set.name).map(|record| (record, process.clone()));
+            Set::new(set, &config, record, now)
+        });
+        Self {
+            sets: sets.collect(),
+            target: Target::new(&config, now),
+            delivery: Delivery::Idle,
+            permit: if restart.is_some() { Permit::Inherited } else { Permit::None },
+            restart,
+            failure: failure.map(|reason| (reason, now)),
+            owes_recovery: config.has_permits,
+            rollback: RollbackDue::From(now),
+            shortage: None,
+            question: None,
+            looking: None,
+            looked: now,
+            fruitless: Streak::default(),
+            relaunches: Streak::default(),
+            burst: None,
+            next_reload: None,
+            next_restart: None,
+            sibling: None,
+            wait: None,
+            findings: None,
+            commands: Vec::new(),
+            deadline: None,
+            random: fastrand::Rng::with_seed(config.seed),
+            started: now,
+            config,
+        }
+    }
+
+    /// `time` is when it happened, which may be a moment ago.
+    pub fn handle(&mut self, event: Event, time: Time) {
+        let now = time.instant;
+        self.allow_for_a_freeze(now);
+        match event {
+            Event::Observed(set, disk) => self.observed(set, disk, time),
+            Event::Rerooted => {
+                self.sets.iter_mut().for_each(|set| set.history.push(Disk::Unread, now))
+            }
+            Event::Started(process) => {
+                for set in
+                    self.sets.iter_mut().filter(|set| set.process.as_ref() != Some(&process.id))
+                {
+                    set.started(&process, &self.config, process.started >= self.started, now);
+                }
+                self.target.started(process, self.restart.as_ref(), now);
+            }
+            Event::Absent(reason) => self.target.lost(reason, self.restart.as_ref(), now),
+            Event::Died(death) => self.target.death = Some((death, now)),
+            Event::Done(result) => self.done(result, now),
+            Event::Restarted(process) => self.restarted(Ok(process), now),
+            Event::RolledBack(result) => self.rolled_back(result, now),
+            Event::RollbackUnfinished => self.rollback = RollbackDue::Unfinished,
+            Event::Looked => self.looked(),
+            Event::Permitted => self.permit.granted(),
+            Event::Released => self.permit = Permit::None,
+            Event::Readiness(is_ready) => self.readiness_answered(is_ready, now),
+            Event::Answered(answers) => self.answered(answers, now),
+            Event::Sibling(flaw) => self.sibling = flaw,
+            Event::Waiting(wait) => self.wait = wait,
+            Event::Findings(findings) => {
+                let is_new = |new: &&Finding| self.findings.iter().all(|old| !old.contains(new));
+                self.commands
+                    .extend(findings.iter().filter(is_new).map(|it| Command::Notify(it.into())));
+                self.findings = Some(findings);
+            }
+        }
+    }
+
+    pub fn advance(&mut self, time: Time) -> Step {
+        self.allow_for_a_freeze(time.instant);
+        let mut alarm = Alarm { now: time.instant, next: None };
+        for set in &mut self.sets {
+            set.track_lag(|| self.config.pacing.splay.mul_f64(self.random.f64()), alarm.now);
+        }
+        self.close_loads(&mut alarm);
+        self.judge_death(&mut alarm);
+        self.advance_rollback(&mut alarm);
+        self.advance_restart(&mut alarm);
+        self.advance_reload(&mut alarm);
+        // A look that has led to nothing is too old by the next pass.
+        if matches!(self.delivery, Delivery::Prepared(..)) {
+            self.delivery = Delivery::Idle;
+        }
+        self.validate_routinely(&mut alarm);
+        self.keep_last_good(&mut alarm);
+        self.probe(&mut alarm);
+        self.watch_for_problems(&mut alarm, time);
+        self.deadline = alarm.next;
+        Step { commands: std::mem::take(&mut self.commands), deadline: alarm.next }
+    }
+
+    pub fn record(&self) -> Record {
+        let (reloading, is_preparing_restart) = match self.delivery {
+            Delivery::Preparing(set) => (set, set.is_none()),
+            Delivery::Reloading(set) => (Some(set), false),
+            _ => (None, false),
+        };
+        let sets = self.sets.iter().enumerate().filter_map(|(index, set)| {
+            Some((set.config.name.clone(), set.record(reloading == Some(index))?))
+        });
+        let intent = is_preparing_restart.then(|| RestartRecord { old: self.target.id().cloned() });
+        Record {
+            process: self
+                .target
+                .id()
+                .or(self.sets.first().and_then(|set| set.process.as_ref()))
+                .cloned(),
+            sets: sets.collect(),
+            restart: self.restart.clone().or(intent),
+            failure: self.failure.as_ref().map(|(reason, _)| reason.clone()),
+        }
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = &Disk> {
+        self.sets.iter().map(|set| &set.history.disk)
+    }
+
+    /// What a validator or a reload of this set is to be told.
+    pub fn change(&self, set: usize) -> Change {
+        let Set { history, loaded, in_use, .. } = &self.sets[set];
+        let directory = history.newest.as_ref().map(|revision| revision.directory());
+        let behind = || loaded.rows.iter().filter(|row| row.is_behind());
+        let is_exact =
+            loaded.is_behind() && behind().all(|row| Some(&row.path) != directory.as_ref());
+        let rows = loaded
+            .rows
+            .iter()
+            .filter(|row| if is_exact { row.is_behind() } else { row.disk.is_some() });
+        Change { paths: rows.map(|row| row.path.to_path_buf()).collect(), in_use: in_use.clone() }
+    }
+
+    /// Why no other rule should restart this rule's process now.
+    pub fn flaw(&self) -> Option<String> {
+        let is_unchecked = self.sets.iter().any(Set::is_unchecked);
+        let unchecked = || is_unchecked.then(|| "its new files are not validated yet".to_owned());
+        self.sets.iter().find_map(Set::flaw).or_else(unchecked)
+    }
+
+    fn observed(&mut self, index: usize, disk: Disk, time: Time) {
+        let set = &mut self.sets[index];
+        if let Disk::Valid(revision) = &disk {
+            let known = set.history.newest.as_ref().map_or(&[][..], |old| &old.warnings);
+            let new = revision.warnings.iter().filter(|text| !known.contains(text)).cloned();
+            self.commands.extend(new.map(|text| Command::Notify(Notice::Warning { text })));
+        }
+        if let Disk::NotReady { reason, until } = &disk
+            && *until > Some(time.instant + WORTH_A_LINE)
+        {
+            self.commands.push(Command::Notify(Notice::Waiting { reason: reason.clone() }));
+        }
+        let paths = set.observe(disk, &self.config, time);
+        if set.burst.is_some() {
+            Burst::extend(&mut self.burst, self.config.pacing.restart_settle, time.instant);
+        }
+        if !paths.is_empty() {
+            self.commands.push(Command::Notify(Notice::Changed { paths }));
+        }
+    }
+
+    fn done(&mut self, result: Result<(), StepError>, now: Instant) {
+        let result = match result {
+            Err(StepError::Deferred) => None,
+            Err(StepError::Shortage(text)) => {
+                if self.shortage.is_none() {
+                    self.commands.push(Command::Notify(Notice::Warning { text: text.clone() }));
+                }
+                self.shortage = Some(Backoff::after(self.shortage.as_ref(), text, now));
+                self.fruitless.extend(now);
+                None
+            }
+            Err(StepError::Failed(reason)) => Some(Err(reason)),
+            Ok(()) => Some(Ok(())),
+        };
+        match (std::mem::replace(&mut self.delivery, Delivery::Idle), result) {
+            (Delivery::Preparing(action), _) => self.delivery = Delivery::Prepared(action, now),
+            (Delivery::Validating { set, changed }, Some(result)) => {
+                self.validated(set, changed, result, now)
+            }
+            (Delivery::Reloading(set), result) => self.reloaded(set, result, now),
+            (Delivery::Stopping | Delivery::Restarting, Some(Err(reason))) => {
+                self.restarted(Err(reason), now)
+            }
+            _ => {}
+        }
+    }
+
+    /// An action was carried out, whatever came of it.
+    fn note_progress(&mut self) {
+        (self.shortage, self.fruitless) = (None, Streak::default());
+    }
+
+    fn begin(&mut self, delivery: Delivery, command: Command) {
+        self.delivery = delivery;
+        self.commands.push(command);
+    }
+
+    /// Whether another action may begin.
+    fn is_free(&self, alarm: &mut Alarm) -> bool {
+        matches!(self.delivery, Delivery::Idle | Delivery::Prepared(..))
+            && alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry))
+    }
+
+    /// Whether the record was saved, and the files were read, just now. If not, it sees to that.
+    fn prepare(&mut self, action: Option<usize>, now: Instant) -> bool {
+        let is_prepared = matches!(self.delivery, Delivery::Prepared(of, at) if of == action && now <= at + RECENT);
+        if !is_prepared {
+            self.begin(Delivery::Preparing(action), Command::Prepare(action));
+        }
+        is_prepared
+    }
+
+    /// The target may have been frozen with us, so that time is not counted against it.
+    fn allow_for_a_freeze(&mut self, now: Instant) {
+        let Some(due) = self.deadline.take_if(|due| now > *due + FROZEN) else { return };
+        for probes in self.sets.iter_mut().flat_map(|set| &mut set.probes) {
+            if let Window::Until(end) = &mut probes.window {
+                *end += now - due;
+                probes.epoch += 1;
+            }
+        }
+    }
+
+    /// There is a process, or the rule follows none.
+    fn is_up(&self) -> bool {
+        self.target.process.is_some() || self.config.target == TargetKind::None
+    }
+}
+
+/// How long a look at the files is good for.
+const RECENT: Duration = Duration::from_millis(250);
+/// Shorter waits are part of any rotation.
+const WORTH_A_LINE: Duration = Duration::from_secs(6);
+/// A wake-up that comes this late shows that afresh was not running.
+const FROZEN: Duration = Duration::from_millis(500);

@@ -1,0 +1,174 @@
+//! What a person should look at, whatever the state.
+
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Machine;
+use super::target::STEADY;
+use crate::set::Set;
+use crate::status::{Notice, Problem};
+use crate::time::{Alarm, Streak, timestamp};
+use crate::{Command, Disk, Finding, Time, WaitEnd};
+
+impl Machine {
+    /// Ends the streaks that are over, and wakes the machine when a problem would begin.
+    pub(super) fn watch_for_problems(&mut self, alarm: &mut Alarm, time: Time) {
+        let lags = self.sets.iter().any(Set::lags);
+        if !lags {
+            self.note_progress();
+        }
+        let is_watched = self.target.exits > 0 || self.relaunches.is_long();
+        if is_watched && self.target.ready_for(STEADY).is_some_and(|time| alarm.reached(time)) {
+            self.target.exits = 0;
+            if !lags {
+                self.relaunches = Streak::default();
+            }
+        }
+        alarm.reached(self.missed_from());
+        self.problems(alarm, time);
+        for set in &mut self.sets {
+            // Only a process can tell: it may have started with these very files.
+            if let (Some(path), Some(_), false) =
+                (set.new_form(), &self.target.process, set.attempt.has_warned)
+            {
+                let text = format!(
+                    "{} has another form than the target is known to accept, so if the reload \
+                     fails there is no restart; --validate allows one",
+                    path.display()
+                );
+                self.commands.push(Command::Notify(Notice::Warning { text }));
+                set.attempt.has_warned = true;
+            }
+            let is_invalid = matches!(set.history.disk, Disk::Invalid(_) | Disk::Unreadable(_));
+            let reason = set.history.disk.flaw().filter(|_| is_invalid);
+            let since = set.history.unusable_since.map(|since| since + NORMAL_INVALIDITY);
+            if let Some(reason) =
+                reason.filter(|it| set.history.warned.as_ref() != Some(it) && alarm.reached(since))
+            {
+                set.history.warned = Some(reason.clone());
+                self.commands.push(Command::Notify(Notice::Invalid { reason }));
+            }
+        }
+    }
+
+    /// When the target's absence stops being an ordinary gap.
+    pub(super) fn missed_from(&self) -> Option<Instant> {
+        Some(self.target.absence.as_ref()?.1 + self.config.start_timeout)
+    }
+
+    pub(super) fn problems(&self, alarm: &mut Alarm, time: Time) -> Vec<Problem> {
+        let (expired, expiring) = self.expiry(alarm, time);
+        let findings = || self.findings.iter().flatten();
+        let rolled_back = findings().rfind(|it| matches!(it, Finding::RolledBack(_)));
+        let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
+        let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
+        let problems = [
+            (Problem::EXPIRED, expired),
+            (Problem::DOWN, self.down(alarm)),
+            (Problem::MISCONFIGURED, self.misconfigured().map(str::to_owned)),
+            (Problem::ROLLED_BACK, rolled_back.map(|it| it.text().to_owned())),
+            (Problem::HALTED, waits.map(|it| &it.reason).or(failed.map(|it| &it.0)).cloned()),
+            (Problem::STUCK, self.stuck(alarm)),
+            (Problem::EXPIRING, expiring),
+        ];
+        let since = timestamp(time.wall);
+        let present =
+            problems.into_iter().filter_map(|(kind, message)| Some((kind.to_owned(), message?)));
+        present.map(|(kind, message)| Problem { kind, message, since }).collect()
+    }
+
+    pub(super) fn misconfigured(&self) -> Option<&str> {
+        self.findings
+            .iter()
+            .flatten()
+            .find(|it| matches!(it, Finding::Broken(_)))
+            .map(Finding::text)
+    }
+
+    fn down(&self, alarm: &mut Alarm) -> Option<String> {
+        if self.target.exits >= 3 {
+            return Some("the process keeps exiting soon after it starts; see its log".to_owned());
+        }
+        // Between two children nothing is starting: afresh waits for usable files.
+        let is_expected = self.restart.is_some() && !self.config.target.is_child();
+        let (reason, since) = self.target.absence.as_ref().filter(|_| !is_expected)?;
+        alarm.reached(*since + GONE).then(|| format!("there is no process: {reason}"))
+    }
+
+    fn stuck(&self, alarm: &mut Alarm) -> Option<String> {
+        let of_set = |set: &Set| match (&set.history.disk, set.history.unusable_since) {
+            (Disk::NotReady { reason, until: None }, Some(since)) => {
+                alarm.reached(since + UNREADABLE).then(|| reason.clone())
+            }
+            _ => None,
+        };
+        let reason = match &self.shortage {
+            Some(shortage) if self.fruitless.is_long() => &shortage.reason,
+            _ if self.fruitless.is_long() => {
+                "the files change faster than --validate can check them, so nothing is delivered; \
+                 give the busy file a rule of its own, or make the validator quicker"
+            }
+            _ if self.relaunches.is_long() => {
+                "the files change right after each restart, so the restarts do not end; if the \
+                 program writes one of them, move that out of the watched paths"
+            }
+            _ => return self.sets.iter().find_map(of_set),
+        };
+        Some(reason.to_owned())
+    }
+
+    /// The messages for a certificate in use that has expired, and for one that is about to.
+    fn expiry(&self, alarm: &mut Alarm, time: Time) -> (Option<String>, Option<String>) {
+        let (mut expired, mut expiring) = (None, None);
+        // The wall clock can jump, so never sleep long on its word.
+        let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
+        for set in &self.sets {
+            for (path, (start, end)) in validities_in_use(set) {
+                let on_disk = || set.history.newest.as_ref()?.file(path)?.validity();
+                let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
+                let margin = self
+                    .config
+                    .before_expiry
+                    .min(end.duration_since(start).unwrap_or_default() / 5);
+                let (path, date) = (path.display(), timestamp(end));
+                if has_come(end) {
+                    let remedy = if is_renewed() { "a newer one is on disk" } else { "renew it" };
+                    expired.get_or_insert_with(|| {
+                        format!("{path}: the certificate in use expired at {date}; {remedy}")
+                    });
+                } else if has_come(end - margin) && !is_renewed() {
+                    expiring.get_or_insert_with(|| {
+                        format!("{path}: the certificate in use expires at {date}; renew it")
+                    });
+                }
+            }
+        }
+        (expired, expiring)
+    }
+}
+
+type Validity = (SystemTime, SystemTime);
+
+/// What a probe saw or, if none can tell, what was last delivered.
+fn validities_in_use(set: &Set) -> impl Iterator<Item = (&Path, Validity)> {
+    let served = set.probes.as_ref().map(|probes| &probes.served);
+    let files = set.in_use.iter().flat_map(|revision| &revision.files);
+    let dated = files.filter_map(|file| Some((file, file.validity()?)));
+    // The CAs of a directory count as one bundle: a system's trust store always has some expired.
+    let is_pooled = |file: &crate::File| file.is_listed && file.is_trust();
+    let pool = dated.clone().filter(|(file, _)| is_pooled(file)).max_by_key(|(_, (_, end))| *end);
+    let unseen = dated.filter(move |(file, _)| {
+        !is_pooled(file) && served.is_none_or(|served| !served.contains_key(&*file.path))
+    });
+    let seen = served
+        .into_iter()
+        .flatten()
+        .map(|(path, leaf)| (&**path, (leaf.not_before, leaf.not_after)));
+    seen.chain(unseen.chain(pool).map(|(file, validity)| (&*file.path, validity)))
+}
+
+/// A set is invalid for a moment in most rotations.
+const NORMAL_INVALIDITY: Duration = Duration::from_secs(2);
+const GONE: Duration = Duration::from_secs(30);
+const UNREADABLE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);

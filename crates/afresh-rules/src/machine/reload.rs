@@ -1,0 +1,127 @@
+//! Validations and reloads.
+
+use std::time::Instant;
+
+use super::{Delivery, Machine, RECENT};
+use crate::Command;
+use crate::set::Validation;
+use crate::status::Action;
+use crate::time::{Alarm, Backoff};
+
+impl Machine {
+    pub(super) fn advance_reload(&mut self, alarm: &mut Alarm) {
+        if !self.is_up() || !self.permit.allows_reloads() || !self.is_free(alarm) {
+            return;
+        }
+        // The set that has waited longest goes first, so that a busy one starves no other.
+        let due = (0..self.sets.len())
+            .filter(|&index| {
+                self.sets[index].wants_reload() && alarm.reached(self.reload_at(index))
+            })
+            .min_by_key(|&index| {
+                let set = &self.sets[index];
+                set.attempt.failure.as_ref().map(|it| it.retry).or(set.splay_ends)
+            });
+        let Some(index) = due else { return };
+        let set = &self.sets[index];
+        if set.needs_validation() {
+            return self.validate(index);
+        }
+        // With nothing slow in between, the look that found the change will do.
+        let is_fresh = !self.config.has_store
+            && !set.config.validate
+            && set.history.confirmed.is_some_and(|looked| alarm.now <= looked + RECENT);
+        if is_fresh || self.prepare(Some(index), alarm.now) {
+            let set = &mut self.sets[index];
+            (set.burst, set.splay_ends) = (None, None);
+            set.begin_reload(None);
+            self.begin(Delivery::Reloading(index), Command::Reload(index));
+        }
+    }
+
+    pub(super) fn reload_at(&self, set: usize) -> Option<Instant> {
+        let paced = self.sets[set].reload_at(self.config.pacing.reload_settle);
+        paced.max(self.next_reload).max(self.starting_until(set))
+    }
+
+    /// A process that is still starting would fail a reload. But it may be unready for want of one.
+    pub(super) fn starting_until(&self, set: usize) -> Option<Instant> {
+        let process = self.target.process.as_ref().filter(|_| !self.target.is_ready())?;
+        Some(process.started + self.sets[set].config.verify_timeout)
+    }
+
+    /// `result` is `None` if the reload was not made after all.
+    pub(super) fn reloaded(
+        &mut self,
+        set: usize,
+        result: Option<Result<(), String>>,
+        now: Instant,
+    ) {
+        self.sets[set].end_reload(result.clone(), now);
+        if let Some(result) = result {
+            self.next_reload = Some(now + self.config.pacing.reload_interval);
+            self.note_progress();
+            self.acted(Action::Reload, Some(set), result);
+        }
+    }
+
+    /// Validates the sets that are checked whether or not an action follows.
+    pub(super) fn validate_routinely(&mut self, alarm: &mut Alarm) {
+        let settle = self.config.pacing.restart_settle;
+        let due = (0..self.sets.len()).find(|&index| {
+            let set = &self.sets[index];
+            set.config.validate_always
+                && set.history.is_valid()
+                && set.needs_validation()
+                && alarm.reached(set.quiet_at(settle).max(set.refusal().map(|it| it.retry)))
+        });
+        if let Some(set) = due.filter(|_| self.is_free(alarm)) {
+            self.validate(set);
+        }
+    }
+
+    /// Whether the validators have accepted all sets. It starts the next one that is missing.
+    pub(super) fn validate_all(&mut self, alarm: &mut Alarm) -> bool {
+        let due = self.sets.iter().position(|set| {
+            set.needs_validation() && alarm.reached(set.refusal().map(|refusal| refusal.retry))
+        });
+        if let Some(set) = due {
+            self.validate(set);
+        }
+        !self.sets.iter().any(|set| set.needs_validation())
+    }
+
+    fn validate(&mut self, set: usize) {
+        let changed = self.sets[set].history.changed;
+        self.begin(Delivery::Validating { set, changed }, Command::Validate(set));
+    }
+
+    pub(super) fn validated(
+        &mut self,
+        index: usize,
+        changed: Option<Instant>,
+        result: Result<(), String>,
+        now: Instant,
+    ) {
+        let set = &mut self.sets[index];
+        // The validator may have seen other files than those that we know.
+        if set.history.changed != changed {
+            return self.fruitless.extend(now);
+        }
+        let is_news = result.is_err() || set.lags();
+        set.attempt.validation = match result.clone() {
+            Ok(()) => Validation::Accepted,
+            Err(reason) => Validation::Refused(Backoff::after(set.refusal(), reason, now)),
+        };
+        if result.is_err() {
+            self.note_progress();
+        }
+        if is_news {
+            self.acted(Action::Validate, Some(index), result);
+        }
+    }
+
+    pub(super) fn acted(&mut self, action: Action, set: Option<usize>, result: Result<(), String>) {
+        self.commands.push(Command::Acted { action, set, result: result.map(|()| None) });
+    }
+}

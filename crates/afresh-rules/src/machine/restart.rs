@@ -1,0 +1,344 @@
+//! A restart, from asking for the permits to giving them back.
+
+use std::time::{Duration, Instant};
+
+use super::target::{Readiness, STEADY};
+use super::{Delivery, Machine};
+use crate::record::RestartRecord;
+use crate::set::{Content, Set, Verdict};
+use crate::status::Action;
+use crate::time::{Alarm, Streak};
+use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind, Uptake};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permit {
+    None,
+    /// An earlier run of afresh may have taken the permits.
+    Inherited,
+    Asked(Need),
+    Held(Need),
+    Returning,
+}
+
+impl Permit {
+    pub fn granted(&mut self) {
+        if let Self::Asked(need) = *self {
+            *self = Self::Held(need);
+        }
+    }
+
+    /// A failed reload is retried while its fallback waits for a permit.
+    pub fn allows_reloads(self) -> bool {
+        matches!(self, Self::None | Self::Inherited | Self::Asked(_))
+    }
+}
+
+impl Machine {
+    pub(super) fn advance_restart(&mut self, alarm: &mut Alarm) {
+        if self.delivery == Delivery::Verifying {
+            return self.judge_restart(alarm.now);
+        }
+        let is_idle = matches!(self.delivery, Delivery::Idle | Delivery::Prepared(..));
+        if let Some(RestartRecord { old }) = &self.restart {
+            if !is_idle || self.permit == Permit::Returning {
+                return;
+            } else if old.is_none() || old.as_ref() != self.target.id() {
+                return self.finish_restart(alarm);
+            } else if !self.sets.iter().all(|set| set.history.is_read()) {
+                return;
+            }
+            // The old process lives, so the restart starts over.
+            self.sets.iter_mut().for_each(|set| set.attempt.restarted = false);
+            self.restart = None;
+        }
+        let has_means = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
+        let is_possible = has_means && self.restart_is_possible();
+        match self.permit {
+            Permit::None | Permit::Inherited if is_possible => {
+                if self.restart_is_due(alarm) {
+                    self.acquire(alarm.now);
+                }
+            }
+            Permit::Inherited => self.release(Outcome::Unused),
+            Permit::None if self.restart_is_wanted() => {
+                // If only a refusal is in the way, ask the validator again.
+                if self.sets.iter().all(|set| set.history.is_valid()) {
+                    self.restart_is_due(alarm);
+                }
+            }
+            Permit::None if (self.owes_recovery || self.failure.is_some()) && self.is_well() => {
+                (self.owes_recovery, self.failure) = (false, None);
+                self.commands.push(Command::Recovered);
+            }
+            Permit::Asked(need) | Permit::Held(need) if !is_possible || !self.need_holds(need) => {
+                // A restart that is being prepared ends with its look.
+                if self.delivery != Delivery::Preparing(None) {
+                    self.release(Outcome::Unused);
+                }
+            }
+            Permit::Asked(_) => _ = self.restart_is_due(alarm),
+            Permit::Held(_) => {
+                if self.restart_is_due(alarm) && self.prepare(None, alarm.now) {
+                    self.begin_restart(alarm.now);
+                }
+            }
+            Permit::None | Permit::Returning => {}
+        }
+    }
+
+    pub fn restart_is_wanted(&self) -> bool {
+        (self.target.process.is_some() || self.config.target == TargetKind::Repairable)
+            && self.sets.iter().any(Set::wants_restart)
+    }
+
+    /// A new process reads every set, so each has to be sound.
+    pub(super) fn restart_is_possible(&self) -> bool {
+        self.restart_is_wanted()
+            && self.sets.iter().all(|set| set.flaw().is_none())
+            && self.hold().is_none()
+    }
+
+    /// Why no restart would be made now, with the remedy.
+    pub fn hold(&self) -> Option<String> {
+        let of_set = |set: &Set| match (set.verdict(), &set.config.withheld) {
+            (Some(Verdict::Refused(reason)), _) => Some(format!(
+                "{reason}; a new process might not start with it, so mend it or restart the process yourself"
+            )),
+            (verdict, Some(remedy)) => {
+                let is_unread = match set.config.uptake {
+                    Uptake::AtStart => set.loaded.unproven().next().is_some(),
+                    _ => verdict.and_then(Verdict::mismatch).is_some(),
+                };
+                is_unread.then(|| {
+                    let name = &set.config.name;
+                    format!(
+                        "{name} may have changed, and any restart would put that into use; {remedy}"
+                    )
+                })
+            }
+            _ => None,
+        };
+        // A target that is down has nothing to lose by those.
+        let mut sets = self.sets.iter().filter(|_| self.need() != Some(Need::Repair));
+        self.sibling.clone().or_else(|| sets.find_map(of_set))
+    }
+
+    pub(super) fn restart_at(&self) -> Option<Instant> {
+        let quiet = self.burst.map(|burst| burst.settled(self.config.pacing.restart_settle));
+        let splay =
+            self.sets.iter().filter(|set| set.wants_restart()).map(|set| set.splay_ends).min();
+        quiet.max(splay.flatten()).max(self.next_restart)
+    }
+
+    /// Whether only the permits are missing. It starts the validations that are missing too.
+    fn restart_is_due(&mut self, alarm: &mut Alarm) -> bool {
+        // A probe may yet show that the restart is needless, or harmful.
+        let is_asked = self.target.process.is_some()
+            && !matches!(self.target.readiness, Readiness::NotReady { .. })
+            && self.sets.iter().any(|set| set.is_worth_probing() && set.verdict().is_none());
+        let patience =
+            self.sets.iter().filter_map(|set| set.behind_since).min().filter(|_| is_asked);
+        self.is_free(alarm)
+            && alarm.reached(self.restart_at().max(patience.map(|since| since + PROBE_PATIENCE)))
+            && self.validate_all(alarm)
+    }
+
+    fn acquire(&mut self, now: Instant) {
+        match (self.need(), self.target.readiness) {
+            (None, _) => {}
+            // A repair skips the queue, so it must not rest on an old answer.
+            (Some(Need::Repair), Readiness::NotReady { answered, .. })
+                if self.target.process.is_some() && answered + JUST_NOW < now =>
+            {
+                self.check_ready()
+            }
+            (Some(need), _) => {
+                self.permit = Permit::Asked(need);
+                self.commands.push(Command::Acquire(need));
+            }
+        }
+    }
+
+    /// `None` while a process that we may have harmed has not been asked how it is.
+    fn need(&self) -> Option<Need> {
+        let is_harmed = self.failure.is_some()
+            || matches!(
+                self.permit,
+                Permit::Inherited | Permit::Asked(Need::Repair) | Permit::Held(Need::Repair)
+            );
+        match (&self.target.process, self.target.readiness) {
+            (None, _) => Some(Need::Repair),
+            (_, Readiness::NotReady { .. }) if is_harmed => Some(Need::Repair),
+            (_, Readiness::Unasked) if is_harmed => None,
+            _ => Some(Need::Disrupt),
+        }
+    }
+
+    fn need_holds(&self, need: Need) -> bool {
+        match (need, self.permit) {
+            // A target that went down meanwhile need not wait for its turn.
+            (Need::Disrupt, Permit::Asked(_)) => self.need() != Some(Need::Repair),
+            (Need::Disrupt, _) => true,
+            (Need::Repair, _) => self.need() == Some(Need::Repair),
+        }
+    }
+
+    fn begin_restart(&mut self, now: Instant) {
+        let soon = self.next_restart.map(|_| self.target.launched + STEADY);
+        match self.sets.iter().any(|set| set.behind_since.is_some_and(|since| Some(since) < soon)) {
+            true => self.relaunches.extend(now),
+            false => self.relaunches = Streak::default(),
+        }
+        for set in &mut self.sets {
+            set.attempt.restarted |= set.wants_restart();
+            set.probes.iter_mut().for_each(|probes| probes.epoch += 1);
+        }
+        let old = self.target.id().cloned();
+        (self.burst, self.target.launched) = (None, now);
+        self.restart = Some(RestartRecord { old: old.clone() });
+        match old {
+            Some(old) if self.config.target == TargetKind::Child => {
+                self.begin(Delivery::Stopping, Command::Stop(old));
+            }
+            old => self.begin(Delivery::Restarting, Command::Restart { old }),
+        }
+    }
+
+    /// The old process is gone. Waiting for the next stops nothing, and so needs no permit.
+    fn finish_restart(&mut self, alarm: &mut Alarm) {
+        if self.config.target.is_child() && self.target.process.is_none() {
+            if !self.child_may_start(alarm) {
+                return;
+            }
+            self.target.launched = alarm.now;
+        } else if !self.is_free(alarm) {
+            return;
+        }
+        let old = self.restart.as_ref().and_then(|restart| restart.old.clone());
+        self.begin(Delivery::Restarting, Command::Restart { old });
+    }
+
+    /// A stop can take long, and the next rotation may be half done by now.
+    fn child_may_start(&mut self, alarm: &mut Alarm) -> bool {
+        let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
+        // What the old child held is gone with it, so every file is new to the next.
+        for set in &mut self.sets {
+            set.loaded.rows.iter_mut().for_each(|row| row.holds = Content::Unknown);
+        }
+        let is_usable = self.sets.iter().all(|set| set.history.is_valid())
+            && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
+            && self.is_free(alarm)
+            && self.validate_all(alarm);
+        if is_usable {
+            return self.prepare(None, now);
+        }
+        let limit = self.config.start_timeout.max(LEAST_WAIT);
+        if self.delivery == Delivery::Idle
+            && alarm.reached(self.target.absence.as_ref().map(|(_, since)| *since + limit))
+        {
+            let flaw = self.flaw().unwrap_or_else(|| "the files keep changing".to_owned());
+            let reason =
+                format!("{flaw} (the program was not started again: --start-timeout has passed)");
+            self.restarted(Err(reason), now);
+            self.commands.push(Command::GiveUp);
+        }
+        false
+    }
+
+    /// A child is started again if it died of our signal, or may have read files that were changing.
+    pub(super) fn judge_death(&mut self, alarm: &mut Alarm) {
+        let Some((death, at)) = self.target.death else { return };
+        if self.looked < at {
+            return self.look(alarm.now);
+        }
+        let launched = self.target.launched;
+        let was_starting =
+            at < launched + YOUTH || !matches!(self.target.readiness, Readiness::Ready { .. });
+        let files_moved = self
+            .sets
+            .iter()
+            .any(|set| !set.history.is_valid() || set.history.changed > Some(launched));
+        let is_excused = death == Death::ByReload || (was_starting && files_moved);
+        if !is_excused || self.target.exits > MOST_EXITS {
+            self.target.death = None;
+            self.commands.push(Command::GiveUp);
+        } else if self.delivery == Delivery::Idle && self.permit != Permit::Returning {
+            (self.target.death, self.restart) = (None, Some(RestartRecord { old: None }));
+        }
+    }
+
+    pub(super) fn restarted(&mut self, result: Result<InstanceId, String>, now: Instant) {
+        self.next_restart = Some(now + self.config.pacing.restart_interval);
+        self.sets.iter_mut().for_each(Set::use_validation);
+        self.note_progress();
+        self.acted(Action::Restart, None, result.clone().map(drop));
+        match result {
+            Ok(process) if Some(&process) == self.target.id() => {
+                self.target.readiness = Readiness::Ready { since: now };
+                self.take_readiness(true, now);
+                self.delivery = Delivery::Verifying;
+            }
+            Ok(_) => self.fail(EXITED.to_owned(), now),
+            Err(reason) if self.config.rolls_back => {
+                self.begin(Delivery::RollingBack(Some(reason)), Command::RollBack);
+            }
+            Err(reason) => self.fail(reason, now),
+        }
+    }
+
+    fn judge_restart(&mut self, now: Instant) {
+        let restarted =
+            || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
+        if !self.target.is_ready() {
+            self.fail(EXITED.to_owned(), now);
+        } else if let Some(reason) = restarted().find_map(Set::mismatch) {
+            self.fail(format!("the restart did not help: {reason}"), now);
+        } else if restarted().all(Set::is_decided) {
+            self.owes_recovery |= self.failure.take().is_some();
+            self.delivery = Delivery::Idle;
+            self.release(Outcome::Succeeded);
+        }
+    }
+
+    /// Whether newer files wait behind a new process that is not ready yet.
+    ///
+    /// Never after a failure, or frequent changes would keep a slow starter from ever coming up.
+    /// Nor with permits, since a slow starter that is taken for a failure would halt the others.
+    pub fn restart_is_outdated(&self) -> bool {
+        self.delivery == Delivery::Restarting
+            && self.failure.is_none()
+            && !self.config.has_permits
+            && self.restart.as_ref().is_some_and(|restart| restart.old.as_ref() != self.target.id())
+            && self.sets.iter().all(|set| set.history.is_valid())
+            && self.sets.iter().any(|set| set.has_action() && set.loaded.is_behind())
+    }
+
+    pub(super) fn fail(&mut self, reason: String, now: Instant) {
+        self.target.question_readiness(now);
+        self.failure = Some((reason.clone(), self.failure.take().map_or(now, |(_, since)| since)));
+        self.delivery = Delivery::Idle;
+        self.release(Outcome::Failed(reason));
+    }
+
+    fn release(&mut self, outcome: Outcome) {
+        (self.restart, self.permit) = (None, Permit::Returning);
+        self.commands.push(Command::Release(outcome));
+    }
+
+    fn is_well(&self) -> bool {
+        let is_in_use = |set: &Set| {
+            set.history.newest.is_some() && set.history.is_read() && !set.lags() && set.is_decided()
+        };
+        self.target.is_ready() && self.sets.iter().filter(|set| set.has_action()).all(is_in_use)
+    }
+}
+
+const EXITED: &str = "the new process exited soon after it was ready; see its log";
+const JUST_NOW: Duration = Duration::from_millis(50);
+const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+/// The wait for usable files between two children, even with `--start-timeout 0`.
+const LEAST_WAIT: Duration = Duration::from_secs(5);
+/// A program may say that it is ready before it has read all its files.
+const YOUTH: Duration = Duration::from_secs(30);
+/// A program that changes its own files and then fails must not be started for ever.
+const MOST_EXITS: u32 = 10;

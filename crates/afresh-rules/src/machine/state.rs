@@ -1,0 +1,316 @@
+//! A rule's status, as it follows from what is on disk and what is loaded.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use super::restart::Permit;
+use super::target::Readiness;
+use super::{Delivery, Machine};
+use crate::set::{Evidence, LoadKind, NO_PROBE, Set, Verdict, Window};
+use crate::status::{CertificateStatus, FileStatus, RuleStatus, State};
+use crate::time::Alarm;
+use crate::{Disk, Time, Uptake, Wait, WaitEnd};
+
+/// What the command that runs a rule may want to know besides its status.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Activity {
+    /// Nothing more will happen until the files or the target change, or a retry is due.
+    pub is_at_rest: bool,
+    /// A restart or a rollback is under way.
+    pub is_restarting: bool,
+    /// The permits have been asked for, and no restart has begun.
+    pub has_unused_permits: bool,
+    /// A restart has failed, and no process has been ready since.
+    pub is_down: bool,
+    /// A hold, or what a slow step says of itself.
+    pub wait: Option<Wait>,
+}
+
+/// Whether the process has one set's files, whatever is being done about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InUse {
+    Proven,
+    Unproven,
+    /// A file is newer than the process, and nothing says what it held before.
+    MaybeOlder,
+    Older,
+    Refused(String),
+}
+
+/// A state, its reason, and when its wait ends.
+type Judgement = (State, Option<String>, Option<Instant>);
+
+impl Machine {
+    /// The caller fills in what it alone knows: the names, the last action, and since when.
+    pub fn status(&self, time: Time) -> RuleStatus {
+        let now = time.instant;
+        let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
+        let missed_from = self.missed_from().filter(|&time| time <= now);
+        let is_restarting = self.restart.is_some() && self.delivery != Delivery::Verifying;
+        let of_rule = [
+            self.misconfigured().map(|reason| because(State::Unverified, reason)),
+            is_restarting.then(|| because(State::Pending, "restarting")),
+            missed_from.map(|_| because(State::Stale, absence)),
+            self.failure.as_ref().map(|(reason, _)| because(State::Stale, reason)),
+        ];
+        let of_sets = (0..self.sets.len()).map(|set| self.judge(set, absence, now));
+        // Of equals, the last is taken.
+        let worst = of_sets.chain(of_rule.into_iter().flatten()).max_by_key(|(state, ..)| *state);
+        let (state, mut reason, mut until) = match worst {
+            Some((State::Current, ..)) if self.findings.is_none() => {
+                because(State::Pending, "checking the set-up")
+            }
+            Some(worst) => worst,
+            None => because(State::Unverified, "it has no files"),
+        };
+        // What a slow step says of itself is more exact than what the machine knows.
+        match (self.wait(), state, &mut reason) {
+            (Some(wait), State::Stale, Some(cause)) => {
+                *cause = format!("{cause}; now {}", wait.reason)
+            }
+            (Some(Wait { reason: text, end }), State::Pending, _) => {
+                (reason, until) =
+                    (Some(text), if let WaitEnd::ByItself(end) = end { end } else { None });
+            }
+            _ => {}
+        }
+        let behind = self.sets.iter().filter_map(|set| set.behind_since).chain(missed_from);
+        let count: usize = self.sets.iter().map(|set| set.loaded.rows.len()).sum();
+        RuleStatus {
+            state,
+            reason,
+            until: until.filter(|&until| until > now).map(|until| time.timestamp_of(until)),
+            behind_since: behind
+                .chain(self.failure.as_ref().map(|it| it.1))
+                .min()
+                .map(|it| time.timestamp_of(it)),
+            halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
+            pid: self.target.id().map(|id| id.pid),
+            certificates: self.sets.iter().flat_map(certificates).collect(),
+            notes: self.notes(),
+            problems: self.problems(&mut Alarm { now, next: None }, time),
+            files: self.files(),
+            files_omitted: count.saturating_sub(MOST_FILES),
+            ..RuleStatus::default()
+        }
+    }
+
+    pub fn activity(&self) -> Activity {
+        let is_restarting =
+            self.restart.is_some() || matches!(self.delivery, Delivery::RollingBack(_));
+        Activity {
+            is_at_rest: self.is_at_rest(),
+            is_restarting,
+            has_unused_permits: matches!(self.permit, Permit::Asked(_) | Permit::Held(_))
+                && !is_restarting,
+            is_down: self.failure.is_some() && !self.target.is_ready(),
+            wait: self.wait(),
+        }
+    }
+
+    pub fn in_use(&self, set: usize) -> InUse {
+        let set = &self.sets[set];
+        match set.verdict() {
+            Some(Verdict::Refused(reason)) => InUse::Refused(reason.clone()),
+            Some(Verdict::Mismatch(_)) => InUse::Older,
+            _ if set.loaded.is_surely_behind() => InUse::Older,
+            _ if set.loaded.unproven().next().is_none() => InUse::Proven,
+            _ if set.config.uptake == Uptake::ByItself => InUse::Unproven,
+            _ => InUse::MaybeOlder,
+        }
+    }
+
+    fn wait(&self) -> Option<Wait> {
+        let hold = || self.hold().filter(|_| self.restart.is_none() && self.restart_is_wanted());
+        self.wait.clone().or_else(|| Some(Wait { reason: hold()?, end: WaitEnd::ByOperator }))
+    }
+
+    fn judge(&self, index: usize, absence: &str, now: Instant) -> Judgement {
+        let set = &self.sets[index];
+        let flaw = set.flaw();
+        match &set.history.disk {
+            Disk::Unread if !self.is_up() => return because(State::Pending, absence),
+            Disk::Unread => return (State::Pending, flaw, None),
+            Disk::NotReady { until, .. } => return (State::Pending, flaw, *until),
+            _ if flaw.is_some() => return (State::Invalid, flaw, set.refusal().map(|it| it.retry)),
+            _ => {}
+        }
+        let is_behind = set.loaded.is_behind();
+        if !self.is_up() && !self.restart_is_wanted() {
+            because(if is_behind { State::Pending } else { State::Unverified }, absence)
+        } else if let Some(failure) = &set.attempt.failure {
+            (State::Stale, Some(failure.reason.clone()), Some(failure.retry))
+        } else if let Some(remedy) = set.config.withheld.as_ref().filter(|_| set.lags()) {
+            let (state, cause) = match set.mismatch() {
+                Some(reason) => (State::Stale, reason.to_owned()),
+                None if set.loaded.is_surely_behind() => {
+                    (State::Stale, format!("{} changed after the process read it", set.config.name))
+                }
+                None => (State::Pending, format!("{} may have changed", set.config.name)),
+            };
+            because(state, &format!("{cause}; {remedy}"))
+        } else if is_behind {
+            self.judge_waiting(index, now)
+        } else if let Some(reason) = set.mismatch() {
+            because(State::Stale, reason)
+        } else {
+            self.judge_evidence(index)
+        }
+    }
+
+    /// For a set that the process has, as far as anyone knows.
+    fn judge_evidence(&self, index: usize) -> Judgement {
+        let set = &self.sets[index];
+        let unproven = set.loaded.unproven().next().map(|row| row.path.display());
+        let is_starting = set.loaded.load.is_some_and(|load| load.kind != LoadKind::Reload);
+        let owes_copy = set.config.keeps_copy
+            && (set.new_good().is_some() || self.delivery == Delivery::Keeping(index));
+        match (set.verdict(), unproven) {
+            (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
+                let window = set.probes.as_ref().map(|probes| probes.window);
+                let until = if let Some(Window::Until(end)) = window { Some(end) } else { None };
+                (
+                    State::Pending,
+                    Some(format!("waiting for the new version to show: {reason}")),
+                    until,
+                )
+            }
+            (Some(Verdict::Match), None) => (State::Current, None, None),
+            _ if is_starting && !self.config.has_ready => {
+                because(State::Pending, "the process is starting")
+            }
+            (None, _) if set.probes.is_none() && !set.config.is_known => {
+                because(State::Unverified, NO_PROBE)
+            }
+            (None, _) if !self.target.is_ready() => {
+                because(State::Unverified, "the process is not ready, so no probe was asked")
+            }
+            (None, _) if set.probes.is_some() => because(State::Pending, "asking the probes"),
+            (_, None) if owes_copy => because(State::Pending, "waiting to keep a good copy"),
+            (_, None) if set.config.is_known => (State::Current, None, None),
+            (Some(Verdict::Unknown(reason)), _) => because(State::Unverified, reason),
+            (_, path) => {
+                let path = path.map(|path| path.to_string()).unwrap_or_default();
+                because(
+                    State::Unverified,
+                    &format!("{path} may have changed, and no probe covers it"),
+                )
+            }
+        }
+    }
+
+    fn judge_waiting(&self, index: usize, now: Instant) -> Judgement {
+        let set = &self.sets[index];
+        let pending = |reason: &str, until| (State::Pending, Some(reason.to_owned()), until);
+        let (time, interval) = match (&self.delivery, self.permit, &self.shortage) {
+            (Delivery::Validating { .. }, ..) => return pending("validating", None),
+            (Delivery::Reloading(_), ..) => return pending("reloading", None),
+            (_, _, Some(shortage)) => return pending(&shortage.reason, Some(shortage.retry)),
+            (_, Permit::Asked(_), _) => return pending("waiting for its turn to restart", None),
+            (_, Permit::Held(_) | Permit::Returning, _) => return pending("restarting", None),
+            _ if self.restart.is_some() => return pending("restarting", None),
+            _ if set.config.uptake == Uptake::OnReload => (self.reload_at(index), self.next_reload),
+            _ if set.wants_restart() => (self.restart_at(), self.next_restart),
+            _ => {
+                return because(
+                    State::Stale,
+                    "this version has had its one restart, and is not in use",
+                );
+            }
+        };
+        match time.filter(|&time| time > now) {
+            None => pending("about to act", None),
+            Some(_) if time == self.starting_until(index) => {
+                pending("waiting for the process to get ready", time)
+            }
+            Some(_) if time == interval => pending("waiting for --min-interval", time),
+            Some(_) if time == set.splay_ends => pending("waiting for --splay", time),
+            Some(_) => pending("waiting for the files to settle", time),
+        }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        let is_answering =
+            self.is_up() && !matches!(self.target.readiness, Readiness::NotReady { .. });
+        let is_busy = |set: &Set| match set.history.disk {
+            Disk::Unread => true,
+            Disk::Invalid(_) | Disk::Unreadable(_) => set.history.warned.is_none(),
+            Disk::NotReady { .. } => false,
+            Disk::Valid(_) => {
+                let is_untried = set.refusal().is_none();
+                let is_open = set.loaded.load.is_some()
+                    || (set.is_worth_probing() && !set.is_decided())
+                    || (set.config.keeps_copy && set.new_good().is_some());
+                (set.config.validate_always && set.needs_validation() && is_untried)
+                    || (set.wants_reload()
+                        && self.is_up()
+                        && is_untried
+                        && set.attempt.failure.is_none())
+                    || (is_answering && is_open)
+            }
+        };
+        (&self.delivery, self.permit, &self.restart) == (&Delivery::Idle, Permit::None, &None)
+            && !self.restart_is_possible()
+            && !self.sets.iter().any(is_busy)
+    }
+
+    fn files(&self) -> Vec<FileStatus> {
+        let mut rows = Vec::from_iter(
+            self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES)),
+        );
+        rows.sort_by_key(|row| (row.is_proven(), !row.is_behind()));
+        let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
+            path: row.path.display().to_string(),
+            evidence: (self.is_up() && !row.is_behind()).then(|| row.evidence.name().to_owned()),
+        });
+        files.collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut notes =
+            Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().to_owned()));
+        let started = self.target.process.as_ref().map(|process| process.started);
+        for set in &self.sets {
+            notes.extend(
+                set.history.newest.iter().flat_map(|it| &it.warnings).take(MOST_NOTES).cloned(),
+            );
+            let newer = set.loaded.unproven().filter(|row| {
+                set.config.uptake != Uptake::ByItself
+                    && (row.evidence, row.is_behind(), row.since.changed)
+                        == (Evidence::Assumed, false, None)
+                    && started.is_some_and(|started| row.since.touched > started)
+            });
+            notes.extend(newer.take(MOST_NOTES).map(|row| format!(
+                "{} is newer than the process, and may not be in use; reload it yourself, or use --catch-up",
+                row.path.display()
+            )));
+        }
+        notes
+    }
+}
+
+fn certificates(set: &Set) -> Vec<CertificateStatus> {
+    let mut delivered: HashMap<_, Vec<_>> = HashMap::new();
+    for it in set.in_use.iter().flat_map(|revision| &revision.certificates).rev() {
+        delivered.entry(&it.path).or_default().push(&it.info);
+    }
+    let on_disk = set.history.newest.iter().flat_map(|revision| &revision.certificates);
+    let status = on_disk.map(|disk| {
+        let assumed = delivered.get_mut(&disk.path).and_then(Vec::pop);
+        let served = set.probes.as_ref().and_then(|probes| probes.served.get(&disk.path));
+        CertificateStatus {
+            path: disk.path.display().to_string(),
+            disk: Some((&disk.info).into()),
+            in_use: served.or(assumed).map(Into::into),
+            verified: served.is_some(),
+        }
+    });
+    status.collect()
+}
+
+fn because(state: State, reason: &str) -> Judgement {
+    (state, Some(reason.to_owned()), None)
+}
+
+const MOST_NOTES: usize = 20;
+const MOST_FILES: usize = 100;

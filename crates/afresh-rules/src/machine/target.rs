@@ -1,0 +1,106 @@
+//! The target's process: whether there is one, whether it is ready, and how its forerunners ended.
+
+use std::time::{Duration, Instant};
+
+use crate::record::RestartRecord;
+use crate::{Death, InstanceId, Process, RuleConfig, TargetKind};
+
+pub struct Target {
+    pub process: Option<Process>,
+    /// Why there is none, and since when.
+    pub absence: Option<(String, Instant)>,
+    /// Of the last process, if there is none now.
+    pub readiness: Readiness,
+    /// When afresh last had a process started, or the last one started by itself.
+    pub launched: Instant,
+    /// Processes in a row that ended young or unready, and not by our doing.
+    pub exits: u32,
+    /// A child has died, and it is not decided yet whether another is started.
+    pub death: Option<(Death, Instant)>,
+    has_probe: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Unasked,
+    /// With the times of the first answer and of the last.
+    NotReady {
+        since: Instant,
+        answered: Instant,
+    },
+    Ready {
+        since: Instant,
+    },
+}
+
+impl Target {
+    pub fn new(config: &RuleConfig, now: Instant) -> Self {
+        let absence = (config.target != TargetKind::None).then(|| (String::new(), now));
+        let has_probe = config.has_ready;
+        let readiness =
+            if has_probe { Readiness::Unasked } else { Readiness::Ready { since: now } };
+        Self { process: None, absence, readiness, launched: now, exits: 0, death: None, has_probe }
+    }
+
+    pub fn id(&self) -> Option<&InstanceId> {
+        self.process.as_ref().map(|process| &process.id)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.absence.is_none() && matches!(self.readiness, Readiness::Ready { .. })
+    }
+
+    /// When the process will have been ready for `time`.
+    pub fn ready_for(&self, time: Duration) -> Option<Instant> {
+        match self.readiness {
+            Readiness::Ready { since } if self.is_ready() => Some(since + time),
+            _ => None,
+        }
+    }
+
+    /// `restart` is one that is under way.
+    pub fn started(&mut self, process: Process, restart: Option<&RestartRecord>, now: Instant) {
+        if self.id() == Some(&process.id) {
+            return;
+        }
+        self.lost(String::new(), restart, now);
+        if restart.is_none() {
+            self.launched = process.started;
+        }
+        (self.process, self.absence, self.death) = (Some(process), None, None);
+        self.question_readiness(now);
+    }
+
+    pub fn lost(&mut self, reason: String, restart: Option<&RestartRecord>, now: Instant) {
+        let was_healthy = self.ready_for(STEADY).is_some_and(|time| time <= now);
+        let is_ours = restart.is_some_and(|restart| restart.old.as_ref() == self.id());
+        if self.process.take().is_some() && !is_ours && !was_healthy {
+            self.exits = self.exits.saturating_add(1);
+        }
+        self.absence = Some((reason, self.absence.take().map_or(now, |(_, since)| since)));
+    }
+
+    pub fn question_readiness(&mut self, now: Instant) {
+        let since = self.process.as_ref().map_or(now, |process| process.started);
+        self.readiness =
+            if self.has_probe { Readiness::Unasked } else { Readiness::Ready { since } };
+    }
+
+    pub fn answered(&mut self, is_ready: bool, now: Instant) {
+        self.readiness = match (self.readiness, is_ready) {
+            (Readiness::Ready { .. }, _) => return,
+            // It may have been ready for long when we first ask.
+            (Readiness::Unasked, true) => {
+                Readiness::Ready { since: self.process.as_ref().map_or(now, |it| it.started) }
+            }
+            (_, true) => Readiness::Ready { since: now },
+            (Readiness::Unasked, false) => Readiness::NotReady { since: now, answered: now },
+            (Readiness::NotReady { since, .. }, false) => {
+                Readiness::NotReady { since, answered: now }
+            }
+        };
+    }
+}
+
+/// A process that has been ready for this long is no longer just starting.
+pub const STEADY: Duration = Duration::from_secs(10);

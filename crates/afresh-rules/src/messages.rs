@@ -1,0 +1,232 @@
+//! What goes into the machine, and what comes out. Sets are named by their index.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use afresh_core::{CertificateInfo, Problem};
+use serde::{Deserialize, Serialize};
+
+use crate::Revision;
+use crate::status::{Action, Notice};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Observed(usize, Disk),
+    /// The paths lead somewhere else now, so the next observations are first looks.
+    Rerooted,
+    Started(Process),
+    /// There is no process. The reason is a whole phrase: "no process is named nginx".
+    Absent(String),
+    /// A child has ended by itself. It follows [`Event::Absent`].
+    Died(Death),
+    /// Ends an action, unless one of the next two does.
+    Done(Result<(), StepError>),
+    /// Ends a [`Command::Restart`] with the process that got ready.
+    Restarted(InstanceId),
+    RolledBack(RollbackResult),
+    /// An earlier run of afresh was in the middle of a rollback.
+    RollbackUnfinished,
+    Looked,
+    Permitted,
+    Released,
+    Readiness(bool),
+    Answered(Vec<Answer>),
+    /// Why another rule of the same process has files that a restart must not read.
+    Sibling(Option<String>),
+    /// What a slow step says of itself.
+    Waiting(Option<Wait>),
+    /// Replaces the earlier ones. A rule is not `current` before the first.
+    Findings(Vec<Finding>),
+}
+
+/// What a look at a set found.
+#[derive(Clone, Debug)]
+pub enum Disk {
+    Unread,
+    Valid(Arc<Revision>),
+    Invalid(Problem),
+    /// We may not read the files, which says nothing about what they hold.
+    Unreadable(String),
+    NotReady {
+        reason: String,
+        until: Option<Instant>,
+    },
+}
+
+impl Disk {
+    /// Why the files cannot be delivered.
+    pub fn flaw(&self) -> Option<String> {
+        match self {
+            Self::Valid(_) => None,
+            Self::Unread => Some("reading the files".to_owned()),
+            Self::Invalid(problem) => Some(problem.to_string()),
+            Self::Unreadable(reason) | Self::NotReady { reason, .. } => Some(reason.clone()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Process {
+    pub id: InstanceId,
+    pub started: Instant,
+}
+
+/// Names one run of a process, also across afresh's own restarts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceId {
+    pub pid: u32,
+    /// Clock ticks from boot to the process's start.
+    pub start_ticks: u64,
+    pub boot_id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Death {
+    /// Of our reload signal.
+    ByReload,
+    /// With an error, which may have been about its files.
+    ByError,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StepError {
+    Failed(String),
+    /// It had to wait, and so did nothing: the files may have changed meanwhile.
+    Deferred,
+    /// afresh lacks descriptors or processes, which is no fault of the target's.
+    Shortage(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RollbackResult {
+    /// The last good files are back, and a process is ready with them.
+    Restored(String),
+    Failed(String),
+    /// Nothing was done. The reason is absent if nothing was called for.
+    Skipped(Option<String>),
+}
+
+/// What one probe saw.
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// Every file is in use.
+    Match,
+    /// An older revision is in use. This can lead to an action, so never say it in doubt.
+    Mismatch(String),
+    /// The target read the files and would not have them, so it might not start with them either.
+    Refused(String),
+    Unknown(String),
+    /// It has nothing to add to the other probes.
+    Silent,
+    Served {
+        /// For people: "tls://127.0.0.1:443".
+        by: String,
+        /// What was presented when asked for each of [`Revision::certificates`], by index.
+        leaves: Vec<(usize, CertificateInfo)>,
+        /// Why there are no more.
+        error: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wait {
+    /// A whole phrase: "waiting for the Lease web, which web-1 holds".
+    pub reason: String,
+    pub end: WaitEnd,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitEnd {
+    ByItself(Option<Instant>),
+    ByOperator,
+    /// A halted rollout: by a failed replica's recovery, or by an operator.
+    ByRecovery,
+}
+
+/// What was found out about a rule's set-up, with its remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    /// It may work, or may start to.
+    Doubtful(String),
+    /// It cannot work. `--dry-run` exits 1.
+    Broken(String),
+    /// Files that a rollback restored are still in place.
+    RolledBack(String),
+}
+
+impl Finding {
+    pub fn text(&self) -> &str {
+        let (Self::Doubtful(text) | Self::Broken(text) | Self::RolledBack(text)) = self;
+        text
+    }
+}
+
+/// Each is about the newest revision of its set. At most one action (those up to `RollBack`), one
+/// look, one request to the permits and one probe are under way at a time.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Validate(usize),
+    /// Save the record, and then read the files again: one set's, or all that a restart would read.
+    Prepare(Option<usize>),
+    Reload(usize),
+    /// Stop a [`TargetKind::Child`](crate::TargetKind::Child). A `Restart` starts the next.
+    Stop(InstanceId),
+    /// End `old`, if it lives, and wait until a newer process is ready.
+    Restart {
+        old: Option<InstanceId>,
+    },
+    /// Keep a copy of this revision as the last good one.
+    Keep(usize),
+    RollBack,
+    /// Read all sets again.
+    Look,
+    Acquire(Need),
+    /// Also ends a [`Command::Acquire`] that is under way.
+    Release(Outcome),
+    CheckReady,
+    Verify(usize),
+    /// Tell the permits. It has no answer, and neither have those below.
+    Recovered,
+    /// No other child will be started.
+    GiveUp,
+    /// A success may have no detail, since the caller knows what it did.
+    Acted {
+        action: Action,
+        set: Option<usize>,
+        result: Result<Option<String>, String>,
+    },
+    Notify(Notice),
+}
+
+/// What a validator or a reload is told.
+pub struct Change {
+    /// The files that may differ from those in use: all of them, if that is not known.
+    pub paths: Vec<PathBuf>,
+    pub in_use: Option<Arc<Revision>>,
+}
+
+/// The result of [`Machine::advance`](crate::Machine::advance).
+#[derive(Debug)]
+pub struct Step {
+    pub commands: Vec<Command>,
+    pub deadline: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The target is serving.
+    Disrupt,
+    /// The target is down already: it has no process, or has not been ready since a restart failed.
+    Repair,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// No restart was made.
+    Unused,
+    /// The new process is ready, and no probe shows an old revision.
+    Succeeded,
+    /// With the reason, which holds no secret.
+    Failed(String),
+}

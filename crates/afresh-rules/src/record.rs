@@ -1,0 +1,91 @@
+//! What a rule remembers across afresh's own restarts. Every later release has to read it.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use afresh_core::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::InstanceId;
+use crate::set::Evidence;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The process that the sets speak of.
+    pub process: Option<InstanceId>,
+    pub(crate) sets: BTreeMap<String, SetRecord>,
+    /// A restart may have begun, and its outcome is not known.
+    pub(crate) restart: Option<RestartRecord>,
+    /// Why the last restart failed, until the target recovers.
+    pub(crate) failure: Option<String>,
+}
+
+/// Hashes are in hexadecimal. A record may lack the fields that have a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SetRecord {
+    pub inputs: String,
+    /// The revision that the process has loaded, if that is known.
+    pub delivered: Option<String>,
+    /// Some file is newer than the process, and is only taken to be in use.
+    pub assumed: bool,
+    /// Some file is not proven.
+    pub uncovered: bool,
+    /// The revision that has had its one restart.
+    pub restarted: Option<String>,
+    /// A hash of the paths in a set with a directory, unless a file has left it under `process`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listing: Option<String>,
+    /// By fingerprint: a hash of the files that a leaf came with, or `None` if it may have had others.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub leaves: BTreeMap<String, Option<String>>,
+    /// By [`name`]: how the files were written that the target accepted.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub forms: BTreeMap<String, FormRecord>,
+    /// By [`name`], those that are not proven first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, FileRecord>,
+    /// The latest time of any file that afresh had seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<SystemTime>,
+    /// The process was loading, so it may have read whatever was written after `modified`.
+    #[serde(default)]
+    pub loading: bool,
+    /// The set has had no valid revision since `process` started, so this speaks of an earlier one.
+    #[serde(default, rename = "outdated")]
+    pub is_of_another_process: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileRecord {
+    /// The [`seal`] of what the process has loaded, if that is known.
+    pub hash: Option<String>,
+    pub evidence: Evidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FormRecord {
+    pub format: String,
+    pub in_order: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RestartRecord {
+    pub old: Option<InstanceId>,
+}
+
+/// A path as a record holds it, since JSON has no room for other bytes than UTF-8.
+pub(crate) fn name(path: &Path) -> Cow<'_, str> {
+    let escaped = || path.as_os_str().as_bytes().escape_ascii().to_string().into();
+    path.to_str().map_or_else(escaped, Cow::from)
+}
+
+/// A hash of a file's path and its hash, since the bare hash of a secret is stored nowhere.
+pub(crate) fn seal(path: &Path, digest: Digest) -> Digest {
+    Digest::of(&[path.as_os_str().as_bytes(), digest.expose_hex().as_bytes()].join(&0))
+}
+
+/// Bounds each list of a record, which is compared at every step of its rule.
+pub(crate) const MOST_ENTRIES: usize = 1000;

@@ -1,0 +1,172 @@
+//! What is loaded when afresh starts, and the record that tells the next run.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use afresh_core::{Digest, Form};
+
+use super::history::Since;
+use super::loaded::{Content, Evidence, Row};
+use super::{RELOAD_TIME, Set};
+use crate::record::{self, FileRecord, FormRecord, MOST_ENTRIES, SetRecord};
+use crate::{File, Revision, RuleConfig, TargetKind, Time};
+
+/// What is known of the time before the first valid revision.
+pub enum Prior {
+    /// The files on disk are taken to be in use.
+    Nothing,
+    /// The record is of another list of paths, so a change may be owed that it does not show.
+    OtherPaths,
+    /// The files were unusable at first, so the first valid revision is a change.
+    Unusable,
+    Record(Box<SetRecord>),
+}
+
+impl Set {
+    /// Fills the table from the first valid revision.
+    pub(super) fn begin(
+        &mut self,
+        prior: Prior,
+        revision: &Revision,
+        rule: &RuleConfig,
+        now: Time,
+    ) {
+        let has_target = rule.target != TargetKind::None;
+        let catch_up = rule.catch_up || matches!(prior, Prior::OtherPaths);
+        // With no process to compare with: a server that presents the newest leaf has loaded since
+        // that was written. But many servers read their CAs only at the start.
+        let leaves = revision.certificates.iter().filter_map(|leaf| revision.file(&leaf.path));
+        let last_leaf = leaves.filter(|file| !file.is_trust()).map(|file| file.modified).max();
+        let baseline = |file: &File| match last_leaf.filter(|_| !has_target && !file.is_trust()) {
+            Some(leaf) if file.modified <= leaf + WRITTEN_TOGETHER => Evidence::Unchanged,
+            _ => Evidence::Assumed,
+        };
+        let rows = revision.files.iter().map(|file| {
+            let mut row = Row::new(file.path.clone(), Since::times_of(file, now));
+            row.disk = Some(file.clone());
+            row.take(baseline(file));
+            match prior {
+                Prior::Unusable => {
+                    (row.holds, row.since) = (Content::Unknown, Since::change_of(file, now))
+                }
+                // With no process to compare the files with, catching up means acting once.
+                _ if catch_up && !has_target => row.holds = Content::Unknown,
+                _ => {}
+            }
+            row
+        });
+        self.loaded.rows = rows.collect();
+        if let Prior::Record(record) = prior {
+            self.restore(&record, revision, rule, now);
+        }
+    }
+
+    fn restore(&mut self, record: &SetRecord, revision: &Revision, rule: &RuleConfig, now: Time) {
+        let digest = |hex: &Option<String>| hex.as_deref().and_then(Digest::from_hex);
+        self.delivered = digest(&record.delivered);
+        self.attempt.restarted = digest(&record.restarted) == Some(revision.digest);
+        let is_same = self.delivered == Some(revision.digest);
+        let has_target = rule.target != TargetKind::None;
+        for (row, file) in self.loaded.rows.iter_mut().zip(&revision.files) {
+            let name = record::name(&file.path);
+            let is_newer = record.modified.is_none_or(|seen| file.modified > seen);
+            let unlisted = match (record.assumed, record.uncovered) {
+                (true, _) => Evidence::Assumed,
+                (_, true) => Evidence::Sent,
+                _ if file.is_trust() && !has_target => Evidence::Assumed,
+                _ => Evidence::Unchanged,
+            };
+            (row.holds, row.evidence) = match record.files.get(&*name) {
+                Some(it) => {
+                    (digest(&it.hash).map_or(Content::Unknown, Content::Recorded), it.evidence)
+                }
+                None if is_same || (self.delivered.is_some() && !is_newer) => {
+                    (row.on_disk(), unlisted)
+                }
+                None => (Content::Unknown, unlisted),
+            };
+            row.recognise();
+            // For a process that started while afresh was down. A file that was written again may
+            // have held something else in between. A new symlink to the same file is no change.
+            row.since.changed = match row.is_behind() {
+                true => Some(row.since.touched),
+                false if record.assumed && record.files.is_empty() => None,
+                false => is_newer.then(|| now.instant_of(file.written).min(now.instant)),
+            };
+            let is_caught_up = rule.catch_up && has_target && row.evidence == Evidence::Assumed;
+            if (record.loading && is_newer) || is_caught_up {
+                row.holds = Content::Unknown;
+            }
+            let form = record.forms.get(&*name).cloned();
+            row.accepted =
+                form.map(|FormRecord { format, in_order }| Form { format, in_order }.into());
+        }
+
+        // The times of the files that remain cannot tell whether one has left.
+        let names =
+            || HashSet::<_>::from_iter(revision.files.iter().map(|it| record::name(&it.path)));
+        let has_only_grown = record.listing.is_some()
+            && (1..MOST_ENTRIES).contains(&record.files.len())
+            && Some(names())
+                .is_some_and(|names| record.files.keys().all(|it| names.contains(&**it)));
+        let may_have_lost = digest(&record.listing) != revision.listing && !has_only_grown;
+        if may_have_lost || (!is_same && !self.loaded.is_behind()) {
+            let row = self.loaded.directory_row(revision, Since::change(now.instant));
+            if is_same {
+                let long_ago = now.instant_of(std::time::UNIX_EPOCH);
+                (row.evidence, row.since) = (Evidence::Sent, Since::change(long_ago));
+            } else {
+                row.holds = Content::Unknown;
+            }
+        }
+        if record.loading && self.loaded.load.is_none() {
+            self.begin_reload(Some(now.instant + RELOAD_TIME));
+        }
+    }
+
+    /// With `is_reloading`, nobody will know how far the reload got if afresh dies now.
+    pub fn record(&self, is_reloading: bool) -> Option<SetRecord> {
+        let Some(revision) = &self.history.newest else {
+            let Some(Prior::Record(record)) = &self.prior else { return None };
+            return Some(SetRecord::clone(record));
+        };
+        let rows = &self.loaded.rows;
+        let is_known =
+            |row: &Row| row.holds != Content::Unknown && !(is_reloading && row.is_behind());
+        let hex = |digest: Digest| digest.expose_hex();
+        let files = self.loaded.by_urgency().filter(|row| row.disk.is_some()).map(|row| {
+            let hash = match row.holds {
+                _ if !is_known(row) => None,
+                Content::File(digest) => Some(hex(record::seal(&row.path, digest))),
+                Content::Recorded(sealed) => Some(hex(sealed)),
+                _ => None,
+            };
+            (record::name(&row.path).into_owned(), FileRecord { hash, evidence: row.evidence })
+        });
+        let forms = rows.iter().filter_map(|row| {
+            let Form { format, in_order } = Form::clone(row.accepted.as_ref()?);
+            Some((record::name(&row.path).into_owned(), FormRecord { format, in_order }))
+        });
+        let fits = rows.iter().filter(|row| row.is_behind()).count() <= MOST_ENTRIES;
+        Some(SetRecord {
+            inputs: hex(self.config.inputs),
+            delivered: self.delivered.filter(|_| fits && rows.iter().all(is_known)).map(hex),
+            assumed: rows.iter().any(|row| row.evidence == Evidence::Assumed),
+            uncovered: self.loaded.unproven().next().is_some(),
+            restarted: self.attempt.restarted.then(|| hex(revision.digest)),
+            listing: revision
+                .listing
+                .filter(|_| rows.iter().all(|row| row.disk.is_some()))
+                .map(hex),
+            leaves: self.probes.as_ref().map(|probes| probes.leaves.record()).unwrap_or_default(),
+            forms: forms.take(MOST_ENTRIES).collect(),
+            files: files.take(MOST_ENTRIES).collect(),
+            modified: revision.modified(),
+            is_of_another_process: false,
+            loading: is_reloading || self.loaded.load.is_some(),
+        })
+    }
+}
+
+/// Files that are written within this time of one another belong to one change.
+const WRITTEN_TOGETHER: Duration = Duration::from_secs(1);

@@ -1,0 +1,109 @@
+//! Which revision was on disk when, and when none was usable.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::{Disk, File, Revision, Time};
+
+pub struct History {
+    pub disk: Disk,
+    /// The newest valid revision.
+    pub newest: Option<Arc<Revision>>,
+    /// When the disk was last seen to hold it. `None` if that was under another root.
+    pub confirmed: Option<Instant>,
+    /// When the disk was last seen to change.
+    pub changed: Option<Instant>,
+    pub unusable_since: Option<Instant>,
+    /// The cause of that which the user was last warned of.
+    pub warned: Option<String>,
+}
+
+/// Since when a path has led to the contents that it has now.
+#[derive(Clone, Copy, Debug)]
+pub struct Since {
+    /// It had other contents, or was rewritten unseen, until then.
+    pub changed: Option<Instant>,
+    /// What its times say. A `chmod` or a new symlink moves them too.
+    pub touched: Instant,
+}
+
+impl Since {
+    pub fn change(at: Instant) -> Self {
+        Self { changed: Some(at), touched: at }
+    }
+
+    /// For a file whose earlier contents we do not know.
+    pub fn times_of(file: &File, now: Time) -> Self {
+        Self { changed: None, touched: now.instant_of(file.modified).min(now.instant) }
+    }
+
+    /// For a file that is known to have changed, with no look to bound the time.
+    pub fn change_of(file: &File, now: Time) -> Self {
+        Self::change(Self::times_of(file, now).touched)
+    }
+}
+
+impl History {
+    pub fn new() -> Self {
+        let disk = Disk::Unread;
+        Self {
+            disk,
+            newest: None,
+            confirmed: None,
+            changed: None,
+            unusable_since: None,
+            warned: None,
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        matches!(self.disk, Disk::Valid(_))
+    }
+
+    pub fn is_read(&self) -> bool {
+        !matches!(self.disk, Disk::Unread)
+    }
+
+    pub fn push(&mut self, disk: Disk, now: Instant) {
+        match &disk {
+            Disk::Valid(revision) => {
+                self.newest = Some(revision.clone());
+                (self.confirmed, self.unusable_since, self.warned) = (Some(now), None, None);
+            }
+            Disk::Unread => (self.confirmed, self.unusable_since) = (None, None),
+            _ => _ = self.unusable_since.get_or_insert(now),
+        }
+        (self.disk, self.changed) = (disk, Some(now));
+    }
+
+    /// Dates one file of `next`, before that is pushed. `None` if it has stood still.
+    pub fn date(&self, old: Option<&File>, new: Option<&File>, now: Time) -> Option<Since> {
+        let is_same = old.map(|file| file.digest) == new.map(|file| file.digest);
+        let Some(new) = new else { return (!is_same).then(|| Since::change(now.instant)) };
+        let Some(confirmed) = self.confirmed else {
+            // Each container has its own copy of a file, so other times alone are no change.
+            return Some(if is_same {
+                Since::times_of(new, now)
+            } else {
+                Since::change_of(new, now)
+            });
+        };
+        if is_same && old.is_some_and(|old| old.modified >= new.modified) {
+            return None;
+        }
+        // We may be late, so the file's time counts, unless our own last look contradicts it.
+        let written = now.instant_of(new.modified) + CLOCK_TICK;
+        let is_credible = is_same || written >= confirmed;
+        Some(Since::change(if is_credible { written.min(now.instant) } else { now.instant }))
+    }
+
+    /// Whether the files were invalid, though no time in `next` tells of it. A mount can do that.
+    pub fn hides_a_change(&self, next: &Revision) -> bool {
+        let is_same =
+            |old: &Arc<Revision>| (old.digest, old.modified()) == (next.digest, next.modified());
+        matches!(self.disk, Disk::Invalid(_)) && self.newest.as_ref().is_some_and(is_same)
+    }
+}
+
+/// The kernel's file times lag behind the clock by up to this much.
+const CLOCK_TICK: Duration = Duration::from_millis(20);

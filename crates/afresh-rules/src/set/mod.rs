@@ -1,0 +1,417 @@
+//! One set of files: what is on disk, what the target has, and what that calls for.
+
+mod baseline;
+mod history;
+mod leaves;
+mod loaded;
+mod probes;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afresh_core::{Burst, Digest};
+use baseline::Prior;
+use history::{History, Since};
+use leaves::Leaves;
+pub use loaded::{Content, Evidence, LoadKind};
+use loaded::{Load, Loaded};
+pub use probes::{NO_PROBE, Verdict, Window};
+use probes::{Probes, Trust};
+
+use crate::record::SetRecord;
+use crate::time::Backoff;
+use crate::{Disk, InstanceId, Process, Revision, RuleConfig, SetConfig, TargetKind, Time, Uptake};
+
+pub struct Set {
+    pub config: SetConfig,
+    pub history: History,
+    pub loaded: Loaded,
+    pub probes: Option<Box<Probes>>,
+    pub attempt: Attempt,
+    /// The process that `loaded` speaks of. It outlasts that process.
+    pub process: Option<InstanceId>,
+    /// The last revision that the target got, and that no probe contradicted.
+    pub in_use: Option<Arc<Revision>>,
+    /// The newest revision that worked, and the process that it worked in.
+    pub last_good: Option<(Digest, Option<InstanceId>)>,
+    pub behind_since: Option<Instant>,
+    pub burst: Option<Burst>,
+    pub splay_ends: Option<Instant>,
+    /// The last revision of which the target got every file.
+    delivered: Option<Digest>,
+    /// Until the first valid revision.
+    prior: Option<Prior>,
+    /// A failed start would leave nothing serving, and no validator has checked the files.
+    checks_forms: bool,
+}
+
+/// How the delivery of the newest revision has gone so far.
+#[derive(Default)]
+pub struct Attempt {
+    pub validation: Validation,
+    /// A reload failed, or did not verify.
+    pub failure: Option<Backoff>,
+    /// It has had its one restart.
+    pub restarted: bool,
+    /// The user has been told of its new form.
+    pub has_warned: bool,
+    /// A reload was made, and the probes have yet to judge it.
+    awaits_verdict: bool,
+    /// It need not settle.
+    is_whole: bool,
+    /// Loads during which the files were written again with the same contents.
+    rewrites: u8,
+}
+
+impl Attempt {
+    fn count_rewrite(&mut self, is_one: bool) {
+        self.rewrites = self.rewrites.saturating_add(is_one.into());
+    }
+}
+
+#[derive(Default)]
+pub enum Validation {
+    #[default]
+    Unchecked,
+    Accepted,
+    /// It was accepted for an action that is over. The next action needs a new verdict.
+    Used,
+    Refused(Backoff),
+}
+
+impl Set {
+    pub fn new(
+        config: SetConfig,
+        rule: &RuleConfig,
+        record: Option<(SetRecord, Option<InstanceId>)>,
+        now: Instant,
+    ) -> Self {
+        let leaves = record.as_ref().map(|(record, _)| Leaves::from_record(&record.leaves));
+        let (prior, process) = match record {
+            Some((record, _)) if record.inputs != config.inputs.expose_hex() => {
+                (Prior::OtherPaths, None)
+            }
+            // The files' times have to tell, also where it does not say which are only assumed.
+            Some((record, _))
+                if record.is_of_another_process || (record.assumed && record.files.is_empty()) =>
+            {
+                (Prior::Record(record.into()), None)
+            }
+            Some((record, process)) => (Prior::Record(record.into()), process),
+            None => (Prior::Nothing, None),
+        };
+        let fallback_is_safe = config.validate || rule.target == TargetKind::OverlappingChild;
+        Self {
+            history: History::new(),
+            loaded: Loaded::default(),
+            probes: config.verify.then(|| Probes::new(leaves.unwrap_or_default(), now).into()),
+            attempt: Attempt::default(),
+            process,
+            in_use: None,
+            last_good: None,
+            behind_since: None,
+            burst: None,
+            splay_ends: None,
+            delivered: None,
+            prior: Some(prior),
+            checks_forms: config.uptake == Uptake::OnReload && config.restart && !fallback_is_safe,
+            config,
+        }
+    }
+
+    /// Gives the paths whose contents differ from the last valid revision's.
+    pub fn observe(&mut self, disk: Disk, rule: &RuleConfig, now: Time) -> Vec<PathBuf> {
+        let was_unread = !self.history.is_read();
+        Burst::extend(&mut self.burst, rule.pacing.reload_settle, now.instant);
+        self.probes.iter_mut().for_each(|probes| probes.epoch += 1);
+        let mut changed = Vec::new();
+        match (&disk, &mut self.prior) {
+            (Disk::Valid(revision), _) => changed = self.take(revision, rule, now),
+            (
+                Disk::Invalid(_) | Disk::NotReady { .. },
+                Some(prior @ (Prior::Nothing | Prior::OtherPaths)),
+            ) => {
+                *prior = Prior::Unusable;
+            }
+            _ => {}
+        }
+        self.history.push(disk, now.instant);
+        self.tidy();
+        if was_unread && !self.loaded.is_behind() && self.history.is_valid() {
+            self.burst = None;
+        }
+        changed
+    }
+
+    fn take(&mut self, revision: &Revision, rule: &RuleConfig, now: Time) -> Vec<PathBuf> {
+        let is_new = self.history.newest.as_ref().is_none_or(|old| old.digest != revision.digest);
+        if is_new {
+            let earlier_part_waits = self.loaded.is_behind() && !self.attempt.is_whole;
+            self.attempt = Attempt {
+                is_whole: revision.is_whole && !earlier_part_waits,
+                ..Attempt::default()
+            };
+            self.probes.iter_mut().for_each(|probes| probes.leaves.update(revision));
+        } else if !matches!(self.attempt.validation, Validation::Refused(_)) {
+            // The validator may have seen what was there in between.
+            self.attempt.validation = Validation::Unchecked;
+        }
+        let (changed, is_disturbed) = match self.prior.take() {
+            Some(prior) => {
+                self.begin(prior, revision, rule, now);
+                (Vec::new(), self.loaded.read_at_start(revision))
+            }
+            None => {
+                let may_count = !is_new && self.loaded.load.is_none_or(|load| !load.is_disturbed);
+                let hidden =
+                    self.history.hides_a_change(revision).then(|| Since::change(now.instant));
+                let is_habit = may_count && self.attempt.rewrites >= MOST_REWRITES;
+                let date = |old: Option<&_>, new: Option<&_>| {
+                    let since = hidden.or(self.history.date(old, new, now))?;
+                    Some(Since { changed: since.changed.filter(|_| !is_habit), ..since })
+                };
+                let (changed, is_disturbed) = self.loaded.update(revision, date);
+                self.attempt.count_rewrite(may_count && is_disturbed);
+                (changed, is_disturbed)
+            }
+        };
+        // A restart that met other files was not this revision's. In an overlap we cannot tell.
+        self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
+        match self.probes.as_mut().filter(|_| !is_new && !is_disturbed) {
+            Some(probes) if probes.verdict != Some(Verdict::Match) => {
+                probes.ask(probes.window, now.instant)
+            }
+            Some(_) => {}
+            None => self.ask_anew(now.instant),
+        }
+        changed
+    }
+
+    /// `is_late` says that the process started after afresh did.
+    pub fn started(&mut self, process: &Process, rule: &RuleConfig, is_late: bool, now: Instant) {
+        self.process = Some(process.id.clone());
+        if let Some(Prior::Record(record)) = &mut self.prior {
+            record.is_of_another_process = true;
+        }
+        // A late process may have had its files changed before we found it. That is worth a reload,
+        // but too doubtful for a restart: its start script may have written them.
+        let catch_up = match is_late {
+            true => self.config.uptake == Uptake::OnReload,
+            false => rule.catch_up || matches!(self.prior, Some(Prior::OtherPaths)),
+        };
+        let kind = LoadKind::Start { at: process.started, catch_up };
+        let ends = Some(now.max(process.started + START_TIME));
+        self.loaded.load = Some(Load { kind, ends, is_disturbed: false });
+        (self.attempt.failure, self.attempt.awaits_verdict, self.in_use) = (None, false, None);
+        self.probes.iter_mut().for_each(|probes| probes.served.clear());
+        if let Some(revision) = self.history.newest.clone() {
+            if self.loaded.read_at_start(&revision) {
+                let was_restarted = std::mem::take(&mut self.attempt.restarted);
+                self.attempt.count_rewrite(was_restarted);
+            }
+            self.ask_anew(now);
+            self.tidy();
+        }
+    }
+
+    /// `ends` is `None` while the reload is being asked for.
+    pub fn begin_reload(&mut self, ends: Option<Instant>) {
+        self.loaded.load = Some(Load { kind: LoadKind::Reload, ends, is_disturbed: false });
+        self.probes.iter_mut().for_each(|probes| probes.epoch += 1);
+    }
+
+    /// `result` is `None` if the reload was not made after all.
+    pub fn end_reload(&mut self, result: Option<Result<(), String>>, now: Instant) {
+        // A new process has made it moot.
+        let Some(load) = self.loaded.load.as_mut().filter(|load| load.ends.is_none()) else {
+            return;
+        };
+        load.ends = Some(now + RELOAD_TIME);
+        let (is_disturbed, Some(result)) = (load.is_disturbed, result) else { return };
+        self.use_validation();
+        // Otherwise the target may have taken in something, and we cannot say what.
+        let is_sent = result.is_ok() && !is_disturbed;
+        for row in self.loaded.behind() {
+            if is_sent { row.take(Evidence::Sent) } else { row.holds = Content::Unknown }
+        }
+        let (attempt, mut window) = (&mut self.attempt, Window::Closed);
+        match result {
+            Err(reason) => {
+                attempt.failure = Some(Backoff::after(attempt.failure.as_ref(), reason, now))
+            }
+            Ok(()) if self.probes.is_none() => attempt.failure = None,
+            Ok(()) => window = Window::Granted(self.config.verify_timeout),
+        }
+        attempt.awaits_verdict = is_sent;
+        if let Some(probes) = &mut self.probes {
+            probes.served.clear();
+            probes.ask(window, now);
+        }
+        self.tidy();
+    }
+
+    pub fn use_validation(&mut self) {
+        if matches!(self.attempt.validation, Validation::Accepted) && !self.config.validate_always {
+            self.attempt.validation = Validation::Used;
+        }
+    }
+
+    /// Asks the probes about files or a process that are new.
+    fn ask_anew(&mut self, now: Instant) {
+        let mut is_loading = self.loaded.is_as_started();
+        if self.config.uptake == Uptake::ByItself {
+            is_loading |= self.loaded.behind().map(|row| row.take(Evidence::Assumed)).count() > 0;
+        }
+        let window =
+            if is_loading { Window::Granted(self.config.verify_timeout) } else { Window::Closed };
+        self.probes.iter_mut().for_each(|probes| probes.ask(window, now));
+    }
+
+    /// Brings up to date what follows from the table.
+    fn tidy(&mut self) {
+        let Some(revision) = &self.history.newest else { return };
+        self.loaded.prune(revision);
+        // A program may ignore a reload, so a new form waits for the probes, if there are any.
+        for row in self.loaded.rows.iter_mut().filter(|row| self.checks_forms && !row.is_behind()) {
+            let is_taken = row.is_proven() || self.probes.is_none() || !row.has_new_form();
+            if is_taken && row.form() != row.accepted.as_deref() {
+                row.accepted = row.form().cloned().map(Box::new);
+            }
+        }
+        if !self.loaded.is_behind() {
+            self.delivered = Some(revision.digest);
+            let is_awaited = self.attempt.awaits_verdict && self.probes.is_some();
+            if !is_awaited && self.verdict().and_then(Verdict::mismatch).is_none() {
+                self.in_use = Some(revision.clone());
+            }
+        }
+    }
+
+    /// Keeps the times that depend on whether the target lags. `splay` draws a delay.
+    pub fn track_lag(&mut self, splay: impl FnOnce() -> Duration, now: Instant) {
+        let is_behind = self.loaded.is_behind();
+        if is_behind || self.verdict().and_then(Verdict::mismatch).is_some() {
+            self.behind_since.get_or_insert(now);
+        } else if self.probes.is_none() || self.verdict().is_some() {
+            self.behind_since = None;
+        }
+        let lags = is_behind || self.mismatch().is_some();
+        self.splay_ends = lags.then(|| self.splay_ends.unwrap_or_else(|| now + splay()));
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.probes.as_ref()?.verdict.as_ref()
+    }
+
+    pub fn mismatch(&self) -> Option<&str> {
+        self.probes.as_ref()?.mismatch()
+    }
+
+    /// The probes have had their say, or there are none.
+    pub fn is_decided(&self) -> bool {
+        self.probes.as_ref().is_none_or(|probes| probes.is_decided())
+    }
+
+    /// The target lacks the newest revision, by the table or by a probe's word.
+    pub fn lags(&self) -> bool {
+        self.mismatch().is_some() || self.loaded.is_behind()
+    }
+
+    pub fn has_action(&self) -> bool {
+        self.config.uptake == Uptake::OnReload || self.config.restart
+    }
+
+    pub fn wants_reload(&self) -> bool {
+        self.config.uptake == Uptake::OnReload && self.history.is_valid() && self.lags()
+    }
+
+    pub fn wants_restart(&self) -> bool {
+        let gentler_way_left = self.config.uptake == Uptake::OnReload
+            && (self.attempt.failure.is_none() || self.new_form().is_some());
+        // A process that started with these very files would only read them again.
+        let is_contradicted = |probes: &Probes| {
+            probes.mismatch().is_some()
+                && probes.trust != Trust::Lost
+                && !self.loaded.is_as_started()
+        };
+        self.config.restart
+            && !self.attempt.restarted
+            && !gentler_way_left
+            && (self.loaded.is_behind() || self.probes.as_deref().is_some_and(is_contradicted))
+    }
+
+    /// A program that refuses to reload a file in a new form would not start with it either.
+    pub fn new_form(&self) -> Option<&Path> {
+        let mut rows = self.loaded.rows.iter().take_while(|_| self.checks_forms);
+        rows.find(|row| row.has_new_form()).map(|row| &*row.path)
+    }
+
+    /// Whether the validator has yet to accept a revision that an action would deliver.
+    pub fn needs_validation(&self) -> bool {
+        self.config.validate
+            && !matches!(self.attempt.validation, Validation::Accepted)
+            && self.history.newest.is_some()
+            && (self.config.validate_always || self.lags())
+    }
+
+    /// Whether the disk holds a change that the validator has never accepted.
+    pub fn is_unchecked(&self) -> bool {
+        self.needs_validation() && matches!(self.attempt.validation, Validation::Unchecked)
+    }
+
+    pub fn refusal(&self) -> Option<&Backoff> {
+        match &self.attempt.validation {
+            Validation::Refused(refusal) if self.needs_validation() => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// Why a new process must not read these files.
+    pub fn flaw(&self) -> Option<String> {
+        self.history.disk.flaw().or_else(|| Some(self.refusal()?.reason.clone()))
+    }
+
+    /// While a delivery is on its way, an answer could only confuse it. But a probe may show that a
+    /// restart is not needed.
+    pub fn is_worth_probing(&self) -> bool {
+        let has_failed = self.attempt.failure.is_some() || self.attempt.restarted;
+        let awaits_delivery = || match self.config.uptake {
+            Uptake::OnReload => self.loaded.is_behind(),
+            _ => self.config.restart && self.loaded.is_surely_behind(),
+        };
+        self.probes.is_some()
+            && self.history.is_read()
+            && self.history.newest.is_some()
+            && (has_failed || !awaits_delivery())
+    }
+
+    /// The newest revision, if it has worked in the present process and is not the last good yet.
+    pub fn new_good(&self) -> Option<(Digest, Option<InstanceId>)> {
+        let good = (self.history.newest.as_ref()?.digest, self.process.clone());
+        let least = if self.probes.is_some() { Evidence::Unchanged } else { Evidence::Sent };
+        let has_worked = self.last_good.as_ref() != Some(&good)
+            && self.history.is_valid()
+            && !self.lags()
+            && self.loaded.rows.iter().all(|row| row.evidence >= least);
+        has_worked.then_some(good)
+    }
+
+    pub fn quiet_at(&self, settle: Duration) -> Option<Instant> {
+        self.burst.map(|burst| burst.settled(settle))
+    }
+
+    /// The earliest time for a reload, apart from the rule's interval.
+    pub fn reload_at(&self, settle: Duration) -> Option<Instant> {
+        let quiet = self.quiet_at(settle).filter(|_| !self.attempt.is_whole);
+        let retries = self.attempt.failure.iter().chain(self.refusal()).map(|it| it.retry);
+        quiet.max(self.splay_ends).max(retries.max())
+    }
+}
+
+/// A process loads for at least this long after its start, and until it is ready.
+const START_TIME: Duration = Duration::from_millis(500);
+/// And for this long after a reload, or until the probes have judged it.
+const RELOAD_TIME: Duration = Duration::from_secs(2);
+/// After so many, a rewrite is taken for the program's own, which would never end.
+const MOST_REWRITES: u8 = 2;

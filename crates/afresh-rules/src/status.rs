@@ -1,0 +1,231 @@
+//! What a rule says of itself. The field names are those of `/status`.
+
+use std::path::PathBuf;
+
+use afresh_core::CertificateInfo;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Finding;
+use crate::time::timestamp;
+
+/// The document at `/status`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview<R = RuleStatus> {
+    /// Of afresh.
+    pub version: String,
+    /// Every rule has read its files once.
+    pub ready: bool,
+    pub rules: Vec<R>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RuleStatus {
+    pub name: String,
+    pub state: State,
+    /// Why it is in this state. `current` needs no reason.
+    pub reason: Option<String>,
+    /// When it entered this state.
+    pub since: Timestamp,
+    /// When the wait ends or the next attempt is made, if that is known.
+    pub until: Option<Timestamp>,
+    /// Since when the version in use has been behind the newest valid one.
+    pub behind_since: Option<Timestamp>,
+    /// A failed restart, here or on another replica, holds the rollout up.
+    pub halted: bool,
+    pub target: Option<String>,
+    pub pid: Option<u32>,
+    pub certificates: Vec<CertificateStatus>,
+    pub last_action: Option<ActionStatus>,
+    /// Warnings that change no state.
+    pub notes: Vec<String>,
+    /// An older afresh sends none of the rest.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+    /// Those that are not proven first.
+    #[serde(default)]
+    pub files: Vec<FileStatus>,
+    #[serde(default)]
+    pub files_omitted: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileStatus {
+    pub path: String,
+    /// That the process holds what is on disk. `None` if it does not, or may not.
+    pub evidence: Option<String>,
+}
+
+/// What a person should look at, whatever the state. A rule has each kind once at most.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    /// One of the constants, unless a newer afresh has sent it.
+    pub kind: String,
+    pub message: String,
+    pub since: Timestamp,
+}
+
+impl Problem {
+    pub const EXPIRED: &str = "expired";
+    pub const DOWN: &str = "down";
+    pub const MISCONFIGURED: &str = "misconfigured";
+    pub const ROLLED_BACK: &str = "rolled_back";
+    pub const HALTED: &str = "halted";
+    pub const STUCK: &str = "stuck";
+    pub const EXPIRING: &str = "expiring";
+
+    /// Whether it is more than an early warning.
+    pub fn is_failure(&self) -> bool {
+        !matches!(&*self.kind, Self::EXPIRING | "held" | "suspicious")
+    }
+}
+
+/// In order of urgency: a rule is in the most urgent state of its sets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Current,
+    Unverified,
+    #[default]
+    Pending,
+    Stale,
+    Invalid,
+}
+
+impl State {
+    pub const ALL: [Self; 5] =
+        [Self::Current, Self::Unverified, Self::Pending, Self::Stale, Self::Invalid];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Unverified => "unverified",
+            Self::Pending => "pending",
+            Self::Stale => "stale",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CertificateStatus {
+    pub path: String,
+    /// In the newest valid version.
+    pub disk: Option<Certificate>,
+    /// What a probe saw or, if none can tell, what was last delivered.
+    pub in_use: Option<Certificate>,
+    /// Whether a probe saw `in_use`.
+    pub verified: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Certificate {
+    pub subject: String,
+    pub serial: String,
+    /// SHA-256 of the certificate, which is public.
+    pub fingerprint: String,
+    pub not_after: Timestamp,
+}
+
+impl From<&CertificateInfo> for Certificate {
+    fn from(info: &CertificateInfo) -> Self {
+        Self {
+            subject: info.subject.clone(),
+            serial: info.serial.clone(),
+            fingerprint: info.fingerprint.clone(),
+            not_after: timestamp(info.not_after),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ActionStatus {
+    pub action: Action,
+    pub result: ActionResult,
+    pub at: Timestamp,
+    /// What was done, or why it failed.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Validate,
+    Reload,
+    Restart,
+    Rollback,
+}
+
+impl Action {
+    pub const ALL: [Self; 4] = [Self::Validate, Self::Reload, Self::Restart, Self::Rollback];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Validate => "validate",
+            Self::Reload => "reload",
+            Self::Restart => "restart",
+            Self::Rollback => "rollback",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ActionResult {
+    Success,
+    Failure,
+}
+
+impl ActionResult {
+    pub const ALL: [Self; 2] = [Self::Success, Self::Failure];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failure => "failure",
+        }
+    }
+}
+
+/// Something that happened to a rule, for the log, the counters and Kubernetes Events.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    /// A new valid version is on disk.
+    Changed {
+        paths: Vec<PathBuf>,
+    },
+    /// The files have been unusable for 2 s, or the cause has changed since.
+    Invalid {
+        reason: String,
+    },
+    Acted(ActionStatus),
+    /// Probes have come to show the newest version.
+    Verified,
+    Stale {
+        reason: String,
+    },
+    /// A slow step has a new reason to wait.
+    Waiting {
+        reason: String,
+    },
+    Halted {
+        reason: String,
+    },
+    /// A doubt of the preflight, or a warning about the material.
+    Warning {
+        text: String,
+    },
+    /// The preflight found something that cannot work.
+    Broken {
+        text: String,
+    },
+}
+
+impl From<&Finding> for Notice {
+    fn from(finding: &Finding) -> Self {
+        match finding.clone() {
+            Finding::Doubtful(text) | Finding::RolledBack(text) => Self::Warning { text },
+            Finding::Broken(text) => Self::Broken { text },
+        }
+    }
+}
