@@ -3,13 +3,20 @@
 mod bad_input;
 mod drill;
 mod endpoint;
+mod evidence;
 mod forms;
 mod hooks;
 mod init;
 mod interface;
 mod leaves;
+mod loading;
+mod outages;
 mod pacing;
+mod problems;
 mod puppet;
+#[path = "../reader/mod.rs"]
+mod reader;
+mod recovery;
 mod reload;
 mod restart;
 mod rotations;
