@@ -3,6 +3,7 @@
 #![cfg(feature = "kube")]
 
 mod discovery;
+mod problems;
 mod restarts;
 mod rollbacks;
 #[path = "../toy_node/mod.rs"]
