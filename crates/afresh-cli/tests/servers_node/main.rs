@@ -5,6 +5,9 @@
 mod ansible;
 mod crashes;
 mod etcd;
+mod hung_mounts;
+#[path = "../mounts/mod.rs"]
+mod mounts;
 #[path = "../toy_node/mod.rs"]
 mod toy_node;
 mod verdicts;

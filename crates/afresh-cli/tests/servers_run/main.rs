@@ -4,8 +4,13 @@ mod clock;
 mod drill;
 mod escape;
 mod load;
+#[path = "../mounts/mod.rs"]
+mod mounts;
 mod namespaces;
+#[path = "../reader/mod.rs"]
+mod reader;
 mod reload_url;
 #[path = "../scene/mod.rs"]
 mod scene;
 mod sites;
+mod surroundings;
