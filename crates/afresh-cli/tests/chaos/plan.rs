@@ -1,0 +1,120 @@
+//! What a seed stands for: a set-up, and what happens to it.
+
+use fastrand::Rng;
+
+use crate::server::SERVER;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub command: Command,
+    action: Action,
+    probe: Probe,
+    validator: bool,
+    /// How many milliseconds the server takes to get to its files, at the start and at SIGHUP.
+    read_delay: u64,
+    /// Each with the milliseconds that pass after it.
+    pub steps: Vec<(Step, u64)>,
+}
+
+impl Plan {
+    pub fn new(seed: u64) -> Self {
+        use Step::*;
+        let mut rng = Rng::with_seed(seed);
+        let command = pick(&mut rng, &[Command::Run, Command::Watch, Command::Watch]);
+        let action = pick(&mut rng, &[Action::Restart, Action::Signal, Action::Both, Action::Exec]);
+        let probe = pick(&mut rng, &[Probe::None, Probe::Tls, Probe::Exec]);
+        let validator = rng.bool();
+        let read_delay = pick(&mut rng, &[0, 200, 400]);
+
+        let mut kinds = vec![Rotate, Rotate, Rotate, Edit, Edit, Garbage, HalfRotate];
+        kinds.extend([GoBack; 6]);
+        kinds.extend([Freeze, Freeze, Kill, Resume, Resume, Resume]);
+        if validator {
+            kinds.extend([Poison; 2]);
+        }
+        // `run` ends with its child.
+        if command == Command::Watch {
+            kinds.extend([Crash; 5]);
+        }
+        let steps = (0..rng.u32(5..=12))
+            .map(|_| (pick(&mut rng, &kinds), pick(&mut rng, &[0, 20, 100, 300, 300, 500, 700])))
+            .collect();
+        Self { command, action, probe, validator, read_delay, steps }
+    }
+
+    pub fn server_line(&self) -> String {
+        format!("{SERVER} {}", self.read_delay)
+    }
+
+    pub fn afresh_line(&self) -> String {
+        let action = match self.action {
+            Action::Restart => "--restart",
+            Action::Signal => "--signal HUP",
+            Action::Both => "--signal HUP --restart",
+            Action::Exec => "--exec 'kill -HUP $AFRESH_PID'",
+        };
+        let probe = match self.probe {
+            Probe::None => "",
+            Probe::Tls => "--verify tls://127.0.0.1:$PORT",
+            Probe::Exec => "--verify 'exec:cat tls/tls.crt app.conf | cmp -s - loaded.$AFRESH_PID'",
+        };
+        let validator = if self.validator { "--validate '! grep -q poison app.conf'" } else { "" };
+        let flags = format!(
+            "$PAIR --file app.conf {action} {probe} {validator} --ready tcp://127.0.0.1:$PORT \
+             --settle 100ms --min-interval 200ms --timeout 3s --start-timeout 40s --state-dir state"
+        );
+        match self.command {
+            Command::Run => format!("afresh run {flags} -- {}", self.server_line()),
+            Command::Watch => format!("afresh watch {flags} --pid-file pid"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Command {
+    Run,
+    Watch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// A new pair.
+    Rotate,
+    /// A new config.
+    Edit,
+    /// Mends broken files, or else returns to the version before.
+    GoBack,
+    /// A certificate that is cut off.
+    Garbage,
+    /// A new certificate without its key.
+    HalfRotate,
+    /// A config that only the validator and the server refuse.
+    Poison,
+    /// SIGKILL to the server.
+    Crash,
+    /// SIGSTOP to afresh.
+    Freeze,
+    /// SIGKILL to afresh. The child of `run` goes too, as it does in a container.
+    Kill,
+    /// Thaws afresh, or starts it again.
+    Resume,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Restart,
+    Signal,
+    Both,
+    Exec,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Probe {
+    None,
+    Tls,
+    Exec,
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.u32(..choices.len() as u32) as usize]
+}
