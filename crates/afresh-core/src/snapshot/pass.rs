@@ -248,8 +248,12 @@ impl Pass<'_> {
             self.lookout.watch(self.disk, &place.real, Interest::Inode);
         }
         let modified = stamp.modified().max(place.relinked);
-        let is_rewritten_unseen =
-            |entry: &Entry| self.request.may_have_skipped && modified > entry.modified;
+        // On another device it is a copy, as each container has of its own files, and no rewrite.
+        let is_rewritten_unseen = |entry: &Entry| {
+            self.request.may_have_skipped
+                && modified > entry.modified
+                && stamp.identity.0 == entry.stamp.identity.0
+        };
         let known = self.tally.known.remove(&key).filter(|entry| !is_rewritten_unseen(entry));
         let entry = match known {
             Some(entry) if self.is_current(&entry, place, stamp) => entry,

@@ -34,7 +34,7 @@ impl Machine {
         if is_fresh || self.prepare(Some(index), alarm.now) {
             let set = &mut self.sets[index];
             (set.burst, set.splay_ends) = (None, None);
-            set.begin_reload(None);
+            set.begin_reload(alarm.now, None);
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
     }

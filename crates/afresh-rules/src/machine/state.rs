@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::restart::Permit;
 use super::target::Readiness;
 use super::{Delivery, Machine};
-use crate::set::{Evidence, LoadKind, NO_PROBE, Set, Verdict, Window};
+use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
 use crate::status::{CertificateStatus, FileStatus, RuleStatus, State};
 use crate::time::Alarm;
 use crate::{Disk, Time, Uptake, Wait, WaitEnd};
@@ -162,7 +162,7 @@ impl Machine {
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next().map(|row| row.path.display());
-        let is_starting = set.loaded.load.is_some_and(|load| load.kind != LoadKind::Reload);
+        let is_starting = set.loaded.load.is_some_and(|load| load.is_start());
         let owes_copy = set.config.keeps_copy
             && (set.new_good().is_some() || self.delivery == Delivery::Keeping(index));
         match (set.verdict(), unproven) {
@@ -258,10 +258,10 @@ impl Machine {
         let mut rows = Vec::from_iter(
             self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES)),
         );
-        rows.sort_by_key(|row| (row.is_proven(), !row.is_behind()));
+        rows.sort_by_key(|row| row.rank());
         let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
             path: row.path.display().to_string(),
-            evidence: (self.is_up() && !row.is_behind()).then(|| row.evidence.name().to_owned()),
+            evidence: row.rank().filter(|_| self.is_up()).map(|it| it.name().to_owned()),
         });
         files.collect()
     }

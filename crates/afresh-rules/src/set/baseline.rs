@@ -95,6 +95,7 @@ impl Set {
             };
             let is_caught_up = rule.catch_up && has_target && row.evidence == Evidence::Assumed;
             if (record.loading && is_newer) || is_caught_up {
+                self.attempt.restarted = false;
                 row.holds = Content::Unknown;
             }
             let form = record.forms.get(&*name).cloned();
@@ -120,7 +121,7 @@ impl Set {
             }
         }
         if record.loading && self.loaded.load.is_none() {
-            self.begin_reload(Some(now.instant + RELOAD_TIME));
+            self.begin_reload(now.instant, Some(now.instant + RELOAD_TIME));
         }
     }
 

@@ -80,20 +80,12 @@ impl History {
     pub fn date(&self, old: Option<&File>, new: Option<&File>, now: Time) -> Option<Since> {
         let is_same = old.map(|file| file.digest) == new.map(|file| file.digest);
         let Some(new) = new else { return (!is_same).then(|| Since::change(now.instant)) };
-        let Some(confirmed) = self.confirmed else {
-            // Each container has its own copy of a file, so other times alone are no change.
-            return Some(if is_same {
-                Since::times_of(new, now)
-            } else {
-                Since::change_of(new, now)
-            });
-        };
         if is_same && old.is_some_and(|old| old.modified >= new.modified) {
             return None;
         }
         // We may be late, so the file's time counts, unless our own last look contradicts it.
         let written = now.instant_of(new.modified) + CLOCK_TICK;
-        let is_credible = is_same || written >= confirmed;
+        let is_credible = is_same || Some(written) >= self.confirmed;
         Some(Since::change(if is_credible { written.min(now.instant) } else { now.instant }))
     }
 

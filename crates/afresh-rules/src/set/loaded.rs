@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Form, path_order};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,15 @@ pub enum LoadKind {
         at: Instant,
         catch_up: bool,
     },
-    Reload,
+    Reload {
+        at: Instant,
+    },
+}
+
+impl Load {
+    pub fn is_start(self) -> bool {
+        matches!(self.kind, LoadKind::Start { .. })
+    }
 }
 
 impl Row {
@@ -104,8 +112,13 @@ impl Row {
         self.holds != self.on_disk()
     }
 
+    /// The evidence that the process holds what is on disk.
+    pub fn rank(&self) -> Option<Evidence> {
+        (!self.is_behind()).then_some(self.evidence)
+    }
+
     pub fn is_proven(&self) -> bool {
-        !self.is_behind() && self.evidence >= Evidence::Unchanged
+        self.rank() >= Some(Evidence::Unchanged)
     }
 
     /// The process holds what is on disk.
@@ -134,11 +147,15 @@ impl Row {
     /// Works out what a load has read of this file, and says whether that is unknown.
     fn read_in(&mut self, kind: LoadKind) -> bool {
         match kind {
-            LoadKind::Start { at, .. } if self.since.touched <= at => self.take(Evidence::Started),
-            LoadKind::Start { at, catch_up: false } if self.since.changed <= Some(at) => {
-                self.take(Evidence::Assumed);
+            LoadKind::Start { at, catch_up } if self.since.changed <= Some(at) => {
+                match self.since.touched <= at + START_TICK {
+                    true => self.take(Evidence::Started),
+                    false if catch_up => self.holds = Content::Unknown,
+                    false => self.take(Evidence::Assumed),
+                }
             }
-            LoadKind::Reload if self.since.changed.is_none() => return false,
+            LoadKind::Reload { .. } if self.since.changed.is_none() => return false,
+            LoadKind::Reload { at } if self.since.changed <= Some(at) && !self.is_behind() => {}
             _ => self.holds = Content::Unknown,
         }
         self.holds == Content::Unknown
@@ -250,18 +267,20 @@ impl Loaded {
         self.rows.iter().filter(|row| !row.is_proven())
     }
 
-    /// Those that are not proven first.
+    /// The weakest evidence first.
     pub fn by_urgency(&self) -> impl Iterator<Item = &Row> {
-        let unproven = self.unproven().filter(|row| !row.is_behind());
-        let behind = self.rows.iter().filter(|row| row.is_behind());
-        behind.chain(unproven).chain(self.rows.iter().filter(|row| row.is_proven()))
+        use Evidence::*;
+        let ranks = [None, Some(Assumed), Some(Sent), Some(Unchanged), Some(Started), Some(Probed)];
+        ranks.into_iter().flat_map(|rank| self.rows.iter().filter(move |row| row.rank() == rank))
     }
 
     /// The process started on these very files, and has not been seen using them.
     pub fn is_as_started(&self) -> bool {
-        self.rows.iter().all(|row| !row.is_behind() && row.evidence == Evidence::Started)
+        self.rows.iter().all(|row| row.rank() == Some(Evidence::Started))
     }
 }
 
+/// The kernel gives a process's start up to this much too early.
+const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.
 const MOST_REMOVED: usize = 1000;

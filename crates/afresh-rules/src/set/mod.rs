@@ -14,8 +14,8 @@ use afresh_core::{Burst, Digest};
 use baseline::Prior;
 use history::{History, Since};
 use leaves::Leaves;
-pub use loaded::{Content, Evidence, LoadKind};
-use loaded::{Load, Loaded};
+pub use loaded::{Content, Evidence};
+use loaded::{Load, LoadKind, Loaded};
 pub use probes::{NO_PROBE, Verdict, Window};
 use probes::{Probes, Trust};
 
@@ -216,8 +216,8 @@ impl Set {
     }
 
     /// `ends` is `None` while the reload is being asked for.
-    pub fn begin_reload(&mut self, ends: Option<Instant>) {
-        self.loaded.load = Some(Load { kind: LoadKind::Reload, ends, is_disturbed: false });
+    pub fn begin_reload(&mut self, at: Instant, ends: Option<Instant>) {
+        self.loaded.load = Some(Load { kind: LoadKind::Reload { at }, ends, is_disturbed: false });
         self.probes.iter_mut().for_each(|probes| probes.epoch += 1);
     }
 
