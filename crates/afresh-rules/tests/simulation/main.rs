@@ -1,0 +1,9 @@
+//! The machine in a simulated world, where an hour takes no time and every run repeats exactly.
+
+mod afresh;
+mod disk;
+mod promises;
+mod random;
+mod scenarios;
+mod server;
+mod world;

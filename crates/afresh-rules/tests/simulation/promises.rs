@@ -1,0 +1,119 @@
+//! The promises, checked against the truth at every command and after everything that happens.
+
+use afresh_rules::status::State;
+use afresh_rules::{Command, Need, TargetKind};
+
+use crate::disk::{Content, Ms, SECOND, path};
+use crate::server::is_broken;
+use crate::world::World;
+
+impl World {
+    pub fn check_command(&self, command: &Command) {
+        let (afresh, pacing) = (self.afresh.as_ref().unwrap(), self.setup.rule.pacing);
+        let serving = self.server.as_ref().filter(|server| !server.is_stopping);
+        let is_serving =
+            |old: &afresh_rules::InstanceId| serving.is_some_and(|server| server.id == *old);
+        let has_waited = |end: Option<Ms>, interval: std::time::Duration| {
+            end.is_none_or(|end| self.now >= end + interval.as_millis() as Ms)
+        };
+        match command {
+            Command::Reload(set) => {
+                self.assert_sound(*set);
+                let is_of_another =
+                    afresh.present.is_some() && afresh.present.as_ref() != serving.map(|it| &it.id);
+                assert!(self.may_lack(*set) || is_of_another, "promise 3: a reload without need");
+                assert!(
+                    has_waited(afresh.last_ends[0], pacing.reload_interval),
+                    "promise 3: too soon"
+                );
+            }
+            Command::Stop(old) | Command::Restart { old: Some(old) } if is_serving(old) => {
+                let sets = 0..self.sets.len();
+                sets.clone().for_each(|set| self.assert_sound(set));
+                let mut reasons = sets.filter(|&set| self.setup.sets[set].0.restart);
+                assert!(
+                    reasons.any(|set| self.may_lack(set)),
+                    "promises 3 and 6: a restart without need"
+                );
+                assert!(self.holds_permit, "promise 6: a restart without a permit");
+                assert!(
+                    has_waited(afresh.last_ends[1], pacing.restart_interval),
+                    "promise 3: too soon"
+                );
+                let is_held = self.sibling_broke.is_some_and(|since| since + NOTICE < self.now);
+                assert!(!is_held, "promise 6: a restart onto the broken files of another rule");
+            }
+            Command::Restart { .. } if self.is_wrapper() && self.server.is_none() => {
+                (0..self.sets.len()).for_each(|set| self.assert_sound(set));
+            }
+            Command::Acquire(Need::Repair) if self.faults.latency == 0 => {
+                let is_settled = |server: &crate::server::Server| {
+                    server.is_ready && server.started + 10 * SECOND < self.now
+                };
+                assert!(
+                    !serving.is_some_and(is_settled)
+                        || self.log.doubted.iter().any(|it| it + NOTICE > self.now)
+                        || afresh.present.is_none(),
+                    "promise 6: a serving target skips its turn"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Promise 5. It holds from the moment that afresh could know better.
+    pub fn check_status(&self) {
+        let (Some(afresh), Some(server)) = (&self.afresh, &self.server) else { return };
+        let knows_process = afresh.present.as_ref() == Some(&server.id)
+            || self.setup.rule.target == TargetKind::None;
+        let Some(loaded) = server.loaded.as_ref().filter(|_| knows_process) else { return };
+        if self.log.drifted || afresh.frozen.is_some() || afresh.unseen.contains(&true) {
+            return;
+        }
+        let status = self.status();
+        for (set, files) in self.sets.iter().enumerate().filter(|(_, files)| files.is_readable) {
+            for (file, content) in files.contents.iter().enumerate() {
+                let is_in_use = loaded[set][file] == *content;
+                assert!(
+                    is_in_use || status.state != State::Current,
+                    "promise 5: a false `current`"
+                );
+                let name = || path(set, file).display().to_string();
+                let is_claimed = || {
+                    status
+                        .files
+                        .iter()
+                        .any(|it| it.path == name() && it.evidence.as_deref() == Some("started"))
+                };
+                let is_valid = !files
+                    .contents
+                    .iter()
+                    .any(|it| matches!(it, Content::Garbage | Content::Early));
+                assert!(is_in_use || !is_valid || !is_claimed(), "promise 5: a false `started`");
+            }
+        }
+    }
+
+    /// Promise 2. No look can see a write that comes just before the action.
+    fn assert_sound(&self, set: usize) {
+        let files = &self.sets[set];
+        if files.last_write + NOTICE < self.now {
+            let is_poison = is_broken(files) && !files.contents.contains(&Content::Garbage);
+            let is_sound =
+                files.contents.iter().all(|it| it.is_deliverable() || *it == Content::Poison)
+                    && !(is_poison && self.setup.sets[set].0.validate);
+            assert!(is_sound, "promise 2: an action on {:?}", files.contents);
+        }
+    }
+
+    /// Whether the server lacks a set, or something since its last load gives reason to think so.
+    fn may_lack(&self, set: usize) -> bool {
+        let last_load = self.server.as_ref().map_or(0, |it| it.started).max(self.log.reloaded[set]);
+        self.loaded().is_none_or(|loaded| loaded[set] != self.sets[set].contents)
+            || self.log.doubted[set] + NOTICE >= last_load
+            || self.faults.probe_is_misdirected
+    }
+}
+
+/// How late afresh may be with a change, while it runs.
+const NOTICE: Ms = 300;

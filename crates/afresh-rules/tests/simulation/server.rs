@@ -1,0 +1,38 @@
+//! A process that reads its files some time after it starts, or is asked to.
+
+use afresh_rules::InstanceId;
+
+use crate::disk::{Content, Files, Ms};
+
+pub struct Server {
+    pub id: InstanceId,
+    pub started: Ms,
+    /// For each set. `None` until it has read them.
+    pub loaded: Option<Vec<Vec<Content>>>,
+    pub is_ready: bool,
+    pub is_stopping: bool,
+}
+
+impl Server {
+    pub fn new(pid: u32, started: Ms) -> Self {
+        let id = InstanceId { pid, start_ticks: started, boot_id: String::new() };
+        Self { id, started, loaded: None, is_ready: false, is_stopping: false }
+    }
+
+    /// Says whether it survives.
+    pub fn read_at_start(&mut self, sets: &[Files]) -> bool {
+        self.loaded = Some(sets.iter().map(|files| files.contents.clone()).collect());
+        !sets.iter().any(is_broken)
+    }
+
+    /// As real servers do, it keeps all that it has if any file is broken.
+    pub fn reload(&mut self, set: usize, files: &Files) {
+        if let Some(loaded) = self.loaded.as_mut().filter(|_| !is_broken(files)) {
+            loaded[set].clone_from(&files.contents);
+        }
+    }
+}
+
+pub fn is_broken(files: &Files) -> bool {
+    files.contents.iter().any(|content| content.stops_a_server())
+}
