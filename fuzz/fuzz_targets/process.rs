@@ -1,18 +1,9 @@
 //! Pid files, and what other people's processes can put in `/proc`: their names and arguments.
-//!
-//! The binary has no library target, so its modules are compiled in here.
 
 #![no_main]
-#![allow(dead_code, reason = "only the parsers of these modules are called")]
 
-#[path = "../../crates/afresh-cli/src/targets/foreign"]
-mod foreign {
-    pub mod names;
-    pub mod pid_reader;
-    pub mod table;
-}
-
-use foreign::table::Entry;
+use afresh_cli::targets::foreign;
+use afresh_cli::targets::foreign::table::Entry;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // kill(2) takes any other number for a group, or for every process.

@@ -1,34 +1,13 @@
 //! The binary's own parsers: manifests and their edit, control-plane configs, URLs and durations.
-//!
-//! The binary has no library target, so its modules are compiled in here.
 
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "only the parsers of these modules are called")]
-
-#[path = "../../crates/afresh-cli/src/dns_name.rs"]
-mod dns_name;
-#[path = "../../crates/afresh-cli/src/duration.rs"]
-mod duration;
-#[path = "../../crates/afresh-cli/src/net/url.rs"]
-mod url;
-#[path = "../../crates/afresh-cli/src/node"]
-mod node {
-    #[path = "host/annotate.rs"]
-    pub mod annotate;
-    pub mod contents;
-    pub mod discovery;
-    pub mod json;
-    pub mod knowledge;
-    pub mod metrics;
-    pub mod validate;
-    pub mod yaml;
-}
 
 use std::path::Path;
 
-use node::annotate::{KEY, annotate};
-use node::discovery::{Manifest, endpoints};
-use node::knowledge::Kind;
+use afresh_cli::node::discovery::{Manifest, endpoints};
+use afresh_cli::node::host::annotate::{KEY, annotate};
+use afresh_cli::node::knowledge::Kind;
+use afresh_cli::{duration, net, node};
 
 /// afresh catches the YAML parser's panics, which libFuzzer's hook would turn into aborts.
 fn excuse_the_parser() {
@@ -62,7 +41,7 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
     }
     if let Ok(text) = str::from_utf8(bytes) {
         node::metrics::samples(text, "a").count();
-        if let Ok(url) = text.parse::<url::Url>() {
+        if let Ok(url) = text.parse::<net::Url>() {
             assert!(!url.authority.contains('@') && !url.to_string().contains('?'));
         }
         if let Ok(parsed) = duration::parse(text) {
