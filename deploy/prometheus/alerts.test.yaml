@@ -59,6 +59,39 @@ tests:
               summary: A failed restart has halted the rollout of web
               description: "Mend the replica that `afresh status` names, or delete the Lease to go on."
 
+  - name: each problem has one alert
+    interval: 1m
+    input_series:
+      - series: afresh_problem{instance="a",rule="web",kind="down"}
+        values: 1x20
+      - series: afresh_problem{instance="a",rule="web",kind="expiring"}
+        values: 1x20
+      - series: afresh_problem{instance="a",rule="web",kind="halted"}
+        values: 1x20
+    alert_rule_test:
+      - { alertname: AfreshProblem, eval_time: 1m }
+      - alertname: AfreshProblem
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, rule: web, kind: down }
+            exp_annotations:
+              summary: web has the problem down on a
+              description: "`afresh status` gives the cause and the remedy."
+      - alertname: AfreshWarning
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, rule: web, kind: expiring }
+            exp_annotations:
+              summary: web has the problem expiring on a
+              description: "`afresh status` gives the cause and the remedy."
+      - alertname: AfreshRolloutHalted
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, rule: web }
+            exp_annotations:
+              summary: A failed restart has halted the rollout of web
+              description: "Mend the replica that `afresh status` names, or delete the Lease to go on."
+
   # The clock starts at 0, so 606600 is a week and half an hour away.
   - name: the certificate in use counts, whatever is on disk
     interval: 1m

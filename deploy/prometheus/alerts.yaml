@@ -20,16 +20,36 @@ groups:
           summary: "The files of {{ $labels.rule }} are unusable on {{ $labels.instance }}"
           description: "The program would fail on its next start. `afresh status` names the file."
 
-      # One alert for a fleet, though every waiting replica reports the halt. The kubelet's
+      # One alert for a fleet, though the failed replica and all that wait report it. The kubelet's
       # back-off can look like one for a few minutes.
       - alert: AfreshRolloutHalted
-        expr: max without (instance, pod, node) (afresh_rollout_halted) == 1
+        expr: max without (instance, pod, node, kind) (afresh_rollout_halted or afresh_problem{kind="halted"}) == 1
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: "A failed restart has halted the rollout of {{ $labels.rule }}"
           description: "Mend the replica that `afresh status` names, or delete the Lease to go on."
+
+      # `halted` has the alert above, which is one for a whole fleet.
+      - alert: AfreshProblem
+        expr: afresh_problem{kind=~"expired|down|misconfigured|rolled_back|stuck"} == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.rule }} has the problem {{ $labels.kind }} on {{ $labels.instance }}"
+          description: "`afresh status` gives the cause and the remedy."
+
+      # `expiring`, and any kind that a later release adds.
+      - alert: AfreshWarning
+        expr: afresh_problem{kind!~"expired|down|misconfigured|rolled_back|stuck|halted"} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.rule }} has the problem {{ $labels.kind }} on {{ $labels.instance }}"
+          description: "`afresh status` gives the cause and the remedy."
 
       # Lower the seven days if your certificates are renewed later than that.
       - alert: AfreshCertificateExpiringInUse
