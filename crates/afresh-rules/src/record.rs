@@ -24,7 +24,7 @@ pub struct Record {
 }
 
 /// Hashes are in hexadecimal. A record may lack the fields that have a default.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SetRecord {
     pub inputs: String,
     /// The revision that the process has loaded, if that is known.
@@ -56,6 +56,18 @@ pub(crate) struct SetRecord {
     /// The set has had no valid revision since `process` started, so this speaks of an earlier one.
     #[serde(default, rename = "outdated")]
     pub is_of_another_process: bool,
+}
+
+impl SetRecord {
+    /// For files that have never been usable.
+    pub fn blank(inputs: Digest) -> Self {
+        Self { inputs: inputs.expose_hex(), ..Self::default() }
+    }
+
+    /// Some files are only assumed, and their times have to tell which.
+    pub fn is_vague(&self) -> bool {
+        self.assumed && self.files.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

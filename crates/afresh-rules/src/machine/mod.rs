@@ -96,8 +96,8 @@ impl Machine {
     ) -> Self {
         let Record { process, sets: mut records, restart, failure } = record.unwrap_or_default();
         let sets = sets.into_iter().map(|set| {
-            let record = records.remove(&set.name).map(|record| (record, process.clone()));
-            Set::new(set, &config, record, now)
+            let record = records.remove(&set.name);
+            Set::new(set, &config, record, process.clone(), now)
         });
         Self {
             sets: sets.collect(),

@@ -1,6 +1,5 @@
 //! What is loaded when afresh starts, and the record that tells the next run.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use afresh_core::{Digest, Form};
@@ -20,6 +19,21 @@ pub enum Prior {
     /// The files were unusable at first, so the first valid revision is a change.
     Unusable,
     Record(Box<SetRecord>),
+}
+
+impl Prior {
+    pub fn of(record: SetRecord, inputs: Digest) -> Self {
+        match SetRecord::blank(inputs) {
+            blank if record == blank => Self::Unusable,
+            blank if record.inputs == blank.inputs => Self::Record(record.into()),
+            _ => Self::OtherPaths,
+        }
+    }
+
+    /// Whether it says what the recorded process holds. If not, the files' times have to.
+    pub fn knows_process(&self) -> bool {
+        matches!(self, Self::Record(it) if !it.is_of_another_process && !it.is_vague())
+    }
 }
 
 impl Set {
@@ -90,7 +104,7 @@ impl Set {
             // have held something else in between. A new symlink to the same file is no change.
             row.since.changed = match row.is_behind() {
                 true => Some(row.since.touched),
-                false if record.assumed && record.files.is_empty() => None,
+                false if record.is_vague() => None,
                 false => is_newer.then(|| now.instant_of(file.written).min(now.instant)),
             };
             let is_caught_up = rule.catch_up && has_target && row.evidence == Evidence::Assumed;
@@ -104,12 +118,11 @@ impl Set {
         }
 
         // The times of the files that remain cannot tell whether one has left.
-        let names =
-            || HashSet::<_>::from_iter(revision.files.iter().map(|it| record::name(&it.path)));
+        let names = revision.files.iter().map(|file| record::name(&file.path));
+        let still_there = names.filter(|name| record.files.contains_key(&**name)).count();
         let has_only_grown = record.listing.is_some()
-            && (1..MOST_ENTRIES).contains(&record.files.len())
-            && Some(names())
-                .is_some_and(|names| record.files.keys().all(|it| names.contains(&**it)));
+            && (1..MOST_ENTRIES).contains(&still_there)
+            && still_there == record.files.len();
         let may_have_lost = digest(&record.listing) != revision.listing && !has_only_grown;
         if may_have_lost || (!is_same && !self.loaded.is_behind()) {
             let row = self.loaded.directory_row(revision, Since::change(now.instant));
@@ -128,8 +141,11 @@ impl Set {
     /// With `is_reloading`, nobody will know how far the reload got if afresh dies now.
     pub fn record(&self, is_reloading: bool) -> Option<SetRecord> {
         let Some(revision) = &self.history.newest else {
-            let Some(Prior::Record(record)) = &self.prior else { return None };
-            return Some(SetRecord::clone(record));
+            return match self.prior.as_ref()? {
+                Prior::Record(record) => Some(SetRecord::clone(record)),
+                Prior::Unusable => Some(SetRecord::blank(self.config.inputs)),
+                Prior::Nothing | Prior::OtherPaths => None,
+            };
         };
         let rows = &self.loaded.rows;
         let is_known =

@@ -84,30 +84,19 @@ impl Set {
     pub fn new(
         config: SetConfig,
         rule: &RuleConfig,
-        record: Option<(SetRecord, Option<InstanceId>)>,
+        record: Option<SetRecord>,
+        process: Option<InstanceId>,
         now: Instant,
     ) -> Self {
-        let leaves = record.as_ref().map(|(record, _)| Leaves::from_record(&record.leaves));
-        let (prior, process) = match record {
-            Some((record, _)) if record.inputs != config.inputs.expose_hex() => {
-                (Prior::OtherPaths, None)
-            }
-            // The files' times have to tell, also where it does not say which are only assumed.
-            Some((record, _))
-                if record.is_of_another_process || (record.assumed && record.files.is_empty()) =>
-            {
-                (Prior::Record(record.into()), None)
-            }
-            Some((record, process)) => (Prior::Record(record.into()), process),
-            None => (Prior::Nothing, None),
-        };
+        let leaves = record.as_ref().map(|record| Leaves::from_record(&record.leaves));
+        let prior = record.map_or(Prior::Nothing, |record| Prior::of(record, config.inputs));
         let fallback_is_safe = config.validate || rule.target == TargetKind::OverlappingChild;
         Self {
             history: History::new(),
             loaded: Loaded::default(),
             probes: config.verify.then(|| Probes::new(leaves.unwrap_or_default(), now).into()),
             attempt: Attempt::default(),
-            process,
+            process: process.filter(|_| prior.knows_process()),
             in_use: None,
             last_good: None,
             behind_since: None,
@@ -126,15 +115,11 @@ impl Set {
         Burst::extend(&mut self.burst, rule.pacing.reload_settle, now.instant);
         self.probes.iter_mut().for_each(|probes| probes.epoch += 1);
         let mut changed = Vec::new();
-        match (&disk, &mut self.prior) {
-            (Disk::Valid(revision), _) => changed = self.take(revision, rule, now),
-            (
-                Disk::Invalid(_) | Disk::NotReady { .. },
-                Some(prior @ (Prior::Nothing | Prior::OtherPaths)),
-            ) => {
-                *prior = Prior::Unusable;
-            }
-            _ => {}
+        match &disk {
+            Disk::Valid(revision) => changed = self.take(revision, rule, now),
+            Disk::Unread | Disk::Unreadable(_) => {}
+            _ if matches!(self.prior, None | Some(Prior::Record(_))) => {}
+            _ => self.prior = Some(Prior::Unusable),
         }
         self.history.push(disk, now.instant);
         self.tidy();

@@ -277,6 +277,19 @@ fn a_record_neither_repeats_nor_loses_an_action() {
 }
 
 #[test]
+fn files_that_were_unusable_at_the_start_are_a_change_in_the_next_run_too() {
+    let mut world = World::unwatched(setup(&["reload"]));
+    world.write(0, 0, Garbage);
+    world.start_afresh();
+    world.pass(SECOND);
+    world.kill_afresh();
+    world.write(0, 0, Good(1));
+    world.start_afresh();
+    world.pass(HOUR);
+    assert_eq!(world.log.reloads.len(), 1);
+}
+
+#[test]
 fn a_wrapper_waits_for_usable_files_until_its_start_timeout() {
     let mut setup = setup(&["restart"]);
     setup.rule.target = TargetKind::Child;
