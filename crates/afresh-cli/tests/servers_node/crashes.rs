@@ -1,13 +1,15 @@
 //! SIGKILL at every step of a restart and of a rollback.
 //!
-//! strace delivers it as afresh enters a system call. Each file is written with one `fsync` before
-//! its rename and one after, so the n-th `fsync`, for every n, covers both sides of every write.
+//! strace holds each thread up as it enters a system call, and the test kills afresh there. Each file
+//! is written with one `fsync` before its rename and one after, so the n-th `fsync`, for every n,
+//! covers both sides of every write.
 
 use std::process::Command;
 use std::thread;
 
-use afresh_testkit::process::Running;
+use afresh_testkit::process::{Running, Signal};
 use afresh_testkit::wait_until;
+use rustix::process::{Pid, kill_process};
 
 use crate::toy_node::{AFRESH, API, Node, poisoned_policy, policy};
 
@@ -63,20 +65,7 @@ fn crash_at(call: &str, n: usize, change: &str, outcome: &str) -> bool {
     };
     node.write("etc/policy.yaml", change);
 
-    let mut strace = Command::new("strace");
-    strace.args([
-        "-o",
-        "/dev/null",
-        "-e",
-        &format!("trace={call}"),
-        "-e",
-        &format!("inject={call}:signal=KILL:when={n}"),
-    ]);
-    let killed =
-        Running::start(strace.arg(AFRESH).args(node.arguments()).args(["--once", "--rollback"]))
-            .wait()
-            .code()
-            .is_none();
+    let killed = kill_at(&node, call, n);
     assert_whole();
 
     let agent = node.start_agent(&["--rollback"]);
@@ -97,6 +86,39 @@ fn crash_at(call: &str, n: usize, change: &str, outcome: &str) -> bool {
     if change == outcome {
         assert_eq!(node.starts(API), 2, "{call} {n}");
     }
+    killed
+}
+
+/// strace's own count is of each thread's calls alone, so its output is counted instead.
+fn kill_at(node: &Node, call: &str, n: usize) -> bool {
+    let mut strace = Command::new("strace");
+    strace.args([
+        "-f",
+        "-qq",
+        "--seccomp-bpf",
+        "-e",
+        "signal=none",
+        "-e",
+        &format!("trace={call}"),
+        "-o",
+    ]);
+    strace.arg(node.path("calls")).args([
+        "-e",
+        &format!("inject={call}:delay_enter=100ms"),
+        AFRESH,
+    ]);
+    let mut strace = Running::start(strace.args(node.arguments()).args(["--once", "--rollback"]));
+    let start = format!(" {call}(");
+    let mut killed = false;
+    while strace.is_running() && !killed {
+        let calls = node.read("calls");
+        let nth = calls.lines().filter(|line| line.contains(&start)).nth(n - 1);
+        // A signal to any of its threads ends the whole process.
+        let thread = nth.and_then(|line| Pid::from_raw(line.split(' ').next()?.parse().ok()?));
+        killed = thread.is_some_and(|thread| kill_process(thread, Signal::KILL).is_ok());
+        thread::sleep(std::time::Duration::from_millis(5));
+    }
+    strace.wait();
     killed
 }
 
