@@ -14,7 +14,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use self::console::Console;
 use crate::duration;
 use crate::failure::Failure;
 use crate::process::Signals;
@@ -71,7 +70,7 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
         tokio::select! {
             biased;
             number = interruptions.next() => {
-                Console::new().abandon_line();
+                console::abandon_line();
                 Ok(ExitCode::from(128 + number as u8))
             }
             passed = drill(&args) => Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),

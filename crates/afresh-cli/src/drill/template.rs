@@ -4,11 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Command;
 
-/// Whether any word holds `placeholder`.
-pub fn mentions(words: &[OsString], placeholder: &str) -> bool {
-    words.iter().any(|word| word.to_string_lossy().contains(placeholder))
-}
-
 /// The command with every known placeholder filled in. Other braces stay as they are.
 pub fn command(words: &[OsString], values: &[(&str, &OsStr)]) -> Command {
     let mut words = words.iter().map(|word| fill(word, values));

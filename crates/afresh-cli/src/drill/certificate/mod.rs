@@ -14,36 +14,32 @@ use std::time::Duration;
 use self::style::STYLES;
 use self::trial::{Outcome, Subject, Trial};
 use super::authority::Authority;
-use super::console::{self, Column, Console, Tone};
-use super::template;
+use super::console::{self, Column, Tone};
 use crate::duration;
 use crate::failure::Failure;
 
 /// Drills the user's server. Gives whether it picked every rotation up.
 pub async fn drill(scratch: &Path, words: &[OsString], timeout: Duration) -> Result<bool, Failure> {
-    let mentions = |placeholder| template::mentions(words, placeholder);
+    let mentions = |name| words.iter().any(|word| word.to_string_lossy().contains(name));
     if !mentions("{port}") || !(mentions("{cert}") || mentions("{dir}")) {
         return Err(Failure::usage(
             "the command must say where the certificate and the port go; \
              write {cert}, {key} and {port} in it, as in: -- ./server {cert} {key} {port}",
         ));
     }
-    let console = Console::new();
     let patience = duration::format(timeout);
-    console.line(Tone::Plain, "Rotating a throwaway certificate three times in each style.")?;
-    console.line(
-        Tone::Plain,
-        &format!("A style ends early if one is not served within {patience} (--timeout).\n"),
-    )?;
+    console::say("Rotating a throwaway certificate three times in each style.")?;
+    console::say(&format!(
+        "A style ends early if one is not served within {patience} (--timeout).\n"
+    ))?;
     // Longer than a server is likely to wait for writes to settle.
     let hold = Duration::from_millis(2500).min(timeout);
     let subject = Subject { words, prepare: |_| {}, timeout, hold, persist: false };
     let totals = table(scratch, &subject).await?;
 
-    console.line(totals.tone(), &format!("\nThe server {}.", totals.summary()))?;
+    console::line(totals.tone(), &format!("\nThe server {}.", totals.summary()))?;
     if totals.missed > 0 {
-        console
-            .line(Tone::Plain, "To reload or restart it on each change, see afresh run --help.")?;
+        console::say("To reload or restart it on each change, see afresh run --help.")?;
     }
     Ok(totals.missed == 0)
 }
@@ -58,69 +54,65 @@ pub async fn demonstrate(scratch: &Path, timeout: Duration) -> Result<bool, Fail
     };
     let server = words("drill serve {cert} {key} {port}");
     let wrapper = words(&format!("run {} --", WRAPPER_FLAGS.join(" ")));
-    let console = Console::new();
-    console.line(
-        Tone::Plain,
+    console::say(
         "Like most servers, the built-in one reads its certificate once, when it starts.\n\
          The drill rotates a throwaway certificate under it, three times in each style.",
     )?;
 
-    console.line(Tone::Strong, "\nAlone\n")?;
+    console::line(Tone::Strong, "\nAlone\n")?;
     let brief = Duration::from_millis(200);
     let subject =
         Subject { words: &server, prepare: isolate, timeout: brief, hold: brief, persist: true };
     let alone = table(scratch, &subject).await?;
 
-    console.line(Tone::Strong, "\nUnder afresh run\n")?;
+    console::line(Tone::Strong, "\nUnder afresh run\n")?;
     let words = &[wrapper, server.clone()].concat();
     let subject = Subject { words, timeout, persist: false, ..subject };
     let wrapped = table(scratch, &subject).await?;
 
-    console.line(alone.tone(), &format!("\nAlone, it {}.", alone.summary()))?;
-    console.line(wrapped.tone(), &format!("Under afresh, it {}.", wrapped.summary()))?;
+    console::line(alone.tone(), &format!("\nAlone, it {}.", alone.summary()))?;
+    console::line(wrapped.tone(), &format!("Under afresh, it {}.", wrapped.summary()))?;
     let flags = WRAPPER_FLAGS.join(" \\\n    ");
-    console.line(Tone::Faint, &format!("\n  afresh run {flags} -- SERVER"))?;
-    console
-        .line(Tone::Plain, "\nNow try your own: afresh drill -- ./server {cert} {key} {port}")?;
+    console::line(Tone::Faint, &format!("\n  afresh run {flags} -- SERVER"))?;
+    console::say("\nNow try your own: afresh drill -- ./server {cert} {key} {port}")?;
     Ok(wrapped.missed == 0)
 }
 
 /// Runs every style, and prints a row for each and then what went wrong.
 async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure> {
-    let console = Console::new();
     let authority = Authority::new()?;
     let scratch = tempfile::tempdir_in(scratch)
         .map_err(|error| Failure::new(format!("cannot write in {}: {error}", scratch.display())))?;
     let mut outcomes = Vec::new();
-    console.headings(&COLUMNS)?;
+    console::headings(&COLUMNS)?;
     for style in &STYLES {
-        console.begin_row(&COLUMNS, &[(Tone::Plain, style.name), (Tone::Faint, style.summary)])?;
+        console::begin_row(&COLUMNS, &[(Tone::Plain, style.name), (Tone::Faint, style.summary)])?;
         let trial = trial::run(scratch.path(), &authority, subject, style).await;
-        match trial.inspect_err(|_| console.abandon_line())? {
+        match trial.inspect_err(|_| console::abandon_line())? {
             Trial::Held(outcome) => {
-                end_row(console, &outcome)?;
+                end_row(&outcome)?;
                 outcomes.push(outcome);
             }
             Trial::NeverServed { cause, last_words } => {
-                console.end_row(&COLUMNS, &[(Tone::Bad, "no start"), NOTHING, NOTHING])?;
-                console.quote(&last_words)?;
+                console::end_row(&COLUMNS, &[(Tone::Bad, "no start"), NOTHING, NOTHING])?;
+                console::quote(&last_words)?;
                 return Err(Failure::new(format!(
                     "the server {cause}; check that the command serves TLS when run by itself"
                 )));
             }
         }
     }
-    explain(console, &outcomes)?;
+    explain(&outcomes)?;
     Ok(Totals::of(&outcomes))
 }
 
-fn end_row(console: Console, outcome: &Outcome) -> Result<(), Failure> {
+fn end_row(outcome: &Outcome) -> Result<(), Failure> {
     let Totals { rotations, missed, handshakes, failed } =
         Totals::of(std::slice::from_ref(outcome));
     let picked_up = format!("{} of {rotations}", rotations - missed);
     let slowest = outcome.rotations.iter().flatten().max().copied().map(console::elapsed);
     let failures = format!("{failed} of {handshakes:>4}");
-    console.end_row(
+    console::end_row(
         &COLUMNS,
         &[
             (if missed == 0 { Tone::Good } else { Tone::Bad }, &picked_up),
@@ -131,7 +123,7 @@ fn end_row(console: Console, outcome: &Outcome) -> Result<(), Failure> {
 }
 
 /// Tells why handshakes failed, and what a server that ended had to say.
-fn explain(console: Console, outcomes: &[Outcome]) -> Result<(), Failure> {
+fn explain(outcomes: &[Outcome]) -> Result<(), Failure> {
     let mut gap = "\n";
     for (style, outcome) in STYLES.iter().zip(outcomes) {
         let (note, last_words) = match (&outcome.ending, &outcome.tally.first_error) {
@@ -139,8 +131,8 @@ fn explain(console: Console, outcomes: &[Outcome]) -> Result<(), Failure> {
             (None, Some(error)) => (format!("the first failure was: {error}"), &[][..]),
             (None, None) => continue,
         };
-        console.line(Tone::Plain, &format!("{gap}  {}: {note}", style.name))?;
-        console.quote(last_words)?;
+        console::say(&format!("{gap}  {}: {note}", style.name))?;
+        console::quote(last_words)?;
         gap = "";
     }
     Ok(())

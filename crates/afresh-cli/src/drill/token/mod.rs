@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use self::ledger::{Ledger, Period};
 use super::authority::{self, Authority};
-use super::console::{self, Column, Console, Tone};
+use super::console::{self, Column, Tone};
 use super::program::{Program, START_TIMEOUT, TICK};
 use super::template;
 use super::volume::{self, Volume, Writer};
@@ -45,25 +45,21 @@ pub struct Args {
 
 /// Gives whether the client followed every rotation in time.
 pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
-    let console = Console::new();
     let limit = duration::format(args.timeout);
     let mut trial = Trial::start(scratch, args).await?;
-    console.line(
-        Tone::Plain,
-        &format!(
-            "Rotating a throwaway token twice, as the kubelet does.\n\
+    console::say(&format!(
+        "Rotating a throwaway token twice, as the kubelet does.\n\
              The client has {limit} to follow (--timeout); then the old token gets 401.\n"
-        ),
-    )?;
+    ))?;
     if let Err(failure) = trial.first_request(args.timeout.max(START_TIMEOUT)).await {
-        console.quote(&trial.program.last_words())?;
+        console::quote(&trial.program.last_words())?;
         return Err(failure);
     }
 
-    console.headings(&COLUMNS)?;
+    console::headings(&COLUMNS)?;
     // A watch on the file itself sees the first rotation, and is gone by the second.
     for name in ["first", "second"] {
-        console.begin_row(&COLUMNS, &[(Tone::Plain, name)])?;
+        console::begin_row(&COLUMNS, &[(Tone::Plain, name)])?;
         let (rotated, period) = trial.rotate(args.timeout).await?;
         let fault = match (period.followed, period.lapsed, trial.program.ending()) {
             (Some(_), None, _) => None,
@@ -72,14 +68,14 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
             (None, None, Some(ending)) => Some(format!("{ending} before it followed")),
             (None, None, None) => Some("stopped sending its token, so there is no telling".into()),
         };
-        end_row(console, rotated, &period, fault.is_none())?;
+        end_row(rotated, &period, fault.is_none())?;
         if let Some(fault) = fault {
-            console.line(Tone::Bad, &format!("\nThe client {fault}."))?;
-            console.quote(&trial.program.last_words())?;
+            console::line(Tone::Bad, &format!("\nThe client {fault}."))?;
+            console::quote(&trial.program.last_words())?;
             return Ok(false);
         }
     }
-    console.line(Tone::Good, "\nThe client followed both rotations in time.")?;
+    console::line(Tone::Good, "\nThe client followed both rotations in time.")?;
     Ok(true)
 }
 
@@ -168,7 +164,7 @@ impl Trial {
     }
 }
 
-fn end_row(console: Console, rotated: Instant, period: &Period, good: bool) -> Result<(), Failure> {
+fn end_row(rotated: Instant, period: &Period, good: bool) -> Result<(), Failure> {
     let (tone, followed) = match period.followed {
         Some(_) if good => (Tone::Good, "yes"),
         Some(_) => (Tone::Bad, "too late"),
@@ -177,7 +173,7 @@ fn end_row(console: Console, rotated: Instant, period: &Period, good: bool) -> R
     let after = period.followed.map_or("-".to_owned(), |at| console::elapsed(at - rotated));
     let refused = format!("{} of {:>3}", period.refused, period.requests);
     let refusals = if period.refused == 0 { Tone::Plain } else { Tone::Doubtful };
-    console.end_row(&COLUMNS, &[(tone, followed), (Tone::Plain, &after), (refusals, &refused)])
+    console::end_row(&COLUMNS, &[(tone, followed), (Tone::Plain, &after), (refusals, &refused)])
 }
 
 /// JSON is YAML too, and needs no thought about odd characters in a path.
