@@ -4,64 +4,55 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{RootCertStore, ServerConfig};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
 
 use crate::failure::Failure;
 use crate::net::tls;
 
 /// Its key never leaves memory.
-pub struct Authority {
-    certificate: rcgen::Certificate,
-    issuer: Issuer<'static, KeyPair>,
-}
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     pub fn new() -> Result<Self, Failure> {
-        let mut params = params("afresh drill CA", &[])?;
+        let (mut params, key) = draft("afresh drill CA", &[])?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(cannot_issue)?;
-        let certificate = params.self_signed(&key).map_err(cannot_issue)?;
-        Ok(Self { certificate, issuer: Issuer::new(params, key) })
+        CertifiedIssuer::self_signed(params, key).map(Self).map_err(cannot_issue)
     }
 
     pub fn pem(&self) -> String {
-        self.certificate.pem()
+        self.0.pem()
     }
 
     /// A new key, and a certificate for `localhost` and `127.0.0.1`.
     pub fn issue(&self) -> Result<Pair, Failure> {
-        let mut params = params("localhost", &["localhost", "127.0.0.1"])?;
+        let (mut params, key) = draft("localhost", &["localhost", "127.0.0.1"])?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Strict verifiers, such as Python's, insist on it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(cannot_issue)?;
-        let certificate = params.signed_by(&key, &self.issuer).map_err(cannot_issue)?;
-        Ok(Pair {
-            cert: certificate.pem(),
-            key: key.serialize_pem(),
-            leaf: certificate.der().clone(),
-        })
+        let certificate = params.signed_by(&key, &self.0).map_err(cannot_issue)?;
+        let leaf = certificate.der().clone();
+        Ok(Pair { cert: certificate.pem(), key: key.serialize_pem(), leaf })
     }
 
     /// A client that trusts this authority alone.
-    pub fn connector(&self) -> Result<TlsConnector, Failure> {
+    pub fn client(&self) -> Result<Arc<ClientConfig>, Failure> {
         let mut roots = RootCertStore::empty();
-        roots.add(self.certificate.der().clone()).map_err(unusable)?;
+        roots.add(self.0.der().clone()).map_err(unusable)?;
         let mut config =
             tls::builder().map_err(unusable)?.with_root_certificates(roots).with_no_client_auth();
         // A resumed session would report the certificate of an earlier handshake.
         config.resumption = Resumption::disabled();
-        Ok(Arc::new(config).into())
+        Ok(Arc::new(config))
     }
 }
 
@@ -86,14 +77,14 @@ pub fn acceptor(cert: &str, key: &str) -> Result<TlsAcceptor, Failure> {
     Ok(Arc::new(config).into())
 }
 
-fn params(common_name: &str, names: &[&str]) -> Result<CertificateParams, Failure> {
+fn draft(common_name: &str, names: &[&str]) -> Result<(CertificateParams, KeyPair), Failure> {
     const DAY: Duration = Duration::from_secs(24 * 3600);
     let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
     let mut params = CertificateParams::new(names).map_err(cannot_issue)?;
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = (SystemTime::now() - DAY).into();
     params.not_after = (SystemTime::now() + 90 * DAY).into();
-    Ok(params)
+    Ok((params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(cannot_issue)?))
 }
 
 fn cannot_issue(error: rcgen::Error) -> Failure {

@@ -1,15 +1,14 @@
 //! The program under drill, with everything that it starts.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::sync::watch;
 
 use crate::failure::Failure;
 use crate::process::procfs;
@@ -19,8 +18,8 @@ pub struct Program {
     leader: Child,
     /// Children that this process had before, as after `other & exec afresh drill`.
     strangers: HashSet<Pid>,
-    tail: Arc<Mutex<VecDeque<u8>>>,
-    reader: JoinHandle<()>,
+    /// The last of its output. The channel closes when the output does.
+    tail: watch::Receiver<Vec<u8>>,
 }
 
 impl Program {
@@ -33,14 +32,12 @@ impl Program {
         let _ = process::set_child_subreaper(Some(process::getpid()));
         let strangers = children().collect();
         let (output, sink) = io::pipe().map_err(cannot_start)?;
-        let tail = Arc::default();
-        let kept = Arc::clone(&tail);
-        let reader =
-            thread::Builder::new().spawn(move || keep_tail(output, &kept)).map_err(cannot_start)?;
+        let (kept, tail) = watch::channel(Vec::new());
+        thread::Builder::new().spawn(move || keep_tail(output, &kept)).map_err(cannot_start)?;
         // Its input stays open, since some servers end with it. Ctrl-C reaches the drill alone.
         command.stdin(Stdio::piped()).stdout(sink.try_clone().map_err(cannot_start)?).stderr(sink);
         let leader = command.process_group(0).spawn().map_err(cannot_start)?;
-        Ok(Self { leader, strangers, tail, reader })
+        Ok(Self { leader, strangers, tail })
     }
 
     /// How it ended, if it has. One that went into the background has not.
@@ -53,12 +50,11 @@ impl Program {
     pub fn last_words(mut self) -> Vec<String> {
         if self.ending().is_some() {
             let since = Instant::now();
-            while !self.reader.is_finished() && since.elapsed() < Duration::from_secs(1) {
+            while self.tail.has_changed().is_ok() && since.elapsed() < Duration::from_secs(1) {
                 thread::sleep(TICK);
             }
         }
-        let mut tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        let text = String::from_utf8_lossy(tail.make_contiguous());
+        let text = String::from_utf8_lossy(&self.tail.borrow()).into_owned();
         let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..]
             .iter()
@@ -112,7 +108,7 @@ fn children() -> impl Iterator<Item = Pid> {
     procfs::own_children().filter_map(|pid| Pid::from_raw(pid.try_into().ok()?))
 }
 
-fn keep_tail(mut output: PipeReader, tail: &Mutex<VecDeque<u8>>) {
+fn keep_tail(mut output: PipeReader, tail: &watch::Sender<Vec<u8>>) {
     let mut chunk = [0; TAIL_BYTES];
     loop {
         let length = match output.read(&mut chunk) {
@@ -120,10 +116,10 @@ fn keep_tail(mut output: PipeReader, tail: &Mutex<VecDeque<u8>>) {
             Ok(0) | Err(_) => return,
             Ok(length) => length,
         };
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
-        tail.extend(&chunk[..length]);
-        let excess = tail.len().saturating_sub(TAIL_BYTES);
-        tail.drain(..excess);
+        tail.send_modify(|tail| {
+            tail.extend(&chunk[..length]);
+            tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+        });
     }
 }
 

@@ -50,7 +50,7 @@ pub async fn served_leaf(
     onlooker.leaf.get().cloned().ok_or(failure)
 }
 
-pub(super) async fn connect(
+pub async fn connect(
     stream: TcpStream,
     name: &str,
     trust: Trust<'_>,

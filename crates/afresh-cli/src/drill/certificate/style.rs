@@ -10,10 +10,11 @@ pub struct Style {
     pub name: &'static str,
     pub summary: &'static str,
     pub writer: Writer,
-    mishap: Option<Mishap>,
+    mishap: Mishap,
 }
 
 enum Mishap {
+    None,
     LateKey,
     Garbage,
 }
@@ -29,9 +30,9 @@ impl Style {
     ) -> Result<(), Failure> {
         let files = files(pair);
         let (first, rest) = match self.mishap {
-            None => return volume.publish(&files),
-            Some(Mishap::LateKey) => (pair.cert.as_str(), &files[1..]),
-            Some(Mishap::Garbage) => {
+            Mishap::None => return volume.publish(&files),
+            Mishap::LateKey => (pair.cert.as_str(), &files[1..]),
+            Mishap::Garbage => {
                 let garbage = ["not a certificate\n", "", &pair.cert[..pair.cert.len() / 2]];
                 (garbage[round % garbage.len()], &files[..])
             }
@@ -41,8 +42,13 @@ impl Style {
         volume.publish(rest)
     }
 
-    const fn new(name: &'static str, summary: &'static str, writer: Writer) -> Self {
-        Self { name, summary, writer, mishap: None }
+    const fn new(
+        name: &'static str,
+        summary: &'static str,
+        writer: Writer,
+        mishap: Mishap,
+    ) -> Self {
+        Self { name, summary, writer, mishap }
     }
 }
 
@@ -51,18 +57,12 @@ pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
 }
 
 pub const STYLES: [Style; 6] = [
-    Style::new("in place", "files are overwritten", Writer::InPlace),
-    Style::new("rename", "new files are moved in", Writer::Rename),
-    Style::new("kubelet", "the ..data link moves", Writer::Kubelet),
-    Style::new("certbot", "links in live/ move", Writer::Certbot),
-    Style {
-        mishap: Some(Mishap::LateKey),
-        ..Style::new("late key", "the key lags behind", Writer::Rename)
-    },
-    Style {
-        mishap: Some(Mishap::Garbage),
-        ..Style::new("garbage", "junk, then a good pair", Writer::InPlace)
-    },
+    Style::new("in place", "files are overwritten", Writer::InPlace, Mishap::None),
+    Style::new("rename", "new files are moved in", Writer::Rename, Mishap::None),
+    Style::new("kubelet", "the ..data link moves", Writer::Kubelet, Mishap::None),
+    Style::new("certbot", "links in live/ move", Writer::Certbot, Mishap::None),
+    Style::new("late key", "the key lags behind", Writer::Rename, Mishap::LateKey),
+    Style::new("garbage", "junk, then a good pair", Writer::InPlace, Mishap::Garbage),
 ];
 pub const CERT: &str = "tls.crt";
 pub const KEY: &str = "tls.key";

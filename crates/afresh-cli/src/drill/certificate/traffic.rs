@@ -1,20 +1,21 @@
 //! A client that shakes hands all the time, and remembers what it was shown.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::ClientConfig;
+use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::failure::Failure;
+use crate::net::{Address, Trust, tls};
 
 /// Runs until it is dropped, which closes its connections: a server that is told to stop may be
 /// waiting for that. It has a thread of its own, so that it also knocks while files are written.
@@ -37,19 +38,19 @@ pub struct Tally {
 /// The latest certificate, and the run of successful handshakes that showed no other.
 #[derive(Clone)]
 pub struct Streak {
-    pub leaf: CertificateDer<'static>,
+    pub leaf: Leaf,
     pub since: Instant,
     pub length: usize,
 }
 
 impl Traffic {
-    pub fn start(connector: TlsConnector, port: u16) -> Result<Self, Failure> {
+    pub fn start(client: Arc<ClientConfig>, port: u16) -> Result<Self, Failure> {
         let cannot_start =
             |error| Failure::new(format!("cannot start the drill's client: {error}"));
         let (sender, tally) = watch::channel(Tally::default());
         let (stop, stopped) = oneshot::channel();
         let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        runtime.spawn(keep_knocking(connector, port, sender));
+        runtime.spawn(keep_knocking(client, port, sender));
         let thread = thread::Builder::new().spawn(move || _ = runtime.block_on(stopped));
         Ok(Self { tally, running: Some((stop, thread.map_err(cannot_start)?)) })
     }
@@ -69,7 +70,7 @@ impl Drop for Traffic {
 }
 
 impl Tally {
-    fn record(&mut self, attempt: Result<&CertificateDer<'static>, &io::Error>) {
+    fn record(&mut self, attempt: Result<&Leaf, &io::Error>) {
         self.failing = attempt.err().map(describe);
         match (attempt, &mut self.streak) {
             (Err(_), None) => return,
@@ -86,9 +87,9 @@ impl Tally {
     }
 }
 
-async fn keep_knocking(connector: TlsConnector, port: u16, tally: watch::Sender<Tally>) {
+async fn keep_knocking(client: Arc<ClientConfig>, port: u16, tally: watch::Sender<Tally>) {
     loop {
-        let attempt = timeout(HANDSHAKE_TIMEOUT, connect(&connector, port)).await;
+        let attempt = timeout(HANDSHAKE_TIMEOUT, connect(client.clone(), port)).await;
         let attempt = attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         tally.send_modify(|tally| tally.record(attempt.as_ref().map(|(_, leaf)| leaf)));
         if let Ok((stream, _)) = attempt {
@@ -98,14 +99,9 @@ async fn keep_knocking(connector: TlsConnector, port: u16, tally: watch::Sender<
     }
 }
 
-async fn connect(
-    connector: &TlsConnector,
-    port: u16,
-) -> io::Result<(TlsStream<TcpStream>, CertificateDer<'static>)> {
-    let tcp = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
-    tcp.set_nodelay(true)?;
-    let name = ServerName::try_from("localhost").map_err(io::Error::other)?;
-    let stream = connector.connect(name, tcp).await?;
+async fn connect(client: Arc<ClientConfig>, port: u16) -> io::Result<(TlsStream<TcpStream>, Leaf)> {
+    let tcp = Address { host: "127.0.0.1".to_owned(), port }.connect().await?;
+    let stream = tls::connect(tcp, "localhost", Trust::Config(client)).await?;
     let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
     Ok((stream, leaf.ok_or_else(|| io::Error::other("no certificate"))?))
 }
@@ -123,6 +119,8 @@ fn describe(error: &io::Error) -> String {
         _ => error.to_string(),
     }
 }
+
+type Leaf = CertificateDer<'static>;
 
 const PAUSE: Duration = Duration::from_millis(4);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

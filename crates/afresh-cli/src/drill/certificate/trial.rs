@@ -67,7 +67,7 @@ pub async fn run(
     );
     (subject.prepare)(&mut command);
     let mut program = Program::start(command)?;
-    let traffic = Traffic::start(authority.connector()?, port)?;
+    let traffic = Traffic::start(authority.client()?, port)?;
 
     let start_timeout = subject.timeout.max(START_TIMEOUT);
     if served(&first, &traffic, &mut program, start_timeout).await.is_none() {

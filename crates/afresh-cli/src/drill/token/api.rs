@@ -1,11 +1,10 @@
 //! Just enough of the Kubernetes API, over HTTPS, for a client to keep asking: an empty cluster.
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -38,7 +37,7 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, ledger: watch::
 async fn answer(
     request: Request<Incoming>,
     ledger: watch::Sender<Ledger>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
+) -> http::Result<Response<Full<Bytes>>> {
     let mut admitted = false;
     ledger.send_modify(|ledger| admitted = ledger.admit(bearer(&request), Instant::now()));
     let mut query = request.uri().query().unwrap_or_default().split('&');
@@ -56,10 +55,7 @@ async fn answer(
     } else {
         (StatusCode::OK, document(request.uri().path()).to_string())
     };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    Ok(response)
+    Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(body.into())
 }
 
 fn bearer(request: &Request<Incoming>) -> Option<&str> {
