@@ -130,15 +130,7 @@ pub fn redact(value: &str) -> String {
 }
 
 fn basic_authorization(user: &str) -> Option<HeaderValue> {
-    let mut bytes = Vec::new();
-    let mut rest = user.as_bytes();
-    while let [byte, tail @ ..] = rest {
-        let escaped = tail.get(..2).filter(|_| *byte == b'%');
-        let decoded =
-            escaped.and_then(|hex| u8::from_str_radix(str::from_utf8(hex).ok()?, 16).ok());
-        bytes.push(decoded.unwrap_or(*byte));
-        rest = if decoded.is_some() { &tail[2..] } else { tail };
-    }
+    let mut bytes: Vec<u8> = percent_encoding::percent_decode_str(user).collect();
     if !user.contains(':') {
         bytes.push(b':');
     }
