@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use serde::Deserialize;
+use serde_json::Value;
 
 use crate::dns_name;
 use crate::failure::Failure;
@@ -39,24 +39,11 @@ impl ThisPod {
 
     /// The kubelet binds a token to its pod, and the claims say which.
     fn bound_to(token: &str) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Claims {
-            #[serde(rename = "kubernetes.io")]
-            binding: Binding,
-        }
-        #[derive(Deserialize)]
-        struct Binding {
-            namespace: String,
-            pod: Reference,
-        }
-        #[derive(Deserialize)]
-        struct Reference {
-            name: String,
-            uid: String,
-        }
         let payload = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-        let Binding { namespace, pod } = serde_json::from_slice::<Claims>(&payload).ok()?.binding;
-        Some(Self { name: pod.name, namespace, uid: Some(pod.uid) })
+        let claims: Value = serde_json::from_slice(&payload).ok()?;
+        let claim = |path| Some(claims["kubernetes.io"].pointer(path)?.as_str()?.to_owned());
+        let (name, uid) = (claim("/pod/name")?, claim("/pod/uid")?);
+        Some(Self { name, namespace: claim("/namespace")?, uid: Some(uid) })
     }
 }
 
