@@ -123,10 +123,7 @@ impl Reader<'_> {
         let rule = self.read(&words).map_err(|_| self.first_refused(at, &words))?;
         rule.check().map_err(|failure| Mistake::new(at, failure.to_string()))?;
         // A position would not do as a name: it is the key of the rule's record of what was done.
-        let files = &rule.files;
-        let lists = [&files.file, &files.cert, &files.key, &files.ca, &files.token_file];
-        let first = lists.into_iter().flatten().next();
-        let name = name.or_else(|| first.map(|path| path.display().to_string()));
+        let name = name.or_else(|| rule.files.first().map(|path| path.display().to_string()));
         Ok((name.ok_or_else(|| Mistake::new(at, "give the rule a `name`"))?, rule))
     }
 

@@ -14,16 +14,14 @@ impl WatchRule {
             ("--restart", actions.restart),
             ("--in-target", target.in_target),
         ];
-        if let Some((flag, _)) = needs_target.iter().find(|(_, given)| *given && !has_target) {
-            return refuse(&format!(
-                "{flag} needs a process; name it with --pid, --pid-file or --process-name"
-            ));
+        for (flag, given) in needs_target {
+            let remedy = "name it with --pid, --pid-file or --process-name";
+            refuse_if(given && !has_target, &format!("{flag} needs a process; {remedy}"))?;
         }
-        if checks.ready == Some(ReadySpec::Notify) {
-            return refuse(
-                "--ready notify works only for a child of `afresh run`; use http(s)://, tcp:// or exec:",
-            );
-        }
+        refuse_if(
+            checks.ready == Some(ReadySpec::Notify),
+            "--ready notify works only for a child of `afresh run`; use http(s)://, tcp:// or exec:",
+        )?;
         check_shared(files, checks, pacing, actions.restart)
     }
 }
@@ -31,33 +29,28 @@ impl WatchRule {
 impl RunOptions {
     pub fn check(&self) -> Result<(), Failure> {
         let Self { files, actions, child, checks, pacing, command } = self;
-        if command.is_empty() {
-            return refuse(
-                "there is no command to run; give it after `--`, as in `afresh run --file app.conf -- app`",
-            );
-        }
+        refuse_if(
+            command.is_empty(),
+            "there is no command to run; give it after `--`, as in `afresh run --file app.conf -- app`",
+        )?;
         let tells_children_apart =
             matches!(checks.ready, Some(ReadySpec::Exec(_) | ReadySpec::Notify));
-        if child.overlap && !tells_children_apart {
-            return refuse(
-                "--overlap needs --ready notify or --ready exec:CMD, since the old child would answer any other probe",
-            );
-        }
-        if child.overlap && !self.restarts() {
-            return refuse(
-                "--overlap is a way to restart, and only a reload is named; add --restart",
-            );
-        }
-        if !child.listen.is_empty() && matches!(checks.ready, Some(ReadySpec::Tcp(_))) {
-            return refuse(
-                "--ready tcp:// says nothing with --listen, whose socket always accepts; use http(s)://, exec: or notify",
-            );
-        }
-        if child.exit && (actions.restart || child.overlap) {
-            return refuse(
-                "--exit leaves the restart to afresh's supervisor; give it without --restart and --overlap",
-            );
-        }
+        refuse_if(
+            child.overlap && !tells_children_apart,
+            "--overlap needs --ready notify or --ready exec:CMD, since the old child would answer any other probe",
+        )?;
+        refuse_if(
+            child.overlap && !self.restarts(),
+            "--overlap is a way to restart, and only a reload is named; add --restart",
+        )?;
+        refuse_if(
+            !child.listen.is_empty() && matches!(checks.ready, Some(ReadySpec::Tcp(_))),
+            "--ready tcp:// says nothing with --listen, whose socket always accepts; use http(s)://, exec: or notify",
+        )?;
+        refuse_if(
+            child.exit && (actions.restart || child.overlap),
+            "--exit leaves the restart to afresh's supervisor; give it without --restart and --overlap",
+        )?;
         check_shared(files, checks, pacing, self.restarts())
     }
 }
@@ -68,25 +61,20 @@ fn check_shared(
     pacing: &PacingOptions,
     restarts: bool,
 ) -> Result<(), Failure> {
-    if [&files.file, &files.cert, &files.key, &files.ca, &files.token_file]
-        .iter()
-        .all(|paths| paths.is_empty())
-    {
-        return refuse(
-            "there are no files to follow; give --file, --cert and --key, --ca or --token-file",
-        );
-    }
-    if pacing.lease.is_some() && checks.ready.is_none() {
-        return refuse("--lease needs --ready, to know when the next replica may go");
-    }
-    if pacing.lease.is_some() && !restarts {
-        return refuse(
-            "--lease paces restarts, and this rule makes none; add --restart, or leave --lease out",
-        );
-    }
-    Ok(())
+    refuse_if(
+        files.first().is_none(),
+        "there are no files to follow; give --file, --cert and --key, --ca or --token-file",
+    )?;
+    refuse_if(
+        pacing.lease.is_some() && checks.ready.is_none(),
+        "--lease needs --ready, to know when the next replica may go",
+    )?;
+    refuse_if(
+        pacing.lease.is_some() && !restarts,
+        "--lease paces restarts, and this rule makes none; add --restart, or leave --lease out",
+    )
 }
 
-fn refuse(message: &str) -> Result<(), Failure> {
-    Err(Failure::usage(message))
+fn refuse_if(conflict: bool, message: &str) -> Result<(), Failure> {
+    if conflict { Err(Failure::usage(message)) } else { Ok(()) }
 }

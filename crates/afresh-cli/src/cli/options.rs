@@ -45,6 +45,13 @@ pub struct Files {
     pub may_be_absent: bool,
 }
 
+impl Files {
+    /// The password file does not count: it is of no use alone.
+    pub fn first(&self) -> Option<&PathBuf> {
+        [&self.file, &self.cert, &self.key, &self.ca, &self.token_file].into_iter().flatten().next()
+    }
+}
+
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Target")]
 pub struct TargetOptions {
