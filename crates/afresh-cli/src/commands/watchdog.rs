@@ -53,16 +53,7 @@ pub struct Args {
     #[arg(id = "events_kubeconfig", long = "kubeconfig", value_name = "PATH")]
     kubeconfig: Option<OsString>,
 
-    #[command(flatten)]
-    _klog: Klog,
-
-    #[command(flatten)]
-    pub reporting: Reporting,
-}
-
-/// The logging flags that OpenShift's commands share. They are accepted, and change nothing.
-#[derive(clap::Args, Debug)]
-struct Klog {
+    // The logging flags that OpenShift's commands share. They are accepted, and change nothing.
     #[arg(short = 'v', long = "v", hide = true)]
     _verbosity: Option<u8>,
     #[arg(long = "vmodule", hide = true)]
@@ -71,6 +62,9 @@ struct Klog {
     _flush: Option<String>,
     #[arg(long = "logtostderr", hide = true, num_args = 0..=1, require_equals = true)]
     _to_stderr: Option<Option<bool>>,
+
+    #[command(flatten)]
+    pub reporting: Reporting,
 }
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
