@@ -3,7 +3,7 @@
 mod line;
 mod sink;
 
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
@@ -17,8 +17,8 @@ use crate::cli::options::LogFormat;
 pub fn init(format: LogFormat) {
     let setting = std::env::var_os("AFRESH_LOG").unwrap_or_default();
     let level = parse_level(&setting.to_string_lossy());
-    let sink = SINK.get_or_init(|| Sink::start(format));
-    let log = Log { format, level: level.unwrap_or(LevelFilter::INFO), sink };
+    SINK.start(format);
+    let log = Log { format, level: level.unwrap_or(LevelFilter::INFO) };
     if tracing::subscriber::set_global_default(log).is_err() {
         return;
     }
@@ -40,15 +40,12 @@ pub fn init(format: LogFormat) {
 
 /// Gives queued lines a moment to leave before the process exits.
 pub fn flush() {
-    if let Some(sink) = SINK.get() {
-        sink.flush();
-    }
+    SINK.flush();
 }
 
 struct Log {
     format: LogFormat,
     level: LevelFilter,
-    sink: &'static Sink,
 }
 
 impl Subscriber for Log {
@@ -67,7 +64,7 @@ impl Subscriber for Log {
     fn event(&self, event: &Event<'_>) {
         let mut line = Line::new(*event.metadata().level(), String::new());
         event.record(&mut line);
-        self.sink.push(&line.render(self.format, jiff::Timestamp::now()));
+        SINK.push(&line.render(self.format, jiff::Timestamp::now()));
     }
 
     fn new_span(&self, _: &Attributes<'_>) -> Id {
@@ -94,4 +91,4 @@ fn parse_level(setting: &str) -> Option<LevelFilter> {
     }
 }
 
-static SINK: OnceLock<&'static Sink> = OnceLock::new();
+static SINK: LazyLock<Sink> = LazyLock::new(Sink::default);

@@ -15,8 +15,8 @@ use tracing::Level;
 use super::line::Line;
 use crate::cli::options::LogFormat;
 
+#[derive(Default)]
 pub struct Sink {
-    format: LogFormat,
     queue: Mutex<Queue>,
     filled: Condvar,
     drained: Condvar,
@@ -32,14 +32,11 @@ struct Queue {
 }
 
 impl Sink {
-    pub fn start(format: LogFormat) -> &'static Self {
-        let (filled, drained) = (Condvar::new(), Condvar::new());
-        let sink = &*Box::leak(Box::new(Self { format, queue: Mutex::default(), filled, drained }));
+    pub fn start(&'static self, format: LogFormat) {
         let writer = thread::Builder::new().name("log".to_owned()).stack_size(STACK);
-        if writer.spawn(|| sink.drain()).is_err() {
-            sink.lock().unattended = true;
+        if writer.spawn(move || self.drain(format)).is_err() {
+            self.lock().unattended = true;
         }
-        sink
     }
 
     pub fn push(&self, line: &str) {
@@ -62,7 +59,7 @@ impl Sink {
         drop(self.drained.wait_timeout_while(self.lock(), FLUSH_LIMIT, busy));
     }
 
-    fn drain(&self) {
+    fn drain(&self, format: LogFormat) {
         loop {
             let idle = |queue: &mut Queue| queue.lines.is_empty() && queue.dropped == 0;
             let mut queue =
@@ -75,7 +72,7 @@ impl Sink {
             lines.split_inclusive('\n').for_each(write);
             if dropped > 0 {
                 let message = format!("dropped {dropped} log lines, since stderr was not read");
-                write(&Line::new(Level::WARN, message).render(self.format, jiff::Timestamp::now()));
+                write(&Line::new(Level::WARN, message).render(format, jiff::Timestamp::now()));
             }
             self.lock().writing = false;
             self.drained.notify_all();
