@@ -32,7 +32,7 @@ impl Board {
 
     pub fn count(&mut self, rule: &str, action: Action, result: ActionResult) {
         if let Some(entry) = self.entries.get_mut(rule) {
-            entry.actions.0[action as usize][result as usize] += 1;
+            entry.actions[action as usize][result as usize] += 1;
         }
     }
 
@@ -43,14 +43,7 @@ impl Board {
 }
 
 /// How often each action ended in each way.
-#[derive(Default)]
-pub struct Tally([[u64; ActionResult::ALL.len()]; Action::ALL.len()]);
-
-impl Tally {
-    pub fn of(&self, action: Action, result: ActionResult) -> u64 {
-        self.0[action as usize][result as usize]
-    }
-}
+pub type Tally = [[u64; ActionResult::ALL.len()]; Action::ALL.len()];
 
 #[derive(Default)]
 struct Entry {

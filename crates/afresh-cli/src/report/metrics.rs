@@ -41,9 +41,9 @@ pub fn render(board: &Board, now: Timestamp) -> String {
 
     page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
     for (rule, _) in board.rules() {
-        rule.problems
-            .iter()
-            .for_each(|it| page.sample(&[("rule", &rule.name), ("kind", &it.kind)], 1));
+        for problem in &rule.problems {
+            page.sample(&[("rule", &rule.name), ("kind", &problem.kind)], 1);
+        }
     }
 
     page.family("afresh_actions_total", "counter", "Actions taken, by how they ended.");
@@ -53,7 +53,7 @@ pub fn render(board: &Board, now: Timestamp) -> String {
             for result in ActionResult::ALL {
                 let labels =
                     [("rule", &*rule.name), ("action", action.name()), ("result", result.name())];
-                page.sample(&labels, tally.of(action, result));
+                page.sample(&labels, tally[action as usize][result as usize]);
             }
         }
     }
@@ -97,18 +97,10 @@ impl Page {
     }
 
     fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        self.text += self.family;
-        for (index, (name, label)) in labels.iter().enumerate() {
-            let _ = write!(self.text, "{}{name}=\"", if index == 0 { '{' } else { ',' });
-            for c in escape(label).chars() {
-                if matches!(c, '"' | '\\') {
-                    self.text.push('\\');
-                }
-                self.text.push(c);
-            }
-            self.text.push('"');
-        }
-        let _ = writeln!(self.text, "}} {value}");
+        let quote = |label| escape(label).replace('\\', r"\\").replace('"', r#"\""#);
+        let labels = labels.iter().map(|(name, label)| format!("{name}=\"{}\"", quote(label)));
+        let labels = Vec::from_iter(labels).join(",");
+        let _ = writeln!(self.text, "{}{{{labels}}} {value}", self.family);
     }
 }
 
