@@ -18,7 +18,7 @@ use crate::duration;
 use crate::failure::Failure;
 
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api(pub kube::Client);
 
 impl Api {
     /// By `kubeconfig` if given, or else as `kubectl` would. It sends no request.
@@ -90,12 +90,6 @@ impl Api {
             _ if status.is_server_error() => ApiError::Unavailable(message),
             _ => ApiError::Refused(message),
         })
-    }
-}
-
-impl From<kube::Client> for Api {
-    fn from(client: kube::Client) -> Self {
-        Self(client)
     }
 }
 

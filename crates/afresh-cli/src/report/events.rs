@@ -1,84 +1,76 @@
 //! Kubernetes Events, sent from a bounded queue by a task of their own.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
 use tokio::time::{sleep, sleep_until, timeout};
+use tracing::Level;
 
 use super::text::{escape, shorten};
-use super::wording::{Severity, Wording};
+use super::wording::Wording;
 use crate::cli::options::Reporting;
 use crate::cluster::{Api, ApiError, ThisPod};
 use crate::failure::Failure;
 
-#[derive(Clone)]
-pub struct Events(Rc<Queue>);
+#[derive(Default)]
+pub struct Events {
+    waiting: RefCell<VecDeque<Event>>,
+    flow: watch::Sender<Flow>,
+}
 
 impl Events {
-    pub fn on_pod(options: &Reporting) -> Result<Self, Failure> {
-        let api = Api::connect(options.kubeconfig.as_deref())
-            .map_err(|cause| Failure::new(format!("--kube-events: {cause}")))?;
-        let pod = ThisPod::find(options.namespace.as_deref(), api.namespace())
-            .map_err(|cause| Failure::new(format!("--kube-events: {cause}")))?;
-        let ThisPod { name, namespace, uid } = pod;
+    pub fn on_pod(options: &Reporting) -> Result<Rc<Self>, Failure> {
+        let in_context = |cause| Failure::new(format!("--kube-events: {cause}"));
+        let api = Api::connect(options.kubeconfig.as_deref()).map_err(in_context)?;
+        let ThisPod { name, namespace, uid } =
+            ThisPod::find(options.namespace.as_deref(), api.namespace()).map_err(in_context)?;
         Ok(Self::start(api, Subject { kind: "Pod", name, namespace: Some(namespace), uid }))
     }
 
-    pub fn on_node(client: Option<kube::Client>, node: &str) -> Result<Self, Failure> {
+    pub fn on_node(client: Option<kube::Client>, node: &str) -> Result<Rc<Self>, Failure> {
         let client = client.ok_or_else(|| {
             Failure::new("--kube-events: found no way to the Kubernetes API; give a kubeconfig")
         })?;
         // The kubelet gives a Node's name for its uid, and `kubectl describe node` looks for that.
         let (name, uid) = (node.to_owned(), Some(node.to_owned()));
-        Ok(Self::start(Api::from(client), Subject { kind: "Node", name, namespace: None, uid }))
+        Ok(Self::start(Api(client), Subject { kind: "Node", name, namespace: None, uid }))
     }
 
     pub fn record(&self, rule: &str, wording: &Wording) {
         let Some(reason) = wording.event else { return };
-        let mut waiting = self.0.waiting.borrow_mut();
+        let mut waiting = self.waiting.borrow_mut();
         if waiting.len() >= QUEUE {
             let expendable = waiting.iter().position(|event| !event.warning);
             waiting.remove(expendable.unwrap_or(0));
         }
         waiting.push_back(Event {
             reason,
-            warning: wording.severity != Severity::Info,
+            warning: wording.level != Level::INFO,
             message: shorten(escape(&format!("[{rule}] {}", wording.message)), LONGEST_MESSAGE),
             time: Timestamp::now(),
             id: fastrand::u32(..),
         });
-        self.0.flow.update(|flow| if flow == Flow::Idle { Flow::Sending } else { flow });
-        self.0.filled.notify_one();
+        if *self.flow.borrow() == Flow::Idle {
+            self.flow.send_replace(Flow::Sending);
+        }
     }
 
     pub async fn flush(&self) {
-        let sent = async {
-            while self.0.flow.get() == Flow::Sending {
-                sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = timeout(FLUSH_LIMIT, sent).await;
+        let _ =
+            timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
     }
 
-    fn start(api: Api, subject: Subject) -> Self {
-        let queue = Rc::new(Queue::default());
-        tokio::task::spawn_local(
-            Sender { api, subject, queue: queue.clone(), trouble: None }.run(),
-        );
-        Self(queue)
+    fn start(api: Api, subject: Subject) -> Rc<Self> {
+        let queue = Rc::<Self>::default();
+        spawn_local(Sender { api, subject, queue: queue.clone(), trouble: None }.run());
+        queue
     }
-}
-
-#[derive(Default)]
-struct Queue {
-    waiting: RefCell<VecDeque<Event>>,
-    filled: Notify,
-    flow: Cell<Flow>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -108,7 +100,7 @@ struct Subject {
 struct Sender {
     api: Api,
     subject: Subject,
-    queue: Rc<Queue>,
+    queue: Rc<Events>,
     /// What was last complained of, so that it is said once.
     trouble: Option<std::mem::Discriminant<ApiError>>,
 }
@@ -120,8 +112,8 @@ impl Sender {
         loop {
             let next = self.queue.waiting.borrow_mut().pop_front();
             let Some(event) = next else {
-                self.queue.flow.set(Flow::Idle);
-                self.queue.filled.notified().await;
+                self.queue.flow.send_replace(Flow::Idle);
+                let _ = self.queue.flow.subscribe().wait_for(|it| *it != Flow::Idle).await;
                 continue;
             };
             paid_until = paid_until.max(Instant::now()) + STEADY_GAP;
@@ -152,11 +144,11 @@ impl Sender {
             if !matches!(error, ApiError::Unavailable(_)) {
                 break;
             }
-            self.queue.flow.set(Flow::Stuck);
+            self.queue.flow.send_replace(Flow::Stuck);
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
-        self.queue.flow.set(Flow::Sending);
+        self.queue.flow.send_replace(Flow::Sending);
     }
 
     async fn send(&mut self, event: &Event) -> Result<(), ApiError> {

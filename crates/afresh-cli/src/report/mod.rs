@@ -16,20 +16,22 @@ mod wording;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use tracing::Level;
+
 use self::board::Board;
 #[cfg(feature = "kube")]
 use self::events::Events;
-use self::wording::{Severity, Wording};
+use self::wording::Wording;
 use crate::cli::options::Reporting;
 use crate::failure::Failure;
 use afresh_rules::status::{Notice, RuleStatus};
 
 /// Where all rules of this process report. No call blocks or waits for the network.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Reporter {
     board: Rc<RefCell<Board>>,
     #[cfg(feature = "kube")]
-    events: Option<Events>,
+    events: Option<Rc<Events>>,
 }
 
 impl Reporter {
@@ -89,11 +91,7 @@ impl Reporter {
     fn serve(self, options: &Reporting) -> Result<Self, Failure> {
         // A dry run is often made beside the real one, which has the port, and it leaves no trace.
         if options.dry_run {
-            return Ok(Self {
-                board: self.board,
-                #[cfg(feature = "kube")]
-                events: None,
-            });
+            return Ok(Self::default());
         }
         if let Some(address) = options.status_addr {
             server::start(address, self.board.clone())?;
@@ -118,10 +116,10 @@ impl RuleReporter {
             reporter.board.borrow_mut().count(rule, acted.action, acted.result);
         }
         let wording = Wording::from(notice);
-        match wording.severity {
-            Severity::Info => tracing::info!(rule, "{}", wording.message),
-            Severity::Warning => tracing::warn!(rule, "{}", wording.message),
-            Severity::Error => tracing::error!(rule, "{}", wording.message),
+        match wording.level {
+            Level::INFO => tracing::info!(rule, "{}", wording.message),
+            Level::WARN => tracing::warn!(rule, "{}", wording.message),
+            _ => tracing::error!(rule, "{}", wording.message),
         }
         #[cfg(feature = "kube")]
         if let Some(events) = &reporter.events {

@@ -3,88 +3,76 @@
 use std::path::PathBuf;
 
 use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice};
+use tracing::Level;
 
 pub struct Wording {
     pub message: String,
-    pub severity: Severity,
+    pub level: Level,
     /// The reason of its Event, if it deserves one.
     #[cfg_attr(not(feature = "kube"), expect(dead_code))]
     pub event: Option<&'static str>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Severity {
-    Info,
-    Warning,
-    Error,
-}
-
 impl From<Notice> for Wording {
     fn from(notice: Notice) -> Self {
-        use Severity::{Error, Info, Warning};
-        let (severity, event, message) = match notice {
-            Notice::Changed { paths } => {
-                (Info, Some("FilesChanged"), format!("new version on disk{}", listing(&paths)))
-            }
+        let (level, event, message) = match notice {
+            Notice::Changed { paths } => (
+                Level::INFO,
+                Some("FilesChanged"),
+                format!("new version on disk{}", listing(&paths)),
+            ),
             Notice::Invalid { reason } => (
-                Warning,
+                Level::WARN,
                 Some("FilesInvalid"),
                 format!("the files on disk are invalid and will not be delivered: {reason}"),
             ),
             Notice::Acted(ActionStatus { action, result, detail, .. }) => {
-                let (severity, event, headline) = of_action(action, result);
+                let (level, event, headline) = of_action(action, result);
                 let message = match result {
                     _ if detail.is_empty() => headline.to_owned(),
                     ActionResult::Success => format!("{headline} ({detail})"),
                     ActionResult::Failure => format!("{headline}: {detail}"),
                 };
-                (severity, event, message)
+                (level, event, message)
             }
             Notice::Verified => {
-                (Info, Some("Verified"), "verified: the newest version is in use".to_owned())
+                (Level::INFO, Some("Verified"), "verified: the newest version is in use".to_owned())
             }
             Notice::Stale { reason } => {
-                (Warning, Some("Stale"), format!("the newest version is not in use: {reason}"))
+                (Level::WARN, Some("Stale"), format!("the newest version is not in use: {reason}"))
             }
-            Notice::Waiting { reason } => (Info, None, reason),
-            Notice::Halted { reason } => (Error, Some("RolloutHalted"), reason),
-            Notice::Warning { text } => (Warning, Some("Doubtful"), text),
-            Notice::Broken { text } => (Error, Some("Misconfigured"), text),
+            Notice::Waiting { reason } => (Level::INFO, None, reason),
+            Notice::Halted { reason } => (Level::ERROR, Some("RolloutHalted"), reason),
+            Notice::Warning { text } => (Level::WARN, Some("Doubtful"), text),
+            Notice::Broken { text } => (Level::ERROR, Some("Misconfigured"), text),
         };
-        Self { message, severity, event }
+        Self { message, level, event }
     }
 }
 
-fn of_action(
-    action: Action,
-    result: ActionResult,
-) -> (Severity, Option<&'static str>, &'static str) {
+fn of_action(action: Action, result: ActionResult) -> (Level, Option<&'static str>, &'static str) {
     use ActionResult::{Failure, Success};
-    use Severity::{Error, Info, Warning};
     match (action, result) {
-        (Action::Validate, Success) => (Info, None, "validation passed"),
-        (Action::Validate, Failure) => (Warning, Some("ValidationFailed"), "validation failed"),
+        (Action::Validate, Success) => (Level::INFO, None, "validation passed"),
+        (Action::Validate, Failure) => (Level::WARN, Some("ValidationFailed"), "validation failed"),
         // Only a probe can say that the program did reload.
-        (Action::Reload, Success) => (Info, Some("Reloaded"), "asked for a reload"),
-        (Action::Reload, Failure) => (Warning, Some("ReloadFailed"), "reload failed"),
-        (Action::Restart, Success) => (Info, Some("Restarted"), "restarted"),
-        (Action::Restart, Failure) => (Error, Some("RestartFailed"), "restart failed"),
-        (Action::Rollback, Success) => (Warning, Some("RolledBack"), "rolled back"),
-        (Action::Rollback, Failure) => (Error, Some("RollbackFailed"), "rollback failed"),
+        (Action::Reload, Success) => (Level::INFO, Some("Reloaded"), "asked for a reload"),
+        (Action::Reload, Failure) => (Level::WARN, Some("ReloadFailed"), "reload failed"),
+        (Action::Restart, Success) => (Level::INFO, Some("Restarted"), "restarted"),
+        (Action::Restart, Failure) => (Level::ERROR, Some("RestartFailed"), "restart failed"),
+        (Action::Rollback, Success) => (Level::WARN, Some("RolledBack"), "rolled back"),
+        (Action::Rollback, Failure) => (Level::ERROR, Some("RollbackFailed"), "rollback failed"),
     }
 }
 
 /// The first few, since a set may have 100,000.
 fn listing(paths: &[PathBuf]) -> String {
-    let mut text = String::new();
-    for (index, path) in paths.iter().take(MOST_PATHS).enumerate() {
-        text += if index == 0 { ": " } else { ", " };
-        text += &path.to_string_lossy();
+    let first: Vec<_> = paths.iter().take(MOST_PATHS).map(|path| path.to_string_lossy()).collect();
+    match paths.len() {
+        0 => String::new(),
+        1..=MOST_PATHS => format!(": {}", first.join(", ")),
+        all => format!(": {} and {} more", first.join(", "), all - MOST_PATHS),
     }
-    if paths.len() > MOST_PATHS {
-        text += &format!(" and {} more", paths.len() - MOST_PATHS);
-    }
-    text
 }
 
 const MOST_PATHS: usize = 4;

@@ -51,7 +51,7 @@ pub fn for_node(
     node: &str,
     api_server: Option<std::net::SocketAddr>,
 ) -> Result<Rc<dyn Permit>, Failure> {
-    let api = crate::cluster::Api::from(client);
+    let api = crate::cluster::Api(client);
     let store = store::Store::new(api.clone(), lease, "kube-system");
     Ok(keeper::start(store, Box::new(fleet::Nodes::new(api, node, api_server)?), rule))
 }
