@@ -53,6 +53,7 @@ pub async fn serve(
         })
     });
     let rules: Vec<Rule> = built.collect::<Result<_, _>>()?;
+    foreign::first_looks().await;
     state_dir::check_apart(reporting, &rules).await?;
     // A process that is gone cannot come back under its ID. But one such rule must not end others.
     if let ([(_, only)], [Rule { target: Some(target), .. }]) = (&options[..], &rules[..])

@@ -6,7 +6,8 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::rc::{Rc, Weak};
+use std::io::{self, ErrorKind};
+use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use tokio::time::sleep_until;
 
 use super::by_name::{self, Departed, Known};
 use super::pid_file;
-use super::pid_reader::{self, PidReader};
+use super::pid_reader::PidReader;
 use super::pod::{self, BackOff};
 use super::selector::{self, Selector};
 use super::table::{Entry, Table};
@@ -24,10 +25,9 @@ use crate::targets::Presence;
 use afresh_rules::Finding;
 
 pub struct Follower {
-    selector: Selector,
-    presence: watch::Sender<Presence>,
+    pub selector: Selector,
+    pub presence: watch::Sender<Presence>,
     state: RefCell<State>,
-    pid_reader: RefCell<PidReader>,
 }
 
 #[derive(Default)]
@@ -69,32 +69,14 @@ struct Held {
 }
 
 impl Follower {
-    /// The follower of `selector`, which has looked once.
     pub fn shared(selector: Selector) -> Rc<Self> {
-        FOLLOWERS.with_borrow_mut(|followers| {
-            if let Some(follower) = followers.get(&selector).and_then(Weak::upgrade) {
-                return follower;
-            }
-            let follower = Rc::new(Self {
-                selector: selector.clone(),
-                presence: watch::Sender::new(Presence::Absent(String::new())),
-                state: RefCell::default(),
-                pid_reader: RefCell::default(),
-            });
-            // All the rules of a config file make do with the first one's scan.
-            follower.look(*EPOCH);
-            followers.insert(selector, Rc::downgrade(&follower));
+        let start = || {
+            let (selector, presence) = (selector.clone(), watch::Sender::new(UNKNOWN));
+            let follower = Rc::new(Self { selector, presence, state: RefCell::default() });
             tokio::task::spawn_local(follower.clone().follow());
             follower
-        })
-    }
-
-    pub fn selector(&self) -> &Selector {
-        &self.selector
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<Presence> {
-        self.presence.subscribe()
+        };
+        FOLLOWERS.with_borrow_mut(|all| all.entry(selector.clone()).or_insert_with(start).clone())
     }
 
     /// Why there is no process, unless there is one or it is merely restarting.
@@ -117,6 +99,9 @@ impl Follower {
     }
 
     async fn follow(self: Rc<Self>) {
+        let mut reader = PidReader::default();
+        // All the rules of a config file make do with the first one's scan.
+        self.look(&mut reader, *EPOCH).await;
         let mut last_exit = Instant::now();
         loop {
             let held = self.presence.borrow().process().cloned();
@@ -125,18 +110,18 @@ impl Follower {
                     return;
                 }
                 // A supervisor is mostly quick, so look often at first.
-                self.look(beat(last_exit.elapsed() / 8).await);
+                self.look(&mut reader, beat(last_exit.elapsed() / 8).await).await;
                 continue;
             };
+            let look_again =
+                async { self.look(&mut reader, beat(process.started().elapsed() / 8).await).await };
             tokio::select! {
                 biased;
                 () = process.exited() => {
                     last_exit = Instant::now();
                     self.mourn();
                 }
-                moment = beat(process.started().elapsed() / 8), if self.may_move_on() => {
-                    self.look(moment);
-                }
+                () = look_again, if self.may_move_on() => {}
             }
         }
     }
@@ -157,25 +142,28 @@ impl Follower {
 
     /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
     /// for another.
-    fn look(&self, moment: Instant) {
-        let mut state = self.state.borrow_mut();
-        let held = state.held.as_ref().map(|held| &held.process);
-        let named = |name| by_name::find(name, state.known(), moment);
+    async fn look(&self, reader: &mut PidReader, moment: Instant) {
+        let named = |name| by_name::find(name, self.state.borrow().known(), moment);
+        let held = self.presence.borrow().process().cloned();
+        let held = held.as_ref();
         let mut is_hung = false;
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Name(name) => named(name),
             Selector::PidFile(path) | Selector::PidFileOrName(path, _) => {
-                let Some(reading) = self.pid_reader.borrow_mut().read(path) else { return };
-                is_hung = pid_reader::is_hung(&reading);
+                let reading = reader.read(path).await;
+                let error = reading.as_ref().err().map(io::Error::kind);
+                is_hung = error == Some(ErrorKind::TimedOut);
                 // A file that cannot be read may name another process than the name would.
-                let may_go_by_name = held.is_none() && pid_reader::is_conclusive(&reading);
+                let may_go_by_name =
+                    held.is_none() && matches!(error, None | Some(ErrorKind::NotFound));
                 pid_file::find(path, reading, held).or_else(|miss| match &self.selector {
                     Selector::PidFileOrName(_, name) if may_go_by_name => named(name),
                     _ => Err(miss),
                 })
             }
         };
+        let mut state = self.state.borrow_mut();
         if let (Err(miss), Some(held), true) = (&found, held, is_hung && !state.is_hung) {
             tracing::warn!("{}; process {} stays the target", miss.text(), held.pid());
         }
@@ -219,6 +207,13 @@ impl Follower {
     }
 }
 
+/// Waits until the presence of every target that was selected so far is known.
+pub async fn first_looks() {
+    for follower in FOLLOWERS.with_borrow(|all| Vec::from_iter(all.values().cloned())) {
+        let _ = follower.presence.subscribe().wait_for(|now| *now != UNKNOWN).await;
+    }
+}
+
 fn by_pid(pid: u32) -> Result<Instance, Finding> {
     if pid == std::process::id() {
         return Err(pod::not_found(format!("--pid {pid} is afresh itself")));
@@ -242,10 +237,12 @@ async fn beat(period: Duration) -> Instant {
 }
 
 thread_local! {
-    static FOLLOWERS: RefCell<HashMap<Selector, Weak<Follower>>> = RefCell::default();
+    static FOLLOWERS: RefCell<HashMap<Selector, Rc<Follower>>> = RefCell::default();
 }
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+/// Until the first look.
+const UNKNOWN: Presence = Presence::Absent(String::new());
 const QUICKEST: Duration = Duration::from_millis(16);
 const SLOWEST: Duration = Duration::from_millis(1024);
 /// How long a start script may take to get to its program.

@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use access::unreadable;
 use async_trait::async_trait;
 use follower::Follower;
+pub use follower::first_looks;
 use rustix::io::Errno;
 use selector::Selector;
 use tokio::sync::watch;
@@ -28,7 +29,7 @@ use crate::failure::Failure;
 use crate::process::{Instance, InstanceId, Signal};
 use afresh_rules::{Finding, TargetKind};
 
-/// The target that a rule's flags select, if they select one. Its presence is known on return.
+/// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
     Some(Rc::new(Foreign {
         follower: Follower::shared(Selector::of(&rule.target)?),
@@ -104,7 +105,7 @@ impl Foreign {
 #[async_trait(?Send)]
 impl Target for Foreign {
     fn describe(&self) -> String {
-        self.follower.selector().to_string()
+        self.follower.selector.to_string()
     }
 
     fn kind(&self) -> TargetKind {
@@ -112,7 +113,7 @@ impl Target for Foreign {
     }
 
     fn presence(&self) -> watch::Receiver<Presence> {
-        self.follower.subscribe()
+        self.follower.presence.subscribe()
     }
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
@@ -122,7 +123,7 @@ impl Target for Foreign {
         {
             self.end(&process, restart).await?;
         }
-        if !self.follower.selector().has_successors() {
+        if !self.follower.selector.has_successors() {
             return Err(Failure::new(format!(
                 "{} has exited, and {NO_SUCCESSOR}",
                 self.describe()
@@ -161,7 +162,7 @@ impl Target for Foreign {
 
     fn preflight(&self) -> Vec<Finding> {
         let mut findings = Vec::from_iter(self.follower.miss());
-        if self.restarts && !self.follower.selector().has_successors() {
+        if self.restarts && !self.follower.selector.has_successors() {
             findings.push(Finding::Doubtful(format!("--restart will stop it, but {NO_SUCCESSOR}")));
         }
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
