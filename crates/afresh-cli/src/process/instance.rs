@@ -12,7 +12,7 @@ use rustix::process::{Pid, PidfdFlags};
 use tokio::io::unix::AsyncFd;
 
 use super::Signal;
-use super::procfs::{self, start_ticks};
+use super::procfs::{self, start_ticks, uptime};
 
 #[derive(Clone, Debug)]
 pub struct Instance(Rc<Inner>);
@@ -31,10 +31,8 @@ impl Instance {
     pub fn open(pid: u32) -> io::Result<Self> {
         let pidfd = open_pidfd(pid)?;
         let start_ticks = start_ticks(pid).ok_or(Errno::SRCH)?;
-        let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-        let uptime = Duration::try_from(uptime).unwrap_or_default();
         let per_second = rustix::param::clock_ticks_per_second();
-        let age = uptime.saturating_sub(Duration::from_millis(start_ticks * 1000 / per_second));
+        let age = uptime().saturating_sub(Duration::from_millis(start_ticks * 1000 / per_second));
         let now = Instant::now();
         Self::new(pid, start_ticks, now.checked_sub(age).unwrap_or(now), pidfd)
     }
@@ -85,8 +83,8 @@ impl Instance {
 
     /// Whether `SigCgt` shows a handler. Only a hint: a `sigwait` program shows none.
     pub fn catches(&self, signal: Signal) -> bool {
-        let status = fs::read(format!("/proc/{}/status", self.pid())).unwrap_or_default();
-        String::from_utf8_lossy(&status)
+        let status = procfs::read(self.pid(), "status").unwrap_or_default();
+        status
             .lines()
             .find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok())
             .is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)

@@ -2,6 +2,9 @@
 
 use std::fs;
 use std::str::FromStr;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 pub fn pids() -> impl Iterator<Item = u32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -30,10 +33,18 @@ pub fn start_ticks(pid: u32) -> Option<u64> {
     stat_field(pid, 22)
 }
 
+/// The time since boot, on the clock of [`start_ticks`].
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// A file in `/proc/PID`. The process chooses parts of some, so they need not be UTF-8.
+pub fn read(pid: u32, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
+}
+
 /// A field of `/proc/PID/stat`, numbered as in proc(5), from 3 up.
 fn stat_field<T: FromStr>(pid: u32, number: usize) -> Option<T> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The command name before it may hold any byte, parentheses too.
-    let rest = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-    str::from_utf8(rest).ok()?.split_whitespace().nth(number - 3)?.parse().ok()
+    read(pid, "stat")?.rsplit_once(')')?.1.split_whitespace().nth(number - 3)?.parse().ok()
 }

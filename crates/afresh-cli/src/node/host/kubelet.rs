@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::node::discovery::Manifest;
 use crate::node::yaml::text;
+use crate::process::procfs;
 
 /// A container of some pod, as the kubelet names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,8 +17,7 @@ pub struct Container {
 impl Container {
     /// By the file that the kubelet mounts in every container for its termination message.
     pub fn of_process(pid: u32) -> Option<Self> {
-        let mounts = fs::read(format!("/proc/{pid}/mountinfo")).ok()?;
-        String::from_utf8_lossy(&mounts).lines().find_map(|line| {
+        procfs::read(pid, "mountinfo")?.lines().find_map(|line| {
             let mut fields = line.split(' ').skip(3);
             let (source, target) = (fields.next()?, fields.next()?);
             let [_, name, "containers", uid, "pods"] =
@@ -51,11 +51,8 @@ impl Container {
     pub fn logs(&self) -> Option<PathBuf> {
         let suffix = format!("_{}", self.pod_uid);
         let mut pods = fs::read_dir(POD_LOGS).ok()?.flatten();
-        Some(
-            pods.find(|pod| pod.file_name().to_string_lossy().ends_with(&suffix))?
-                .path()
-                .join(&self.name),
-        )
+        let pod = pods.find(|pod| pod.file_name().to_string_lossy().ends_with(&suffix))?;
+        Some(pod.path().join(&self.name))
     }
 
     /// How often the kubelet has started it again.

@@ -7,7 +7,6 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::param::clock_ticks_per_second;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::kubelet::Container;
 use crate::node::discovery::Manifest;
@@ -34,22 +33,16 @@ impl Search {
     /// manifest's command line.
     pub fn look(&mut self, manifest: &Manifest, node: &str) -> Option<Instance> {
         let (mut found, known) = (Vec::new(), std::mem::take(&mut self.ruled_out));
-        let uptime = clock_gettime(ClockId::Boottime).tv_sec.unsigned_abs();
+        let uptime = procfs::uptime().as_secs();
         let young = uptime.saturating_sub(STARTING_SECONDS) * clock_ticks_per_second();
         for pid in procfs::pids() {
-            let started = || procfs::start_ticks(pid);
-            match (!known.contains(&pid))
-                .then(started)
-                .flatten()
-                .filter(|&ticks| ticks >= self.not_before)
-            {
+            let started = if known.contains(&pid) { None } else { procfs::start_ticks(pid) };
+            match started.filter(|&ticks| ticks >= self.not_before) {
                 // Checked again once the handle is open, in case the ID has changed hands.
                 Some(_) if strength(pid, manifest, node).is_some() => {
                     let process = Instance::open(pid).ok();
-                    found.extend(
-                        strength(pid, manifest, node)
-                            .zip(process.filter(|process| !process.has_exited())),
-                    );
+                    let strength = strength(pid, manifest, node);
+                    found.extend(strength.zip(process.filter(|process| !process.has_exited())));
                 }
                 Some(ticks) if ticks >= young => {}
                 _ => _ = self.ruled_out.insert(pid),
@@ -66,7 +59,7 @@ impl Search {
 pub fn kubelet_runs() -> bool {
     static LAST_SEEN: AtomicU32 = AtomicU32::new(0);
     let is_kubelet = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"kubelet\n")
+        procfs::read(*pid, "comm").is_some_and(|name| name == "kubelet\n")
             && is_trusted(*pid)
             && procfs::state(*pid).is_some_and(|state| !matches!(state, 'Z' | 'T'))
     };
@@ -82,10 +75,8 @@ enum Strength {
 }
 
 fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
-    let line = fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|line| !line.is_empty())?;
-    let line = String::from_utf8_lossy(&line);
-    let same_command =
-        runs(&line.strip_suffix('\0').unwrap_or(&line).split('\0').collect::<Vec<_>>(), manifest);
+    let line = procfs::read(pid, "cmdline").filter(|line| !line.is_empty())?;
+    let same_command = runs(&Vec::from_iter(line.split_terminator('\0')), manifest);
     // Reading a mount table is slow, and the first process of a container has a parent outside it.
     if !same_command && !heads_a_container(pid) {
         return None;

@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::pod;
+use crate::process::procfs;
 
 /// Why the files of `pid` are closed to us, if they are.
 pub fn unreadable(pid: u32) -> Option<String> {
@@ -99,8 +100,7 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of(pid: u32) -> Option<Self> {
-        let path = format!("/proc/{pid}/status");
-        let status = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
+        let status = procfs::read(pid, "status")?;
         let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
         let ids = |name| {
             let mut ids = line(name)?.split_whitespace().map(|id| id.parse::<u32>().ok());
@@ -109,7 +109,7 @@ impl Credentials {
         let (uids, gids) = (ids("Uid:")?, ids("Gid:")?);
         let capabilities = u64::from_str_radix(line("CapPrm:")?.trim(), 16).ok()?;
         // The kernel gives the files of a process that is not dumpable to root.
-        let dumpable = fs::metadata(&path).ok()?.uid() == uids[EFFECTIVE];
+        let dumpable = fs::metadata(format!("/proc/{pid}/status")).ok()?.uid() == uids[EFFECTIVE];
         Some(Self { uids, gids, capabilities, dumpable, has_memory: line("VmSize:").is_some() })
     }
 

@@ -1,13 +1,13 @@
 //! Picks the one process that a name means.
 
-use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::fs;
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use super::table::{Entry, Table};
 use super::{access, pod, selector};
-use crate::process::Instance;
+use crate::process::{Instance, procfs};
 use afresh_rules::Finding;
 
 /// Finds the master among the processes named `name`, in a table no older than `moment`.
@@ -30,9 +30,9 @@ pub struct Known<'a> {
 }
 
 fn choose<'a>(name: &str, known: Known, table: &'a Table) -> Result<&'a Entry, Finding> {
-    let inherited = INHERITED.with(|cell| cell.get_or_init(|| children(table)).clone());
+    let inherited = INHERITED.get_or_init(|| table.children(std::process::id()).collect());
     let matches: Vec<&Entry> =
-        table.named(name).filter(|entry| !is_ours(entry, table, &inherited)).collect();
+        table.named(name).filter(|entry| !is_ours(entry, table, inherited)).collect();
     // A process loses its name early in its exit, before its pidfd tells of it.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
     let leaving = leaving.cloned().map(Departed::now);
@@ -60,11 +60,8 @@ pub struct Departed {
 
 impl Departed {
     pub fn now(master: Entry) -> Self {
-        let ticks = rustix::param::clock_ticks_per_second();
-        let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
-        let exit_ticks = uptime.tv_sec.unsigned_abs() * ticks
-            + uptime.tv_nsec.unsigned_abs() as u64 * ticks / 1_000_000_000;
-        Self { master, exit_ticks }
+        let ticks = procfs::uptime() * rustix::param::clock_ticks_per_second() as u32;
+        Self { master, exit_ticks: ticks.as_secs() }
     }
 
     /// A daemon that the master forked is not meant: it has left the process group.
@@ -107,11 +104,6 @@ fn is_ours(entry: &Entry, table: &Table, inherited: &[u32]) -> bool {
             && line.any(|it| it.parent == own.pid && !inherited.contains(&it.pid))
 }
 
-fn children(table: &Table) -> Vec<u32> {
-    let own = std::process::id();
-    table.entries().filter(|entry| entry.parent == own).map(|entry| entry.pid).collect()
-}
-
 /// Command lines are left out, since they may hold secrets.
 fn ambiguity(name: &str, masters: &[&Entry]) -> String {
     let describe = |entry: &&Entry| {
@@ -133,10 +125,8 @@ fn ambiguity(name: &str, masters: &[&Entry]) -> String {
     )
 }
 
-thread_local! {
-    /// Our children before any command ran: what `server & exec afresh watch` leaves us.
-    static INHERITED: OnceCell<Vec<u32>> = const { OnceCell::new() };
-}
+/// Our children before any command ran: what `server & exec afresh watch` leaves us.
+static INHERITED: OnceLock<Vec<u32>> = OnceLock::new();
 
 const LISTED: usize = 8;
 

@@ -1,12 +1,13 @@
 //! What afresh can tell about the Kubernetes pod around it, without asking the API.
 
+use std::env;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use super::table::Entry;
 use crate::duration;
+use crate::process::procfs;
 use afresh_rules::Finding;
 
 pub fn is_pod() -> bool {
@@ -41,9 +42,8 @@ pub fn no_pid_file(path: &Path) -> Finding {
 
 /// Names the container of `pid`, if that is another one of our pod. Each run has a new name.
 pub fn sibling_container(pid: u32) -> Option<String> {
-    (*SURROUNDINGS == Surroundings::Shared)
-        .then(|| cgroup(pid).filter(|theirs| Some(theirs) != cgroup(std::process::id()).as_ref()))
-        .flatten()
+    let theirs = (*SURROUNDINGS == Surroundings::Shared).then(|| procfs::read(pid, "cgroup"))?;
+    theirs.filter(|theirs| Some(theirs) != procfs::read(std::process::id(), "cgroup").as_ref())
 }
 
 /// The kubelet's delay before it starts a container again, worked out from the exits we saw.
@@ -107,7 +107,7 @@ impl Surroundings {
         let (init, own) = (names(1), std::process::id());
         if init.iter().any(|name| name == "pause" || name == "pod") {
             Self::Shared
-        } else if cgroup(1) != cgroup(own) {
+        } else if procfs::read(1, "cgroup") != procfs::read(own, "cgroup") {
             Self::Node
         } else if init == names(own) {
             Self::Alone
@@ -115,10 +115,6 @@ impl Surroundings {
             Self::Unshared
         }
     }
-}
-
-fn cgroup(pid: u32) -> Option<String> {
-    fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()
 }
 
 static SURROUNDINGS: LazyLock<Surroundings> = LazyLock::new(Surroundings::detect);

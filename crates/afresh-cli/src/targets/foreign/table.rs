@@ -58,8 +58,8 @@ impl Table {
         self.entries.get(&pid)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.values()
+    pub fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
+        self.entries.values().filter(move |entry| entry.parent == parent).map(|entry| entry.pid)
     }
 
     /// In the order of their IDs.
