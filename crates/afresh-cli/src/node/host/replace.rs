@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::XattrFlags;
+use tempfile::TempPath;
 
 /// Replaces someone else's file if it still holds `expected`, and says whether it did.
 ///
@@ -14,50 +15,27 @@ use rustix::fs::XattrFlags;
 pub fn replace_if_unchanged(path: &Path, expected: &[u8], content: &[u8]) -> io::Result<bool> {
     let path = fs::canonicalize(path)?;
     let original = fs::metadata(&path)?;
-    let staged = Staged::write(&path, content)?;
-    fchown(&staged.file, Some(original.uid()), Some(original.gid()))?;
-    staged.file.set_permissions(original.permissions())?;
-    copy_attributes(&path, &staged.file);
-    staged.file.sync_all()?;
+    let staging = staging_path(&path);
+    let _ = fs::remove_file(&staging);
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(&staging)?;
+    // Removed again unless it is renamed.
+    let staging = TempPath::try_from_path(staging)?;
+    file.write_all(content)?;
+    fchown(&file, Some(original.uid()), Some(original.gid()))?;
+    file.set_permissions(original.permissions())?;
+    copy_attributes(&path, &file);
+    file.sync_all()?;
     if fs::read(&path)? != expected {
         return Ok(false);
     }
-    staged.commit().map(|()| true)
+    staging.persist(&path)?;
+    File::open(path.parent().unwrap_or(&path))?.sync_all().map(|()| true)
 }
 
 /// Removes what a crash in [`replace_if_unchanged`] left. Only for the holder of the node's turn.
 pub fn remove_leftover(path: &Path) {
     if let Ok(path) = fs::canonicalize(path) {
         let _ = fs::remove_file(staging_path(&path));
-    }
-}
-
-/// Removed again unless it is committed.
-struct Staged<'a> {
-    file: File,
-    path: PathBuf,
-    destination: &'a Path,
-}
-
-impl<'a> Staged<'a> {
-    fn write(destination: &'a Path, content: &[u8]) -> io::Result<Self> {
-        let path = staging_path(destination);
-        let _ = fs::remove_file(&path);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        let mut staged = Self { file, path, destination };
-        staged.file.write_all(content)?;
-        Ok(staged)
-    }
-
-    fn commit(self) -> io::Result<()> {
-        fs::rename(&self.path, self.destination)?;
-        File::open(self.destination.parent().unwrap_or(self.destination))?.sync_all()
-    }
-}
-
-impl Drop for Staged<'_> {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }
 
