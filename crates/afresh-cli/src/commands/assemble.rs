@@ -10,7 +10,8 @@ use crate::cli::options::{Actions, Checks, Files, PacingOptions};
 use crate::cli::values::{ReadySpec, VerifySpec};
 use crate::driver::{FileSet, Rule};
 use crate::failure::Failure;
-use crate::permit::lease;
+#[cfg(feature = "kube")]
+use crate::permit::lease::for_replica;
 use crate::probe::exec::ExecCheck;
 use crate::probe::http::HttpReady;
 use crate::probe::tcp::TcpReady;
@@ -95,7 +96,7 @@ impl Parts<'_> {
             is_known: false,
             keeps_copy: false,
         };
-        let permits = pacing.lease.iter().map(|lease| lease::for_replica(lease, name));
+        let permits = pacing.lease.iter().map(|lease| for_replica(lease, name));
         let rule = Rule {
             name: name.to_owned(),
             target,
@@ -111,6 +112,13 @@ impl Parts<'_> {
         };
         Ok((rule, signal))
     }
+}
+
+#[cfg(not(feature = "kube"))]
+fn for_replica(_lease: &str, _rule: &str) -> Result<Rc<dyn crate::permit::Permit>, Failure> {
+    Err(Failure::usage(
+        "--lease: this afresh was built without Kubernetes support; build it with the feature `kube`",
+    ))
 }
 
 fn spec(files: &Files, poll: Duration) -> Spec {

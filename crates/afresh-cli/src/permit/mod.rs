@@ -1,5 +1,6 @@
 //! Permits: what a rule must hold before it restarts its target.
 
+#[cfg(feature = "kube")]
 pub mod lease;
 
 pub use afresh_rules::{Need, Outcome};

@@ -3,29 +3,21 @@
 //! `turns` decides, from the Lease as `record` reads it and from what a `fleet` knows of the
 //! replicas' health. `keeper` is the task that asks, writes and waits on its behalf.
 
-#[cfg(feature = "kube")]
 mod fleet;
-#[cfg(feature = "kube")]
 mod keeper;
-#[cfg(feature = "kube")]
 mod news;
-#[cfg(feature = "kube")]
 mod record;
-#[cfg(feature = "kube")]
 mod store;
-#[cfg(feature = "kube")]
 mod turns;
 
 use std::rc::Rc;
 
 use super::Permit;
+use crate::cluster::{Api, ThisPod};
 use crate::failure::Failure;
 
 /// The permit for `--lease` in `run` and `watch`. It does not wait for the API.
-#[cfg(feature = "kube")]
 pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
-    use crate::cluster::{Api, ThisPod};
-
     let in_context = |cause| Failure::new(format!("--lease {lease}: {cause}"));
     let api = Api::connect(None).map_err(in_context)?;
     let pod = ThisPod::find(None, api.namespace()).map_err(in_context)?;
@@ -33,17 +25,9 @@ pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
     Ok(keeper::start(store, Box::new(fleet::Pods::new(api, pod)), rule))
 }
 
-#[cfg(not(feature = "kube"))]
-pub fn for_replica(_lease: &str, _rule: &str) -> Result<Rc<dyn Permit>, Failure> {
-    Err(Failure::usage(
-        "--lease: this afresh was built without Kubernetes support; build it with the feature `kube`",
-    ))
-}
-
 /// The permit of one rule of `afresh node`. It does not wait for the API.
 ///
 /// `api_server` is where other nodes reach this node's kube-apiserver, if it has one.
-#[cfg(feature = "kube")]
 pub fn for_node(
     lease: &str,
     rule: &str,
@@ -51,7 +35,7 @@ pub fn for_node(
     node: &str,
     api_server: Option<std::net::SocketAddr>,
 ) -> Result<Rc<dyn Permit>, Failure> {
-    let api = crate::cluster::Api(client);
+    let api = Api(client);
     let store = store::Store::new(api.clone(), lease, "kube-system");
     Ok(keeper::start(store, Box::new(fleet::Nodes::new(api, node, api_server)?), rule))
 }
