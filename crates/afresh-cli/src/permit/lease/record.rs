@@ -54,7 +54,6 @@ impl Lease {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Record {
     format: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -92,7 +91,6 @@ impl Default for Record {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Turn {
     pub member: Member,
     /// How often the holder's afresh has started since the turn began.
@@ -115,7 +113,6 @@ pub struct Halt {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Restarted {
     pub replica: Replica,
     /// By that replica's clock.
@@ -126,7 +123,6 @@ pub struct Restarted {
 
 /// One rule on one replica.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Member {
     pub replica: Replica,
     pub rule: String,

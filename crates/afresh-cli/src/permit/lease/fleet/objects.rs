@@ -34,6 +34,8 @@ pub struct Metadata {
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     owner_references: Vec<Owner>,
+    /// Where the next page of a list starts.
+    r#continue: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,13 +68,8 @@ pub async fn list_pods(
 ) -> Result<Vec<Object>, ApiError> {
     #[derive(Deserialize)]
     struct Page {
-        metadata: Position,
+        metadata: Metadata,
         items: Vec<Object>,
-    }
-    #[derive(Deserialize)]
-    struct Position {
-        #[serde(default)]
-        r#continue: String,
     }
     let first = format!("/api/v1/namespaces/{namespace}/pods?limit=100&{selectors}");
     let (mut pods, mut path) = (Vec::new(), first.clone());

@@ -23,6 +23,7 @@ use super::record::{Halt, Lease, Member, Replica, Turn};
 use crate::permit::Outcome;
 use crate::report::text::shorten;
 
+#[derive(Default)]
 pub struct Turns {
     me: Member,
     /// When the API created this pod.
@@ -47,20 +48,8 @@ pub struct Turns {
 impl Turns {
     /// `duration` is how long others are asked to bear with this member's silence.
     pub fn new(rule: &str, duration: Duration) -> Self {
-        Self {
-            me: Member { rule: rule.to_owned(), ..Member::default() },
-            created: None,
-            duration,
-            stage: Stage::Idle,
-            started: false,
-            start: 0,
-            failure: None,
-            well: false,
-            renewal: None,
-            silence: None,
-            suspicion: Suspicion::default(),
-            wanted_at: None,
-        }
+        let me = Member { rule: rule.to_owned(), ..Member::default() };
+        Self { me, duration, ..Self::default() }
     }
 
     /// Must come before the first decision.
@@ -111,13 +100,11 @@ impl Turns {
         now: Now,
     ) -> Result<Decision, Question> {
         self.observe(lease, now.instant);
-        let next = match self.report_failure(lease, survey)? {
-            Some(next) => Some(next),
-            None => {
-                self.lift_halts_of_the_replaced(lease, survey, now)?.or_else(|| self.sign_in(lease))
-            }
-        };
-        if let Some(next) = next {
+        if let Some(next) = self.report_failure(lease, survey)? {
+            return Ok(Decision::write(next));
+        }
+        let lifted = self.lift_halts_of_the_replaced(lease, survey, now)?;
+        if let Some(next) = lifted.or_else(|| self.sign_in(lease)) {
             return Ok(Decision::write(next));
         }
         Ok(match self.stage {
@@ -158,12 +145,11 @@ impl Turns {
         }
         let Some(reason) = &self.failure else { return Ok(None) };
         let is_told = |halt: &Halt| halt.member.is(&self.me) && halt.reason == *reason;
-        if lease.record.halts.iter().any(is_told) || lease.record.halts.len() >= MOST_HALTS {
-            self.failure = None;
-            return Ok(None);
-        }
-        // A pod that is being deleted proves nothing by failing. Its successor's health decides.
-        if *survey.own()? == Health::Gone {
+        if lease.record.halts.iter().any(is_told)
+            || lease.record.halts.len() >= MOST_HALTS
+            // A pod that is being deleted proves nothing by failing. Its successor's health decides.
+            || *survey.own()? == Health::Gone
+        {
             self.failure = None;
             return Ok(None);
         }
@@ -460,8 +446,9 @@ pub enum Obstacle {
     Unmended,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Stage {
+    #[default]
     Idle,
     Wanting,
     Holding,
