@@ -8,56 +8,36 @@ use crate::node::knowledge::Kind;
 use crate::node::yaml::items;
 
 pub fn check(kind: Kind, config: &Value) -> Result<(), String> {
-    const OBJECTS: Shape = List(&Object(&[]));
-    match kind {
-        // Before AdmissionConfiguration, the file was the config of one of these two plugins.
-        Kind::Admission
-            if ["imagePolicy", "podNodeSelectorPluginDefaultConfig"]
-                .iter()
-                .any(|key| config.get(key).is_some()) =>
-        {
-            Ok(())
-        }
-        Kind::Admission => {
-            expect_type(config, &["AdmissionConfiguration"])?;
-            Object(&[("plugins", List(&Object(&[("name", Text), ("path", Text)])))])
-                .check(config, "")
-        }
-        Kind::Authentication => {
-            expect_type(config, &["AuthenticationConfiguration"])?;
-            Object(&[("jwt", OBJECTS), ("anonymous", Object(&[]))]).check(config, "")
-        }
-        Kind::Authorization => {
-            expect_type(config, &["AuthorizationConfiguration"])?;
-            Object(&[("authorizers", List(&Object(&[("type", Text), ("name", Text)])))])
-                .check(config, "")?;
-            expect_some(config, "authorizers")
-        }
-        Kind::Encryption => {
-            expect_type(config, &["EncryptionConfiguration", "EncryptionConfig"])?;
-            Object(&[(
-                "resources",
-                List(&Object(&[("resources", TEXTS), ("providers", OBJECTS)])),
-            )])
-            .check(config, "")?;
-            expect_some(config, "resources")
-        }
-        Kind::Egress => {
-            expect_type(config, &["EgressSelectorConfiguration"])?;
-            Object(&[("egressSelections", OBJECTS)]).check(config, "")
-        }
-        Kind::SchedulerConfig => {
-            expect_type(config, &["KubeSchedulerConfiguration"])?;
-            Object(&[("clientConnection", Object(&[("kubeconfig", Text)])), ("profiles", OBJECTS)])
-                .check(config, "")
-        }
+    // Before AdmissionConfiguration, the file was the config of one of these two plugins.
+    const PLUGINS: [&str; 2] = ["imagePolicy", "podNodeSelectorPluginDefaultConfig"];
+    let (kinds, shape): (&[&str], _) = match kind {
+        Kind::Admission if PLUGINS.iter().any(|key| config.get(key).is_some()) => return Ok(()),
+        Kind::Admission => (&["AdmissionConfiguration"], ADMISSION),
+        Kind::Authentication => (&["AuthenticationConfiguration"], AUTHENTICATION),
+        Kind::Authorization => (&["AuthorizationConfiguration"], AUTHORIZATION),
+        Kind::Encryption => (&["EncryptionConfiguration", "EncryptionConfig"], ENCRYPTION),
+        Kind::Egress => (&["EgressSelectorConfiguration"], EGRESS),
+        Kind::SchedulerConfig => (&["KubeSchedulerConfiguration"], SCHEDULER),
         // Its decoder supplies a missing kind.
         Kind::Tracing => match type_of(config)? {
-            (_, "" | "TracingConfiguration") => Object(&[("endpoint", Text)]).check(config, ""),
-            _ => Err("kind must be TracingConfiguration".to_owned()),
+            (_, "" | "TracingConfiguration") => return TRACING.check(config, ""),
+            _ => return Err("kind must be TracingConfiguration".to_owned()),
         },
-        _ => Object(&[]).check(config, ""),
+        _ => return Object(&[]).check(config, ""),
+    };
+    // The versions of a kind come and go, so any version passes.
+    match type_of(config)? {
+        (_, kind) if !kinds.contains(&kind) => return Err(format!("kind must be {}", kinds[0])),
+        ("", _) => return Err("apiVersion is missing".to_owned()),
+        _ => shape.check(config, "")?,
     }
+    let needed = match kind {
+        Kind::Authorization => Some("authorizers"),
+        Kind::Encryption => Some("resources"),
+        _ => None,
+    };
+    let empty = needed.filter(|list| items(&config[list]).is_empty());
+    empty.map_or(Ok(()), |list| Err(format!("{list} must have at least one entry")))
 }
 
 /// `--token-auth-file`, up to the first quoted field that spans lines.
@@ -70,19 +50,14 @@ pub fn check_token_table(bytes: &[u8]) -> Result<(), String> {
     }
 }
 
-/// The versions of a kind come and go, so any version passes.
-fn expect_type(config: &Value, kinds: &[&str]) -> Result<(), String> {
-    match type_of(config)? {
-        (_, kind) if !kinds.contains(&kind) => Err(format!("kind must be {}", kinds[0])),
-        ("", _) => Err("apiVersion is missing".to_owned()),
-        _ => Ok(()),
-    }
-}
-
-fn expect_some(config: &Value, list: &str) -> Result<(), String> {
-    if items(&config[list]).is_empty() {
-        Err(format!("{list} must have at least one entry"))
-    } else {
-        Ok(())
-    }
-}
+const OBJECTS: Shape = List(&Object(&[]));
+const ADMISSION: Shape = Object(&[("plugins", List(&Object(&[("name", Text), ("path", Text)])))]);
+const AUTHENTICATION: Shape = Object(&[("jwt", OBJECTS), ("anonymous", Object(&[]))]);
+const AUTHORIZATION: Shape =
+    Object(&[("authorizers", List(&Object(&[("type", Text), ("name", Text)])))]);
+const ENCRYPTION: Shape =
+    Object(&[("resources", List(&Object(&[("resources", TEXTS), ("providers", OBJECTS)])))]);
+const EGRESS: Shape = Object(&[("egressSelections", OBJECTS)]);
+const SCHEDULER: Shape =
+    Object(&[("clientConnection", Object(&[("kubeconfig", Text)])), ("profiles", OBJECTS)]);
+const TRACING: Shape = Object(&[("endpoint", Text)]);

@@ -2,8 +2,6 @@
 
 use serde_json::Value;
 
-use crate::node::yaml::items;
-
 pub enum Shape {
     Text,
     Flag,
@@ -28,11 +26,9 @@ impl Shape {
             (Self::Time, Value::String(time)) if time.parse::<jiff::Timestamp>().is_ok() => {
                 return Ok(());
             }
-            (Self::List(shape), Value::Array(_)) => {
-                return items(value)
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(n, item)| shape.check(item, &format!("{at}[{n}]")));
+            (Self::List(shape), Value::Array(list)) => {
+                let mut items = list.iter().enumerate();
+                return items.try_for_each(|(n, item)| shape.check(item, &format!("{at}[{n}]")));
             }
             (Self::Table(shape), Value::Object(table)) => {
                 return table
@@ -60,12 +56,10 @@ pub fn type_of(document: &Value) -> Result<(&str, &str), String> {
     Shape::Object(&[]).check(document, "")?;
     let field = |name: &str| {
         let mut fields = document.as_object().into_iter().flatten();
-        let value = fields
-            .rfind(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null())
-            .map(|(_, value)| value);
-        value.map_or(Ok(""), |value| {
-            value.as_str().ok_or_else(|| format!("{name} must be a string"))
-        })
+        match fields.rfind(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null()) {
+            Some((_, value)) => value.as_str().ok_or_else(|| format!("{name} must be a string")),
+            None => Ok(""),
+        }
     };
     Ok((field("apiVersion")?, field("kind")?))
 }
