@@ -58,8 +58,7 @@ pub struct Health {
 /// The kubelet's own probe where afresh can make it, else what the component is known to serve.
 pub fn health(manifest: &Manifest) -> Option<Health> {
     let at = |endpoint, path: &str| Some(Health { endpoint, path: Some(path.to_owned()) });
-    let declared = declared(manifest);
-    match (manifest.component, declared) {
+    match (manifest.component, declared(manifest)) {
         // It is live long before it is ready, and listens before it is either.
         (Some(Component::ApiServer), Some(Health { endpoint, path: Some(path) }))
             if path.starts_with("/readyz") =>

@@ -123,11 +123,8 @@ impl Finder<'_> {
         for entry in self.entries() {
             if entry.uptake == Uptake::Never {
                 let values = manifest.flags.all(entry.flags[0]).flat_map(|value| value.split(','));
-                self.outputs.extend(
-                    values
-                        .filter(|value| value.starts_with('/'))
-                        .map(|value| manifest.absolute(value)),
-                );
+                let paths = values.filter(|value| value.starts_with('/'));
+                self.outputs.extend(paths.map(|path| manifest.absolute(path)));
             }
             for reference in references::of_flag(entry, &manifest.flags) {
                 self.add(reference, None);
@@ -175,10 +172,9 @@ impl Finder<'_> {
         if known.kind.sensitive().is_none() && group.kind.sensitive().is_some() {
             known.kind = group.kind;
         }
-        for (known, file) in known.files.iter_mut().zip(group.files) {
-            let more: Vec<String> =
-                file.sources.into_iter().filter(|source| !known.sources.contains(source)).collect();
-            known.sources.extend(more);
+        for (known, mut file) in known.files.iter_mut().zip(group.files) {
+            file.sources.retain(|source| !known.sources.contains(source));
+            known.sources.extend(file.sources);
         }
         false
     }

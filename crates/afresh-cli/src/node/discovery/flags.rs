@@ -6,21 +6,19 @@ pub struct Flags(Vec<(String, String)>);
 
 impl Flags {
     /// Reads `--name=value`, `--name value` and `--name`, with one dash or two.
-    pub fn parse(words: &[String]) -> Self {
-        let mut flags = Self::default();
+    pub fn push_words(&mut self, words: &[String]) {
         let mut words = words.iter().peekable();
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix('-') else { continue };
             let flag = flag.trim_start_matches('-');
             match flag.split_once('=') {
-                Some((name, value)) => flags.push(name, value),
+                Some((name, value)) => self.push(name, value),
                 None => {
                     let value = words.next_if(|next| !next.starts_with('-'));
-                    flags.push(flag, value.map_or("true", String::as_str));
+                    self.push(flag, value.map_or("true", String::as_str));
                 }
             }
         }
-        flags
     }
 
     pub fn push(&mut self, name: &str, value: &str) {

@@ -81,9 +81,7 @@ impl Manifest {
                 }
             }
         }
-        for (name, value) in Flags::parse(&unwrap_shell(&words)).iter() {
-            flags.push(name, value);
-        }
+        flags.push_words(&unwrap_shell(&words));
         let grace = spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
         Ok(Self {
             path: path.to_owned(),
@@ -163,14 +161,10 @@ fn component_of(container: &Value) -> Option<Component> {
 
 fn words_of(container: &Value) -> Vec<String> {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
-    let expand = |word: &Value| {
-        let expand = |word: String, (name, value)| word.replace(&format!("$({name})"), value);
-        let grow = |word: String, variable| {
-            if word.len() > LONGEST_WORD { word } else { expand(word, variable) }
-        };
-        variables(container).fold(text(word).to_owned(), grow)
+    let expand = |word: String, (name, value)| {
+        if word.len() > LONGEST_WORD { word } else { word.replace(&format!("$({name})"), value) }
     };
-    words.map(expand).collect()
+    words.map(|word| variables(container).fold(text(word).to_owned(), expand)).collect()
 }
 
 fn variables(container: &Value) -> impl Iterator<Item = (&str, &str)> {

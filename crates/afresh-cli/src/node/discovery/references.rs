@@ -19,17 +19,15 @@ pub struct Reference {
 
 pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
     let name = entry.flags[0];
-    let reference = |paths: Vec<&str>| Reference {
-        paths: paths
-            .into_iter()
-            .zip(entry.flags.iter().cycle())
-            .map(|(path, flag)| (path.into(), format!("--{flag}")))
-            .collect(),
-        kind: entry.kind,
-        uptake: entry.uptake,
-        server_name: None,
+    let kind = if name == "kubeconfig" { kubeconfig_kind(flags) } else { entry.kind };
+    let is_read_once = name == "encryption-provider-config"
+        && !flags.is_true("encryption-provider-config-automatic-reload");
+    let uptake = if is_read_once { Uptake::Restart } else { entry.uptake };
+    let reference = |paths: Vec<&str>| {
+        let sources = entry.flags.iter().cycle().map(|flag| format!("--{flag}"));
+        let paths = paths.into_iter().map(PathBuf::from).zip(sources).collect();
+        Reference { paths, kind, uptake, server_name: None }
     };
-    let value = flags.value(name);
     match name {
         _ if entry.uptake == Uptake::Never => Vec::new(),
         // CERT,KEY[:NAME,...]
@@ -41,7 +39,7 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
         })),
         "service-account-key-file" => flags.all(name).map(|path| reference(vec![path])).collect(),
         // jwt,pub-key=PATH,priv-key=PATH
-        "auth-token" => (value.unwrap_or_default().split(','))
+        "auth-token" => (flags.value(name).unwrap_or_default().split(','))
             .filter_map(|part| part.strip_prefix("pub-key=").or(part.strip_prefix("priv-key=")))
             .map(|path| reference(vec![path]))
             .collect(),
@@ -49,16 +47,6 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
         "audit-webhook-config-file" if flags.value("audit-policy-file").is_none() => Vec::new(),
         // The scheduler ignores this flag once it has a config.
         "kubeconfig" if flags.value("config").is_some() => Vec::new(),
-        "kubeconfig" if flags.value("master").is_some() => Vec::from_iter(
-            value.map(|path| Reference { kind: Kind::Credentials, ..reference(vec![path]) }),
-        ),
-        "encryption-provider-config"
-            if !flags.is_true("encryption-provider-config-automatic-reload") =>
-        {
-            Vec::from_iter(
-                value.map(|path| Reference { uptake: Uptake::Restart, ..reference(vec![path]) }),
-            )
-        }
         _ => Vec::from_iter(
             entry.flags.iter().map(|flag| flags.value(flag)).collect::<Option<_>>().map(reference),
         ),
@@ -74,11 +62,8 @@ pub fn of_config(kind: Kind, config: &Value, inside: &Path, flags: &Flags) -> Ve
         Kind::AdmissionPlugin => found.in_plugin(config),
         Kind::Authorization => {
             for authorizer in items(&config["authorizers"]) {
-                found.plain(
-                    &authorizer["webhook"]["connectionInfo"],
-                    &["kubeConfigFile"],
-                    Kind::Kubeconfig,
-                );
+                let connection = &authorizer["webhook"]["connectionInfo"];
+                found.plain(connection, &["kubeConfigFile"], Kind::Kubeconfig);
             }
         }
         Kind::Egress => {
@@ -89,9 +74,7 @@ pub fn of_config(kind: Kind, config: &Value, inside: &Path, flags: &Flags) -> Ve
             }
         }
         Kind::SchedulerConfig => {
-            let kind =
-                if flags.value("master").is_some() { Kind::Credentials } else { Kind::Kubeconfig };
-            found.plain(&config["clientConnection"], &["kubeconfig"], kind);
+            found.plain(&config["clientConnection"], &["kubeconfig"], kubeconfig_kind(flags));
             for tls in items(&config["extenders"]).iter().map(|extender| &extender["tlsConfig"]) {
                 found.plain(tls, &["caFile"], Kind::Ca);
                 found.plain(tls, &["certFile", "keyFile"], Kind::Pair);
@@ -119,6 +102,10 @@ pub fn etcd_settings(config: &Value, path: &str) -> Flags {
     }
     flags.push("config-file", path);
     flags
+}
+
+fn kubeconfig_kind(flags: &Flags) -> Kind {
+    if flags.value("master").is_some() { Kind::Credentials } else { Kind::Kubeconfig }
 }
 
 struct Found<'a> {
