@@ -44,7 +44,7 @@ pub(crate) struct SetRecord {
     /// By [`name`]: how the files were written that the target accepted.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub forms: BTreeMap<String, FormRecord>,
-    /// By [`name`], those that are not proven first.
+    /// By [`name`], those that are not proven first. With removed files that may still be loaded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileRecord>,
     /// The latest time of any file that afresh had seen.

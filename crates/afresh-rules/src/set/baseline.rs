@@ -120,9 +120,8 @@ impl Set {
         // The times of the files that remain cannot tell whether one has left.
         let names = revision.files.iter().map(|file| record::name(&file.path));
         let still_there = names.filter(|name| record.files.contains_key(&**name)).count();
-        let has_only_grown = record.listing.is_some()
-            && (1..MOST_ENTRIES).contains(&still_there)
-            && still_there == record.files.len();
+        let has_only_grown =
+            (1..MOST_ENTRIES).contains(&still_there) && still_there == record.files.len();
         let may_have_lost = digest(&record.listing) != revision.listing && !has_only_grown;
         if may_have_lost || (!is_same && !self.loaded.is_behind()) {
             let row = self.loaded.directory_row(revision, Since::change(now.instant));
@@ -151,7 +150,7 @@ impl Set {
         let is_known =
             |row: &Row| row.holds != Content::Unknown && !(is_reloading && row.is_behind());
         let hex = |digest: Digest| digest.expose_hex();
-        let files = self.loaded.by_urgency().filter(|row| row.disk.is_some()).map(|row| {
+        let files = self.loaded.by_urgency().map(|row| {
             let hash = match row.holds {
                 _ if !is_known(row) => None,
                 Content::File(digest) => Some(hex(record::seal(&row.path, digest))),

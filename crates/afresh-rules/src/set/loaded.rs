@@ -155,7 +155,7 @@ impl Row {
                 }
             }
             LoadKind::Reload { .. } if self.since.changed.is_none() => return false,
-            LoadKind::Reload { at } if self.since.changed <= Some(at) && !self.is_behind() => {}
+            LoadKind::Reload { at } if self.since.changed < Some(at) && !self.is_behind() => {}
             _ => self.holds = Content::Unknown,
         }
         self.holds == Content::Unknown

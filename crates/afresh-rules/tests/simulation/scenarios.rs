@@ -5,7 +5,7 @@ use std::time::Duration;
 use afresh_rules::status::{Notice, State};
 use afresh_rules::{Need, Outcome, Pacing, TargetKind};
 
-use crate::disk::Content::{Converted, Garbage, Good, Poison};
+use crate::disk::Content::{Absent, Converted, Garbage, Good, Poison};
 use crate::disk::{FIRST_EXPIRY, HOUR, SECOND};
 use crate::world::{World, setup};
 
@@ -287,6 +287,20 @@ fn files_that_were_unusable_at_the_start_are_a_change_in_the_next_run_too() {
     world.start_afresh();
     world.pass(HOUR);
     assert_eq!(world.log.reloads.len(), 1);
+}
+
+#[test]
+fn a_file_that_left_and_came_back_costs_a_later_process_nothing() {
+    let mut world = World::new(setup(&["restart"]));
+    world.write(0, 1, Absent);
+    world.pass(1);
+    world.kill_afresh();
+    world.write(0, 1, Good(1));
+    world.crash();
+    world.pass(5 * SECOND);
+    world.start_afresh();
+    world.pass(HOUR);
+    assert_eq!(world.log.restarts.len(), 0);
 }
 
 #[test]
