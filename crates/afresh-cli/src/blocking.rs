@@ -8,7 +8,10 @@ use std::thread;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
+
+use crate::deadline::within;
 
 /// If the future is dropped, `work` still runs to its end.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -35,7 +38,29 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// For a check that afresh can do without. `None` if it takes so long that its mount may hang.
 pub async fn promptly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    crate::deadline::within(Duration::from_secs(2), run(work)).await
+    within(Duration::from_secs(2), run(work)).await
+}
+
+/// A call that is made again and again, and takes one thread however long it hangs.
+pub struct Call<T>(Option<JoinHandle<T>>);
+
+impl<T: Send + 'static> Call<T> {
+    /// If the answer is late, or the future is dropped, the next run waits for the same call.
+    pub async fn run(
+        &mut self,
+        limit: Duration,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let answer = within(limit, self.0.get_or_insert_with(|| spawn_local(run(work)))).await?;
+        self.0 = None;
+        answer.ok()
+    }
+}
+
+impl<T> Default for Call<T> {
+    fn default() -> Self {
+        Self(None)
+    }
 }
 
 /// The thread ends when the sender is dropped.

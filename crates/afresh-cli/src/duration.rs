@@ -18,9 +18,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
             return Err(REMEDY.to_owned());
         };
         seconds += number * (*scale as f64) / 1000.0;
-        if seconds > LONGEST.as_secs_f64() {
-            return Err("it is longer than a year; give at most 8760h".to_owned());
-        }
+        ensure!(seconds <= LONGEST.as_secs_f64(), "it is longer than a year; give at most 8760h");
         if tail.is_empty() {
             return Ok(Duration::from_secs_f64(seconds));
         }

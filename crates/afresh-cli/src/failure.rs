@@ -1,9 +1,22 @@
 //! Errors as people read them: one line with the subject, the cause and the remedy.
 
-use std::fmt;
+/// A [`Failure`] with a formatted message.
+macro_rules! failure {
+    ($($message:tt)+) => { $crate::failure::Failure::new(format!($($message)+)) };
+}
+
+/// Returns a formatted error, as a [`Failure`] or a `String`.
+macro_rules! bail {
+    ($($message:tt)+) => { return Err(format!($($message)+).into()) };
+}
+
+macro_rules! ensure {
+    ($holds:expr, $($message:tt)+) => { if $holds {} else { bail!($($message)+) } };
+}
 
 /// Something that did not work. Its text holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Failure {
     message: String,
     kind: Kind,
@@ -46,10 +59,8 @@ impl Failure {
     }
 }
 
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::new(message)
     }
 }
-
-impl std::error::Error for Failure {}

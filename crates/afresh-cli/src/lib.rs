@@ -6,6 +6,9 @@
 // Without Kubernetes, parts of the driver have no caller. The default build finds what is dead.
 #![cfg_attr(not(feature = "kube"), allow(dead_code))]
 
+#[macro_use]
+mod failure;
+
 mod blocking;
 pub mod cli;
 #[cfg(feature = "kube")]
@@ -16,7 +19,6 @@ mod dns_name;
 mod drill;
 mod driver;
 pub mod duration;
-mod failure;
 pub mod net;
 #[cfg(feature = "kube")]
 pub mod node;
@@ -135,8 +137,7 @@ impl Command {
 fn block_on(
     command: std::pin::Pin<Box<dyn Future<Output = Result<ExitCode, Failure>>>>,
 ) -> Result<ExitCode, Failure> {
-    let cannot_start =
-        |error| Failure::new(format!("cannot start: {error}; check the limit on open files"));
+    let cannot_start = |error| failure!("cannot start: {error}; check the limit on open files");
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(16)

@@ -1,6 +1,5 @@
 //! What goes into the machine, and what comes out. Sets are named by their index.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -41,8 +40,9 @@ pub enum Event {
 }
 
 /// What a look at a set found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum Disk {
+    #[default]
     Unread,
     Valid(Arc<Revision>),
     Invalid(Problem),
@@ -156,6 +156,10 @@ pub enum Finding {
 }
 
 impl Finding {
+    pub fn is_broken(&self) -> bool {
+        matches!(self, Self::Broken(_))
+    }
+
     pub fn text(&self) -> &str {
         let (Self::Doubtful(text) | Self::Broken(text) | Self::RolledBack(text)) = self;
         text
@@ -172,10 +176,8 @@ pub enum Command {
     Reload(usize),
     /// Stop a [`TargetKind::Child`](crate::TargetKind::Child). A `Restart` starts the next.
     Stop(InstanceId),
-    /// End `old`, if it lives, and wait until a newer process is ready.
-    Restart {
-        old: Option<InstanceId>,
-    },
+    /// End this process, if it lives, and wait until a newer process is ready.
+    Restart(Option<InstanceId>),
     /// Keep a copy of this revision as the last good one.
     Keep(usize),
     RollBack,
@@ -190,20 +192,9 @@ pub enum Command {
     Recovered,
     /// No other child will be started.
     GiveUp,
-    /// A success may have no detail, since the caller knows what it did.
-    Acted {
-        action: Action,
-        set: Option<usize>,
-        result: Result<Option<String>, String>,
-    },
+    /// With the set, if it was about one. A success may have no detail, since the caller knows what it did.
+    Acted(Action, Option<usize>, Result<Option<String>, String>),
     Notify(Notice),
-}
-
-/// What a validator or a reload is told.
-pub struct Change {
-    /// The files that may differ from those in use: all of them, if that is not known.
-    pub paths: Vec<PathBuf>,
-    pub in_use: Option<Arc<Revision>>,
 }
 
 /// The result of [`Machine::advance`](crate::Machine::advance).

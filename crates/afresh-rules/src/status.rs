@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use afresh_core::CertificateInfo;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::{AsRefStr, VariantArray};
 
 use crate::Finding;
 use crate::time::timestamp;
@@ -83,6 +84,8 @@ impl Problem {
 /// In order of urgency: a rule is in the most urgent state of its sets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(AsRefStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     Current,
     Unverified,
@@ -90,21 +93,6 @@ pub enum State {
     Pending,
     Stale,
     Invalid,
-}
-
-impl State {
-    pub const ALL: [Self; 5] =
-        [Self::Current, Self::Unverified, Self::Pending, Self::Stale, Self::Invalid];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Current => "current",
-            Self::Unverified => "unverified",
-            Self::Pending => "pending",
-            Self::Stale => "stale",
-            Self::Invalid => "invalid",
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -149,6 +137,8 @@ pub struct ActionStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(AsRefStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Action {
     Validate,
     Reload,
@@ -156,76 +146,40 @@ pub enum Action {
     Rollback,
 }
 
-impl Action {
-    pub const ALL: [Self; 4] = [Self::Validate, Self::Reload, Self::Restart, Self::Rollback];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Validate => "validate",
-            Self::Reload => "reload",
-            Self::Restart => "restart",
-            Self::Rollback => "rollback",
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(AsRefStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum ActionResult {
     Success,
     Failure,
-}
-
-impl ActionResult {
-    pub const ALL: [Self; 2] = [Self::Success, Self::Failure];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Success => "success",
-            Self::Failure => "failure",
-        }
-    }
 }
 
 /// Something that happened to a rule, for the log, the counters and Kubernetes Events.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     /// A new valid version is on disk.
-    Changed {
-        paths: Vec<PathBuf>,
-    },
+    Changed(Vec<PathBuf>),
     /// The files have been unusable for 2 s, or the cause has changed since.
-    Invalid {
-        reason: String,
-    },
+    Invalid(String),
     Acted(ActionStatus),
     /// Probes have come to show the newest version.
     Verified,
-    Stale {
-        reason: String,
-    },
+    Stale(String),
     /// A slow step has a new reason to wait.
-    Waiting {
-        reason: String,
-    },
-    Halted {
-        reason: String,
-    },
+    Waiting(String),
+    Halted(String),
     /// A doubt of the preflight, or a warning about the material.
-    Warning {
-        text: String,
-    },
+    Warning(String),
     /// The preflight found something that cannot work.
-    Broken {
-        text: String,
-    },
+    Broken(String),
 }
 
 impl From<&Finding> for Notice {
     fn from(finding: &Finding) -> Self {
         match finding.clone() {
-            Finding::Doubtful(text) | Finding::RolledBack(text) => Self::Warning { text },
-            Finding::Broken(text) => Self::Broken { text },
+            Finding::Doubtful(text) | Finding::RolledBack(text) => Self::Warning(text),
+            Finding::Broken(text) => Self::Broken(text),
         }
     }
 }

@@ -55,10 +55,9 @@ fn parse(text: &str, directory: &Path) -> Result<Vec<(String, WatchRule)>, Mista
         let (name, rule) = reader.rule(at, table)?;
         if let Some(first) = first_uses.insert(name.clone(), at) {
             let line = line_of(text.as_bytes(), first);
-            return Err(Mistake::new(
-                at,
-                format!("the rule on line {line} is called {name} too; give each its own `name`"),
-            ));
+            let text =
+                format!("the rule on line {line} is called {name} too; give each its own `name`");
+            return Err(Mistake::new(at, text));
         }
         rules.push((name, rule));
     }
@@ -73,10 +72,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Each `[[rule]]`, and where it starts.
-    fn tables<'t>(
-        &self,
-        document: &'t DeTable<'t>,
-    ) -> Result<Vec<(usize, &'t DeTable<'t>)>, Mistake> {
+    fn tables<'t>(&self, document: Table<'t>) -> Result<Vec<(usize, Table<'t>)>, Mistake> {
         let mut tables = Vec::new();
         for (key, at, value) in in_order(document) {
             let misshapen = || Mistake::new(at, "start each rule with [[rule]], in two brackets");
@@ -100,13 +96,10 @@ impl Reader<'_> {
     }
 
     fn rule(&mut self, at: usize, table: &DeTable<'_>) -> Result<(String, WatchRule), Mistake> {
-        let entries = in_order(table);
-        let in_target = entries
-            .iter()
-            .any(|(key, _, value)| *key == "in-target" && value.get_ref().as_bool() == Some(true));
+        let in_target = table.get("in-target").and_then(|it| it.get_ref().as_bool()) == Some(true);
         let mut name = None;
         let mut words = Vec::new();
-        for (key, at, value) in entries {
+        for (key, at, value) in in_order(table) {
             if key == NAME {
                 name = Some(rule_name(value)?);
                 continue;
@@ -165,14 +158,12 @@ impl Reader<'_> {
             DeValue::Boolean(on) if !flag.get_action().takes_values() => {
                 return Ok(on.then_some(argument));
             }
-            _ if !flag.get_action().takes_values() => {
-                return Err("takes true or false, with no quotes".to_owned());
-            }
+            _ if !flag.get_action().takes_values() => bail!("takes true or false, with no quotes"),
             DeValue::String(text) if text.is_empty() => {
-                return Err("is empty; give a value, or leave the key out".to_owned());
+                bail!("is empty; give a value, or leave the key out")
             }
             DeValue::String(text) if text.contains('\0') => {
-                return Err("holds a NUL character; remove it".to_owned());
+                bail!("holds a NUL character; remove it")
             }
             // A pid file is read before there is a target to read it through.
             DeValue::String(text) if is_path => {
@@ -180,7 +171,7 @@ impl Reader<'_> {
             }
             DeValue::String(text) => OsString::from(text.as_ref()),
             DeValue::Integer(number) if !is_path => number.to_string().into(),
-            other => return Err(format!("takes a string in quotes, not {}", kind(other))),
+            other => bail!("takes a string in quotes, not {}", kind(other)),
         };
         argument.push("=");
         argument.push(text);
@@ -189,14 +180,13 @@ impl Reader<'_> {
 
     fn path(&self, text: &str, in_target: bool) -> Result<PathBuf, String> {
         if text.starts_with("~/") || text.starts_with('$') {
-            return Err("starts with ~ or $, which is not expanded; write the path out".to_owned());
+            bail!("starts with ~ or $, which is not expanded; write the path out");
         }
         if in_target && !text.starts_with('/') {
-            return Err("must be absolute with `in-target`; write it as the target sees it".into());
+            bail!("must be absolute with `in-target`; write it as the target sees it");
         }
-        Ok(self
-            .directory
-            .join(text.strip_prefix("./").map_or(text, |it| it.trim_start_matches('/'))))
+        let relative = text.strip_prefix("./").map_or(text, |it| it.trim_start_matches('/'));
+        Ok(self.directory.join(relative))
     }
 
     fn flag(&self, key: &str) -> Option<&Arg> {
@@ -213,12 +203,9 @@ impl Reader<'_> {
             .map(|known| (strsim::jaro_winkler(&typed, known), known))
             .max_by(|a, b| a.0.total_cmp(&b.0))
             .filter(|&(likeness, _)| likeness > ALIKE);
-        match nearest {
-            Some((_, known)) => format!("unknown {}; did you mean `{known}`?", shown(key)),
-            None => {
-                format!("unknown {}; the keys are the flags of `afresh watch --help`", shown(key))
-            }
-        }
+        let guess = nearest.map(|(_, known)| format!("did you mean `{known}`?"));
+        let hint = guess.as_deref().unwrap_or("the keys are the flags of `afresh watch --help`");
+        format!("unknown {}; {hint}", shown(key))
     }
 }
 
@@ -263,8 +250,7 @@ fn syntax(text: &str, error: &toml::de::Error) -> Mistake {
 
 /// Keys, their offsets and their values, from the top of the file down.
 fn in_order<'t>(table: &'t DeTable<'t>) -> Vec<(&'t str, usize, &'t Value<'t>)> {
-    let entries =
-        table.iter().map(|(key, value)| (key.get_ref().as_ref(), key.span().start, value));
+    let entries = table.iter().map(|(key, it)| (key.get_ref().as_ref(), key.span().start, it));
     let mut entries: Vec<_> = entries.collect();
     entries.sort_by_key(|&(_, at, _)| at);
     entries
@@ -297,18 +283,14 @@ fn process_wide(key: &str) -> Option<String> {
     let flags = Reporting::augment_args(Command::new("afresh"));
     let flag = flags.get_arguments().find(|flag| flag.get_long() == Some(key))?;
     let variable = flag.get_env().map(|name| format!(", or set {}", name.display()));
-    Some(format!(
-        "`{key}` applies to all rules, so it is not a key; pass --{key}{}",
-        variable.unwrap_or_default()
-    ))
+    let variable = variable.unwrap_or_default();
+    Some(format!("`{key}` applies to all rules, so it is not a key; pass --{key}{variable}"))
 }
 
 /// A key is quoted only if it looks like one: a line of base64 parses as a key too.
 fn shown(key: &str) -> String {
-    match key.len() <= LONGEST_KEY && !key.contains(char::is_control) {
-        true => format!("key `{key}`"),
-        false => "key".to_owned(),
-    }
+    let is_key = key.len() <= LONGEST_KEY && !key.contains(char::is_control);
+    if is_key { format!("key `{key}`") } else { "key".to_owned() }
 }
 
 fn kind(value: &DeValue<'_>) -> &'static str {
@@ -326,6 +308,7 @@ fn line_of(text: &[u8], at: usize) -> usize {
     1 + text.iter().take(at).filter(|&&byte| byte == b'\n').count()
 }
 
+type Table<'t> = &'t DeTable<'t>;
 type Value<'t> = Spanned<DeValue<'t>>;
 
 const NAME: &str = "name";

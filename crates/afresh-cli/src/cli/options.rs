@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use afresh_rules::Pacing;
 use clap::{Args, ValueEnum};
 
 use super::values::{self, ReadySpec, VerifySpec};
 use crate::duration;
 use crate::net::Url;
 use crate::process::{CommandLine, Signal};
-use afresh_rules::Pacing;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Files")]

@@ -51,8 +51,7 @@ impl FromStr for VerifySpec {
         let (address, sni) = match rest.split_once('?') {
             None => (rest, None),
             Some((address, query)) => {
-                let name =
-                    query.strip_prefix("sni=").filter(|name| DnsName::try_from(*name).is_ok());
+                let name = query.strip_prefix("sni=").filter(|it| DnsName::try_from(*it).is_ok());
                 (address, Some(name.ok_or_else(remedy)?.to_owned()))
             }
         };
@@ -76,12 +75,9 @@ pub fn process_name(text: &str) -> Result<String, String> {
 }
 
 pub fn lease(text: &str) -> Result<String, String> {
-    match text.splitn(2, '/').all(dns_name::is_valid) {
-        true => Ok(text.to_owned()),
-        false => {
-            Err("give NAME or NAMESPACE/NAME, in lower-case letters, digits, '-' and '.'".into())
-        }
-    }
+    let is_valid = text.splitn(2, '/').all(dns_name::is_valid);
+    ensure!(is_valid, "give NAME or NAMESPACE/NAME, in lower-case letters, digits, '-' and '.'");
+    Ok(text.to_owned())
 }
 
 /// An address to listen on: `HOST:PORT`, or `:PORT` for all of this host's.
@@ -95,8 +91,5 @@ pub fn socket_address(text: &str) -> Result<SocketAddr, String> {
             Err(_) => (Ipv4Addr::UNSPECIFIED, port).into(),
         });
     }
-    text.to_socket_addrs()
-        .ok()
-        .and_then(|all| all.min_by_key(SocketAddr::is_ipv6))
-        .ok_or_else(remedy)
+    text.to_socket_addrs().into_iter().flatten().min_by_key(SocketAddr::is_ipv6).ok_or_else(remedy)
 }

@@ -68,12 +68,9 @@ impl Api {
             let response = self.0.send(request).await?;
             Ok((response.status(), response.into_body().collect_bytes().await?))
         };
-        let (status, body) = tokio::time::timeout(TIMEOUT, exchange)
-            .await
-            .map_err(|_| {
-                ApiError::Unavailable(format!("no answer in {}", duration::format(TIMEOUT)))
-            })?
-            .map_err(|error| ApiError::Unavailable(root_cause(&error)))?;
+        let late = |_| ApiError::Unavailable(format!("no answer in {}", duration::format(TIMEOUT)));
+        let answer = tokio::time::timeout(TIMEOUT, exchange).await.map_err(late)?;
+        let (status, body) = answer.map_err(|error| ApiError::Unavailable(root_cause(&error)))?;
         if status.is_success() {
             return Ok(body.into());
         }

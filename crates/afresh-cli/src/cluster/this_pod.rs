@@ -29,9 +29,7 @@ impl ThisPod {
             .or_else(|| bound.as_ref().map(|pod| pod.namespace.clone()))
             .unwrap_or_else(|| default_namespace.to_owned());
         if !dns_name::is_valid(&name) || !dns_name::is_valid(&namespace) {
-            return Err(Failure::new(format!(
-                "{namespace}/{name} cannot be the name of a pod; set POD_NAMESPACE and POD_NAME"
-            )));
+            bail!("{namespace}/{name} cannot be the name of a pod; set POD_NAMESPACE and POD_NAME");
         }
         let bound = bound.filter(|pod| pod.name == name && pod.namespace == namespace);
         Ok(Self { name, namespace, uid: variable("POD_UID").or_else(|| bound?.uid) })

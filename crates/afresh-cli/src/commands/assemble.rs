@@ -12,15 +12,13 @@ use crate::driver::{FileSet, Rule};
 use crate::failure::Failure;
 #[cfg(feature = "kube")]
 use crate::permit::lease::for_replica;
-use crate::probe::exec::ExecCheck;
-use crate::probe::http::HttpReady;
-use crate::probe::tcp::TcpReady;
+use crate::probe::exec::Exec;
+use crate::probe::network::NetworkReady;
 use crate::probe::tls::TlsProbe;
-use crate::probe::{Ready, Validate, Verify};
+use crate::probe::{Ready, Verify};
 use crate::process::CommandLine;
 use crate::process::hook::Hook;
-use crate::reload::Reload;
-use crate::reload::exec::ExecReload;
+use crate::reload::Step;
 use crate::reload::signal::SignalReload;
 use crate::reload::url::UrlReload;
 use crate::targets::Target;
@@ -43,42 +41,31 @@ impl Parts<'_> {
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
         let Self { name, target, files, actions, checks, pacing, restart } = self;
         let timeout = checks.timeout;
-        let hook = |flag, line: &CommandLine| Hook::new(flag, line.clone(), timeout);
+        let exec = |flag, line: &CommandLine| Rc::new(Exec(Hook::new(flag, line.clone(), timeout)));
         let signal = actions.signal.zip(target.as_ref());
         let signal = signal
             .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));
 
         // The command goes first, since it may prepare what the others make the target read.
-        let mut reloads: Vec<Rc<dyn Reload>> = Vec::new();
-        reloads
-            .extend(actions.exec.iter().map(|line| Rc::new(ExecReload(hook("--exec", line))) as _));
+        let mut reloads: Vec<Rc<dyn Step>> = Vec::new();
+        reloads.extend(actions.exec.iter().map(|line| exec("--exec", line) as _));
         reloads.extend(signal.iter().map(|signal| signal.clone() as _));
-        reloads.extend(
-            actions
-                .reload_url
-                .iter()
-                .map(|url| Rc::new(UrlReload { url: url.clone(), timeout }) as _),
-        );
+        reloads
+            .extend(actions.reload_url.clone().map(|url| Rc::new(UrlReload { url, timeout }) as _));
 
         let attempt = timeout.min(NETWORK_PROBE);
-        let verify = checks.verify.iter().map(|probe| -> Rc<dyn Verify> {
-            match probe.clone() {
-                VerifySpec::Tls { address, sni } => {
-                    Rc::new(TlsProbe { address, sni, timeout: attempt })
-                }
-                VerifySpec::Exec(line) => Rc::new(ExecCheck(hook("--verify", &line))),
+        let verify = checks.verify.iter().map(|probe| match probe.clone() {
+            VerifySpec::Tls { address, sni } => {
+                Rc::new(TlsProbe { address, sni, timeout: attempt }) as _
             }
+            VerifySpec::Exec(line) => exec("--verify", &line) as Rc<dyn Verify>,
         });
         let ready: Option<Rc<dyn Ready>> = match checks.ready.clone() {
-            Some(ReadySpec::Http(url)) => Some(Rc::new(HttpReady { url, timeout: attempt })),
-            Some(ReadySpec::Tcp(address)) => Some(Rc::new(TcpReady { address, timeout: attempt })),
-            Some(ReadySpec::Exec(line)) => Some(Rc::new(ExecCheck(hook("--ready", &line)))),
+            Some(ReadySpec::Http(url)) => Some(Rc::new(NetworkReady::Http(url, attempt))),
+            Some(ReadySpec::Tcp(address)) => Some(Rc::new(NetworkReady::Tcp(address, attempt))),
+            Some(ReadySpec::Exec(line)) => Some(exec("--ready", &line)),
             Some(ReadySpec::Notify) | None => None,
         };
-        let validate = checks
-            .validate
-            .as_ref()
-            .map(|line| Rc::new(ExecCheck(hook("--validate", line))) as Rc<dyn Validate>);
         let set = FileSet {
             name: "files".to_owned(),
             spec: spec(files, pacing.poll),
@@ -89,7 +76,7 @@ impl Parts<'_> {
             },
             reloads,
             restart,
-            validate,
+            validate: checks.validate.as_ref().map(|line| exec("--validate", line) as _),
             verify: verify.collect(),
             verify_timeout: timeout,
             withheld: None,
@@ -130,15 +117,11 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.token_file, Role::Token),
         (files.password_file.as_slice(), Role::Password),
     ];
-    let inputs = roles.into_iter().flat_map(|(paths, role)| {
-        paths
-            .iter()
-            .map(move |path| Input { optional: files.may_be_absent, ..Input::new(path, role) })
-    });
-    let mut spec = Spec::new(inputs.collect());
-    spec.poll = poll;
-    spec.keys = rustls::crypto::CryptoProvider::get_default().map(|provider| provider.key_provider);
-    spec
+    let input = |path, role| Input { optional: files.may_be_absent, ..Input::new(path, role) };
+    let inputs =
+        roles.iter().flat_map(|&(paths, role)| paths.iter().map(move |it| input(it, role)));
+    let keys = rustls::crypto::CryptoProvider::get_default().map(|provider| provider.key_provider);
+    Spec { poll, keys, ..Spec::new(inputs.collect()) }
 }
 
 /// One attempt of a network probe. It is repeated, so a hung one must not use up the whole time.

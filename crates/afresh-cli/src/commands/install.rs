@@ -16,12 +16,10 @@ pub struct Args {
 }
 
 pub fn main(Args { directory }: Args) -> Result<ExitCode, Failure> {
-    copy_self(&directory).map(|()| ExitCode::SUCCESS).map_err(|error| {
-        Failure::new(format!(
-            "{}: cannot put afresh there: {error}; give a directory that exists and is writable",
-            directory.display()
-        ))
-    })
+    let remedy = "give a directory that exists and is writable";
+    let failure =
+        |error| failure!("{}: cannot put afresh there: {error}; {remedy}", directory.display());
+    copy_self(&directory).map(|()| ExitCode::SUCCESS).map_err(failure)
 }
 
 /// By rename, since a copy that is running cannot be written to.

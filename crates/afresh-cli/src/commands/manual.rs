@@ -7,11 +7,12 @@ use clap_complete::Shell;
 use clap_mangen::Man;
 
 use crate::failure::Failure;
+use crate::report::text::print;
 
 pub fn completions(shell: Shell, mut definition: clap::Command) -> Result<ExitCode, Failure> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut definition, "afresh", &mut script);
-    print(Ok(script))
+    print(script).map(|()| ExitCode::SUCCESS)
 }
 
 /// One page, with a section for each command.
@@ -26,7 +27,8 @@ pub fn man(definition: clap::Command) -> Result<ExitCode, Failure> {
         .and_then(|()| top.render_synopsis_section(&mut page))
         .and_then(|()| top.render_description_section(&mut page))
         .and_then(|()| sections(&definition, &mut page));
-    print(rendered.map(|()| page))
+    rendered.map_err(|error| failure!("cannot make the page: {error}"))?;
+    print(page).map(|()| ExitCode::SUCCESS)
 }
 
 fn sections(parent: &clap::Command, page: &mut Vec<u8>) -> io::Result<()> {
@@ -39,13 +41,4 @@ fn sections(parent: &clap::Command, page: &mut Vec<u8>) -> io::Result<()> {
         sections(command, page)?;
     }
     Ok(())
-}
-
-fn print(text: io::Result<Vec<u8>>) -> Result<ExitCode, Failure> {
-    match text.and_then(|text| io::stdout().write_all(&text)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::new(format!("stdout: {error}")))
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }

@@ -4,24 +4,20 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, thread};
-
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use tokio::sync::oneshot::{self, error::TryRecvError};
-use tokio::time::timeout;
 
 use afresh_rules::Finding;
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use crate::blocking::Call;
 
 /// A search that can be made again and again.
 #[derive(Default)]
-pub struct Search {
-    /// Paths that a thread is still trying to follow. They get no second one.
-    hung: HashMap<PathBuf, oneshot::Receiver<Option<PathBuf>>>,
-}
+pub struct Search(HashMap<PathBuf, Call<Option<PathBuf>>>);
 
 impl Search {
     /// Checks `paths` in the mount table of `pid`, or in our own.
@@ -50,25 +46,14 @@ impl Search {
         findings
     }
 
-    /// `path` with no symlink in it. This takes a thread of its own, since its file system may hang.
+    /// `path` with no symlink in it. Its file system may hang.
     async fn follow(&mut self, path: &Path, pid: Option<u32>) -> Option<PathBuf> {
-        self.hung.retain(|_, answer| answer.try_recv() == Err(TryRecvError::Empty));
-        if self.hung.contains_key(path) {
-            return None;
-        }
-        let (asked, (sender, mut answer)) = (path.to_owned(), oneshot::channel());
-        let work = move || {
-            sender.send(match pid {
-                Some(pid) => resolve_in(&format!("/proc/{pid}/root"), &asked),
-                None => fs::canonicalize(asked).ok(),
-            })
+        let asked = path.to_owned();
+        let work = move || match pid {
+            Some(pid) => resolve_in(&format!("/proc/{pid}/root"), &asked),
+            None => fs::canonicalize(asked).ok(),
         };
-        thread::Builder::new().name("real-path".to_owned()).spawn(work).ok()?;
-        let Ok(real) = timeout(HUNG, &mut answer).await else {
-            self.hung.insert(path.to_owned(), answer);
-            return None;
-        };
-        real.ok()?
+        self.0.entry(path.to_owned()).or_default().run(HUNG, work).await?
     }
 }
 

@@ -1,22 +1,20 @@
 //! What a rule would do, and what cannot work: `--dry-run`, and the warnings at every start.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
 use std::process::ExitCode;
-
 use std::time::Duration;
 
 use afresh_core::{Observation, Role, Root};
+use afresh_rules::Finding;
+use afresh_rules::status::Certificate;
 use futures_util::future::{OptionFuture, join_all};
 
 use super::{mounts, state_dir};
 use crate::cli::options::Reporting;
 use crate::driver::{FileSet, Rule, RuleHandle};
 use crate::duration;
-use crate::process::Instance;
 use crate::report::Reporter;
-use crate::report::text::escape;
-use afresh_rules::Finding;
+use crate::report::text::{escape, print};
 
 /// Keeps a rule's findings up to date: some show only once there is a process. Never returns.
 pub async fn follow(rule: &Rule, handle: &RuleHandle) {
@@ -25,7 +23,7 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
     loop {
         let findings = findings(rule, &mut search).await;
         // What cannot work is a problem until it is mended, so it is looked at again.
-        let is_broken = findings.iter().any(|finding| matches!(finding, Finding::Broken(_)));
+        let is_broken = findings.iter().any(Finding::is_broken);
         handle.set_findings(findings);
         tokio::select! {
             Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
@@ -47,23 +45,21 @@ pub async fn dry_run<'a>(
         let mut rows = Vec::new();
         let mut findings = findings(rule, &mut mounts::Search::default()).await;
         if let Some(target) = &rule.target {
-            let pid = process(rule).map(|process| format!(" (now process {})", process.pid()));
+            let pid = rule.process().map(|process| format!(" (now process {})", process.pid()));
             rows.push(("target", target.describe() + &pid.unwrap_or_default()));
         }
         for set in &rule.sets {
-            rows.extend(
-                set.spec
-                    .inputs
-                    .iter()
-                    .map(|input| (label(input.role), input.path.display().to_string())),
-            );
+            let inputs = set.spec.inputs.iter();
+            rows.extend(inputs.map(|it| (label(it.role), it.path.display().to_string())));
             look(rule, set, &mut rows, &mut findings);
             plan(rule, set, &restart, &mut rows);
         }
         for finding in findings.into_iter().chain(shared.drain(..)) {
-            let is_broken = matches!(finding, Finding::Broken(_));
-            broken |= is_broken;
-            rows.push((if is_broken { "PROBLEM" } else { "warning" }, finding.text().to_owned()));
+            broken |= finding.is_broken();
+            rows.push((
+                if finding.is_broken() { "PROBLEM" } else { "warning" },
+                finding.text().to_owned(),
+            ));
         }
         let gap = if text.is_empty() { "" } else { "\n" };
         let _ = writeln!(text, "{gap}rule {}", escape(&rule.name));
@@ -71,26 +67,21 @@ pub async fn dry_run<'a>(
             let _ = writeln!(text, "  {label:<9} {}", escape(&value));
         }
     }
-    let _ = std::io::stdout().write_all(text.as_bytes());
+    let _ = print(text);
     if broken { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 async fn findings(rule: &Rule, search: &mut mounts::Search) -> Vec<Finding> {
-    let mut findings: Vec<Finding> =
-        rule.target.iter().flat_map(|target| target.preflight()).collect();
+    let mut findings = Vec::from_iter(rule.target.iter().flat_map(|target| target.preflight()));
     findings.extend(join_all(rule.ready.iter().map(|probe| probe.preflight())).await.concat());
     for set in &rule.sets {
-        let checks = set.validate.iter().map(|validator| validator.preflight());
-        let checks = checks.chain(set.reloads.iter().map(|reload| reload.preflight()));
+        let checks = set.validate.iter().chain(&set.reloads).map(|step| step.preflight());
         let checks = checks.chain(set.verify.iter().map(|probe| probe.preflight()));
         findings.extend(join_all(checks).await.concat());
-        let pid = match (rule.in_target, process(rule)) {
-            (false, _) => None,
-            (true, Some(process)) => Some(process.pid()),
-            (true, None) => continue,
-        };
-        let paths = set.spec.inputs.iter().map(|input| &*input.path);
-        findings.extend(search.findings(paths, pid).await);
+        let pid = rule.process().filter(|_| rule.in_target).map(|process| process.pid());
+        if pid.is_some() || !rule.in_target {
+            findings.extend(search.findings(set.spec.inputs.iter().map(|it| &*it.path), pid).await);
+        }
     }
     findings
 }
@@ -98,29 +89,24 @@ async fn findings(rule: &Rule, search: &mut mounts::Search) -> Vec<Finding> {
 fn look(rule: &Rule, set: &FileSet, rows: &mut Vec<Row>, findings: &mut Vec<Finding>) {
     let mut spec = set.spec.clone();
     if rule.in_target {
-        spec.root = process(rule)
-            .and_then(|process| Root::open(format!("/proc/{}/root", process.pid())).ok());
+        spec.root =
+            rule.process().and_then(|it| Root::open(format!("/proc/{}/root", it.pid())).ok());
         if spec.root.is_none() {
-            return findings.push(Finding::Broken(
-                "--in-target: the target's files cannot be read now".to_owned(),
-            ));
+            let text = "--in-target: the target's files cannot be read now";
+            return findings.push(Finding::Broken(text.to_owned()));
         }
     }
     match afresh_core::read_once(&spec) {
         Observation::Valid(version) => {
             let count = version.files().len();
-            rows.push((
-                "on disk",
-                format!("{count} valid {}", if count == 1 { "file" } else { "files" }),
-            ));
+            let plural = if count == 1 { "" } else { "s" };
+            rows.push(("on disk", format!("{count} valid file{plural}")));
             for (path, leaf) in version.certificates() {
-                let expiry =
-                    jiff::Timestamp::try_from(leaf.not_after).unwrap_or(jiff::Timestamp::MAX);
+                let expiry = Certificate::from(leaf).not_after;
                 rows.push(("", format!("{}: {}, expires {expiry}", path.display(), leaf.subject)));
             }
-            if version.certificates().is_empty()
-                && set.verify.iter().any(|it| it.needs_certificate())
-            {
+            let needs_one = set.verify.iter().any(|probe| probe.needs_certificate());
+            if needs_one && version.certificates().is_empty() {
                 let text = "--verify tls:// has no certificate to compare; add it with --cert";
                 findings.push(Finding::Broken(text.to_owned()));
             }
@@ -155,10 +141,6 @@ fn plan(rule: &Rule, set: &FileSet, restart: &str, rows: &mut Vec<Row>) {
     if !rule.permits.is_empty() {
         rows.push(("lease", "restarts wait for the Lease, one replica at a time".to_owned()));
     }
-}
-
-fn process(rule: &Rule) -> Option<Instance> {
-    rule.target.as_ref()?.presence().borrow().process().cloned()
 }
 
 fn label(role: Role) -> &'static str {

@@ -34,11 +34,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     options.check()?;
     let RunOptions { files, actions, checks, pacing, .. } = &options;
     let notify = (checks.ready == Some(ReadySpec::Notify)).then(Rc::<NotifyReady>::default);
-    let mut launch = Launch::new(
-        options.command.clone(),
-        notify.clone(),
-        &[actions.signal, Some(actions.stop_signal)],
-    );
+    let sent = [actions.signal, Some(actions.stop_signal)];
+    let mut launch = Launch::new(options.command.clone(), notify.clone(), &sent);
     if !reporting.dry_run {
         options.child.listen.iter().try_for_each(|address| launch.listen(*address))?;
     }
@@ -76,7 +73,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let serve = async {
         await_files(&handle, checks.start_timeout).await?;
         match child.start_first() {
-            Ok(()) => engine.ready(),
+            Ok(()) => engine.reporter.ready(),
             Err(failure) => tracing::error!("{failure}"),
         }
         std::future::pending().await
@@ -98,7 +95,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     };
     handle.stop().await;
     child.clear_up().await;
-    engine.finish().await;
+    engine.reporter.flush().await;
     result
 }
 
@@ -107,16 +104,15 @@ async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     let path = store::path_of(state_dir, DEFAULT_RULE);
     let record = blocking::promptly(move || store::peek::<Record>(&path).ok()?).await.flatten();
     let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
-    let Some(process) = Instance::open(id.pid).ok().filter(|it| *it.id() == id) else {
-        return Ok(());
-    };
+    let process = Instance::open(id.pid).ok().filter(|it| *it.id() == id);
+    let Some(process) = process else { return Ok(()) };
     // It may be on its way out.
     timeout(Duration::from_secs(1), process.exited()).await.map_err(|_| {
-        Failure::new(format!(
+        failure!(
             "process {}, which an earlier afresh with this --state-dir started, still runs; stop it, \
              or follow it with `afresh watch --pid`",
             id.pid
-        ))
+        )
     })
 }
 
@@ -134,9 +130,9 @@ async fn await_files(handle: &RuleHandle, limit: Duration) -> Result<(), Failure
     match handle.disk().flaw() {
         None => Ok(()),
         Some(reason) if is_hopeless(&handle.disk()) => Err(Failure::new(reason)),
-        Some(reason) => Err(Failure::new(format!(
+        Some(reason) => Err(failure!(
             "{reason} (the program was not started: --start-timeout {limit_text} has passed)"
-        ))),
+        )),
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use afresh_rules::Finding;
 use rustix::fs::{Access, access};
 
 use crate::blocking;
 use crate::cli::options::Reporting;
 use crate::driver::Rule;
 use crate::failure::Failure;
-use afresh_rules::Finding;
 
 /// In a watched directory, the record of each action would be the change that causes the next.
 pub async fn check_apart<'a>(

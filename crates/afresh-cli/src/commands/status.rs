@@ -1,16 +1,15 @@
 //! `afresh status`.
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use afresh_rules::status::{Overview, Problem, RuleStatus, State};
 use http::Method;
 use serde_json::Value;
 
 use crate::failure::Failure;
 use crate::net::{self, Address, Trust, Url};
 use crate::report::{table, text};
-use afresh_rules::status::{Overview, Problem, State};
 
 #[derive(clap::Args, Debug)]
 #[command(
@@ -33,19 +32,18 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
              or set AFRESH_STATUS_ADDR",
         )
     })?;
+    let response = net::request(Method::GET, &url, Trust::System(&[]), TIMEOUT).await;
     let response =
-        net::request(Method::GET, &url, Trust::System(&[]), TIMEOUT).await.map_err(|cause| {
-            Failure::new(format!("{cause}; is afresh running there, with --status-addr?"))
-        })?;
+        response.map_err(|it| failure!("{it}; is afresh running there, with --status-addr?"))?;
+    let code = response.status();
     let foreign = |_| {
-        Failure::new(format!(
-            "{url}: the answer ({}) is not a status that this afresh can read; check the address",
-            response.status()
-        ))
+        failure!(
+            "{url}: the answer ({code}) is not a status that this afresh can read; check the address"
+        )
     };
     let overview: Overview = serde_json::from_slice(response.body()).map_err(foreign)?;
 
-    print(&if args.json {
+    text::print(if args.json {
         // As it came, with any field that a newer afresh has added.
         let document: Value = serde_json::from_slice(response.body()).map_err(foreign)?;
         text::escape_json(&format!("{document:#}\n"))
@@ -53,18 +51,15 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         let footer = if overview.ready { "" } else { "\nafresh is still starting\n" };
         table::render(&overview.rules, jiff::Timestamp::now()) + footer
     })?;
-    let is_well = overview
-        .rules
-        .iter()
-        .all(|rule| rule.state < State::Stale && !rule.problems.iter().any(Problem::is_failure));
-    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_well =
+        |it: &RuleStatus| it.state < State::Stale && !it.problems.iter().any(Problem::is_failure);
+    Ok(if overview.rules.iter().all(is_well) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Takes what `--status-addr` takes, so that one variable serves both.
 fn status_url(text: &str) -> Result<Url, String> {
-    let text = text
-        .strip_prefix("http://")
-        .map_or(text, |rest| rest.trim_end_matches('/').trim_end_matches("/status"));
+    let trim = |rest| str::trim_end_matches(rest, '/').trim_end_matches("/status");
+    let text = text.strip_prefix("http://").map_or(text, trim);
     let mut address: Address =
         if text.starts_with(':') { format!("0.0.0.0{text}").parse() } else { text.parse() }?;
     match address.host.as_str() {
@@ -73,16 +68,6 @@ fn status_url(text: &str) -> Result<Url, String> {
         _ => {}
     }
     format!("http://{address}/status").parse()
-}
-
-fn print(text: &str) -> Result<(), Failure> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        // As in `afresh status | head`.
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::new(format!("cannot write to stdout: {error}")))
-        }
-        _ => Ok(()),
-    }
 }
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -63,11 +63,8 @@ pub async fn serve(
     }
     if reporting.dry_run {
         let restarts = options.iter().map(|(_, WatchRule { actions, .. })| {
-            let grace = duration::format(actions.grace);
-            format!(
-                "send {}, and KILL after {grace}; its supervisor has to start it again",
-                actions.stop_signal
-            )
+            let (signal, grace) = (actions.stop_signal, duration::format(actions.grace));
+            format!("send {signal}, and KILL after {grace}; its supervisor has to start it again")
         });
         return Ok(preflight::dry_run(rules.iter().zip(restarts), reporting).await);
     }
@@ -80,7 +77,7 @@ pub async fn serve(
     let start = async {
         first_look(&rules, &handles).await?;
         join_all(handles.iter().map(|handle| handle.saved())).await;
-        engine.ready();
+        engine.reporter.ready();
         on_ready(&handles);
         tracing::info!(rules = rules.len(), "watching");
         std::future::pending().await
@@ -91,21 +88,17 @@ pub async fn serve(
         _ = preflights.next(), if !rules.is_empty() => Ok(ExitCode::FAILURE),
     };
     join_all(handles.iter().map(|handle| handle.stop())).await;
-    engine.finish().await;
+    engine.reporter.flush().await;
     result
 }
 
 /// Waits until each rule has read its files, unless they are in a target that it cannot enter yet.
 async fn first_look(rules: &[Rule], handles: &[Rc<RuleHandle>]) -> Result<(), Failure> {
     for (rule, handle) in rules.iter().zip(handles) {
-        let read = handle.first_read();
-        match rule.in_target {
-            true if rule
-                .target
-                .iter()
-                .all(|target| target.presence().borrow().process().is_none()) => {}
-            true => _ = tokio::time::timeout(IN_TARGET_PATIENCE, read).await,
-            false => read.await,
+        if !rule.in_target {
+            handle.first_read().await;
+        } else if rule.process().is_some() {
+            let _ = tokio::time::timeout(IN_TARGET_PATIENCE, handle.first_read()).await;
         }
         // Waiting mends no FIFO. But one bad rule must not end the others.
         if let (Disk::Invalid(problem), [_]) = (handle.disk(), rules)

@@ -65,9 +65,8 @@ pub struct Pair {
 
 /// A server that presents `cert`.
 pub fn acceptor(cert: &str, key: &str) -> Result<TlsAcceptor, Failure> {
-    let chain = CertificateDer::pem_slice_iter(cert.as_bytes())
-        .collect::<Result<_, _>>()
-        .map_err(|_| unusable("the certificate is not PEM"))?;
+    let chain = CertificateDer::pem_slice_iter(cert.as_bytes()).collect::<Result<_, _>>();
+    let chain = chain.map_err(|_| unusable("the certificate is not PEM"))?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
         .map_err(|_| unusable("the key is not PEM"))?;
     let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
@@ -88,9 +87,9 @@ fn draft(common_name: &str, names: &[&str]) -> Result<(CertificateParams, KeyPai
 }
 
 fn cannot_issue(error: rcgen::Error) -> Failure {
-    Failure::new(format!("cannot make a certificate: {error}"))
+    failure!("cannot make a certificate: {error}")
 }
 
 fn unusable(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(format!("cannot set TLS up: {cause}"))
+    failure!("cannot set TLS up: {cause}")
 }

@@ -86,5 +86,5 @@ fn print(text: &str) -> Result<(), Failure> {
     stdout
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush())
-        .map_err(|error| Failure::new(format!("cannot write the report: {error}")))
+        .map_err(|error| failure!("cannot write the report: {error}"))
 }

@@ -60,7 +60,7 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .map_err(|error| Failure::new(format!("cannot start the event loop: {error}")))?;
+        .map_err(|error| failure!("cannot start the event loop: {error}"))?;
     runtime.block_on(async {
         if let Some(Other::Serve(args)) = &args.other {
             return certificate::server::serve(args).await.map(|()| ExitCode::SUCCESS);
@@ -79,21 +79,16 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
 }
 
 async fn drill(args: &Args) -> Result<bool, Failure> {
-    let scratch = tempfile::Builder::new()
-        .prefix("afresh-drill-")
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir()
-        .map_err(|error| {
-            Failure::new(format!(
-                "cannot make a temporary directory: {error}; set TMPDIR to a writable one"
-            ))
-        })?;
+    let private = Permissions::from_mode(0o700);
+    let scratch = tempfile::Builder::new().prefix("afresh-drill-").permissions(private).tempdir();
+    let scratch = scratch.map_err(|error| {
+        failure!("cannot make a temporary directory: {error}; set TMPDIR to a writable one")
+    })?;
+    let (scratch, timeout) = (scratch.path(), args.timeout);
     match &args.other {
-        Some(Other::Token(args)) => token::drill(scratch.path(), args).await,
-        _ if args.command.is_empty() => {
-            certificate::demonstrate(scratch.path(), args.timeout).await
-        }
-        _ => certificate::drill(scratch.path(), &args.command, args.timeout).await,
+        Some(Other::Token(args)) => token::drill(scratch, args).await,
+        _ if args.command.is_empty() => certificate::demonstrate(scratch, timeout).await,
+        _ => certificate::drill(scratch, &args.command, timeout).await,
     }
 }
 

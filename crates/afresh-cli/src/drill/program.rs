@@ -26,7 +26,7 @@ impl Program {
     pub fn start(mut command: Command) -> Result<Self, Failure> {
         let name = command.get_program().to_owned();
         let cannot_start = |error: io::Error| {
-            Failure::new(format!("cannot start {name:?}: {error}; check the command after --"))
+            failure!("cannot start {name:?}: {error}; check the command after --")
         };
         // Orphans become our children, so that a daemon cannot outlive the drill.
         let _ = process::set_child_subreaper(Some(process::getpid()));
@@ -56,11 +56,10 @@ impl Program {
         }
         let text = String::from_utf8_lossy(&self.tail.borrow()).into_owned();
         let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..]
-            .iter()
-            .map(|line| line.chars().take(LINE_WIDTH))
-            .map(|line| line.map(|c| if c.is_control() { ' ' } else { c }).collect())
-            .collect()
+        let safe = |line: &&str| {
+            String::from_iter(line.chars().take(LINE_WIDTH)).replace(char::is_control, " ")
+        };
+        lines[lines.len().saturating_sub(TAIL_LINES)..].iter().map(safe).collect()
     }
 
     /// Reaps what has ended, and gives our children that have not.
@@ -68,12 +67,10 @@ impl Program {
         let leader = self.leader.try_wait().is_ok_and(|status| status.is_none());
         let leader = leader.then(|| Pid::from_child(&self.leader));
         loop {
-            let adopted: Vec<Pid> = children()
-                .filter(|pid| Some(*pid) != leader && !self.strangers.contains(pid))
-                .collect();
-            let is_reaped = |pid| {
-                process::waitpid(Some(pid), WaitOptions::NOHANG).is_ok_and(|ended| ended.is_some())
-            };
+            let is_adopted = |pid: &Pid| Some(*pid) != leader && !self.strangers.contains(pid);
+            let adopted: Vec<Pid> = children().filter(is_adopted).collect();
+            let is_reaped =
+                |pid| matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(Some(_)));
             // One that ended during the search may have left us orphans that the search missed.
             if adopted.iter().filter(|&&pid| is_reaped(pid)).count() == 0 {
                 return leader.into_iter().chain(adopted).collect();

@@ -66,9 +66,7 @@ impl Volume {
         if self.generation > 1 {
             return fs::remove_dir_all(self.root.join(stamped(self.generation - 1)));
         }
-        files
-            .iter()
-            .try_for_each(|(name, _)| symlink(format!("..data/{name}"), self.root.join(name)))
+        files.iter().try_for_each(|(it, _)| symlink(format!("..data/{it}"), self.root.join(it)))
     }
 
     fn relink_live(&self, files: &[(&str, &str)]) -> io::Result<()> {
@@ -101,14 +99,10 @@ fn write_all(dir: &Path, files: &[(&str, &str)]) -> io::Result<()> {
 
 /// Some servers refuse a key that others may read.
 fn write(path: &Path, content: &str) -> io::Result<()> {
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    file.write_all(content.as_bytes())
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    file?.write_all(content.as_bytes())
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(format!(
-        "cannot write {}: {error}; set TMPDIR to another directory",
-        path.display()
-    ))
+    failure!("cannot write {}: {error}; set TMPDIR to another directory", path.display())
 }

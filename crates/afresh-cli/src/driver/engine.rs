@@ -18,8 +18,9 @@ use crate::failure::Failure;
 use crate::process::Signals;
 use crate::report::Reporter;
 
+#[derive(Default)]
 pub struct Engine {
-    reporter: Reporter,
+    pub reporter: Reporter,
     state_dir: Option<PathBuf>,
     _claim: Option<File>,
     /// One action at a time for each target, by its description.
@@ -36,33 +37,16 @@ impl Engine {
     }
 
     pub fn with_reporter(reporter: Reporter, state_dir: Option<PathBuf>) -> Self {
-        Self {
-            reporter,
-            state_dir,
-            _claim: None,
-            targets: RefCell::default(),
-            siblings: Rc::default(),
-        }
+        Self { reporter, state_dir, ..Self::default() }
     }
 
     /// Runs a rule until its handle is stopped or dropped.
     pub fn spawn(&self, rule: Rule) -> RuleHandle {
         let target = rule.target.as_ref().map(|target| target.describe());
         let lock = target.map(|name| self.targets.borrow_mut().entry(name).or_default().clone());
-        let store =
-            self.state_dir.as_deref().map(|directory| Store::new(directory, &rule.name).into());
+        let store = self.state_dir.as_deref().map(|it| Store::new(it, &rule.name).into());
         let reporter = self.reporter.rule(&rule.name);
         task::spawn(rule, lock.unwrap_or_default(), self.siblings.clone(), store, reporter)
-    }
-
-    /// Every rule has read its files once.
-    pub fn ready(&self) {
-        self.reporter.ready();
-    }
-
-    /// Call it last, after the rules have stopped.
-    pub async fn finish(&self) {
-        self.reporter.flush().await;
     }
 }
 

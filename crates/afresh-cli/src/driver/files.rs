@@ -27,6 +27,12 @@ pub enum Rooting {
     TryAt(Instant),
 }
 
+impl Rooting {
+    pub fn retry(self) -> Option<Instant> {
+        if let Self::TryAt(time) = self { Some(time) } else { None }
+    }
+}
+
 impl Files {
     pub fn new(rule: &Rule) -> Self {
         let rooting = if rule.in_target { Rooting::NoProcess } else { Rooting::Rooted };
@@ -57,22 +63,15 @@ impl Files {
             }
             Err(error) => {
                 self.rooting = Rooting::TryAt(Instant::now() + Duration::from_secs(1));
-                return Err(
-                    foreign::unreadable(process.pid()).unwrap_or(format!("{path}: {error}"))
-                );
+                let cause = foreign::unreadable(process.pid());
+                return Err(cause.unwrap_or(format!("{path}: {error}")));
             }
         }
         Ok(())
     }
 
     /// `reader` is the process through whose root the files were read.
-    pub fn take(
-        &mut self,
-        set: usize,
-        seen: Observation,
-        reader: Option<&Instance>,
-        at: Time,
-    ) -> Disk {
+    pub fn take(&mut self, set: usize, seen: Observation, reader: Option<u32>, at: Time) -> Disk {
         match seen {
             Observation::Valid(version) => {
                 let before = self.newest[set].as_ref().map(|(_, revision)| &**revision);
@@ -80,10 +79,9 @@ impl Files {
                 self.newest[set] = Some((version, revision.clone()));
                 Disk::Valid(revision)
             }
-            Observation::Invalid(problem) if problem.is_permission_denied() => {
-                let cause = reader.and_then(|process| foreign::unreadable(process.pid()));
-                Disk::Unreadable(cause.unwrap_or(problem.to_string()))
-            }
+            Observation::Invalid(problem) if problem.is_permission_denied() => Disk::Unreadable(
+                reader.and_then(foreign::unreadable).unwrap_or(problem.to_string()),
+            ),
             Observation::Invalid(problem) if problem.is_shortage() => {
                 Disk::NotReady { reason: problem.to_string(), until: None }
             }

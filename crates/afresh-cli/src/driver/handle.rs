@@ -6,7 +6,6 @@ use afresh_rules::status::RuleStatus;
 use afresh_rules::{Activity, Disk, Event, Finding};
 use tokio::sync::watch;
 
-use super::now;
 use super::store::Store;
 use super::work::{Inbox, Message};
 use crate::report::RuleReporter;
@@ -20,6 +19,7 @@ pub struct RuleHandle {
     pub(super) store: Option<Rc<Store>>,
 }
 
+#[derive(Default)]
 pub(super) struct View {
     pub status: RuleStatus,
     pub activity: Activity,
@@ -42,7 +42,7 @@ impl RuleHandle {
 
     /// Replaces the findings among the status's notes, and warns of the new ones.
     pub fn set_findings(&self, findings: Vec<Finding>) {
-        let _ = self.inbox.send(Message::Event(Event::Findings(findings), now()));
+        let _ = self.inbox.send(Event::Findings(findings).into());
     }
 
     pub async fn disk_where(&self, condition: impl Fn(&Disk) -> bool) {

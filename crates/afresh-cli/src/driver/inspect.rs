@@ -12,25 +12,26 @@ use crate::process::Instance;
 /// The machine once it has asked the probes about `process`, given what was `seen` of each set.
 pub async fn inspect(
     rule: &Rule,
-    state_dir: &Path,
-    process: &Instance,
+    state: &Path,
+    process: Instance,
     seen: &[Observation],
 ) -> Machine {
-    let record = store::peek(&store::path_of(state_dir, &rule.name)).ok().flatten();
+    let record = store::peek(&store::path_of(state, &rule.name)).ok().flatten();
     let (mut machine, mut files, time) = (rule.machine(false, record), Files::new(rule), now());
-    let mut events = vec![Event::Started(process.into())];
+    let mut events = vec![Event::Started((&process).into())];
     for (set, seen) in seen.iter().enumerate() {
         events.push(Event::Observed(set, files.take(set, seen.clone(), None, time)));
     }
+    let verify = |set: usize| {
+        work::verify(rule.sets[set].clone(), files.version(set), Some(process.clone()))
+    };
     // Time stands still, so each probe is asked once.
     while !events.is_empty() {
         events.drain(..).for_each(|event| machine.handle(event, time));
         for command in machine.advance(time).commands {
             events.extend(match command {
                 Command::CheckReady => Some(Event::Readiness(true)),
-                Command::Verify(set) => {
-                    Some(work::verify(&rule.sets[set], files.version(set), Some(process)).await)
-                }
+                Command::Verify(set) => Some(verify(set).await),
                 _ => None,
             });
         }

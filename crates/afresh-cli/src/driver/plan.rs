@@ -7,8 +7,9 @@ use afresh_core::{Digest, Spec};
 use afresh_rules::{Machine, Pacing, Record, RuleConfig, SetConfig, TargetKind, Uptake};
 
 use crate::permit::Permit;
-use crate::probe::{Ready, Validate, Verify};
-use crate::reload::Reload;
+use crate::probe::{Ready, Verify};
+use crate::process::Instance;
+use crate::reload::Step;
 use crate::targets::{Rollback, Target};
 
 /// [`RuleConfig`] and [`SetConfig`] explain the settings that they share with these.
@@ -35,10 +36,10 @@ pub struct FileSet {
     pub spec: Spec,
     pub uptake: Uptake,
     /// Carried out in order.
-    pub reloads: Vec<Rc<dyn Reload>>,
+    pub reloads: Vec<Rc<dyn Step>>,
     pub restart: bool,
     pub withheld: Option<String>,
-    pub validate: Option<Rc<dyn Validate>>,
+    pub validate: Option<Rc<dyn Step>>,
     pub verify: Vec<Rc<dyn Verify>>,
     pub verify_timeout: Duration,
     pub is_known: bool,
@@ -46,6 +47,10 @@ pub struct FileSet {
 }
 
 impl Rule {
+    pub fn process(&self) -> Option<Instance> {
+        self.target.as_ref()?.presence().borrow().process().cloned()
+    }
+
     pub(super) fn machine(&self, has_store: bool, record: Option<Record>) -> Machine {
         let config = RuleConfig {
             target: self.target.as_ref().map_or(TargetKind::None, |target| target.kind()),
@@ -59,20 +64,15 @@ impl Rule {
             rolls_back: self.rollback.as_ref().is_some_and(|rollback| rollback.is_enabled()),
             seed: fastrand::u64(..),
         };
-        Machine::new(
-            config,
-            self.sets.iter().map(FileSet::config).collect(),
-            record,
-            Instant::now(),
-        )
+        let sets = self.sets.iter().map(FileSet::config).collect();
+        Machine::new(config, sets, record, Instant::now())
     }
 }
 
 impl FileSet {
     fn config(&self) -> SetConfig {
-        let mut paths = Vec::from_iter(
-            self.spec.inputs.iter().map(|it| it.path.as_os_str().as_encoded_bytes()),
-        );
+        let paths = self.spec.inputs.iter().map(|it| it.path.as_os_str().as_encoded_bytes());
+        let mut paths = Vec::from_iter(paths);
         paths.sort_unstable();
         SetConfig {
             name: self.name.clone(),

@@ -1,9 +1,8 @@
 //! Publishes a rule's status, and tells the log of each thing once.
 
-use afresh_rules::status::{
-    Action, ActionResult, ActionStatus, Notice, Problem, RuleStatus, State,
-};
-use afresh_rules::{Activity, Disk, Machine, Wait, WaitEnd};
+use afresh_rules::status::State::{Current, Invalid, Stale, Unverified};
+use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice, Problem, RuleStatus};
+use afresh_rules::{Disk, Machine, Wait, WaitEnd};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -31,8 +30,7 @@ impl Publisher {
             ..RuleStatus::default()
         };
         reporter.publish(status.clone());
-        let view =
-            watch::Sender::new(View { status, activity: Activity::default(), disk: Disk::Unread });
+        let view = watch::Sender::new(View { status, ..View::default() });
         Self { reporter, view, notices: Vec::new(), last_action: None, told_stale: None }
     }
 
@@ -53,52 +51,39 @@ impl Publisher {
             // A wait's own reason has been added to the cause.
             let cause = status.reason.as_deref().and_then(|reason| reason.split("; now ").next());
             match (status.state, cause) {
-                (State::Stale, Some(cause)) if self.told_stale.as_deref() != Some(cause) => {
-                    notices.push(Notice::Stale {
-                        reason: self.told_stale.insert(cause.into()).clone(),
-                    });
+                (Stale, Some(cause)) if self.told_stale.as_deref() != Some(cause) => {
+                    notices.push(Notice::Stale(self.told_stale.insert(cause.into()).clone()));
                 }
-                (State::Current | State::Unverified, _) => self.told_stale = None,
+                (Current | Unverified, _) => self.told_stale = None,
                 _ => {}
             }
             // A return from a moment of invalidity is no news.
-            if status.state == State::Current
-                && !matches!(old.state, State::Current | State::Invalid)
-            {
+            if status.state == Current && !matches!(old.state, Current | Invalid) {
                 notices.push(Notice::Verified);
             }
             let told = view.activity.wait.as_ref().map(|wait| &wait.reason);
-            match activity.wait.clone().filter(|wait| Some(&wait.reason) != told) {
-                Some(Wait { reason, end: WaitEnd::ByRecovery }) => {
-                    notices.push(Notice::Halted { reason })
-                }
-                Some(Wait { reason, .. }) => notices.push(Notice::Waiting { reason }),
-                None => {}
-            }
+            let wait = activity.wait.clone().filter(|wait| Some(&wait.reason) != told);
+            notices.extend(wait.map(|Wait { reason, end }| match end {
+                WaitEnd::ByRecovery => Notice::Halted(reason),
+                _ => Notice::Waiting(reason),
+            }));
             for Problem { kind, message, since } in &mut status.problems {
                 match old.problems.iter().find(|known| known.kind == *kind) {
                     Some(known) => *since = known.since,
-                    // These have notices of their own.
-                    None if matches!(
-                        &**kind,
-                        Problem::MISCONFIGURED | Problem::HALTED | Problem::ROLLED_BACK
-                    ) => {}
-                    None => notices.push(Notice::Warning { text: format!("{kind}: {message}") }),
+                    None if HAVE_OWN_NOTICES.contains(&&**kind) => {}
+                    None => notices.push(Notice::Warning(format!("{kind}: {message}"))),
                 }
             }
             status.since = if status.state == old.state { old.since } else { Timestamp::now() };
             (status.name, status.target) = (old.name, old.target);
             status.last_action.clone_from(&self.last_action);
             self.reporter.publish(status.clone());
-            let disk = machine.disks().min_by_key(|disk| !matches!(disk, Disk::Unread));
-            *view = View {
-                status,
-                activity,
-                disk: disk.cloned().unwrap_or(Disk::Unreadable(String::new())),
-            };
+            let disk = machine.disks().min_by_key(|disk| !matches!(disk, Disk::Unread)).cloned();
+            *view =
+                View { status, activity, disk: disk.unwrap_or(Disk::Unreadable(String::new())) };
         });
-        std::mem::take(&mut self.notices)
-            .into_iter()
-            .for_each(|notice| self.reporter.notice(notice));
+        self.notices.drain(..).for_each(|notice| self.reporter.notice(notice));
     }
 }
+
+const HAVE_OWN_NOTICES: [&str; 3] = [Problem::MISCONFIGURED, Problem::HALTED, Problem::ROLLED_BACK];

@@ -24,8 +24,8 @@ impl Siblings {
     /// `None` takes the rule out.
     pub fn update(&self, pid: u32, rule: &str, member: Option<Member>) {
         let mut members = self.members.borrow_mut();
-        let (rules, flaw) =
-            (members.entry(pid).or_default(), member.as_ref().and_then(|it| it.flaw.clone()));
+        let rules = members.entry(pid).or_default();
+        let flaw = member.as_ref().and_then(|it| it.flaw.clone());
         let old = match member {
             Some(member) => rules.insert(rule.to_owned(), member),
             None => rules.remove(rule),
@@ -41,12 +41,11 @@ impl Siblings {
     /// Why `rule` must not restart the process now.
     pub fn flaw(&self, pid: u32, rule: &str) -> Option<String> {
         let members = self.members.borrow();
-        members.get(&pid)?.iter().filter(|(name, _)| *name != rule).find_map(|(name, member)| {
-            let flaw = member.flaw.as_ref()?;
-            Some(format!(
-                "waiting for the rule {name}, whose files a new process would read too: {flaw}"
-            ))
-        })
+        let mut others = members.get(&pid)?.iter().filter(|(name, _)| *name != rule);
+        let (name, flaw) = others.find_map(|(name, member)| Some((name, member.flaw.as_ref()?)))?;
+        Some(format!(
+            "waiting for the rule {name}, whose files a new process would read too: {flaw}"
+        ))
     }
 
     pub fn watches(&self, pid: u32) -> Option<Vec<Rc<Watch>>> {

@@ -19,7 +19,7 @@ use crate::process::shortage;
 /// Writes in the background. A state directory that fails costs a warning, and never an action.
 pub(super) struct Store {
     path: PathBuf,
-    wanted: watch::Sender<(u64, Record)>,
+    wanted: watch::Sender<Numbered>,
     attempted: watch::Receiver<u64>,
 }
 
@@ -41,16 +41,14 @@ impl Store {
 
     pub async fn load(&self) -> Option<Record> {
         let path = self.path.clone();
-        let Ok(record) = timeout(PATIENCE, blocking::run(move || load::<Record>(&path))).await
-        else {
-            tracing::warn!(
-                "{}: no answer, so the disk is the baseline; check --state-dir",
-                self.path.display()
-            );
+        let Ok(record) = timeout(PATIENCE, blocking::run(move || load(&path))).await else {
+            let path = self.path.display();
+            tracing::warn!("{path}: no answer, so the disk is the baseline; check --state-dir");
             return None;
         };
+        // With no notice, since it need not be written.
         self.wanted.send_if_modified(|(_, saved)| {
-            *saved = record.clone().unwrap_or_default();
+            *saved = Option::clone(&record).unwrap_or_default();
             false
         });
         record
@@ -71,9 +69,7 @@ impl Store {
     /// Waits until what was saved so far is on disk, has failed, or has taken too long.
     pub fn flushed(&self) -> impl Future<Output = ()> + use<> {
         let (number, mut attempted) = (self.wanted.borrow().0, self.attempted.clone());
-        async move {
-            let _ = timeout(PATIENCE, attempted.wait_for(|done| *done >= number)).await;
-        }
+        async move { _ = timeout(PATIENCE, attempted.wait_for(|done| *done >= number)).await }
     }
 }
 
@@ -99,11 +95,8 @@ pub fn load<R: DeserializeOwned>(path: &Path) -> Option<R> {
     peek(path).unwrap_or_else(|cause| {
         let aside = path.with_extension("json.unreadable");
         let is_kept = shortage::of(&cause).is_none() && fs::rename(path, &aside).is_ok();
-        let remedy = if is_kept {
-            format!("it is kept as {}", aside.display())
-        } else {
-            "check --state-dir".into()
-        };
+        let kept = is_kept.then(|| format!("it is kept as {}", aside.display()));
+        let remedy = kept.as_deref().unwrap_or("check --state-dir");
         tracing::warn!(
             "{}: the state cannot be read ({cause}), so afresh goes on without it; {remedy}",
             path.display()
@@ -127,11 +120,7 @@ pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     File::open(directory)?.sync_all()
 }
 
-async fn write_each(
-    path: PathBuf,
-    mut queue: watch::Receiver<(u64, Record)>,
-    done: watch::Sender<u64>,
-) {
+async fn write_each(path: PathBuf, mut queue: watch::Receiver<Numbered>, done: watch::Sender<u64>) {
     let mut failing = false;
     loop {
         tokio::select! {
@@ -161,9 +150,8 @@ pub fn peek<R: DeserializeOwned>(path: &Path) -> io::Result<Option<R>> {
         file => file?.take(LARGEST).read_to_end(&mut bytes)?,
     };
     // The parser's own words may quote the file, which holds hashes of secrets.
-    let damaged = |error: serde_json::Error| {
-        io::Error::other(format!("it is damaged at line {}", error.line()))
-    };
+    let damaged =
+        |it: serde_json::Error| io::Error::other(format!("it is damaged at line {}", it.line()));
     let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
     match value["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
@@ -179,11 +167,12 @@ pub fn path_of(directory: &Path, rule: &str) -> PathBuf {
     if rule.len() <= 64 && rule.chars().all(is_plain) {
         return directory.join(RECORDS).join(format!("{rule}.json"));
     }
-    let readable: String =
-        rule.chars().take(64).map(|c| if is_plain(c) { c } else { '_' }).collect();
+    let readable = String::from_iter(rule.chars().take(64)).replace(|c| !is_plain(c), "_");
     let hash = Digest::of(rule.as_bytes()).expose_hex();
     directory.join(RECORDS).join(format!("{readable}.{}.json", &hash[..16]))
 }
+
+type Numbered = (u64, Record);
 
 const RECORDS: &str = "rules";
 const FORMAT: u32 = 1;

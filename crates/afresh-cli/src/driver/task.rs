@@ -1,21 +1,22 @@
 //! The loop of one rule.
 
-use std::future::pending;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_rules::status::{Action, Notice};
-use afresh_rules::{Command, Disk, Event, Machine, Outcome, RollbackResult};
+use afresh_rules::{Answer, Command, Disk, Event, Machine, Outcome, RollbackResult};
+use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::sleep_until;
 
 use super::files::{Files, Rooting};
 use super::publish::Publisher;
 use super::siblings::{Member, Siblings};
 use super::store::Store;
-use super::work::{self, Inbox, Lane, Message, Work};
+use super::work::{self, CRASHED, Inbox, Lane, Message, Work};
 use super::{Rule, RuleHandle, now};
-use crate::reload::Change;
+use crate::reload::{Change, Step};
 use crate::report::RuleReporter;
 use crate::targets::Presence;
 
@@ -35,24 +36,14 @@ pub fn spawn(
         store: store.clone(),
     };
     tokio::task::spawn_local(async move {
-        let record = match &store {
-            Some(store) => store.load().await,
-            None => None,
-        };
-        let (held, restart_is_outdated, action_progress, permit_progress) = Default::default();
+        let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
+        let (held, is_outdated, action_wait, permit_wait) = Default::default();
         let task = Task {
             machine: rule.machine(store.is_some(), record),
             files: Files::new(&rule),
             presence: rule.target.as_ref().map(|target| target.presence()),
             present: Presence::Absent(String::new()),
-            work: Rc::new(Work {
-                rule,
-                target_lock,
-                held,
-                restart_is_outdated,
-                action_progress,
-                permit_progress,
-            }),
+            work: Rc::new(Work { rule, target_lock, held, is_outdated, action_wait, permit_wait }),
             lanes: Lanes::default(),
             ending: Ending::No,
             siblings,
@@ -107,7 +98,7 @@ impl Task {
             self.files.watch(&work.rule, None, &self.inbox);
         }
         self.follow_process();
-        let mut waits = [&work.action_progress, &work.permit_progress].map(|it| it.0.subscribe());
+        let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
         loop {
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
             self.machine.handle(Event::Waiting(wait), now());
@@ -129,14 +120,14 @@ impl Task {
             if stop_at.is_some_and(|time| time <= Instant::now()) && messages.is_empty() {
                 break;
             }
-            let retry =
-                if let Rooting::TryAt(time) = self.files.rooting { Some(time) } else { None };
-            let deadline = [step.deadline, retry, stop_at].into_iter().flatten().min();
+            let deadline =
+                [step.deadline, self.files.rooting.retry(), stop_at].into_iter().flatten().min();
             let [action_wait, permit_wait] = &mut waits;
+            let presence = self.presence.as_mut().map(watch::Receiver::changed);
             let mut message = tokio::select! {
                 message = messages.recv() => message,
-                () = sleep_until(deadline) => None,
-                () = presence_changed(&mut self.presence) => None,
+                Some(()) = OptionFuture::from(deadline.map(|it| sleep_until(it.into()))) => None,
+                Some(Ok(())) = OptionFuture::from(presence) => None,
                 () = sibling_changed, if is_held => None,
                 _ = action_wait.changed() => None,
                 _ = permit_wait.changed() => None,
@@ -156,17 +147,15 @@ impl Task {
     fn take(&mut self, message: Message) {
         match message {
             Message::Observed(set, seen, at) if self.files.rooting == Rooting::Rooted => {
-                let reader = self.present.process().filter(|_| self.work.rule.in_target);
+                let reader = self.pid().filter(|_| self.work.rule.in_target);
                 let disk = self.files.take(set, seen, reader, at);
                 self.machine.handle(Event::Observed(set, disk), at);
             }
             Message::Observed(..) => {}
             Message::Event(event, at) => self.machine.handle(event, at),
             Message::WindDown => self.ending = self.ending.max(Ending::WindingDown),
-            Message::Stop if self.ending <= Ending::WindingDown => {
-                self.ending = Ending::StopAsked(Instant::now());
-            }
-            Message::Stop => {}
+            Message::Stop if self.ending > Ending::WindingDown => {}
+            Message::Stop => self.ending = Ending::StopAsked(Instant::now()),
         }
     }
 
@@ -174,29 +163,25 @@ impl Task {
         let (time, rule) = (now(), &self.work.rule);
         let presence = self.presence.as_mut().map(|presence| presence.borrow_and_update().clone());
         if let Some(presence) = presence.filter(|presence| *presence != self.present) {
-            self.pid().into_iter().for_each(|pid| self.siblings.update(pid, &rule.name, None));
-            match &presence {
-                Presence::Running(process) => {
-                    if rule.in_target {
-                        self.files.rooting = Rooting::TryAt(time.instant);
-                        self.machine.handle(Event::Rerooted, time);
-                    }
-                    self.machine.handle(Event::Started(process.into()), time);
-                }
-                Presence::Absent(reason) | Presence::Died(reason, _) => {
-                    if rule.in_target {
-                        self.files.rooting = Rooting::NoProcess;
-                    }
-                    self.machine.handle(Event::Absent(reason.clone()), time);
-                }
+            self.tell_siblings(None);
+            let event = match &presence {
+                Presence::Running(process) => Event::Started(process.into()),
+                Presence::Absent(why) | Presence::Died(why, _) => Event::Absent(why.clone()),
+            };
+            if rule.in_target && presence.process().is_some() {
+                self.files.rooting = Rooting::TryAt(time.instant);
+                self.machine.handle(Event::Rerooted, time);
+            } else if rule.in_target {
+                self.files.rooting = Rooting::NoProcess;
             }
+            self.machine.handle(event, time);
             if let Presence::Died(_, death) = presence {
                 self.machine.handle(Event::Died(death), time);
             }
             self.present = presence;
         }
-        if let (Some(process), Rooting::TryAt(due)) = (self.present.process(), self.files.rooting)
-            && due <= time.instant
+        if let Some(process) = self.present.process()
+            && self.files.rooting.retry().is_some_and(|due| due <= time.instant)
             && let Err(reason) = self.files.enter(process, rule, &self.inbox)
         {
             for set in 0..rule.sets.len() {
@@ -206,43 +191,32 @@ impl Task {
     }
 
     fn carry_out(&mut self, command: Command) {
-        let (work, inbox, process) =
-            (self.work.clone(), &self.inbox, self.present.process().cloned());
+        let (work, inbox, files) = (self.work.clone(), &self.inbox, &self.files);
+        let process = self.present.process().cloned();
         let change = |set| {
-            let (version, change) = (self.files.version(set)?, self.machine.change(set));
-            Some(Change {
-                version,
-                paths: change.paths,
-                in_use: change.in_use,
-                process: process.clone(),
-            })
+            let (paths, in_use) = (self.machine.changed_paths(set), self.machine.in_use_of(set));
+            Some(Change { version: files.version(set)?, paths, in_use, process: process.clone() })
         };
         let Lanes { action, look, permit, probe } = &mut self.lanes;
         match command {
             Command::Release(outcome) => {
                 if let (Outcome::Failed(reason), false) = (&outcome, work.rule.permits.is_empty()) {
-                    self.publisher.notices.push(Notice::Halted { reason: reason.clone() });
+                    self.publisher.notices.push(Notice::Halted(reason.clone()));
                 }
-                permit.run(inbox, work.release(outcome), || Some(Event::Released));
+                permit.run(inbox, work.release(outcome), || Event::Released);
             }
             // The target was told to end, which is no fault of the reload's.
-            Command::Acted { action: Action::Reload, result: Err(_), .. }
-                if self.ending != Ending::No => {}
-            Command::Acted { action, set, result } => {
-                let describe = || match (action, set.map(|set| &work.rule.sets[set])) {
-                    (Action::Reload, Some(set)) => Some(
-                        Vec::from_iter(set.reloads.iter().map(|it| it.describe())).join(", then "),
-                    ),
-                    (_, Some(set)) => set.validate.as_ref().map(|validator| validator.describe()),
-                    (_, None) => {
-                        process.map(|process| format!("the new process is {}", process.pid()))
-                    }
+            Command::Acted(Action::Reload, _, Err(_)) if self.ending != Ending::No => {}
+            Command::Acted(action, set, result) => {
+                let detail = match set.map(|set| &work.rule.sets[set]) {
+                    Some(set) if action == Action::Reload => Some(describe(&set.reloads)),
+                    Some(set) => Some(describe(set.validate.as_slice())),
+                    None => process.map(|it| format!("the new process is {}", it.pid())),
                 };
-                self.publisher
-                    .acted(action, result.map(|it| it.or_else(describe).unwrap_or_default()));
+                self.publisher.acted(action, result.map(|it| it.or(detail).unwrap_or_default()));
             }
             Command::Notify(notice) => {
-                if matches!(notice, Notice::Changed { .. }) {
+                if matches!(notice, Notice::Changed(_)) {
                     work.rule.permits.iter().for_each(|permit| permit.files_changed());
                 }
                 self.publisher.notices.push(notice);
@@ -250,14 +224,12 @@ impl Task {
             Command::GiveUp => work.rule.target.iter().for_each(|target| target.give_up()),
             _ if self.ending != Ending::No => {}
             Command::Validate(set) => {
-                change(set).into_iter().for_each(|it| {
-                    action.run(inbox, work.clone().validate(set, it), work::crashed)
-                });
+                let Some(change) = change(set) else { return };
+                action.run(inbox, work.validate(set, change), work::crashed);
             }
             Command::Reload(set) => {
-                change(set)
-                    .into_iter()
-                    .for_each(|it| action.run(inbox, work.clone().reload(set, it), work::crashed));
+                let Some(change) = change(set) else { return };
+                action.run(inbox, work.reload(set, change), work::crashed);
             }
             Command::Prepare(set) => {
                 let saved = self.store.as_ref().map(|store| store.save(self.machine.record()));
@@ -267,34 +239,29 @@ impl Task {
                         .unwrap_or_else(|| self.files.watches.clone()),
                 };
                 let prepare = async {
-                    futures_util::future::OptionFuture::from(saved).await;
+                    OptionFuture::from(saved).await;
                     work::look(watches, Event::Done(Ok(()))).await
                 };
                 action.run(inbox, prepare, work::crashed);
             }
             Command::Look => {
-                look.run(inbox, work::look(self.files.watches.clone(), Event::Looked), || {
-                    Some(Event::Looked)
-                });
+                look.run(inbox, work::look(files.watches.clone(), Event::Looked), || Event::Looked)
             }
             Command::Stop(old) => action.run(inbox, work.stop(old), work::crashed),
-            Command::Restart { old } => action.run(inbox, work.restart(old), work::crashed),
-            Command::Keep(set) => {
-                action.run(inbox, work.keep(self.files.version(set)), work::crashed)
-            }
+            Command::Restart(old) => action.run(inbox, work.restart(old), work::crashed),
+            Command::Keep(set) => action.run(inbox, work.keep(files.version(set)), work::crashed),
             Command::RollBack => action.run(inbox, work.roll_back(), || {
-                Some(Event::RolledBack(RollbackResult::Failed(work::CRASHED.to_owned())))
+                Event::RolledBack(RollbackResult::Failed(CRASHED.to_owned()))
             }),
-            Command::Acquire(need) => permit.run(inbox, work.acquire(need), || None),
+            Command::Acquire(need) => {
+                permit.run(inbox, work.acquire(need), || Event::Waiting(None))
+            }
             Command::CheckReady => {
-                probe.run(inbox, work.check_ready(process), || Some(Event::Readiness(false)))
+                probe.run(inbox, work.check_ready(process), || Event::Readiness(false))
             }
             Command::Verify(set) => {
-                let version = self.files.version(set);
-                let verify = async move {
-                    work::verify(&work.rule.sets[set], version, process.as_ref()).await
-                };
-                probe.run(inbox, verify, work::crashed_probe);
+                let step = work::verify(work.rule.sets[set].clone(), files.version(set), process);
+                probe.run(inbox, step, || Event::Answered(vec![Answer::Unknown(CRASHED.into())]));
             }
             Command::Recovered => _ = tokio::task::spawn_local(work.recovered()),
         }
@@ -303,12 +270,17 @@ impl Task {
     /// Tells the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
-        self.work.restart_is_outdated.set(self.machine.restart_is_outdated());
-        if let Some(pid) = self.pid() {
-            let member = Member { flaw: self.machine.flaw(), watches: self.files.watches.clone() };
-            self.siblings.update(pid, &self.work.rule.name, Some(member));
-        }
+        self.work.is_outdated.set(self.machine.restart_is_outdated());
+        let watches = self.files.watches.clone();
+        self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches }));
         self.publisher.publish(&self.machine);
+    }
+
+    /// `None` takes the rule out.
+    fn tell_siblings(&self, member: Option<Member>) {
+        if let Some(pid) = self.pid() {
+            self.siblings.update(pid, &self.work.rule.name, member);
+        }
     }
 
     fn pid(&self) -> Option<u32> {
@@ -319,10 +291,8 @@ impl Task {
     fn stop_at(&self) -> Option<Instant> {
         let Ending::StopAsked(asked) = self.ending else { return None };
         let activity = self.machine.activity();
-        let patience = match (
-            self.lanes.permit.is_busy() && !activity.has_unused_permits,
-            self.lanes.action.is_busy(),
-        ) {
+        let is_releasing = self.lanes.permit.is_busy() && !activity.has_unused_permits;
+        let patience = match (is_releasing, self.lanes.action.is_busy()) {
             (true, _) => LAST_RELEASE,
             (_, true) if activity.is_restarting => LAST_RESTART,
             (_, true) => LAST_RELOAD,
@@ -333,12 +303,9 @@ impl Task {
 
     async fn finish(mut self) {
         self.lanes = Lanes::default();
-        self.pid()
-            .into_iter()
-            .for_each(|pid| self.siblings.update(pid, &self.work.rule.name, None));
+        self.tell_siblings(None);
         if self.machine.activity().has_unused_permits {
-            let _ = tokio::time::timeout(LAST_RELEASE, self.work.clone().release(Outcome::Unused))
-                .await;
+            let _ = tokio::time::timeout(LAST_RELEASE, self.work.release(Outcome::Unused)).await;
         }
         if let Some(store) = &self.store {
             store.flushed().await;
@@ -346,20 +313,8 @@ impl Task {
     }
 }
 
-async fn sleep_until(deadline: Option<Instant>) {
-    match deadline {
-        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
-        None => pending().await,
-    }
-}
-
-async fn presence_changed(presence: &mut Option<watch::Receiver<Presence>>) {
-    if let Some(presence) = presence
-        && presence.changed().await.is_ok()
-    {
-        return;
-    }
-    pending().await
+fn describe(steps: &[Rc<dyn Step>]) -> String {
+    Vec::from_iter(steps.iter().map(|step| step.describe())).join(", then ")
 }
 
 const LAST_RELEASE: Duration = Duration::from_secs(10);

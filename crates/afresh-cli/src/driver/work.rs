@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afresh_core::{Observation, Version, Watch};
-use afresh_rules::{Answer, Event, InstanceId, Need, Outcome, RollbackResult, StepError, Time};
+use afresh_rules::{Event, InstanceId, Need, Outcome, RollbackResult, StepError, Time};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
@@ -17,7 +17,7 @@ use super::{FileSet, Rule, now};
 use crate::failure::Failure;
 use crate::process::{Instance, shortage};
 use crate::progress::Progress;
-use crate::reload::Change;
+use crate::reload::{Change, Step};
 use crate::targets::Restart;
 
 pub type Inbox = mpsc::UnboundedSender<Message>;
@@ -42,18 +42,14 @@ pub struct Lane(Option<JoinHandle<()>>);
 
 impl Lane {
     /// If the step panics, `fallback` is its answer, so that the rule does not wait for good.
-    pub fn run<M: Into<Message> + 'static>(
-        &mut self,
-        inbox: &Inbox,
-        step: impl Future<Output = M> + 'static,
-        fallback: fn() -> Option<Event>,
-    ) {
-        let inbox = inbox.clone();
-        let step = AssertUnwindSafe(step.map(Into::into).boxed_local()).catch_unwind();
+    pub fn run<F>(&mut self, inbox: &Inbox, step: F, fallback: fn() -> Event)
+    where
+        F: Future<Output: Into<Message> + 'static> + 'static,
+    {
+        let (inbox, step) = (inbox.clone(), step.map(Into::into).boxed_local());
         *self = Self(Some(tokio::task::spawn_local(async move {
-            if let Some(message) = step.await.ok().or_else(|| fallback().map(Into::into)) {
-                let _ = inbox.send(message);
-            }
+            let result = AssertUnwindSafe(step).catch_unwind().await;
+            let _ = inbox.send(result.unwrap_or_else(|_| fallback().into()));
         })));
     }
 
@@ -73,40 +69,33 @@ pub struct Work {
     /// Shared with the other rules of the same target.
     pub target_lock: Arc<Mutex<()>>,
     pub held: RefCell<Option<OwnedMutexGuard<()>>>,
-    pub restart_is_outdated: Rc<Cell<bool>>,
-    pub action_progress: Progress,
-    pub permit_progress: Progress,
+    /// See [`Restart::is_outdated`].
+    pub is_outdated: Rc<Cell<bool>>,
+    pub action_wait: Progress,
+    pub permit_wait: Progress,
 }
 
 impl Work {
     pub async fn validate(self: Rc<Self>, set: usize, change: Change) -> Event {
-        match &self.rule.sets[set].validate {
-            Some(validator) => done(validator.validate(&change).await),
-            None => done(Ok(())),
-        }
+        done(perform(self.rule.sets[set].validate.as_slice(), &change).await)
     }
 
     pub async fn reload(self: Rc<Self>, set: usize, change: Change) -> Event {
         let reloads = &self.rule.sets[set].reloads;
-        let mut waited = self.await_sole_target(&self.action_progress).await;
+        let mut waited = self.await_sole_target(&self.action_wait).await;
         for reload in reloads {
-            waited |= reload.hold(&change, &self.action_progress).await;
+            waited |= reload.hold(&change, &self.action_wait).await;
         }
         let guard = self.target_lock.try_lock().ok();
         if guard.is_none() {
-            self.action_progress.waiting(OTHER_RULE, None);
+            self.action_wait.waiting(OTHER_RULE, None);
             drop(self.target_lock.lock().await);
         }
-        self.action_progress.clear();
+        self.action_wait.clear();
         if waited || guard.is_none() {
             return Event::Done(Err(StepError::Deferred));
         }
-        for reload in reloads {
-            if let Err(failure) = reload.reload(&change).await {
-                return done(Err(failure));
-            }
-        }
-        done(Ok(()))
+        done(perform(reloads, &change).await)
     }
 
     /// Nothing is stopped that afresh might have no means to start again.
@@ -120,16 +109,14 @@ impl Work {
 
     pub async fn restart(self: Rc<Self>, old: Option<InstanceId>) -> Event {
         let (ready, start_timeout) = (self.rule.ready.clone(), self.rule.start_timeout);
-        let (progress, is_outdated) =
-            (self.action_progress.clone(), self.restart_is_outdated.clone());
+        let (progress, is_outdated) = (self.action_wait.clone(), self.is_outdated.clone());
+        let restart = Restart { old, ready, start_timeout, progress, is_outdated };
         let result = match (shortage::check(), &self.rule.target) {
             (Err(failure), _) => Err(failure),
             (_, None) => Err(Failure::new("there is no process to restart")),
-            (_, Some(target)) => {
-                target.restart(&Restart { old, ready, start_timeout, progress, is_outdated }).await
-            }
+            (_, Some(target)) => target.restart(&restart).await,
         };
-        self.action_progress.clear();
+        self.action_wait.clear();
         result.map_or_else(|failure| done(Err(failure)), |new| Event::Restarted(new.id().clone()))
     }
 
@@ -142,24 +129,24 @@ impl Work {
 
     pub async fn roll_back(self: Rc<Self>) -> Event {
         let result = match &self.rule.rollback {
-            Some(rollback) => rollback.roll_back(&self.action_progress).await,
+            Some(rollback) => rollback.roll_back(&self.action_wait).await,
             None => RollbackResult::Skipped(None),
         };
-        self.action_progress.clear();
+        self.action_wait.clear();
         Event::RolledBack(result)
     }
 
     pub async fn acquire(self: Rc<Self>, need: Need) -> Event {
-        self.await_sole_target(&self.permit_progress).await;
+        self.await_sole_target(&self.permit_wait).await;
         for permit in &self.rule.permits {
-            permit.acquire(need, &self.permit_progress).await;
+            permit.acquire(need, &self.permit_wait).await;
         }
         // Last, since reloads need this lock too, and go on while the permits are awaited.
         if self.target_lock.try_lock().is_err() {
-            self.permit_progress.waiting(OTHER_RULE, None);
+            self.permit_wait.waiting(OTHER_RULE, None);
         }
         self.held.replace(Some(self.target_lock.clone().lock_owned().await));
-        self.permit_progress.clear();
+        self.permit_wait.clear();
         Event::Permitted
     }
 
@@ -176,7 +163,7 @@ impl Work {
 
     pub async fn release(self: Rc<Self>, outcome: Outcome) -> Event {
         self.held.take();
-        self.permit_progress.clear();
+        self.permit_wait.clear();
         for permit in self.rule.permits.iter().rev() {
             permit.release(outcome.clone()).await;
         }
@@ -197,14 +184,18 @@ impl Work {
     }
 }
 
-pub async fn verify(
-    set: &FileSet,
-    version: Option<Arc<Version>>,
-    process: Option<&Instance>,
-) -> Event {
+pub async fn verify(set: FileSet, disk: Option<Arc<Version>>, process: Option<Instance>) -> Event {
+    let process = process.as_ref();
     let probes =
-        version.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it, process)));
+        disk.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it, process)));
     Event::Answered(join_all(probes).await)
+}
+
+async fn perform(steps: &[Rc<dyn Step>], change: &Change) -> Result<(), Failure> {
+    for step in steps {
+        step.perform(change).await?;
+    }
+    Ok(())
 }
 
 /// Reads sets again. What differs reaches the inbox before `event` does.
@@ -219,12 +210,8 @@ pub async fn look(watches: Vec<Rc<Watch>>, event: Event) -> Message {
 }
 
 /// A panic is afresh's own trouble, like a shortage.
-pub fn crashed() -> Option<Event> {
-    Some(Event::Done(Err(StepError::Shortage(CRASHED.to_owned()))))
-}
-
-pub fn crashed_probe() -> Option<Event> {
-    Some(Event::Answered(vec![Answer::Unknown(CRASHED.to_owned())]))
+pub fn crashed() -> Event {
+    Event::Done(Err(StepError::Shortage(CRASHED.to_owned())))
 }
 
 /// Whatever fails while afresh is short of means may have failed for that.

@@ -15,12 +15,7 @@ use crate::failure::Failure;
 use crate::{deadline, duration};
 
 /// Makes a request with no body, and reads the whole answer, whatever its status.
-pub async fn request(
-    method: Method,
-    url: &Url,
-    trust: Trust<'_>,
-    limit: Duration,
-) -> Result<Response<Bytes>, Failure> {
+pub async fn request(method: Method, url: &Url, trust: Trust<'_>, limit: Duration) -> Answer {
     within(limit, url, connect(method, url, trust, true)).await
 }
 
@@ -34,17 +29,14 @@ pub async fn status_of(
     Ok(within(limit, url, connect(method, url, trust, false)).await?.status())
 }
 
+type Answer = Result<Response<Bytes>, Failure>;
 type Exchange = Result<Response<Bytes>, Box<dyn Error + Send + Sync>>;
 
-async fn within(
-    limit: Duration,
-    url: &Url,
-    exchange: impl Future<Output = Exchange>,
-) -> Result<Response<Bytes>, Failure> {
+async fn within(limit: Duration, url: &Url, exchange: impl Future<Output = Exchange>) -> Answer {
     // Boxed, since a TLS connection is large and most rules never make one.
     match deadline::within(limit, Box::pin(exchange)).await {
-        Some(result) => result.map_err(|error| Failure::new(format!("{url}: {error}"))),
-        None => Err(Failure::new(format!("{url}: no answer within {}", duration::format(limit)))),
+        Some(result) => result.map_err(|error| failure!("{url}: {error}")),
+        None => Err(failure!("{url}: no answer within {}", duration::format(limit))),
     }
 }
 

@@ -4,6 +4,7 @@ mod http;
 pub mod tls;
 mod url;
 
-pub use self::http::{request, status_of};
 pub use tls::Trust;
 pub use url::{Address, Url, redact};
+
+pub use self::http::{request, status_of};

@@ -14,9 +14,10 @@ use rustls::{
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::client::TlsStream;
 
 use super::Address;
+
+pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
 
 /// Which servers an `https` URL may lead to.
 pub enum Trust<'a> {
@@ -50,11 +51,7 @@ pub async fn served_leaf(
     onlooker.leaf.get().cloned().ok_or(failure)
 }
 
-pub async fn connect(
-    stream: TcpStream,
-    name: &str,
-    trust: Trust<'_>,
-) -> io::Result<TlsStream<TcpStream>> {
+pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Result<Stream> {
     let config = match trust {
         Trust::Config(config) => config,
         Trust::Any => unverified(Arc::new(Onlooker { leaf: OnceLock::new(), schemes: None }))?,

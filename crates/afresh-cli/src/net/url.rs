@@ -32,16 +32,14 @@ impl FromStr for Url {
         };
         // Most likely a password with a slash in it, which would be shown as part of the path.
         if uri.path().contains('@') {
-            return Err("write an @ in the path as %40, and a / in a password as %2F".to_owned());
+            bail!("write an @ in the path as %40, and a / in a password as %2F");
         }
         let authority = uri.authority().ok_or_else(remedy)?.as_str();
         let (user, authority) =
             authority.rsplit_once('@').map_or((None, authority), |(user, rest)| (Some(user), rest));
-        let address = if uri.host() == Some(authority) {
-            format!("{authority}:{port}").parse()
-        } else {
-            authority.parse()
-        };
+        let has_port = uri.host() != Some(authority);
+        let address =
+            if has_port { authority.parse() } else { format!("{authority}:{port}").parse() };
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         Ok(Self {
             secure,

@@ -10,6 +10,7 @@ use kube::Client;
 use super::discovery::endpoints::Endpoint;
 use super::options::Args;
 
+#[derive(Default)]
 pub struct Api {
     /// `None` in a pod, whose service account is used.
     pub kubeconfig: Option<PathBuf>,
@@ -21,14 +22,9 @@ pub struct Api {
 impl Api {
     /// `KUBECONFIG` does not count on a host: it may well name some other cluster.
     pub fn new(args: &Args) -> Self {
-        let in_pod =
-            std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty());
+        let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|it| !it.is_empty());
         let beside_manifests = || (!in_pod).then(|| args.manifests.with_file_name("admin.conf"));
-        Self {
-            kubeconfig: args.kubeconfig.clone().or_else(beside_manifests),
-            has_credentials: Cell::default(),
-            local: RefCell::default(),
-        }
+        Self { kubeconfig: args.kubeconfig.clone().or_else(beside_manifests), ..Self::default() }
     }
 
     pub async fn cluster(&self) -> Result<Client, String> {
@@ -41,8 +37,9 @@ impl Api {
         let client = match cached {
             Some((_, client)) => client,
             None => {
-                let url: http::Uri =
-                    server.to_string().parse().map_err(|_| format!("{server} is no URL"))?;
+                let Ok(url) = server.to_string().parse::<http::Uri>() else {
+                    bail!("{server} is no URL")
+                };
                 let client = self.client(move |config| {
                     config.cluster_url = url.clone();
                     config.proxy_url = None;
@@ -54,13 +51,10 @@ impl Api {
                 client
             }
         };
-        let request =
-            http::Request::get(path).body(Vec::new()).map_err(|error| error.to_string())?;
+        let request = http::Request::get(path).body(Vec::new()).map_err(|it| it.to_string())?;
         match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
             Ok(Ok(body)) => Ok(body),
-            Ok(Err(kube::Error::Api(status))) => {
-                Err(format!("{server}{path} answered {}", status.code))
-            }
+            Ok(Err(kube::Error::Api(status))) => bail!("{server}{path} answered {}", status.code),
             Ok(Err(error)) => Err(format!("{server}{path}: {error}")),
             Err(_) => Err(format!("{server}{path} did not answer")),
         }

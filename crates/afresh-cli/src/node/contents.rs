@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use afresh_core::{Input, Observation, Role, Spec, Version};
+use afresh_core::{Input, Observation, Role, Root, Spec, Version};
 
 /// Reads files without parsing them. The error names the file and the cause.
 pub fn read<'a>(
@@ -12,6 +12,11 @@ pub fn read<'a>(
 ) -> Result<Arc<Version>, String> {
     let inputs = paths.into_iter().map(|path| Input::new(path, Role::Opaque)).collect();
     read_spec(&Spec { keep_bytes, ..Spec::new(inputs) })
+}
+
+/// One file as the processes with this root see it.
+pub fn spec_in(root: Root, path: &Path) -> Spec {
+    Spec { root: Some(root), ..Spec::new(vec![Input::new(path, Role::Opaque)]) }
 }
 
 pub fn read_spec(spec: &Spec) -> Result<Arc<Version>, String> {

@@ -1,27 +1,19 @@
 //! What each component does with each of its files: one table.
 
-use self::Component::{ApiServer, ControllerManager, Etcd, Scheduler};
-use self::Kind as K;
 use self::Uptake::{Itself, Never, Restart};
+use self::{Component as C, Kind as K};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Each reads from the name of its program.
+#[derive(strum::EnumString, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Component {
+    #[strum(serialize = "kube-apiserver")]
     ApiServer,
+    #[strum(serialize = "kube-controller-manager")]
     ControllerManager,
+    #[strum(serialize = "kube-scheduler")]
     Scheduler,
+    #[strum(serialize = "etcd")]
     Etcd,
-}
-
-impl Component {
-    pub fn named(program: &str) -> Option<Self> {
-        Some(match program {
-            "kube-apiserver" => ApiServer,
-            "kube-controller-manager" => ControllerManager,
-            "kube-scheduler" => Scheduler,
-            "etcd" => Etcd,
-            _ => return None,
-        })
-    }
 }
 
 /// The major and minor version of a component.
@@ -74,17 +66,8 @@ impl Kind {
     }
 
     pub fn names_files(self) -> bool {
-        matches!(
-            self,
-            K::Kubeconfig
-                | K::Credentials
-                | K::Admission
-                | K::AdmissionPlugin
-                | K::Authorization
-                | K::Egress
-                | K::SchedulerConfig
-                | K::EtcdConfig
-        )
+        matches!(self, K::Kubeconfig | K::Credentials | K::Admission | K::AdmissionPlugin)
+            || matches!(self, K::Authorization | K::Egress | K::SchedulerConfig | K::EtcdConfig)
     }
 
     pub fn sensitive(self) -> Option<Sensitive> {
@@ -99,35 +82,18 @@ impl Kind {
     /// Going back on credentials, encryption, authentication or authorization could let in someone
     /// who was shut out, or lose data. What is not known may be any of those.
     pub fn may_roll_back(self) -> bool {
-        matches!(
-            self,
-            K::AuditPolicy
-                | K::Admission
-                | K::AdmissionPlugin
-                | K::Egress
-                | K::Tracing
-                | K::SchedulerConfig
-                | K::Settings
-        )
+        matches!(self, K::AuditPolicy | K::Admission | K::AdmissionPlugin | K::Egress)
+            || matches!(self, K::Tracing | K::SchedulerConfig | K::Settings)
     }
 }
 
 /// Files whose rotation has an order across nodes, which afresh cannot know.
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(clap::ValueEnum, strum::Display, Clone, Copy, Debug, PartialEq, Eq)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Sensitive {
     Ca,
     Encryption,
     ServiceAccount,
-}
-
-impl Sensitive {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ca => "ca",
-            Self::Encryption => "encryption",
-            Self::ServiceAccount => "service-account",
-        }
-    }
 }
 
 /// How a new version of a file gets into use.
@@ -143,13 +109,9 @@ pub enum Uptake {
 impl Uptake {
     /// An image with no version in its tag is taken to be [`ASSUMED`].
     pub fn in_release(self, release: Option<Release>) -> Self {
-        match self {
-            Itself(since, _) if release.is_some_and(|release| release < since) => Restart,
-            Itself(since, _) if release.is_none() && since.0 == ASSUMED.0 && since > ASSUMED => {
-                Restart
-            }
-            uptake => uptake,
-        }
+        let Itself(since, _) = self else { return self };
+        let release = release.or(Some(ASSUMED).filter(|assumed| assumed.0 == since.0));
+        if release.is_some_and(|release| release < since) { Restart } else { self }
     }
 }
 
@@ -186,18 +148,20 @@ pub const KUBECONFIG_CA: Uptake = Itself(Release(1, 36), Proof::Nothing);
 
 const ASSUMED: Release = Release(1, 34);
 
-const API: &[Component] = &[ApiServer];
-const MANAGER: &[Component] = &[ControllerManager];
-const CLIENTS: &[Component] = &[ControllerManager, Scheduler];
-const KUBE: &[Component] = &[ApiServer, ControllerManager, Scheduler];
+const API: &[Component] = &[C::ApiServer];
+const MANAGER: &[Component] = &[C::ControllerManager];
+const SCHEDULER: &[Component] = &[C::Scheduler];
+const ETCD: &[Component] = &[C::Etcd];
+const CLIENTS: &[Component] = &[C::ControllerManager, C::Scheduler];
+const KUBE: &[Component] = &[C::ApiServer, C::ControllerManager, C::Scheduler];
 
 const fn row(
-    components: &'static [Component],
-    flags: &'static [&'static str],
+    of: &'static [Component],
+    flags: &'static [&str],
     kind: Kind,
     uptake: Uptake,
 ) -> Entry {
-    Entry { components, flags, kind, uptake }
+    Entry { components: of, flags, kind, uptake }
 }
 
 const fn since(major: u32, minor: u32) -> Uptake {
@@ -258,23 +222,23 @@ static TABLE: &[Entry] = &[
     row(MANAGER, &["pv-recycler-pod-template-filepath-hostpath"], K::Settings, Restart),
     row(MANAGER, &["flex-volume-plugin-dir"], K::Opaque, Never),
 
-    row(&[Scheduler], &["config"], K::SchedulerConfig, Restart),
-    row(&[Scheduler], &["write-config-to"], K::Opaque, Never),
+    row(SCHEDULER, &["config"], K::SchedulerConfig, Restart),
+    row(SCHEDULER, &["write-config-to"], K::Opaque, Never),
 
-    row(&[Etcd], &["cert-file", "key-file"], K::Pair, Itself(Release(3, 2), Proof::Served)),
-    row(&[Etcd], &["peer-cert-file", "peer-key-file"], K::Pair, Itself(Release(3, 2), Proof::ServedToPeers)),
-    row(&[Etcd], &["client-cert-file", "client-key-file"], K::Pair, since(3, 5)),
-    row(&[Etcd], &["peer-client-cert-file", "peer-client-key-file"], K::Pair, since(3, 5)),
-    row(&[Etcd], &["client-crl-file"], K::Opaque, since(3, 3)),
-    row(&[Etcd], &["peer-crl-file"], K::Opaque, since(3, 3)),
-    row(&[Etcd], &["trusted-ca-file"], K::Ca, Restart),
-    row(&[Etcd], &["peer-trusted-ca-file"], K::Ca, Restart),
-    row(&[Etcd], &["auth-token"], K::Opaque, Restart),
-    row(&[Etcd], &["config-file"], K::EtcdConfig, Restart),
-    row(&[Etcd], &["discovery-cert"], K::Opaque, Never),
-    row(&[Etcd], &["discovery-key"], K::Opaque, Never),
-    row(&[Etcd], &["discovery-cacert"], K::Opaque, Never),
-    row(&[Etcd], &["data-dir"], K::Opaque, Never),
-    row(&[Etcd], &["wal-dir"], K::Opaque, Never),
-    row(&[Etcd], &["log-outputs"], K::Opaque, Never),
+    row(ETCD, &["cert-file", "key-file"], K::Pair, Itself(Release(3, 2), Proof::Served)),
+    row(ETCD, &["peer-cert-file", "peer-key-file"], K::Pair, Itself(Release(3, 2), Proof::ServedToPeers)),
+    row(ETCD, &["client-cert-file", "client-key-file"], K::Pair, since(3, 5)),
+    row(ETCD, &["peer-client-cert-file", "peer-client-key-file"], K::Pair, since(3, 5)),
+    row(ETCD, &["client-crl-file"], K::Opaque, since(3, 3)),
+    row(ETCD, &["peer-crl-file"], K::Opaque, since(3, 3)),
+    row(ETCD, &["trusted-ca-file"], K::Ca, Restart),
+    row(ETCD, &["peer-trusted-ca-file"], K::Ca, Restart),
+    row(ETCD, &["auth-token"], K::Opaque, Restart),
+    row(ETCD, &["config-file"], K::EtcdConfig, Restart),
+    row(ETCD, &["discovery-cert"], K::Opaque, Never),
+    row(ETCD, &["discovery-key"], K::Opaque, Never),
+    row(ETCD, &["discovery-cacert"], K::Opaque, Never),
+    row(ETCD, &["data-dir"], K::Opaque, Never),
+    row(ETCD, &["wal-dir"], K::Opaque, Never),
+    row(ETCD, &["log-outputs"], K::Opaque, Never),
 ];

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use afresh_rules::Pacing;
+
 use super::knowledge::Sensitive;
 use crate::cli::options::{PacingOptions, Reporting};
 use crate::duration;
-use afresh_rules::Pacing;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(mut_arg("lease", |lease| lease.help("Take turns with other nodes by this Lease: NAME or NAMESPACE/NAME [default: kube-system/afresh-node]")))]

@@ -14,10 +14,8 @@ use serde_json::{Map, Value};
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).ok_or("it is not text; save it as UTF-8")?;
     // Go's port knows one escape more than libyaml does.
-    let events = events(&text)
-        .or_else(|error| events(&text.replace("\\'", "'")).or(Err(error)))?
-        .into_iter();
-    let mut reader = Reader { events, anchors: HashMap::new(), copied: 0 };
+    let events = events(&text).or_else(|error| events(&text.replace("\\'", "'")).or(Err(error)))?;
+    let mut reader = Reader { events: events.into_iter(), anchors: HashMap::new(), copied: 0 };
     let value = reader.events.next().map_or(Ok(Value::Null), |event| reader.node(event))?;
     match text.lines().position(|line| line.contains(":\u{a0}")) {
         Some(line) if value.is_string() => {
@@ -47,9 +45,7 @@ pub fn events(text: &str) -> Result<Vec<Event>, String> {
             Data::SequenceEnd | Data::MappingEnd => depth -= 1,
             Data::Alias { .. } | Data::Scalar { .. } => {}
         }
-        if depth > DEEPEST {
-            return Err(format!("it is nested more than {DEEPEST} levels deep"));
-        }
+        ensure!(depth <= DEEPEST, "it is nested more than {DEEPEST} levels deep");
         events.push(event);
     }
 }
@@ -82,8 +78,9 @@ impl Reader {
         let (anchor, value) = match event.data {
             Data::Alias { anchor } => {
                 let value = self.anchors.get(&anchor).cloned();
-                let value = value
-                    .ok_or_else(|| format!("line {line}: an alias has no anchor before it"))?;
+                let Some(value) = value else {
+                    bail!("line {line}: an alias has no anchor before it")
+                };
                 self.charge(&value)?;
                 (None, value)
             }
@@ -98,7 +95,7 @@ impl Reader {
             }
             Data::SequenceStart { anchor, .. } => (anchor, self.sequence()?),
             Data::MappingStart { anchor, .. } => (anchor, self.mapping()?),
-            _ => return Err(format!("line {line}: a value is missing")),
+            _ => bail!("line {line}: a value is missing"),
         };
         if let Some(anchor) = anchor {
             self.charge(&value)?;
@@ -123,7 +120,7 @@ impl Reader {
             let key = match self.node(event)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => return Err(format!("line {line}: a key must be a string")),
+                _ => bail!("line {line}: a key must be a string"),
             };
             let event = self.next().ok_or("it ends too early")?;
             let sources = match self.node(event)? {
@@ -136,7 +133,7 @@ impl Reader {
             };
             for source in sources.into_iter().rev() {
                 let Value::Object(source) = source else {
-                    return Err(format!("line {line}: only mappings can be merged"));
+                    bail!("line {line}: only mappings can be merged");
                 };
                 map.extend(source);
             }
@@ -155,7 +152,7 @@ impl Reader {
                 pending.push((item, depth + 1));
             }
             if self.copied > MOST_COPIED || depth > DEEPEST {
-                return Err("its aliases expand too far; write them out".to_owned());
+                bail!("its aliases expand too far; write them out");
             }
         }
         Ok(())
@@ -201,9 +198,7 @@ fn plain(text: &str) -> Option<Value> {
 }
 
 fn number(text: &str) -> Option<Value> {
-    if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
-        || text.starts_with("._")
-    {
+    if !text.starts_with(|c| "0123456789+-.".contains(c)) || text.starts_with("._") {
         return None;
     }
     let text = text.replace('_', "").to_ascii_lowercase();

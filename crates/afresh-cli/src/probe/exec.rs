@@ -1,19 +1,19 @@
-//! The user's own commands as checks.
+//! The user's own commands: as probes, as the validator, and as a reload.
 
 use afresh_core::Version;
+use afresh_rules::Finding;
 use async_trait::async_trait;
 
-use super::{Answer, Ready, Validate, Verify};
+use super::{Answer, Ready, Verify};
 use crate::failure::Failure;
 use crate::process::hook::Hook;
 use crate::process::{Instance, reaper};
-use crate::reload::Change;
-use afresh_rules::Finding;
+use crate::reload::{Change, Step};
 
-pub struct ExecCheck(pub Hook);
+pub struct Exec(pub Hook);
 
 #[async_trait(?Send)]
-impl Ready for ExecCheck {
+impl Ready for Exec {
     fn describe(&self) -> String {
         format!("{} exits with 0", self.0.line)
     }
@@ -21,7 +21,7 @@ impl Ready for ExecCheck {
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure> {
         match self.0.ask(process).await? {
             status if status.success() => Ok(()),
-            status => Err(self.0.failure(reaper::describe(status))),
+            status => Err(self.0.failure(&reaper::describe(status))),
         }
     }
 
@@ -31,12 +31,12 @@ impl Ready for ExecCheck {
 }
 
 #[async_trait(?Send)]
-impl Validate for ExecCheck {
+impl Step for Exec {
     fn describe(&self) -> String {
         format!("run {}", self.0.line)
     }
 
-    async fn validate(&self, change: &Change) -> Result<(), Failure> {
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
         self.0.perform(&change.paths, change.process.as_ref()).await
     }
 
@@ -46,19 +46,19 @@ impl Validate for ExecCheck {
 }
 
 #[async_trait(?Send)]
-impl Verify for ExecCheck {
+impl Verify for Exec {
     fn describe(&self) -> String {
         format!("run {}", self.0.line)
     }
 
     async fn verify(&self, _version: &Version, process: Option<&Instance>) -> Answer {
-        let says = |what| self.0.failure(what).to_string();
+        let says = |what: &str| self.0.failure(what).to_string();
         match self.0.ask(process).await {
             Ok(status) if status.success() => Answer::Match,
             Ok(status) if status.code() == Some(1) => {
-                Answer::Mismatch(says("says that an old version is in use".to_owned()))
+                Answer::Mismatch(says("says that an old version is in use"))
             }
-            Ok(status) => Answer::Unknown(says(format!(
+            Ok(status) => Answer::Unknown(says(&format!(
                 "{}, which means neither a match (0) nor a mismatch (1)",
                 reaper::describe(status)
             ))),

@@ -1,19 +1,17 @@
-//! Probes: is the target ready, is a version fit to deliver, and is it in use?
+//! Probes: is the target ready, and is a version in use?
 
 pub mod exec;
-pub mod http;
+pub mod network;
 pub mod notify;
-pub mod tcp;
 pub mod tls;
 
 use afresh_core::Version;
 pub use afresh_rules::Answer;
+use afresh_rules::Finding;
 use async_trait::async_trait;
 
 use crate::failure::Failure;
 use crate::process::Instance;
-use crate::reload::Change;
-use afresh_rules::Finding;
 
 /// Each call is one attempt, which ends within the probe's own time limit.
 #[async_trait(?Send)]
@@ -21,18 +19,6 @@ pub trait Ready {
     fn describe(&self) -> String;
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure>;
-
-    async fn preflight(&self) -> Vec<Finding> {
-        Vec::new()
-    }
-}
-
-/// Decides whether a version may be delivered. A refusal is retried with back-off.
-#[async_trait(?Send)]
-pub trait Validate {
-    fn describe(&self) -> String;
-
-    async fn validate(&self, change: &Change) -> Result<(), Failure>;
 
     async fn preflight(&self) -> Vec<Finding> {
         Vec::new()

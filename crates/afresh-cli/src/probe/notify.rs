@@ -56,10 +56,9 @@ impl Ready for NotifyReady {
     }
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure> {
-        match process {
-            Some(process) if self.ready.borrow().contains(process) => Ok(()),
-            _ => Err(Failure::new("it has not sent READY=1 to NOTIFY_SOCKET")),
-        }
+        let is_ready = process.is_some_and(|process| self.ready.borrow().contains(process));
+        ensure!(is_ready, "it has not sent READY=1 to NOTIFY_SOCKET");
+        Ok(())
     }
 }
 
@@ -82,11 +81,8 @@ impl NotifySocket {
         let name = format!("afresh/{name}");
         let socket = net::UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         socket.set_nonblocking(true)?;
-        Ok(Self {
-            socket: UnixDatagram::from_std(socket)?,
-            address: format!("@{name}"),
-            _directory: None,
-        })
+        let socket = UnixDatagram::from_std(socket)?;
+        Ok(Self { socket, address: format!("@{name}"), _directory: None })
     }
 
     /// A child that drops its privileges can still write to it, but nobody can list its name.

@@ -1,9 +1,10 @@
 //! Asks a server for its certificates. The rule compares them with those on disk.
 
 use std::io;
+use std::io::ErrorKind::{ConnectionRefused, TimedOut};
 use std::time::Duration;
 
-use afresh_core::{CertificateInfo, Pair, Version};
+use afresh_core::{CertificateInfo as Leaf, Pair, Version};
 use async_trait::async_trait;
 use rustls::SignatureScheme;
 
@@ -21,16 +22,11 @@ pub struct TlsProbe {
 
 impl TlsProbe {
     /// The leaf that the server presents to a client that is after `wanted`.
-    async fn served(
-        &self,
-        wanted: &CertificateInfo,
-        pair: Option<&Pair>,
-    ) -> io::Result<CertificateInfo> {
+    async fn served(&self, wanted: &Leaf, pair: Option<&Pair>) -> io::Result<Leaf> {
         let sni = self.sni.clone().or_else(|| server_name(wanted));
         let ask = async |schemes| {
             let leaf = tls::served_leaf(&self.address, sni.as_deref(), schemes).await?;
-            CertificateInfo::from_der(&leaf)
-                .ok_or_else(|| io::Error::other("its certificate cannot be read"))
+            Leaf::from_der(&leaf).ok_or_else(|| io::Error::other("its certificate cannot be read"))
         };
         let served = ask(None).await?;
         // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
@@ -52,8 +48,8 @@ impl Verify for TlsProbe {
     }
 
     async fn verify(&self, version: &Version, _process: Option<&Instance>) -> Answer {
-        let (deadline, pairs, mut leaves) =
-            (Deadline::after(self.timeout), version.pairs(), Vec::new());
+        let (deadline, pairs) = (Deadline::after(self.timeout), version.pairs());
+        let mut leaves = Vec::new();
         let mut error = "has no certificate to compare with; give one with --cert".to_owned();
         // The pairs come first among the certificates. Lone ones count only where no key is watched.
         for (index, (_, wanted)) in version.certificates().iter().enumerate() {
@@ -62,16 +58,12 @@ impl Verify for TlsProbe {
             if !pair.map_or(pairs.is_empty(), |pair| pairs.len() == 1 || pair.can_serve()) {
                 continue;
             }
-            let served =
-                deadline.limit(self.served(wanted, pair.filter(|_| pairs.len() > 1))).await;
-            match served.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+            let served = self.served(wanted, pair.filter(|_| pairs.len() > 1));
+            match deadline.limit(served).await.unwrap_or(Err(TimedOut.into())) {
                 Ok(served) => leaves.push((index, served)),
                 Err(cause) => {
                     error = format!("gave no certificate: {cause}; check the address of --verify");
-                    if matches!(
-                        cause.kind(),
-                        io::ErrorKind::ConnectionRefused | io::ErrorKind::TimedOut
-                    ) {
+                    if matches!(cause.kind(), ConnectionRefused | TimedOut) {
                         break;
                     }
                 }
@@ -81,7 +73,7 @@ impl Verify for TlsProbe {
     }
 }
 
-fn server_name(leaf: &CertificateInfo) -> Option<String> {
+fn server_name(leaf: &Leaf) -> Option<String> {
     let exact = leaf.dns_names.iter().find(|name| !name.contains('*'));
     exact.or(leaf.dns_names.first()).map(|name| name.replace('*', "afresh"))
 }
@@ -89,10 +81,5 @@ fn server_name(leaf: &CertificateInfo) -> Option<String> {
 /// The signature schemes that only this pair's kind of key can serve.
 fn schemes_of(pair: &Pair) -> Option<Vec<SignatureScheme>> {
     let key = pair.signer()?;
-    Some(
-        tls::all_schemes()
-            .into_iter()
-            .filter(|scheme| key.choose_scheme(&[*scheme]).is_some())
-            .collect(),
-    )
+    Some(tls::all_schemes().into_iter().filter(|it| key.choose_scheme(&[*it]).is_some()).collect())
 }

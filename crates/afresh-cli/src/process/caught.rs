@@ -15,7 +15,7 @@ impl Signals {
     pub fn catch(numbers: impl IntoIterator<Item = i32>) -> Result<Self, Failure> {
         let catch = |number| Ok((number, signal(SignalKind::from_raw(number))?));
         let streams: io::Result<_> = numbers.into_iter().map(catch).collect();
-        streams.map(Self).map_err(|error| Failure::new(format!("cannot catch signals: {error}")))
+        streams.map(Self).map_err(|error| failure!("cannot catch signals: {error}"))
     }
 
     pub async fn next(&mut self) -> i32 {

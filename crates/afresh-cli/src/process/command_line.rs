@@ -67,7 +67,7 @@ impl FromStr for CommandLine {
 
     fn from_str(line: &str) -> Result<Self, String> {
         if line.trim().is_empty() || line.contains('\0') {
-            return Err("give a command, such as 'nginx -s reload'".to_owned());
+            bail!("give a command, such as 'nginx -s reload'");
         }
         Ok(Self { line: line.to_owned(), words: plain_words(line) })
     }

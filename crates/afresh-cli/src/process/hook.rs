@@ -9,6 +9,7 @@ use std::process::{Child, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use afresh_rules::Finding;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
@@ -18,7 +19,6 @@ use super::{CommandLine, Group, Instance, Signal, reaper, shortage};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::{blocking, duration};
-use afresh_rules::Finding;
 
 pub struct Hook {
     /// The flag that gave the command.
@@ -35,23 +35,15 @@ impl Hook {
     }
 
     /// Runs an action or a validator, which has to exit with 0. What it prints goes to the log.
-    pub async fn perform(
-        &self,
-        changed: &[PathBuf],
-        target: Option<&Instance>,
-    ) -> Result<(), Failure> {
+    pub async fn perform(&self, changed: &[PathBuf], of: Option<&Instance>) -> Result<(), Failure> {
         let list = ChangedList::new(changed).map_err(|error| {
-            self.failure(format!(
+            self.failure(&format!(
                 "cannot be given its list of changed files: {error}; mount /proc or /tmp"
             ))
         })?;
-        match self.run(Some(&list), target).await? {
-            status if status.success() => Ok(()),
-            status => {
-                Err(self
-                    .failure(format!("{}; see its output in the log", reaper::describe(status))))
-            }
-        }
+        let status = self.run(Some(&list), of).await?;
+        let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
+        if status.success() { Ok(()) } else { Err(failure()) }
     }
 
     /// Runs a probe. That happens often, so what it prints is logged at the debug level.
@@ -59,8 +51,8 @@ impl Hook {
         self.run(None, target).await
     }
 
-    pub fn failure(&self, what: String) -> Failure {
-        Failure::new(format!("{}: {} {what}", self.flag, self.line))
+    pub fn failure(&self, what: &str) -> Failure {
+        failure!("{}: {} {what}", self.flag, self.line)
     }
 
     pub async fn preflight(&self) -> Vec<Finding> {
@@ -68,9 +60,8 @@ impl Hook {
             return Vec::new();
         }
         let (line, flag, starting) = (self.line.clone(), self.flag, self.starting.clone());
-        blocking::promptly(move || (line.preflight(flag), drop(starting)).0)
-            .await
-            .unwrap_or_default()
+        let findings = blocking::promptly(move || (line.preflight(flag), drop(starting)).0);
+        findings.await.unwrap_or_default()
     }
 
     fn hangs(&self) -> bool {
@@ -82,8 +73,8 @@ impl Hook {
         list: Option<&ChangedList>,
         target: Option<&Instance>,
     ) -> Result<ExitStatus, Failure> {
-        let (line, path, pid) =
-            (self.line.clone(), list.map(|it| it.path.clone()), target.map(Instance::pid));
+        let (line, pid) = (self.line.clone(), target.map(Instance::pid));
+        let path = list.map(|list| list.path.clone());
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
             while self.hangs() {
@@ -98,11 +89,10 @@ impl Hook {
             };
             blocking::run(move || (start(), drop(starting)).0).await
         });
-        let hung = || self.failure("cannot start: its file system does not answer".to_owned());
+        let hung = || self.failure("cannot start: its file system does not answer");
         let (mut child, output) = started.await.ok_or_else(hung)?.map_err(|error| {
-            let cause =
-                || self.failure(format!("cannot start: {error}; check its path and its mode"));
-            shortage::of(&error).unwrap_or_else(cause)
+            let cause = format!("cannot start: {error}; check its path and its mode");
+            shortage::of(&error).unwrap_or_else(|| self.failure(&cause))
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
         drop(unfollowed);
@@ -110,7 +100,7 @@ impl Hook {
         let reader = tokio::task::spawn_local(log_output(output, self.flag, list.is_some()));
         let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {
             let limit = duration::format(self.timeout);
-            self.failure(format!(
+            self.failure(&format!(
                 "did not end within {limit} and was killed; mend it, or raise --timeout"
             ))
         })?;
@@ -122,17 +112,16 @@ impl Hook {
 /// A command that has started. If nobody waits for it any more, it is killed.
 struct Unclaimed(Option<Child>);
 
+/// With its output.
+type Started = (Unclaimed, OwnedFd);
+
 impl Drop for Unclaimed {
     fn drop(&mut self) {
         let _ = self.0.as_mut().map(|child| child.kill().and_then(|()| child.wait()));
     }
 }
 
-fn spawn(
-    line: &CommandLine,
-    list: &Option<PathBuf>,
-    target: Option<u32>,
-) -> io::Result<(Unclaimed, OwnedFd)> {
+fn spawn(line: &CommandLine, list: &Option<PathBuf>, target: Option<u32>) -> io::Result<Started> {
     let (reader, writer) = io::pipe()?;
     let mut command = line.command();
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
@@ -203,12 +192,8 @@ impl ChangedList {
                     (file, path.to_path_buf(), Some(path))
                 }
             };
-        let mut bytes = Vec::new();
-        for path in changed {
-            bytes.extend(path.as_os_str().as_encoded_bytes());
-            bytes.push(0);
-        }
-        file.write_all(&bytes)?;
+        let entries = changed.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"]);
+        file.write_all(&Vec::from_iter(entries).concat())?;
         Ok(Self { path, _file: file, _on_disk: on_disk })
     }
 }

@@ -23,8 +23,10 @@ struct Inner {
     pid: Pid,
     started: Instant,
     /// Absent where the kernel has none. The start time is compared instead.
-    pidfd: Option<AsyncFd<OwnedFd>>,
+    pidfd: Option<PidFd>,
 }
+
+type PidFd = AsyncFd<OwnedFd>;
 
 impl Instance {
     /// Takes hold of the process that has `pid` now. Check what it is afterwards, not before.
@@ -42,12 +44,7 @@ impl Instance {
         Self::new(pid, start_ticks(pid).unwrap_or(0), started, open_pidfd(pid).unwrap_or(None))
     }
 
-    fn new(
-        pid: u32,
-        start_ticks: u64,
-        started: Instant,
-        pidfd: Option<AsyncFd<OwnedFd>>,
-    ) -> io::Result<Self> {
+    fn new(pid: u32, start_ticks: u64, started: Instant, pidfd: Option<PidFd>) -> io::Result<Self> {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let id = InstanceId { pid, start_ticks, boot_id: boot_id.trim().to_owned() };
         Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd })))
@@ -84,10 +81,9 @@ impl Instance {
     /// Whether `SigCgt` shows a handler. Only a hint: a `sigwait` program shows none.
     pub fn catches(&self, signal: Signal) -> bool {
         let status = procfs::read(self.pid(), "status").unwrap_or_default();
-        status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok())
-            .is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+        let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
     pub fn has_exited(&self) -> bool {
@@ -130,7 +126,7 @@ impl PartialEq for Instance {
     }
 }
 
-fn open_pidfd(pid: u32) -> io::Result<Option<AsyncFd<OwnedFd>>> {
+fn open_pidfd(pid: u32) -> io::Result<Option<PidFd>> {
     match rustix::process::pidfd_open(raw_pid(pid)?, PidfdFlags::empty()) {
         Ok(fd) => super::sys::await_readable(fd).map(Some),
         // A kernel before 5.3, or a seccomp profile that does not know the call.

@@ -83,8 +83,7 @@ pub fn follow(pid: u32) -> Fate {
     let (sender, receiver) = watch::channel(Life::Running);
     if let Ok(pid) = super::instance::raw_pid(pid) {
         CHILDREN.with_borrow_mut(|children| children.insert(pid, sender));
-        let early =
-            EARLY.with_borrow(Weak::upgrade).and_then(|ends| ends.borrow_mut().remove(&pid));
+        let early = EARLY.with_borrow(Weak::upgrade).and_then(|it| it.borrow_mut().remove(&pid));
         // Unless it can still be waited for: then the early end was that of the PID's last owner.
         match rustix::process::waitpid(Some(pid), WaitOptions::NOHANG) {
             Ok(ended) => ended.into_iter().for_each(|(pid, status)| announce(pid, status)),
@@ -111,11 +110,9 @@ pub fn was_told_to_end(status: ExitStatus) -> bool {
 
 /// For people: "exited with 3", "was killed by SIGHUP".
 pub fn describe(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(number) => match super::Signal::from_number(number) {
-            Some(signal) => format!("was killed by {signal}"),
-            None => format!("was killed by signal {number}"),
-        },
+    match status.signal().map(|number| (number, super::Signal::from_number(number))) {
+        Some((_, Some(signal))) => format!("was killed by {signal}"),
+        Some((number, None)) => format!("was killed by signal {number}"),
         None => format!("exited with {}", exit_code(status)),
     }
 }
@@ -138,11 +135,10 @@ fn reap() {
 }
 
 fn announce(pid: Pid, status: WaitStatus) {
+    let ended = Life::Ended(ExitStatus::from_raw(status.as_raw()));
     CHILDREN.with_borrow_mut(|children| match status.stopping_signal() {
         Some(signal) => children.get(&pid).map(|child| child.send_replace(Life::Stopped(signal))),
-        None => children
-            .remove(&pid)
-            .map(|child| child.send_replace(Life::Ended(ExitStatus::from_raw(status.as_raw())))),
+        None => children.remove(&pid).map(|child| child.send_replace(ended)),
     });
 }
 

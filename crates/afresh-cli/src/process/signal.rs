@@ -33,13 +33,10 @@ impl FromStr for Signal {
         let upper = text.to_ascii_uppercase();
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
         let number = text.parse().ok();
-        NAMES
-            .iter()
-            .find(|(known, raw)| *known == name || Some(raw.as_raw()) == number)
-            .map(|&(_, raw)| Self(raw))
-            .ok_or_else(|| {
-                "afresh cannot send that; give a name such as HUP, USR1 or TERM".to_owned()
-            })
+        match NAMES.iter().find(|(known, raw)| *known == name || Some(raw.as_raw()) == number) {
+            Some(&(_, raw)) => Ok(Self(raw)),
+            None => bail!("afresh cannot send that; give a name such as HUP, USR1 or TERM"),
+        }
     }
 }
 

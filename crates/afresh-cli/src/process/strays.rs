@@ -10,8 +10,7 @@ use super::{Instance, Signal, procfs, reaper};
 pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance>) {
     let mut asked = HashSet::new();
     loop {
-        let strays: Vec<u32> =
-            children().into_iter().filter(|&pid| is_stray(pid, successor)).collect();
+        let strays = Vec::from_iter(children().into_iter().filter(|&pid| is_stray(pid, successor)));
         let now = Instant::now();
         if strays.is_empty() || now > deadline + UNKILLABLE {
             return;

@@ -1,6 +1,5 @@
 //! Reloads: ways to ask a running process to read its files again.
 
-pub mod exec;
 pub mod signal;
 pub mod url;
 
@@ -8,13 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use afresh_core::Version;
-use afresh_rules::Revision;
+use afresh_rules::{Finding, Revision};
 use async_trait::async_trait;
 
 use crate::failure::Failure;
 use crate::process::Instance;
 use crate::progress::Progress;
-use afresh_rules::Finding;
 
 /// A new version of one set of files, on its way to a target.
 pub struct Change {
@@ -25,8 +23,9 @@ pub struct Change {
     pub process: Option<Instance>,
 }
 
+/// A reload, or the validator that decides whether there is one.
 #[async_trait(?Send)]
-pub trait Reload {
+pub trait Step {
     /// For people: "send SIGHUP".
     fn describe(&self) -> String;
 
@@ -35,8 +34,8 @@ pub trait Reload {
         false
     }
 
-    /// Success means that the request was made and not refused. It proves nothing.
-    async fn reload(&self, change: &Change) -> Result<(), Failure>;
+    /// A reload's success means that the request was made and not refused. It proves nothing.
+    async fn perform(&self, change: &Change) -> Result<(), Failure>;
 
     async fn preflight(&self) -> Vec<Finding> {
         Vec::new()

@@ -4,16 +4,16 @@ use std::cell::{Cell, RefCell};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use afresh_rules::Finding;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{Change, Reload};
+use super::{Change, Step};
 use crate::failure::Failure;
 use crate::process::{Instance, Signal, reaper};
 use crate::progress::Progress;
 use crate::targets::Presence;
-use afresh_rules::Finding;
 
 pub struct SignalReload {
     signal: Signal,
@@ -28,13 +28,7 @@ pub struct SignalReload {
 
 impl SignalReload {
     pub fn new(signal: Signal, presence: watch::Receiver<Presence>, has_fallback: bool) -> Self {
-        Self {
-            signal,
-            presence,
-            has_fallback,
-            sent: RefCell::default(),
-            strikes: Cell::new(Some(0)),
-        }
+        Self { signal, presence, has_fallback, sent: None.into(), strikes: Some(0).into() }
     }
 
     /// Whether our signal may be what ended a child.
@@ -73,14 +67,13 @@ impl SignalReload {
 }
 
 #[async_trait(?Send)]
-impl Reload for SignalReload {
+impl Step for SignalReload {
     fn describe(&self) -> String {
         format!("send {}", self.signal)
     }
 
     async fn hold(&self, change: &Change, progress: &Progress) -> bool {
-        let Some(process) = change.process.as_ref().filter(|process| !self.can_take(process))
-        else {
+        let Some(process) = change.process.as_ref().filter(|it| !self.can_take(it)) else {
             return false;
         };
         let reason = format!("waiting for process {} to handle {}", process.pid(), self.signal);
@@ -91,59 +84,46 @@ impl Reload for SignalReload {
         true
     }
 
-    async fn reload(&self, change: &Change) -> Result<(), Failure> {
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let signal = self.signal;
-        let fail = |cause: String| Err(Failure::new(format!("--signal: {cause}")));
         let remedy = "give the signal that the program reloads on, or use --restart";
         if self.is_deadly() {
-            return fail(format!(
-                "{signal} ended the process before, so it is not sent again; {remedy}"
-            ));
+            bail!("--signal: {signal} ended the process before, so it is not sent again; {remedy}");
         }
         let Some(process) = &change.process else {
-            return fail("there is no process to send it to".to_owned());
+            bail!("--signal: there is no process to send it to")
         };
         let pid = process.pid();
         if self.sent.borrow().as_ref().is_some_and(|(to, ..)| to == process) {
             self.strikes.set(None);
         }
-        let (has_handler, is_young) =
-            (process.catches(signal), process.started().elapsed() < YOUTH);
-        let window = if has_handler || self.strikes.get().is_none() {
-            EXIT_WINDOW
-        } else {
-            LONG_EXIT_WINDOW
-        };
+        let (has_handler, age) = (process.catches(signal), process.started().elapsed());
+        let is_trusted = has_handler || self.strikes.get().is_none();
+        let window = if is_trusted { EXIT_WINDOW } else { LONG_EXIT_WINDOW };
         if let Err(error) = process.signal(signal) {
             let remedy = match error.kind() {
                 std::io::ErrorKind::PermissionDenied => "; run afresh as the same user",
                 _ => "",
             };
-            return fail(format!("cannot send {signal} to process {pid}: {error}{remedy}"));
+            bail!("--signal: cannot send {signal} to process {pid}: {error}{remedy}");
         }
         self.sent.replace(Some((process.clone(), Instant::now(), window)));
         if timeout(window, process.exited()).await.is_err() {
             return Ok(());
         }
         // A program with a handler may have died of its new files, or of something else.
-        self.strike(if !has_handler { DEADLY } else { u8::from(!is_young) });
-        fail(format!("process {pid} exited after {signal}; {remedy}"))
+        self.strike(if !has_handler { DEADLY } else { u8::from(age >= YOUTH) });
+        bail!("--signal: process {pid} exited after {signal}; {remedy}")
     }
 
     async fn preflight(&self) -> Vec<Finding> {
-        match self.presence.borrow().process() {
-            Some(process)
-                if process.started().elapsed() >= YOUTH && !process.catches(self.signal) =>
-            {
-                vec![Finding::Doubtful(format!(
-                    "--signal: process {} shows no handler for {}, so the signal may end it or do nothing; \
-                     check which signal it reloads on, or use --restart",
-                    process.pid(),
-                    self.signal
-                ))]
-            }
-            _ => Vec::new(),
-        }
+        let (signal, process) = (self.signal, self.presence.borrow().process().cloned());
+        let deaf = process.filter(|it| it.started().elapsed() >= YOUTH && !it.catches(signal));
+        let Some(pid) = deaf.map(|process| process.pid()) else { return Vec::new() };
+        vec![Finding::Doubtful(format!(
+            "--signal: process {pid} shows no handler for {signal}, so the signal may end it or do \
+             nothing; check which signal it reloads on, or use --restart"
+        ))]
     }
 }
 

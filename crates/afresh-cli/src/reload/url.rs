@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use http::Method;
 
-use super::{Change, Reload};
+use super::{Change, Step};
 use crate::failure::Failure;
 use crate::net::{self, Trust, Url};
 
@@ -15,12 +15,12 @@ pub struct UrlReload {
 }
 
 #[async_trait(?Send)]
-impl Reload for UrlReload {
+impl Step for UrlReload {
     fn describe(&self) -> String {
         format!("POST {}", self.url)
     }
 
-    async fn reload(&self, change: &Change) -> Result<(), Failure> {
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
         // Until this request gets through, the server presents the certificate of the old CA.
         let old = change.in_use.as_ref().map_or(&[][..], |revision| &revision.authorities);
         let authorities = [change.version.authorities(), old].concat();
@@ -39,6 +39,6 @@ impl Reload for UrlReload {
             }
             Err(failure) => format!("{failure}; check the URL, and that the server is up"),
         };
-        Err(Failure::new(format!("--reload-url: {cause}")))
+        Err(failure!("--reload-url: {cause}"))
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use afresh_rules::status::{Action, ActionResult, RuleStatus};
+use strum::VariantArray;
 
 #[derive(Default)]
 pub struct Board {
@@ -43,7 +44,7 @@ impl Board {
 }
 
 /// How often each action ended in each way.
-pub type Tally = [[u64; ActionResult::ALL.len()]; Action::ALL.len()];
+pub type Tally = [[u64; ActionResult::VARIANTS.len()]; Action::VARIANTS.len()];
 
 #[derive(Default)]
 struct Entry {

@@ -26,7 +26,7 @@ pub struct Events {
 
 impl Events {
     pub fn on_pod(options: &Reporting) -> Result<Rc<Self>, Failure> {
-        let in_context = |cause| Failure::new(format!("--kube-events: {cause}"));
+        let in_context = |cause| failure!("--kube-events: {cause}");
         let api = Api::connect(options.kubeconfig.as_deref()).map_err(in_context)?;
         let ThisPod { name, namespace, uid } =
             ThisPod::find(options.namespace.as_deref(), api.namespace()).map_err(in_context)?;
@@ -62,8 +62,7 @@ impl Events {
     }
 
     pub async fn flush(&self) {
-        let _ =
-            timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
+        _ = timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
     }
 
     fn start(api: Api, subject: Subject) -> Rc<Self> {

@@ -5,11 +5,12 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
+use afresh_rules::status::{Action, ActionResult, RuleStatus, State};
 use jiff::Timestamp;
+use strum::VariantArray;
 
 use super::board::Board;
 use super::text::escape;
-use afresh_rules::status::{Action, ActionResult, RuleStatus, State};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -21,8 +22,8 @@ pub fn render(board: &Board, now: Timestamp) -> String {
 
     page.family("afresh_rule_state", "gauge", "1 for the state that the rule is in.");
     for (rule, _) in board.rules() {
-        for state in State::ALL {
-            let labels = [("rule", &*rule.name), ("state", state.name())];
+        for &state in State::VARIANTS {
+            let labels = [("rule", &*rule.name), ("state", state.as_ref())];
             page.sample(&labels, u8::from(rule.state == state));
         }
     }
@@ -49,10 +50,13 @@ pub fn render(board: &Board, now: Timestamp) -> String {
     page.family("afresh_actions_total", "counter", "Actions taken, by how they ended.");
     for (rule, tally) in board.rules() {
         // Zeros too, or `increase` would miss the first failure.
-        for action in Action::ALL {
-            for result in ActionResult::ALL {
-                let labels =
-                    [("rule", &*rule.name), ("action", action.name()), ("result", result.name())];
+        for &action in Action::VARIANTS {
+            for &result in ActionResult::VARIANTS {
+                let labels = [
+                    ("rule", &*rule.name),
+                    ("action", action.as_ref()),
+                    ("result", result.as_ref()),
+                ];
                 page.sample(&labels, tally[action as usize][result as usize]);
             }
         }

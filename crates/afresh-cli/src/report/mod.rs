@@ -16,6 +16,7 @@ mod wording;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use afresh_rules::status::{Notice, RuleStatus};
 use tracing::Level;
 
 use self::board::Board;
@@ -24,7 +25,6 @@ use self::events::Events;
 use self::wording::Wording;
 use crate::cli::options::Reporting;
 use crate::failure::Failure;
-use afresh_rules::status::{Notice, RuleStatus};
 
 /// Where all rules of this process report. No call blocks or waits for the network.
 #[derive(Clone, Default)]

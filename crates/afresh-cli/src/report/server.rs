@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_rules::status::Overview;
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Method, Response, StatusCode};
@@ -24,7 +25,6 @@ use super::metrics;
 use super::text::escape_json;
 use crate::failure::Failure;
 use crate::process::shortage;
-use afresh_rules::status::Overview;
 
 pub fn start(address: SocketAddr, board: Rc<RefCell<Board>>) -> Result<(), Failure> {
     let listener = bind(address).map_err(|error| {
@@ -33,7 +33,7 @@ pub fn start(address: SocketAddr, board: Rc<RefCell<Board>>) -> Result<(), Failu
             ErrorKind::AddrInUse => "choose another port",
             _ => "give an address of this machine",
         };
-        Failure::new(format!("--status-addr {address}: cannot listen: {error}; {remedy}"))
+        failure!("--status-addr {address}: cannot listen: {error}; {remedy}")
     })?;
     let address = listener.local_addr().unwrap_or(address);
     tracing::info!("serving the status at http://{address}/status");

@@ -1,11 +1,11 @@
 //! The table of `afresh status`.
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::text::escape;
 use afresh_rules::status::{
     ActionResult, ActionStatus, Certificate, CertificateStatus, RuleStatus,
 };
+use jiff::{SignedDuration, Timestamp};
+
+use super::text::escape;
 
 /// A row for each certificate of each rule, and then what each rule has to explain.
 pub fn render(rules: &[RuleStatus], now: Timestamp) -> String {
@@ -14,13 +14,11 @@ pub fn render(rules: &[RuleStatus], now: Timestamp) -> String {
     for rule in rules {
         let mut files = rule.certificates.iter().map(|file| certificate_cells(file, now));
         let [path, disk, in_use] = files.next().unwrap_or_else(|| [NONE; 3].map(str::to_owned));
-        let state = rule.state.name().to_owned() + if rule.halted { " (halted)" } else { "" };
+        let state = rule.state.as_ref().to_owned() + if rule.halted { " (halted)" } else { "" };
         let action = rule.last_action.as_ref().map_or(NONE.to_owned(), |last| action(last, now));
         rows.push([rule.name.clone(), state, path, disk, in_use, action]);
-        let blank = String::new;
-        rows.extend(
-            files.map(|[path, disk, in_use]| [blank(), blank(), path, disk, in_use, blank()]),
-        );
+        let none = String::new;
+        rows.extend(files.map(|[path, disk, in_use]| [none(), none(), path, disk, in_use, none()]));
     }
 
     let mut remarks: Vec<_> = rules.iter().flat_map(|rule| remarks(rule, now)).collect();
@@ -75,7 +73,7 @@ fn is_presumed(file: &CertificateStatus) -> bool {
 
 fn action(last: &ActionStatus, now: Timestamp) -> String {
     let failed = if last.result == ActionResult::Failure { " failed" } else { "" };
-    format!("{}{failed} {} ago", last.action.name(), roughly(now.duration_since(last.at)))
+    format!("{}{failed} {} ago", last.action.as_ref(), roughly(now.duration_since(last.at)))
 }
 
 fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
@@ -83,19 +81,12 @@ fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
         let age = roughly(now.duration_since(rule.since));
         let until = rule.until.filter(|until| *until > now);
         let until = until.map(|until| format!(" ({} to go)", roughly(until.duration_since(now))));
-        let (name, state) = (&rule.name, rule.state.name());
-        format!("{name}: {state} for {age}: {reason}{}", until.unwrap_or_default())
+        format!("{} for {age}: {reason}{}", rule.state.as_ref(), until.unwrap_or_default())
     });
-    let problems = rule
-        .problems
-        .iter()
-        .map(|it| format!("{}: problem: {}: {}", rule.name, it.kind, it.message));
-    let notes =
-        rule.notes.iter().filter(|note| rule.problems.iter().all(|it| it.message != **note));
-    reason
-        .into_iter()
-        .chain(problems)
-        .chain(notes.map(|note| format!("{}: note: {note}", rule.name)))
+    let problems = rule.problems.iter().map(|it| format!("problem: {}: {}", it.kind, it.message));
+    let is_problem = |note: &String| rule.problems.iter().any(|it| it.message == *note);
+    let notes = rule.notes.iter().filter(move |it| !is_problem(it)).map(|it| format!("note: {it}"));
+    reason.into_iter().chain(problems).chain(notes).map(|text| format!("{}: {text}", rule.name))
 }
 
 /// In the largest unit that there are two of.
@@ -110,9 +101,10 @@ const NONE: &str = "-";
 
 #[cfg(test)]
 mod tests {
+    use afresh_rules::status::{Action, State};
+
     use super::*;
     use crate::report::samples::{at, certificate, rule};
-    use afresh_rules::status::{Action, State};
 
     #[test]
     fn shows_each_certificate_beside_the_one_in_use_and_explains_below() {

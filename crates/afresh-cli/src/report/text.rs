@@ -1,21 +1,33 @@
 //! Makes text from outside (file names, subjects, a command's output) harmless and short.
 
-use std::fmt::Write;
+use std::io::{self, Write};
 
 pub use afresh_core::text::escape;
 use afresh_core::text::is_hazard;
+
+use crate::failure::Failure;
 
 /// The same JSON document, with the hazards that JSON allows inside a string escaped too.
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         if c > ' ' && is_hazard(c) {
-            let _ = write!(escaped, "\\u{:04x}", u32::from(c));
+            escaped += &format!("\\u{:04x}", u32::from(c));
         } else {
             escaped.push(c);
         }
     }
     escaped
+}
+
+/// Writes to stdout. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            bail!("cannot write to stdout: {error}")
+        }
+        _ => Ok(()),
+    }
 }
 
 /// `text` in at most `limit` bytes, ending in an ellipsis if it was cut.

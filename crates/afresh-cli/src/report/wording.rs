@@ -16,12 +16,8 @@ pub struct Wording {
 impl From<Notice> for Wording {
     fn from(notice: Notice) -> Self {
         let (level, event, message) = match notice {
-            Notice::Changed { paths } => (
-                Level::INFO,
-                Some("FilesChanged"),
-                format!("new version on disk{}", listing(&paths)),
-            ),
-            Notice::Invalid { reason } => (
+            Notice::Changed(paths) => (Level::INFO, Some("FilesChanged"), new_version(&paths)),
+            Notice::Invalid(reason) => (
                 Level::WARN,
                 Some("FilesInvalid"),
                 format!("the files on disk are invalid and will not be delivered: {reason}"),
@@ -38,13 +34,13 @@ impl From<Notice> for Wording {
             Notice::Verified => {
                 (Level::INFO, Some("Verified"), "verified: the newest version is in use".to_owned())
             }
-            Notice::Stale { reason } => {
+            Notice::Stale(reason) => {
                 (Level::WARN, Some("Stale"), format!("the newest version is not in use: {reason}"))
             }
-            Notice::Waiting { reason } => (Level::INFO, None, reason),
-            Notice::Halted { reason } => (Level::ERROR, Some("RolloutHalted"), reason),
-            Notice::Warning { text } => (Level::WARN, Some("Doubtful"), text),
-            Notice::Broken { text } => (Level::ERROR, Some("Misconfigured"), text),
+            Notice::Waiting(reason) => (Level::INFO, None, reason),
+            Notice::Halted(reason) => (Level::ERROR, Some("RolloutHalted"), reason),
+            Notice::Warning(text) => (Level::WARN, Some("Doubtful"), text),
+            Notice::Broken(text) => (Level::ERROR, Some("Misconfigured"), text),
         };
         Self { message, level, event }
     }
@@ -65,13 +61,13 @@ fn of_action(action: Action, result: ActionResult) -> (Level, Option<&'static st
     }
 }
 
-/// The first few, since a set may have 100,000.
-fn listing(paths: &[PathBuf]) -> String {
+/// With the first few paths, since a set may have 100,000.
+fn new_version(paths: &[PathBuf]) -> String {
     let first: Vec<_> = paths.iter().take(MOST_PATHS).map(|path| path.to_string_lossy()).collect();
     match paths.len() {
-        0 => String::new(),
-        1..=MOST_PATHS => format!(": {}", first.join(", ")),
-        all => format!(": {} and {} more", first.join(", "), all - MOST_PATHS),
+        0 => "new version on disk".to_owned(),
+        1..=MOST_PATHS => format!("new version on disk: {}", first.join(", ")),
+        all => format!("new version on disk: {} and {} more", first.join(", "), all - MOST_PATHS),
     }
 }
 

@@ -7,6 +7,7 @@ mod restart;
 use std::sync::Arc;
 
 use afresh_core::Version;
+use afresh_rules::Finding;
 use afresh_rules::{Death, InstanceId, RollbackResult, TargetKind};
 use async_trait::async_trait;
 pub use restart::Restart;
@@ -15,7 +16,6 @@ use tokio::sync::watch;
 use crate::failure::Failure;
 use crate::process::Instance;
 use crate::progress::Progress;
-use afresh_rules::Finding;
 
 #[async_trait(?Send)]
 pub trait Target {

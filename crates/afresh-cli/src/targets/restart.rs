@@ -39,8 +39,8 @@ impl Restart {
             let Some(probe) = &self.ready else {
                 return sleep_until((process.started() + SURVIVAL).into()).await;
             };
-            self.progress
-                .waiting(format!("waiting for process {pid} to get ready"), Some(deadline.at()));
+            let reason = format!("waiting for process {pid} to get ready");
+            self.progress.waiting(reason, Some(deadline.at()));
             let asked = Instant::now();
             while let Err(failure) = probe.check(Some(process)).await {
                 last = Some(failure);
@@ -63,14 +63,14 @@ impl Restart {
         };
         let outcome =
             if self.ready.is_some() { deadline.limit(outcome).await } else { Some(outcome.await) };
-        let too_late = || {
-            Err(format!(
-                "process {pid} was not ready within {}{}; see its log, or raise --start-timeout",
-                duration::format(self.start_timeout),
-                last.map(|failure| format!(" ({failure})")).unwrap_or_default(),
-            ))
+        let Some(outcome) = outcome else {
+            let limit = duration::format(self.start_timeout);
+            let last = last.map(|failure| format!(" ({failure})")).unwrap_or_default();
+            bail!(
+                "process {pid} was not ready within {limit}{last}; see its log, or raise --start-timeout"
+            );
         };
-        outcome.unwrap_or_else(too_late).map_err(Failure::new)
+        Ok(outcome?)
     }
 }
 

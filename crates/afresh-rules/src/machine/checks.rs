@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use super::Delivery::{Reloading, Restarting, RollingBack};
+use super::Machine;
 use super::target::Readiness;
-use super::{Delivery, Machine};
 use crate::set::Window;
 use crate::time::{Alarm, ask_again};
 use crate::{Answer, Command, InstanceId};
 
 /// An answer counts only if nothing happened while it was on its way.
+#[derive(PartialEq)]
 pub enum Question {
     Ready(Option<InstanceId>),
     Verify { set: usize, epoch: u64 },
@@ -16,22 +18,12 @@ pub enum Question {
 
 impl Machine {
     pub(super) fn probe(&mut self, alarm: &mut Alarm) {
-        if self
-            .sets
-            .iter()
-            .flat_map(|set| &set.probes)
-            .any(|it| matches!(it.window, Window::Until(_)))
-        {
+        let mut probes = self.sets.iter().flat_map(|set| &set.probes);
+        if probes.any(|it| matches!(it.window, Window::Until(_))) {
             // Only a missed wake-up can show a freeze.
             alarm.reached(alarm.now + Duration::from_secs(1));
         }
-        let is_acting = matches!(
-            self.delivery,
-            Delivery::Reloading(_)
-                | Delivery::Stopping
-                | Delivery::Restarting
-                | Delivery::RollingBack(_)
-        );
+        let is_acting = matches!(self.delivery, Reloading(_) | Restarting | RollingBack(_));
         if self.question.is_some() || is_acting || !self.is_up() {
             return;
         }
@@ -44,11 +36,9 @@ impl Machine {
             }
             Readiness::Ready { .. } => {
                 let sets = self.sets.iter().enumerate().filter(|(_, set)| set.is_worth_probing());
-                let next = sets.filter_map(|(index, set)| {
-                    set.probes.as_ref().and_then(|probes| Some((probes.next?, index, probes.epoch)))
-                });
-                if let Some((_, set, epoch)) = next.min().filter(|&(time, ..)| alarm.reached(time))
-                {
+                let probes = sets.filter_map(|(index, set)| Some((index, set.probes.as_ref()?)));
+                let next = probes.filter_map(|(set, it)| Some((it.next?, set, it.epoch))).min();
+                if let Some((_, set, epoch)) = next.filter(|&(time, ..)| alarm.reached(time)) {
                     self.question = Some(Question::Verify { set, epoch });
                     self.commands.push(Command::Verify(set));
                 }
@@ -64,8 +54,7 @@ impl Machine {
     }
 
     pub(super) fn readiness_answered(&mut self, is_ready: bool, now: Instant) {
-        if matches!(self.question.take(), Some(Question::Ready(of)) if of.as_ref() == self.target.id())
-        {
+        if self.question.take() == Some(Question::Ready(self.target.id().cloned())) {
             self.take_readiness(is_ready, now);
         }
     }
@@ -78,15 +67,13 @@ impl Machine {
     }
 
     pub(super) fn answered(&mut self, answers: Vec<Answer>, now: Instant) {
-        let (Some(Question::Verify { set, epoch }), true) = (self.question.take(), self.is_up())
-        else {
-            return;
-        };
+        let Some(Question::Verify { set, epoch }) = self.question.take() else { return };
+        let is_up = self.is_up();
         let (before, [set, after @ ..]) = self.sets.split_at_mut(set) else { return };
         let others = || before.iter().chain(&*after).flat_map(|set| &set.history.newest);
         let is_elsewhere =
             |leaf: &_| others().flat_map(|it| &it.certificates).any(|it| it.info == *leaf);
-        if set.probes.as_ref().is_some_and(|probes| probes.epoch == epoch) {
+        if is_up && set.probes.as_ref().is_some_and(|probes| probes.epoch == epoch) {
             set.answered(answers, is_elsewhere, now);
         }
     }

@@ -11,6 +11,8 @@ mod rollback;
 mod state;
 mod target;
 
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::Burst;
@@ -25,7 +27,7 @@ use crate::set::{Set, Window};
 use crate::status::Notice;
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
-    Change, Command, Disk, Event, Finding, Record, RuleConfig, SetConfig, Step, StepError,
+    Command, Disk, Event, Finding, Record, Revision, RuleConfig, SetConfig, Step, StepError,
     TargetKind, Time, Wait,
 };
 
@@ -66,19 +68,17 @@ pub struct Machine {
 }
 
 /// The one action that is under way.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 enum Delivery {
+    #[default]
     Idle,
     /// With the time of the set's last change, since a verdict on files that moved does not count.
-    Validating {
-        set: usize,
-        changed: Option<Instant>,
-    },
+    Validating(usize, Option<Instant>),
     /// For a reload of this set, or for a restart: the record is saved, and the files read again.
     Preparing(Option<usize>),
     Prepared(Option<usize>, Instant),
     Reloading(usize),
-    Stopping,
+    /// The old process is stopped, or the new one awaited.
     Restarting,
     /// The new process is ready, and the probes are at work.
     Verifying,
@@ -135,13 +135,14 @@ impl Machine {
         match event {
             Event::Observed(set, disk) => self.observed(set, disk, time),
             Event::Rerooted => {
-                self.sets.iter_mut().for_each(|set| set.history.push(Disk::Unread, now))
+                self.sets.iter_mut().for_each(|it| it.history.push(Disk::Unread, now))
             }
             Event::Started(process) => {
+                let is_late = process.started >= self.started;
                 for set in
-                    self.sets.iter_mut().filter(|set| set.process.as_ref() != Some(&process.id))
+                    self.sets.iter_mut().filter(|it| it.process.as_ref() != Some(&process.id))
                 {
-                    set.started(&process, &self.config, process.started >= self.started, now);
+                    set.started(&process, &self.config, is_late, now);
                 }
                 self.target.started(process, self.restart.as_ref(), now);
             }
@@ -160,8 +161,8 @@ impl Machine {
             Event::Waiting(wait) => self.wait = wait,
             Event::Findings(findings) => {
                 let is_new = |new: &&Finding| self.findings.iter().all(|old| !old.contains(new));
-                self.commands
-                    .extend(findings.iter().filter(is_new).map(|it| Command::Notify(it.into())));
+                let notices = findings.iter().filter(is_new).map(Notice::from);
+                self.commands.extend(notices.map(Command::Notify));
                 self.findings = Some(findings);
             }
         }
@@ -201,11 +202,7 @@ impl Machine {
         });
         let intent = is_preparing_restart.then(|| RestartRecord { old: self.target.id().cloned() });
         Record {
-            process: self
-                .target
-                .id()
-                .or(self.sets.first().and_then(|set| set.process.as_ref()))
-                .cloned(),
+            process: self.target.id().cloned().or_else(|| self.sets.first()?.process.clone()),
             sets: sets.collect(),
             restart: self.restart.clone().or(intent),
             failure: self.failure.as_ref().map(|(reason, _)| reason.clone()),
@@ -216,18 +213,25 @@ impl Machine {
         self.sets.iter().map(|set| &set.history.disk)
     }
 
-    /// What a validator or a reload of this set is to be told.
-    pub fn change(&self, set: usize) -> Change {
-        let Set { history, loaded, in_use, .. } = &self.sets[set];
+    /// The files of a set that may differ from those in use: all of them, if that is not known.
+    pub fn changed_paths(&self, set: usize) -> Vec<PathBuf> {
+        let Set { history, loaded, .. } = &self.sets[set];
         let directory = history.newest.as_ref().map(|revision| revision.directory());
-        let behind = || loaded.rows.iter().filter(|row| row.is_behind());
-        let is_exact =
-            loaded.is_behind() && behind().all(|row| Some(&row.path) != directory.as_ref());
-        let rows = loaded
-            .rows
-            .iter()
-            .filter(|row| if is_exact { row.is_behind() } else { row.disk.is_some() });
-        Change { paths: rows.map(|row| row.path.to_path_buf()).collect(), in_use: in_use.clone() }
+        let behind = Vec::from_iter(loaded.rows.iter().filter(|row| row.is_behind()));
+        if behind.is_empty() || behind.iter().any(|row| Some(&row.path) == directory.as_ref()) {
+            return loaded
+                .rows
+                .iter()
+                .flat_map(|row| &row.disk)
+                .map(|it| it.path.to_path_buf())
+                .collect();
+        }
+        behind.iter().map(|row| row.path.to_path_buf()).collect()
+    }
+
+    /// The last revision of a set that the target got, and that no probe contradicted.
+    pub fn in_use_of(&self, set: usize) -> Option<Arc<Revision>> {
+        self.sets[set].in_use.clone()
     }
 
     /// Why no other rule should restart this rule's process now.
@@ -242,19 +246,19 @@ impl Machine {
         if let Disk::Valid(revision) = &disk {
             let known = set.history.newest.as_ref().map_or(&[][..], |old| &old.warnings);
             let new = revision.warnings.iter().filter(|text| !known.contains(text)).cloned();
-            self.commands.extend(new.map(|text| Command::Notify(Notice::Warning { text })));
+            self.commands.extend(new.map(Notice::Warning).map(Command::Notify));
         }
         if let Disk::NotReady { reason, until } = &disk
             && *until > Some(time.instant + WORTH_A_LINE)
         {
-            self.commands.push(Command::Notify(Notice::Waiting { reason: reason.clone() }));
+            self.commands.push(Command::Notify(Notice::Waiting(reason.clone())));
         }
         let paths = set.observe(disk, &self.config, time);
         if set.burst.is_some() {
             Burst::extend(&mut self.burst, self.config.pacing.restart_settle, time.instant);
         }
         if !paths.is_empty() {
-            self.commands.push(Command::Notify(Notice::Changed { paths }));
+            self.commands.push(Command::Notify(Notice::Changed(paths)));
         }
     }
 
@@ -263,7 +267,7 @@ impl Machine {
             Err(StepError::Deferred) => None,
             Err(StepError::Shortage(text)) => {
                 if self.shortage.is_none() {
-                    self.commands.push(Command::Notify(Notice::Warning { text: text.clone() }));
+                    self.commands.push(Command::Notify(Notice::Warning(text.clone())));
                 }
                 self.shortage = Some(Backoff::after(self.shortage.as_ref(), text, now));
                 self.fruitless.extend(now);
@@ -272,15 +276,11 @@ impl Machine {
             Err(StepError::Failed(reason)) => Some(Err(reason)),
             Ok(()) => Some(Ok(())),
         };
-        match (std::mem::replace(&mut self.delivery, Delivery::Idle), result) {
+        match (std::mem::take(&mut self.delivery), result) {
             (Delivery::Preparing(action), _) => self.delivery = Delivery::Prepared(action, now),
-            (Delivery::Validating { set, changed }, Some(result)) => {
-                self.validated(set, changed, result, now)
-            }
+            (Delivery::Validating(set, at), Some(result)) => self.validated(set, at, result, now),
             (Delivery::Reloading(set), result) => self.reloaded(set, result, now),
-            (Delivery::Stopping | Delivery::Restarting, Some(Err(reason))) => {
-                self.restarted(Err(reason), now)
-            }
+            (Delivery::Restarting, Some(Err(reason))) => self.restarted(Err(reason), now),
             _ => {}
         }
     }

@@ -28,25 +28,22 @@ impl Machine {
         self.problems(alarm, time);
         for set in &mut self.sets {
             // Only a process can tell: it may have started with these very files.
-            if let (Some(path), Some(_), false) =
-                (set.new_form(), &self.target.process, set.attempt.has_warned)
-            {
+            let is_news = self.target.process.is_some() && !set.attempt.has_warned;
+            if let Some(path) = set.new_form().filter(|_| is_news) {
                 let text = format!(
                     "{} has another form than the target is known to accept, so if the reload \
                      fails there is no restart; --validate allows one",
                     path.display()
                 );
-                self.commands.push(Command::Notify(Notice::Warning { text }));
+                self.commands.push(Command::Notify(Notice::Warning(text)));
                 set.attempt.has_warned = true;
             }
             let is_invalid = matches!(set.history.disk, Disk::Invalid(_) | Disk::Unreadable(_));
-            let reason = set.history.disk.flaw().filter(|_| is_invalid);
+            let flaw = set.history.disk.flaw().filter(|it| set.history.warned.as_ref() != Some(it));
             let since = set.history.unusable_since.map(|since| since + NORMAL_INVALIDITY);
-            if let Some(reason) =
-                reason.filter(|it| set.history.warned.as_ref() != Some(it) && alarm.reached(since))
-            {
+            if let Some(reason) = flaw.filter(|_| is_invalid && alarm.reached(since)) {
                 set.history.warned = Some(reason.clone());
-                self.commands.push(Command::Notify(Notice::Invalid { reason }));
+                self.commands.push(Command::Notify(Notice::Invalid(reason)));
             }
         }
     }
@@ -58,8 +55,8 @@ impl Machine {
 
     pub(super) fn problems(&self, alarm: &mut Alarm, time: Time) -> Vec<Problem> {
         let (expired, expiring) = self.expiry(alarm, time);
-        let findings = || self.findings.iter().flatten();
-        let rolled_back = findings().rfind(|it| matches!(it, Finding::RolledBack(_)));
+        let rolled_back =
+            self.findings.iter().flatten().rfind(|it| matches!(it, Finding::RolledBack(_)));
         let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
         let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
         let problems = [
@@ -72,17 +69,14 @@ impl Machine {
             (Problem::EXPIRING, expiring),
         ];
         let since = timestamp(time.wall);
-        let present =
-            problems.into_iter().filter_map(|(kind, message)| Some((kind.to_owned(), message?)));
-        present.map(|(kind, message)| Problem { kind, message, since }).collect()
+        let problem = |(kind, text): (&str, Option<_>)| {
+            Some(Problem { kind: kind.into(), message: text?, since })
+        };
+        problems.into_iter().filter_map(problem).collect()
     }
 
     pub(super) fn misconfigured(&self) -> Option<&str> {
-        self.findings
-            .iter()
-            .flatten()
-            .find(|it| matches!(it, Finding::Broken(_)))
-            .map(Finding::text)
+        self.findings.iter().flatten().find(|it| it.is_broken()).map(Finding::text)
     }
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {
@@ -126,10 +120,8 @@ impl Machine {
             for (path, (start, end)) in validities_in_use(set) {
                 let on_disk = || set.history.newest.as_ref()?.file(path)?.validity();
                 let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
-                let margin = self
-                    .config
-                    .before_expiry
-                    .min(end.duration_since(start).unwrap_or_default() / 5);
+                let lifetime = end.duration_since(start).unwrap_or_default();
+                let margin = self.config.before_expiry.min(lifetime / 5);
                 let (path, date) = (path.display(), timestamp(end));
                 if has_come(end) {
                     let remedy = if is_renewed() { "a newer one is on disk" } else { "renew it" };
@@ -160,10 +152,8 @@ fn validities_in_use(set: &Set) -> impl Iterator<Item = (&Path, Validity)> {
     let unseen = dated.filter(move |(file, _)| {
         !is_pooled(file) && served.is_none_or(|served| !served.contains_key(&*file.path))
     });
-    let seen = served
-        .into_iter()
-        .flatten()
-        .map(|(path, leaf)| (&**path, (leaf.not_before, leaf.not_after)));
+    let seen = served.into_iter().flatten();
+    let seen = seen.map(|(path, leaf)| (&**path, (leaf.not_before, leaf.not_after)));
     seen.chain(unseen.chain(pool).map(|(file, validity)| (&*file.path, validity)))
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Delivery, Machine, RECENT};
 use crate::Command;
-use crate::set::Validation;
+use crate::set::{Set, Validation};
 use crate::status::Action;
 use crate::time::{Alarm, Backoff};
 
@@ -14,16 +14,10 @@ impl Machine {
             return;
         }
         // The set that has waited longest goes first, so that a busy one starves no other.
-        let due = (0..self.sets.len())
-            .filter(|&index| {
-                self.sets[index].wants_reload() && alarm.reached(self.reload_at(index))
-            })
-            .min_by_key(|&index| {
-                let set = &self.sets[index];
-                set.attempt.failure.as_ref().map(|it| it.retry).or(set.splay_ends)
-            });
-        let Some(index) = due else { return };
-        let set = &self.sets[index];
+        let wanted = self.sets.iter().enumerate().filter(|(_, set)| set.wants_reload());
+        let due = wanted.filter(|&(index, _)| alarm.reached(self.reload_at(index)));
+        let since = |set: &Set| set.attempt.failure.as_ref().map(|it| it.retry).or(set.splay_ends);
+        let Some((index, set)) = due.min_by_key(|(_, set)| since(set)) else { return };
         if set.needs_validation() {
             return self.validate(index);
         }
@@ -51,12 +45,7 @@ impl Machine {
     }
 
     /// `result` is `None` if the reload was not made after all.
-    pub(super) fn reloaded(
-        &mut self,
-        set: usize,
-        result: Option<Result<(), String>>,
-        now: Instant,
-    ) {
+    pub(super) fn reloaded(&mut self, set: usize, result: Option<Done>, now: Instant) {
         self.sets[set].end_reload(result.clone(), now);
         if let Some(result) = result {
             self.next_reload = Some(now + self.config.pacing.reload_interval);
@@ -68,8 +57,7 @@ impl Machine {
     /// Validates the sets that are checked whether or not an action follows.
     pub(super) fn validate_routinely(&mut self, alarm: &mut Alarm) {
         let settle = self.config.pacing.restart_settle;
-        let due = (0..self.sets.len()).find(|&index| {
-            let set = &self.sets[index];
+        let due = self.sets.iter().position(|set| {
             set.config.validate_always
                 && set.history.is_valid()
                 && set.needs_validation()
@@ -93,19 +81,20 @@ impl Machine {
 
     fn validate(&mut self, set: usize) {
         let changed = self.sets[set].history.changed;
-        self.begin(Delivery::Validating { set, changed }, Command::Validate(set));
+        self.begin(Delivery::Validating(set, changed), Command::Validate(set));
     }
 
+    /// `at` is the time of the set's last change when the validator began.
     pub(super) fn validated(
         &mut self,
         index: usize,
-        changed: Option<Instant>,
-        result: Result<(), String>,
+        at: Option<Instant>,
+        result: Done,
         now: Instant,
     ) {
         let set = &mut self.sets[index];
         // The validator may have seen other files than those that we know.
-        if set.history.changed != changed {
+        if set.history.changed != at {
             return self.fruitless.extend(now);
         }
         let is_news = result.is_err() || set.lags();
@@ -121,7 +110,10 @@ impl Machine {
         }
     }
 
-    pub(super) fn acted(&mut self, action: Action, set: Option<usize>, result: Result<(), String>) {
-        self.commands.push(Command::Acted { action, set, result: result.map(|()| None) });
+    pub(super) fn acted(&mut self, action: Action, set: Option<usize>, result: Done) {
+        self.commands.push(Command::Acted(action, set, result.map(|()| None)));
     }
 }
+
+/// With the reason of a failure.
+type Done = Result<(), String>;

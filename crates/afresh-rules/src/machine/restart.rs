@@ -109,12 +109,8 @@ impl Machine {
                     Uptake::AtStart => set.loaded.unproven().next().is_some(),
                     _ => verdict.and_then(Verdict::mismatch).is_some(),
                 };
-                is_unread.then(|| {
-                    let name = &set.config.name;
-                    format!(
-                        "{name} may have changed, and any restart would put that into use; {remedy}"
-                    )
-                })
+                let (name, stakes) = (&set.config.name, "any restart would put that into use");
+                is_unread.then(|| format!("{name} may have changed, and {stakes}; {remedy}"))
             }
             _ => None,
         };
@@ -125,9 +121,8 @@ impl Machine {
 
     pub(super) fn restart_at(&self) -> Option<Instant> {
         let quiet = self.burst.map(|burst| burst.settled(self.config.pacing.restart_settle));
-        let splay =
-            self.sets.iter().filter(|set| set.wants_restart()).map(|set| set.splay_ends).min();
-        quiet.max(splay.flatten()).max(self.next_restart)
+        let splays = self.sets.iter().filter(|set| set.wants_restart()).map(|set| set.splay_ends);
+        quiet.max(splays.min().flatten()).max(self.next_restart)
     }
 
     /// Whether only the permits are missing. It starts the validations that are missing too.
@@ -136,36 +131,27 @@ impl Machine {
         let is_asked = self.target.process.is_some()
             && !matches!(self.target.readiness, Readiness::NotReady { .. })
             && self.sets.iter().any(|set| set.is_worth_probing() && set.verdict().is_none());
-        let patience =
-            self.sets.iter().filter_map(|set| set.behind_since).min().filter(|_| is_asked);
+        let patience = self.sets.iter().filter_map(|set| set.behind_since).filter(|_| is_asked);
         self.is_free(alarm)
-            && alarm.reached(self.restart_at().max(patience.map(|since| since + PROBE_PATIENCE)))
+            && alarm.reached(self.restart_at().max(patience.min().map(|it| it + PROBE_PATIENCE)))
             && self.validate_all(alarm)
     }
 
     fn acquire(&mut self, now: Instant) {
-        match (self.need(), self.target.readiness) {
-            (None, _) => {}
-            // A repair skips the queue, so it must not rest on an old answer.
-            (Some(Need::Repair), Readiness::NotReady { answered, .. })
-                if self.target.process.is_some() && answered + JUST_NOW < now =>
-            {
-                self.check_ready()
-            }
-            (Some(need), _) => {
-                self.permit = Permit::Asked(need);
-                self.commands.push(Command::Acquire(need));
-            }
+        let Some(need) = self.need() else { return };
+        // A repair skips the queue, so it must not rest on an old answer.
+        let is_old = matches!(self.target.readiness, Readiness::NotReady { answered, .. } if answered + JUST_NOW < now);
+        if need == Need::Repair && self.target.process.is_some() && is_old {
+            return self.check_ready();
         }
+        self.permit = Permit::Asked(need);
+        self.commands.push(Command::Acquire(need));
     }
 
     /// `None` while a process that we may have harmed has not been asked how it is.
     fn need(&self) -> Option<Need> {
-        let is_harmed = self.failure.is_some()
-            || matches!(
-                self.permit,
-                Permit::Inherited | Permit::Asked(Need::Repair) | Permit::Held(Need::Repair)
-            );
+        let repairs = [Permit::Inherited, Permit::Asked(Need::Repair), Permit::Held(Need::Repair)];
+        let is_harmed = self.failure.is_some() || repairs.contains(&self.permit);
         match (&self.target.process, self.target.readiness) {
             (None, _) => Some(Need::Repair),
             (_, Readiness::NotReady { .. }) if is_harmed => Some(Need::Repair),
@@ -196,12 +182,8 @@ impl Machine {
         let old = self.target.id().cloned();
         (self.burst, self.target.launched) = (None, now);
         self.restart = Some(RestartRecord { old: old.clone() });
-        match old {
-            Some(old) if self.config.target == TargetKind::Child => {
-                self.begin(Delivery::Stopping, Command::Stop(old));
-            }
-            old => self.begin(Delivery::Restarting, Command::Restart { old }),
-        }
+        let child = old.clone().filter(|_| self.config.target == TargetKind::Child);
+        self.begin(Delivery::Restarting, child.map_or(Command::Restart(old), Command::Stop));
     }
 
     /// The old process is gone. Waiting for the next stops nothing, and so needs no permit.
@@ -215,7 +197,7 @@ impl Machine {
             return;
         }
         let old = self.restart.as_ref().and_then(|restart| restart.old.clone());
-        self.begin(Delivery::Restarting, Command::Restart { old });
+        self.begin(Delivery::Restarting, Command::Restart(old));
     }
 
     /// A stop can take long, and the next rotation may be half done by now.
@@ -252,13 +234,11 @@ impl Machine {
             return self.look(alarm.now);
         }
         let launched = self.target.launched;
-        let was_starting =
-            at < launched + YOUTH || !matches!(self.target.readiness, Readiness::Ready { .. });
-        let files_moved = self
-            .sets
-            .iter()
-            .any(|set| !set.history.is_valid() || set.history.changed > Some(launched));
-        let is_excused = death == Death::ByReload || (was_starting && files_moved);
+        let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
+        let was_starting = at < launched + YOUTH || !was_ready;
+        let has_moved = |set: &Set| !set.history.is_valid() || set.history.changed > Some(launched);
+        let is_excused =
+            death == Death::ByReload || (was_starting && self.sets.iter().any(has_moved));
         if !is_excused || self.target.exits > MOST_EXITS {
             self.target.death = None;
             self.commands.push(Command::GiveUp);

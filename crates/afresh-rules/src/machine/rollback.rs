@@ -49,10 +49,7 @@ impl Machine {
     }
 
     pub(super) fn rolled_back(&mut self, result: RollbackResult, now: Instant) {
-        let Delivery::RollingBack(cause) = std::mem::replace(&mut self.delivery, Delivery::Idle)
-        else {
-            return;
-        };
+        let Delivery::RollingBack(cause) = std::mem::take(&mut self.delivery) else { return };
         let pause = if matches!(result, RollbackResult::Failed(_)) { AFTER_FAILURE } else { RETRY };
         self.rollback = RollbackDue::From(now + pause);
         let result = match (result, cause) {
@@ -69,11 +66,7 @@ impl Machine {
             }
         };
         let (Ok(detail) | Err(detail)) = result.clone();
-        self.commands.push(Command::Acted {
-            action: Action::Rollback,
-            set: None,
-            result: result.map(Some),
-        });
+        self.commands.push(Command::Acted(Action::Rollback, None, result.map(Some)));
         // However it went, the change has failed, and other replicas must not make it.
         self.fail(detail, now);
     }

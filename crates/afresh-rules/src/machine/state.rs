@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifying};
+use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use super::{Delivery, Machine};
 use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
-use crate::status::{CertificateStatus, FileStatus, RuleStatus, State};
+use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
+use crate::status::{CertificateStatus, FileStatus, RuleStatus};
 use crate::time::Alarm;
 use crate::{Disk, Time, Uptake, Wait, WaitEnd};
 
@@ -46,44 +48,40 @@ impl Machine {
         let now = time.instant;
         let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
         let missed_from = self.missed_from().filter(|&time| time <= now);
-        let is_restarting = self.restart.is_some() && self.delivery != Delivery::Verifying;
+        let is_restarting = self.restart.is_some() && self.delivery != Verifying;
         let of_rule = [
-            self.misconfigured().map(|reason| because(State::Unverified, reason)),
-            is_restarting.then(|| because(State::Pending, "restarting")),
-            missed_from.map(|_| because(State::Stale, absence)),
-            self.failure.as_ref().map(|(reason, _)| because(State::Stale, reason)),
+            self.misconfigured().map(|reason| because(Unverified, reason)),
+            is_restarting.then(|| because(Pending, "restarting")),
+            missed_from.map(|_| because(Stale, absence)),
+            self.failure.as_ref().map(|(reason, _)| because(Stale, reason)),
         ];
         let of_sets = (0..self.sets.len()).map(|set| self.judge(set, absence, now));
         // Of equals, the last is taken.
         let worst = of_sets.chain(of_rule.into_iter().flatten()).max_by_key(|(state, ..)| *state);
         let (state, mut reason, mut until) = match worst {
-            Some((State::Current, ..)) if self.findings.is_none() => {
-                because(State::Pending, "checking the set-up")
+            Some((Current, ..)) if self.findings.is_none() => {
+                because(Pending, "checking the set-up")
             }
             Some(worst) => worst,
-            None => because(State::Unverified, "it has no files"),
+            None => because(Unverified, "it has no files"),
         };
         // What a slow step says of itself is more exact than what the machine knows.
         match (self.wait(), state, &mut reason) {
-            (Some(wait), State::Stale, Some(cause)) => {
-                *cause = format!("{cause}; now {}", wait.reason)
-            }
-            (Some(Wait { reason: text, end }), State::Pending, _) => {
-                (reason, until) =
-                    (Some(text), if let WaitEnd::ByItself(end) = end { end } else { None });
+            (Some(wait), Stale, Some(cause)) => *cause += &format!("; now {}", wait.reason),
+            (Some(Wait { reason: text, end }), Pending, _) => {
+                until = if let WaitEnd::ByItself(end) = end { end } else { None };
+                reason = Some(text);
             }
             _ => {}
         }
         let behind = self.sets.iter().filter_map(|set| set.behind_since).chain(missed_from);
+        let behind_since = behind.chain(self.failure.as_ref().map(|(_, since)| *since)).min();
         let count: usize = self.sets.iter().map(|set| set.loaded.rows.len()).sum();
         RuleStatus {
             state,
             reason,
             until: until.filter(|&until| until > now).map(|until| time.timestamp_of(until)),
-            behind_since: behind
-                .chain(self.failure.as_ref().map(|it| it.1))
-                .min()
-                .map(|it| time.timestamp_of(it)),
+            behind_since: behind_since.map(|it| time.timestamp_of(it)),
             halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
             pid: self.target.id().map(|id| id.pid),
             certificates: self.sets.iter().flat_map(certificates).collect(),
@@ -96,13 +94,12 @@ impl Machine {
     }
 
     pub fn activity(&self) -> Activity {
-        let is_restarting =
-            self.restart.is_some() || matches!(self.delivery, Delivery::RollingBack(_));
+        let is_restarting = self.restart.is_some() || matches!(self.delivery, RollingBack(_));
+        let has_permits = matches!(self.permit, Permit::Asked(_) | Permit::Held(_));
         Activity {
             is_at_rest: self.is_at_rest(),
             is_restarting,
-            has_unused_permits: matches!(self.permit, Permit::Asked(_) | Permit::Held(_))
-                && !is_restarting,
+            has_unused_permits: has_permits && !is_restarting,
             is_down: self.failure.is_some() && !self.target.is_ready(),
             wait: self.wait(),
         }
@@ -129,30 +126,29 @@ impl Machine {
         let set = &self.sets[index];
         let flaw = set.flaw();
         match &set.history.disk {
-            Disk::Unread if !self.is_up() => return because(State::Pending, absence),
-            Disk::Unread => return (State::Pending, flaw, None),
-            Disk::NotReady { until, .. } => return (State::Pending, flaw, *until),
-            _ if flaw.is_some() => return (State::Invalid, flaw, set.refusal().map(|it| it.retry)),
+            Disk::Unread if !self.is_up() => return because(Pending, absence),
+            Disk::Unread => return (Pending, flaw, None),
+            Disk::NotReady { until, .. } => return (Pending, flaw, *until),
+            _ if flaw.is_some() => return (Invalid, flaw, set.refusal().map(|it| it.retry)),
             _ => {}
         }
         let is_behind = set.loaded.is_behind();
         if !self.is_up() && !self.restart_is_wanted() {
-            because(if is_behind { State::Pending } else { State::Unverified }, absence)
+            because(if is_behind { Pending } else { Unverified }, absence)
         } else if let Some(failure) = &set.attempt.failure {
-            (State::Stale, Some(failure.reason.clone()), Some(failure.retry))
+            (Stale, Some(failure.reason.clone()), Some(failure.retry))
         } else if let Some(remedy) = set.config.withheld.as_ref().filter(|_| set.lags()) {
-            let (state, cause) = match set.mismatch() {
-                Some(reason) => (State::Stale, reason.to_owned()),
-                None if set.loaded.is_surely_behind() => {
-                    (State::Stale, format!("{} changed after the process read it", set.config.name))
-                }
-                None => (State::Pending, format!("{} may have changed", set.config.name)),
+            let name = &set.config.name;
+            let (state, cause) = match (set.mismatch(), set.loaded.is_surely_behind()) {
+                (Some(reason), _) => (Stale, reason.to_owned()),
+                (None, true) => (Stale, format!("{name} changed after the process read it")),
+                (None, false) => (Pending, format!("{name} may have changed")),
             };
             because(state, &format!("{cause}; {remedy}"))
         } else if is_behind {
             self.judge_waiting(index, now)
         } else if let Some(reason) = set.mismatch() {
-            because(State::Stale, reason)
+            because(Stale, reason)
         } else {
             self.judge_evidence(index)
         }
@@ -163,70 +159,57 @@ impl Machine {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next().map(|row| row.path.display());
         let is_starting = set.loaded.load.is_some_and(|load| load.is_start());
-        let owes_copy = set.config.keeps_copy
-            && (set.new_good().is_some() || self.delivery == Delivery::Keeping(index));
+        let owes_copy =
+            set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
                 let window = set.probes.as_ref().map(|probes| probes.window);
                 let until = if let Some(Window::Until(end)) = window { Some(end) } else { None };
-                (
-                    State::Pending,
-                    Some(format!("waiting for the new version to show: {reason}")),
-                    until,
-                )
+                (Pending, Some(format!("waiting for the new version to show: {reason}")), until)
             }
-            (Some(Verdict::Match), None) => (State::Current, None, None),
+            (Some(Verdict::Match), None) => (Current, None, None),
             _ if is_starting && !self.config.has_ready => {
-                because(State::Pending, "the process is starting")
+                because(Pending, "the process is starting")
             }
             (None, _) if set.probes.is_none() && !set.config.is_known => {
-                because(State::Unverified, NO_PROBE)
+                because(Unverified, NO_PROBE)
             }
             (None, _) if !self.target.is_ready() => {
-                because(State::Unverified, "the process is not ready, so no probe was asked")
+                because(Unverified, "the process is not ready, so no probe was asked")
             }
-            (None, _) if set.probes.is_some() => because(State::Pending, "asking the probes"),
-            (_, None) if owes_copy => because(State::Pending, "waiting to keep a good copy"),
-            (_, None) if set.config.is_known => (State::Current, None, None),
-            (Some(Verdict::Unknown(reason)), _) => because(State::Unverified, reason),
-            (_, path) => {
-                let path = path.map(|path| path.to_string()).unwrap_or_default();
-                because(
-                    State::Unverified,
-                    &format!("{path} may have changed, and no probe covers it"),
-                )
+            (None, _) if set.probes.is_some() => because(Pending, "asking the probes"),
+            (_, None) if owes_copy => because(Pending, "waiting to keep a good copy"),
+            (_, None) if set.config.is_known => (Current, None, None),
+            (Some(Verdict::Unknown(reason)), _) => because(Unverified, reason),
+            (_, Some(path)) => {
+                because(Unverified, &format!("{path} may have changed, and no probe covers it"))
             }
+            (_, None) => because(Unverified, NO_PROBE),
         }
     }
 
     fn judge_waiting(&self, index: usize, now: Instant) -> Judgement {
         let set = &self.sets[index];
-        let pending = |reason: &str, until| (State::Pending, Some(reason.to_owned()), until);
+        let pending = |reason: &str, until| (Pending, Some(reason.to_owned()), until);
         let (time, interval) = match (&self.delivery, self.permit, &self.shortage) {
-            (Delivery::Validating { .. }, ..) => return pending("validating", None),
-            (Delivery::Reloading(_), ..) => return pending("reloading", None),
+            (Validating(..), ..) => return pending("validating", None),
+            (Reloading(_), ..) => return pending("reloading", None),
             (_, _, Some(shortage)) => return pending(&shortage.reason, Some(shortage.retry)),
             (_, Permit::Asked(_), _) => return pending("waiting for its turn to restart", None),
             (_, Permit::Held(_) | Permit::Returning, _) => return pending("restarting", None),
             _ if self.restart.is_some() => return pending("restarting", None),
             _ if set.config.uptake == Uptake::OnReload => (self.reload_at(index), self.next_reload),
             _ if set.wants_restart() => (self.restart_at(), self.next_restart),
-            _ => {
-                return because(
-                    State::Stale,
-                    "this version has had its one restart, and is not in use",
-                );
-            }
+            _ => return because(Stale, "this version has had its one restart, and is not in use"),
         };
-        match time.filter(|&time| time > now) {
-            None => pending("about to act", None),
-            Some(_) if time == self.starting_until(index) => {
-                pending("waiting for the process to get ready", time)
-            }
-            Some(_) if time == interval => pending("waiting for --min-interval", time),
-            Some(_) if time == set.splay_ends => pending("waiting for --splay", time),
-            Some(_) => pending("waiting for the files to settle", time),
-        }
+        let awaited = match time.filter(|&time| time > now) {
+            None => return pending("about to act", None),
+            Some(_) if time == self.starting_until(index) => "the process to get ready",
+            Some(_) if time == interval => "--min-interval",
+            Some(_) if time == set.splay_ends => "--splay",
+            Some(_) => "the files to settle",
+        };
+        pending(&format!("waiting for {awaited}"), time)
     }
 
     fn is_at_rest(&self) -> bool {
@@ -237,43 +220,36 @@ impl Machine {
             Disk::Invalid(_) | Disk::Unreadable(_) => set.history.warned.is_none(),
             Disk::NotReady { .. } => false,
             Disk::Valid(_) => {
-                let is_untried = set.refusal().is_none();
                 let is_open = set.loaded.load.is_some()
                     || (set.is_worth_probing() && !set.is_decided())
                     || (set.config.keeps_copy && set.new_good().is_some());
-                (set.config.validate_always && set.needs_validation() && is_untried)
-                    || (set.wants_reload()
-                        && self.is_up()
-                        && is_untried
-                        && set.attempt.failure.is_none())
-                    || (is_answering && is_open)
+                let is_due = (set.config.validate_always && set.needs_validation())
+                    || (set.wants_reload() && self.is_up() && set.attempt.failure.is_none());
+                (is_due && set.refusal().is_none()) || (is_answering && is_open)
             }
         };
-        (&self.delivery, self.permit, &self.restart) == (&Delivery::Idle, Permit::None, &None)
+        (&self.delivery, self.permit, &self.restart) == (&Idle, Permit::None, &None)
             && !self.restart_is_possible()
             && !self.sets.iter().any(is_busy)
     }
 
     fn files(&self) -> Vec<FileStatus> {
-        let mut rows = Vec::from_iter(
-            self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES)),
-        );
+        let rows = self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES));
+        let mut rows = Vec::from_iter(rows);
         rows.sort_by_key(|row| row.rank());
         let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
             path: row.path.display().to_string(),
-            evidence: row.rank().filter(|_| self.is_up()).map(|it| it.name().to_owned()),
+            evidence: row.rank().filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
         });
         files.collect()
     }
 
     fn notes(&self) -> Vec<String> {
-        let mut notes =
-            Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().to_owned()));
+        let mut notes = Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().into()));
         let started = self.target.process.as_ref().map(|process| process.started);
         for set in &self.sets {
-            notes.extend(
-                set.history.newest.iter().flat_map(|it| &it.warnings).take(MOST_NOTES).cloned(),
-            );
+            let warnings = set.history.newest.iter().flat_map(|it| &it.warnings);
+            notes.extend(warnings.take(MOST_NOTES).cloned());
             let newer = set.loaded.unproven().filter(|row| {
                 set.config.uptake != Uptake::ByItself
                     && (row.evidence, row.is_behind(), row.since.changed)

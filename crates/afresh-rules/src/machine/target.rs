@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use self::Readiness::{NotReady, Ready, Unasked};
 use crate::record::RestartRecord;
 use crate::{Death, InstanceId, Process, RuleConfig, TargetKind};
 
@@ -20,25 +21,19 @@ pub struct Target {
     has_probe: bool,
 }
 
+/// `since` is the time of the first such answer, and `answered` that of the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Unasked,
-    /// With the times of the first answer and of the last.
-    NotReady {
-        since: Instant,
-        answered: Instant,
-    },
-    Ready {
-        since: Instant,
-    },
+    NotReady { since: Instant, answered: Instant },
+    Ready { since: Instant },
 }
 
 impl Target {
     pub fn new(config: &RuleConfig, now: Instant) -> Self {
         let absence = (config.target != TargetKind::None).then(|| (String::new(), now));
         let has_probe = config.has_ready;
-        let readiness =
-            if has_probe { Readiness::Unasked } else { Readiness::Ready { since: now } };
+        let readiness = if has_probe { Unasked } else { Ready { since: now } };
         Self { process: None, absence, readiness, launched: now, exits: 0, death: None, has_probe }
     }
 
@@ -47,13 +42,13 @@ impl Target {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.absence.is_none() && matches!(self.readiness, Readiness::Ready { .. })
+        self.absence.is_none() && matches!(self.readiness, Ready { .. })
     }
 
     /// When the process will have been ready for `time`.
     pub fn ready_for(&self, time: Duration) -> Option<Instant> {
         match self.readiness {
-            Readiness::Ready { since } if self.is_ready() => Some(since + time),
+            Ready { since } if self.is_ready() => Some(since + time),
             _ => None,
         }
     }
@@ -82,22 +77,18 @@ impl Target {
 
     pub fn question_readiness(&mut self, now: Instant) {
         let since = self.process.as_ref().map_or(now, |process| process.started);
-        self.readiness =
-            if self.has_probe { Readiness::Unasked } else { Readiness::Ready { since } };
+        self.readiness = if self.has_probe { Unasked } else { Ready { since } };
     }
 
     pub fn answered(&mut self, is_ready: bool, now: Instant) {
+        let started = self.process.as_ref().map_or(now, |process| process.started);
         self.readiness = match (self.readiness, is_ready) {
-            (Readiness::Ready { .. }, _) => return,
+            (Ready { .. }, _) => return,
             // It may have been ready for long when we first ask.
-            (Readiness::Unasked, true) => {
-                Readiness::Ready { since: self.process.as_ref().map_or(now, |it| it.started) }
-            }
-            (_, true) => Readiness::Ready { since: now },
-            (Readiness::Unasked, false) => Readiness::NotReady { since: now, answered: now },
-            (Readiness::NotReady { since, .. }, false) => {
-                Readiness::NotReady { since, answered: now }
-            }
+            (Unasked, true) => Ready { since: started },
+            (_, true) => Ready { since: now },
+            (Unasked, false) => NotReady { since: now, answered: now },
+            (NotReady { since, .. }, false) => NotReady { since, answered: now },
         };
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use afresh_core::{Digest, Form};
 
 use super::history::Since;
-use super::loaded::{Content, Evidence, Row};
+use super::loaded::Content::{self, Recorded, Unknown};
+use super::loaded::{Evidence, Row};
 use super::{RELOAD_TIME, Set};
 use crate::record::{self, FileRecord, FormRecord, MOST_ENTRIES, SetRecord};
 use crate::{File, Revision, RuleConfig, TargetKind, Time};
@@ -38,13 +39,7 @@ impl Prior {
 
 impl Set {
     /// Fills the table from the first valid revision.
-    pub(super) fn begin(
-        &mut self,
-        prior: Prior,
-        revision: &Revision,
-        rule: &RuleConfig,
-        now: Time,
-    ) {
+    pub fn begin(&mut self, prior: Prior, revision: &Revision, rule: &RuleConfig, now: Time) {
         let has_target = rule.target != TargetKind::None;
         let catch_up = rule.catch_up || matches!(prior, Prior::OtherPaths);
         // With no process to compare with: a server that presents the newest leaf has loaded since
@@ -61,10 +56,10 @@ impl Set {
             row.take(baseline(file));
             match prior {
                 Prior::Unusable => {
-                    (row.holds, row.since) = (Content::Unknown, Since::change_of(file, now))
+                    (row.holds, row.since) = (Unknown, Since::change(row.since.touched))
                 }
                 // With no process to compare the files with, catching up means acting once.
-                _ if catch_up && !has_target => row.holds = Content::Unknown,
+                _ if catch_up && !has_target => row.holds = Unknown,
                 _ => {}
             }
             row
@@ -91,13 +86,11 @@ impl Set {
                 _ => Evidence::Unchanged,
             };
             (row.holds, row.evidence) = match record.files.get(&*name) {
-                Some(it) => {
-                    (digest(&it.hash).map_or(Content::Unknown, Content::Recorded), it.evidence)
-                }
+                Some(it) => (digest(&it.hash).map_or(Unknown, Recorded), it.evidence),
                 None if is_same || (self.delivered.is_some() && !is_newer) => {
                     (row.on_disk(), unlisted)
                 }
-                None => (Content::Unknown, unlisted),
+                None => (Unknown, unlisted),
             };
             row.recognise();
             // For a process that started while afresh was down. A file that was written again may
@@ -110,11 +103,10 @@ impl Set {
             let is_caught_up = rule.catch_up && has_target && row.evidence == Evidence::Assumed;
             if (record.loading && is_newer) || is_caught_up {
                 self.attempt.restarted = false;
-                row.holds = Content::Unknown;
+                row.holds = Unknown;
             }
             let form = record.forms.get(&*name).cloned();
-            row.accepted =
-                form.map(|FormRecord { format, in_order }| Form { format, in_order }.into());
+            row.accepted = form.map(|it| Form { format: it.format, in_order: it.in_order }.into());
         }
 
         // The times of the files that remain cannot tell whether one has left.
@@ -129,7 +121,7 @@ impl Set {
                 let long_ago = now.instant_of(std::time::UNIX_EPOCH);
                 (row.evidence, row.since) = (Evidence::Sent, Since::change(long_ago));
             } else {
-                row.holds = Content::Unknown;
+                row.holds = Unknown;
             }
         }
         if record.loading && self.loaded.load.is_none() {
@@ -147,14 +139,13 @@ impl Set {
             };
         };
         let rows = &self.loaded.rows;
-        let is_known =
-            |row: &Row| row.holds != Content::Unknown && !(is_reloading && row.is_behind());
+        let is_known = |row: &Row| row.holds != Unknown && !(is_reloading && row.is_behind());
         let hex = |digest: Digest| digest.expose_hex();
         let files = self.loaded.by_urgency().map(|row| {
             let hash = match row.holds {
                 _ if !is_known(row) => None,
                 Content::File(digest) => Some(hex(record::seal(&row.path, digest))),
-                Content::Recorded(sealed) => Some(hex(sealed)),
+                Recorded(sealed) => Some(hex(sealed)),
                 _ => None,
             };
             (record::name(&row.path).into_owned(), FileRecord { hash, evidence: row.evidence })
@@ -163,6 +154,7 @@ impl Set {
             let Form { format, in_order } = Form::clone(row.accepted.as_ref()?);
             Some((record::name(&row.path).into_owned(), FormRecord { format, in_order }))
         });
+        let is_listed = rows.iter().all(|row| row.disk.is_some());
         let fits = rows.iter().filter(|row| row.is_behind()).count() <= MOST_ENTRIES;
         Some(SetRecord {
             inputs: hex(self.config.inputs),
@@ -170,10 +162,7 @@ impl Set {
             assumed: rows.iter().any(|row| row.evidence == Evidence::Assumed),
             uncovered: self.loaded.unproven().next().is_some(),
             restarted: self.attempt.restarted.then(|| hex(revision.digest)),
-            listing: revision
-                .listing
-                .filter(|_| rows.iter().all(|row| row.disk.is_some()))
-                .map(hex),
+            listing: revision.listing.filter(|_| is_listed).map(hex),
             leaves: self.probes.as_ref().map(|probes| probes.leaves.record()).unwrap_or_default(),
             forms: forms.take(MOST_ENTRIES).collect(),
             files: files.take(MOST_ENTRIES).collect(),

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::{Disk, File, Revision, Time};
 
+#[derive(Default)]
 pub struct History {
     pub disk: Disk,
     /// The newest valid revision.
@@ -36,26 +37,9 @@ impl Since {
     pub fn times_of(file: &File, now: Time) -> Self {
         Self { changed: None, touched: now.instant_of(file.modified).min(now.instant) }
     }
-
-    /// For a file that is known to have changed, with no look to bound the time.
-    pub fn change_of(file: &File, now: Time) -> Self {
-        Self::change(Self::times_of(file, now).touched)
-    }
 }
 
 impl History {
-    pub fn new() -> Self {
-        let disk = Disk::Unread;
-        Self {
-            disk,
-            newest: None,
-            confirmed: None,
-            changed: None,
-            unusable_since: None,
-            warned: None,
-        }
-    }
-
     pub fn is_valid(&self) -> bool {
         matches!(self.disk, Disk::Valid(_))
     }

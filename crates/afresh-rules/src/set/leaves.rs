@@ -23,9 +23,8 @@ pub struct Leaves {
 
 impl Leaves {
     pub fn from_record(recorded: &BTreeMap<String, Option<String>>) -> Self {
-        let earlier = recorded.iter().map(|(fingerprint, files)| {
-            (fingerprint.clone(), files.as_deref().and_then(Digest::from_hex))
-        });
+        let digest = |hex: &Option<String>| hex.as_deref().and_then(Digest::from_hex);
+        let earlier = recorded.iter().map(|(leaf, files)| (leaf.clone(), digest(files)));
         Self { earlier: earlier.collect(), ..Self::default() }
     }
 
@@ -86,9 +85,8 @@ impl Leaves {
     }
 
     fn remember(&mut self, leaves: Companions) {
-        while self.earlier.len() + leaves.len() > MOST_ENTRIES && self.earlier.pop_first().is_some()
-        {
-        }
+        let room = MOST_ENTRIES.saturating_sub(leaves.len());
+        (room..self.earlier.len()).for_each(|_| _ = self.earlier.pop_first());
         self.earlier.extend(leaves.into_iter().take(MOST_ENTRIES));
     }
 }

@@ -44,30 +44,21 @@ pub enum Content {
     Unknown,
 }
 
-/// The weakest first. Records hold these names.
+/// The weakest first. Records hold these names, and the status shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(strum::AsRefStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Evidence {
     /// Nothing is known to have changed, but the file may be newer than what the process read.
     Assumed,
     /// A reload was asked for.
     Sent,
     /// Nothing is known to have changed, and nothing suggests that it has.
+    #[strum(serialize = "assumed")]
     Unchanged,
     Started,
     Probed,
-}
-
-impl Evidence {
-    /// As the status shows it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Assumed | Self::Unchanged => "assumed",
-            Self::Sent => "sent",
-            Self::Started => "started",
-            Self::Probed => "probed",
-        }
-    }
 }
 
 /// An interval in which the process may read its files.
@@ -79,16 +70,11 @@ pub struct Load {
     pub is_disturbed: bool,
 }
 
+/// With `catch_up`, file times that are later than the start count as a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadKind {
-    /// With `catch_up`, file times that are later than the start count as a change.
-    Start {
-        at: Instant,
-        catch_up: bool,
-    },
-    Reload {
-        at: Instant,
-    },
+    Start { at: Instant, catch_up: bool },
+    Reload { at: Instant },
 }
 
 impl Load {
@@ -171,8 +157,8 @@ impl Loaded {
         date: impl Fn(Option<&File>, Option<&File>) -> Option<Since>,
     ) -> (Vec<PathBuf>, bool) {
         let mut old = std::mem::take(&mut self.rows).into_iter().peekable();
-        let (mut new, mut changed, mut is_disturbed) =
-            (revision.files.iter().peekable(), vec![], false);
+        let mut new = revision.files.iter().peekable();
+        let (mut changed, mut is_disturbed) = (Vec::new(), false);
         self.rows.reserve_exact(revision.files.len());
         loop {
             let side = match (old.peek(), new.peek()) {
@@ -181,8 +167,7 @@ impl Loaded {
                 (None, _) => Ordering::Greater,
             };
             let (row, file) = (old.next_if(|_| side.is_le()), new.next_if(|_| side.is_ge()));
-            let since =
-                date(row.as_ref().and_then(|row| row.disk.as_deref()), file.map(|it| &**it));
+            let since = date(row.as_ref().and_then(|it| it.disk.as_deref()), file.map(Arc::as_ref));
             let Some(mut row) = row.or_else(|| Some(Row::new(file?.path.clone(), since?))) else {
                 break;
             };

@@ -61,12 +61,12 @@ pub struct Attempt {
     /// It need not settle.
     is_whole: bool,
     /// Loads during which the files were written again with the same contents.
-    rewrites: u8,
+    rewrites: u64,
 }
 
 impl Attempt {
-    fn count_rewrite(&mut self, is_one: bool) {
-        self.rewrites = self.rewrites.saturating_add(is_one.into());
+    fn fail(&mut self, reason: String, now: Instant) {
+        self.failure = Some(Backoff::after(self.failure.as_ref(), reason, now));
     }
 }
 
@@ -92,7 +92,7 @@ impl Set {
         let prior = record.map_or(Prior::Nothing, |record| Prior::of(record, config.inputs));
         let fallback_is_safe = config.validate || rule.target == TargetKind::OverlappingChild;
         Self {
-            history: History::new(),
+            history: History::default(),
             loaded: Loaded::default(),
             probes: config.verify.then(|| Probes::new(leaves.unwrap_or_default(), now).into()),
             attempt: Attempt::default(),
@@ -133,10 +133,8 @@ impl Set {
         let is_new = self.history.newest.as_ref().is_none_or(|old| old.digest != revision.digest);
         if is_new {
             let earlier_part_waits = self.loaded.is_behind() && !self.attempt.is_whole;
-            self.attempt = Attempt {
-                is_whole: revision.is_whole && !earlier_part_waits,
-                ..Attempt::default()
-            };
+            let is_whole = revision.is_whole && !earlier_part_waits;
+            self.attempt = Attempt { is_whole, ..Attempt::default() };
             self.probes.iter_mut().for_each(|probes| probes.leaves.update(revision));
         } else if !matches!(self.attempt.validation, Validation::Refused(_)) {
             // The validator may have seen what was there in between.
@@ -149,25 +147,22 @@ impl Set {
             }
             None => {
                 let may_count = !is_new && self.loaded.load.is_none_or(|load| !load.is_disturbed);
-                let hidden =
-                    self.history.hides_a_change(revision).then(|| Since::change(now.instant));
+                let hidden = self.history.hides_a_change(revision).then_some(now.instant);
                 let is_habit = may_count && self.attempt.rewrites >= MOST_REWRITES;
                 let date = |old: Option<&_>, new: Option<&_>| {
-                    let since = hidden.or(self.history.date(old, new, now))?;
+                    let since = hidden.map(Since::change).or(self.history.date(old, new, now))?;
                     Some(Since { changed: since.changed.filter(|_| !is_habit), ..since })
                 };
                 let (changed, is_disturbed) = self.loaded.update(revision, date);
-                self.attempt.count_rewrite(may_count && is_disturbed);
+                self.attempt.rewrites += u64::from(may_count && is_disturbed);
                 (changed, is_disturbed)
             }
         };
         // A restart that met other files was not this revision's. In an overlap we cannot tell.
         self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
         match self.probes.as_mut().filter(|_| !is_new && !is_disturbed) {
-            Some(probes) if probes.verdict != Some(Verdict::Match) => {
-                probes.ask(probes.window, now.instant)
-            }
-            Some(_) => {}
+            Some(probes) if probes.verdict == Some(Verdict::Match) => {}
+            Some(probes) => probes.ask(probes.window, now.instant),
             None => self.ask_anew(now.instant),
         }
         changed
@@ -192,8 +187,7 @@ impl Set {
         self.probes.iter_mut().for_each(|probes| probes.served.clear());
         if let Some(revision) = self.history.newest.clone() {
             if self.loaded.read_at_start(&revision) {
-                let was_restarted = std::mem::take(&mut self.attempt.restarted);
-                self.attempt.count_rewrite(was_restarted);
+                self.attempt.rewrites += u64::from(std::mem::take(&mut self.attempt.restarted));
             }
             self.ask_anew(now);
             self.tidy();
@@ -222,9 +216,7 @@ impl Set {
         }
         let (attempt, mut window) = (&mut self.attempt, Window::Closed);
         match result {
-            Err(reason) => {
-                attempt.failure = Some(Backoff::after(attempt.failure.as_ref(), reason, now))
-            }
+            Err(reason) => attempt.fail(reason, now),
             Ok(()) if self.probes.is_none() => attempt.failure = None,
             Ok(()) => window = Window::Granted(self.config.verify_timeout),
         }
@@ -315,15 +307,12 @@ impl Set {
         let gentler_way_left = self.config.uptake == Uptake::OnReload
             && (self.attempt.failure.is_none() || self.new_form().is_some());
         // A process that started with these very files would only read them again.
-        let is_contradicted = |probes: &Probes| {
-            probes.mismatch().is_some()
-                && probes.trust != Trust::Lost
-                && !self.loaded.is_as_started()
-        };
+        let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
+        let is_contradicted = || self.mismatch().is_some() && !self.loaded.is_as_started();
         self.config.restart
             && !self.attempt.restarted
             && !gentler_way_left
-            && (self.loaded.is_behind() || self.probes.as_deref().is_some_and(is_contradicted))
+            && (self.loaded.is_behind() || (is_trusted && is_contradicted()))
     }
 
     /// A program that refuses to reload a file in a new form would not start with it either.
@@ -346,10 +335,8 @@ impl Set {
     }
 
     pub fn refusal(&self) -> Option<&Backoff> {
-        match &self.attempt.validation {
-            Validation::Refused(refusal) if self.needs_validation() => Some(refusal),
-            _ => None,
-        }
+        let Validation::Refused(refusal) = &self.attempt.validation else { return None };
+        self.needs_validation().then_some(refusal)
     }
 
     /// Why a new process must not read these files.
@@ -399,4 +386,4 @@ const START_TIME: Duration = Duration::from_millis(500);
 /// And for this long after a reload, or until the probes have judged it.
 const RELOAD_TIME: Duration = Duration::from_secs(2);
 /// After so many, a rewrite is taken for the program's own, which would never end.
-const MOST_REWRITES: u8 = 2;
+const MOST_REWRITES: u64 = 2;

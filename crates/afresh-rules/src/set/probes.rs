@@ -9,7 +9,7 @@ use afresh_core::CertificateInfo;
 use super::Set;
 use super::leaves::Leaves;
 use super::loaded::{Evidence, Row};
-use crate::time::{Backoff, ask_again};
+use crate::time::ask_again;
 use crate::{Answer, Revision, Uptake};
 
 pub struct Probes {
@@ -78,10 +78,8 @@ impl Probes {
 
     /// `benefit` is the window for a mismatch that nothing explains.
     fn conclude(&mut self, verdict: Verdict, benefit: Duration, now: Instant) {
-        if self.window == Window::Closed
-            && verdict.mismatch().is_some()
-            && self.mismatch().is_none()
-        {
+        let is_news = verdict.mismatch().is_some() && self.mismatch().is_none();
+        if self.window == Window::Closed && is_news {
             self.window = Window::Granted(benefit);
         }
         if let Window::Granted(length) = self.window {
@@ -122,8 +120,7 @@ impl Probes {
                 proven = Ok(files);
                 self.served.entry(wanted.path.clone()).or_insert(leaf);
             } else if self.leaves.is_on_disk(&leaf) || is_elsewhere(&leaf) {
-                proven =
-                    proven.map_err(|_| format!("answers with another certificate than {path}"));
+                proven = proven.or(Err(format!("answers with another certificate than {path}")));
             } else if self.leaves.was_on_disk(&leaf)
                 || (!leaf.subject.is_empty() && leaf.subject == new.subject)
                 || leaf.dns_names.iter().any(|name| new.dns_names.contains(name))
@@ -171,12 +168,11 @@ impl Set {
             match answer {
                 Answer::Served { by, leaves, error } => {
                     let (proven, mismatch) = probes.compare(revision, leaves, error, &is_elsewhere);
-                    against =
-                        against.or(mismatch.map(|it| Verdict::Mismatch(format!("{by} {it}"))));
+                    let mismatch = mismatch.map(|it| Verdict::Mismatch(format!("{by} {it}")));
+                    against = against.or(mismatch);
                     matched |= proven.is_ok();
                     doubt = doubt.or(proven.as_ref().err().map(|error| format!("{by} {error}")));
-                    let rows =
-                        proven.iter().flatten().filter_map(|it| self.loaded.position(it).ok());
+                    let rows = proven.iter().flatten().flat_map(|it| self.loaded.position(it));
                     rows.for_each(|row| covered[row] = true);
                 }
                 // The others compare with the disk, which does not hold the newest revision now.
@@ -208,20 +204,16 @@ impl Set {
         let is_behind = self.loaded.is_behind();
         // A reload is harmless. Before a restart, ask a few times.
         let benefit = match self.config.uptake {
-            _ if is_behind => Duration::ZERO,
-            Uptake::OnReload => Duration::ZERO,
-            Uptake::ByItself => self.config.verify_timeout,
-            Uptake::AtStart => self.config.verify_timeout.min(SECOND_OPINION),
+            Uptake::ByItself if !is_behind => self.config.verify_timeout,
+            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(SECOND_OPINION),
+            _ => Duration::ZERO,
         };
         probes.conclude(verdict, benefit, now);
 
         let attempt = &mut self.attempt;
         if probes.is_decided() {
             match (probes.mismatch(), std::mem::take(&mut attempt.awaits_verdict)) {
-                (Some(reason), true) => {
-                    attempt.failure =
-                        Some(Backoff::after(attempt.failure.as_ref(), reason.into(), now));
-                }
+                (Some(reason), true) => attempt.fail(reason.to_owned(), now),
                 (None, _) if !is_behind => attempt.failure = None,
                 _ => {}
             }

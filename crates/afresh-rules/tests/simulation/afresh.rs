@@ -221,10 +221,7 @@ impl World {
         let (faults, latency) = (self.faults, self.up_to(self.faults.latency));
         let fail = |error| Task::Tell(Event::Done(Err(error)));
         let next = match command {
-            Command::Validate(_)
-            | Command::Reload(_)
-            | Command::Stop(_)
-            | Command::Restart { .. }
+            Command::Validate(_) | Command::Reload(_) | Command::Stop(_) | Command::Restart(_)
                 if faults.is_short_of_means =>
             {
                 fail(StepError::Shortage("too many open files".to_owned()))
@@ -258,7 +255,7 @@ impl World {
                 self.stop(Some(old));
                 Task::Continue(command)
             }
-            Command::Restart { old } => {
+            Command::Restart(old) => {
                 let is_present =
                     old.is_some() && old.as_ref() == self.server.as_ref().map(|it| &it.id);
                 match self.setup.rule.target {
@@ -298,7 +295,7 @@ impl World {
             }
             Command::GiveUp => return self.log.gave_up += 1,
             Command::Notify(notice) => return self.log.notices.push(notice),
-            Command::Acted { .. } => return,
+            Command::Acted(..) => return,
             Command::Prepare(_) | Command::Look => return self.later(0, Task::Continue(command)),
             Command::Validate(_) | Command::CheckReady | Command::Verify(_) => {
                 Task::Continue(command)

@@ -27,7 +27,7 @@ impl World {
                     "promise 3: too soon"
                 );
             }
-            Command::Stop(old) | Command::Restart { old: Some(old) } if is_serving(old) => {
+            Command::Stop(old) | Command::Restart(Some(old)) if is_serving(old) => {
                 let sets = 0..self.sets.len();
                 sets.clone().for_each(|set| self.assert_sound(set));
                 let mut reasons = sets.filter(|&set| self.setup.sets[set].0.restart);
@@ -43,7 +43,7 @@ impl World {
                 let is_held = self.sibling_broke.is_some_and(|since| since + NOTICE < self.now);
                 assert!(!is_held, "promise 6: a restart onto the broken files of another rule");
             }
-            Command::Restart { .. } if self.is_wrapper() && self.server.is_none() => {
+            Command::Restart(_) if self.is_wrapper() && self.server.is_none() => {
                 (0..self.sets.len()).for_each(|set| self.assert_sound(set));
             }
             Command::Acquire(Need::Repair) if self.faults.latency == 0 => {

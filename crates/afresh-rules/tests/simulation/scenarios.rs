@@ -375,7 +375,7 @@ fn actions(world: &World) -> (usize, usize) {
 }
 
 fn warnings(world: &World) -> usize {
-    world.log.notices.iter().filter(|notice| matches!(notice, Notice::Invalid { .. })).count()
+    world.log.notices.iter().filter(|notice| matches!(notice, Notice::Invalid(_))).count()
 }
 
 fn problems(world: &World) -> String {

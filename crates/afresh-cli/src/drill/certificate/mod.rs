@@ -47,7 +47,7 @@ pub async fn drill(scratch: &Path, words: &[OsString], timeout: Duration) -> Res
 /// Drills the built-in server, alone and then wrapped. Gives whether the wrapping worked.
 pub async fn demonstrate(scratch: &Path, timeout: Duration) -> Result<bool, Failure> {
     let afresh = env::current_exe()
-        .map_err(|error| Failure::new(format!("cannot find the afresh program itself: {error}")))?;
+        .map_err(|error| failure!("cannot find the afresh program itself: {error}"))?;
     let words = |arguments: &str| -> Vec<OsString> {
         let arguments = arguments.split_whitespace().map(OsString::from);
         [afresh.clone().into()].into_iter().chain(arguments).collect()
@@ -82,7 +82,7 @@ pub async fn demonstrate(scratch: &Path, timeout: Duration) -> Result<bool, Fail
 async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure> {
     let authority = Authority::new()?;
     let scratch = tempfile::tempdir_in(scratch)
-        .map_err(|error| Failure::new(format!("cannot write in {}: {error}", scratch.display())))?;
+        .map_err(|error| failure!("cannot write in {}: {error}", scratch.display()))?;
     let mut outcomes = Vec::new();
     console::headings(&COLUMNS)?;
     for style in &STYLES {
@@ -96,9 +96,7 @@ async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure>
             Trial::NeverServed { cause, last_words } => {
                 console::end_row(&COLUMNS, &[(Tone::Bad, "no start"), NOTHING, NOTHING])?;
                 console::quote(&last_words)?;
-                return Err(Failure::new(format!(
-                    "the server {cause}; check that the command serves TLS when run by itself"
-                )));
+                bail!("the server {cause}; check that the command serves TLS when run by itself");
             }
         }
     }
@@ -112,14 +110,12 @@ fn end_row(outcome: &Outcome) -> Result<(), Failure> {
     let picked_up = format!("{} of {rotations}", rotations - missed);
     let slowest = outcome.rotations.iter().flatten().max().copied().map(console::elapsed);
     let failures = format!("{failed} of {handshakes:>4}");
-    console::end_row(
-        &COLUMNS,
-        &[
-            (if missed == 0 { Tone::Good } else { Tone::Bad }, &picked_up),
-            slowest.as_deref().map_or(NOTHING, |time| (Tone::Plain, time)),
-            (if failed == 0 { Tone::Plain } else { Tone::Doubtful }, &failures),
-        ],
-    )
+    let cells = [
+        (if missed == 0 { Tone::Good } else { Tone::Bad }, &*picked_up),
+        slowest.as_deref().map_or(NOTHING, |time| (Tone::Plain, time)),
+        (if failed == 0 { Tone::Plain } else { Tone::Doubtful }, &failures),
+    ];
+    console::end_row(&COLUMNS, &cells)
 }
 
 /// Tells why handshakes failed, and what a server that ended had to say.

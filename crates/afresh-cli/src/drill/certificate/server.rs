@@ -27,7 +27,7 @@ pub async fn serve(args: &Args) -> Result<(), Failure> {
     let acceptor = authority::acceptor(&read(&args.cert)?, &read(&args.key)?)?;
     accept_until_stopped(acceptor, args.port)
         .await
-        .map_err(|error| Failure::new(format!("cannot serve on port {}: {error}", args.port)))
+        .map_err(|error| failure!("cannot serve on port {}: {error}", args.port))
 }
 
 async fn accept_until_stopped(acceptor: TlsAcceptor, port: u16) -> io::Result<()> {
@@ -61,7 +61,7 @@ async fn accept_until_stopped(acceptor: TlsAcceptor, port: u16) -> io::Result<()
 }
 
 fn read(path: &Path) -> Result<String, Failure> {
-    fs::read_to_string(path).map_err(|error| Failure::new(format!("{}: {error}", path.display())))
+    fs::read_to_string(path).map_err(|error| failure!("{}: {error}", path.display()))
 }
 
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);

@@ -41,15 +41,10 @@ impl Style {
         tokio::time::sleep(hold).await;
         volume.publish(rest)
     }
+}
 
-    const fn new(
-        name: &'static str,
-        summary: &'static str,
-        writer: Writer,
-        mishap: Mishap,
-    ) -> Self {
-        Self { name, summary, writer, mishap }
-    }
+const fn style(name: &'static str, summary: &'static str, writer: Writer, mishap: Mishap) -> Style {
+    Style { name, summary, writer, mishap }
 }
 
 pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
@@ -57,12 +52,12 @@ pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
 }
 
 pub const STYLES: [Style; 6] = [
-    Style::new("in place", "files are overwritten", Writer::InPlace, Mishap::None),
-    Style::new("rename", "new files are moved in", Writer::Rename, Mishap::None),
-    Style::new("kubelet", "the ..data link moves", Writer::Kubelet, Mishap::None),
-    Style::new("certbot", "links in live/ move", Writer::Certbot, Mishap::None),
-    Style::new("late key", "the key lags behind", Writer::Rename, Mishap::LateKey),
-    Style::new("garbage", "junk, then a good pair", Writer::InPlace, Mishap::Garbage),
+    style("in place", "files are overwritten", Writer::InPlace, Mishap::None),
+    style("rename", "new files are moved in", Writer::Rename, Mishap::None),
+    style("kubelet", "the ..data link moves", Writer::Kubelet, Mishap::None),
+    style("certbot", "links in live/ move", Writer::Certbot, Mishap::None),
+    style("late key", "the key lags behind", Writer::Rename, Mishap::LateKey),
+    style("garbage", "junk, then a good pair", Writer::InPlace, Mishap::Garbage),
 ];
 pub const CERT: &str = "tls.crt";
 pub const KEY: &str = "tls.key";

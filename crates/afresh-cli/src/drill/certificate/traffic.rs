@@ -8,11 +8,9 @@ use std::time::{Duration, Instant};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::client::TlsStream;
 
 use crate::failure::Failure;
 use crate::net::{Address, Trust, tls};
@@ -45,8 +43,7 @@ pub struct Streak {
 
 impl Traffic {
     pub fn start(client: Arc<ClientConfig>, port: u16) -> Result<Self, Failure> {
-        let cannot_start =
-            |error| Failure::new(format!("cannot start the drill's client: {error}"));
+        let cannot_start = |error| failure!("cannot start the drill's client: {error}");
         let (sender, tally) = watch::channel(Tally::default());
         let (stop, stopped) = oneshot::channel();
         let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
@@ -99,7 +96,7 @@ async fn keep_knocking(client: Arc<ClientConfig>, port: u16, tally: watch::Sende
     }
 }
 
-async fn connect(client: Arc<ClientConfig>, port: u16) -> io::Result<(TlsStream<TcpStream>, Leaf)> {
+async fn connect(client: Arc<ClientConfig>, port: u16) -> io::Result<(tls::Stream, Leaf)> {
     let tcp = Address { host: "127.0.0.1".to_owned(), port }.connect().await?;
     let stream = tls::connect(tcp, "localhost", Trust::Config(client)).await?;
     let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first().cloned());
@@ -107,7 +104,7 @@ async fn connect(client: Arc<ClientConfig>, port: u16) -> io::Result<(TlsStream<
 }
 
 /// Closing with session tickets unread would reset the connection, which servers log as an error.
-async fn take_leave(mut stream: TlsStream<TcpStream>) -> io::Result<u64> {
+async fn take_leave(mut stream: tls::Stream) -> io::Result<u64> {
     stream.shutdown().await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }

@@ -55,16 +55,14 @@ pub async fn run(
     volume.publish(&style::files(&first))?;
     let ca = volume::put(scratch, "ca.crt", &authority.pem())?;
     let (dir, port) = (volume.dir(), free_port()?);
-    let mut command = template::command(
-        subject.words,
-        &[
-            ("{cert}", dir.join(CERT).as_os_str()),
-            ("{key}", dir.join(KEY).as_os_str()),
-            ("{dir}", dir.as_os_str()),
-            ("{ca}", ca.as_os_str()),
-            ("{port}", port.to_string().as_ref()),
-        ],
-    );
+    let values = [
+        ("{cert}", dir.join(CERT).into()),
+        ("{key}", dir.join(KEY).into()),
+        ("{dir}", dir.into()),
+        ("{ca}", ca.into()),
+        ("{port}", port.to_string().into()),
+    ];
+    let mut command = template::command(subject.words, &values);
     (subject.prepare)(&mut command);
     let mut program = Program::start(command)?;
     let traffic = Traffic::start(authority.client()?, port)?;
@@ -125,7 +123,7 @@ async fn served(
 fn free_port() -> Result<u16, Failure> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
         .and_then(|listener| Ok(listener.local_addr()?.port()))
-        .map_err(|error| Failure::new(format!("cannot find a free port on 127.0.0.1: {error}")))
+        .map_err(|error| failure!("cannot find a free port on 127.0.0.1: {error}"))
 }
 
 const ROUNDS: usize = 3;

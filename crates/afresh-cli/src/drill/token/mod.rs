@@ -88,7 +88,7 @@ struct Trial {
 
 impl Trial {
     async fn start(scratch: &Path, args: &Args) -> Result<Self, Failure> {
-        let cannot_listen = |error| Failure::new(format!("cannot listen on 127.0.0.1: {error}"));
+        let cannot_listen = |error| failure!("cannot listen on 127.0.0.1: {error}");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
         let url = format!("https://{}", listener.local_addr().map_err(cannot_listen)?);
         let authority = Authority::new()?;
@@ -105,15 +105,13 @@ impl Trial {
         let token = volume.dir().join(TOKEN);
         let ca = volume::put(scratch, "ca.crt", &authority.pem())?;
         let kubeconfig = volume::put(scratch, "kubeconfig", &kubeconfig(&url, &ca, &token))?;
-        let mut command = template::command(
-            &args.command,
-            &[
-                ("{url}", url.as_ref()),
-                ("{token}", token.as_os_str()),
-                ("{ca}", ca.as_os_str()),
-                ("{kubeconfig}", kubeconfig.as_os_str()),
-            ],
-        );
+        let values = [
+            ("{url}", url.into()),
+            ("{token}", token.into()),
+            ("{ca}", ca.into()),
+            ("{kubeconfig}", kubeconfig.clone().into()),
+        ];
+        let mut command = template::command(&args.command, &values);
         // A client that finds its own settings is led to the drill, not to a real cluster.
         command.env("KUBECONFIG", kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
         Ok(Self { program: Program::start(command)?, ledger, volume })
@@ -123,20 +121,19 @@ impl Trial {
         let deadline = Instant::now() + timeout;
         let period = self.watch(|_| deadline).await;
         let timeout = duration::format(timeout);
-        Err(Failure::new(match (period.followed, period.requests, self.program.ending()) {
-            (Some(_), ..) => return Ok(()),
-            (None, 1.., _) => "no request of the client had the token; \
-                send the content of {token} as \"Authorization: Bearer ...\""
-                .to_owned(),
-            (None, 0, Some(ending)) => {
-                format!(
-                    "the client {ending} before its first request; have it call {{url}} in a loop"
-                )
-            }
-            (None, 0, None) => format!(
+        match (period.followed, period.requests, self.program.ending()) {
+            (Some(_), ..) => Ok(()),
+            (None, 1.., _) => bail!(
+                "no request of the client had the token; \
+                 send the content of {{token}} as \"Authorization: Bearer ...\""
+            ),
+            (None, 0, Some(ending)) => bail!(
+                "the client {ending} before its first request; have it call {{url}} in a loop"
+            ),
+            (None, 0, None) => bail!(
                 "the client made no request within {timeout}; have it call {{url}} and trust {{ca}}"
             ),
-        }))
+        }
     }
 
     /// Gives when the token was replaced, and what followed.

@@ -1,12 +1,12 @@
 //! `--dry-run`: what is watched, what a change would do, and what is stale now. It writes nothing.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use afresh_core::Observation;
 use afresh_rules::{Finding, InUse};
+use futures_util::future::OptionFuture;
 
 use super::supervisor::cluster_client;
 use super::survey::survey;
@@ -25,36 +25,32 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let found = survey(node, Vec::new()).await?;
     let mut findings: Vec<Finding> = found.warnings.into_iter().map(Finding::Doubtful).collect();
     findings.extend(found.errors.into_iter().map(Finding::Broken));
-    findings.extend(
-        cluster_client(node).await.err().map(|failure| Finding::Broken(failure.to_string())),
-    );
+    findings.extend(cluster_client(node).await.err().map(|it| Finding::Broken(it.to_string())));
     let pods: Vec<Rc<Pod>> = found.pods.iter().map(|pod| node.add(pod.files.clone())).collect();
     if pods.is_empty() {
+        let manifests = node.args.manifests.display();
         findings.push(Finding::Broken(format!(
-            "{} has no static pod to look after; check --manifests",
-            node.args.manifests.display()
+            "{manifests} has no static pod to look after; check --manifests"
         )));
     }
+    let state_dir = node.args.state_dir();
     let mut rows = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
     for (pod, found) in pods.iter().zip(found.pods) {
         let rule = found.outline.rule(pod, &Turn::new(pod.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
-        let machine = match pod.process() {
-            Some(process) => {
-                Some(driver::inspect(&rule, &node.args.state_dir(), &process, &seen).await)
-            }
-            None => None,
-        };
+        let machine = pod.process().map(|it| driver::inspect(&rule, &state_dir, it, &seen));
+        let machine = OptionFuture::from(machine).await;
         let mut valid = true;
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {
-            let (now, finding) =
-                judge(pod, group, &seen[set], machine.as_ref().map(|it| it.in_use(set)));
+            let in_use = machine.as_ref().map(|machine| machine.in_use(set));
+            let (now, finding) = judge(pod, group, &seen[set], in_use);
             valid &= finding.is_none();
             findings.extend(finding.map(Finding::Broken));
             for file in &group.files {
+                let path = file.host.display().to_string();
                 rows.push([
                     pod.title.clone(),
-                    file.host.display().to_string(),
+                    path,
                     flag_of(file),
                     effect(pod, group),
                     now.to_owned(),
@@ -68,12 +64,11 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let mut report = table::align(&rows) + if findings.is_empty() { "" } else { "\n" };
     let mut said = BTreeSet::new();
     for finding in findings.iter().filter(|finding| said.insert(finding.text())) {
-        let level = if matches!(finding, Finding::Broken(_)) { "error" } else { "warning" };
+        let level = if finding.is_broken() { "error" } else { "warning" };
         report += &format!("{level}: {}\n", text::escape(finding.text()));
     }
-    let _ = std::io::stdout().write_all(report.as_bytes());
-    let broken = findings.iter().any(|finding| matches!(finding, Finding::Broken(_)));
-    Ok(if broken { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let _ = text::print(&report);
+    Ok(if findings.iter().any(Finding::is_broken) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 /// With what is wrong, if anything is.
@@ -109,7 +104,7 @@ fn flag_of(file: &File) -> String {
 fn effect(pod: &Pod, group: &Group) -> String {
     match (group.proof(), group.withheld(&pod.node.args.restart_for)) {
         (None, None) => "restarts the pod".to_owned(),
-        (None, Some(class)) => format!("is only reported ({})", class.name()),
+        (None, Some(class)) => format!("is only reported ({class})"),
         (Some(Proof::Nothing), _) => "is reloaded".to_owned(),
         (Some(_), _) => "is reloaded, with proof".to_owned(),
     }

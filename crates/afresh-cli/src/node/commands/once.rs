@@ -1,11 +1,11 @@
 //! `--once`: act, wait for the outcome, and say what it was.
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use afresh_rules::WaitEnd;
+use afresh_rules::status::{RuleStatus, State};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -15,7 +15,6 @@ use crate::driver;
 use crate::failure::Failure;
 use crate::node::pod::{Activity, Node};
 use crate::report::{table, text};
-use afresh_rules::status::{RuleStatus, State};
 
 #[derive(Serialize)]
 struct Outcome {
@@ -31,7 +30,7 @@ struct Outcome {
 pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
     let mut shutdown = std::pin::pin!(driver::shutdown_requested());
     let mut supervisor = tokio::select! {
-        () = &mut shutdown => return Err(Failure::new("stopped before the pods were read")),
+        () = &mut shutdown => bail!("stopped before the pods were read"),
         supervisor = Supervisor::start(node.clone()) => supervisor?,
     };
     let (started, mut quiet_since) = (Instant::now(), Instant::now());
@@ -58,12 +57,9 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
         false => table::render(&outcome.rules, Timestamp::now()),
     };
     // A reader that has gone changes nothing about the outcome.
-    let _ = std::io::stdout().write_all(report.as_bytes());
-    if outcome.problems.is_empty() {
-        Ok(ExitCode::SUCCESS)
-    } else {
-        Err(Failure::new(outcome.problems.join("; ")))
-    }
+    let _ = text::print(&report);
+    ensure!(outcome.problems.is_empty(), "{}", outcome.problems.join("; "));
+    Ok(ExitCode::SUCCESS)
 }
 
 fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool {
@@ -95,20 +91,15 @@ impl Outcome {
             problems.push("there is no static pod to look after; check --manifests".to_owned());
         }
         let rules = supervisor.pods().map(|managed| managed.rule.status()).collect();
-        Self {
-            changed: !(restarted.is_empty() && rolled_back.is_empty()),
-            restarted,
-            rolled_back,
-            problems,
-            rules,
-        }
+        let changed = !(restarted.is_empty() && rolled_back.is_empty());
+        Self { changed, restarted, rolled_back, problems, rules }
     }
 }
 
 fn problem_of(Managed { pod, rule, .. }: &Managed) -> Option<String> {
     let (title, status) = (&pod.title, rule.status());
     if status.state >= State::Pending {
-        Some(format!("{title} is {}: {}", status.state.name(), status.reason.unwrap_or_default()))
+        Some(format!("{title} is {}: {}", status.state.as_ref(), status.reason.unwrap_or_default()))
     } else if pod.activity.rolled_back.get() {
         Some(format!("{title} did not start with its new files, which were rolled back"))
     } else {

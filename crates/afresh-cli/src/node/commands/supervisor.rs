@@ -57,7 +57,7 @@ impl Supervisor {
         let turn_lock = state::turn_lock(&args.state_dir());
         Lock::try_take(turn_lock.clone())
             .await
-            .map_err(|error| Failure::new(cannot_write(&turn_lock, &error)))?;
+            .map_err(|error| cannot_write(&turn_lock, &error))?;
         let client = cluster_client(&node).await?;
         let reporter = Reporter::start_on_node(&args.reporting, client.clone(), &node.name)?;
         let engine = Engine::with_reporter(reporter, Some(args.state_dir()));
@@ -79,7 +79,7 @@ impl Supervisor {
             managed.rule.saved().await;
         });
         let _ = timeout(FIRST_READ, join_all(baselines)).await;
-        supervisor.engine.ready();
+        supervisor.engine.reporter.ready();
         Ok(supervisor)
     }
 
@@ -111,13 +111,11 @@ impl Supervisor {
         self.pods().for_each(|managed| managed.rule.wind_down());
         // An API server that is left between TERM and KILL stays down for a minute.
         let deadline = Instant::now() + self.node.args.drain + LAST_STOP;
-        while self.pods().any(|managed| managed.pod.activity.stopping.get())
-            && Instant::now() < deadline
-        {
+        while self.pods().any(|it| it.pod.activity.stopping.get()) && Instant::now() < deadline {
             sleep(Duration::from_millis(50)).await;
         }
         join_all(self.pods().map(|managed| managed.rule.stop())).await;
-        self.engine.finish().await;
+        self.engine.reporter.flush().await;
     }
 
     async fn apply(&mut self, found: Survey) -> Result<(), Failure> {
@@ -215,7 +213,7 @@ pub async fn cluster_client(node: &Node) -> Result<Option<kube::Client>, Failure
         (Some(_), false) => "the Lease needs the API, so give --kubeconfig or --no-lease",
         (None, false) => return Ok(None),
     };
-    node.api.cluster().await.map(Some).map_err(|cause| Failure::new(format!("{cause}; {remedy}")))
+    node.api.cluster().await.map(Some).map_err(|cause| failure!("{cause}; {remedy}"))
 }
 
 const FIRST_READ: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use afresh_rules::Finding;
 
 use crate::blocking;
 use crate::failure::Failure;
-use crate::node::discovery::{self, Discovery, Plan};
+use crate::node::discovery::{Discovery, Plan, discover};
 use crate::node::pod::Node;
 use crate::node::rule::{self, Outline};
 use crate::node::state::PodFiles;
@@ -29,24 +29,20 @@ pub async fn survey(node: &Node, previous: Vec<Plan>) -> Result<Survey, Failure>
     let (args, kubeconfig) = (node.args.clone(), node.api.kubeconfig.clone());
     node.api.has_credentials.set(blocking::run(|| kubeconfig.is_none_or(|it| it.exists())).await);
     let read = move || {
-        let Discovery { plans, warnings, errors } =
-            discovery::discover(&args.manifests, &previous)?;
+        let Discovery { plans, warnings, errors } = discover(&args.manifests, &previous)?;
         let configs = plans.iter().flat_map(|plan| &plan.groups).filter(|it| it.kind.names_files());
-        let configs =
-            configs.map(|group| group.files[0].host.clone()).filter(|path| path.is_file());
+        let configs = configs.map(|it| it.files[0].host.clone()).filter(|path| path.is_file());
         let sources = [args.manifests.clone()].into_iter().chain(configs).collect();
-        let pods =
-            plans.into_iter().map(|plan| PodFiles::new(plan, &args)).map(|files| SurveyedPod {
-                outline: Outline::of(&files),
-                findings: rule::findings(&files, args.rollback),
-                files,
-            });
+        let pods = plans.into_iter().map(|plan| PodFiles::new(plan, &args)).map(|files| {
+            let findings = rule::findings(&files, args.rollback);
+            SurveyedPod { outline: Outline::of(&files), findings, files }
+        });
         Ok(Survey { pods: pods.collect(), sources, warnings, errors })
     };
     blocking::run(read).await.map_err(|error: std::io::Error| {
-        Failure::new(format!(
+        failure!(
             "cannot list {}: {error}; run as root, with the kubelet's staticPodPath as --manifests",
             node.args.manifests.display()
-        ))
+        )
     })
 }

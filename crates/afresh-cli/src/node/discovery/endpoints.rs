@@ -6,14 +6,14 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::Value;
 
 use super::manifest::Manifest;
+use crate::net::Address;
 use crate::node::knowledge::Component;
 use crate::node::yaml::{items, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub tls: bool,
-    pub host: String,
-    pub port: u16,
+    pub address: Address,
 }
 
 impl Endpoint {
@@ -24,7 +24,7 @@ impl Endpoint {
             "::" => "::1",
             host => host,
         };
-        Self { tls, host: host.to_owned(), port }
+        Self { tls, address: Address { host: host.to_owned(), port } }
     }
 
     pub fn of_url(url: &str) -> Option<Self> {
@@ -37,13 +37,8 @@ impl Endpoint {
 /// A URL without a path.
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { tls, host, port } = self;
-        let scheme = if *tls { "https" } else { "http" };
-        if host.contains(':') {
-            write!(f, "{scheme}://[{host}]:{port}")
-        } else {
-            write!(f, "{scheme}://{host}:{port}")
-        }
+        let scheme = if self.tls { "https" } else { "http" };
+        write!(f, "{scheme}://{}", self.address)
     }
 }
 
@@ -88,8 +83,7 @@ pub fn serving(manifest: &Manifest) -> Option<Endpoint> {
         Component::Etcd => return first_url(manifest, "listen-client-urls"),
     };
     let port = manifest.flags.value("secure-port").map_or(Some(usual), |port| port.parse().ok())?;
-    let probed =
-        declared(manifest).map(|health| health.endpoint).filter(|probed| probed.port == port);
+    let probed = declared(manifest).map(|it| it.endpoint.address).filter(|it| it.port == port);
     let host = probed.as_ref().map_or(bound(manifest), |probed| &probed.host);
     (port != 0).then(|| Endpoint::new(true, host, port))
 }
@@ -97,18 +91,14 @@ pub fn serving(manifest: &Manifest) -> Option<Endpoint> {
 /// The API server as other nodes reach it.
 pub fn advertised(manifest: &Manifest) -> Option<SocketAddr> {
     let serving = serving(manifest).filter(|_| manifest.component == Some(Component::ApiServer))?;
-    let host = manifest.flags.value("advertise-address").unwrap_or(&serving.host);
-    Some(SocketAddr::new(host.parse::<IpAddr>().ok()?, serving.port))
+    let host = manifest.flags.value("advertise-address").unwrap_or(&serving.address.host);
+    Some(SocketAddr::new(host.parse::<IpAddr>().ok()?, serving.address.port))
 }
 
 /// From one of etcd's lists of URLs.
 pub fn first_url(manifest: &Manifest, flag: &str) -> Option<Endpoint> {
-    manifest
-        .flags
-        .value(flag)
-        .filter(|_| manifest.host_network)?
-        .split(',')
-        .find_map(Endpoint::of_url)
+    let urls = manifest.flags.value(flag).filter(|_| manifest.host_network)?;
+    urls.split(',').find_map(Endpoint::of_url)
 }
 
 fn bound(manifest: &Manifest) -> &str {
@@ -117,28 +107,23 @@ fn bound(manifest: &Manifest) -> &str {
 
 fn declared(manifest: &Manifest) -> Option<Health> {
     // Any other pod has an address that only the kubelet knows.
-    let probes = ["readinessProbe", "livenessProbe", "startupProbe"]
-        .into_iter()
-        .filter(|_| manifest.host_network);
-    probes.map(|name| &manifest.container[name]).find_map(|probe| {
-        let http = &probe["httpGet"];
-        let handler = if http.is_object() { http } else { &probe["tcpSocket"] };
-        let host = handler["host"].as_str().unwrap_or(bound(manifest));
-        let endpoint =
-            Endpoint::new(http["scheme"] == "HTTPS", host, port(manifest, &handler["port"])?);
-        let plain_get = http.is_object() && items(&http["httpHeaders"]).is_empty();
-        Some(Health {
-            endpoint,
-            path: plain_get.then(|| format!("/{}", text(&http["path"]).trim_start_matches('/'))),
-        })
-    })
+    let names = ["readinessProbe", "livenessProbe", "startupProbe"].into_iter();
+    names.filter(|_| manifest.host_network).map(|name| &manifest.container[name]).find_map(
+        |probe| {
+            let http = &probe["httpGet"];
+            let handler = if http.is_object() { http } else { &probe["tcpSocket"] };
+            let host = handler["host"].as_str().unwrap_or(bound(manifest));
+            let port = port(manifest, &handler["port"])?;
+            let plain_get = http.is_object() && items(&http["httpHeaders"]).is_empty();
+            let path =
+                plain_get.then(|| format!("/{}", text(&http["path"]).trim_start_matches('/')));
+            Some(Health { endpoint: Endpoint::new(http["scheme"] == "HTTPS", host, port), path })
+        },
+    )
 }
 
 fn port(manifest: &Manifest, port: &Value) -> Option<u16> {
-    let named = || {
-        items(&manifest.container["ports"])
-            .iter()
-            .find(|known| port.is_string() && known["name"] == *port)
-    };
+    let ports = items(&manifest.container["ports"]);
+    let named = || ports.iter().find(|known| port.is_string() && known["name"] == *port);
     port.as_u64().or_else(|| named()?["containerPort"].as_u64())?.try_into().ok()
 }

@@ -83,8 +83,8 @@ pub fn find(
         let config = host.and_then(|host| yaml::parse(&read_file(&host).ok()?).ok());
         match (config.filter(|config| config.is_object()), previous) {
             (Some(config), _) => manifest.flags = references::etcd_settings(&config, &path),
-            (None, Some((known, _))) if known.words == manifest.words => {
-                manifest.flags = known.flags.clone()
+            (None, Some((old, _))) if old.words == manifest.words => {
+                manifest.flags = old.flags.clone()
             }
             (None, _) => {}
         }
@@ -140,25 +140,18 @@ impl Finder<'_> {
                 self.unmounted.push(inside);
             }
         }
-        let files: Vec<File> =
-            reference.paths.iter().filter_map(|(path, source)| self.locate(path, source)).collect();
+        let files = reference.paths.iter().filter_map(|(path, source)| self.locate(path, source));
+        let files = Vec::from_iter(files);
         let Some(first) = files.first().cloned() else { return };
         let listed = files.iter().any(|file| self.listed.contains(&file.inside));
-        let group = Group {
-            // Half a pair cannot be checked.
-            kind: if files.len() == named { reference.kind } else { Kind::Opaque },
-            uptake: if listed {
-                Uptake::Restart
-            } else {
-                reference.uptake.in_release(self.manifest.release)
-            },
-            files,
-            listed,
-            parent: parent.map(Path::to_owned),
-            server_name: reference.server_name,
-        };
-        let kind = group.kind;
-        if self.insert(group) && kind.names_files() {
+        // Half a pair cannot be checked.
+        let kind = if files.len() == named { reference.kind } else { Kind::Opaque };
+        let known_uptake = reference.uptake.in_release(self.manifest.release);
+        let uptake = if listed { Uptake::Restart } else { known_uptake };
+        let (parent, server_name) = (parent.map(Path::to_owned), reference.server_name);
+        if self.insert(Group { files, kind, uptake, listed, parent, server_name })
+            && kind.names_files()
+        {
             self.follow(&first, kind);
         }
     }
@@ -206,10 +199,8 @@ impl Finder<'_> {
         let mut found: Vec<File> = Vec::new();
         for (name, value) in manifest.flags.iter().filter(|(name, _)| !known.contains(name)) {
             let source = format!("{}{name}", if name.len() == 1 { "-" } else { "--" });
-            let files = value
-                .split(',')
-                .filter(|part| part.contains(['/', '.']))
-                .filter_map(|part| self.locate(part, &source));
+            let paths = value.split(',').filter(|part| part.contains(['/', '.']));
+            let files = paths.filter_map(|path| self.locate(path, &source));
             found.extend(files.filter(|file| self.is_input(name, file)));
         }
         for path in &self.listed {
@@ -227,52 +218,42 @@ impl Finder<'_> {
             }
         }
         // A file that the table knows keeps its treatment, whatever else names it.
-        found.retain(|file| {
-            !self.groups.iter().any(|group| group.paths().any(|path| path == file.host))
-        });
+        found
+            .retain(|file| self.groups.iter().flat_map(Group::paths).all(|path| path != file.host));
         found.sort_by(|a, b| a.host.cmp(&b.host));
         found.dedup_by(|a, b| a.host == b.host);
         if !found.is_empty() {
-            let (kind, uptake) = (Kind::Unknown, Uptake::Restart);
+            let (kind, uptake, parent, server_name) = (Kind::Unknown, Uptake::Restart, None, None);
             self.groups.push(Group {
                 files: found,
                 kind,
                 uptake,
                 listed: false,
-                parent: None,
-                server_name: None,
+                parent,
+                server_name,
             });
         }
     }
 
     /// Restarting for a file that the pod itself writes would never end.
     fn is_input(&self, flag: &str, file: &File) -> bool {
-        let has_word = |words: &[&str]| {
-            flag.split(['-', '.'])
-                .any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
-        };
-        let ends_like_input =
-            INPUT_ENDINGS.iter().any(|ending| flag.to_ascii_lowercase().ends_with(ending));
+        let flag = flag.to_ascii_lowercase();
+        let is_output =
+            flag.split(['-', '.']).any(|word| OUTPUT_WORDS.split(' ').any(|it| it == word));
+        let ends_like_input = INPUT_ENDINGS.split(' ').any(|ending| flag.ends_with(ending));
         let read_only = self.manifest.mount_of(&file.inside).is_some_and(|mount| mount.read_only);
         // A file that is missing for a moment stays, so that its absence is reported.
-        let exists = file.host.is_file()
-            || self
-                .previous
-                .iter()
-                .any(|group| group.kind == Kind::Unknown && group.files.contains(file));
-        exists
-            && !self.touches_output(&file.inside)
-            && !has_word(&OUTPUT_WORDS)
-            && (read_only || ends_like_input)
+        let was_there = |group: &Group| group.kind == Kind::Unknown && group.files.contains(file);
+        let exists = file.host.is_file() || self.previous.iter().any(was_there);
+        exists && !self.touches_output(&file.inside) && !is_output && (read_only || ends_like_input)
     }
 
     /// Such a symlink leads somewhere else in the container than on the host.
     fn leaves_its_volume(&self, inside: &Path) -> bool {
         let real = |path: Option<PathBuf>| path?.canonicalize().ok();
         let volume = real(self.manifest.mount_of(inside).and_then(|mount| mount.host.clone()));
-        real(self.manifest.host_path(inside))
-            .zip(volume)
-            .is_some_and(|(file, volume)| !file.starts_with(volume))
+        let file = real(self.manifest.host_path(inside));
+        file.zip(volume).is_some_and(|(file, volume)| !file.starts_with(volume))
     }
 
     fn touches_output(&self, inside: &Path) -> bool {
@@ -292,39 +273,12 @@ impl Finder<'_> {
 
 fn annotated(manifest: &Manifest, key: &str) -> Vec<PathBuf> {
     let paths = manifest.annotations.get(key).into_iter().flat_map(|list| list.split([',', '\n']));
-    paths
-        .map(str::trim)
-        .filter(|path| !path.is_empty())
-        .map(|path| manifest.absolute(path))
-        .collect()
+    paths.map(str::trim).filter(|it| !it.is_empty()).map(|it| manifest.absolute(it)).collect()
 }
 
 pub const ADDED: &str = "afresh/files";
 const EXCLUDED: &str = "afresh/exclude";
 
-const INPUT_ENDINGS: [&str; 10] =
-    ["file", "config", "conf", "cert", "certificate", "key", "ca", "bundle", "policy", "authority"];
-const OUTPUT_WORDS: [&str; 22] = [
-    "log",
-    "logs",
-    "logfile",
-    "out",
-    "output",
-    "outfile",
-    "write",
-    "pid",
-    "pidfile",
-    "lock",
-    "lockfile",
-    "socket",
-    "state",
-    "status",
-    "cache",
-    "data",
-    "db",
-    "dump",
-    "profile",
-    "cpuprofile",
-    "checkpoint",
-    "snapshot",
-];
+const INPUT_ENDINGS: &str = "file config conf cert certificate key ca bundle policy authority";
+const OUTPUT_WORDS: &str = "log logs logfile out output outfile write pid pidfile lock lockfile \
+    socket state status cache data db dump profile cpuprofile checkpoint snapshot";

@@ -11,13 +11,10 @@ impl Flags {
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix('-') else { continue };
             let flag = flag.trim_start_matches('-');
-            match flag.split_once('=') {
-                Some((name, value)) => self.push(name, value),
-                None => {
-                    let value = words.next_if(|next| !next.starts_with('-'));
-                    self.push(flag, value.map_or("true", String::as_str));
-                }
-            }
+            let (name, value) = flag.split_once('=').unwrap_or_else(|| {
+                (flag, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str))
+            });
+            self.push(name, value);
         }
     }
 

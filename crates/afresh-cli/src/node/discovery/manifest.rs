@@ -48,37 +48,30 @@ impl Manifest {
         let pod = json::parse_or_yaml(bytes)?;
         let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
         let name = text(&metadata["name"]);
-        let namespace =
-            metadata["namespace"].as_str().filter(|n| !n.is_empty()).unwrap_or("default");
+        let namespace = Some(text(&metadata["namespace"])).filter(|it| !it.is_empty());
+        let namespace = namespace.unwrap_or("default");
         let containers = items(&spec["containers"]);
-        let demands = [
-            (!pod.is_null(), "it is empty"),
-            (pod["kind"] == "Pod", "kind must be Pod"),
-            (dns_name::is_valid(name), "metadata.name must be a DNS name, in lower case"),
-            (dns_name::is_valid(namespace), "metadata.namespace must be a DNS name, in lower case"),
-            (!containers.is_empty(), "spec.containers must have an entry"),
-        ];
-        if let Some((_, cause)) = demands.into_iter().find(|(holds, _)| !holds) {
-            return Err(cause.to_owned());
+        ensure!(!pod.is_null(), "it is empty");
+        ensure!(pod["kind"] == "Pod", "kind must be Pod");
+        for (field, name) in [("name", name), ("namespace", namespace)] {
+            ensure!(dns_name::is_valid(name), "metadata.{field} must be a DNS name, in lower case");
         }
-        let annotations: BTreeMap<_, _> =
-            (metadata["annotations"].as_object().into_iter().flatten())
-                .map(|(key, value)| (key.clone(), text(value).to_owned()))
-                .collect();
-        let preferred = annotations.get("kubectl.kubernetes.io/default-container");
+        ensure!(!containers.is_empty(), "spec.containers must have an entry");
+        let entries = metadata["annotations"].as_object().into_iter().flatten();
+        let annotations =
+            BTreeMap::from_iter(entries.map(|(key, it)| (key.clone(), text(it).into())));
+        let preferred: Option<&String> = annotations.get("kubectl.kubernetes.io/default-container");
         let container = (containers.iter().find(|container| component_of(container).is_some()))
             .or_else(|| {
-                containers.iter().find(|c| preferred.is_some_and(|name| c["name"] == **name))
+                containers.iter().find(|it| preferred.is_some_and(|name| it["name"] == **name))
             })
             .unwrap_or(&containers[0]);
         let component = component_of(container);
         let words = words_of(container);
         let mut flags = Flags::default();
-        if component == Some(Component::Etcd) {
-            for (name, value) in variables(container) {
-                if let Some(name) = name.strip_prefix("ETCD_") {
-                    flags.push(&name.to_ascii_lowercase(), value);
-                }
+        for (name, value) in variables(container).filter(|_| component == Some(Component::Etcd)) {
+            if let Some(name) = name.strip_prefix("ETCD_") {
+                flags.push(&name.to_ascii_lowercase(), value);
             }
         }
         flags.push_words(&unwrap_shell(&words));
@@ -152,10 +145,9 @@ fn component_of(container: &Value) -> Option<Component> {
     let last_part = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
     let words = unwrap_shell(&words_of(container));
     let mut programs = words.iter().take_while(|word| !word.starts_with('-'));
-    programs.find_map(|word| Component::named(&last_part(word))).or_else(|| {
+    programs.find_map(|word| last_part(word).parse().ok()).or_else(|| {
         let image = last_part(text(&container["image"]).split('@').next()?);
-        Component::named(image.split(':').next()?)
-            .filter(|_| items(&container["command"]).is_empty())
+        image.split(':').next()?.parse().ok().filter(|_| items(&container["command"]).is_empty())
     })
 }
 
@@ -174,17 +166,12 @@ fn variables(container: &Value) -> impl Iterator<Item = (&str, &str)> {
 
 /// The words of the script in `sh -c SCRIPT`, well enough to find a program and its flags.
 fn unwrap_shell(words: &[String]) -> Vec<String> {
-    match words {
-        [shell, option, script, ..]
-            if shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c') =>
-        {
-            let words = script
-                .split(|c: char| c.is_whitespace() || c == ';')
-                .filter(|word| !matches!(*word, "" | "\\"));
-            words.map(|word| word.replace(['"', '\''], "")).collect()
-        }
-        _ => words.to_vec(),
+    let [shell, option, script, ..] = words else { return words.to_vec() };
+    if !(shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c')) {
+        return words.to_vec();
     }
+    let words = script.split(|c: char| c.is_whitespace() || c == ';');
+    words.filter(|it| !matches!(*it, "" | "\\")).map(|word| word.replace(['"', '\''], "")).collect()
 }
 
 /// Stops variables that name each other from growing without end.

@@ -31,7 +31,7 @@ impl Discovery {
     fn note_broken(&mut self, path: &Path, cause: &str, previous: &[Plan]) {
         let known = previous.iter().find(|plan| plan.manifest.path == path);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        if known.is_none() && Component::named(&stem).is_none() {
+        if known.is_none() && stem.parse::<Component>().is_err() {
             return self.warnings.push(format!("a manifest is skipped: {cause}"));
         }
         let error = format!("{cause} (the kubelet cannot run its pod)");
@@ -68,8 +68,7 @@ pub fn discover(directory: &Path, previous: &[Plan]) -> io::Result<Discovery> {
     for (title, mut manifests) in by_title {
         // Of several, the kubelet's periodic listing leaves the last by name in force.
         let Some(mut manifest) = manifests.pop() else { continue };
-        let mut warnings: Vec<String> =
-            manifests.iter().map(|other| shadow_warning(&manifest, other)).collect();
+        let mut warnings = Vec::from_iter(manifests.iter().map(|it| shadow_warning(&manifest, it)));
         match is_managed(&manifest) {
             Ok(true) => {
                 let previous = previous.iter().find(|plan| plan.manifest.title() == title);
@@ -103,15 +102,11 @@ fn is_managed(manifest: &Manifest) -> Result<bool, String> {
     let wanted = match manifest.annotations.get(ENABLED).map(String::as_str) {
         Some("true") => true,
         Some("false") => false,
-        Some(_) => {
-            return Err(format!(
-                "its annotation {ENABLED} must be \"true\" or \"false\", in quotes"
-            ));
-        }
+        Some(_) => bail!("its annotation {ENABLED} must be \"true\" or \"false\", in quotes"),
         None => manifest.component.is_some() || manifest.annotations.contains_key(files::ADDED),
     };
     if wanted && !manifest.restarts_always {
-        return Err("the kubelet might not start it again; set restartPolicy to Always".to_owned());
+        bail!("the kubelet might not start it again; set restartPolicy to Always");
     }
     Ok(wanted)
 }

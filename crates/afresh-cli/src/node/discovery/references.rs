@@ -34,7 +34,7 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
         "tls-sni-cert-key" => Vec::from_iter(flags.all(name).map(|value| {
             let (paths, names) = value.split_once(':').unwrap_or((value, ""));
             let server_name =
-                names.split(',').map(str::trim).find(|name| !name.is_empty()).map(str::to_owned);
+                names.split(',').map(str::trim).find(|it| !it.is_empty()).map(Into::into);
             Reference { server_name, ..reference(paths.split(',').map(str::trim).collect()) }
         })),
         "service-account-key-file" => flags.all(name).map(|path| reference(vec![path])).collect(),
@@ -94,9 +94,8 @@ pub fn etcd_settings(config: &Value, path: &str) -> Flags {
         ("peer-", &config["peer-transport-security"]),
     ];
     for (prefix, section) in sections {
-        for (key, value) in
-            section.as_object().into_iter().flatten().filter(|(_, value)| value.is_string())
-        {
+        let entries = section.as_object().into_iter().flatten();
+        for (key, value) in entries.filter(|(_, value)| value.is_string()) {
             flags.push(&format!("{prefix}{key}"), text(value));
         }
     }
@@ -172,18 +171,18 @@ impl Found<'_> {
         self.add(self.config.parent().unwrap_or(self.config), object, fields, kind, uptake)
     }
 
-    /// Whether all of `fields` are set.
+    /// Whether all of `fields` are set in the object `of`.
     fn add(
         &mut self,
         base: &Path,
-        object: &Value,
+        of: &Value,
         fields: &[&str],
         kind: Kind,
         uptake: Uptake,
     ) -> bool {
         let config = self.config.file_name().unwrap_or_default().display();
         let path = |field: &&str| {
-            let path = object[*field].as_str().filter(|path| !path.is_empty())?;
+            let path = of[*field].as_str().filter(|path| !path.is_empty())?;
             Some((base.join(path), format!("{field} in {config}")))
         };
         let Some(paths) = fields.iter().map(path).collect() else { return false };

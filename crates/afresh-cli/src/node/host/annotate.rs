@@ -45,10 +45,8 @@ fn splice(text: &str, value: &str) -> Option<(Range<usize>, String)> {
         let rest = text[colon..].trim_start_matches([' ', '\t']);
         let spelled =
             ["null", "Null", "NULL", "~"].into_iter().find_map(|null| rest.strip_prefix(null));
-        return Some((
-            colon..spelled.map_or(colon, |rest| text.len() - rest.len()),
-            format!(" {flow}"),
-        ));
+        let end = spelled.map_or(colon, |rest| text.len() - rest.len());
+        return Some((colon..end, format!(" {flow}")));
     }
     match annotations.entry(KEY) {
         Some((_, old)) => Some((old.range()?, value)),
@@ -91,11 +89,15 @@ impl<'a> Node<'a> {
         (!ends).then_some(Self(events))
     }
 
+    /// With the events after its start.
+    fn mapping(self) -> Option<(MappingStyle, &'a [Event])> {
+        let Data::MappingStart { style, .. } = self.0.first()?.data else { return None };
+        Some((style, &self.0[1..]))
+    }
+
     /// The key and the value of a mapping's entry.
     fn entry(self, name: &str) -> Option<(Self, Self)> {
-        let [Event { data: Data::MappingStart { .. }, .. }, rest @ ..] = self.0 else {
-            return None;
-        };
+        let (_, rest) = self.mapping()?;
         let mut key = Self::at(rest)?;
         while key.scalar() != Some(name) {
             key = key.next()?.next()?;
@@ -110,9 +112,7 @@ impl<'a> Node<'a> {
         flow: String,
         block: impl Fn(&str) -> String,
     ) -> Option<(Range<usize>, String)> {
-        let [Event { data: Data::MappingStart { style, .. }, .. }, rest @ ..] = self.0 else {
-            return None;
-        };
+        let (style, rest) = self.mapping()?;
         let start = Self(rest).range()?.start;
         let indent = " ".repeat(rest.first()?.start_mark.column.try_into().ok()?);
         let inserted = match style {

@@ -20,24 +20,20 @@ impl Container {
         procfs::read(pid, "mountinfo")?.lines().find_map(|line| {
             let mut fields = line.split(' ').skip(3);
             let (source, target) = (fields.next()?, fields.next()?);
-            let [_, name, "containers", uid, "pods"] =
-                source.rsplit('/').take(5).collect::<Vec<_>>()[..]
-            else {
+            let parts = Vec::from_iter(source.split('/'));
+            let [.., "pods", uid, "containers", name, _] = parts[..] else {
                 return None;
             };
             // A container that mounts the kubelet's directory sees the files of others under it.
-            (!target.contains("/pods/"))
-                .then(|| Self { pod_uid: uid.to_owned(), name: name.to_owned() })
+            (!target.contains("/pods/")).then(|| Self { pod_uid: uid.into(), name: name.into() })
         })
     }
 
     /// Pods from the API have UUIDs, and static pods a plain hash, unless the manifest says otherwise.
     pub fn may_be(&self, manifest: &Manifest) -> bool {
-        let uid_fits = if manifest.uid.is_empty() {
-            !self.pod_uid.contains('-')
-        } else {
-            self.pod_uid == manifest.uid
-        };
+        let uid = &manifest.uid;
+        let uid_fits =
+            if uid.is_empty() { !self.pod_uid.contains('-') } else { self.pod_uid == *uid };
         uid_fits && self.name == text(&manifest.container["name"])
     }
 

@@ -48,10 +48,8 @@ impl Search {
                 _ => _ = self.ruled_out.insert(pid),
             }
         }
-        let best = found
-            .into_iter()
-            .min_by_key(|(strength, process)| (*strength, process.id().start_ticks, process.pid()));
-        best.map(|(_, process)| process)
+        found.sort_by_key(|(strength, it)| (*strength, it.id().start_ticks, it.pid()));
+        found.into_iter().next().map(|(_, process)| process)
     }
 }
 
@@ -81,15 +79,11 @@ fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
     if !same_command && !heads_a_container(pid) {
         return None;
     }
+    let fits = |it: &Container| it.is(manifest, node) || (same_command && it.may_be(manifest));
     match Container::of_process(pid) {
-        Some(container)
-            if container.is(manifest, node) || (same_command && container.may_be(manifest)) =>
-        {
-            Some(Strength::InContainer)
-        }
+        Some(container) => fits(&container).then_some(Strength::InContainer),
         // Anyone can start a process with any command line.
-        None if same_command && is_trusted(pid) => Some(Strength::SameCommand),
-        _ => None,
+        None => (same_command && is_trusted(pid)).then_some(Strength::SameCommand),
     }
 }
 

@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 
 use super::Pod;
 use crate::failure::Failure;
-use crate::net::{self, Address, Trust, Url};
+use crate::net::{self, Trust, Url};
 use crate::node::discovery::endpoints::{self, Health};
 use crate::node::knowledge::Component;
 use crate::process::Instance;
@@ -30,29 +30,27 @@ impl Pod {
         let health = self.health();
         let age = process.map_or(Duration::MAX, |process| process.started().elapsed());
         // Some programs open their health port first, and read their config next.
-        if age < if health.is_some() { SURVIVAL } else { UNPROBED_SURVIVAL } {
-            return Err(Failure::new("it has only just started"));
-        }
+        let least = if health.is_some() { SURVIVAL } else { UNPROBED_SURVIVAL };
+        ensure!(age >= least, "it has only just started");
         let Some(Health { endpoint, path }) = health else { return Ok(()) };
         let Some(path) = path else {
-            let address = Address { host: endpoint.host, port: endpoint.port };
-            let accepted = address.accepts(TIMEOUT).await;
-            return accepted.map_err(|error| Failure::new(format!("{address}: {error}")));
+            let accepted = endpoint.address.accepts(TIMEOUT).await;
+            return accepted.map_err(|error| failure!("{}: {error}", endpoint.address));
         };
-        let url: Url = format!("{endpoint}{path}")
-            .parse()
-            .map_err(|_| Failure::new("the manifest's probe is no URL"))?;
+        let Ok(url) = format!("{endpoint}{path}").parse::<Url>() else {
+            bail!("the manifest's probe is no URL")
+        };
+        let api = &self.node.api;
+        let can_sign_in =
+            self.component() == Some(Component::ApiServer) && api.has_credentials.get();
         match net::status_of(Method::GET, &url, Trust::Any, TIMEOUT).await? {
             status if status.is_success() || status.is_redirection() => Ok(()),
             // Anonymous requests are off. 403 is different: it means that RBAC is not loaded yet.
-            StatusCode::UNAUTHORIZED
-                if self.component() == Some(Component::ApiServer)
-                    && self.node.api.has_credentials.get() =>
-            {
-                self.node.api.get(&endpoint, &path).await.map(drop).map_err(Failure::new)
+            StatusCode::UNAUTHORIZED if can_sign_in => {
+                Ok(api.get(&endpoint, &path).await.map(drop)?)
             }
             StatusCode::UNAUTHORIZED if age >= UNSEEN_START => Ok(()),
-            status => Err(Failure::new(format!("{url} answered {status}"))),
+            status => Err(failure!("{url} answered {status}")),
         }
     }
 }

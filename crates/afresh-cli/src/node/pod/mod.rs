@@ -37,7 +37,7 @@ impl Node {
             name: args.node_name(),
             api: Api::new(&args),
             args,
-            pods: RefCell::default(),
+            pods: Vec::new().into(),
         })
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use afresh_core::{Digest, Input, Observation, Role, Root, Spec};
+use afresh_core::{Digest, Observation, Root};
 use afresh_rules::{Wait, WaitEnd};
 
 use super::{quorum, stop};
@@ -22,18 +22,14 @@ use crate::process::Instance;
 pub async fn check(pod: &Pod, need: Need) -> Result<(), Wait> {
     pod.on_disk(PodFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
     if !processes::kubelet_runs() {
-        return Err(passing(
-            "waiting for the kubelet, without which the pod would not come back".to_owned(),
-        ));
+        return Err(passing("waiting for the kubelet, without which the pod would not come back"));
     }
     let process = pod.process();
     let (mark, own_edit) = (process.as_ref().map(stop::mark_of), pod.activity.own_edit.get());
     let last_start = process.as_ref().map(Instance::started_at).or(pod.last_failed_start.get());
     let manifests = pod.node.args.manifests.clone();
     let check = move |PodFiles { plan, .. }: &PodFiles| {
-        let is_marked =
-            mark.is_some() && plan.manifest.annotations.get(annotate::KEY) == mark.as_ref();
-        if !is_marked {
+        if mark.is_none() || plan.manifest.annotations.get(annotate::KEY) != mark.as_ref() {
             yield_to_others(&plan.manifest, own_edit, last_start)?;
         }
         check_files(&manifests, &plan.manifest.title())
@@ -57,10 +53,10 @@ fn yield_to_others(
     last_start: Option<SystemTime>,
 ) -> Result<(), Wait> {
     let Ok(metadata) = fs::metadata(&manifest.path) else { return Ok(()) };
-    let changed = SystemTime::UNIX_EPOCH
-        + Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
-    let left =
-        (manifest.grace + REPLACEMENT).saturating_sub(changed.elapsed().unwrap_or(Duration::MAX));
+    let ctime = Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
+    let changed = SystemTime::UNIX_EPOCH + ctime;
+    let age = changed.elapsed().unwrap_or(Duration::MAX);
+    let left = (manifest.grace + REPLACEMENT).saturating_sub(age);
     let is_ours = read_file(&manifest.path).is_ok_and(|bytes| own_edit == Some(Digest::of(&bytes)));
     if left.is_zero() || is_ours || last_start > Some(changed) {
         return Ok(());
@@ -85,14 +81,10 @@ fn check_files(manifests: &Path, title: &str) -> Result<(), Wait> {
 
 async fn check_disruption(pod: &Pod, process: &Instance) -> Result<(), Wait> {
     let is_down = |other: &Pod| other.rule().is_some_and(|rule| rule.activity().is_down);
-    let pods = pod.node.pods();
-    if let Some(failed) =
-        pods.iter().find(|it| it.title != pod.title && is_down(it) && !it.depends_on(pod))
+    let mut others = pod.node.pods().into_iter().filter(|it| it.title != pod.title);
+    if let Some(Pod { title, .. }) = others.find(|it| is_down(it) && !it.depends_on(pod)).as_deref()
     {
-        return Err(lasting(format!(
-            "waiting for {} to recover from its failed restart",
-            failed.title
-        )));
+        return Err(lasting(format!("waiting for {title} to recover from its failed restart")));
     }
     let pid = process.pid();
     if let Some(path) = pod.on_disk(move |files| unmounted(files, pid)).await {
@@ -112,15 +104,14 @@ async fn check_disruption(pod: &Pod, process: &Instance) -> Result<(), Wait> {
 fn unmounted(files: &PodFiles, pid: u32) -> Option<PathBuf> {
     let root = Root::open(format!("/proc/{pid}/root")).ok()?;
     let is_missing = |path: &&PathBuf| {
-        let spec =
-            Spec { root: Some(root.clone()), ..Spec::new(vec![Input::new(path, Role::Opaque)]) };
+        let spec = contents::spec_in(root.clone(), path);
         matches!(afresh_core::read_once(&spec), Observation::Invalid(it) if it.is_missing())
     };
     files.plan.unmounted.iter().find(is_missing).cloned()
 }
 
-fn passing(reason: String) -> Wait {
-    Wait { reason, end: WaitEnd::ByItself(None) }
+fn passing(reason: impl Into<String>) -> Wait {
+    Wait { reason: reason.into(), end: WaitEnd::ByItself(None) }
 }
 
 fn lasting(reason: String) -> Wait {

@@ -47,9 +47,10 @@ impl Target for StaticPod {
         self.turn.hold_node(progress).await;
         pod.on_disk(|files| remove_leftover(&files.plan.manifest.path)).await;
         if self.is_enabled() && self.is_unfinished().await {
-            return Err(Failure::new("another afresh has left a rollback unfinished"));
+            bail!("another afresh has left a rollback unfinished");
         }
         pod.exits.set(0);
+        let mark = || jiff::Timestamp::now().as_second().to_string();
         match pod.process() {
             Some(old) if Some(old.id()) == restart.old.as_ref() => {
                 stop::replace(pod, &old, progress).await?
@@ -57,9 +58,7 @@ impl Target for StaticPod {
             // Someone else has started a new one.
             Some(_) => {}
             None if restart.old.is_some() && successor::appears(pod, USUAL_GAP).await => {}
-            None => {
-                stop::revive(pod, jiff::Timestamp::now().as_second().to_string(), progress).await
-            }
+            None => stop::revive(pod, mark(), progress).await,
         }
         successor::until_ready(pod, restart.start_timeout, progress).await
     }

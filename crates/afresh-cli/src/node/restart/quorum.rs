@@ -22,37 +22,28 @@ pub async fn survives(manifest: &Manifest) -> Result<(), String> {
     if leads_alone(manifest).await {
         return Ok(());
     }
-    let members = members(manifest)
-        .await
-        .map_err(|cause| format!("waiting to learn the members of etcd: {cause}"))?;
-    let voters: Vec<&Value> =
-        items(&members).iter().filter(|member| member["isLearner"] != true).collect();
+    let unknown = |cause| format!("waiting to learn the members of etcd: {cause}");
+    let members = members(manifest).await.map_err(unknown)?;
+    let voters = Vec::from_iter(items(&members).iter().filter(|it| it["isLearner"] != true));
     let own_name = manifest.flags.value("name").unwrap_or("default");
     let own_urls = manifest.flags.value("initial-advertise-peer-urls").unwrap_or_default();
-    let is_own = |member: &Value| {
-        member["name"] == own_name
-            || items(&member["peerURLs"])
-                .iter()
-                .any(|url| own_urls.split(',').any(|own| url == own))
-    };
+    let is_own_url = |url: &Value| own_urls.split(',').any(|own| url == own);
+    let is_own =
+        |it: &Value| it["name"] == own_name || items(&it["peerURLs"]).iter().any(is_own_url);
     let others: Vec<&Value> = voters.iter().copied().filter(|member| !is_own(member)).collect();
     match (voters.len(), voters.len() - others.len()) {
         (1, 1) => return Ok(()),
         (_, 1) => {}
         (_, 0) if items(&members).iter().any(is_own) => return Ok(()),
-        _ => return Err(format!("waiting for etcd to list exactly one member named {own_name}")),
+        _ => bail!("waiting for etcd to list exactly one member named {own_name}"),
     }
     let answers = join_all(others.iter().map(|member| health(manifest, member))).await;
-    let (healthy, needed) =
-        (answers.iter().filter(|answer| answer.is_ok()).count(), voters.len() / 2 + 1);
+    let (healthy, needed) = (answers.iter().flatten().count(), voters.len() / 2 + 1);
     if healthy >= needed {
         return Ok(());
     }
-    let cause = answers
-        .into_iter()
-        .find_map(Result::err)
-        .map(|cause| format!(" ({cause})"))
-        .unwrap_or_default();
+    let cause = answers.into_iter().find_map(Result::err);
+    let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
     Err(format!(
         "waiting for etcd's quorum to be safe: it takes {needed} members, and {healthy} of the others are healthy{cause}"
     ))
@@ -73,13 +64,10 @@ async fn leads_alone(manifest: &Manifest) -> bool {
 
 /// From the peer port, where the member's own peer certificate is sure to be welcome.
 async fn members(manifest: &Manifest) -> Result<Value, String> {
-    let advertised = manifest
-        .flags
-        .value("initial-advertise-peer-urls")
-        .and_then(|urls| urls.split(',').find_map(Endpoint::of_url));
-    let endpoint = advertised
-        .or_else(|| endpoints::first_url(manifest, "listen-peer-urls"))
-        .ok_or("its peer URL is not known")?;
+    let urls = manifest.flags.value("initial-advertise-peer-urls").unwrap_or_default();
+    let listening = || endpoints::first_url(manifest, "listen-peer-urls");
+    let endpoint = urls.split(',').find_map(Endpoint::of_url).or_else(listening);
+    let endpoint = endpoint.ok_or("its peer URL is not known")?;
     let body = get(manifest, &format!("{endpoint}/members"), "peer-").await?;
     serde_json::from_slice(&body).map_err(|_| format!("{endpoint}/members is not JSON"))
 }
@@ -88,11 +76,8 @@ async fn health(manifest: &Manifest, member: &Value) -> Result<(), String> {
     let mut cause = "a member has never started".to_owned();
     // A loopback address of another host's member would lead back to this one.
     let own = manifest.flags.value("listen-client-urls").unwrap_or_default();
-    for url in items(&member["clientURLs"])
-        .iter()
-        .map(text)
-        .filter(|url| !own.split(',').any(|own| own == *url))
-    {
+    let urls = items(&member["clientURLs"]).iter().map(text);
+    for url in urls.filter(|url| !own.split(',').any(|own| own == *url)) {
         // A server certificate is not always good for a client, and the peer CA is not always trusted.
         for identity in ["", "peer-"] {
             match get(manifest, &format!("{url}/health"), identity).await {
@@ -110,12 +95,9 @@ async fn get(manifest: &Manifest, url: &str, identity: &'static str) -> Result<B
     let config = crate::blocking::run(move || tls_config(&manifest, identity)).await;
     let trust = config.map_or(Trust::Any, Trust::Config);
     let url: Url = url.parse().map_err(|_| "etcd has a URL that is not HTTP".to_owned())?;
-    let response = net::request(Method::GET, &url, trust, TIMEOUT)
-        .await
-        .map_err(|failure| failure.to_string())?;
-    if !response.status().is_success() {
-        return Err(format!("{url} answered {}", response.status()));
-    }
+    let response =
+        net::request(Method::GET, &url, trust, TIMEOUT).await.map_err(|it| it.to_string())?;
+    ensure!(response.status().is_success(), "{url} answered {}", response.status());
     Ok(response.into_body())
 }
 
@@ -127,17 +109,16 @@ fn tls_config(manifest: &Manifest, identity: &str) -> Option<Arc<ClientConfig>> 
     for bundle in ["trusted-ca-file", "peer-trusted-ca-file"].into_iter().filter_map(read) {
         roots.add_parsable_certificates(pem::certificates(&bundle));
     }
-    let pair = |prefix: String| {
-        read(&format!("{prefix}cert-file")).zip(read(&format!("{prefix}key-file")))
-    };
-    let (cert, key) = pair(format!("{identity}client-"))
-        .or_else(|| pair(identity.to_owned()))
-        .filter(|_| !roots.is_empty())?;
+    let pair = |of: &str| read(&format!("{of}cert-file")).zip(read(&format!("{of}key-file")));
+    let pair = pair(&format!("{identity}client-")).or_else(|| pair(identity));
+    let (cert, key) = pair.filter(|_| !roots.is_empty())?;
     let config = net::tls::builder().ok()?.with_root_certificates(roots);
-    config
-        .with_client_auth_cert(pem::certificates(&cert), pem::private_key(&key)?)
-        .ok()
-        .map(Arc::new)
+    Some(
+        config
+            .with_client_auth_cert(pem::certificates(&cert), pem::private_key(&key)?)
+            .ok()?
+            .into(),
+    )
 }
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -47,10 +47,9 @@ impl Rollback for StaticPod {
             }
         };
         let files = Vec::from_iter(rollback.rejected.keys().map(|path| path.display().to_string()));
-        let (title, files, kept) =
-            (&pod.title, files.join(" and "), pod.files().rejected(&rollback));
-        let cause =
-            format!("{title} kept exiting with the new {files}, now kept in {}", kept.display());
+        let (files, kept) = (files.join(" and "), pod.files().rejected(&rollback));
+        let (title, kept) = (&pod.title, kept.display());
+        let cause = format!("{title} kept exiting with the new {files}, now kept in {kept}");
         match self.go_back(rollback, progress).await {
             Ok(()) => RollbackResult::Restored(format!(
                 "{cause}; the last good version is restored and running"
@@ -67,8 +66,7 @@ impl StaticPod {
     async fn go_back(&self, rollback: state::Rollback, progress: &Progress) -> Result<(), Failure> {
         let (pod, mark) = (&*self.pod, rollback.id.clone());
         stop::wait_out_pause(pod, progress).await;
-        let restored =
-            pod.on_disk(move |files| files.restore(&rollback)).await.map_err(Failure::new)?;
+        let restored = pod.on_disk(move |files| files.restore(&rollback)).await?;
         pod.activity.rolled_back.set(true);
         pod.exits.set(0);
         match pod.process() {

@@ -7,6 +7,7 @@
 use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
+use afresh_rules::status::Notice;
 use afresh_rules::{Wait, WaitEnd};
 use tokio::time::sleep;
 
@@ -22,7 +23,6 @@ use crate::node::state::PodFiles;
 use crate::process::{Instance, Signal};
 use crate::progress::Progress;
 use crate::{blocking, duration};
-use afresh_rules::status::Notice;
 
 /// Returns once `old` is gone.
 pub async fn replace(pod: &Pod, old: &Instance, progress: &Progress) -> Result<(), Failure> {
@@ -48,9 +48,7 @@ async fn stop(
     };
     if !kubelet_stops_it {
         if !processes::kubelet_runs() {
-            return Err(Failure::new(format!(
-                "process {pid} was left running, since no kubelet would start another"
-            )));
+            bail!("process {pid} was left running, since no kubelet would start another");
         }
         send(old, Signal::TERM)?;
     }
@@ -59,9 +57,9 @@ async fn stop(
     if within(grace, old.exited()).await.is_none() {
         send(old, Signal::KILL)?;
     }
-    within(pod.node.args.start_timeout, old.exited()).await.ok_or_else(|| {
-        Failure::new(format!("process {pid} survives SIGKILL; it may hang on a disk"))
-    })
+    within(pod.node.args.start_timeout, old.exited())
+        .await
+        .ok_or_else(|| failure!("process {pid} survives SIGKILL; it may hang on a disk"))
 }
 
 /// Cuts short the back-off of a pod that has no process. The same `mark` does so only once.
@@ -110,16 +108,13 @@ async fn edit_manifest(pod: &Pod, mark: String) -> bool {
         }
         Ok::<_, String>(Digest::of(&after))
     });
-    let warn = |cause: &String| {
-        let text = format!(
-            "cannot annotate {}, so the kubelet may back off: {cause}",
-            plan.manifest.path.display()
-        );
-        pod.rule()
-            .into_iter()
-            .for_each(|rule| rule.reporter.notice(Notice::Warning { text: text.clone() }));
-    };
-    edit.await.inspect_err(warn).map(|edited| pod.activity.own_edit.set(Some(edited))).is_ok()
+    let edited = edit.await.map(|edited| pod.activity.own_edit.set(Some(edited)));
+    if let (Err(cause), Some(rule)) = (&edited, pod.rule()) {
+        let path = plan.manifest.path.display();
+        let text = format!("cannot annotate {path}, so the kubelet may back off: {cause}");
+        rule.reporter.notice(Notice::Warning(text));
+    }
+    edited.is_ok()
 }
 
 async fn kubelet_reacts(pod: &Pod, old: &Instance, was_serving: bool) -> bool {
@@ -144,19 +139,16 @@ fn grace(pod: &Pod) -> Duration {
         return manifest.grace;
     }
     // It goes on serving for this long, so that load balancers can turn away from it.
-    let delay = manifest
-        .flags
-        .value("shutdown-delay-duration")
-        .and_then(|delay| duration::parse(delay).ok());
-    delay.unwrap_or_default() + pod.node.args.drain
+    let delay = manifest.flags.value("shutdown-delay-duration").map(duration::parse);
+    delay.and_then(Result::ok).unwrap_or_default() + pod.node.args.drain
 }
 
 fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
     match process.signal(signal) {
-        Err(error) if !process.has_exited() => Err(Failure::new(format!(
+        Err(error) if !process.has_exited() => Err(failure!(
             "cannot send {signal} to process {}: {error}; run as root, with the KILL capability",
             process.pid()
-        ))),
+        )),
         _ => Ok(()),
     }
 }

@@ -14,8 +14,7 @@ use crate::{blocking, duration};
 
 pub async fn appears(pod: &Pod, limit: Duration) -> bool {
     let mut presence = pod.presence();
-    let running = presence
-        .wait_for(|presence| presence.process().is_some_and(|process| !process.has_exited()));
+    let running = presence.wait_for(|now| now.process().is_some_and(|it| !it.has_exited()));
     timeout(limit, running).await.is_ok()
 }
 
@@ -54,5 +53,5 @@ pub async fn until_ready(
     };
     let logs = blocking::run(|| container?.logs()).await;
     let place = logs.map(|logs| format!(" in {}", logs.display())).unwrap_or_default();
-    Err(Failure::new(format!("{} {cause}; see its log{place}", pod.title)))
+    Err(failure!("{} {cause}; see its log{place}", pod.title))
 }

@@ -30,13 +30,8 @@ pub struct Turn {
 
 impl Turn {
     pub fn new(pod: Rc<Pod>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
-        Rc::new(Self {
-            pod,
-            lease,
-            queue: RefCell::default(),
-            node: RefCell::default(),
-            dependants: RefCell::default(),
-        })
+        let (queue, node, dependants) = Default::default();
+        Rc::new(Self { pod, lease, queue, node, dependants })
     }
 
     /// The pod is being restarted or rolled back, or is about to be.

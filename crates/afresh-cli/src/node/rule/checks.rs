@@ -11,18 +11,16 @@ use crate::node::discovery::Group;
 use crate::node::pod::Pod;
 use crate::node::state::PodFiles;
 use crate::node::validate::check_files;
-use crate::probe::{Ready, Validate};
+use crate::probe::Ready;
 use crate::process::Instance;
-use crate::reload::Change;
+use crate::reload::{Change, Step};
 
 pub struct PodReady(pub Rc<Pod>);
 
 #[async_trait(?Send)]
 impl Ready for PodReady {
     fn describe(&self) -> String {
-        self.0
-            .health()
-            .map_or("it stays up".to_owned(), |health| format!("{} answers", health.endpoint))
+        self.0.health().map_or("it stays up".to_owned(), |it| format!("{} answers", it.endpoint))
     }
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure> {
@@ -39,20 +37,16 @@ pub struct GroupCheck {
 }
 
 #[async_trait(?Send)]
-impl Validate for GroupCheck {
+impl Step for GroupCheck {
     fn describe(&self) -> String {
         format!("check {}", self.group.describe())
     }
 
-    async fn validate(&self, change: &Change) -> Result<(), Failure> {
-        let stakes = |cause| {
-            Failure::new(format!(
-                "{cause} ({} would not start with it, after a reboot either)",
-                self.pod.title
-            ))
-        };
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
+        let stakes = format!("{} would not start with it, after a reboot either", self.pod.title);
         let (group, version) = (self.group.clone(), change.version.clone());
-        self.pod.on_disk(move |files| validate(files, &group, &version)).await.map_err(stakes)
+        let verdict = self.pod.on_disk(move |files| validate(files, &group, &version)).await;
+        verdict.map_err(|cause| failure!("{cause} ({stakes})"))
     }
 }
 

@@ -6,7 +6,7 @@ mod proofs;
 use std::rc::Rc;
 use std::time::Duration;
 
-use afresh_core::{Input, Role, Spec};
+use afresh_core::{Input, Observation, Role, Spec};
 use afresh_rules::{Finding, Uptake};
 pub use checks::validate;
 use rustix::fs::{Access, access};
@@ -34,8 +34,8 @@ impl Outline {
     }
 
     pub fn rule(&self, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rule {
-        let (args, target) =
-            (&pod.node.args, Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() }));
+        let args = &pod.node.args;
+        let target = Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() });
         Rule {
             name: pod.title.clone(),
             target: Some(target.clone()),
@@ -58,10 +58,9 @@ pub fn findings(files: &PodFiles, rolls_back: bool) -> Vec<Finding> {
     let restorable = files.plan.groups.iter().filter(|group| rolls_back && group.may_roll_back());
     for path in restorable.flat_map(Group::paths) {
         if path.parent().is_some_and(|directory| access(directory, Access::WRITE_OK).is_err()) {
-            let text = format!(
-                "--rollback cannot restore {}; let afresh write to its directory",
-                path.display()
-            );
+            let path = path.display();
+            let text =
+                format!("--rollback cannot restore {path}; let afresh write to its directory");
             findings.push(Finding::Doubtful(text));
         }
     }
@@ -84,18 +83,15 @@ pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
 
 fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
     let check = Rc::new(GroupCheck { pod: pod.clone(), group: group.clone() });
+    let has_metrics = pod.node.api.has_credentials.get();
     let seconds = match group.proof() {
         // The API server polls these once a minute, and may take some time over them.
-        Some(Proof::Metrics("authentication" | "encryption"))
-            if pod.node.api.has_credentials.get() =>
-        {
-            150
-        }
+        Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
         Some(Proof::Nothing) | None => 1,
         Some(_) => 10,
     };
     let withheld = group.withheld(&pod.node.args.restart_for).map(|class| {
-        format!("its rotation has an order across nodes, so restart the pod yourself, or pass --restart-for {}", class.name())
+        format!("its rotation has an order across nodes, so restart the pod yourself, or pass --restart-for {class}")
     });
     FileSet {
         name: group.name(),
@@ -122,19 +118,13 @@ fn inputs(files: &PodFiles, group: &Group) -> Vec<Input> {
         _ => &[Role::Opaque],
     };
     let with = |roles: &[Role]| {
-        group
-            .paths()
-            .zip(roles.iter().cycle())
-            .map(|(path, &role)| Input::new(path, role))
-            .collect::<Vec<_>>()
+        Vec::from_iter(
+            group.paths().zip(roles.iter().cycle()).map(|(it, &role)| Input::new(it, role)),
+        )
     };
     let inputs = with(roles);
     let only_go_accepts = matches!(roles[0], Role::Cert | Role::Ca)
-        && matches!(
-            afresh_core::read_once(&spec(group, &inputs)),
-            afresh_core::Observation::Invalid(_)
-        )
-        && contents::read(group.paths(), true)
-            .is_ok_and(|version| validate(files, group, &version).is_ok());
+        && matches!(afresh_core::read_once(&spec(group, &inputs)), Observation::Invalid(_))
+        && contents::read(group.paths(), true).is_ok_and(|it| validate(files, group, &it).is_ok());
     if only_go_accepts { with(&[Role::Opaque]) } else { inputs }
 }

@@ -3,17 +3,17 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use afresh_core::{Digest, Input, Role, Root, Spec, Version};
+use afresh_core::{Digest, Root, Version};
 use async_trait::async_trait;
 
 use super::checks::GroupCheck;
-use crate::net::Address;
 use crate::node::contents;
 use crate::node::discovery::{File, Manifest, endpoints};
 use crate::node::knowledge::Proof;
 use crate::node::metrics::samples;
+use crate::node::state::PodFiles;
 use crate::probe::tls::TlsProbe;
 use crate::probe::{Answer, Verify};
 use crate::process::Instance;
@@ -40,14 +40,13 @@ impl Verify for GroupCheck {
             )),
         };
         let on_host =
-            |file: &File| Some(version.files().find(|it| it.path() == file.host)?.digest());
-        let wanted =
-            Vec::from_iter(self.group.files.iter().map(|file| (file.clone(), on_host(file))));
+            |it: &File| Some(version.files().find(|file| file.path() == it.host)?.digest());
+        let wanted = Vec::from_iter(self.group.files.iter().map(|it| (it.clone(), on_host(it))));
         let root = format!("/proc/{}/root", process.pid());
-        let is_pinned = self.pod.on_disk(move |pod| {
-            wanted.iter().any(|(file, digest)| {
-                is_pinned(&pod.plan.manifest, &root, file, *digest) == Some(true)
-            })
+        let is_pinned = self.pod.on_disk(move |PodFiles { plan, .. }| {
+            wanted
+                .iter()
+                .any(|(it, hash)| is_pinned(&plan.manifest, &root, it, *hash) == Some(true))
         });
         match is_pinned.await && !matches!(answer, Answer::Refused(_)) {
             true => Answer::Mismatch(format!(
@@ -69,13 +68,11 @@ impl GroupCheck {
             return Answer::Unknown(format!("the TLS port of {} is not known", self.pod.title));
         };
         let sni = match proof {
-            Some(Proof::ServedByName) => {
-                self.group.server_name.as_ref().map(|it| it.replace('*', "afresh"))
-            }
-            _ => Some(endpoint.host.clone()),
+            Some(Proof::ServedByName) => self.group.server_name.as_ref(),
+            _ => Some(&endpoint.address.host),
         };
-        let address = Address { host: endpoint.host, port: endpoint.port };
-        TlsProbe { address, sni, timeout: Duration::from_secs(5) }.verify(version, None).await
+        let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), Duration::from_secs(5));
+        TlsProbe { address: endpoint.address, sni, timeout }.verify(version, None).await
     }
 
     async fn by_metrics(&self, version: &Version, config: &str) -> Answer {
@@ -84,9 +81,8 @@ impl GroupCheck {
             Some(server) => self.pod.node.api.get(&server, "/metrics").await,
             None => Err("its port is not known".to_owned()),
         };
-        let Some(digest) = version.files().next().map(|file| file.digest()) else {
-            return Answer::Silent;
-        };
+        let Some(config_file) = version.files().next() else { return Answer::Silent };
+        let digest = config_file.digest();
         match metrics.map(|metrics| reload_outcome(&metrics, config, digest, version.modified())) {
             Ok(Reload::Done) => Answer::Match,
             Ok(Reload::Failed) => {
@@ -109,8 +105,7 @@ fn is_pinned(manifest: &Manifest, root: &str, file: &File, wanted: Option<Digest
     let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let mount = manifest.mount_of(&file.inside)?;
     let mounted = inode(&Path::new(root).join(mount.inside.strip_prefix("/").ok()?))?;
-    let mut spec = Spec::new(vec![Input::new(&file.inside, Role::Opaque)]);
-    spec.root = Some(Root::open(root).ok()?);
+    let spec = contents::spec_in(Root::open(root).ok()?, &file.inside);
     let seen = contents::read_spec(&spec).ok()?.files().next()?.digest();
     Some(mounted != inode(mount.host.as_ref()?)? && seen != wanted?)
 }
@@ -127,12 +122,9 @@ enum Reload {
 fn reload_outcome(metrics: &str, config: &str, digest: Digest, modified: SystemTime) -> Reload {
     let [info, times] = ["last_config_info", "automatic_reload_last_timestamp_seconds"]
         .map(|suffix| format!("apiserver_{config}_config_controller_{suffix}"));
-    let modified =
-        modified.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
-    let last = |status: &str| {
-        samples(metrics, &times).find(|(labels, _)| labels.contains(status)).map(|(_, time)| time)
-    };
-    let since_change = |status| last(status).filter(|&time| time >= modified);
+    let modified = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    let last = |status: &str| samples(metrics, &times).find(|(labels, _)| labels.contains(status));
+    let since_change = |status| last(status).map(|(_, time)| time).filter(|&time| time >= modified);
     let hash = format!("hash=\"sha256:{}\"", digest.expose_hex());
     let has_hash = samples(metrics, &info).next().is_some();
     let (success, failure) = (since_change("\"success\""), since_change("\"failure\""));
@@ -161,7 +153,7 @@ mod tests {
             let lines = attempts
                 .iter()
                 .map(|(status, time)| format!("{name}{{status=\"{status}\"}} {time}\n"));
-            let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(100);
+            let modified = UNIX_EPOCH + Duration::from_secs(100);
             reload_outcome(&lines.collect::<String>(), "encryption", Digest::of(b""), modified)
         };
         assert_eq!(outcome(&[]), Reload::NoSign);

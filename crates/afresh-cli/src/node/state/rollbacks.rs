@@ -22,23 +22,17 @@ impl PodFiles {
             return Err(reason);
         }
         let id = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
-        let mut rollback = Rollback { id, open: true, ..Rollback::default() };
         let mut record: Rollbacks = self.load();
         // One that could not restore its files is tried again under the same name.
-        if let Some(earlier) =
-            record.rollbacks.pop_if(|it| it.inconclusive && is_on_disk(&it.rejected))
-        {
-            rollback.id = earlier.id;
-        }
+        let earlier = record.rollbacks.pop_if(|it| it.inconclusive && is_on_disk(&it.rejected));
+        let id = earlier.map_or(id, |earlier| earlier.id);
+        let mut rollback = Rollback { id, open: true, ..Rollback::default() };
         let mut suspects = Vec::new();
         for (path, good) in self.good_copies() {
             let Ok(version) = contents::read([path.as_path()], true) else { continue };
             let Ok(current) = contents::bytes_of(&version, &path) else { continue };
             if failed_start.is_none_or(|started| version.modified() >= started) {
-                return Err(format!(
-                    "{} was edited after the last process started",
-                    path.display()
-                ));
+                bail!("{} was edited after the last process started", path.display());
             }
             suspects.extend((current != good).then(|| (path, good, current.to_vec())));
         }
@@ -48,9 +42,10 @@ impl PodFiles {
             rollback.rejected.insert(path.clone(), hash(&current));
             rollback.restored.insert(path, hash(&good));
         }
-        if rollback.rejected.is_empty() {
-            return Err("no file that may be restored differs from a good copy".to_owned());
-        }
+        ensure!(
+            !rollback.rejected.is_empty(),
+            "no file that may be restored differs from a good copy"
+        );
         record.rollbacks.push(rollback.clone());
         self.save(&record).map(|()| rollback)
     }
@@ -91,18 +86,16 @@ impl PodFiles {
 
     /// Where the rejected files are kept, if `path` is one of them and all are on disk again.
     pub fn rejection_of(&self, path: &Path) -> Option<PathBuf> {
-        let rollbacks =
-            self.load::<Rollbacks>().rollbacks.into_iter().filter(|it| !it.inconclusive);
-        let same =
-            rollbacks.filter(|it| it.rejected.contains_key(path) && is_on_disk(&it.rejected));
-        same.map(|rollback| self.rejected(&rollback)).find(|kept| kept.exists())
+        let Rollbacks { rollbacks } = self.load();
+        let same = rollbacks.iter().filter(|it| !it.inconclusive && it.rejected.contains_key(path));
+        same.filter(|it| is_on_disk(&it.rejected))
+            .map(|it| self.rejected(it))
+            .find(|kept| kept.exists())
     }
 }
 
 fn is_on_disk(hashes: &BTreeMap<PathBuf, String>) -> bool {
-    hashes
-        .iter()
-        .all(|(path, expected)| read_file(path).is_ok_and(|bytes| hash(&bytes) == *expected))
+    hashes.iter().all(|(path, known)| read_file(path).is_ok_and(|bytes| hash(&bytes) == *known))
 }
 
 fn hash(bytes: &[u8]) -> String {

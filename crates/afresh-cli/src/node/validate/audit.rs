@@ -12,56 +12,41 @@ use crate::node::yaml::{items, text};
 pub fn check(policy: &Value, release: Option<Release>) -> Result<(), String> {
     let (version, kind) = type_of(policy)?;
     let retired = matches!(version, "audit.k8s.io/v1alpha1" | "audit.k8s.io/v1beta1");
-    if version != "audit.k8s.io/v1"
-        && !(retired && release.is_none_or(|release| release < Release(1, 24)))
-    {
-        return Err("apiVersion must be audit.k8s.io/v1".to_owned());
-    }
-    if !matches!(kind, "Policy" | "") {
-        return Err("kind must be Policy".to_owned());
-    }
+    let is_served = retired && release.is_none_or(|release| release < Release(1, 24));
+    ensure!(version == "audit.k8s.io/v1" || is_served, "apiVersion must be audit.k8s.io/v1");
+    ensure!(matches!(kind, "Policy" | ""), "kind must be Policy");
     POLICY.check(policy, "")?;
     check_stages(policy, "")?;
     let rules = items(&policy["rules"]);
-    if rules.is_empty() {
-        return Err("it has no rules; to log nothing, give one with level: None".to_owned());
-    }
-    rules
-        .iter()
-        .enumerate()
-        .try_for_each(|(n, rule)| check_rule(rule, &format!("rules[{n}]."), release))
+    ensure!(!rules.is_empty(), "it has no rules; to log nothing, give one with level: None");
+    (0..).zip(rules).try_for_each(|(n, rule)| check_rule(rule, &format!("rules[{n}]."), release))
 }
 
 fn check_rule(rule: &Value, at: &str, release: Option<Release>) -> Result<(), String> {
-    if !LEVELS.contains(&text(&rule["level"])) {
-        return Err(format!("{at}level must be one of {}", LEVELS.join(", ")));
-    }
+    let level = text(&rule["level"]);
+    ensure!(LEVELS.contains(&level), "{at}level must be one of {}", LEVELS.join(", "));
     check_stages(rule, at)?;
     let (urls, resources) = (items(&rule["nonResourceURLs"]), items(&rule["resources"]));
     for (n, url) in urls.iter().map(text).enumerate().filter(|(_, url)| *url != "*") {
         if !url.starts_with('/') || url.strip_suffix('*').unwrap_or(url).contains('*') {
-            return Err(format!(
-                "{at}nonResourceURLs[{n}] must start with /, and may have * only at its end"
-            ));
+            bail!("{at}nonResourceURLs[{n}] must start with /, and may have * only at its end");
         }
     }
     let for_resources = !resources.is_empty() || !items(&rule["namespaces"]).is_empty();
     if for_resources && !urls.is_empty() {
-        return Err(format!(
-            "{at}nonResourceURLs cannot go with resources or namespaces; make it two rules"
-        ));
+        bail!("{at}nonResourceURLs cannot go with resources or namespaces; make it two rules");
     }
     for (n, resource) in resources.iter().enumerate() {
         let group = text(&resource["group"]);
         let wildcard = group == "*" && release.is_none_or(|release| release >= Release(1, 36));
         if !(group.is_empty() || wildcard || dns_name::is_valid(group)) {
-            return Err(format!(
+            bail!(
                 "{at}resources[{n}].group must be an API group without a version, such as apps, or \"\""
-            ));
+            );
         }
-        if !items(&resource["resourceNames"]).is_empty() && items(&resource["resources"]).is_empty()
-        {
-            return Err(format!("{at}resources[{n}] has resourceNames, and so needs resources"));
+        let has = |field| !items(&resource[field]).is_empty();
+        if has("resourceNames") && !has("resources") {
+            bail!("{at}resources[{n}] has resourceNames, and so needs resources");
         }
     }
     Ok(())
@@ -91,15 +76,13 @@ const METADATA: Shape = Object(&[
     ("labels", Table(&Text)),
     ("annotations", Table(&Text)),
 ]);
+const RESOURCE: Shape = Object(&[("group", Text), ("resources", TEXTS), ("resourceNames", TEXTS)]);
 const RULE: Shape = Object(&[
     ("level", Text),
     ("users", TEXTS),
     ("userGroups", TEXTS),
     ("verbs", TEXTS),
-    (
-        "resources",
-        List(&Object(&[("group", Text), ("resources", TEXTS), ("resourceNames", TEXTS)])),
-    ),
+    ("resources", List(&RESOURCE)),
     ("namespaces", TEXTS),
     ("nonResourceURLs", TEXTS),
     ("omitStages", TEXTS),

@@ -21,14 +21,14 @@ pub fn check(kind: Kind, config: &Value) -> Result<(), String> {
         // Its decoder supplies a missing kind.
         Kind::Tracing => match type_of(config)? {
             (_, "" | "TracingConfiguration") => return TRACING.check(config, ""),
-            _ => return Err("kind must be TracingConfiguration".to_owned()),
+            _ => bail!("kind must be TracingConfiguration"),
         },
         _ => return Object(&[]).check(config, ""),
     };
     // The versions of a kind come and go, so any version passes.
     match type_of(config)? {
-        (_, kind) if !kinds.contains(&kind) => return Err(format!("kind must be {}", kinds[0])),
-        ("", _) => return Err("apiVersion is missing".to_owned()),
+        (_, kind) if !kinds.contains(&kind) => bail!("kind must be {}", kinds[0]),
+        ("", _) => bail!("apiVersion is missing"),
         _ => shape.check(config, "")?,
     }
     let needed = match kind {

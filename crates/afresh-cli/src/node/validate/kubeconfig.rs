@@ -12,16 +12,13 @@ use crate::node::yaml::{items, text};
 /// A missing name is the empty name, which is how webhook configs without a context work.
 pub fn current(config: &Value) -> (&Value, &Value) {
     let context = named(config, "context", text(&config["current-context"]));
-    (
-        named(config, "cluster", text(&context["cluster"])),
-        named(config, "user", text(&context["user"])),
-    )
+    let entry = |what| named(config, what, text(&context[what]));
+    (entry("cluster"), entry("user"))
 }
 
 pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
-    if !matches!(type_of(config)?, ("" | "v1", "" | "Config")) {
-        return Err("a kubeconfig has apiVersion v1 and kind Config".to_owned());
-    }
+    let is_config = matches!(type_of(config)?, ("" | "v1", "" | "Config"));
+    ensure!(is_config, "a kubeconfig has apiVersion v1 and kind Config");
     KUBECONFIG.check(config, "")?;
     let (cluster, user) = current(config);
     let authority = inline(cluster, "certificate-authority-data")?;
@@ -32,7 +29,7 @@ pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
     let context = text(&config["current-context"]);
     let is_defined = items(&config["contexts"]).iter().any(|it| it["name"] == context);
     if text(&cluster["server"]).is_empty() || !(context.is_empty() || is_defined) {
-        return Err("current-context must lead to a cluster that has a server".to_owned());
+        bail!("current-context must lead to a cluster that has a server");
     }
     let has = |holder: &Value, field: &str| !text(&holder[field]).is_empty();
     let sources =
@@ -43,12 +40,10 @@ pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
     // A key counts only beside a certificate.
     let has_cert = !cert.is_empty() || has(user, "client-certificate");
     if let Some((_, field)) = sources.into_iter().take(2 + usize::from(has_cert)).find(is_twice) {
-        return Err(format!("{field} and {field}-data are both set; keep one"));
+        bail!("{field} and {field}-data are both set; keep one");
     }
     if has_cert && key.is_empty() && !has(user, "client-key") {
-        return Err(
-            "the client certificate has no key; add client-key or client-key-data".to_owned()
-        );
+        bail!("the client certificate has no key; add client-key or client-key-data");
     }
     // Without TLS, none of the rest is used.
     if text(&cluster["server"]).starts_with("http://") {
@@ -56,9 +51,7 @@ pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
     }
     let has_authority = !authority.is_empty() || has(cluster, "certificate-authority");
     if has_authority && cluster["insecure-skip-tls-verify"] == true {
-        return Err(
-            "insecure-skip-tls-verify rules out a certificate authority; keep one".to_owned()
-        );
+        bail!("insecure-skip-tls-verify rules out a certificate authority; keep one");
     }
     if !authority.is_empty() {
         pem::check_authorities(&authority)
@@ -72,8 +65,7 @@ pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
 }
 
 fn named<'a>(config: &'a Value, what: &str, name: &str) -> &'a Value {
-    let entry =
-        items(&config[format!("{what}s")]).iter().rfind(|entry| text(&entry["name"]) == name);
+    let entry = items(&config[format!("{what}s")]).iter().rfind(|it| text(&it["name"]) == name);
     entry.map_or(&Value::Null, |entry| &entry[what])
 }
 
@@ -84,19 +76,10 @@ fn inline(holder: &Value, field: &str) -> Result<Vec<u8>, String> {
 
 const KUBECONFIG: Shape = Object(&[
     ("current-context", Text),
-    (
-        "clusters",
-        List(&Object(&[
-            ("name", Text),
-            ("cluster", Object(&[("server", Text), ("insecure-skip-tls-verify", Flag)])),
-        ])),
-    ),
-    (
-        "contexts",
-        List(&Object(&[("name", Text), ("context", Object(&[("cluster", Text), ("user", Text)]))])),
-    ),
-    (
-        "users",
-        List(&Object(&[("name", Text), ("user", Object(&[("token", Text), ("tokenFile", Text)]))])),
-    ),
+    ("clusters", List(&Object(&[("name", Text), ("cluster", CLUSTER)]))),
+    ("contexts", List(&Object(&[("name", Text), ("context", CONTEXT)]))),
+    ("users", List(&Object(&[("name", Text), ("user", USER)]))),
 ]);
+const CLUSTER: Shape = Object(&[("server", Text), ("insecure-skip-tls-verify", Flag)]);
+const CONTEXT: Shape = Object(&[("cluster", Text), ("user", Text)]);
+const USER: Shape = Object(&[("token", Text), ("tokenFile", Text)]);

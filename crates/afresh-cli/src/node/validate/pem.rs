@@ -6,6 +6,7 @@
 use base64::Engine;
 use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::PAD;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo, X509Certificate};
 
@@ -20,23 +21,23 @@ pub fn check_pair(cert: &[u8], key: &[u8]) -> Result<(), String> {
     let (_, leaf) = leaf.ok_or_else(|| missing("certificate"))?;
     let key = private_key(key).ok_or_else(|| missing("unencrypted private key"))?;
     // Go has sizes and curves that this provider lacks, and those pass.
-    let Ok(signer) = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key) else {
+    let Ok(signer) = any_supported_type(&key) else {
         return Ok(());
     };
     let Some(public) = signer.public_key() else { return Ok(()) };
-    match SubjectPublicKeyInfo::from_der(&public) {
-        Ok((_, public)) if public.subject_public_key.data != leaf.public_key().subject_public_key.data => {
-            Err("the key does not match the first certificate; replace both together, with the leaf first".to_owned())
-        }
-        _ => Ok(()),
+    let Ok((_, public)) = SubjectPublicKeyInfo::from_der(&public) else { return Ok(()) };
+    if public.subject_public_key.data != leaf.public_key().subject_public_key.data {
+        bail!(
+            "the key does not match the first certificate; replace both together, with the leaf first"
+        );
     }
+    Ok(())
 }
 
 pub fn check_signing_pair(cert: &[u8], key: &[u8]) -> Result<(), String> {
     if certificates(cert).len() > 1 {
-        return Err(
+        bail!(
             "a signer takes exactly one certificate; give it a file of its own beside the bundle"
-                .to_owned(),
         );
     }
     check_pair(cert, key)
@@ -53,10 +54,7 @@ pub fn check_public_keys(bytes: &[u8]) -> Result<(), String> {
 }
 
 pub fn certificates(bytes: &[u8]) -> Vec<CertificateDer<'static>> {
-    blocks(bytes)
-        .filter(|block| block.label == "CERTIFICATE")
-        .map(|block| block.der.into())
-        .collect()
+    blocks(bytes).filter(|it| it.label == "CERTIFICATE").map(|it| it.der.into()).collect()
 }
 
 /// The first, which is the only one that Go tries.

@@ -31,14 +31,12 @@ impl Shape {
                 return items.try_for_each(|(n, item)| shape.check(item, &format!("{at}[{n}]")));
             }
             (Self::Table(shape), Value::Object(table)) => {
-                return table
-                    .values()
-                    .try_for_each(|item| shape.check(item, &format!("a value of {at}")));
+                let at = format!("a value of {at}");
+                return table.values().try_for_each(|item| shape.check(item, &at));
             }
             (Self::Object(fields), Value::Object(_)) => {
-                return fields.iter().try_for_each(|(name, shape)| {
-                    shape.check(&value[name], &format!("{at}{dot}{name}"))
-                });
+                let at = |name| format!("{at}{dot}{name}");
+                return fields.iter().try_for_each(|(name, it)| it.check(&value[name], &at(name)));
             }
             (Self::Text, Value::Bool(_) | Value::Number(_)) => "a string; put it in quotes",
             (Self::Text, _) => "a string",

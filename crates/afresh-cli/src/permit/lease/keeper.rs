@@ -108,22 +108,17 @@ struct Keeper {
 
 impl Keeper {
     async fn run(mut self) {
-        let mut calls = 0;
-        let mut since = Instant::now();
-        let mut failing = false;
-        let mut relapsed_at = None;
+        let (mut calls, mut since) = (0, Instant::now());
+        let (mut failing, mut relapsed_at) = (false, None);
         loop {
             if calls != self.shared.calls.get() {
                 (calls, since) = (self.shared.calls.get(), Instant::now());
             }
             let round = self.round().await;
-            relapsed_at = match round {
-                Ok(Decision::Wait(Obstacle::Relapsed { .. })) => {
-                    relapsed_at.or(Some(Instant::now()))
-                }
-                Ok(_) => None,
-                Err(_) => relapsed_at,
-            };
+            if let Ok(decision) = &round {
+                let has_relapsed = matches!(decision, Decision::Wait(Obstacle::Relapsed(..)));
+                relapsed_at = has_relapsed.then(|| relapsed_at.unwrap_or_else(Instant::now));
+            }
             // Many may be waiting, so each asks less often the longer it has, and out of step.
             let soon =
                 (since.elapsed() / 10).clamp(QUICKEST, SLOWEST).mul_f64(0.5 + fastrand::f64());

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 
 /// The permit for `--lease` in `run` and `watch`. It does not wait for the API.
 pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
-    let in_context = |cause| Failure::new(format!("--lease {lease}: {cause}"));
+    let in_context = |cause| failure!("--lease {lease}: {cause}");
     let api = Api::connect(None).map_err(in_context)?;
     let pod = ThisPod::find(None, api.namespace()).map_err(in_context)?;
     let store = store::Store::new(api.clone(), lease, &pod.namespace);

@@ -19,20 +19,20 @@ impl News {
     /// A wait or a halt at the Lease `name`, which `command` clears.
     pub fn of(obstacle: &Obstacle, relapsed_for: Duration, name: &str, command: &str) -> Self {
         match obstacle {
-            Obstacle::Held { holder } => {
+            Obstacle::Held(holder) => {
                 Self::Waiting(format!("waiting for the Lease {name}, which {holder} holds"))
             }
-            Obstacle::TakingOver { holder } => Self::Waiting(format!(
+            Obstacle::TakingOver(holder) => Self::Waiting(format!(
                 "waiting to take the Lease {name} over from {holder}, which has gone silent"
             )),
-            Obstacle::Abandoned { holder, trouble } => Self::Halted(format!(
+            Obstacle::Abandoned(holder, trouble) => Self::Halted(format!(
                 "the rollout is halted: {holder} went silent holding the Lease {name}, and {trouble}; \
                  it goes on when all replicas are ready, or after `{command}`"
             )),
-            Obstacle::Relapsed { replica, trouble } if relapsed_for < BRIEF_RELAPSE => {
+            Obstacle::Relapsed(replica, trouble) if relapsed_for < BRIEF_RELAPSE => {
                 Self::Waiting(format!("waiting for {replica}, which has restarted and {trouble}"))
             }
-            Obstacle::Relapsed { replica, trouble } => Self::Halted(format!(
+            Obstacle::Relapsed(replica, trouble) => Self::Halted(format!(
                 "the rollout is halted: {replica} {trouble}, and was among the last to restart; \
                  it goes on when that replica is ready, or after `{command}`"
             )),
@@ -40,7 +40,7 @@ impl News {
                 "the halt is lifted; waiting a while for mended files to arrive here too"
                     .to_owned(),
             ),
-            Obstacle::Failed { replica, reason } => Self::Halted(format!(
+            Obstacle::Failed(replica, reason) => Self::Halted(format!(
                 "the rollout is halted: the restart of {replica} failed ({reason}); \
                  it goes on when that replica recovers, or after `{command}`"
             )),
@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_relapse_is_a_halt_after_three_minutes() {
-        let obstacle = Obstacle::Relapsed { replica: "a".into(), trouble: "is not ready".into() };
+        let obstacle = Obstacle::Relapsed("a".into(), "is not ready".into());
         let after = |seconds| News::of(&obstacle, Duration::from_secs(seconds), "web", "clear web");
         assert!(matches!(after(179), News::Waiting(why) if !why.contains("clear web")));
         assert!(matches!(after(180), News::Halted(why) if why.contains("`clear web`")));

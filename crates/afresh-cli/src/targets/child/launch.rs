@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::rc::Rc;
@@ -33,15 +34,9 @@ impl Launch {
         send: &[Option<Signal>],
     ) -> Self {
         let is_sent = |number: &i32| send.iter().flatten().any(|signal| signal.number() == *number);
-        let ignored =
-            FORWARDED.into_iter().filter(|number| is_ignored(*number) && !is_sent(number));
-        Self {
-            program: argv.first().cloned().unwrap_or_default(),
-            argv,
-            listeners: Vec::new(),
-            ignored: ignored.collect(),
-            notify,
-        }
+        let ignored = FORWARDED.into_iter().filter(|it| is_ignored(*it) && !is_sent(it)).collect();
+        let program = argv.first().cloned().unwrap_or_default();
+        Self { program, argv, listeners: Vec::new(), ignored, notify }
     }
 
     /// Opens a socket that every run of the program inherits.
@@ -51,9 +46,9 @@ impl Launch {
             rustix::net::listen(&listener, i32::MAX)?;
             Ok(listener)
         });
-        self.listeners.push(listener.map_err(|error| {
-            Failure::new(format!("--listen {address}: {error}; free the port, or give another"))
-        })?);
+        let failure =
+            |error| failure!("--listen {address}: {error}; free the port, or give another");
+        self.listeners.push(listener.map_err(failure)?);
         Ok(())
     }
 
@@ -67,30 +62,21 @@ impl Launch {
         match CommandLine::can_run(&self.program) {
             true => Ok(()),
             false if is_path && Path::new(&self.program).exists() => {
-                Err(self.failure(&io::ErrorKind::PermissionDenied.into()))
+                Err(self.failure(&PermissionDenied.into()))
             }
-            false => Err(self.failure(&io::ErrorKind::NotFound.into())),
+            false => Err(self.failure(&NotFound.into())),
         }
     }
 
-    pub(super) fn spawn(
-        &self,
-        foreground: Option<&Terminal>,
-    ) -> Result<(Instance, Group), (Failure, u8)> {
+    pub fn spawn(&self, foreground: Option<&Terminal>) -> Result<(Instance, Group), (Failure, u8)> {
         let start = || {
             let socket = self.notify.as_ref().map(|_| NotifySocket::bind()).transpose()?;
             let notify_socket = socket.as_ref().map(|socket| socket.address.as_str());
             // Taken first: a change after this moment may have come too late for the program.
             let started = Instant::now();
-            let pid = spawn_wrapped(
-                &self.argv,
-                &Inheritance {
-                    listeners: &self.listeners,
-                    notify_socket,
-                    ignored: &self.ignored,
-                    foreground,
-                },
-            )?;
+            let (listeners, ignored) = (&self.listeners, &self.ignored);
+            let inheritance = Inheritance { listeners, notify_socket, ignored, foreground };
+            let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let (group, process) = (Group::led_by(pid), Instance::of_child(pid, started)?);
             if let (Some(probe), Some(socket)) = (&self.notify, socket) {
                 probe.attend(socket, process.clone());
@@ -102,16 +88,13 @@ impl Launch {
 
     fn failure(&self, error: &io::Error) -> (Failure, u8) {
         let (cause, code) = match error.kind() {
-            io::ErrorKind::NotFound => (
-                "command not found; check its name, the PATH, and a script's #! line".to_owned(),
-                127,
-            ),
-            io::ErrorKind::PermissionDenied => {
-                ("not an executable file; check its mode".to_owned(), 126)
+            NotFound => {
+                ("command not found; check its name, the PATH, and a script's #! line", 127)
             }
-            _ => (format!("cannot be started: {error}"), 126),
+            PermissionDenied => ("not an executable file; check its mode", 126),
+            _ => (&*format!("cannot be started: {error}"), 126),
         };
-        let failure = || Failure::new(format!("{}: {cause}", self.program.display()));
+        let failure = || failure!("{}: {cause}", self.program.display());
         (shortage::of(error).unwrap_or_else(failure), code)
     }
 }

@@ -4,15 +4,16 @@ mod launch;
 mod signals;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stdin};
 use std::process::ExitStatus;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
+use afresh_rules::{Death, Finding, InstanceId, TargetKind};
 use async_trait::async_trait;
 pub use launch::Launch;
 pub use signals::forwarded_signals;
-use tokio::sync::watch;
+use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::sleep;
 
 use super::{Presence, Restart, Target};
@@ -22,21 +23,20 @@ use crate::failure::Failure;
 use crate::process::reaper::{self, Life};
 use crate::process::terminal::Terminal;
 use crate::process::{self, Group, Instance, Signal, strays};
-use afresh_rules::{Death, Finding, InstanceId, TargetKind};
 
 pub struct Child {
     this: Weak<Self>,
     launch: Launch,
     stopping: Stopping,
     terminal: Option<Terminal>,
-    presence: watch::Sender<Presence>,
+    presence: Sender<Presence>,
     /// Every run whose group is not yet gone: two during an overlap.
     runs: RefCell<Vec<Rc<Run>>>,
     restarting: Cell<bool>,
     /// We were asked to end, so no program is started any more.
     leaving: Cell<bool>,
     /// The exit code of `afresh run`, once it is known.
-    end: watch::Sender<Option<u8>>,
+    end: Sender<Option<u8>>,
     /// That of the last run, or `None` before the first.
     exit_code: Cell<Option<u8>>,
     /// Whether the reload signal ended a run. The rule, which can tell, is built after the child.
@@ -78,13 +78,11 @@ impl Child {
             launch,
             stopping,
             terminal: Terminal::open(),
-            presence: watch::Sender::new(Presence::Absent(
-                "the program has not been started".to_owned(),
-            )),
+            presence: Sender::new(Presence::Absent("the program has not been started".into())),
             runs: RefCell::default(),
             restarting: Cell::new(false),
             leaving: Cell::new(false),
-            end: watch::Sender::new(None),
+            end: Sender::new(None),
             exit_code: Cell::new(None),
             died_of_reload: OnceCell::new(),
         })
@@ -162,16 +160,12 @@ impl Child {
 
     fn spawn(&self, foreground: bool) -> Result<Rc<Run>, (Failure, u8)> {
         // A script's background job is in the foreground group too, but has no terminal for stdin.
-        let foreground = foreground && std::io::stdin().is_terminal();
+        let foreground = foreground && stdin().is_terminal();
         let terminal = self.terminal.as_ref().filter(|terminal| foreground && terminal.is_ours());
         let (process, group) = self.launch.spawn(terminal)?;
         tracing::info!(pid = process.pid(), "started {}", self.launch.name());
-        let run = Rc::new(Run {
-            process,
-            group,
-            dismissed: Cell::new(false),
-            interrupted: Cell::new(false),
-        });
+        let run =
+            Rc::new(Run { process, group, dismissed: false.into(), interrupted: false.into() });
         self.runs.borrow_mut().push(run.clone());
         Ok(run)
     }
@@ -215,8 +209,7 @@ impl Child {
     async fn conclude(&self, run: &Rc<Run>, status: ExitStatus) {
         let what = format!("{} {}", self.launch.name(), reaper::describe(status));
         // Ctrl-C goes straight to a child that has the terminal.
-        let is_asked =
-            run.interrupted.get() || (status.success() && std::io::stdin().is_terminal());
+        let is_asked = run.interrupted.get() || (status.success() && stdin().is_terminal());
         let death = match self.died_of_reload.get() {
             _ if is_asked || self.leaving.get() => None,
             Some(died_of_reload) if died_of_reload(&run.process, status) => Some(Death::ByReload),
@@ -281,9 +274,8 @@ impl Child {
 
     async fn overlap(&self, old: &Rc<Run>, restart: &Restart) -> Result<Instance, Failure> {
         let new = self.spawn(false).map_err(|(failure, _)| failure)?;
-        if let Err(failure) =
-            restart.until_ready(&new.process, &Deadline::after(restart.start_timeout)).await
-        {
+        let deadline = Deadline::after(restart.start_timeout);
+        if let Err(failure) = restart.until_ready(&new.process, &deadline).await {
             let has_died = new.process.has_exited();
             self.stop_run(&new).await;
             if old.group.fate.has_ended() {
@@ -294,10 +286,7 @@ impl Child {
                 }
                 return Err(failure);
             }
-            return Err(Failure::new(format!(
-                "{failure}; process {} goes on serving",
-                old.process.pid()
-            )));
+            bail!("{failure}; process {} goes on serving", old.process.pid());
         }
         old.dismissed.set(true);
         self.put_in_service(&new);
@@ -337,16 +326,13 @@ impl Target for Child {
         format!("the child {}", self.launch.name())
     }
 
-    fn presence(&self) -> watch::Receiver<Presence> {
+    fn presence(&self) -> Receiver<Presence> {
         self.presence.subscribe()
     }
 
     fn kind(&self) -> TargetKind {
-        if self.stopping.style == Style::Overlap {
-            TargetKind::OverlappingChild
-        } else {
-            TargetKind::Child
-        }
+        let overlaps = self.stopping.style == Style::Overlap;
+        if overlaps { TargetKind::OverlappingChild } else { TargetKind::Child }
     }
 
     async fn stop(&self, old: &InstanceId) {
@@ -354,9 +340,7 @@ impl Target for Child {
         let exits = self.stopping.style == Style::Exit && !self.leaving.get();
         if exits {
             let name = self.launch.name();
-            tracing::info!(
-                "stopping {name} and exiting with {EXIT_TO_RESTART}, to be started again"
-            );
+            tracing::info!("stopping {name} and exiting with {EX_TEMPFAIL}, to be started again");
         }
         self.restarting.set(true);
         self.stop_run(&run).await;
@@ -364,7 +348,7 @@ impl Target for Child {
         if exits || self.leaving.get() {
             self.leaving.set(true);
             let code = reaper::exit_code(run.group.fate.ended().await);
-            self.finish(if exits { EXIT_TO_RESTART } else { code });
+            self.finish(if exits { EX_TEMPFAIL } else { code });
             return std::future::pending().await;
         }
         self.presence.send_replace(Presence::Absent(format!("{} was stopped", self.launch.name())));
@@ -386,12 +370,7 @@ impl Target for Child {
     }
 
     fn preflight(&self) -> Vec<Finding> {
-        self.launch
-            .check()
-            .err()
-            .map(|(failure, _)| Finding::Broken(failure.to_string()))
-            .into_iter()
-            .collect()
+        Vec::from_iter(self.launch.check().err().map(|(it, _)| Finding::Broken(it.to_string())))
     }
 }
 
@@ -403,5 +382,5 @@ fn warn_of_kill(run: &Run, grace: Duration) {
     );
 }
 
-/// `EX_TEMPFAIL` of sysexits.h.
-const EXIT_TO_RESTART: u8 = 75;
+/// Of sysexits.h.
+const EX_TEMPFAIL: u8 = 75;

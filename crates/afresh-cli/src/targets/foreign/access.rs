@@ -33,21 +33,18 @@ pub fn unsignallable(pid: u32) -> Option<String> {
 
 /// Follows the checks of ptrace(2), "Ptrace access mode checking", in their order.
 fn why_unreadable(own: &Credentials, target: &Credentials, in_pod: bool) -> String {
-    let (uid, gid) = (target.uid(), target.gids[EFFECTIVE]);
+    let (uid, gid, own_gid) = (target.uid(), target.gids[EFFECTIVE], own.gids[EFFECTIVE]);
     if uid != own.uid() {
         let group = format!(" and `runAsGroup: {gid}`");
-        let group = if gid == own.gids[EFFECTIVE] { "" } else { &group };
+        let group = if gid == own_gid { "" } else { &group };
         return other_user(own, target, in_pod, group);
     }
-    if gid != own.gids[EFFECTIVE] {
+    if gid != own_gid {
         let remedy = match in_pod {
             true => format!("set `runAsGroup: {gid}` {IN_CONTEXT}"),
             false => format!("run afresh with gid {gid}"),
         };
-        return format!(
-            "it runs with gid {gid}, and afresh with {}; {remedy}",
-            own.gids[EFFECTIVE]
-        );
+        return format!("it runs with gid {gid}, and afresh with {own_gid}; {remedy}");
     }
     let cause = if target.capabilities & !own.capabilities != 0 {
         "it has capabilities that afresh lacks"

@@ -5,10 +5,11 @@ use std::fs;
 use std::sync::OnceLock;
 use std::time::Instant;
 
+use afresh_rules::Finding;
+
 use super::table::{Entry, Table};
 use super::{access, pod, selector};
 use crate::process::{Instance, procfs};
-use afresh_rules::Finding;
 
 /// Finds the master among the processes named `name`, in a table no older than `moment`.
 pub fn find(name: &str, known: Known, moment: Instant) -> Result<Instance, Finding> {
@@ -31,14 +32,13 @@ pub struct Known<'a> {
 
 fn choose<'a>(name: &str, known: Known, table: &'a Table) -> Result<&'a Entry, Finding> {
     let inherited = INHERITED.get_or_init(|| table.children(std::process::id()).collect());
-    let matches: Vec<&Entry> =
-        table.named(name).filter(|entry| !is_ours(entry, table, inherited)).collect();
+    let matches = Vec::from_iter(table.named(name).filter(|it| !is_ours(it, table, inherited)));
     // A process loses its name early in its exit, before its pidfd tells of it.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
     let leaving = leaving.cloned().map(Departed::now);
-    let (left_behind, masters): (Vec<&Entry>, Vec<&Entry>) = masters(&matches, table)
-        .into_iter()
-        .partition(|entry| known.departed.iter().chain(&leaving).any(|master| master.left(entry)));
+    let is_left = |entry: &&Entry| known.departed.iter().chain(&leaving).any(|it| it.left(entry));
+    let (left_behind, masters): (Vec<_>, Vec<_>) =
+        masters(&matches, table).into_iter().partition(is_left);
 
     match masters[..] {
         [] if left_behind.is_empty() => Err(nothing_named(name)),
@@ -75,17 +75,11 @@ impl Departed {
 /// The matches that descend from no other match.
 fn masters<'a>(matches: &[&'a Entry], table: &Table) -> Vec<&'a Entry> {
     // A start script that is named like its program would die of a signal meant for the program.
-    let wrappers: HashSet<u32> = matches
-        .iter()
-        .filter(|entry| !entry.is_shell)
-        .flat_map(|entry| table.ancestors(entry))
-        .filter(|ancestor| ancestor.is_shell)
-        .map(|shell| shell.pid)
-        .collect();
-    let wraps = |entry: &Entry| {
-        entry.is_shell
-            && (wrappers.contains(&entry.pid)
-                || entry.only_forked && wrappers.contains(&entry.parent))
+    let ancestors = matches.iter().filter(|it| !it.is_shell).flat_map(|it| table.ancestors(it));
+    let wrappers: HashSet<u32> = ancestors.filter(|it| it.is_shell).map(|it| it.pid).collect();
+    let wraps = |it: &Entry| {
+        it.is_shell
+            && (wrappers.contains(&it.pid) || it.only_forked && wrappers.contains(&it.parent))
     };
     let mut masters: Vec<&Entry> = matches.iter().copied().filter(|entry| !wraps(entry)).collect();
     let pids: HashSet<u32> = masters.iter().map(|entry| entry.pid).collect();
@@ -118,10 +112,9 @@ fn ambiguity(name: &str, masters: &[&Entry]) -> String {
     if masters.len() > LISTED {
         list.push(format!("and {} more", masters.len() - LISTED));
     }
+    let (count, list) = (masters.len(), list.join(", "));
     format!(
-        "{} unrelated processes are named {name}: {}; choose one with --pid-file or --pid",
-        masters.len(),
-        list.join(", ")
+        "{count} unrelated processes are named {name}: {list}; choose one with --pid-file or --pid"
     )
 }
 

@@ -11,18 +11,19 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use afresh_rules::Finding;
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
 use super::by_name::{self, Departed, Known};
 use super::pid_file;
-use super::pid_reader::PidReader;
+use super::pid_reader::{self, Reading};
 use super::pod::{self, BackOff};
 use super::selector::{self, Selector};
 use super::table::{Entry, Table};
+use crate::blocking::Call;
 use crate::process::Instance;
 use crate::targets::Presence;
-use afresh_rules::Finding;
 
 pub struct Follower {
     pub selector: Selector,
@@ -99,7 +100,7 @@ impl Follower {
     }
 
     async fn follow(self: Rc<Self>) {
-        let mut reader = PidReader::default();
+        let mut reader = Call::default();
         // All the rules of a config file make do with the first one's scan.
         self.look(&mut reader, *EPOCH).await;
         let mut last_exit = Instant::now();
@@ -142,7 +143,7 @@ impl Follower {
 
     /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
     /// for another.
-    async fn look(&self, reader: &mut PidReader, moment: Instant) {
+    async fn look(&self, reader: &mut Call<Reading>, moment: Instant) {
         let named = |name| by_name::find(name, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
@@ -151,7 +152,7 @@ impl Follower {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Name(name) => named(name),
             Selector::PidFile(path) | Selector::PidFileOrName(path, _) => {
-                let reading = reader.read(path).await;
+                let reading = pid_reader::read(reader, path).await;
                 let error = reading.as_ref().err().map(io::Error::kind);
                 is_hung = error == Some(ErrorKind::TimedOut);
                 // A file that cannot be read may name another process than the name would.

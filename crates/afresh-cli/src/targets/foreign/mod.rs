@@ -14,6 +14,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use access::unreadable;
+use afresh_rules::{Finding, TargetKind};
 use async_trait::async_trait;
 use follower::Follower;
 pub use follower::first_looks;
@@ -27,7 +28,6 @@ use crate::deadline::{Deadline, within};
 use crate::duration;
 use crate::failure::Failure;
 use crate::process::{Instance, InstanceId, Signal};
-use afresh_rules::{Finding, TargetKind};
 
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
@@ -64,14 +64,12 @@ impl Foreign {
         tracing::warn!(pid, %grace, "the process outlasted --grace; sending SIGKILL");
         send(process, Signal::KILL)?;
         // The kernel drops this signal when it is sent to PID 1 from inside its namespace.
-        if pid == 1 {
-            return Err(Failure::new(format!("{UNKILLABLE}, and it did not exit on {signal}")));
-        }
+        ensure!(pid != 1, "{UNKILLABLE}, and it did not exit on {signal}");
         restart.progress.waiting(format!("waiting for process {pid} to exit after SIGKILL"), None);
         within(restart.start_timeout.max(HANDOVER), process.exited()).await.ok_or_else(|| {
-            Failure::new(format!(
+            failure!(
                 "process {pid} did not exit after SIGKILL; look for a hung disk or network mount"
-            ))
+            )
         })
     }
 
@@ -118,25 +116,21 @@ impl Target for Foreign {
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
         if let Some(old) = &restart.old
-            && let Some(process) = selector::open(old.pid).map_err(Failure::new)?
+            && let Some(process) = selector::open(old.pid)?
             && process.id() == old
         {
             self.end(&process, restart).await?;
         }
-        if !self.follower.selector.has_successors() {
-            return Err(Failure::new(format!(
-                "{} has exited, and {NO_SUCCESSOR}",
-                self.describe()
-            )));
-        }
+        let selector = &self.follower.selector;
+        ensure!(selector.has_successors(), "{selector} has exited, and {NO_SUCCESSOR}");
 
         let deadline = &Deadline::after(restart.start_timeout);
         let mut process = self.successor(restart, deadline).await.map_err(|reason| {
-            Failure::new(format!(
+            failure!(
                 "no new process came within {} ({reason}); --restart only stops the process, so \
                  run it under a supervisor that always starts it again",
                 duration::format(restart.start_timeout)
-            ))
+            )
         })?;
         // The first to appear may only test the configuration, or fork the daemon and leave.
         for _ in 0..FORERUNNERS {
@@ -147,7 +141,7 @@ impl Target for Foreign {
                     Err(failure) => return Err(failure),
                 },
                 () = self.superseded(&process) => {
-                    Failure::new(format!("process {} exited before it was ready", process.pid()))
+                    failure!("process {} exited before it was ready", process.pid())
                 }
             };
             let soon = &Deadline::after(HANDOVER);
@@ -168,9 +162,9 @@ impl Target for Foreign {
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
         // The remedy for reading covers signals too, and two would contradict each other.
         let unreadable = self.reads.then(|| unreadable(process.pid())).flatten();
-        let denied = unreadable.or_else(|| {
-            (self.signals || self.restarts).then(|| access::unsignallable(process.pid())).flatten()
-        });
+        let is_signalled = self.signals || self.restarts;
+        let denied =
+            unreadable.or_else(|| access::unsignallable(process.pid()).filter(|_| is_signalled));
         findings.extend(denied.map(Finding::Broken));
         if self.restarts && process.pid() == 1 && !process.catches(self.stop_signal) {
             findings.push(Finding::Doubtful(format!(
@@ -191,10 +185,10 @@ fn is_successor(process: &Instance, old: Option<&InstanceId>) -> bool {
 fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
     let pid = process.pid();
     match process.signal(signal) {
-        Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => Err(Failure::new(
-            access::unsignallable(pid)
-                .unwrap_or_else(|| format!("cannot send {signal} to process {pid}: {error}")),
-        )),
+        Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => {
+            let cause = || format!("cannot send {signal} to process {pid}: {error}");
+            Err(access::unsignallable(pid).unwrap_or_else(cause).into())
+        }
         _ => Ok(()),
     }
 }

@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use afresh_rules::Finding;
+
 use super::access::Credentials;
 use super::pid_reader::Reading;
 use super::{pod, selector};
 use crate::process::Instance;
-use afresh_rules::Finding;
 
 /// The process that the file names. `held`, which an earlier look found, is not doubted again.
 pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<Instance, Finding> {

@@ -6,32 +6,19 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use tokio::task::{JoinHandle, spawn_local};
-
-use crate::{blocking, deadline};
+use crate::blocking::Call;
 
 /// The process ID, if the file holds one, and the file's owner and time.
 pub type Reading = io::Result<(Option<u32>, Metadata)>;
 
-/// Has at most one read under way.
-#[derive(Default)]
-pub struct PidReader(Option<JoinHandle<Reading>>);
-
-impl PidReader {
-    /// If the answer is late, or the future is dropped, the next call waits for the same read.
-    pub async fn read(&mut self, path: &Path) -> Reading {
-        let path = path.to_owned();
-        let task = self.0.get_or_insert_with(|| spawn_local(blocking::run(move || read(&path))));
-        let Some(reading) = deadline::within(HUNG, task).await else {
-            let cause = "its file system does not answer; look for a hung disk or network mount";
-            return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
-        };
-        self.0 = None;
-        reading?
-    }
+pub async fn read(call: &mut Call<Reading>, path: &Path) -> Reading {
+    let cause = "its file system does not answer; look for a hung disk or network mount";
+    let path = path.to_owned();
+    let reading = call.run(HUNG, move || read_now(&path)).await;
+    reading.unwrap_or_else(|| Err(io::Error::new(io::ErrorKind::TimedOut, cause)))
 }
 
-fn read(path: &Path) -> Reading {
+fn read_now(path: &Path) -> Reading {
     // Opening a FIFO would wait for a writer.
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = File::options().read(true).custom_flags(flags).open(path)?;

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use afresh_rules::Finding;
+
 use super::table::Entry;
 use crate::duration;
 use crate::process::procfs;
-use afresh_rules::Finding;
 
 pub fn is_pod() -> bool {
     *SURROUNDINGS != Surroundings::NoPod

@@ -1,9 +1,9 @@
 //! The little that is read of a Pod or a Node.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use jiff::Timestamp;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use crate::cluster::{Api, ApiError};
@@ -60,18 +60,14 @@ struct Condition {
     status: String,
 }
 
-/// Pages through the pods of a namespace. The selectors go into the query as they are.
-pub async fn list_pods(
-    api: &Api,
-    namespace: &str,
-    selectors: &str,
-) -> Result<Vec<Object>, ApiError> {
+/// Pages through the pods of a namespace. `query` goes into the URL as it is.
+pub async fn list_pods(api: &Api, namespace: &str, query: &str) -> Result<Vec<Object>, ApiError> {
     #[derive(Deserialize)]
     struct Page {
         metadata: Metadata,
         items: Vec<Object>,
     }
-    let first = format!("/api/v1/namespaces/{namespace}/pods?limit=100&{selectors}");
+    let first = format!("/api/v1/namespaces/{namespace}/pods?limit=100&{query}");
     let (mut pods, mut path) = (Vec::new(), first.clone());
     loop {
         let page: Page = api.get(&path).await?;
@@ -79,9 +75,7 @@ pub async fn list_pods(
         if page.metadata.r#continue.is_empty() {
             return Ok(pods);
         }
-        path = format!("{first}&continue=");
-        for byte in page.metadata.r#continue.bytes() {
-            let _ = write!(path, "%{byte:02X}");
-        }
+        let token = utf8_percent_encode(&page.metadata.r#continue, NON_ALPHANUMERIC);
+        path = format!("{first}&continue={token}");
     }
 }

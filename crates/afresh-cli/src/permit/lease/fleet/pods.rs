@@ -72,13 +72,10 @@ impl Fleet for Pods {
     }
 
     async fn health(&self, replica: &Replica) -> Health {
-        match (&replica.namespace, &replica.uid) {
-            (Some(namespace), Some(_))
-                if dns_name::is_valid(namespace) && dns_name::is_valid(&replica.name) =>
-            {
-                self.look_up(namespace, &replica.name).await
-            }
-            _ => unknowable("it has no pod that afresh can read"),
+        let is_readable = replica.uid.is_some() && dns_name::is_valid(&replica.name);
+        match replica.namespace.as_ref().filter(|it| is_readable && dns_name::is_valid(it)) {
+            Some(namespace) => self.look_up(namespace, &replica.name).await,
+            None => unknowable("it has no pod that afresh can read"),
         }
     }
 

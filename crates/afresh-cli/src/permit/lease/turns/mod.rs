@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::survey::{Health, Peer, Question, Survey};
+pub use self::survey::{Health, Peer, Question, Survey, Surveyed};
 use self::suspicion::Suspicion;
 use super::record::{Halt, Lease, Member, Replica, Turn};
 use crate::permit::Outcome;
@@ -64,7 +64,7 @@ impl Turns {
     }
 
     pub fn finish(&mut self, outcome: Outcome, now: Instant) {
-        self.stage = Stage::Leaving { since: now };
+        self.stage = Stage::Leaving(now);
         match outcome {
             Outcome::Unused => {}
             Outcome::Succeeded => (self.well, self.failure) = (true, None),
@@ -92,13 +92,7 @@ impl Turns {
         }
     }
 
-    /// An error asks for one more answer in `survey`, and then for the same call again.
-    pub fn decide(
-        &mut self,
-        lease: &Lease,
-        survey: &Survey,
-        now: Now,
-    ) -> Result<Decision, Question> {
+    pub fn decide(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
         self.observe(lease, now.instant);
         if let Some(next) = self.report_failure(lease, survey)? {
             return Ok(Decision::write(next));
@@ -113,8 +107,8 @@ impl Turns {
             // An operator deleted the Lease in mid-restart.
             Stage::Holding if lease.holder.is_none() => self.hold(lease.clone(), now),
             Stage::Holding => self.keep(lease, now, self.renewal_period()),
-            Stage::Inherited { since } => self.linger(lease, since, now, self.renewal_period()),
-            Stage::Leaving { since } => self.leave(lease, survey, since, now)?,
+            Stage::Inherited(since) => self.linger(lease, since, now, self.renewal_period()),
+            Stage::Leaving(since) => self.leave(lease, survey, since, now)?,
         })
     }
 
@@ -124,7 +118,7 @@ impl Turns {
             && self.stage == Stage::Idle
             && self.failure.is_none()
         {
-            self.stage = Stage::Inherited { since: now };
+            self.stage = Stage::Inherited(now);
             self.start = turn.starts.saturating_add(1);
         }
         let sign = (lease.holder.clone(), lease.renewed);
@@ -133,13 +127,9 @@ impl Turns {
         }
     }
 
-    fn report_failure(
-        &mut self,
-        lease: &Lease,
-        survey: &Survey,
-    ) -> Result<Option<Lease>, Question> {
+    fn report_failure(&mut self, lease: &Lease, survey: &Survey) -> Surveyed<Option<Lease>> {
         // Under `run --exit`, a program that fails takes afresh along before it can say so.
-        let inherited = matches!(self.stage, Stage::Inherited { .. });
+        let inherited = matches!(self.stage, Stage::Inherited(_));
         if inherited && self.start > 1 && self.own_turn(lease).is_some() && !self.has_halt(lease) {
             self.failure.get_or_insert_with(|| "it keeps exiting before it is ready".to_owned());
         }
@@ -170,7 +160,7 @@ impl Turns {
         lease: &Lease,
         survey: &Survey,
         now: Now,
-    ) -> Result<Option<Lease>, Question> {
+    ) -> Surveyed<Option<Lease>> {
         for (index, halt) in lease.record.halts.iter().enumerate() {
             if self.may_succeed(halt)
                 && *survey.health(&halt.member.replica)? == Health::Gone
@@ -213,14 +203,14 @@ impl Turns {
         Decision::Rest(has_chores.then_some(CHORE_PERIOD))
     }
 
-    fn queue(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Result<Decision, Question> {
+    fn queue(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
         let wanted = *self.wanted_at.get_or_insert(now.wall);
         // A member's own halt does not stop it, or a failed replica that still serves could not recover.
         if let Some(halt) = lease.record.halts.iter().find(|halt| !halt.member.is(&self.me)) {
             self.lost_sight();
             self.suspicion.saw(halt, now.instant);
             let (replica, reason) = (halt.member.replica.name.clone(), halt.reason.clone());
-            return Ok(Decision::Wait(Obstacle::Failed { replica, reason }));
+            return Ok(Decision::Wait(Obstacle::Failed(replica, reason)));
         }
         if self.own_turn(lease).is_none() && self.suspicion.holds(&lease.record, now.instant) {
             return Ok(Decision::Wait(Obstacle::Unmended));
@@ -240,7 +230,7 @@ impl Turns {
         }
         let patience = lease.duration.unwrap_or(self.duration);
         if self.silence.as_ref().is_none_or(|silence| now.instant - silence.since < patience) {
-            return Ok(Decision::Wait(Obstacle::Held { holder }));
+            return Ok(Decision::Wait(Obstacle::Held(holder)));
         }
         self.take_over(lease, holder, survey, now)
     }
@@ -251,15 +241,15 @@ impl Turns {
         holder: String,
         survey: &Survey,
         now: Now,
-    ) -> Result<Decision, Question> {
+    ) -> Surveyed<Decision> {
         if let Some(trouble) = self.trouble(lease, survey)? {
             self.lost_sight();
-            return Ok(Decision::Wait(Obstacle::Abandoned { holder, trouble }));
+            return Ok(Decision::Wait(Obstacle::Abandoned(holder, trouble)));
         }
         // One good look is not enough: a program that keeps crashing is up now and then.
         let calm_since = self.silence.as_mut().map(|it| *it.calm_since.get_or_insert(now.instant));
         if calm_since.is_none_or(|since| now.instant - since < CALM) {
-            return Ok(Decision::Wait(Obstacle::TakingOver { holder }));
+            return Ok(Decision::Wait(Obstacle::TakingOver(holder)));
         }
         let mut next = lease.clone();
         let gone = survey.peers()?.iter().flatten().filter(|peer| peer.health == Health::Gone);
@@ -270,7 +260,7 @@ impl Turns {
     }
 
     /// Why a silent holder cannot be taken over. This replica's own health is no reason.
-    fn trouble(&self, lease: &Lease, survey: &Survey) -> Result<Option<String>, Question> {
+    fn trouble(&self, lease: &Lease, survey: &Survey) -> Surveyed<Option<String>> {
         let Some(turn) = lease.turn() else { return Ok(Some("it is no afresh".to_owned())) };
         let (holder, me) = (&turn.member.replica, &self.me.replica);
         if !holder.is(me)
@@ -294,7 +284,7 @@ impl Turns {
         survey: &Survey,
         since: Instant,
         now: Now,
-    ) -> Result<Decision, Question> {
+    ) -> Surveyed<Decision> {
         let lifts_halt = self.well && self.has_halt(lease);
         if self.own_turn(lease).is_none() && !lifts_halt {
             self.stage = Stage::Idle;
@@ -419,29 +409,17 @@ impl Decision {
     }
 }
 
+/// With the name of the holder or the replica, and what is wrong with it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Obstacle {
-    Held {
-        holder: String,
-    },
+    Held(String),
     /// The holder is silent and all is well, but has not been for long yet.
-    TakingOver {
-        holder: String,
-    },
+    TakingOver(String),
     /// The holder is silent and all is not well.
-    Abandoned {
-        holder: String,
-        trouble: String,
-    },
-    Failed {
-        replica: String,
-        reason: String,
-    },
+    Abandoned(String, String),
+    Failed(String, String),
     /// A replica whose turn ended well is down.
-    Relapsed {
-        replica: String,
-        trouble: String,
-    },
+    Relapsed(String, String),
     /// The failed replica has recovered, and the files here are still those of the failure.
     Unmended,
 }
@@ -453,13 +431,9 @@ enum Stage {
     Wanting,
     Holding,
     /// An earlier run of afresh held the Lease, and the target has yet to prove well.
-    Inherited {
-        since: Instant,
-    },
+    Inherited(Instant),
     /// Whatever is held goes back once this replica is in service.
-    Leaving {
-        since: Instant,
-    },
+    Leaving(Instant),
 }
 
 /// For how long, on this machine's clock, the Lease has shown the same sign of life.

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Health, Obstacle, Question, Survey};
+use super::{Health, Obstacle, Survey, Surveyed};
 use crate::permit::lease::record::{Record, Replica, Restarted};
 
 /// Records a turn that ended well.
@@ -19,7 +19,7 @@ pub fn find(
     me: &Replica,
     wanted: Timestamp,
     survey: &Survey,
-) -> Result<Option<Obstacle>, Question> {
+) -> Surveyed<Option<Obstacle>> {
     let recent = record.restarted.iter().filter(|it| wanted.duration_since(it.at) < ONE_ROLLOUT);
     for Restarted { replica, .. } in recent.filter(|it| !it.replica.is(me)) {
         // One that is down has nothing to lose, and all may be down for want of the new files.
@@ -27,7 +27,7 @@ pub fn find(
             && !matches!(survey.own()?, Health::Down(_))
         {
             let (replica, trouble) = (replica.name.clone(), trouble.clone());
-            return Ok(Some(Obstacle::Relapsed { replica, trouble }));
+            return Ok(Some(Obstacle::Relapsed(replica, trouble)));
         }
     }
     Ok(None)

@@ -4,6 +4,9 @@ use jiff::Timestamp;
 
 use crate::permit::lease::record::Replica;
 
+/// An error asks for one more answer in the survey, and then for the same call again.
+pub type Surveyed<T> = Result<T, Question>;
+
 /// The answers gathered since the Lease was read.
 #[derive(Default)]
 pub struct Survey {
@@ -13,16 +16,16 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub(super) fn own(&self) -> Result<&Health, Question> {
+    pub(super) fn own(&self) -> Surveyed<&Health> {
         self.own.as_ref().ok_or(Question::Own)
     }
 
-    pub(super) fn health(&self, replica: &Replica) -> Result<&Health, Question> {
+    pub(super) fn health(&self, replica: &Replica) -> Surveyed<&Health> {
         let answer = self.others.iter().find(|(other, _)| other.is(replica));
         answer.map(|(_, health)| health).ok_or_else(|| Question::Health(Box::new(replica.clone())))
     }
 
-    pub(super) fn peers(&self) -> Result<&Result<Vec<Peer>, String>, Question> {
+    pub(super) fn peers(&self) -> Surveyed<&Result<Vec<Peer>, String>> {
         self.peers.as_ref().ok_or(Question::Peers)
     }
 }

@@ -107,7 +107,7 @@ fn down() -> Health {
 
 #[track_caller]
 fn assert_halted(decision: Decision) {
-    assert!(matches!(decision, Decision::Wait(Obstacle::Failed { .. })), "{decision:?}");
+    assert!(matches!(decision, Decision::Wait(Obstacle::Failed(..))), "{decision:?}");
 }
 
 const OLD: i64 = 100;
@@ -122,7 +122,7 @@ fn a_turn_lasts_until_the_cluster_counts_the_replica_as_ready() {
     a.finish(Outcome::Succeeded, scene.now);
     for _ in 0..30 {
         scene.look_for(10, &mut a);
-        assert_eq!(scene.look(&mut b), Decision::Wait(Obstacle::Held { holder: "a/web".into() }));
+        assert_eq!(scene.look(&mut b), Decision::Wait(Obstacle::Held("a/web".into())));
     }
     scene.set("a", Health::Up);
     assert_eq!(scene.look(&mut a), Decision::Rest(None));
@@ -174,10 +174,10 @@ fn a_replica_that_fails_after_its_turn_holds_up_those_that_still_serve() {
     scene.set("a", down());
     let mut c = wanting(pod("c", OLD));
     let decision = scene.look_for(1000, &mut c);
-    assert!(matches!(decision, Decision::Wait(Obstacle::Relapsed { .. })), "{decision:?}");
+    assert!(matches!(decision, Decision::Wait(Obstacle::Relapsed(..))), "{decision:?}");
     for name in ["a", "c"] {
         scene.set(name, Health::Unknown("cannot be checked for now".to_owned()));
-        assert!(matches!(scene.look(&mut c), Decision::Wait(Obstacle::Relapsed { .. })));
+        assert!(matches!(scene.look(&mut c), Decision::Wait(Obstacle::Relapsed(..))));
     }
     scene.set("c", down());
     assert_eq!(scene.look(&mut c), Decision::Go);
@@ -246,7 +246,7 @@ fn a_turn_survives_the_restart_of_its_container() {
     let (mut a, mut b) = (pod("a", OLD), wanting(pod("b", OLD)));
     for _ in 0..20 {
         scene.look_for(10, &mut a);
-        assert!(matches!(scene.look(&mut b), Decision::Wait(Obstacle::Held { .. })));
+        assert!(matches!(scene.look(&mut b), Decision::Wait(Obstacle::Held(..))));
     }
     scene.recover(a);
     assert_eq!(scene.look(&mut b), Decision::Go);
@@ -272,7 +272,7 @@ fn expiry_permits_nothing_while_the_holder_or_another_is_down() {
         scene.health = vec![("a", holder), ("c", other)];
         let mut b = wanting(pod("b", OLD));
         let decision = scene.look_for(1000, &mut b);
-        assert!(matches!(decision, Decision::Wait(Obstacle::Abandoned { .. })), "{decision:?}");
+        assert!(matches!(decision, Decision::Wait(Obstacle::Abandoned(..))), "{decision:?}");
         scene.health = vec![("a", Health::Gone)];
         assert_ne!(scene.look_for(3, &mut b), Decision::Go);
         assert_eq!(scene.look_for(3, &mut b), Decision::Go);
