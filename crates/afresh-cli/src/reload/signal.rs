@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use afresh_core::Digest;
 use afresh_rules::Finding;
 use async_trait::async_trait;
 use tokio::sync::watch;
@@ -20,10 +21,20 @@ pub struct SignalReload {
     presence: watch::Receiver<Presence>,
     /// A restart can take the signal's place, so giving it up loses nothing.
     has_fallback: bool,
-    /// The last process that was sent the signal, when, and how long its exit was waited for.
-    sent: RefCell<Option<(Instance, Instant, Duration)>>,
+    sent: RefCell<Option<Sent>>,
     /// What speaks for the signal being deadly. `None` once a process has lived until its second.
     strikes: Cell<Option<u8>>,
+}
+
+/// The last time that the signal was sent.
+struct Sent {
+    to: Instance,
+    at: Instant,
+    /// How long the exit was waited for.
+    window: Duration,
+    files: Digest,
+    /// Strikes that count only if a later process starts on `files`, which clears those of blame.
+    suspicion: u8,
 }
 
 impl SignalReload {
@@ -33,20 +44,24 @@ impl SignalReload {
 
     /// Whether our signal may be what ended a child.
     pub fn killed(&self, process: &Instance, status: ExitStatus) -> bool {
-        let sent = self.sent.borrow();
-        let Some((_, at, window)) = sent.as_ref().filter(|(to, ..)| to == process) else {
-            return false;
-        };
+        let mut sent = self.sent.borrow_mut();
+        let Some(sent) = sent.as_mut().filter(|sent| sent.to == *process) else { return false };
         // A JVM runs its shutdown hooks first, and then exits with 128 plus the signal.
         let by_signal = i32::from(reaper::exit_code(status)) == 128 + self.signal.number();
-        let (is_ours, is_deadly) = match status.code() {
-            _ if by_signal => (at.elapsed() < SLOW_SHUTDOWN, true),
-            _ if reaper::was_told_to_end(status) => (false, false),
-            // Some programs take it for a request to stop, and do so in good order.
-            Some(0) => (self.strikes.get().is_some() && at.elapsed() < GRACEFUL_SHUTDOWN, false),
-            code => (at.elapsed() < *window, code.is_some() && self.has_fallback),
-        };
-        self.strike(if is_ours && is_deadly { DEADLY } else { 0 });
+        let is_ours = sent.at.elapsed()
+            < match status.code() {
+                _ if by_signal => SLOW_SHUTDOWN,
+                _ if reaper::was_told_to_end(status) => return false,
+                // Some programs take it for a request to stop, and do so in good order.
+                Some(0) if self.strikes.get().is_some() => GRACEFUL_SHUTDOWN,
+                Some(0) => return false,
+                _ => sent.window,
+            };
+        if is_ours && by_signal {
+            self.strike(DEADLY);
+        } else if is_ours && self.has_fallback && status.code() > Some(0) {
+            sent.suspicion = DEADLY;
+        }
         is_ours
     }
 
@@ -87,16 +102,21 @@ impl Step for SignalReload {
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let signal = self.signal;
         let remedy = "give the signal that the program reloads on, or use --restart";
-        if self.is_deadly() {
-            bail!("--signal: {signal} ended the process before, so it is not sent again; {remedy}");
+        if let Some(sent) = &mut *self.sent.borrow_mut() {
+            let files_are_sound = change.in_use.as_ref().is_some_and(|it| it.digest == sent.files);
+            self.strike(std::mem::take(&mut sent.suspicion) * u8::from(files_are_sound));
+            if Some(&sent.to) == change.process.as_ref() && !self.is_deadly() {
+                self.strikes.set(None);
+            }
         }
+        ensure!(
+            !self.is_deadly(),
+            "--signal: {signal} ended the process before, so it is not sent again until afresh restarts; {remedy}"
+        );
         let Some(process) = &change.process else {
             bail!("--signal: there is no process to send it to")
         };
         let pid = process.pid();
-        if self.sent.borrow().as_ref().is_some_and(|(to, ..)| to == process) {
-            self.strikes.set(None);
-        }
         let (has_handler, age) = (process.catches(signal), process.started().elapsed());
         let is_trusted = has_handler || self.strikes.get().is_none();
         let window = if is_trusted { EXIT_WINDOW } else { LONG_EXIT_WINDOW };
@@ -107,12 +127,16 @@ impl Step for SignalReload {
             };
             bail!("--signal: cannot send {signal} to process {pid}: {error}{remedy}");
         }
-        self.sent.replace(Some((process.clone(), Instant::now(), window)));
+        let (to, at, files) = (process.clone(), Instant::now(), change.version.digest());
+        // A program with a handler may die of its new files, or of something else.
+        let suspicion = u8::from(age >= YOUTH);
+        self.sent.replace(Some(Sent { to, at, window, files, suspicion }));
         if timeout(window, process.exited()).await.is_err() {
+            self.sent.borrow_mut().iter_mut().for_each(|sent| sent.suspicion = 0);
+            self.strikes.update(|strikes| strikes.and(Some(0)));
             return Ok(());
         }
-        // A program with a handler may have died of its new files, or of something else.
-        self.strike(if !has_handler { DEADLY } else { u8::from(age >= YOUTH) });
+        self.strike(if has_handler { 0 } else { DEADLY });
         bail!("--signal: process {pid} exited after {signal}; {remedy}")
     }
 

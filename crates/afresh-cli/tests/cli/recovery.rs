@@ -49,6 +49,17 @@ fn the_signal_is_still_sent_after_a_bad_config_made_the_target_exit() {
 }
 
 #[test]
+fn a_bad_config_that_ended_a_child_does_not_hand_the_signals_work_to_restarts() {
+    let scene = Scene::with_reader();
+    let _afresh = scene.start(&format!(
+        "afresh run -f conf $QUICK --signal HUP --restart {READY} {VERIFY} -- sh reader"
+    ));
+    scene.write("after-reload", "printf two > next; mv next conf/app; exit 9");
+    scene.write("conf/app", "bad");
+    assert_signalled_again(&scene);
+}
+
+#[test]
 fn a_rule_comes_to_rest_if_the_files_went_back_after_afresh_was_killed_during_the_stop() {
     killed_in_mid_restart(|scene| {
         scene.write("conf/app", "one");
