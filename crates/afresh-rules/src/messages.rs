@@ -17,6 +17,8 @@ pub enum Event {
     Started(Process),
     /// There is no process. The reason is a whole phrase: "no process is named nginx".
     Absent(String),
+    /// A rule is about to end this process, which is then no crash.
+    Dismissed(InstanceId),
     /// A child has ended by itself. It follows [`Event::Absent`].
     Died(Death),
     /// Ends an action, unless one of the next two does.

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use afresh_core::Watch;
+use afresh_rules::{Event, InstanceId};
 use tokio::sync::Notify;
+
+use super::work::Inbox;
 
 #[derive(Default)]
 pub struct Siblings {
@@ -18,6 +21,7 @@ pub struct Siblings {
 pub struct Member {
     pub flaw: Option<String>,
     pub watches: Vec<Rc<Watch>>,
+    pub inbox: Inbox,
 }
 
 impl Siblings {
@@ -46,6 +50,12 @@ impl Siblings {
         Some(format!(
             "waiting for the rule {name}, whose files a new process would read too: {flaw}"
         ))
+    }
+
+    pub fn dismiss(&self, old: &InstanceId) {
+        for member in self.members.borrow().get(&old.pid).into_iter().flat_map(BTreeMap::values) {
+            let _ = member.inbox.send(Event::Dismissed(old.clone()).into());
+        }
     }
 
     pub fn watches(&self, pid: u32) -> Option<Vec<Rc<Watch>>> {

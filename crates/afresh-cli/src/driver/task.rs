@@ -248,7 +248,10 @@ impl Task {
                 look.run(inbox, work::look(files.watches.clone(), Event::Looked), || Event::Looked)
             }
             Command::Stop(old) => action.run(inbox, work.stop(old), work::crashed),
-            Command::Restart(old) => action.run(inbox, work.restart(old), work::crashed),
+            Command::Restart(old) => {
+                old.iter().for_each(|old| self.siblings.dismiss(old));
+                action.run(inbox, work.restart(old), work::crashed);
+            }
             Command::Keep(set) => action.run(inbox, work.keep(files.version(set)), work::crashed),
             Command::RollBack => action.run(inbox, work.roll_back(), || {
                 Event::RolledBack(RollbackResult::Failed(CRASHED.to_owned()))
@@ -271,8 +274,8 @@ impl Task {
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
         self.work.is_outdated.set(self.machine.restart_is_outdated());
-        let watches = self.files.watches.clone();
-        self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches }));
+        let (watches, inbox) = (self.files.watches.clone(), self.inbox.clone());
+        self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches, inbox }));
         self.publisher.publish(&self.machine);
     }
 

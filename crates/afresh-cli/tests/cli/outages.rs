@@ -132,6 +132,38 @@ fn a_restart_waits_while_the_validator_of_another_rule_of_the_target_refuses() {
     hold_for_another_rule(&scene, other, "extra", "mended");
 }
 
+#[test]
+fn a_restart_waits_while_the_target_refuses_a_new_form_of_another_rule() {
+    let scene = Scene::with_reader();
+    let other = "cert = 'tls/tls.crt'\nkey = 'tls/tls.key'\nexec = 'test -e willing'";
+    let _running = share_the_server(&scene, other);
+    scene.write("tls/tls.crt", format!("{}{}", scene.ca.pem, scene.first.cert));
+    scene.wait_for_rule("the-other", "stale");
+    assert_held_until(&scene, "willing", "");
+}
+
+#[test]
+fn a_restart_waits_for_the_validator_of_files_that_changed_before_afresh_started() {
+    let scene = Scene::with_reader();
+    let _supervisor = scene.supervise("sh reader");
+    give_it_a_chance();
+    scene.write("extra", "poison");
+    let _afresh =
+        watch_with_two_rules(&scene, "file = 'extra'\nvalidate = '! grep -q poison extra'");
+    assert_held_until(&scene, "extra", "mended");
+}
+
+#[test]
+fn the_restarts_of_one_rule_are_no_crashes_to_another() {
+    let scene = Scene::with_reader();
+    let _running = share_the_server(&scene, "file = 'tls'");
+    for number in 2..=5 {
+        scene.write("conf/app", number.to_string());
+        scene.wait_for_rest_with(&scene.entry("ready", number));
+    }
+    assert_eq!(scene.wait_for_rule("the-other", "unverified")["problems"], serde_json::json!([]));
+}
+
 fn break_the_pair_during_a_stop(scene: &Scene, flags: &str) -> Running {
     let afresh = scene.start(&format!("afresh run $PAIR $QUICK {flags} -- sh reader tls/tls.crt"));
     scene.entry("ready", 1);
@@ -145,6 +177,20 @@ fn break_the_pair_during_a_stop(scene: &Scene, flags: &str) -> Running {
 
 /// The rule `the-other` has the keys `other`, and follows `file`.
 fn hold_for_another_rule(scene: &Scene, other: &str, file: &str, mended: &str) {
+    let _running = share_the_server(scene, other);
+    scene.write(file, "poison");
+    scene.wait_for_rule("the-other", "invalid");
+    assert_held_until(scene, file, mended);
+}
+
+fn share_the_server(scene: &Scene, other: &str) -> (Running, Running) {
+    let supervisor = scene.supervise("sh reader");
+    let afresh = watch_with_two_rules(scene, other);
+    scene.wait_for_rule("the-other", "unverified");
+    (afresh, supervisor)
+}
+
+fn watch_with_two_rules(scene: &Scene, other: &str) -> Running {
     let common = "[[rule]]\npid-file = 'pid'\nsettle = '10ms'\nmin-interval = '0s'";
     scene.write(
         "afresh.toml",
@@ -153,19 +199,19 @@ fn hold_for_another_rule(scene: &Scene, other: &str, file: &str, mended: &str) {
              {common}\nname = 'the-other'\nsignal = 'HUP'\n{other}\n"
         ),
     );
-    let _supervisor = scene.supervise("sh reader");
-    let _afresh = scene.start("afresh watch --config afresh.toml");
-    scene.wait_for_rule("the-other", "unverified");
-    scene.write(file, "poison");
-    scene.wait_for_rule("the-other", "invalid");
+    let afresh = scene.spawn("afresh watch --config afresh.toml");
+    scene.wait_for_rest_with(&scene.entry("ready", 1));
+    afresh
+}
 
+fn assert_held_until(scene: &Scene, file: &str, mended: &str) {
     scene.write("conf/app", "two");
     scene.wait_for_status("the hold", |rule| {
-        assert_eq!(scene.story(), "start read ready");
+        assert_eq!(scene.entries("stop").len(), 0);
         rule["state"] == "pending" && rule["reason"].to_string().contains("the-other")
     });
     give_it_a_chance();
-    assert_eq!(scene.story(), "start read ready");
+    assert_eq!(scene.entries("stop").len(), 0);
 
     scene.write(file, mended);
     scene.wait_for_rest_with(&scene.entry("ready", 2));

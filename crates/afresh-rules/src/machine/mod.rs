@@ -144,9 +144,10 @@ impl Machine {
                 {
                     set.started(&process, &self.config, is_late, now);
                 }
-                self.target.started(process, self.restart.as_ref(), now);
+                self.target.started(process, self.restart.is_some(), now);
             }
-            Event::Absent(reason) => self.target.lost(reason, self.restart.as_ref(), now),
+            Event::Absent(reason) => self.target.lost(reason, now),
+            Event::Dismissed(process) => self.target.dismissed = Some(process),
             Event::Died(death) => self.target.death = Some((death, now)),
             Event::Done(result) => self.done(result, now),
             Event::Restarted(process) => self.restarted(Ok(process), now),
@@ -238,7 +239,7 @@ impl Machine {
     pub fn flaw(&self) -> Option<String> {
         let is_unchecked = self.sets.iter().any(Set::is_unchecked);
         let unchecked = || is_unchecked.then(|| "its new files are not validated yet".to_owned());
-        self.sets.iter().find_map(Set::flaw).or_else(unchecked)
+        self.sets.iter().find_map(Set::flaw).or_else(unchecked).or_else(|| self.own_hold())
     }
 
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {

@@ -28,7 +28,8 @@ impl Machine {
         self.problems(alarm, time);
         for set in &mut self.sets {
             // Only a process can tell: it may have started with these very files.
-            let is_news = self.target.process.is_some() && !set.attempt.has_warned;
+            let is_news =
+                self.target.process.is_some() && set.config.restart && !set.attempt.has_warned;
             if let Some(path) = set.new_form().filter(|_| is_news) {
                 let text = format!(
                     "{} has another form than the target is known to accept, so if the reload \

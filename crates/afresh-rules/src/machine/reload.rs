@@ -58,9 +58,9 @@ impl Machine {
     pub(super) fn validate_routinely(&mut self, alarm: &mut Alarm) {
         let settle = self.config.pacing.restart_settle;
         let due = self.sets.iter().position(|set| {
-            set.config.validate_always
-                && set.history.is_valid()
+            set.history.is_valid()
                 && set.needs_validation()
+                && set.is_validated_routinely()
                 && alarm.reached(set.quiet_at(settle).max(set.refusal().map(|it| it.retry)))
         });
         if let Some(set) = due.filter(|_| self.is_free(alarm)) {

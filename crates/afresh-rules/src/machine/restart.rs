@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
-use crate::set::{Content, Set, Verdict};
+use crate::set::{Content, Set};
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
 use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind, Uptake};
@@ -100,23 +100,12 @@ impl Machine {
 
     /// Why no restart would be made now, with the remedy.
     pub fn hold(&self) -> Option<String> {
-        let of_set = |set: &Set| match (set.verdict(), &set.config.withheld) {
-            (Some(Verdict::Refused(reason)), _) => Some(format!(
-                "{reason}; a new process might not start with it, so mend it or restart the process yourself"
-            )),
-            (verdict, Some(remedy)) => {
-                let is_unread = match set.config.uptake {
-                    Uptake::AtStart => set.loaded.unproven().next().is_some(),
-                    _ => verdict.and_then(Verdict::mismatch).is_some(),
-                };
-                let (name, stakes) = (&set.config.name, "any restart would put that into use");
-                is_unread.then(|| format!("{name} may have changed, and {stakes}; {remedy}"))
-            }
-            _ => None,
-        };
-        // A target that is down has nothing to lose by those.
-        let mut sets = self.sets.iter().filter(|_| self.need() != Some(Need::Repair));
-        self.sibling.clone().or_else(|| sets.find_map(of_set))
+        self.sibling.clone().or_else(|| self.own_hold())
+    }
+
+    /// A target that is down has nothing to lose.
+    pub(super) fn own_hold(&self) -> Option<String> {
+        self.sets.iter().filter(|_| self.need() != Some(Need::Repair)).find_map(Set::hold)
     }
 
     pub(super) fn restart_at(&self) -> Option<Instant> {
@@ -180,7 +169,7 @@ impl Machine {
             set.probes.iter_mut().for_each(|probes| probes.epoch += 1);
         }
         let old = self.target.id().cloned();
-        (self.burst, self.target.launched) = (None, now);
+        (self.burst, self.target.launched, self.target.dismissed) = (None, now, old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let child = old.clone().filter(|_| self.config.target == TargetKind::Child);
         self.begin(Delivery::Restarting, child.map_or(Command::Restart(old), Command::Stop));

@@ -223,7 +223,7 @@ impl Machine {
                 let is_open = set.loaded.load.is_some()
                     || (set.is_worth_probing() && !set.is_decided())
                     || (set.config.keeps_copy && set.new_good().is_some());
-                let is_due = (set.config.validate_always && set.needs_validation())
+                let is_due = (set.needs_validation() && set.is_validated_routinely())
                     || (set.wants_reload() && self.is_up() && set.attempt.failure.is_none());
                 (is_due && set.refusal().is_none()) || (is_answering && is_open)
             }

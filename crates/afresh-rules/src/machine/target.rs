@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use self::Readiness::{NotReady, Ready, Unasked};
-use crate::record::RestartRecord;
 use crate::{Death, InstanceId, Process, RuleConfig, TargetKind};
 
 pub struct Target {
@@ -18,6 +17,8 @@ pub struct Target {
     pub exits: u32,
     /// A child has died, and it is not decided yet whether another is started.
     pub death: Option<(Death, Instant)>,
+    /// The last process that afresh set out to end.
+    pub dismissed: Option<InstanceId>,
     has_probe: bool,
 }
 
@@ -34,7 +35,8 @@ impl Target {
         let absence = (config.target != TargetKind::None).then(|| (String::new(), now));
         let has_probe = config.has_ready;
         let readiness = if has_probe { Unasked } else { Ready { since: now } };
-        Self { process: None, absence, readiness, launched: now, exits: 0, death: None, has_probe }
+        let (process, death, dismissed) = Default::default();
+        Self { process, absence, readiness, launched: now, exits: 0, death, dismissed, has_probe }
     }
 
     pub fn id(&self) -> Option<&InstanceId> {
@@ -53,22 +55,21 @@ impl Target {
         }
     }
 
-    /// `restart` is one that is under way.
-    pub fn started(&mut self, process: Process, restart: Option<&RestartRecord>, now: Instant) {
+    pub fn started(&mut self, process: Process, is_restarting: bool, now: Instant) {
         if self.id() == Some(&process.id) {
             return;
         }
-        self.lost(String::new(), restart, now);
-        if restart.is_none() {
+        self.lost(String::new(), now);
+        if !is_restarting {
             self.launched = process.started;
         }
         (self.process, self.absence, self.death) = (Some(process), None, None);
         self.question_readiness(now);
     }
 
-    pub fn lost(&mut self, reason: String, restart: Option<&RestartRecord>, now: Instant) {
+    pub fn lost(&mut self, reason: String, now: Instant) {
         let was_healthy = self.ready_for(STEADY).is_some_and(|time| time <= now);
-        let is_ours = restart.is_some_and(|restart| restart.old.as_ref() == self.id());
+        let is_ours = self.dismissed.as_ref() == self.id();
         if self.process.take().is_some() && !is_ours && !was_healthy {
             self.exits = self.exits.saturating_add(1);
         }

@@ -104,7 +104,7 @@ impl Set {
             splay_ends: None,
             delivered: None,
             prior: Some(prior),
-            checks_forms: config.uptake == Uptake::OnReload && config.restart && !fallback_is_safe,
+            checks_forms: config.uptake == Uptake::OnReload && !fallback_is_safe,
             config,
         }
     }
@@ -304,8 +304,8 @@ impl Set {
     }
 
     pub fn wants_restart(&self) -> bool {
-        let gentler_way_left = self.config.uptake == Uptake::OnReload
-            && (self.attempt.failure.is_none() || self.new_form().is_some());
+        let gentler_way_left =
+            self.config.uptake == Uptake::OnReload && self.attempt.failure.is_none();
         // A process that started with these very files would only read them again.
         let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
         let is_contradicted = || self.mismatch().is_some() && !self.loaded.is_as_started();
@@ -326,7 +326,17 @@ impl Set {
         self.config.validate
             && !matches!(self.attempt.validation, Validation::Accepted)
             && self.history.newest.is_some()
-            && (self.config.validate_always || self.lags())
+            && (self.lags() || self.is_validated_routinely())
+    }
+
+    /// Whether it is validated with no action in sight. Another rule's restart would deliver a file
+    /// that is newer than the process.
+    pub fn is_validated_routinely(&self) -> bool {
+        self.config.validate_always
+            || (self.process.is_some()
+                && !matches!(self.attempt.validation, Validation::Used)
+                && !self.lags()
+                && self.loaded.unproven().any(|row| row.evidence == Evidence::Assumed))
     }
 
     /// Whether the disk holds a change that the validator has never accepted.
@@ -337,6 +347,30 @@ impl Set {
     pub fn refusal(&self) -> Option<&Backoff> {
         let Validation::Refused(refusal) = &self.attempt.validation else { return None };
         self.needs_validation().then_some(refusal)
+    }
+
+    /// Why a new process would probably do harm with these files, and the remedy.
+    pub fn hold(&self) -> Option<String> {
+        let is_unread = || match self.config.uptake {
+            Uptake::AtStart => self.loaded.unproven().next().is_some(),
+            _ => self.verdict().and_then(Verdict::mismatch).is_some(),
+        };
+        let (name, risk) = (&self.config.name, "a new process might not start with it");
+        let new_form = self.new_form().filter(|_| self.lags() || !self.is_decided());
+        Some(match (self.verdict(), &self.config.withheld, new_form.map(Path::display)) {
+            (Some(Verdict::Refused(reason)), ..) => {
+                format!("{reason}; {risk}, so mend it or restart the process yourself")
+            }
+            (_, Some(remedy), _) if is_unread() => {
+                format!(
+                    "{name} may have changed, and any restart would put that into use; {remedy}"
+                )
+            }
+            (.., Some(path)) => {
+                format!("{path} has a new form, and {risk}; mend it, or use --validate")
+            }
+            _ => return None,
+        })
     }
 
     /// Why a new process must not read these files.
