@@ -33,13 +33,15 @@ pub enum TargetKind {
     Repairable,
     /// afresh stops it, and then starts the next.
     Child,
+    /// afresh stops it and exits, so it cannot count the restarts that follow.
+    OnlyChild,
     /// afresh starts the next, and stops the old one once that is ready.
     OverlappingChild,
 }
 
 impl TargetKind {
     pub(crate) fn is_child(self) -> bool {
-        matches!(self, Self::Child | Self::OverlappingChild)
+        matches!(self, Self::Child | Self::OnlyChild | Self::OverlappingChild)
     }
 }
 

@@ -137,6 +137,27 @@ fn a_process_that_started_after_a_change_that_was_noticed_late_is_left_alone() {
     assert_eq!(scene.story(), "start read ready start read ready");
 }
 
+#[test]
+fn a_start_script_that_writes_the_same_files_anew_does_not_end_run_with_exit() {
+    let scene = Scene::with_reader();
+    scene.write(
+        "starter",
+        "for _ in 1 2 3; do cp conf/app copy; mv copy conf/app; done; . ./reader",
+    );
+    scene.hold("ready");
+    let mut afresh = scene.spawn(&format!(
+        r#"afresh run -f conf $QUICK --exit {READY} -- sh -c 'kill -STOP $PPID; . ./starter'"#
+    ));
+    scene.entry("read", 1);
+    afresh.signal(Signal::CONT);
+    scene.release("ready");
+    scene.wait_for_rest_with(&scene.entry("ready", 1));
+    give_it_a_chance();
+    assert_eq!(scene.story(), "start read ready");
+    scene.write("conf/app", "two");
+    assert_eq!(afresh.wait().code(), Some(75));
+}
+
 fn flip_during_a_start(detour: fn(&Scene) -> Pair, mode: Afresh) {
     let scene = Scene::with_reader();
     let afresh = scene.start(&format!("afresh run $PAIR $QUICK {READY} -- sh reader tls/tls.crt"));
@@ -147,6 +168,7 @@ fn flip_during_a_start(detour: fn(&Scene) -> Pair, mode: Afresh) {
     scene.entry("start", 2);
     flip(&scene, &afresh, &detour(&scene), &wanted, mode);
     scene.release("ready");
+    afresh.wait_for_output("changed while the process was loading");
     scene.wait_for_read(&wanted.cert);
     scene.wait_for_rest();
 }

@@ -84,7 +84,7 @@ impl Machine {
         let (is_ready, mut needs_look) = (self.target.is_ready(), false);
         for set in self.sets.iter_mut().filter(|set| is_ready && set.history.is_valid()) {
             let is_judged = set.is_decided() || !set.is_worth_probing();
-            let load = set.loaded.load.filter(|load| load.is_start() || is_judged);
+            let load = set.loaded.load.filter(|_| set.loaded.is_starting() || is_judged);
             match load.and_then(|load| load.ends) {
                 Some(ends) if set.history.confirmed >= Some(ends) => set.loaded.load = None,
                 Some(ends) => needs_look |= alarm.reached(ends),

@@ -254,7 +254,12 @@ impl Machine {
         {
             self.commands.push(Command::Notify(Notice::Waiting(reason.clone())));
         }
+        let was_disturbed = set.loaded.is_disturbed();
         let paths = set.observe(disk, &self.config, time);
+        if set.loaded.is_disturbed() && !was_disturbed {
+            let text = "the files changed while the process was loading, so it may hold any of their versions";
+            self.commands.push(Command::Notify(Notice::Waiting(text.to_owned())));
+        }
         if set.burst.is_some() {
             Burst::extend(&mut self.burst, self.config.pacing.restart_settle, time.instant);
         }

@@ -8,7 +8,7 @@ use crate::record::RestartRecord;
 use crate::set::{Content, Set};
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
-use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind, Uptake};
+use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permit {
@@ -171,7 +171,8 @@ impl Machine {
         let old = self.target.id().cloned();
         (self.burst, self.target.launched, self.target.dismissed) = (None, now, old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
-        let child = old.clone().filter(|_| self.config.target == TargetKind::Child);
+        let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
+        let child = old.clone().filter(|_| stops_first);
         self.begin(Delivery::Restarting, child.map_or(Command::Restart(old), Command::Stop));
     }
 
@@ -224,10 +225,12 @@ impl Machine {
         }
         let launched = self.target.launched;
         let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
-        let was_starting = at < launched + YOUTH || !was_ready;
-        let has_moved = |set: &Set| !set.history.is_valid() || set.history.changed > Some(launched);
-        let is_excused =
-            death == Death::ByReload || (was_starting && self.sets.iter().any(has_moved));
+        let starting = Some(launched).filter(|_| at < launched + YOUTH || !was_ready);
+        let was_disturbed = |set: &Set| {
+            let loading = starting.or(set.loaded.reloading_since());
+            loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
+        };
+        let is_excused = death == Death::ByReload || self.sets.iter().any(was_disturbed);
         if !is_excused || self.target.exits > MOST_EXITS {
             self.target.death = None;
             self.commands.push(Command::GiveUp);

@@ -158,7 +158,6 @@ impl Machine {
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next().map(|row| row.path.display());
-        let is_starting = set.loaded.load.is_some_and(|load| load.is_start());
         let owes_copy =
             set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
@@ -168,7 +167,7 @@ impl Machine {
                 (Pending, Some(format!("waiting for the new version to show: {reason}")), until)
             }
             (Some(Verdict::Match), None) => (Current, None, None),
-            _ if is_starting && !self.config.has_ready => {
+            _ if set.loaded.is_starting() && !self.config.has_ready => {
                 because(Pending, "the process is starting")
             }
             (None, _) if set.probes.is_none() && !set.config.is_known => {

@@ -77,12 +77,6 @@ pub enum LoadKind {
     Reload { at: Instant },
 }
 
-impl Load {
-    pub fn is_start(self) -> bool {
-        matches!(self.kind, LoadKind::Start { .. })
-    }
-}
-
 impl Row {
     /// For a path that the process has no contents of.
     pub fn new(path: Arc<Path>, since: Since) -> Self {
@@ -229,6 +223,18 @@ impl Loaded {
         if let Some(since) = surplus {
             self.directory_row(revision, since).evidence = Evidence::Sent;
         }
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.load.is_some_and(|load| matches!(load.kind, LoadKind::Start { .. }))
+    }
+
+    pub fn is_disturbed(&self) -> bool {
+        self.load.is_some_and(|load| load.is_disturbed)
+    }
+
+    pub fn reloading_since(&self) -> Option<Instant> {
+        if let LoadKind::Reload { at } = self.load?.kind { Some(at) } else { None }
     }
 
     pub fn position(&self, path: &Path) -> Result<usize, usize> {

@@ -146,9 +146,12 @@ impl Set {
                 (Vec::new(), self.loaded.read_at_start(revision))
             }
             None => {
-                let may_count = !is_new && self.loaded.load.is_none_or(|load| !load.is_disturbed);
+                let may_count = !is_new && !self.loaded.is_disturbed();
                 let hidden = self.history.hides_a_change(revision).then_some(now.instant);
-                let is_habit = may_count && self.attempt.rewrites >= MOST_REWRITES;
+                let cannot_count =
+                    rule.target == TargetKind::OnlyChild && self.loaded.is_starting();
+                let is_habit =
+                    may_count && (cannot_count || self.attempt.rewrites >= MOST_REWRITES);
                 let date = |old: Option<&_>, new: Option<&_>| {
                     let since = hidden.map(Since::change).or(self.history.date(old, new, now))?;
                     Some(Since { changed: since.changed.filter(|_| !is_habit), ..since })

@@ -324,6 +324,24 @@ fn a_wrapper_waits_for_usable_files_until_its_start_timeout() {
 }
 
 #[test]
+fn an_old_child_that_dies_in_a_reload_is_started_again_only_if_its_files_moved() {
+    for moves in [true, false] {
+        let mut setup = setup(&["reload"]);
+        setup.rule.target = TargetKind::Child;
+        let mut world = World::new(setup);
+        world.pass(HOUR);
+        world.write(0, 0, Good(1));
+        world.pass(50);
+        if moves {
+            world.write(0, 1, Good(1));
+        }
+        world.crash();
+        world.pass(HOUR);
+        assert_eq!((world.server.is_some(), world.log.gave_up), (moves, usize::from(!moves)));
+    }
+}
+
+#[test]
 fn a_target_that_keeps_exiting_goes_back_to_the_last_good_files_and_halts_the_rollout() {
     for is_our_restart in [true, false] {
         let mut setup = setup(&["restart known copy"]);

@@ -331,8 +331,11 @@ impl Target for Child {
     }
 
     fn kind(&self) -> TargetKind {
-        let overlaps = self.stopping.style == Style::Overlap;
-        if overlaps { TargetKind::OverlappingChild } else { TargetKind::Child }
+        match self.stopping.style {
+            Style::Replace => TargetKind::Child,
+            Style::Overlap => TargetKind::OverlappingChild,
+            Style::Exit => TargetKind::OnlyChild,
+        }
     }
 
     async fn stop(&self, old: &InstanceId) {
