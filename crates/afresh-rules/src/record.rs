@@ -1,7 +1,7 @@
 //! What a rule remembers across afresh's own restarts. Every later release has to read it.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::SystemTime;
@@ -10,7 +10,7 @@ use afresh_core::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::InstanceId;
-use crate::set::Evidence;
+use crate::set::{Evidence, Validity};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -47,6 +47,12 @@ pub(crate) struct SetRecord {
     /// By [`name`], those that are not proven first. With removed files that may still be loaded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileRecord>,
+    /// The inodes of the files' directories.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub directories: BTreeSet<u64>,
+    /// The certificate in use that ends first, by [`name`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expiry: Option<(String, Validity)>,
     /// The latest time of any file that afresh had seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub modified: Option<SystemTime>,

@@ -32,6 +32,10 @@ pub struct File {
     pub written: SystemTime,
     /// By the symlinks and directories on the way too.
     pub modified: SystemTime,
+    /// One of those gave that time.
+    pub is_relinked: bool,
+    /// The inode of its directory.
+    pub directory: u64,
     /// For TLS material.
     pub facts: Option<Box<Facts>>,
 }
@@ -60,6 +64,8 @@ impl Revision {
                     is_listed: file.is_listed(),
                     written: file.written(),
                     modified: file.modified(),
+                    is_relinked: file.is_relinked(),
+                    directory: file.directory(),
                     facts,
                 }),
             }

@@ -90,6 +90,34 @@ fn a_directory_of_old_files_that_arrived_while_afresh_was_down_is_delivered() {
 }
 
 #[test]
+fn such_a_directory_is_delivered_though_a_later_write_hides_its_move() {
+    let scene = Scene::with_reader();
+    let _supervisor = scene.supervise("sh reader");
+    kill(watch(&scene));
+    scene.write("next/app", "two");
+    give_it_a_chance();
+    restart_and_swap_directories(&scene);
+    give_it_a_chance();
+    scene.write("conf/.stamp", "");
+    scene.remove("conf/.stamp");
+    let _afresh = scene.spawn(WATCH);
+    scene.wait_for_read("two");
+}
+
+#[test]
+fn a_chmod_while_afresh_was_down_is_no_change() {
+    let scene = Scene::with_reader();
+    let _supervisor = scene.supervise("sh reader");
+    kill(watch(&scene));
+    scene.crash_server();
+    give_it_a_chance();
+    assert_eq!(scene.finish("chmod 600 conf/app").0, Some(0));
+    let _afresh = watch(&scene);
+    give_it_a_chance();
+    assert_eq!(scene.story(), "start read ready start read ready");
+}
+
+#[test]
 fn a_directory_of_old_files_that_arrived_while_afresh_was_frozen_is_delivered() {
     let scene = Scene::with_reader();
     scene.write("next/app", "two");

@@ -21,6 +21,20 @@ fn a_certificate_that_expires_in_use_is_a_problem_until_it_is_replaced() {
 }
 
 #[test]
+fn an_expired_certificate_that_is_still_in_use_is_a_problem_after_afresh_restarts() {
+    let scene = scene_with_a_leaf(90 * DAY, Duration::from_secs(4));
+    let line = "afresh watch $PAIR $QUICK --exec false --state-dir state";
+    let afresh = scene.start(line);
+    scene.rotate();
+    scene.wait_for_problem("expired", 1);
+    drop(afresh);
+    let _afresh = scene.spawn(line);
+    scene.wait_for_state("stale");
+    let rule = scene.wait_for_problem("expired", 1);
+    assert!(rule["problems"].to_string().contains("a newer one is on disk"), "{rule}");
+}
+
+#[test]
 fn a_certificate_near_its_end_is_a_problem_until_a_newer_one_is_on_disk() {
     let scene = scene_with_a_leaf(90 * DAY, 2 * DAY);
     let _afresh = scene.start("afresh watch $PAIR $QUICK --exec false");

@@ -22,6 +22,13 @@ impl Stamp {
         if self.mtime > SystemTime::now() { self.ctime } else { self.mtime.max(self.ctime) }
     }
 
+    /// When a file in `parent` got its contents. A `chmod` sets its ctime alone, while a rename sets
+    /// the parent's mtime too.
+    pub fn written(&self, parent: Option<&Self>) -> SystemTime {
+        let may_have_moved = parent.is_none_or(|parent| parent.modified() >= self.ctime);
+        if may_have_moved { self.modified() } else { self.mtime.min(self.ctime) }
+    }
+
     /// When a directory may have been renamed into `parent`. A rename sets the directory's ctime
     /// and the parent's mtime, and no time of the files inside.
     pub fn moved_into(&self, parent: Option<&Self>) -> Option<SystemTime> {

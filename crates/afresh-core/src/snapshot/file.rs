@@ -42,9 +42,19 @@ impl File {
         self.origin.modified
     }
 
-    /// Like [`Self::modified`], by the file's own times alone.
+    /// Like [`Self::modified`], by the file's own times alone, and not moved by a `chmod`.
     pub fn written(&self) -> SystemTime {
         self.origin.written
+    }
+
+    /// Whether a symlink or a directory on the way gave [`Self::modified`].
+    pub fn is_relinked(&self) -> bool {
+        self.origin.is_relinked
+    }
+
+    /// The inode of the directory that holds it.
+    pub fn directory(&self) -> u64 {
+        self.origin.directory
     }
 
     /// Its role. A path given with two roles is listed twice.
@@ -109,6 +119,8 @@ pub(crate) struct Origin {
     /// Reached through the kubelet's `..data`.
     pub is_committed: bool,
     pub is_mount_point: bool,
+    pub is_relinked: bool,
+    pub directory: u64,
     pub written: SystemTime,
     pub modified: SystemTime,
 }

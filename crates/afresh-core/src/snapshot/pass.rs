@@ -258,6 +258,7 @@ impl Pass<'_> {
         let entry = match known {
             Some(entry) if self.is_current(&entry, place, stamp) => entry,
             known => {
+                let parent = place.real.parent().and_then(|parent| self.disk.stat(parent).ok());
                 let origin = Origin {
                     path: key.0.clone(),
                     role: *role,
@@ -265,7 +266,9 @@ impl Pass<'_> {
                     is_listed,
                     is_committed: place.is_committed,
                     is_mount_point: is_followed && self.disk.is_mount_point(&place.real),
-                    written: stamp.modified(),
+                    directory: parent.map_or(0, |parent| parent.identity.1),
+                    is_relinked: place.relinked >= stamp.modified(),
+                    written: stamp.written(parent.as_ref()),
                     modified,
                 };
                 self.read(origin, &place.real, stamp, known)?

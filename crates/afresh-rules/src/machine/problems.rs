@@ -1,7 +1,6 @@
 //! What a person should look at, whatever the state.
 
-use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::Machine;
 use super::target::STEADY;
@@ -118,7 +117,7 @@ impl Machine {
         // The wall clock can jump, so never sleep long on its word.
         let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
         for set in &self.sets {
-            for (path, (start, end)) in validities_in_use(set) {
+            for (path, (start, end)) in set.validities_in_use() {
                 let on_disk = || set.history.newest.as_ref()?.file(path)?.validity();
                 let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
                 let lifetime = end.duration_since(start).unwrap_or_default();
@@ -138,24 +137,6 @@ impl Machine {
         }
         (expired, expiring)
     }
-}
-
-type Validity = (SystemTime, SystemTime);
-
-/// What a probe saw or, if none can tell, what was last delivered.
-fn validities_in_use(set: &Set) -> impl Iterator<Item = (&Path, Validity)> {
-    let served = set.probes.as_ref().map(|probes| &probes.served);
-    let files = set.in_use.iter().flat_map(|revision| &revision.files);
-    let dated = files.filter_map(|file| Some((file, file.validity()?)));
-    // The CAs of a directory count as one bundle: a system's trust store always has some expired.
-    let is_pooled = |file: &crate::File| file.is_listed && file.is_trust();
-    let pool = dated.clone().filter(|(file, _)| is_pooled(file)).max_by_key(|(_, (_, end))| *end);
-    let unseen = dated.filter(move |(file, _)| {
-        !is_pooled(file) && served.is_none_or(|served| !served.contains_key(&*file.path))
-    });
-    let seen = served.into_iter().flatten();
-    let seen = seen.map(|(path, leaf)| (&**path, (leaf.not_before, leaf.not_after)));
-    seen.chain(unseen.chain(pool).map(|(file, validity)| (&*file.path, validity)))
 }
 
 /// A set is invalid for a moment in most rotations.

@@ -1,5 +1,6 @@
 //! What is loaded when afresh starts, and the record that tells the next run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use afresh_core::{Digest, Form};
@@ -93,9 +94,14 @@ impl Set {
                 None => (Unknown, unlisted),
             };
             row.recognise();
+            // A write in a directory wipes out the time at which it was renamed into place.
+            let is_undated = !file.is_relinked
+                && !record.directories.is_empty()
+                && !record.directories.contains(&file.directory);
             // For a process that started while afresh was down. A file that was written again may
             // have held something else in between. A new symlink to the same file is no change.
             row.since.changed = match row.is_behind() {
+                true if is_undated => Some(now.instant),
                 true => Some(row.since.touched),
                 false if record.is_vague() => None,
                 false => is_newer.then(|| now.instant_of(file.written).min(now.instant)),
@@ -154,6 +160,8 @@ impl Set {
             let Form { format, in_order } = Form::clone(row.accepted.as_ref()?);
             Some((record::name(&row.path).into_owned(), FormRecord { format, in_order }))
         });
+        let directories = BTreeSet::from_iter(revision.files.iter().map(|file| file.directory));
+        let expiry = self.validities_in_use().min_by_key(|&(path, (_, end))| (end, path));
         let is_listed = rows.iter().all(|row| row.disk.is_some());
         let fits = rows.iter().filter(|row| row.is_behind()).count() <= MOST_ENTRIES;
         Some(SetRecord {
@@ -166,6 +174,8 @@ impl Set {
             leaves: self.probes.as_ref().map(|probes| probes.leaves.record()).unwrap_or_default(),
             forms: forms.take(MOST_ENTRIES).collect(),
             files: files.take(MOST_ENTRIES).collect(),
+            directories: directories.into_iter().take(MOST_ENTRIES).collect(),
+            expiry: expiry.map(|(path, validity)| (record::name(path).into_owned(), validity)),
             modified: revision.modified(),
             is_of_another_process: false,
             loading: is_reloading || self.loaded.load.is_some(),

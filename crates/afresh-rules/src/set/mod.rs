@@ -1,6 +1,7 @@
 //! One set of files: what is on disk, what the target has, and what that calls for.
 
 mod baseline;
+mod expiry;
 mod history;
 mod leaves;
 mod loaded;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use afresh_core::{Burst, Digest};
 use baseline::Prior;
+pub use expiry::Validity;
 use history::{History, Since};
 use leaves::Leaves;
 pub use loaded::{Content, Evidence};
@@ -40,6 +42,8 @@ pub struct Set {
     pub splay_ends: Option<Instant>,
     /// The last revision of which the target got every file.
     delivered: Option<Digest>,
+    /// The first certificate in use to end, by the record. It counts until there is `in_use`.
+    expiry: Option<(String, Validity)>,
     /// Until the first valid revision.
     prior: Option<Prior>,
     /// A failed start would leave nothing serving, and no validator has checked the files.
@@ -89,6 +93,7 @@ impl Set {
         now: Instant,
     ) -> Self {
         let leaves = record.as_ref().map(|record| Leaves::from_record(&record.leaves));
+        let expiry = record.as_ref().and_then(|record| record.expiry.clone());
         let prior = record.map_or(Prior::Nothing, |record| Prior::of(record, config.inputs));
         let fallback_is_safe = config.validate || rule.target == TargetKind::OverlappingChild;
         Self {
@@ -103,6 +108,7 @@ impl Set {
             burst: None,
             splay_ends: None,
             delivered: None,
+            expiry: expiry.filter(|_| prior.knows_process()),
             prior: Some(prior),
             checks_forms: config.uptake == Uptake::OnReload && !fallback_is_safe,
             config,
@@ -173,7 +179,7 @@ impl Set {
 
     /// `is_late` says that the process started after afresh did.
     pub fn started(&mut self, process: &Process, rule: &RuleConfig, is_late: bool, now: Instant) {
-        self.process = Some(process.id.clone());
+        (self.process, self.expiry) = (Some(process.id.clone()), None);
         if let Some(Prior::Record(record)) = &mut self.prior {
             record.is_of_another_process = true;
         }

@@ -106,6 +106,8 @@ impl Watcher {
                 is_listed: true,
                 written: wall(time),
                 modified: wall(time),
+                is_relinked: false,
+                directory: 1,
                 facts: (file == 0).then(|| Facts { form, validity, is_trust: false }.into()),
             })
         });
