@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use afresh_core::{Digest, Form, path_order};
 use serde::{Deserialize, Serialize};
@@ -128,7 +128,7 @@ impl Row {
     fn read_in(&mut self, kind: LoadKind) -> bool {
         match kind {
             LoadKind::Start { at, catch_up } if self.since.changed <= Some(at) => {
-                match self.since.touched <= at + START_TICK {
+                match self.since.touched <= at {
                     true => self.take(Evidence::Started),
                     false if catch_up => self.holds = Content::Unknown,
                     false => self.take(Evidence::Assumed),
@@ -271,7 +271,5 @@ impl Loaded {
     }
 }
 
-/// The kernel gives a process's start up to this much too early.
-const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.
 const MOST_REMOVED: usize = 1000;

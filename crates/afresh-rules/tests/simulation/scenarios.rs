@@ -262,6 +262,25 @@ fn with_no_record_only_catching_up_acts_on_newer_files() {
 }
 
 #[test]
+fn a_file_that_is_a_moment_newer_than_the_process_is_not_taken_as_read() {
+    for catch_up in [true, false] {
+        let mut world = World::unwatched(setup(&["restart"]));
+        world.setup.rule.catch_up = catch_up;
+        let pid = world.server.as_ref().map(|server| server.id.pid);
+        world.crash();
+        while world.server.as_ref().is_none_or(|server| Some(server.id.pid) == pid) {
+            world.pass(1);
+        }
+        world.pass(3);
+        world.write(0, 0, Good(1));
+        world.start_afresh();
+        world.pass(HOUR);
+        assert_eq!(world.log.restarts.len(), usize::from(catch_up));
+        assert_eq!(world.status().notes.is_empty(), catch_up);
+    }
+}
+
+#[test]
 fn a_record_neither_repeats_nor_loses_an_action() {
     let mut world = world("restart");
     world.write(0, 0, Good(1));
