@@ -7,7 +7,7 @@ use afresh_cli::targets::foreign::table::Entry;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // kill(2) takes any other number for a group, or for every process.
-    assert!(foreign::pid_reader::parse(bytes).is_none_or(|pid| pid.cast_signed() > 0));
+    assert!(foreign::pid_file::parse(bytes).is_none_or(|pid| pid.cast_signed() > 0));
 
     let text = String::from_utf8_lossy(bytes);
     Entry::parse(7, &text, || None, String::new);

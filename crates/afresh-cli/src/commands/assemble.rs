@@ -12,7 +12,7 @@ use crate::driver::{FileSet, Rule};
 use crate::failure::Failure;
 #[cfg(feature = "kube")]
 use crate::permit::lease::for_replica;
-use crate::probe::exec::Exec;
+
 use crate::probe::network::NetworkReady;
 use crate::probe::tls::TlsProbe;
 use crate::probe::{Ready, Verify};
@@ -41,7 +41,7 @@ impl Parts<'_> {
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
         let Self { name, target, files, actions, checks, pacing, restart } = self;
         let timeout = checks.timeout;
-        let exec = |flag, line: &CommandLine| Rc::new(Exec(Hook::new(flag, line.clone(), timeout)));
+        let exec = |flag, line: &CommandLine| Rc::new(Hook::new(flag, line.clone(), timeout));
         let signal = actions.signal.zip(target.as_ref());
         let signal = signal
             .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));

@@ -10,50 +10,48 @@ use crate::process::hook::Hook;
 use crate::process::{Instance, reaper};
 use crate::reload::{Change, Step};
 
-pub struct Exec(pub Hook);
-
 #[async_trait(?Send)]
-impl Ready for Exec {
+impl Ready for Hook {
     fn describe(&self) -> String {
-        format!("{} exits with 0", self.0.line)
+        format!("{} exits with 0", self.line)
     }
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure> {
-        match self.0.ask(process).await? {
+        match self.ask(process).await? {
             status if status.success() => Ok(()),
-            status => Err(self.0.failure(&reaper::describe(status))),
+            status => Err(self.failure(&reaper::describe(status))),
         }
     }
 
     async fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight().await
+        self.findings().await
     }
 }
 
 #[async_trait(?Send)]
-impl Step for Exec {
+impl Step for Hook {
     fn describe(&self) -> String {
-        format!("run {}", self.0.line)
+        format!("run {}", self.line)
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        self.0.perform(&change.paths, change.process.as_ref()).await
+        self.act(&change.paths, change.process.as_ref()).await
     }
 
     async fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight().await
+        self.findings().await
     }
 }
 
 #[async_trait(?Send)]
-impl Verify for Exec {
+impl Verify for Hook {
     fn describe(&self) -> String {
-        format!("run {}", self.0.line)
+        format!("run {}", self.line)
     }
 
     async fn verify(&self, _version: &Version, process: Option<&Instance>) -> Answer {
-        let says = |what: &str| self.0.failure(what).to_string();
-        match self.0.ask(process).await {
+        let says = |what: &str| self.failure(what).to_string();
+        match self.ask(process).await {
             Ok(status) if status.success() => Answer::Match,
             Ok(status) if status.code() == Some(1) => {
                 Answer::Mismatch(says("says that an old version is in use"))
@@ -67,6 +65,6 @@ impl Verify for Exec {
     }
 
     async fn preflight(&self) -> Vec<Finding> {
-        self.0.preflight().await
+        self.findings().await
     }
 }

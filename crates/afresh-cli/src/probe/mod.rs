@@ -1,6 +1,6 @@
 //! Probes: is the target ready, and is a version in use?
 
-pub mod exec;
+mod exec;
 pub mod network;
 pub mod notify;
 pub mod tls;

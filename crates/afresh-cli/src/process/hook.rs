@@ -35,7 +35,7 @@ impl Hook {
     }
 
     /// Runs an action or a validator, which has to exit with 0. What it prints goes to the log.
-    pub async fn perform(&self, changed: &[PathBuf], of: Option<&Instance>) -> Result<(), Failure> {
+    pub async fn act(&self, changed: &[PathBuf], of: Option<&Instance>) -> Result<(), Failure> {
         let list = ChangedList::new(changed).map_err(|error| {
             self.failure(&format!(
                 "cannot be given its list of changed files: {error}; mount /proc or /tmp"
@@ -55,7 +55,7 @@ impl Hook {
         failure!("{}: {} {what}", self.flag, self.line)
     }
 
-    pub async fn preflight(&self) -> Vec<Finding> {
+    pub async fn findings(&self) -> Vec<Finding> {
         if self.hangs() {
             return Vec::new();
         }

@@ -1,4 +1,4 @@
-//! How the wrapped program is started.
+//! How the wrapped program is started, and which signals it gets from us.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,7 +8,6 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::signals::FORWARDED;
 use crate::failure::Failure;
 use crate::probe::notify::{NotifyReady, NotifySocket};
 use crate::process::terminal::Terminal;
@@ -98,3 +97,17 @@ impl Launch {
         (shortage::of(error).unwrap_or_else(failure), code)
     }
 }
+
+/// [`FORWARDED`], and the real-time signals.
+pub fn forwarded_signals() -> impl Iterator<Item = i32> {
+    FORWARDED.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
+/// All but those that speak of afresh's own faults, children and terminal.
+const FORWARDED: [i32; 13] = {
+    use libc::*;
+    [
+        SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH, SIGCONT, SIGALRM, SIGABRT,
+        SIGURG, SIGIO, SIGPWR,
+    ]
+};

@@ -1,7 +1,6 @@
 //! The program that `afresh run` wraps, and the init that afresh is to it.
 
 mod launch;
-mod signals;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{IsTerminal, stdin};
@@ -11,8 +10,7 @@ use std::time::{Duration, Instant};
 
 use afresh_rules::{Death, Finding, InstanceId, TargetKind};
 use async_trait::async_trait;
-pub use launch::Launch;
-pub use signals::forwarded_signals;
+pub use launch::{Launch, forwarded_signals};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::sleep;
 

@@ -17,7 +17,7 @@ use tokio::time::sleep_until;
 
 use super::by_name::{self, Departed, Known};
 use super::pid_file;
-use super::pid_reader::{self, Reading};
+use super::pid_file::Reading;
 use super::pod::{self, BackOff};
 use super::selector::{self, Selector};
 use super::table::{Entry, Table};
@@ -152,7 +152,7 @@ impl Follower {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Name(name) => named(name),
             Selector::PidFile(path) | Selector::PidFileOrName(path, _) => {
-                let reading = pid_reader::read(reader, path).await;
+                let reading = pid_file::read(reader, path).await;
                 let error = reading.as_ref().err().map(io::Error::kind);
                 is_hung = error == Some(ErrorKind::TimedOut);
                 // A file that cannot be read may name another process than the name would.

@@ -4,8 +4,7 @@ mod access;
 mod by_name;
 mod follower;
 pub mod names;
-mod pid_file;
-pub mod pid_reader;
+pub mod pid_file;
 mod pod;
 mod selector;
 pub mod table;
@@ -18,7 +17,7 @@ use afresh_rules::{Finding, TargetKind};
 use async_trait::async_trait;
 use follower::Follower;
 pub use follower::first_looks;
-use rustix::io::Errno;
+
 use selector::Selector;
 use tokio::sync::watch;
 
@@ -27,7 +26,7 @@ use crate::cli::options::WatchRule;
 use crate::deadline::{Deadline, within};
 use crate::duration;
 use crate::failure::Failure;
-use crate::process::{Instance, InstanceId, Signal};
+use crate::process::{Instance, Signal};
 
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
@@ -78,10 +77,9 @@ impl Foreign {
         let mut presence = self.presence();
         loop {
             let absence = match &*presence.borrow_and_update() {
-                Presence::Running(process) if is_successor(process, restart.old.as_ref()) => {
-                    return Ok(process.clone());
-                }
-                Presence::Running(_) => None,
+                Presence::Running(old) if Some(old.id()) == restart.old.as_ref() => None,
+                Presence::Running(gone) if gone.has_exited() => None,
+                Presence::Running(process) => return Ok(process.clone()),
                 Presence::Absent(reason) | Presence::Died(reason, _) => Some(reason.clone()),
             };
             if let Some(reason) = &absence {
@@ -177,20 +175,14 @@ impl Target for Foreign {
     }
 }
 
-fn is_successor(process: &Instance, old: Option<&InstanceId>) -> bool {
-    Some(process.id()) != old && !process.has_exited()
-}
-
 /// A process that has exited needs no signal.
 fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
     let pid = process.pid();
-    match process.signal(signal) {
-        Err(error) if Errno::from_io_error(&error) != Some(Errno::SRCH) => {
-            let cause = || format!("cannot send {signal} to process {pid}: {error}");
-            Err(access::unsignallable(pid).unwrap_or_else(cause).into())
-        }
-        _ => Ok(()),
-    }
+    let Some(error) = process.signal(signal).err().filter(|_| !process.has_exited()) else {
+        return Ok(());
+    };
+    let cause = || format!("cannot send {signal} to process {pid}: {error}");
+    Err(access::unsignallable(pid).unwrap_or_else(cause).into())
 }
 
 /// How many short-lived processes may come before the one that stays.

@@ -1,16 +1,48 @@
-//! Finds the process that a pid file names, and doubts it.
+//! Reads a pid file, finds the process that it names, and doubts it.
 
-use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use afresh_rules::Finding;
 
 use super::access::Credentials;
-use super::pid_reader::Reading;
 use super::{pod, selector};
+use crate::blocking::Call;
 use crate::process::Instance;
+
+/// The process ID, if the file holds one, and the file's owner and time.
+pub type Reading = io::Result<(Option<u32>, Metadata)>;
+
+/// On another thread, so that a hung mount holds up no other rule.
+pub async fn read(call: &mut Call<Reading>, path: &Path) -> Reading {
+    let cause = "its file system does not answer; look for a hung disk or network mount";
+    let path = path.to_owned();
+    let reading = call.run(HUNG, move || read_now(&path)).await;
+    reading.unwrap_or_else(|| Err(io::Error::new(ErrorKind::TimedOut, cause)))
+}
+
+fn read_now(path: &Path) -> Reading {
+    // Opening a FIFO would wait for a writer.
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    let file = File::options().read(true).custom_flags(flags).open(path)?;
+    // Taken before the text, so that a new time never vouches for an old number.
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut text = Vec::with_capacity(LONGEST);
+    file.take(LONGEST as u64).read_to_end(&mut text)?;
+    Ok((parse(&text), metadata))
+}
+
+pub fn parse(text: &[u8]) -> Option<u32> {
+    let line = text.split(|&byte| byte == b'\n').next()?;
+    let pid: i32 = str::from_utf8(line).ok()?.trim().parse().ok()?;
+    u32::try_from(pid).ok().filter(|&pid| pid > 0)
+}
 
 /// The process that the file names. `held`, which an earlier look found, is not doubted again.
 pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<Instance, Finding> {
@@ -51,3 +83,24 @@ pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<In
 
 /// Covers file systems that keep whole seconds, and small corrections of the clock.
 const CLOCK_SLACK: Duration = Duration::from_secs(2);
+const LONGEST: usize = 64;
+const HUNG: Duration = Duration::from_secs(1);
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn takes_the_first_line() {
+        for text in ["42", "42\n", "  42 \r\n", "42\n/var/lib/postgresql\n1700000000\n"] {
+            assert_eq!(parse(text.as_bytes()), Some(42), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_kill_would_take_for_a_group() {
+        for text in ["", "\n42", "0", "-1", "-42", "4294967295", "42 43", "pid"] {
+            assert_eq!(parse(text.as_bytes()), None, "{text:?}");
+        }
+    }
+}
