@@ -152,6 +152,9 @@ impl World {
             if self.sets[set].contents.contains(&Content::Absent) {
                 self.log.doubted[set] = self.now;
             }
+            if self.sets[set].is_readable {
+                self.log.seen[set].clone_from(&self.sets[set].contents);
+            }
             self.tell(Event::Observed(set, disk));
         }
     }
@@ -338,7 +341,10 @@ impl World {
             Command::Validate(set) if faults.validator_refuses || is_broken(&self.sets[set]) => {
                 Event::Done(Err(StepError::Failed("it is refused".to_owned())))
             }
-            Command::Validate(_) => Event::Done(Ok(())),
+            Command::Validate(set) => {
+                self.log.accepted[set] = Some(self.sets[set].contents.clone());
+                Event::Done(Ok(()))
+            }
             // A probe of a port cannot tell which process answers.
             Command::CheckReady => {
                 Event::Readiness(self.server.as_ref().is_some_and(|it| it.is_ready))

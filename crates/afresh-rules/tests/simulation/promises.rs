@@ -103,6 +103,12 @@ impl World {
                 files.contents.iter().all(|it| it.is_deliverable() || *it == Content::Poison)
                     && !(is_poison && self.setup.sets[set].0.validate);
             assert!(is_sound, "promise 2: an action on {:?}", files.contents);
+            let is_new = self.loaded().is_some_and(|loaded| loaded[set] != files.contents);
+            let is_accepted = self.log.accepted[set].as_ref() == Some(&files.contents);
+            assert!(
+                is_accepted || !is_new || !self.setup.sets[set].0.validate,
+                "promise 2: an action on files that the validator has not seen"
+            );
         }
     }
 

@@ -105,6 +105,9 @@ fn play(setup: Setup, steps: &[Step]) {
 
 fn take(world: &mut World, step: &Step) {
     match *step {
+        // A file that comes and goes between two looks leaves no sign, and is not promised.
+        Step::Write(set, file, Content::Absent)
+            if world.log.seen[set].get(file) == Some(&Content::Absent) => {}
         Step::Write(set, file, content) => world.write(set, file, content),
         Step::Pass(time) => world.pass(time),
         Step::Faults(faults) => world.faults = faults,
@@ -186,7 +189,8 @@ fn random_step(random: &mut Rng, setup: &Setup) -> Option<Step> {
 
 fn random_faults(random: &mut Rng, setup: &Setup) -> Faults {
     let mut time = |most| if random.bool() { random.u64(..most) } else { 0 };
-    let (latency, record_lag, read_delay) = (time(1000), time(2000), time(3000));
+    let (latency, watch_lag) = (time(1000), time(10_000));
+    let (record_lag, read_delay) = (time(2000), time(3000));
     let mut happens = || random.u8(..6) == 0;
     let sees_all = |(config, probe): &(afresh_rules::SetConfig, Probe)| {
         *probe == Probe::Exec || config.uptake != Uptake::OnReload
@@ -205,6 +209,7 @@ fn random_faults(random: &mut Rng, setup: &Setup) -> Faults {
         validator_refuses: happens(),
         permit_is_withheld: happens() && setup.rule.has_permits,
         latency,
+        watch_lag,
         record_lag,
         read_delay,
     }

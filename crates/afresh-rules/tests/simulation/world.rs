@@ -61,8 +61,9 @@ pub struct Faults {
     pub probe_is_misdirected: bool,
     pub validator_refuses: bool,
     pub permit_is_withheld: bool,
-    /// The most that a step of afresh, a write of the record, and a server's read take.
+    /// The most that a step of afresh, news of a write, a write of the record, and a server's read take.
     pub latency: Ms,
+    pub watch_lag: Ms,
     pub record_lag: Ms,
     pub read_delay: Ms,
 }
@@ -85,6 +86,10 @@ pub struct Log {
     pub reloaded: Vec<Ms>,
     /// The last contents of each set that worked, for a rollback.
     pub kept: Vec<Option<Vec<Content>>>,
+    /// And the last that its validator accepted.
+    pub accepted: Vec<Option<Vec<Content>>>,
+    /// And the last that afresh read.
+    pub seen: Vec<Vec<Content>>,
 }
 
 pub enum Happening {
@@ -124,6 +129,8 @@ impl World {
                 doubted: vec![0; count],
                 reloaded: vec![0; count],
                 kept: vec![None; count],
+                accepted: vec![None; count],
+                seen: vec![Vec::new(); count],
                 ..Log::default()
             },
             random: fastrand::Rng::with_seed(setup.rule.seed),
@@ -143,7 +150,8 @@ impl World {
         self.pass(1);
         self.sets[set].write(file, content, self.now);
         self.log.doubted[set] = self.now;
-        self.later(0, Task::Watch(set));
+        let lag = self.up_to(self.faults.watch_lag);
+        self.later(lag, Task::Watch(set));
     }
 
     pub fn set_readable(&mut self, set: usize, is_readable: bool) {
