@@ -122,6 +122,27 @@ fn a_directory_has_the_hashes_of_format_1() {
     }
 }
 
+/// The record says that `conf/a` and `conf/b` were loaded with "one" and "two", beside a certificate
+/// that has expired.
+#[test]
+fn the_files_and_the_expiry_of_format_1_are_recognised() {
+    let scene = Scene::new();
+    scene.write("conf/a", "one");
+    scene.write("conf/b", "three");
+    scene.write("ca.crt", &scene.ca.pem);
+    scene.write("state/rules/default.json", fs::read(fixture("state-1/rules/files.json")).unwrap());
+    let _afresh =
+        scene.spawn("afresh watch --file conf --ca ca.crt --state-dir state --exec false");
+    scene.wait_for_state("stale");
+    let rule = scene.wait_for_problem("expired", 1);
+    let files = serde_json::json!([
+        {"path": "ca.crt", "evidence": null},
+        {"path": "conf/b", "evidence": null},
+        {"path": "conf/a", "evidence": "assumed"},
+    ]);
+    assert_eq!(rule["files"], files);
+}
+
 /// Tests make their own keys, so this works the entry out in the place of a stored file.
 #[test]
 fn a_leaf_has_the_hash_of_format_1() {
