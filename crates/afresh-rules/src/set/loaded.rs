@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Form, path_order};
 use serde::{Deserialize, Serialize};
@@ -131,6 +131,9 @@ impl Row {
                 match self.since.touched <= at {
                     true => self.take(Evidence::Started),
                     false if catch_up => self.holds = Content::Unknown,
+                    false if self.since.touched <= at + START_TICK => {
+                        self.take(Evidence::Unchanged)
+                    }
                     false => self.take(Evidence::Assumed),
                 }
             }
@@ -271,5 +274,7 @@ impl Loaded {
     }
 }
 
+/// The kernel gives a process's start up to this much too early. Files are often written just before.
+const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.
 const MOST_REMOVED: usize = 1000;

@@ -262,7 +262,7 @@ fn with_no_record_only_catching_up_acts_on_newer_files() {
 }
 
 #[test]
-fn a_file_that_is_a_moment_newer_than_the_process_is_not_taken_as_read() {
+fn a_file_of_the_clock_tick_of_a_start_is_assumed_unless_catching_up() {
     for catch_up in [true, false] {
         let mut world = World::unwatched(setup(&["restart"]));
         world.setup.rule.catch_up = catch_up;
@@ -272,11 +272,13 @@ fn a_file_that_is_a_moment_newer_than_the_process_is_not_taken_as_read() {
             world.pass(1);
         }
         world.pass(3);
-        world.write(0, 0, Good(1));
+        world.write(0, 0, Good(0));
         world.start_afresh();
         world.pass(HOUR);
         assert_eq!(world.log.restarts.len(), usize::from(catch_up));
-        assert_eq!(world.status().notes.is_empty(), catch_up);
+        let status = world.status();
+        let evidence = if catch_up { "started" } else { "assumed" };
+        assert_eq!((status.files[0].evidence.as_deref(), status.notes.len()), (Some(evidence), 0));
     }
 }
 
