@@ -1,6 +1,6 @@
 //! The `afresh` command. ARCHITECTURE.md follows a change through these modules.
 //!
-//! This is no API. The modules that are public are so for the fuzz targets, and may change in any
+//! This is no API. What is public is so for `main` and the fuzz targets, and may change in any
 //! release.
 
 // Without Kubernetes, parts of the driver have no caller. The default build finds what is dead.
@@ -38,6 +38,7 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use crate::cli::options::LogFormat;
 use crate::commands::{install, manual, run, watch, watchdog};
 use crate::failure::Failure;
+pub use crate::process::use_built_in_name_lookup;
 
 /// Gets rotated certificates, tokens and config files into use, and proves it
 #[derive(Parser)]
@@ -72,7 +73,6 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    process::use_built_in_name_lookup();
     let command = match Command::from_command_line() {
         Ok(command) => Ok(command),
         Err(error)

@@ -118,7 +118,7 @@ pub fn is_ignored(signal: i32) -> bool {
 /// A static glibc would load the name service modules of whatever image it runs in, and crash in
 /// those that were built for another release. Call it before any other thread starts.
 pub fn use_built_in_name_lookup() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    #[cfg(target_env = "gnu")]
     {
         unsafe extern "C" {
             fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> i32;
