@@ -3,10 +3,12 @@
 //! tokio's own pool will not do: hung calls fill it, and it panics when no thread can be started.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
 
+use rustix::thread::set_name;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -46,11 +48,14 @@ pub struct Call<T>(Option<JoinHandle<T>>);
 
 impl<T: Send + 'static> Call<T> {
     /// If the answer is late, or the future is dropped, the next run waits for the same call.
+    /// Meanwhile its thread has `name`, so that `ps -T` shows what hangs.
     pub async fn run(
         &mut self,
+        name: &'static CStr,
         limit: Duration,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
+        let work = move || (set_name(name), work(), set_name(c"blocking")).1;
         let answer = within(limit, self.0.get_or_insert_with(|| spawn_local(run(work)))).await?;
         self.0 = None;
         answer.ok()

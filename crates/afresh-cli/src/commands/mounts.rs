@@ -53,7 +53,7 @@ impl Search {
             Some(pid) => resolve_in(&format!("/proc/{pid}/root"), &asked),
             None => fs::canonicalize(asked).ok(),
         };
-        self.0.entry(path.to_owned()).or_default().run(HUNG, work).await?
+        self.0.entry(path.to_owned()).or_default().run(c"real-path", HUNG, work).await?
     }
 }
 

@@ -20,7 +20,7 @@ pub type Reading = io::Result<(Option<u32>, Metadata)>;
 pub async fn read(call: &mut Call<Reading>, path: &Path) -> Reading {
     let cause = "its file system does not answer; look for a hung disk or network mount";
     let path = path.to_owned();
-    let reading = call.run(HUNG, move || read_now(&path)).await;
+    let reading = call.run(c"pid-file", HUNG, move || read_now(&path)).await;
     reading.unwrap_or_else(|| Err(io::Error::new(ErrorKind::TimedOut, cause)))
 }
 
