@@ -42,7 +42,7 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
     if let Ok(text) = str::from_utf8(bytes) {
         node::metrics::samples(text, "a").count();
         if let Ok(url) = text.parse::<net::Url>() {
-            assert!(!url.authority.contains('@') && !url.to_string().contains('?'));
+            assert!(!url.to_string().contains(['@', '?']));
         }
         if let Ok(parsed) = duration::parse(text) {
             assert!(duration::parse(&duration::format(parsed)).is_ok());
