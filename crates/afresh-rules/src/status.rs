@@ -74,6 +74,15 @@ impl Problem {
     pub const HALTED: &str = "halted";
     pub const STUCK: &str = "stuck";
     pub const EXPIRING: &str = "expiring";
+    pub const KINDS: [&str; 7] = [
+        Self::EXPIRED,
+        Self::DOWN,
+        Self::MISCONFIGURED,
+        Self::ROLLED_BACK,
+        Self::HALTED,
+        Self::STUCK,
+        Self::EXPIRING,
+    ];
 
     /// Whether it is more than an early warning.
     pub fn is_failure(&self) -> bool {

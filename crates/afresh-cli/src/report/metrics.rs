@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use afresh_rules::status::{Action, ActionResult, RuleStatus, State};
+use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use jiff::Timestamp;
 use strum::VariantArray;
 
@@ -42,8 +42,9 @@ pub fn render(board: &Board, now: Timestamp) -> String {
 
     page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
     for (rule, _) in board.rules() {
-        for problem in &rule.problems {
-            page.sample(&[("rule", &rule.name), ("kind", &problem.kind)], 1);
+        for kind in Problem::KINDS {
+            let has_it = rule.problems.iter().any(|problem| problem.kind == kind);
+            page.sample(&[("rule", &rule.name), ("kind", kind)], u8::from(has_it));
         }
     }
 

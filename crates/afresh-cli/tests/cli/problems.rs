@@ -122,7 +122,8 @@ fn assert_no_problem(scene: &Scene) {
     give_it_a_chance();
     scene.wait_for_status("an empty list of problems", |rule| rule["problems"] == json!([]));
     let metrics = scene.page("/metrics");
-    assert!(!metrics.contains("afresh_problem{"), "{metrics}");
+    let series = Vec::from_iter(metrics.lines().filter(|it| it.starts_with("afresh_problem{")));
+    assert!(!series.is_empty() && series.iter().all(|it| it.ends_with("} 0")), "{metrics}");
     assert_eq!(scene.finish("afresh status").0, Some(0));
 }
 

@@ -59,7 +59,8 @@ impl Machine {
             self.findings.iter().flatten().rfind(|it| matches!(it, Finding::RolledBack(_)));
         let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
         let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
-        let problems = [
+        // The length keeps a new kind from being left out of the metrics.
+        let problems: [_; Problem::KINDS.len()] = [
             (Problem::EXPIRED, expired),
             (Problem::DOWN, self.down(alarm)),
             (Problem::MISCONFIGURED, self.misconfigured().map(str::to_owned)),
