@@ -55,7 +55,12 @@ impl<T: Send + 'static> Call<T> {
         limit: Duration,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        let work = move || (set_name(name), work(), set_name(c"blocking")).1;
+        let work = move || {
+            let _ = set_name(name);
+            let answer = work();
+            let _ = set_name(WORKER);
+            answer
+        };
         let answer = within(limit, self.0.get_or_insert_with(|| spawn_local(run(work)))).await?;
         self.0 = None;
         answer.ok()
@@ -72,7 +77,7 @@ impl<T> Default for Call<T> {
 fn start_worker() -> Option<Sender<Job>> {
     let (worker, jobs) = mpsc::channel::<Job>();
     let work = move || jobs.into_iter().for_each(|job| job());
-    thread::Builder::new().name("blocking".to_owned()).spawn(work).ok().map(|_| worker)
+    thread::Builder::new().name(WORKER.to_string_lossy().into()).spawn(work).ok().map(|_| worker)
 }
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -82,5 +87,6 @@ thread_local! {
 }
 /// Bounds the threads of a burst. A call that is slow gives its slot to the next.
 static SLOTS: Semaphore = Semaphore::const_new(8);
+const WORKER: &CStr = c"blocking";
 const SLOW: Duration = Duration::from_millis(100);
 const MOST_IDLE: usize = 2;
