@@ -1,6 +1,8 @@
 //! A handle on one run of a process, which never confuses it with a later owner of its PID.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
@@ -11,8 +13,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 use tokio::io::unix::AsyncFd;
 
-use super::Signal;
 use super::procfs::{self, start_ticks, uptime};
+use super::reaper::Fate;
+use super::{Signal, sys};
 
 #[derive(Clone, Debug)]
 pub struct Instance(Rc<Inner>);
@@ -24,6 +27,8 @@ struct Inner {
     started: Instant,
     /// Absent where the kernel has none. The start time is compared instead.
     pidfd: Option<PidFd>,
+    /// For a child of ours.
+    fate: Option<Fate>,
 }
 
 type PidFd = AsyncFd<OwnedFd>;
@@ -36,18 +41,25 @@ impl Instance {
         let per_second = rustix::param::clock_ticks_per_second();
         let age = uptime().saturating_sub(Duration::from_millis(start_ticks * 1000 / per_second));
         let now = Instant::now();
-        Self::new(pid, start_ticks, now.checked_sub(age).unwrap_or(now), pidfd)
+        Self::new(pid, start_ticks, now.checked_sub(age).unwrap_or(now), pidfd, None)
     }
 
     /// Our own child, which has not been reaped yet. It needs no `/proc`.
-    pub fn of_child(pid: u32, started: Instant) -> io::Result<Self> {
-        Self::new(pid, start_ticks(pid).unwrap_or(0), started, open_pidfd(pid).unwrap_or(None))
+    pub fn of_child(pid: u32, started: Instant, fate: Fate) -> io::Result<Self> {
+        let pidfd = open_pidfd(pid).unwrap_or(None);
+        Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(fate))
     }
 
-    fn new(pid: u32, start_ticks: u64, started: Instant, pidfd: Option<PidFd>) -> io::Result<Self> {
+    fn new(
+        pid: u32,
+        start_ticks: u64,
+        started: Instant,
+        pidfd: Option<PidFd>,
+        fate: Option<Fate>,
+    ) -> io::Result<Self> {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let id = InstanceId { pid, start_ticks, boot_id: boot_id.trim().to_owned() };
-        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd })))
+        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd, fate })))
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -112,6 +124,35 @@ impl Instance {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
+
+    /// For a child of ours, waits until its exit status is in.
+    pub async fn reaped(&self) {
+        if let Some(fate) = &self.0.fate {
+            fate.ended().await;
+        }
+    }
+
+    /// How it ended. Of another's child that shows until it is reaped, and from Linux 6.15 for good.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        if let Some(fate) = &self.0.fate {
+            return fate.status();
+        }
+        let is_ours = || start_ticks(self.pid()) == Some(self.0.id.start_ticks);
+        let status = procfs::zombie_status(self.pid()).filter(|_| is_ours());
+        let status = status.or_else(|| sys::reaped_status(self.0.pidfd.as_ref()?.get_ref()));
+        status.map(ExitStatus::from_raw)
+    }
+
+    /// Where its last words are. They are never quoted, since they may hold a secret.
+    pub fn log_hint(&self) -> String {
+        match self.0.fate {
+            Some(_) => "see its log, which is in afresh's own output unless it has a file".into(),
+            None => format!(
+                "see its log, as with `journalctl _PID={}` or `kubectl logs --previous`",
+                self.pid()
+            ),
+        }
+    }
 }
 
 impl From<&Instance> for Process {
@@ -128,7 +169,7 @@ impl PartialEq for Instance {
 
 fn open_pidfd(pid: u32) -> io::Result<Option<PidFd>> {
     match rustix::process::pidfd_open(raw_pid(pid)?, PidfdFlags::empty()) {
-        Ok(fd) => super::sys::await_readable(fd).map(Some),
+        Ok(fd) => sys::await_readable(fd).map(Some),
         // A kernel before 5.3, or a seccomp profile that does not know the call.
         Err(Errno::NOSYS | Errno::PERM) => Ok(None),
         Err(errno) => Err(errno.into()),

@@ -33,6 +33,11 @@ pub fn start_ticks(pid: u32) -> Option<u64> {
     stat_field(pid, 22)
 }
 
+/// The wait status of a zombie. Success reads the same as no right to know, so it gives `None`.
+pub fn zombie_status(pid: u32) -> Option<i32> {
+    stat_field(pid, 52).filter(|&status| status != 0 && state(pid) == Some('Z'))
+}
+
 /// The time since boot, on the clock of [`start_ticks`].
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()

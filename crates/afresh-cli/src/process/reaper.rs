@@ -20,7 +20,7 @@ pub enum Life {
     Ended(ExitStatus),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Fate(watch::Receiver<Life>);
 
 impl Fate {
@@ -42,7 +42,11 @@ impl Fate {
     }
 
     pub fn has_ended(&self) -> bool {
-        matches!(*self.0.borrow(), Life::Ended(_))
+        self.status().is_some()
+    }
+
+    pub fn status(&self) -> Option<ExitStatus> {
+        if let Life::Ended(status) = *self.0.borrow() { Some(status) } else { None }
     }
 }
 
@@ -115,6 +119,11 @@ pub fn describe(status: ExitStatus) -> String {
         Some((number, None)) => format!("was killed by signal {number}"),
         None => format!("exited with {}", exit_code(status)),
     }
+}
+
+/// For people: "exit status 3", "killed by SIGHUP".
+pub fn status_of(status: ExitStatus) -> String {
+    describe(status).replace("exited with", "exit status").replace("was killed", "killed")
 }
 
 fn reap() {

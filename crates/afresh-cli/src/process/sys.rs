@@ -137,6 +137,18 @@ pub(super) fn await_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
 
+/// The wait status of a process that its parent has reaped. Kernels before 6.15 do not keep it.
+pub(super) fn reaped_status(pidfd: &OwnedFd) -> Option<i32> {
+    let wanted = u64::from(libc::PIDFD_INFO_EXIT);
+    // SAFETY: all zeros are a valid `pidfd_info`, and the call writes no more than its size.
+    unsafe {
+        let mut info: libc::pidfd_info = std::mem::zeroed();
+        info.mask = wanted;
+        let result = libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info);
+        (result == 0 && info.mask & wanted != 0).then_some(info.exit_code)
+    }
+}
+
 pub(super) fn ignore_background_writes() {
     // SAFETY: ignoring a signal runs none of our code.
     unsafe { libc::signal(libc::SIGTTOU, libc::SIG_IGN) };

@@ -76,7 +76,8 @@ impl Launch {
             let (listeners, ignored) = (&self.listeners, &self.ignored);
             let inheritance = Inheritance { listeners, notify_socket, ignored, foreground };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
-            let (group, process) = (Group::led_by(pid), Instance::of_child(pid, started)?);
+            let group = Group::led_by(pid);
+            let process = Instance::of_child(pid, started, group.fate.clone())?;
             if let (Some(probe), Some(socket)) = (&self.notify, socket) {
                 probe.attend(socket, process.clone());
             }
