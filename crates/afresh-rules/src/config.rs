@@ -10,6 +10,8 @@ pub struct RuleConfig {
     pub pacing: Pacing,
     /// How long the target may be absent.
     pub start_timeout: Duration,
+    /// How long a process has to stay ready with a revision before that counts as good.
+    pub min_healthy: Duration,
     pub before_expiry: Duration,
     pub has_ready: bool,
     /// Others wait for the outcome of this rule's restarts.

@@ -144,6 +144,10 @@ pub struct Checks {
     /// How long files may take to appear, and a process to come up
     #[arg(long, value_name = "DURATION", default_value = "6m", value_parser = duration::parse)]
     pub start_timeout: Duration,
+
+    /// How long a process has to stay up with new files before they count as good
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration::parse)]
+    pub min_healthy: Duration,
 }
 
 #[derive(Args, Clone, Debug)]

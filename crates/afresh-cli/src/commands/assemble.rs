@@ -92,6 +92,7 @@ impl Parts<'_> {
             permits: permits.collect::<Result<_, _>>()?,
             pacing: pacing.pacing(),
             start_timeout: checks.start_timeout,
+            min_healthy: checks.min_healthy,
             in_target: false,
             catch_up: pacing.catch_up,
             before_expiry: pacing.before_expiry,

@@ -150,7 +150,7 @@ fn describe(Stopping { signal, grace, style }: Stopping) -> String {
         format!("send {signal} to the child's group, and KILL after {}", duration::format(grace));
     match style {
         Style::Replace => format!("{stop}; then start it again"),
-        Style::Overlap => format!("start a second child; once it is ready, {stop}"),
+        Style::Overlap => format!("start a second child; once it has stayed ready, {stop}"),
         Style::Exit => format!("{stop}; then exit with 75"),
     }
 }

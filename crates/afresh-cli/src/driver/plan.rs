@@ -24,6 +24,7 @@ pub struct Rule {
     pub rollback: Option<Rc<dyn Rollback>>,
     pub pacing: Pacing,
     pub start_timeout: Duration,
+    pub min_healthy: Duration,
     pub before_expiry: Duration,
     /// Paths are read through the target's `/proc/PID/root`.
     pub in_target: bool,
@@ -56,6 +57,7 @@ impl Rule {
             target: self.target.as_ref().map_or(TargetKind::None, |target| target.kind()),
             pacing: self.pacing,
             start_timeout: self.start_timeout,
+            min_healthy: self.min_healthy,
             before_expiry: self.before_expiry,
             has_ready: self.ready.is_some(),
             has_permits: !self.permits.is_empty(),

@@ -110,7 +110,8 @@ impl Work {
     pub async fn restart(self: Rc<Self>, old: Option<InstanceId>) -> Event {
         let (ready, start_timeout) = (self.rule.ready.clone(), self.rule.start_timeout);
         let (progress, is_outdated) = (self.action_wait.clone(), self.is_outdated.clone());
-        let restart = Restart { old, ready, start_timeout, progress, is_outdated };
+        let min_healthy = self.rule.min_healthy;
+        let restart = Restart { old, ready, start_timeout, min_healthy, progress, is_outdated };
         let result = match (shortage::check(), &self.rule.target) {
             (Err(failure), _) => Err(failure),
             (_, None) => Err(Failure::new("there is no process to restart")),

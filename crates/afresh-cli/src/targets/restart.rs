@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
-use crate::deadline::Deadline;
+use crate::deadline::{Deadline, within};
 use crate::duration;
 use crate::failure::Failure;
 use crate::probe::Ready;
-use crate::process::{Instance, InstanceId};
+use crate::process::{Instance, InstanceId, reaper};
 use crate::progress::Progress;
 
 pub struct Restart {
@@ -19,6 +19,7 @@ pub struct Restart {
     pub ready: Option<Rc<dyn Ready>>,
     /// How long the successor may take to appear and to get ready.
     pub start_timeout: Duration,
+    pub min_healthy: Duration,
     pub progress: Progress,
     /// Newer files wait, which may be the remedy for a successor that does not get ready.
     pub is_outdated: Rc<Cell<bool>>,
@@ -56,7 +57,7 @@ impl Restart {
         let outcome = async {
             tokio::select! {
                 biased;
-                () = process.exited() => Err(format!("process {pid} exited before it was ready; see its log")),
+                () = process.exited() => Err(exit(process, "before").await),
                 () = ready => Ok(()),
                 () = outdated => Err(format!("process {pid} was not ready when newer files came; see its log")),
             }
@@ -72,6 +73,30 @@ impl Restart {
         };
         Ok(outcome?)
     }
+
+    /// Waits until `process` has been ready for `min_healthy`. A server may say that it is ready
+    /// before its workers have read their files.
+    pub async fn until_healthy(
+        &self,
+        process: &Instance,
+        deadline: &Deadline,
+    ) -> Result<(), Failure> {
+        self.until_ready(process, deadline).await?;
+        let reason = format!("waiting for process {} to stay up (--min-healthy)", process.pid());
+        self.progress.waiting(reason, Some(Instant::now() + self.min_healthy));
+        if within(self.min_healthy, process.exited()).await.is_some() {
+            return Err(exit(process, "soon after").await.into());
+        }
+        // One that is alive may have stopped being ready.
+        self.until_ready(process, &Deadline::after(self.start_timeout)).await
+    }
+}
+
+async fn exit(process: &Instance, when: &str) -> String {
+    process.reaped().await;
+    let status = process.exit_status().map(|status| format!(" ({})", reaper::status_of(status)));
+    let (pid, status) = (process.pid(), status.unwrap_or_default());
+    format!("process {pid} exited {when} it was ready{status}; {}", process.log_hint())
 }
 
 /// A program that refuses its new files mostly does so within this time.

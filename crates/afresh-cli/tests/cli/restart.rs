@@ -124,7 +124,7 @@ fn a_restarted_child_that_ends_by_itself_ends_the_run() {
 
 #[test]
 fn with_listen_no_handshake_fails() {
-    for flags in ["", "--overlap --ready notify"] {
+    for flags in ["", "--overlap --ready notify --min-healthy 100ms"] {
         let scene = Scene::new();
         let _afresh = start_listening(&scene, flags);
         thread::scope(|scope| {
@@ -165,6 +165,19 @@ fn a_new_child_that_never_gets_ready_is_stopped_and_the_old_one_serves_on() {
 #[test]
 fn a_new_child_that_dies_leaves_the_old_one_serving() {
     survives_a_successor_that_is("doomed");
+}
+
+#[test]
+fn a_new_child_that_dies_soon_after_it_is_ready_leaves_the_old_one_serving() {
+    let scene = Scene::new();
+    let _afresh = start_listening(&scene, "--overlap --ready notify --min-healthy 1h");
+    scene.rotate();
+    let newcomer = scene.entry("ready", 2);
+    scene.wait_for_status("the wait", |rule| rule["reason"].to_string().contains("--min-healthy"));
+    assert!(scene.shell(&format!("kill -ALRM {newcomer}")).status().unwrap().success());
+    let reason = scene.wait_for_state("stale")["reason"].to_string();
+    assert!(reason.contains("soon after it was ready (killed by SIGALRM)"), "{reason}");
+    assert!(scene.serves(&scene.first) && scene.entries("stop").is_empty());
 }
 
 #[test]

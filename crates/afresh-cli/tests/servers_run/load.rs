@@ -27,7 +27,7 @@ fn gunicorn_serves_each_of_20_certificates_by_restart() {
 #[test]
 #[ignore = "needs gunicorn and wrk"]
 fn gunicorn_serves_each_of_20_certificates_by_overlap() {
-    restart_gunicorn("--overlap --ready notify");
+    restart_gunicorn("--overlap --ready notify --min-healthy 500ms");
 }
 
 fn restart_gunicorn(flags: &str) {

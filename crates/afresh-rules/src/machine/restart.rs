@@ -36,7 +36,7 @@ impl Permit {
 impl Machine {
     pub(super) fn advance_restart(&mut self, alarm: &mut Alarm) {
         if self.delivery == Delivery::Verifying {
-            return self.judge_restart(alarm.now);
+            return self.judge_restart(alarm);
         }
         let is_idle = matches!(self.delivery, Delivery::Idle | Delivery::Prepared(..));
         if let Some(RestartRecord { old }) = &self.restart {
@@ -246,7 +246,11 @@ impl Machine {
         self.acted(Action::Restart, None, result.clone().map(drop));
         match result {
             Ok(process) if Some(&process) == self.target.id() => {
-                self.target.readiness = Readiness::Ready { since: now };
+                // The newcomer of an overlap has had to stay up before it took over.
+                let has_overlapped = self.config.target == TargetKind::OverlappingChild
+                    && self.restart.as_ref().is_some_and(|restart| restart.old.is_some());
+                let since = now.checked_sub(self.config.min_healthy).filter(|_| has_overlapped);
+                self.target.readiness = Readiness::Ready { since: since.unwrap_or(now) };
                 self.take_readiness(true, now);
                 self.delivery = Delivery::Verifying;
             }
@@ -258,14 +262,18 @@ impl Machine {
         }
     }
 
-    fn judge_restart(&mut self, now: Instant) {
+    fn judge_restart(&mut self, alarm: &mut Alarm) {
+        let now = alarm.now;
+        // Others wait until the new process has shown that it lasts.
+        let healthy = self.target.ready_for(self.config.min_healthy);
+        let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits));
         let restarted =
             || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
         if !self.target.is_ready() {
             self.fail(EXITED.to_owned(), now);
         } else if let Some(reason) = restarted().find_map(Set::mismatch) {
             self.fail(format!("the restart did not help: {reason}"), now);
-        } else if restarted().all(Set::is_decided) {
+        } else if has_lasted && restarted().all(Set::is_decided) {
             self.owes_recovery |= self.failure.take().is_some();
             self.delivery = Delivery::Idle;
             self.release(Outcome::Succeeded);

@@ -17,7 +17,7 @@ pub enum RollbackDue {
 
 impl Machine {
     pub(super) fn keep_last_good(&mut self, alarm: &mut Alarm) {
-        let Some(healthy) = self.target.ready_for(MIN_HEALTHY) else { return };
+        let Some(healthy) = self.target.ready_for(self.config.min_healthy) else { return };
         for index in 0..self.sets.len() {
             let set = &self.sets[index];
             let Some(good) = set.new_good().filter(|_| set.loaded.load.is_none()) else { continue };
@@ -72,6 +72,5 @@ impl Machine {
     }
 }
 
-const MIN_HEALTHY: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(60);

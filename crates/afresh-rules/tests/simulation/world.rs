@@ -297,6 +297,7 @@ pub fn setup(sets: &[&str]) -> Setup {
         target: TargetKind::Followed,
         pacing: Pacing::new(None, None, Duration::ZERO),
         start_timeout: Duration::from_secs(360),
+        min_healthy: Duration::from_secs(2),
         before_expiry: Duration::from_hours(72),
         has_ready: true,
         has_permits: true,

@@ -186,7 +186,7 @@ impl Totals {
 const WRAPPER_FLAGS: [&str; 3] = [
     "--cert {cert} --key {key} --verify tls://127.0.0.1:{port}",
     "--listen 127.0.0.1:{port} --overlap --ready notify",
-    "--settle 20ms --min-interval 100ms",
+    "--settle 20ms --min-interval 100ms --min-healthy 50ms",
 ];
 const COLUMNS: [Column; 5] =
     [("Style", -8), ("", -22), ("Picked up", 10), ("Slowest", 8), ("Failed handshakes", 18)];

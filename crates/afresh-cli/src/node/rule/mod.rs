@@ -45,6 +45,7 @@ impl Outline {
             rollback: Some(target),
             pacing: args.pacing(),
             start_timeout: args.start_timeout,
+            min_healthy: Duration::from_secs(2),
             before_expiry: args.pacing.before_expiry,
             in_target: false,
             catch_up: args.pacing.catch_up || args.once,

@@ -273,7 +273,7 @@ impl Child {
     async fn overlap(&self, old: &Rc<Run>, restart: &Restart) -> Result<Instance, Failure> {
         let new = self.spawn(false).map_err(|(failure, _)| failure)?;
         let deadline = Deadline::after(restart.start_timeout);
-        if let Err(failure) = restart.until_ready(&new.process, &deadline).await {
+        if let Err(failure) = restart.until_healthy(&new.process, &deadline).await {
             let has_died = new.process.has_exited();
             self.stop_run(&new).await;
             if old.group.fate.has_ended() {
