@@ -3,15 +3,20 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-pub struct Deadline(Cell<Instant>);
+pub struct Deadline {
+    at: Cell<Instant>,
+    /// When afresh was last seen to run.
+    awake: Cell<Instant>,
+}
 
 impl Deadline {
     pub fn after(limit: Duration) -> Self {
-        Self(Cell::new(Instant::now() + limit))
+        let now = Instant::now();
+        Self { at: Cell::new(now + limit), awake: Cell::new(now) }
     }
 
     pub fn at(&self) -> Instant {
-        self.0.get()
+        self.at.get()
     }
 
     /// `None` if the time runs out first.
@@ -19,16 +24,24 @@ impl Deadline {
         let mut work = std::pin::pin!(work);
         loop {
             let due = self.at().min(Instant::now() + STEP);
-            let due = due.max(Instant::now());
             if let Ok(result) = tokio::time::timeout_at(due.into(), &mut work).await {
+                self.allow_for_a_freeze();
                 return Some(result);
             }
-            match due.elapsed() {
-                late if late > STEP => self.0.set(self.at() + late + STEP),
-                _ if due >= self.at() => return None,
-                _ => {}
+            if self.allow_for_a_freeze() >= self.at() {
+                return None;
             }
         }
+    }
+
+    /// Gives the time.
+    fn allow_for_a_freeze(&self) -> Instant {
+        let now = Instant::now();
+        let gap = now - self.awake.replace(now);
+        if gap > 2 * STEP {
+            self.at.set(self.at() + gap);
+        }
+        now
     }
 }
 
