@@ -36,6 +36,8 @@ pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
 pub use tls::{CertificateInfo, Material, Pair};
 #[cfg(feature = "tls")]
-pub use version::{Facts, Form};
+pub use version::Facts;
 pub use version::{Observation, Version};
 pub use watch::{Watch, read_once, watch};
+#[cfg(target_os = "linux")]
+pub use {disk::Reads, snapshot::watch_reads};

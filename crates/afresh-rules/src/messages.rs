@@ -1,9 +1,10 @@
 //! What goes into the machine, and what comes out. Sets are named by their index.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use afresh_core::{CertificateInfo, Problem};
+use afresh_core::{CertificateInfo, Digest, Problem};
 use serde::{Deserialize, Serialize};
 
 use crate::Revision;
@@ -28,6 +29,9 @@ pub enum Event {
     RolledBack(RollbackResult),
     /// An earlier run of afresh was in the middle of a rollback.
     RollbackUnfinished,
+    /// A file of this revision was opened after a reload was asked for. It comes before the
+    /// outcome of the reload, or the answer, that it bears on.
+    Read(usize, Digest, Reading),
     Looked,
     Permitted,
     Released,
@@ -107,6 +111,16 @@ pub enum RollbackResult {
     Failed(String),
     /// Nothing was done. The reason is absent if nothing was called for.
     Skipped(Option<String>),
+}
+
+/// Who may have opened a file. The kernel does not say, so it goes by the time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reading {
+    ByTarget(PathBuf),
+    /// While a reload command ran, which may have read it for ends of its own.
+    ByCommand(PathBuf),
+    /// The files could not be watched.
+    Unknown,
 }
 
 /// What one probe saw.

@@ -23,7 +23,8 @@ pub struct Record {
     pub(crate) failure: Option<String>,
 }
 
-/// Hashes are in hexadecimal. A record may lack the fields that have a default.
+/// Hashes are in hexadecimal. A record may lack the fields that have a default, and may have a
+/// field `forms`, which no decision needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SetRecord {
     pub inputs: String,
@@ -41,9 +42,6 @@ pub(crate) struct SetRecord {
     /// By fingerprint: a hash of the files that a leaf came with, or `None` if it may have had others.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub leaves: BTreeMap<String, Option<String>>,
-    /// By [`name`]: how the files were written that the target accepted.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub forms: BTreeMap<String, FormRecord>,
     /// By [`name`], those that are not proven first. With removed files that may still be loaded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileRecord>,
@@ -81,12 +79,6 @@ pub(crate) struct FileRecord {
     /// The [`seal`] of what the process has loaded, if that is known.
     pub hash: Option<String>,
     pub evidence: Evidence,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct FormRecord {
-    pub format: String,
-    pub in_order: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

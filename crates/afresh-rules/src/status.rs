@@ -74,7 +74,8 @@ impl Problem {
     pub const HALTED: &str = "halted";
     pub const STUCK: &str = "stuck";
     pub const EXPIRING: &str = "expiring";
-    pub const KINDS: [&str; 7] = [
+    pub const HELD: &str = "held";
+    pub const KINDS: [&str; 8] = [
         Self::EXPIRED,
         Self::DOWN,
         Self::MISCONFIGURED,
@@ -82,11 +83,12 @@ impl Problem {
         Self::HALTED,
         Self::STUCK,
         Self::EXPIRING,
+        Self::HELD,
     ];
 
     /// Whether it is more than an early warning.
     pub fn is_failure(&self) -> bool {
-        !matches!(&*self.kind, Self::EXPIRING | "held" | "suspicious")
+        !matches!(&*self.kind, Self::EXPIRING | Self::HELD | "suspicious")
     }
 }
 

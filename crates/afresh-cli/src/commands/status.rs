@@ -13,7 +13,7 @@ use crate::report::{table, text};
 
 #[derive(clap::Args, Debug)]
 #[command(
-    after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring`, or if afresh does not answer."
+    after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring` or `held`, or if afresh does not answer."
 )]
 pub struct Args {
     /// The --status-addr of a running afresh: HOST:PORT, or :PORT on this machine

@@ -17,6 +17,7 @@ pub struct Files {
     /// The last valid contents of each set, which hooks and probes work on.
     pub newest: Vec<Option<(Arc<Version>, Arc<Revision>)>>,
     pub rooting: Rooting,
+    pub root: Option<Root>,
 }
 
 /// Whether the watches look where the target does. Otherwise what they see means nothing.
@@ -36,7 +37,7 @@ impl Rooting {
 impl Files {
     pub fn new(rule: &Rule) -> Self {
         let rooting = if rule.in_target { Rooting::NoProcess } else { Rooting::Rooted };
-        Self { watches: Vec::new(), newest: vec![None; rule.sets.len()], rooting }
+        Self { watches: Vec::new(), newest: vec![None; rule.sets.len()], rooting, root: None }
     }
 
     pub fn watch(&mut self, rule: &Rule, root: Option<Root>, inbox: &Inbox) {
@@ -55,7 +56,7 @@ impl Files {
             // The PID may be another's by now. The target is about to say so.
             _ if process.has_exited() => self.rooting = Rooting::NoProcess,
             Ok(root) => {
-                self.rooting = Rooting::Rooted;
+                (self.rooting, self.root) = (Rooting::Rooted, Some(root.clone()));
                 self.watches.iter().for_each(|watch| watch.set_root(root.clone()));
                 if self.watches.is_empty() {
                     self.watch(rule, Some(root), inbox);

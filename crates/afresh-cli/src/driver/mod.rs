@@ -7,6 +7,7 @@ mod handle;
 mod inspect;
 mod plan;
 mod publish;
+mod reads;
 mod siblings;
 pub mod store;
 mod task;

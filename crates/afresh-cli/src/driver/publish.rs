@@ -62,7 +62,11 @@ impl Publisher {
                 notices.push(Notice::Verified);
             }
             let told = view.activity.wait.as_ref().map(|wait| &wait.reason);
-            let wait = activity.wait.clone().filter(|wait| Some(&wait.reason) != told);
+            let is_problem = |reason: &String| {
+                status.problems.iter().any(|it| it.kind == Problem::HELD && it.message == *reason)
+            };
+            let wait = activity.wait.clone();
+            let wait = wait.filter(|wait| Some(&wait.reason) != told && !is_problem(&wait.reason));
             notices.extend(wait.map(|Wait { reason, end }| match end {
                 WaitEnd::ByRecovery => Notice::Halted(reason),
                 _ => Notice::Waiting(reason),

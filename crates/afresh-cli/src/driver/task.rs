@@ -12,6 +12,7 @@ use tokio::time::sleep_until;
 
 use super::files::{Files, Rooting};
 use super::publish::Publisher;
+use super::reads::Request;
 use super::siblings::{Member, Siblings};
 use super::store::Store;
 use super::work::{self, CRASHED, Inbox, Lane, Message, Work};
@@ -37,13 +38,21 @@ pub fn spawn(
     };
     tokio::task::spawn_local(async move {
         let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
-        let (held, is_outdated, action_wait, permit_wait) = Default::default();
+        let (held, is_outdated, action_wait, permit_wait, reads) = Default::default();
         let task = Task {
             machine: rule.machine(store.is_some(), record),
             files: Files::new(&rule),
             presence: rule.target.as_ref().map(|target| target.presence()),
             present: Presence::Absent(String::new()),
-            work: Rc::new(Work { rule, target_lock, held, is_outdated, action_wait, permit_wait }),
+            work: Rc::new(Work {
+                rule,
+                target_lock,
+                held,
+                is_outdated,
+                action_wait,
+                permit_wait,
+                reads,
+            }),
             lanes: Lanes::default(),
             ending: Ending::No,
             siblings,
@@ -152,7 +161,10 @@ impl Task {
                 self.machine.handle(Event::Observed(set, disk), at);
             }
             Message::Observed(..) => {}
-            Message::Event(event, at) => self.machine.handle(event, at),
+            Message::Event(event, at) => {
+                let events = self.work.reads.news().into_iter().chain([event]);
+                events.for_each(|event| self.machine.handle(event, at));
+            }
             Message::WindDown => self.ending = self.ending.max(Ending::WindingDown),
             Message::Stop if self.ending > Ending::WindingDown => {}
             Message::Stop => self.ending = Ending::StopAsked(Instant::now()),
@@ -229,7 +241,14 @@ impl Task {
             }
             Command::Reload(set) => {
                 let Some(change) = change(set) else { return };
-                action.run(inbox, work.reload(set, change), work::crashed);
+                // Only a restart, this rule's or another's, depends on what was read.
+                let reads = process.is_some().then(|| Request {
+                    set,
+                    revision: change.version.digest(),
+                    paths: self.machine.telling_paths(set),
+                    root: files.root.clone(),
+                });
+                action.run(inbox, work.reload(set, change, reads), work::crashed);
             }
             Command::Prepare(set) => {
                 let saved = self.store.as_ref().map(|store| store.save(self.machine.record()));
@@ -263,7 +282,7 @@ impl Task {
                 probe.run(inbox, work.check_ready(process), || Event::Readiness(false))
             }
             Command::Verify(set) => {
-                let step = work::verify(work.rule.sets[set].clone(), files.version(set), process);
+                let step = work.verify(set, files.version(set), process);
                 probe.run(inbox, step, || Event::Answered(vec![Answer::Unknown(CRASHED.into())]));
             }
             Command::Recovered => _ = tokio::task::spawn_local(work.recovered()),
@@ -273,6 +292,9 @@ impl Task {
     /// Tells the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
+        if !self.machine.awaits_reads() {
+            self.work.reads.end();
+        }
         self.work.is_outdated.set(self.machine.restart_is_outdated());
         let (watches, inbox) = (self.files.watches.clone(), self.inbox.clone());
         self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches, inbox }));

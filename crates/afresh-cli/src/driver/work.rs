@@ -9,15 +9,16 @@ use std::time::Duration;
 use afresh_core::{Observation, Version, Watch};
 use afresh_rules::{Event, InstanceId, Need, Outcome, RollbackResult, StepError, Time};
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use super::reads::{ReadWatch, Request};
 use super::{FileSet, Rule, now};
 use crate::failure::Failure;
 use crate::process::{Instance, shortage};
 use crate::progress::Progress;
-use crate::reload::{Change, Step};
+use crate::reload::Change;
 use crate::targets::Restart;
 
 pub type Inbox = mpsc::UnboundedSender<Message>;
@@ -73,14 +74,23 @@ pub struct Work {
     pub is_outdated: Rc<Cell<bool>>,
     pub action_wait: Progress,
     pub permit_wait: Progress,
+    pub reads: ReadWatch,
 }
 
 impl Work {
     pub async fn validate(self: Rc<Self>, set: usize, change: Change) -> Event {
-        done(perform(self.rule.sets[set].validate.as_slice(), &change).await)
+        done(match &self.rule.sets[set].validate {
+            Some(validator) => self.reads.ignoring(validator.perform(&change)).await,
+            None => Ok(()),
+        })
     }
 
-    pub async fn reload(self: Rc<Self>, set: usize, change: Change) -> Event {
+    pub async fn reload(
+        self: Rc<Self>,
+        set: usize,
+        change: Change,
+        reads: Option<Request>,
+    ) -> Event {
         let reloads = &self.rule.sets[set].reloads;
         let mut waited = self.await_sole_target(&self.action_wait).await;
         for reload in reloads {
@@ -95,7 +105,17 @@ impl Work {
         if waited || guard.is_none() {
             return Event::Done(Err(StepError::Deferred));
         }
-        done(perform(reloads, &change).await)
+        OptionFuture::from(reads.map(|request| self.reads.begin(request))).await;
+        for reload in reloads {
+            let result = match reload.is_other_program(&change) {
+                true => self.reads.beside_reload(reload.perform(&change)).await,
+                false => reload.perform(&change).await,
+            };
+            if result.is_err() {
+                return done(result);
+            }
+        }
+        done(Ok(()))
     }
 
     /// Nothing is stopped that afresh might have no means to start again.
@@ -179,9 +199,23 @@ impl Work {
 
     pub async fn check_ready(self: Rc<Self>, process: Option<Instance>) -> Event {
         Event::Readiness(match &self.rule.ready {
-            Some(probe) => probe.check(process.as_ref()).await.is_ok(),
+            Some(probe) => self.reads.ignoring(probe.check(process.as_ref())).await.is_ok(),
             None => true,
         })
+    }
+
+    pub async fn verify(
+        self: Rc<Self>,
+        set: usize,
+        disk: Option<Arc<Version>>,
+        process: Option<Instance>,
+    ) -> Event {
+        let set = self.rule.sets[set].clone();
+        if !set.verify.iter().any(|probe| probe.may_read_files()) {
+            return verify(set, disk, process).await;
+        }
+        self.reads.await_target(set.verify_timeout).await;
+        self.reads.ignoring(verify(set, disk, process)).await
     }
 }
 
@@ -190,13 +224,6 @@ pub async fn verify(set: FileSet, disk: Option<Arc<Version>>, process: Option<In
     let probes =
         disk.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it, process)));
     Event::Answered(join_all(probes).await)
-}
-
-async fn perform(steps: &[Rc<dyn Step>], change: &Change) -> Result<(), Failure> {
-    for step in steps {
-        step.perform(change).await?;
-    }
-    Ok(())
 }
 
 /// Reads sets again. What differs reaches the inbox before `event` does.

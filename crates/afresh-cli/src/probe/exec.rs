@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::{Answer, Ready, Verify};
 use crate::failure::Failure;
 use crate::process::hook::Hook;
-use crate::process::{Instance, reaper};
+use crate::process::{Instance, procfs, reaper};
 use crate::reload::{Change, Step};
 
 #[async_trait(?Send)]
@@ -34,6 +34,12 @@ impl Step for Hook {
         format!("run {}", self.line)
     }
 
+    /// `nginx -s reload` and `systemctl reload nginx` fail when nginx's own code refuses a file.
+    fn is_other_program(&self, change: &Change) -> bool {
+        let name = change.process.as_ref().and_then(|it| procfs::read(it.pid(), "comm"));
+        !name.is_some_and(|name| self.line.names(name.trim_end()))
+    }
+
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         self.act(&change.paths, change.process.as_ref()).await
     }
@@ -47,6 +53,10 @@ impl Step for Hook {
 impl Verify for Hook {
     fn describe(&self) -> String {
         format!("run {}", self.line)
+    }
+
+    fn may_read_files(&self) -> bool {
+        true
     }
 
     async fn verify(&self, _version: &Version, process: Option<&Instance>) -> Answer {

@@ -32,6 +32,10 @@ pub trait Verify {
 
     async fn verify(&self, version: &Version, process: Option<&Instance>) -> Answer;
 
+    fn may_read_files(&self) -> bool {
+        false
+    }
+
     fn needs_certificate(&self) -> bool {
         false
     }

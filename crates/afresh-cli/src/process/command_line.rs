@@ -32,6 +32,14 @@ impl CommandLine {
         Self { line: self.line.clone(), words: None }
     }
 
+    /// Whether some word stands for this program, other than a shell, or for its systemd unit.
+    pub fn names(&self, program: &str) -> bool {
+        let words = self.line.split(|c: char| c.is_whitespace() || ";&|'\"".contains(c));
+        let mut names = words.filter_map(|word| word.rsplit('/').next());
+        !["sh", "bash", "dash", "ash"].contains(&program)
+            && names.any(|name| name.trim_end_matches(".service") == program)
+    }
+
     /// Whether the program is there. `flag` is the one that gave the line.
     pub fn preflight(&self, flag: &str) -> Vec<Finding> {
         let text = match &self.words {

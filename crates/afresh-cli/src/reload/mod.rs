@@ -34,6 +34,11 @@ pub trait Step {
         false
     }
 
+    /// Whether it runs another program than the target's, which may read the files too.
+    fn is_other_program(&self, _change: &Change) -> bool {
+        false
+    }
+
     /// A reload's success means that the request was made and not refused. It proves nothing.
     async fn perform(&self, change: &Change) -> Result<(), Failure>;
 

@@ -86,24 +86,15 @@ fn an_unfinished_restart_of_format_1_is_finished() {
     assert_eq!(afresh.output().matches("started sleep").count(), 1);
 }
 
-/// The record says that the target accepted a PEM chain in order, and a PKCS#8 key.
+/// The record has the forms of the files, and is of another pair.
 #[test]
-fn the_forms_of_format_1_are_recognised() {
-    for in_order in [true, false] {
-        let scene = Scene::new();
-        let server = scene.spawn("sh app");
-        scene.entry("start", 1);
-        let head = if in_order { "" } else { &scene.ca.pem };
-        scene.write_later("tls/tls.crt", format!("{head}{}", scene.first.cert));
-        let record = fs::read(fixture("state-1/rules/forms.json")).unwrap();
-        scene.write("state/rules/default.json", record);
-        let afresh = scene.spawn(&format!(
-            "afresh watch $PAIR --pid {} --state-dir state --exec true --restart",
-            server.pid()
-        ));
-        afresh.wait_for_output("reload");
-        assert_eq!(afresh.output().contains("another form"), !in_order, "{}", afresh.output());
-    }
+fn a_record_of_format_1_with_forms_opens() {
+    let scene = Scene::new();
+    let record = fs::read(fixture("state-1/rules/forms.json")).unwrap();
+    scene.write("state/rules/default.json", record);
+    let afresh = scene.start("afresh watch $PAIR --state-dir state --exec 'sh hook'");
+    assert_eq!(scene.story(), "hook");
+    assert!(!afresh.output().contains("WARN"), "{}", afresh.output());
 }
 
 /// A later release has to come to the same hashes, or it would act or doubt for no reason.

@@ -33,7 +33,7 @@ fn a_matching_leaf_says_nothing_about_its_new_chain_when_afresh_starts_again() {
     for while_down in [false, true] {
         let scene = Scene::new();
         let server = start_server(&scene, "dies");
-        let line = format!("{DIRECTORY} --restart --pid {}", server.pid());
+        let line = format!("{DIRECTORY} --pid {}", server.pid());
         let mut afresh = Some(scene.spawn(&line));
         scene.wait_for_state("current");
         if while_down {
@@ -41,11 +41,9 @@ fn a_matching_leaf_says_nothing_about_its_new_chain_when_afresh_starts_again() {
         }
         scene.write_later("tls/tls.crt", format!("{}{}", scene.ca.pem, scene.first.cert));
         for _ in 0..2 {
-            let afresh = afresh.take().unwrap_or_else(|| scene.spawn(&line));
+            let _afresh = afresh.take().unwrap_or_else(|| scene.spawn(&line));
             scene.entry("hook", 1);
             wait_for_the_doubt(&scene);
-            // The match is no evidence that the target accepts this order either.
-            afresh.wait_for_output("tls.crt has another form");
         }
     }
 }

@@ -4,7 +4,7 @@ mod bad_input;
 mod drill;
 mod endpoint;
 mod evidence;
-mod forms;
+mod fallback;
 mod hooks;
 mod init;
 mod interface;

@@ -133,11 +133,16 @@ fn a_restart_waits_while_the_validator_of_another_rule_of_the_target_refuses() {
 }
 
 #[test]
-fn a_restart_waits_while_the_target_refuses_a_new_form_of_another_rule() {
+fn a_restart_waits_while_the_target_refuses_the_files_of_another_rule() {
     let scene = Scene::with_reader();
-    let other = "cert = 'tls/tls.crt'\nkey = 'tls/tls.key'\nexec = 'test -e willing'";
+    let reader = std::fs::read_to_string(scene.path("reader")).unwrap();
+    scene.write("reader", reader.replace("trap reload HUP", "trap 'cat extra >/dev/null' HUP"));
+    scene.write("extra", "one");
+    let other = "file = 'extra'\ntimeout = '1s'\n\
+                 verify = 'exec:test -e unwilling && test ! -e willing && exit 1; exit 2'";
     let _running = share_the_server(&scene, other);
-    scene.write("tls/tls.crt", format!("{}{}", scene.ca.pem, scene.first.cert));
+    scene.write("extra", "two");
+    scene.write("unwilling", "");
     scene.wait_for_rule("the-other", "stale");
     assert_held_until(&scene, "willing", "");
 }

@@ -1,5 +1,7 @@
 //! System calls on real paths: ones whose symlinks the caller has already resolved.
 
+#[cfg(target_os = "linux")]
+mod reads;
 mod root;
 mod stamp;
 
@@ -12,6 +14,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::Result;
 
+#[cfg(target_os = "linux")]
+pub use reads::Reads;
 pub use root::Root;
 pub(crate) use stamp::Stamp;
 
@@ -78,7 +82,12 @@ impl Disk {
     }
 
     /// Does not block, even if a FIFO has just taken the file's place.
-    pub fn open(&self, path: &Path) -> Result<(fs::File, Stamp)> {
+    ///
+    /// `expected` is what a `stat` has found there.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn open(&self, path: &Path, expected: Stamp) -> Result<(fs::File, Stamp)> {
+        #[cfg(target_os = "linux")]
+        reads::note_own_open(expected.identity);
         let file = self.open_with(path, OFlags::NONBLOCK | OFlags::NOCTTY)?;
         let stamp = Stamp::from(rustix::fs::fstat(&file)?);
         // A truncation shows before its event is queued. This seek waits for the inode's lock, so

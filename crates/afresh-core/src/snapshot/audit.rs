@@ -20,7 +20,7 @@ pub(super) fn relisted<'a>(disk: &Disk, snapshot: &'a Snapshot) -> Option<&'a Li
 pub(super) fn doubted(disk: &Disk, snapshot: &Snapshot, depth: Depth) -> Vec<PathBuf> {
     let mut buffer = Zeroizing::new(vec![0; 16 * 1024]);
     let mut has_same_content = |entry: &Entry| {
-        disk.open(&entry.real).is_ok_and(|(file, now)| {
+        disk.open(&entry.real, entry.stamp).is_ok_and(|(file, now)| {
             // The extra byte shows a file that has grown, or that misstates its size.
             now == entry.stamp
                 && hash_rest(&[], file.take(now.size + 1), &mut buffer).ok()

@@ -28,6 +28,20 @@ pub(crate) use {lookout::Interest, names::is_member};
 use crate::disk::Disk;
 use crate::spec::Spec;
 
+/// Watches files for opens by other processes. Paths that lead nowhere are left out.
+///
+/// `None` if the kernel has no watch to spare. A hung mount blocks it.
+#[cfg(target_os = "linux")]
+pub fn watch_reads(paths: Vec<PathBuf>, root: Option<crate::Root>) -> Option<crate::Reads> {
+    let (disk, mut trail) = (Disk::new(root), trail::Trail::default());
+    let files = paths.into_iter().filter_map(|path| {
+        let full = disk.start().join(&path);
+        let (place, stamp) = trail.resolve(&disk, &mut Blind, &trail::Place::top(), &full).ok()?;
+        stamp.kind.is_file().then_some((path, place.real, stamp.identity))
+    });
+    crate::Reads::of(&disk, files)
+}
+
 /// Keeps the snapshot of one set up to date.
 pub(crate) struct Scanner {
     pub spec: Spec,

@@ -302,7 +302,7 @@ impl Pass<'_> {
         known: Option<Entry>,
     ) -> Result<Entry, Problem> {
         let (is_racy, modified) = (stamp.is_racy(SystemTime::now()), origin.modified);
-        let opened = self.disk.open(real);
+        let opened = self.disk.open(real, stamp);
         let is_replaced = match &opened {
             Ok((_, now)) => (now.identity, now.kind) != (stamp.identity, stamp.kind),
             Err(errno) => matches!(*errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP),

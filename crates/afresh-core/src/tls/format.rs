@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-/// State directories hold its text, so the names of containers and keys have to stay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Format {
     pub container: &'static str,

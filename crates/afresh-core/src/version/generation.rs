@@ -9,7 +9,7 @@ use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
 use secrecy::SecretString;
 
 #[cfg(feature = "tls")]
-use super::facts::{Facts, Form};
+use super::facts::Facts;
 use super::files::Files;
 #[cfg(feature = "tls")]
 use super::inventory::Inventory;
@@ -97,8 +97,7 @@ impl Version {
     /// The facts of the file at this position among [`Self::files`], if it is TLS material.
     pub fn facts(&self, position: usize) -> Option<Facts> {
         let holding = self.inventory.holdings.get(&position)?;
-        let form = Form::of(self.files.0[position].material()?.as_ref().ok()?, holding);
-        Some(Facts { form, validity: holding.validity, is_trust: holding.is_trust })
+        Some(Facts { validity: holding.validity, is_trust: holding.is_trust })
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.

@@ -12,7 +12,7 @@ mod observation;
 mod succession;
 
 #[cfg(feature = "tls")]
-pub use facts::{Facts, Form};
+pub use facts::Facts;
 pub use generation::Version;
 pub(crate) use judge::{Judge, Verdict};
 pub use observation::Observation;

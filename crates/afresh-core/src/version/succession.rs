@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::facts::Form;
 use super::generation::Version;
 use super::inventory::Holding;
 use super::observation::Observation;
@@ -36,7 +35,12 @@ pub(super) fn check_shape(old: &Version, new: &mut Version) -> Result<Vec<PathBu
             check_kinds(file, was, is)?;
             check_mates(old, new, file, held, holds)?;
         }
-        for change in Form::of(is, holds).changes_since(&Form::of(was, held)) {
+        // afresh accepts forms that a stricter program may not.
+        let format = (is.format != was.format)
+            .then(|| format!("is now {}, and was {}", is.format, was.format));
+        let order = (holds.is_out_of_order && !held.is_out_of_order)
+            .then(|| "no longer has its chain in order, leaf first".to_owned());
+        for change in format.into_iter().chain(order) {
             let remark = format_args!("{change}; check that the program accepts that");
             warnings.push(about(file.path(), remark));
         }

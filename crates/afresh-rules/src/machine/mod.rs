@@ -13,7 +13,7 @@ mod target;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use afresh_core::Burst;
 use checks::Question;
@@ -23,7 +23,7 @@ pub use state::{Activity, InUse};
 use target::Target;
 
 use crate::record::RestartRecord;
-use crate::set::{Set, Window};
+use crate::set::{Hold, Set, Window};
 use crate::status::Notice;
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
@@ -65,6 +65,8 @@ pub struct Machine {
     deadline: Option<Instant>,
     random: fastrand::Rng,
     started: Instant,
+    /// As of the last pass.
+    wall: SystemTime,
 }
 
 /// The one action that is under way.
@@ -97,7 +99,7 @@ impl Machine {
         let Record { process, sets: mut records, restart, failure } = record.unwrap_or_default();
         let sets = sets.into_iter().map(|set| {
             let record = records.remove(&set.name);
-            Set::new(set, &config, record, process.clone(), now)
+            Set::new(set, record, process.clone(), now)
         });
         Self {
             sets: sets.collect(),
@@ -124,6 +126,7 @@ impl Machine {
             deadline: None,
             random: fastrand::Rng::with_seed(config.seed),
             started: now,
+            wall: SystemTime::UNIX_EPOCH,
             config,
         }
     }
@@ -153,6 +156,7 @@ impl Machine {
             Event::Restarted(process) => self.restarted(Ok(process), now),
             Event::RolledBack(result) => self.rolled_back(result, now),
             Event::RollbackUnfinished => self.rollback = RollbackDue::Unfinished,
+            Event::Read(set, revision, reading) => self.sets[set].was_read(revision, reading),
             Event::Looked => self.looked(),
             Event::Permitted => self.permit.granted(),
             Event::Released => self.permit = Permit::None,
@@ -171,6 +175,7 @@ impl Machine {
 
     pub fn advance(&mut self, time: Time) -> Step {
         self.allow_for_a_freeze(time.instant);
+        self.wall = time.wall;
         let mut alarm = Alarm { now: time.instant, next: None };
         for set in &mut self.sets {
             set.track_lag(|| self.config.pacing.splay.mul_f64(self.random.f64()), alarm.now);
@@ -230,6 +235,17 @@ impl Machine {
         behind.iter().map(|row| row.path.to_path_buf()).collect()
     }
 
+    /// The files of a set to watch for reads during a reload.
+    pub fn telling_paths(&self, set: usize) -> Vec<PathBuf> {
+        self.sets[set].telling_paths()
+    }
+
+    /// Whether the last reload may yet turn out to have been refused.
+    pub fn awaits_reads(&self) -> bool {
+        let is_open = |set: &Set| set.lags() || !set.is_decided();
+        matches!(self.delivery, Delivery::Reloading(_)) || self.sets.iter().any(is_open)
+    }
+
     /// The last revision of a set that the target got, and that no probe contradicted.
     pub fn in_use_of(&self, set: usize) -> Option<Arc<Revision>> {
         self.sets[set].in_use.clone()
@@ -239,7 +255,11 @@ impl Machine {
     pub fn flaw(&self) -> Option<String> {
         let is_unchecked = self.sets.iter().any(Set::is_unchecked);
         let unchecked = || is_unchecked.then(|| "its new files are not validated yet".to_owned());
-        self.sets.iter().find_map(Set::flaw).or_else(unchecked).or_else(|| self.own_hold())
+        self.sets
+            .iter()
+            .find_map(Set::flaw)
+            .or_else(unchecked)
+            .or_else(|| self.own_hold().map(Hold::reason))
     }
 
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {

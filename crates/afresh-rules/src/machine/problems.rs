@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Machine;
 use super::target::STEADY;
-use crate::set::Set;
+use crate::set::{Hold, Set};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Streak, timestamp};
 use crate::{Command, Disk, Finding, Time, WaitEnd};
@@ -26,18 +26,6 @@ impl Machine {
         alarm.reached(self.missed_from());
         self.problems(alarm, time);
         for set in &mut self.sets {
-            // Only a process can tell: it may have started with these very files.
-            let is_news =
-                self.target.process.is_some() && set.config.restart && !set.attempt.has_warned;
-            if let Some(path) = set.new_form().filter(|_| is_news) {
-                let text = format!(
-                    "{} has another form than the target is known to accept, so if the reload \
-                     fails there is no restart; --validate allows one",
-                    path.display()
-                );
-                self.commands.push(Command::Notify(Notice::Warning(text)));
-                set.attempt.has_warned = true;
-            }
             let is_invalid = matches!(set.history.disk, Disk::Invalid(_) | Disk::Unreadable(_));
             let flaw = set.history.disk.flaw().filter(|it| set.history.warned.as_ref() != Some(it));
             let since = set.history.unusable_since.map(|since| since + NORMAL_INVALIDITY);
@@ -68,6 +56,7 @@ impl Machine {
             (Problem::HALTED, waits.map(|it| &it.reason).or(failed.map(|it| &it.0)).cloned()),
             (Problem::STUCK, self.stuck(alarm)),
             (Problem::EXPIRING, expiring),
+            (Problem::HELD, self.held()),
         ];
         let since = timestamp(time.wall);
         let problem = |(kind, text): (&str, Option<_>)| {
@@ -78,6 +67,13 @@ impl Machine {
 
     pub(super) fn misconfigured(&self) -> Option<&str> {
         self.findings.iter().flatten().find(|it| it.is_broken()).map(Finding::text)
+    }
+
+    fn held(&self) -> Option<String> {
+        match self.own_hold().filter(|_| self.awaits_restart())? {
+            Hold::Suspicion(reason) => Some(reason),
+            Hold::Withheld(_) => None,
+        }
     }
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {

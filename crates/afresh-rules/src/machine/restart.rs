@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
-use crate::set::{Content, Set};
+use crate::set::{Content, Hold, Set};
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
 use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind};
@@ -91,6 +91,14 @@ impl Machine {
             && self.sets.iter().any(Set::wants_restart)
     }
 
+    /// Also while a reload that has failed is tried again.
+    pub(super) fn awaits_restart(&self) -> bool {
+        let has_fallback = |set: &Set| {
+            set.config.restart && !set.attempt.restarted && set.attempt.failure.is_some()
+        };
+        self.restart.is_none() && (self.restart_is_wanted() || self.sets.iter().any(has_fallback))
+    }
+
     /// A new process reads every set, so each has to be sound.
     pub(super) fn restart_is_possible(&self) -> bool {
         self.restart_is_wanted()
@@ -100,12 +108,14 @@ impl Machine {
 
     /// Why no restart would be made now, with the remedy.
     pub fn hold(&self) -> Option<String> {
-        self.sibling.clone().or_else(|| self.own_hold())
+        self.sibling.clone().or_else(|| self.own_hold().map(Hold::reason))
     }
 
     /// A target that is down has nothing to lose.
-    pub(super) fn own_hold(&self) -> Option<String> {
-        self.sets.iter().filter(|_| self.need() != Some(Need::Repair)).find_map(Set::hold)
+    pub(super) fn own_hold(&self) -> Option<Hold> {
+        let has_way_back = self.config.target == TargetKind::OverlappingChild;
+        let mut sets = self.sets.iter().filter(|_| self.need() != Some(Need::Repair));
+        sets.find_map(|set| set.hold(has_way_back, self.wall))
     }
 
     pub(super) fn restart_at(&self) -> Option<Instant> {

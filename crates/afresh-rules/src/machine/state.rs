@@ -118,7 +118,7 @@ impl Machine {
     }
 
     fn wait(&self) -> Option<Wait> {
-        let hold = || self.hold().filter(|_| self.restart.is_none() && self.restart_is_wanted());
+        let hold = || self.hold().filter(|_| self.awaits_restart());
         self.wait.clone().or_else(|| Some(Wait { reason: hold()?, end: WaitEnd::ByOperator }))
     }
 

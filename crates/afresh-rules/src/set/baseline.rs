@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use afresh_core::{Digest, Form};
+use afresh_core::Digest;
 
 use super::history::Since;
 use super::loaded::Content::{self, Recorded, Unknown};
 use super::loaded::{Evidence, Row};
 use super::{RELOAD_TIME, Set};
-use crate::record::{self, FileRecord, FormRecord, MOST_ENTRIES, SetRecord};
+use crate::record::{self, FileRecord, MOST_ENTRIES, SetRecord};
 use crate::{File, Revision, RuleConfig, TargetKind, Time};
 
 /// What is known of the time before the first valid revision.
@@ -111,8 +111,6 @@ impl Set {
                 self.attempt.restarted = false;
                 row.holds = Unknown;
             }
-            let form = record.forms.get(&*name).cloned();
-            row.accepted = form.map(|it| Form { format: it.format, in_order: it.in_order }.into());
         }
 
         // The times of the files that remain cannot tell whether one has left.
@@ -156,10 +154,6 @@ impl Set {
             };
             (record::name(&row.path).into_owned(), FileRecord { hash, evidence: row.evidence })
         });
-        let forms = rows.iter().filter_map(|row| {
-            let Form { format, in_order } = Form::clone(row.accepted.as_ref()?);
-            Some((record::name(&row.path).into_owned(), FormRecord { format, in_order }))
-        });
         let directories = BTreeSet::from_iter(revision.files.iter().map(|file| file.directory));
         let expiry = self.validities_in_use().min_by_key(|&(path, (_, end))| (end, path));
         let is_listed = rows.iter().all(|row| row.disk.is_some());
@@ -172,7 +166,6 @@ impl Set {
             restarted: self.attempt.restarted.then(|| hex(revision.digest)),
             listing: revision.listing.filter(|_| is_listed).map(hex),
             leaves: self.probes.as_ref().map(|probes| probes.leaves.record()).unwrap_or_default(),
-            forms: forms.take(MOST_ENTRIES).collect(),
             files: files.take(MOST_ENTRIES).collect(),
             directories: directories.into_iter().take(MOST_ENTRIES).collect(),
             expiry: expiry.map(|(path, validity)| (record::name(path).into_owned(), validity)),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afresh_core::{Digest, Form, path_order};
+use afresh_core::{Digest, path_order};
 use serde::{Deserialize, Serialize};
 
 use super::history::Since;
@@ -31,8 +31,6 @@ pub struct Row {
     pub since: Since,
     pub holds: Content,
     pub evidence: Evidence,
-    /// The last form of this file that the target took.
-    pub accepted: Option<Box<Form>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +79,7 @@ impl Row {
     /// For a path that the process has no contents of.
     pub fn new(path: Arc<Path>, since: Since) -> Self {
         let (holds, evidence) = (Content::Absent, Evidence::Unchanged);
-        Self { path, disk: None, since, holds, evidence, accepted: None }
+        Self { path, disk: None, since, holds, evidence }
     }
 
     pub fn on_disk(&self) -> Content {
@@ -113,15 +111,6 @@ impl Row {
         {
             self.holds = self.on_disk();
         }
-    }
-
-    pub fn form(&self) -> Option<&Form> {
-        Some(&self.disk.as_ref()?.facts.as_ref()?.form)
-    }
-
-    pub fn has_new_form(&self) -> bool {
-        let forms = self.form().zip(self.accepted.as_deref());
-        forms.is_some_and(|(new, old)| new.changes_since(old).next().is_some())
     }
 
     /// Works out what a load has read of this file, and says whether that is unknown.

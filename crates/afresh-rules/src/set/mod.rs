@@ -3,11 +3,12 @@
 mod baseline;
 mod expiry;
 mod history;
+mod hold;
 mod leaves;
 mod loaded;
 mod probes;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use afresh_core::{Burst, Digest};
 use baseline::Prior;
 pub use expiry::Validity;
 use history::{History, Since};
+pub use hold::Hold;
 use leaves::Leaves;
 pub use loaded::{Content, Evidence};
 use loaded::{Load, LoadKind, Loaded};
@@ -23,7 +25,9 @@ use probes::{Probes, Trust};
 
 use crate::record::SetRecord;
 use crate::time::Backoff;
-use crate::{Disk, InstanceId, Process, Revision, RuleConfig, SetConfig, TargetKind, Time, Uptake};
+use crate::{
+    Disk, InstanceId, Process, Reading, Revision, RuleConfig, SetConfig, TargetKind, Time, Uptake,
+};
 
 pub struct Set {
     pub config: SetConfig,
@@ -46,8 +50,6 @@ pub struct Set {
     expiry: Option<(String, Validity)>,
     /// Until the first valid revision.
     prior: Option<Prior>,
-    /// A failed start would leave nothing serving, and no validator has checked the files.
-    checks_forms: bool,
 }
 
 /// How the delivery of the newest revision has gone so far.
@@ -58,8 +60,8 @@ pub struct Attempt {
     pub failure: Option<Backoff>,
     /// It has had its one restart.
     pub restarted: bool,
-    /// The user has been told of its new form.
-    pub has_warned: bool,
+    /// What was seen of the files being read after a reload.
+    pub read: Option<Reading>,
     /// A reload was made, and the probes have yet to judge it.
     awaits_verdict: bool,
     /// It need not settle.
@@ -87,7 +89,6 @@ pub enum Validation {
 impl Set {
     pub fn new(
         config: SetConfig,
-        rule: &RuleConfig,
         record: Option<SetRecord>,
         process: Option<InstanceId>,
         now: Instant,
@@ -95,7 +96,6 @@ impl Set {
         let leaves = record.as_ref().map(|record| Leaves::from_record(&record.leaves));
         let expiry = record.as_ref().and_then(|record| record.expiry.clone());
         let prior = record.map_or(Prior::Nothing, |record| Prior::of(record, config.inputs));
-        let fallback_is_safe = config.validate || rule.target == TargetKind::OverlappingChild;
         Self {
             history: History::default(),
             loaded: Loaded::default(),
@@ -110,7 +110,6 @@ impl Set {
             delivered: None,
             expiry: expiry.filter(|_| prior.knows_process()),
             prior: Some(prior),
-            checks_forms: config.uptake == Uptake::OnReload && !fallback_is_safe,
             config,
         }
     }
@@ -167,6 +166,7 @@ impl Set {
                 (changed, is_disturbed)
             }
         };
+        self.attempt.read.take_if(|_| is_disturbed);
         // A restart that met other files was not this revision's. In an overlap we cannot tell.
         self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
         match self.probes.as_mut().filter(|_| !is_new && !is_disturbed) {
@@ -193,6 +193,7 @@ impl Set {
         let ends = Some(now.max(process.started + START_TIME));
         self.loaded.load = Some(Load { kind, ends, is_disturbed: false });
         (self.attempt.failure, self.attempt.awaits_verdict, self.in_use) = (None, false, None);
+        self.attempt.read = None;
         self.probes.iter_mut().for_each(|probes| probes.served.clear());
         if let Some(revision) = self.history.newest.clone() {
             if self.loaded.read_at_start(&revision) {
@@ -226,7 +227,7 @@ impl Set {
         let (attempt, mut window) = (&mut self.attempt, Window::Closed);
         match result {
             Err(reason) => attempt.fail(reason, now),
-            Ok(()) if self.probes.is_none() => attempt.failure = None,
+            Ok(()) if self.probes.is_none() => (attempt.failure, attempt.read) = (None, None),
             Ok(()) => window = Window::Granted(self.config.verify_timeout),
         }
         attempt.awaits_verdict = is_sent;
@@ -258,13 +259,6 @@ impl Set {
     fn tidy(&mut self) {
         let Some(revision) = &self.history.newest else { return };
         self.loaded.prune(revision);
-        // A program may ignore a reload, so a new form waits for the probes, if there are any.
-        for row in self.loaded.rows.iter_mut().filter(|row| self.checks_forms && !row.is_behind()) {
-            let is_taken = row.is_proven() || self.probes.is_none() || !row.has_new_form();
-            if is_taken && row.form() != row.accepted.as_deref() {
-                row.accepted = row.form().cloned().map(Box::new);
-            }
-        }
         if !self.loaded.is_behind() {
             self.delivered = Some(revision.digest);
             let is_awaited = self.attempt.awaits_verdict && self.probes.is_some();
@@ -324,12 +318,6 @@ impl Set {
             && (self.loaded.is_behind() || (is_trusted && is_contradicted()))
     }
 
-    /// A program that refuses to reload a file in a new form would not start with it either.
-    pub fn new_form(&self) -> Option<&Path> {
-        let mut rows = self.loaded.rows.iter().take_while(|_| self.checks_forms);
-        rows.find(|row| row.has_new_form()).map(|row| &*row.path)
-    }
-
     /// Whether the validator has yet to accept a revision that an action would deliver.
     pub fn needs_validation(&self) -> bool {
         self.config.validate
@@ -356,30 +344,6 @@ impl Set {
     pub fn refusal(&self) -> Option<&Backoff> {
         let Validation::Refused(refusal) = &self.attempt.validation else { return None };
         self.needs_validation().then_some(refusal)
-    }
-
-    /// Why a new process would probably do harm with these files, and the remedy.
-    pub fn hold(&self) -> Option<String> {
-        let is_unread = || match self.config.uptake {
-            Uptake::AtStart => self.loaded.unproven().next().is_some(),
-            _ => self.verdict().and_then(Verdict::mismatch).is_some(),
-        };
-        let (name, risk) = (&self.config.name, "a new process might not start with it");
-        let new_form = self.new_form().filter(|_| self.lags() || !self.is_decided());
-        Some(match (self.verdict(), &self.config.withheld, new_form.map(Path::display)) {
-            (Some(Verdict::Refused(reason)), ..) => {
-                format!("{reason}; {risk}, so mend it or restart the process yourself")
-            }
-            (_, Some(remedy), _) if is_unread() => {
-                format!(
-                    "{name} may have changed, and any restart would put that into use; {remedy}"
-                )
-            }
-            (.., Some(path)) => {
-                format!("{path} has a new form, and {risk}; mend it, or use --validate")
-            }
-            _ => return None,
-        })
     }
 
     /// Why a new process must not read these files.

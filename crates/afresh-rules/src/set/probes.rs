@@ -214,7 +214,7 @@ impl Set {
         if probes.is_decided() {
             match (probes.mismatch(), std::mem::take(&mut attempt.awaits_verdict)) {
                 (Some(reason), true) => attempt.fail(reason.to_owned(), now),
-                (None, _) if !is_behind => attempt.failure = None,
+                (None, _) if !is_behind => (attempt.failure, attempt.read) = (None, None),
                 _ => {}
             }
         }

@@ -1,8 +1,8 @@
 //! One run of afresh: the machine, and a driver whose every step takes time.
 
 use afresh_rules::{
-    Answer, Command, Death, Event, InstanceId, Machine, Need, Process, RollbackResult, StepError,
-    TargetKind,
+    Answer, Command, Death, Disk, Event, InstanceId, Machine, Need, Process, RollbackResult,
+    StepError, TargetKind,
 };
 
 use crate::disk::{Content, Ms, Watcher, leaf};
@@ -234,6 +234,11 @@ impl World {
             }
             Command::Reload(set) => {
                 self.log.reloads.push(self.now);
+                if let Some(Disk::Valid(it)) =
+                    self.afresh.as_ref().unwrap().machine.disks().nth(set)
+                {
+                    self.log.asked[set] = it.digest;
+                }
                 let pid = self.server.as_ref().map(|server| server.id.pid).filter(|pid| {
                     self.afresh.as_ref().unwrap().present.as_ref().is_none_or(|it| it.pid == *pid)
                 });

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use afresh_core::{CertificateInfo, Digest, Facts, Form, Problem};
+use afresh_core::{CertificateInfo, Digest, Facts, Problem};
 use afresh_rules::{Certificate, Disk, File, Revision};
 
 /// Milliseconds since the world began.
@@ -13,8 +13,6 @@ pub type Ms = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Good(u8),
-    /// In another form.
-    Converted(u8),
     Absent,
     /// afresh sees that it is broken.
     Garbage,
@@ -96,9 +94,7 @@ impl Watcher {
         let hash = |what: &dyn std::fmt::Debug| Digest::of(format!("{what:?}").as_bytes());
         let present = || self.known.iter().enumerate().filter(|(_, it)| it.0 != Content::Absent);
         let files = present().map(|(file, &(content, time, _))| {
-            let format = if matches!(content, Content::Converted(_)) { "DER" } else { "PEM" };
-            let (form, info) =
-                (Form { format: format.to_owned(), in_order: true }, leaf(set, content));
+            let info = leaf(set, content);
             let validity = Some((info.not_before, info.not_after));
             Arc::new(File {
                 path: path(set, file).into(),
@@ -108,7 +104,7 @@ impl Watcher {
                 modified: wall(time),
                 is_relinked: false,
                 directory: 1,
-                facts: (file == 0).then(|| Facts { form, validity, is_trust: false }.into()),
+                facts: (file == 0).then(|| Facts { validity, is_trust: false }.into()),
             })
         });
         let (info, covers) = (leaf(set, self.known[0].0), vec![path(set, 0)]);

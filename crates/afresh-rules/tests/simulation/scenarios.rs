@@ -5,7 +5,7 @@ use std::time::Duration;
 use afresh_rules::status::{Notice, State};
 use afresh_rules::{Need, Outcome, Pacing, TargetKind};
 
-use crate::disk::Content::{Absent, Converted, Garbage, Good, Poison};
+use crate::disk::Content::{Absent, Garbage, Good, Poison};
 use crate::disk::{FIRST_EXPIRY, HOUR, SECOND};
 use crate::world::{World, setup};
 
@@ -166,17 +166,27 @@ fn drift_is_found_within_a_minute_and_mended() {
 }
 
 #[test]
-fn a_new_form_has_a_fallback_once_it_has_been_seen_in_use() {
-    for was_taken in [false, true] {
-        let mut world = world("reload restart leaf");
-        world.faults.reload_is_swallowed = !was_taken;
-        world.write(0, 0, Converted(1));
-        world.pass(HOUR);
-        world.faults.reload_is_swallowed = true;
-        world.write(0, 0, Converted(2));
-        world.pass(HOUR);
-        assert_eq!(world.log.restarts.len(), usize::from(was_taken));
-    }
+fn a_refused_reload_holds_the_restart_until_the_certificate_in_use_expires() {
+    let mut world = world("reload restart leaf");
+    world.write(0, 1, Poison);
+    world.pass(HOUR);
+    world.write(0, 0, Good(1));
+    world.pass(HOUR);
+    assert_eq!((world.status().state, problems(&world)), (State::Stale, "held".to_owned()));
+    world.pass(FIRST_EXPIRY - world.now - SECOND);
+    assert!(world.log.restarts.is_empty());
+    world.pass(2 * SECOND);
+    assert_eq!(world.log.restarts.len(), 1);
+}
+
+#[test]
+fn a_refused_reload_is_followed_by_a_restart_that_overlaps() {
+    let mut setup = setup(&["reload restart exec"]);
+    setup.rule.target = TargetKind::OverlappingChild;
+    let mut world = World::new(setup);
+    world.write(0, 1, Poison);
+    world.pass(HOUR);
+    assert_eq!((world.log.restarts.len(), world.loaded().unwrap()[0][1]), (1, Good(0)));
 }
 
 #[test]

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
 use afresh_rules::status::{Notice, RuleStatus};
-use afresh_rules::{Need, Outcome, Pacing, RuleConfig, SetConfig, TargetKind, Time, Uptake};
+use afresh_rules::{
+    Event, Need, Outcome, Pacing, Reading, RuleConfig, SetConfig, TargetKind, Time, Uptake,
+};
 
 use crate::afresh::{Afresh, Task};
-use crate::disk::{Content, Files, Ms, SECOND, wall};
+use crate::disk::{Content, Files, Ms, SECOND, path, wall};
 use crate::server::Server;
 
 pub struct World {
@@ -84,6 +86,8 @@ pub struct Log {
     pub doubted: Vec<Ms>,
     /// And the start of its last reload that did not fail.
     pub reloaded: Vec<Ms>,
+    /// And the revision of its last reload.
+    pub asked: Vec<Digest>,
     /// The last contents of each set that worked, for a rollback.
     pub kept: Vec<Option<Vec<Content>>>,
     /// And the last that its validator accepted.
@@ -128,6 +132,7 @@ impl World {
             log: Log {
                 doubted: vec![0; count],
                 reloaded: vec![0; count],
+                asked: vec![Digest::of(b""); count],
                 kept: vec![None; count],
                 accepted: vec![None; count],
                 seen: vec![Vec::new(); count],
@@ -242,7 +247,9 @@ impl World {
                 None => {}
             },
             Happening::Reload(pid, set) => {
-                find(pid).into_iter().for_each(|it| it.reload(set, &self.sets[set]))
+                find(pid).into_iter().for_each(|it| it.reload(set, &self.sets[set]));
+                let read = Event::Read(set, self.log.asked[set], Reading::ByTarget(path(set, 0)));
+                self.later(0, Task::Tell(read));
             }
             Happening::Exit(pid) => {
                 self.newcomer.take_if(|it| it.id.pid == pid);

@@ -1,0 +1,140 @@
+//! Tells whether another process has opened a file.
+//!
+//! The kernel does not say who opened it, so this process's own opens are counted and taken off.
+
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+use super::Disk;
+
+/// Some files, watched for opens until this is dropped.
+pub struct Reads(Vec<Watched>);
+
+struct Watched {
+    path: PathBuf,
+    watch: i32,
+    /// The count of opens that has been told of.
+    known: i64,
+}
+
+impl Reads {
+    /// Each file comes with its real path.
+    pub(crate) fn of(
+        disk: &Disk,
+        files: impl Iterator<Item = (PathBuf, PathBuf, Identity)>,
+    ) -> Option<Self> {
+        let (instance, mut reads) = (instance()?, Self(Vec::new()));
+        for (path, real, identity) in files {
+            let mask = WatchFlags::OPEN | WatchFlags::CLOSE;
+            let watch = match inotify::add_watch(instance, &*disk.reachable(&real), mask) {
+                Err(rustix::io::Errno::NOENT) => continue,
+                result => result.ok()?,
+            };
+            let mut counts = drained();
+            counts.watches.insert(identity, watch);
+            let inode =
+                counts.inodes.entry(watch).or_insert(Inode { identity, users: 0, opens: 0 });
+            inode.users += 1;
+            reads.0.push(Watched { path, watch, known: inode.opens });
+        }
+        Some(reads)
+    }
+
+    /// A file that another process has opened since the last call.
+    pub fn take(&mut self) -> Option<&Path> {
+        let (counts, mut opened) = (drained(), None);
+        for Watched { path, watch, known } in &mut self.0 {
+            let opens = counts.inodes.get(watch).map_or(*known, |inode| inode.opens);
+            if opens > *known {
+                (*known, opened) = (opens, opened.or(Some(&**path)));
+            }
+        }
+        opened
+    }
+}
+
+impl Drop for Reads {
+    fn drop(&mut self) {
+        let mut counts = counts();
+        for Watched { watch, .. } in &self.0 {
+            let Some(inode) = counts.inodes.get_mut(watch) else { continue };
+            inode.users -= 1;
+            if inode.users == 0 {
+                let identity = inode.identity;
+                counts.inodes.remove(watch);
+                counts.watches.remove(&identity);
+                INSTANCE.get().map(|instance| inotify::remove_watch(instance, *watch));
+            }
+        }
+    }
+}
+
+/// Call it just before this process opens a file for reading.
+pub(super) fn note_own_open(identity: Identity) {
+    if INSTANCE.get().is_some() {
+        let Counts { inodes, watches } = &mut *counts();
+        let inode = watches.get(&identity).and_then(|watch| inodes.get_mut(watch));
+        inode.into_iter().for_each(|inode| inode.opens -= 1);
+    }
+}
+
+struct Counts {
+    inodes: BTreeMap<i32, Inode>,
+    watches: BTreeMap<Identity, i32>,
+}
+
+struct Inode {
+    identity: Identity,
+    users: usize,
+    /// Without ours, and without those of writers that have finished.
+    opens: i64,
+}
+
+/// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
+/// so closes are asked for too: they keep one open apart from the next.
+fn drained() -> MutexGuard<'static, Counts> {
+    let mut counts = counts();
+    let Some(instance) = INSTANCE.get() else { return counts };
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    let mut reader = inotify::Reader::new(instance, &mut buffer);
+    for count in 0.. {
+        if count > MAX_BATCH && reader.is_buffer_empty() {
+            break;
+        }
+        let Ok(event) = reader.next() else { break };
+        let flags = event.events();
+        if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
+            // To miss a read is the error that does harm.
+            counts.inodes.values_mut().for_each(|inode| inode.opens += 1);
+        } else if let Some(inode) = counts.inodes.get_mut(&event.wd()) {
+            inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
+            inode.opens -= i64::from(flags.contains(ReadFlags::CLOSE_WRITE));
+        }
+    }
+    counts
+}
+
+fn counts() -> MutexGuard<'static, Counts> {
+    COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Apart from the instance that watches for changes, whose thread every open would wake.
+fn instance() -> Option<&'static OwnedFd> {
+    if INSTANCE.get().is_none() {
+        let _ = INSTANCE.set(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?);
+    }
+    INSTANCE.get()
+}
+
+/// Device and inode.
+type Identity = (u64, u64);
+
+static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
+static COUNTS: Mutex<Counts> =
+    Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new() });
+const MAX_BATCH: usize = 20_000;
