@@ -167,7 +167,10 @@ fn drift_is_found_within_a_minute_and_mended() {
 
 #[test]
 fn a_refused_reload_holds_the_restart_until_the_certificate_in_use_expires() {
-    let mut world = world("reload restart leaf");
+    let mut world = World::unwatched(setup(&["reload restart leaf"]));
+    world.pass(FIRST_EXPIRY - 3 * HOUR);
+    world.start_afresh();
+    world.pass(5 * SECOND);
     world.write(0, 1, Poison);
     world.pass(HOUR);
     world.write(0, 0, Good(1));
