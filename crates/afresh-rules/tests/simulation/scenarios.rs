@@ -178,7 +178,8 @@ fn a_refused_reload_holds_the_restart_until_the_certificate_in_use_expires() {
     assert_eq!((world.status().state, problems(&world)), (State::Stale, "held".to_owned()));
     world.pass(FIRST_EXPIRY - world.now - SECOND);
     assert!(world.log.restarts.is_empty());
-    world.pass(2 * SECOND);
+    // A reload that is being tried again has its 30 s first.
+    world.pass(32 * SECOND);
     assert_eq!(world.log.restarts.len(), 1);
 }
 
