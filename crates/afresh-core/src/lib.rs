@@ -29,9 +29,9 @@ mod watch;
 
 pub use burst::Burst;
 pub use digest::Digest;
-pub use disk::Root;
+pub use disk::{Access, Permissions, Root};
 pub use problem::Problem;
-pub use snapshot::{File, path_order};
+pub use snapshot::{File, StoredFile, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
 pub use tls::{CertificateInfo, Material, Pair};

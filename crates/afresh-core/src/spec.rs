@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::SecretString;
 
 use crate::disk::Root;
+use crate::version::Version;
 
 /// A set of files that change together, and how to read them.
 #[derive(Clone)]
@@ -19,6 +21,11 @@ pub struct Spec {
     pub root: Option<Root>,
     /// Keep each file's contents in the version. No file may then exceed 16 MiB.
     pub keep_bytes: bool,
+    /// The files are copied for their reader. Each comes with its contents and its permissions, and
+    /// a version may hold the last good files in the place of a broken pair.
+    pub is_staged: bool,
+    /// The version that the first one has to follow.
+    pub previous: Option<Arc<Version>>,
     /// Opens encrypted keys when there is no [`Role::Password`] input.
     pub password: Option<SecretString>,
     /// Use the kernel's file events. Without them, polling alone finds changes.
@@ -36,11 +43,17 @@ impl Spec {
             poll: Duration::from_secs(10),
             root: None,
             keep_bytes: false,
+            is_staged: false,
+            previous: None,
             password: None,
             events: true,
             #[cfg(feature = "tls")]
             keys: None,
         }
+    }
+
+    pub(crate) fn keeps_bytes(&self) -> bool {
+        self.keep_bytes || self.is_staged
     }
 }
 

@@ -1,5 +1,6 @@
 //! System calls on real paths: ones whose symlinks the caller has already resolved.
 
+mod access;
 #[cfg(target_os = "linux")]
 mod reads;
 mod root;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::Result;
 
+pub use access::{Access, Permissions};
 #[cfg(target_os = "linux")]
 pub use reads::Reads;
 pub use root::Root;
@@ -111,6 +113,24 @@ impl Disk {
     #[cfg(not(target_os = "linux"))]
     pub fn is_mount_point(&self, _path: &Path) -> bool {
         false
+    }
+
+    /// With an ACL, a mode's middle bits are a mask, and may give the group more than it has.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub fn access(&self, path: &Path, stamp: Stamp) -> Access {
+        let access = stamp.access;
+        #[cfg(target_os = "linux")]
+        if access.mode >> 3 & !access.mode & 0o7 != 0
+            && rustix::fs::getxattr(
+                &*self.reachable(path),
+                "system.posix_acl_access",
+                &mut [0u8; 0],
+            )
+            .is_ok()
+        {
+            return Access { mode: access.mode & (0o707 | access.mode << 3 & 0o070), ..access };
+        }
+        access
     }
 
     /// The path for a system call that takes no directory descriptor.

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{FileType, Stat};
 
+use super::Access;
+
 /// Enough of `stat` to tell that a file has changed. Equal stamps do not prove that it has not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
@@ -12,6 +14,7 @@ pub(crate) struct Stamp {
     pub identity: (u64, u64),
     pub size: u64,
     pub has_other_names: bool,
+    pub access: Access,
     mtime: SystemTime,
     ctime: SystemTime,
 }
@@ -55,6 +58,11 @@ impl From<Stat> for Stamp {
             identity: (stat.st_dev as u64, stat.st_ino as u64),
             size: stat.st_size as u64,
             has_other_names: stat.st_nlink > 1,
+            access: Access {
+                mode: stat.st_mode as u32 & 0o777,
+                owner: stat.st_uid,
+                group: stat.st_gid,
+            },
             mtime: time(stat.st_mtime as i64, stat.st_mtime_nsec as u64),
             ctime: time(stat.st_ctime as i64, stat.st_ctime_nsec as u64),
         }

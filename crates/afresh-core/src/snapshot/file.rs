@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 
 use super::secret;
 use crate::digest::Digest;
+use crate::disk::Permissions;
 use crate::problem::Problem;
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
@@ -72,9 +73,14 @@ impl File {
         self.digest
     }
 
-    /// Its contents, with `Spec::keep_bytes`.
+    /// Its contents, with `Spec::keep_bytes` or `Spec::is_staged`.
     pub fn bytes(&self) -> Option<&[u8]> {
         self.bytes.as_ref().map(|bytes| &bytes[..])
+    }
+
+    /// With `Spec::is_staged`.
+    pub fn permissions(&self) -> Option<&Permissions> {
+        self.origin.permissions.as_deref()
     }
 
     /// The token or password, if its role is one of those.
@@ -123,6 +129,7 @@ pub(crate) struct Origin {
     pub directory: u64,
     pub written: SystemTime,
     pub modified: SystemTime,
+    pub permissions: Option<Box<Permissions>>,
 }
 
 impl Origin {
@@ -154,12 +161,17 @@ impl Reader<'_> {
         if let Some(known) = known
             && known.digest == digest
             && ways(&known.origin) == ways(&origin)
+            && known.origin.permissions == origin.permissions
         {
             return Ok(known.clone());
         }
+        Ok(self.file(origin, digest, bytes))
+    }
+
+    pub fn file(&self, origin: Origin, digest: Digest, bytes: Option<Bytes>) -> Arc<File> {
         let content = bytes.as_ref().and_then(|bytes| self.parse(&origin, bytes)).map(Box::new);
-        let bytes = bytes.filter(|_| self.spec.keep_bytes);
-        Ok(Arc::new(File { origin, digest, bytes, content }))
+        let bytes = bytes.filter(|_| self.spec.keeps_bytes());
+        Arc::new(File { origin, digest, bytes, content })
     }
 
     /// Keeps the bytes only if they are needed.
@@ -176,7 +188,7 @@ impl Reader<'_> {
         let is_complete =
             source.by_ref().take(HEAD).read_to_end(&mut bytes).map_err(failed)? < HEAD as usize;
 
-        if !self.spec.keep_bytes && !self.is_parsed(origin, &bytes, size) {
+        if !self.spec.keeps_bytes() && !self.is_parsed(origin, &bytes, size) {
             let digest = match is_complete {
                 true => Digest::of(&bytes),
                 false => hash_rest(&bytes, source, &mut Zeroizing::new(vec![0; 32 * 1024]))
@@ -192,7 +204,10 @@ impl Reader<'_> {
             bytes = whole;
         }
         if size.max(bytes.len() as u64) > MAX_PARSED {
-            let cause = "is larger than 16 MiB, the limit for a parsed file; check the path";
+            let cause = match self.spec.is_staged {
+                true => "is larger than 16 MiB, the limit for a staged file; leave it out",
+                false => "is larger than 16 MiB, the limit for a parsed file; check the path",
+            };
             return Err(Problem::permanent(&origin.path, cause));
         }
         Ok((Digest::of(&bytes), Some(bytes)))
@@ -247,7 +262,7 @@ enum Content {
     Tls(Result<Material, Flaw>),
 }
 
-type Bytes = Zeroizing<Vec<u8>>;
+pub(super) type Bytes = Zeroizing<Vec<u8>>;
 
 const MAX_PARSED: u64 = 16 * 1024 * 1024;
 

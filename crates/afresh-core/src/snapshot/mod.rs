@@ -12,6 +12,7 @@ mod pass;
 mod request;
 mod secret;
 mod state;
+mod stored;
 mod trail;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +23,8 @@ pub use order::path_order;
 use pass::{Pass, Tally};
 pub(crate) use request::{Depth, Request};
 pub(crate) use state::Snapshot;
+pub use stored::StoredFile;
+pub(crate) use stored::revive;
 #[cfg(target_os = "linux")]
 pub(crate) use {lookout::Interest, names::is_member};
 

@@ -255,8 +255,15 @@ impl Pass<'_> {
                 && stamp.identity.0 == entry.stamp.identity.0
         };
         let known = self.tally.known.remove(&key).filter(|entry| !is_rewritten_unseen(entry));
+        let permissions = (self.spec.is_staged)
+            .then(|| Box::new(self.snapshot.trail.permissions(self.disk, &place.real, stamp)));
         let entry = match known {
-            Some(entry) if self.is_current(&entry, place, stamp) => entry,
+            Some(entry)
+                if self.is_current(&entry, place, stamp)
+                    && entry.file.origin.permissions == permissions =>
+            {
+                entry
+            }
             known => {
                 let parent = place.real.parent().and_then(|parent| self.disk.stat(parent).ok());
                 let origin = Origin {
@@ -270,6 +277,7 @@ impl Pass<'_> {
                     is_relinked: place.relinked >= stamp.modified(),
                     written: stamp.written(parent.as_ref()),
                     modified,
+                    permissions,
                 };
                 self.read(origin, &place.real, stamp, known)?
             }

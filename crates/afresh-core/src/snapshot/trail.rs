@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::lookout::{Interest, Lookout};
 use super::names::KUBELET_LINK;
-use crate::disk::{Disk, Stamp};
+use crate::disk::{Disk, Permissions, Stamp};
 
 pub(super) const MAX_HOPS: u8 = 40;
 
@@ -40,6 +40,15 @@ impl Trail {
 
     pub fn passes(&self, real: &Path) -> bool {
         self.hops.contains_key(real)
+    }
+
+    /// For a file at a real path that was resolved.
+    pub fn permissions(&self, disk: &Disk, real: &Path, stamp: Stamp) -> Permissions {
+        let directories = real.ancestors().skip(1).filter_map(|directory| {
+            let stamp = self.hops.get(directory)?.as_ref().ok()?.stamp;
+            (stamp.access.mode & 0o011 != 0o011).then(|| disk.access(directory, stamp))
+        });
+        Permissions { file: disk.access(real, stamp), directories: directories.collect() }
     }
 
     /// The first hop that is no longer what it was. `is_restless` names files that may be written.

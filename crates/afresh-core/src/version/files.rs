@@ -39,6 +39,19 @@ impl Files {
         Digest(hasher.finalize().into())
     }
 
+    /// A stage keeps this, with the digest of a version that it took back.
+    pub fn permissions_digest(&self) -> Digest {
+        let mut hasher = Sha256::new();
+        for permissions in self.iter().filter_map(File::permissions) {
+            for access in permissions.directories.iter().chain([&permissions.file]) {
+                [access.mode, access.owner, access.group]
+                    .iter()
+                    .for_each(|number| hasher.update(number.to_le_bytes()));
+            }
+        }
+        Digest(hasher.finalize().into())
+    }
+
     /// The position of the file with the same path and role as `other`.
     #[cfg(feature = "tls")]
     pub fn position(&self, other: &File) -> Option<usize> {
@@ -63,7 +76,7 @@ impl Files {
 
 pub(super) type Change<'a> = (Option<&'a File>, Option<&'a File>);
 
-fn order(a: &File, b: &File) -> Ordering {
+pub(super) fn order(a: &File, b: &File) -> Ordering {
     // Generations share their unchanged files.
     if std::ptr::eq(a, b) {
         return Ordering::Equal;

@@ -13,9 +13,11 @@ use super::facts::Facts;
 use super::files::Files;
 #[cfg(feature = "tls")]
 use super::inventory::Inventory;
+use super::observation::Observation;
 use crate::digest::Digest;
-use crate::snapshot::File;
-use crate::spec::Role;
+use crate::problem::Problem;
+use crate::snapshot::{File, StoredFile, revive};
+use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
 use crate::tls::{CertificateInfo, Pair};
 
@@ -23,6 +25,8 @@ use crate::tls::{CertificateInfo, Pair};
 pub struct Version {
     pub(super) files: Files,
     pub(super) digest: Digest,
+    pub(super) permissions: Digest,
+    pub(super) flaw: Option<Observation>,
     pub(super) is_whole: bool,
     pub(super) warnings: Vec<String>,
     #[cfg(feature = "tls")]
@@ -30,6 +34,43 @@ pub struct Version {
 }
 
 impl Version {
+    /// The version that `stored` are the copies of. Its dates are not checked.
+    pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
+        Self::of(spec, Files(revive(spec, stored)), Vec::new())
+    }
+
+    /// Makes the checks that need no history.
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables, unused_mut))]
+    pub(super) fn of(
+        spec: &Spec,
+        files: Files,
+        mut warnings: Vec<String>,
+    ) -> Result<Self, Problem> {
+        for file in files.iter() {
+            file.secret().transpose()?;
+        }
+        Ok(Self {
+            #[cfg(feature = "tls")]
+            inventory: Inventory::take(spec, &files, &mut warnings)?,
+            digest: files.digest(),
+            permissions: files.permissions_digest(),
+            files,
+            flaw: None,
+            is_whole: false,
+            warnings,
+        })
+    }
+
+    /// What is wrong on disk, if some files are those of the last good version for that reason.
+    pub fn flaw(&self) -> Option<&Observation> {
+        self.flaw.as_ref()
+    }
+
+    /// Covers every [`File::permissions`].
+    pub fn permissions_digest(&self) -> Digest {
+        self.permissions
+    }
+
     /// Covers paths and contents.
     pub fn digest(&self) -> Digest {
         self.digest

@@ -1,13 +1,15 @@
 //! Turns snapshots into observations. It does no I/O and reads no clock.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+#[cfg(feature = "tls")]
+use std::time::Duration;
+use std::time::{Instant, SystemTime};
 
 use super::files::Files;
 use super::generation::Version;
 use super::observation::Observation;
 #[cfg(feature = "tls")]
-use super::{inventory::Inventory, succession};
+use super::{salvage::salvage, succession};
 use crate::snapshot::{File, Snapshot};
 use crate::spec::{Role, Spec};
 use crate::text::about;
@@ -27,6 +29,15 @@ pub(crate) struct Verdict {
 }
 
 impl Judge {
+    pub fn after(previous: Option<Arc<Version>>) -> Self {
+        Self {
+            last_good: previous,
+            #[cfg(feature = "tls")]
+            removal: None,
+        }
+    }
+
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables, unused_mut))]
     pub fn judge(
         &mut self,
         spec: &Spec,
@@ -34,55 +45,46 @@ impl Judge {
         now: Instant,
         wall: SystemTime,
     ) -> Verdict {
-        let observation = match self.examine(spec, snapshot, now, wall) {
+        #[cfg(feature = "tls")]
+        let removal = self.removal.take();
+        let (old, mut recheck) = (self.last_good.clone(), None);
+        let mut examine = |files: Files| {
+            let mut warnings = snapshot.warnings.clone();
+            let mounts = files.iter().filter(|file| file.origin.is_mount_point);
+            warnings.extend(mounts.map(|file| about(file.path(), SINGLE_FILE_MOUNT)));
+            let mut version = Version::of(spec, files, warnings)?;
+            #[cfg(feature = "tls")]
+            self.check_succession(&mut version, removal.clone(), now, wall).inspect_err(
+                |flaw| {
+                    // The wall clock can jump, so never sleep long on its word.
+                    if let Observation::NotReady { until: Some(until), .. } = flaw {
+                        let left = until.duration_since(wall).unwrap_or_default();
+                        let due =
+                            now + left.clamp(Duration::from_millis(10), Duration::from_secs(1));
+                        recheck = Some(recheck.map_or(due, |other: Instant| other.min(due)));
+                    }
+                },
+            )?;
+            version.is_whole = !snapshot.is_half_linked && self.is_whole(&version);
+            version.warnings.dedup();
+            Ok(version)
+        };
+        let files = || Files(snapshot.files().cloned().collect());
+        let result = match &snapshot.problem {
+            Some(problem) => Err(Observation::from(problem.clone())),
+            None => examine(files()),
+        };
+        #[cfg(feature = "tls")]
+        let result = result.or_else(|flaw| {
+            let old = old.as_deref().filter(|_| spec.is_staged);
+            let is_complete = snapshot.problem.is_none();
+            old.and_then(|old| salvage(old, &files(), is_complete, &flaw, examine)).ok_or(flaw)
+        });
+        let observation = match result {
             Ok(version) => Observation::Valid(self.last_good.insert(Arc::new(version)).clone()),
             Err(observation) => observation,
         };
-        let recheck = match observation {
-            // The wall clock can jump, so never sleep long on its word.
-            Observation::NotReady { until: Some(until), .. } => {
-                let left = until.duration_since(wall).unwrap_or_default();
-                Some(now + left.clamp(Duration::from_millis(10), Duration::from_secs(1)))
-            }
-            _ => None,
-        };
         Verdict { observation, recheck }
-    }
-
-    #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
-    fn examine(
-        &mut self,
-        spec: &Spec,
-        snapshot: &Snapshot,
-        now: Instant,
-        wall: SystemTime,
-    ) -> Result<Version, Observation> {
-        #[cfg(feature = "tls")]
-        let removal = self.removal.take();
-        if let Some(problem) = &snapshot.problem {
-            return Err(problem.clone().into());
-        }
-        let files = Files(snapshot.files().cloned().collect());
-        let mut warnings = snapshot.warnings.clone();
-        for file in files.iter() {
-            file.secret().transpose()?;
-            if file.origin.is_mount_point {
-                warnings.push(about(file.path(), SINGLE_FILE_MOUNT));
-            }
-        }
-        let mut version = Version {
-            #[cfg(feature = "tls")]
-            inventory: Inventory::take(spec, &files, &mut warnings)?,
-            digest: files.digest(),
-            files,
-            is_whole: false,
-            warnings,
-        };
-        #[cfg(feature = "tls")]
-        self.check_succession(&mut version, removal, now, wall)?;
-        version.is_whole = !snapshot.is_half_linked && self.is_whole(&version);
-        version.warnings.dedup();
-        Ok(version)
     }
 
     #[cfg(feature = "tls")]
@@ -137,6 +139,7 @@ fn checks_out(_version: &Version, file: &File) -> bool {
 
 /// Material that has left a directory.
 #[cfg(feature = "tls")]
+#[derive(Clone)]
 struct Removal {
     /// Never empty.
     paths: Vec<std::path::PathBuf>,

@@ -9,6 +9,8 @@ mod inventory;
 mod judge;
 mod observation;
 #[cfg(feature = "tls")]
+mod salvage;
+#[cfg(feature = "tls")]
 mod succession;
 
 #[cfg(feature = "tls")]

@@ -41,10 +41,25 @@ impl Observation {
         Self::not_ready(path, "keeps changing while it is read", None)
     }
 
+    /// The file that keeps a set from being usable.
+    #[cfg(feature = "tls")]
+    pub(super) fn culprit(&self) -> Option<&Path> {
+        match self {
+            Self::Valid(_) => None,
+            Self::Invalid(problem) => problem.path().filter(|_| !problem.is_shortage()),
+            Self::NotReady { path, .. } => Some(path),
+        }
+    }
+
     pub(crate) fn says_the_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Valid(a), Self::Valid(b)) => {
-                Arc::ptr_eq(a, b) || (a.digest(), a.modified()) == (b.digest(), b.modified())
+                let facts = |it: &Version| (it.digest(), it.permissions_digest(), it.modified());
+                let has_same_flaw = || match (a.flaw(), b.flaw()) {
+                    (Some(a), Some(b)) => a.says_the_same(b),
+                    (a, b) => a.is_none() && b.is_none(),
+                };
+                Arc::ptr_eq(a, b) || (facts(a) == facts(b) && has_same_flaw())
             }
             (Self::Invalid(a), Self::Invalid(b)) => a == b,
             (

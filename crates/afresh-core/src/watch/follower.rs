@@ -27,12 +27,13 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    pub fn new(spec: Spec, mailbox: Arc<Mailbox>) -> Self {
+    pub fn new(mut spec: Spec, mailbox: Arc<Mailbox>) -> Self {
+        let judge = Judge::after(spec.previous.take());
         let cadence = Cadence::new(spec.poll, Instant::now());
         let scanner = Scanner::new(spec);
         let senses = (scanner.spec.events)
             .then(|| (Subscriptions::new(mailbox.clone()), MountTable::of(&scanner.disk)));
-        Self { scanner, judge: Judge::default(), cadence, mailbox, senses, valid: None }
+        Self { scanner, judge, cadence, mailbox, senses, valid: None }
     }
 
     pub fn set_root(&mut self, root: Root) {
@@ -138,7 +139,7 @@ impl Follower {
         }
         let (spec, snapshot) = (&self.scanner.spec, self.scanner.snapshot());
         let verdict = self.judge.judge(spec, snapshot, Instant::now(), SystemTime::now());
-        if let Observation::Valid(_) = verdict.observation {
+        if matches!(&verdict.observation, Observation::Valid(it) if it.flaw().is_none()) {
             self.valid = Some(verdict.observation.clone());
         }
         verdict

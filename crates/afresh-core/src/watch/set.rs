@@ -19,7 +19,8 @@ pub(super) struct Set {
     pub id: SetId,
     /// Stands for the set in messages.
     pub path: PathBuf,
-    spec: Spec,
+    /// The follower takes the previous version out.
+    spec: Mutex<Spec>,
     mailbox: Arc<Mailbox>,
     /// Made by the first look, so that the caller's thread never touches the disk.
     follower: Mutex<Option<Follower>>,
@@ -37,7 +38,7 @@ impl Set {
             id: mailbox.id,
             path: spec.inputs.first().map(|input| input.path.clone()).unwrap_or_default(),
             orders: Mutex::new(Orders { root: spec.root.take(), ..Orders::default() }),
-            spec,
+            spec: Mutex::new(spec),
             mailbox,
             follower: Mutex::new(None),
             outlet: Mutex::new(Outlet { sink, last: None }),
@@ -103,7 +104,8 @@ impl Task for Set {
                 }
                 (Some(follower), None) => follower,
                 (unmade, root) => {
-                    let spec = Spec { root, ..self.spec.clone() };
+                    let previous = lock(&self.spec).previous.take();
+                    let spec = Spec { root, previous, ..lock(&self.spec).clone() };
                     unmade.insert(Follower::new(spec, self.mailbox.clone()))
                 }
             };

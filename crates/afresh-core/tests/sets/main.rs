@@ -11,6 +11,7 @@ mod noticing;
 mod roots;
 mod rotations;
 mod soak;
+mod staged;
 mod succession;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,65 @@
+//! Copies of a set's files, turned back into what a pass over the set gave.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use zeroize::Zeroizing;
+
+use super::file::{File, Origin, Reader};
+use super::names::is_member;
+use super::order::Key;
+use crate::digest::Digest;
+use crate::disk::{Access, Permissions};
+use crate::spec::{Role, Spec};
+
+/// A copy of one file.
+pub struct StoredFile {
+    /// That of the original.
+    pub path: PathBuf,
+    /// Its contents.
+    pub bytes: Zeroizing<Vec<u8>>,
+    /// That of the copy.
+    pub access: Access,
+}
+
+/// Sorted as in a snapshot. A file that no input leads to any more is opaque.
+pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
+    let mut inputs: HashMap<&Path, Vec<usize>> = HashMap::new();
+    for (index, input) in spec.inputs.iter().enumerate() {
+        inputs.entry(&input.path).or_default().push(index);
+    }
+    let mut wanted = BTreeMap::new();
+    for file in stored {
+        let is_within = |above: &&Path| {
+            file.path.strip_prefix(above).is_ok_and(|rest| rest.iter().all(is_member))
+        };
+        let above = file.path.ancestors().filter(is_within).filter_map(|path| inputs.get(path));
+        let mut indices = Vec::from_iter(above.flatten().copied());
+        indices.sort_unstable();
+        let roles = indices.iter().map(|&index| (index, spec.inputs[index].role));
+        for (input, role) in roles.chain(indices.is_empty().then_some((0, Role::Opaque))) {
+            wanted.entry(Key(file.path.as_path().into(), role)).or_insert((input, file));
+        }
+    }
+    let read = |(Key(path, role), &(input, file)): (&Key, &(usize, &StoredFile)), password| {
+        let origin = Origin {
+            path: path.clone(),
+            role: *role,
+            input,
+            is_listed: spec.inputs.get(input).is_none_or(|input| input.path != **path),
+            is_committed: false,
+            is_mount_point: false,
+            is_relinked: false,
+            directory: 0,
+            written: SystemTime::UNIX_EPOCH,
+            modified: SystemTime::UNIX_EPOCH,
+            permissions: Some(Permissions { file: file.access, directories: Vec::new() }.into()),
+        };
+        Reader { spec, password }.file(origin, Digest::of(&file.bytes), Some(file.bytes.clone()))
+    };
+    let password = wanted.iter().find(|(key, _)| key.1 == Role::Password).map(|it| read(it, None));
+    let password = password.as_ref().and_then(|file| file.secret()?.ok());
+    wanted.iter().map(|it| read(it, password.or(spec.password.as_ref()))).collect()
+}
