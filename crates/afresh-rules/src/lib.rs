@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `revision` | What did a set's files hold at one moment? |
 //! | `set` | What was on disk when, what has the process loaded, and what do the probes say? |
+//! | `stage` | Which revisions does the stage hold, and is the one in place on trial? |
 //! | `machine` | What is to be done next, and what is the rule's status? |
 //! | `record` | What has to outlast afresh's own restart? |
 
@@ -20,6 +21,7 @@ mod messages;
 mod record;
 mod revision;
 mod set;
+mod stage;
 pub mod status;
 mod time;
 
@@ -28,4 +30,5 @@ pub use machine::{Activity, InUse, Machine};
 pub use messages::*;
 pub use record::Record;
 pub use revision::{Certificate, File, Revision};
+pub use stage::{Blame, Confidence, Kept, Layout, Rejection};
 pub use time::Time;

@@ -7,12 +7,16 @@ use std::time::Instant;
 use afresh_core::{CertificateInfo, Digest, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::Revision;
 use crate::status::{Action, Notice};
+use crate::{Layout, Revision};
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Observed(usize, Disk),
+    /// For a stage: the valid part of a source, whose flaw is observed next.
+    Salvaged(Arc<Revision>),
+    /// The candidate was in place while the validator ran.
+    Exposed,
     /// The paths lead somewhere else now, so the next observations are first looks.
     Rerooted,
     Started(Process),
@@ -20,8 +24,8 @@ pub enum Event {
     Absent(String),
     /// A rule is about to end this process, which is then no crash.
     Dismissed(InstanceId),
-    /// A child has ended by itself. It follows [`Event::Absent`].
-    Died(Death),
+    /// A process has ended, with the cause for people. It comes before the next [`Event::Started`].
+    Died(Death, String),
     /// Ends an action, unless one of the next two does.
     Done(Result<(), StepError>),
     /// Ends a [`Command::Restart`] with the process that got ready.
@@ -93,6 +97,11 @@ pub enum Death {
     ByReload,
     /// With an error, which may have been about its files.
     ByError,
+    /// Of a signal that processes are stopped with.
+    Killed,
+    /// With success.
+    Finished,
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,6 +196,8 @@ impl Finding {
 #[derive(Clone, Debug)]
 pub enum Command {
     Validate(usize),
+    /// With the paths in which it differs from the revision in place.
+    ValidateCandidate(Digest, Vec<PathBuf>),
     /// Save the record, and then read the files again: one set's, or all that a restart would read.
     Prepare(Option<usize>),
     Reload(usize),
@@ -194,6 +205,9 @@ pub enum Command {
     Stop(InstanceId),
     /// End this process, if it lives, and wait until a newer process is ready.
     Restart(Option<InstanceId>),
+    /// Make the stage so. It fails only if the revision in place is not the one that was asked for,
+    /// or if that did not have to move.
+    Stage(Layout),
     /// Keep a copy of this revision as the last good one.
     Keep(usize),
     RollBack,

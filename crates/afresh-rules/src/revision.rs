@@ -11,6 +11,8 @@ use rustls_pki_types::CertificateDer;
 pub struct Revision {
     /// Covers paths and contents.
     pub digest: Digest,
+    /// Covers who may read the files, if they are staged.
+    pub permissions: Digest,
     /// Covers the paths, if some were found in a directory.
     pub listing: Option<Digest>,
     /// No part of this change can still be on its way.
@@ -22,7 +24,7 @@ pub struct Revision {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct File {
     pub path: Arc<Path>,
     pub digest: Digest,
@@ -41,7 +43,7 @@ pub struct File {
 }
 
 /// A leaf, or the certificate of a bundle that expires first.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Certificate {
     pub path: PathBuf,
     pub info: CertificateInfo,
@@ -84,6 +86,7 @@ impl Revision {
         });
         Self {
             digest: version.digest(),
+            permissions: version.permissions_digest(),
             listing: files.iter().any(|file| file.is_listed).then(|| version.paths_digest()),
             is_whole: version.is_whole(),
             files: files.into_iter().map(share).collect(),
@@ -91,6 +94,52 @@ impl Revision {
             authorities: version.authorities().to_vec(),
             warnings: version.warnings().to_vec(),
         }
+    }
+
+    /// What a rollback remembers it by. Files that a `chmod` has mended are worth another try.
+    pub fn identity(&self) -> Digest {
+        Digest::of((self.digest.expose_hex() + &self.permissions.expose_hex()).as_bytes())
+    }
+
+    /// As a stage has had it since `time`. Files that `before` had too keep their times.
+    pub(crate) fn staged_at(&self, time: SystemTime, before: Option<&Self>) -> Self {
+        let files = self.files.iter().map(|file| {
+            let old =
+                before.and_then(|it| it.file(&file.path)).filter(|it| it.digest == file.digest);
+            let (written, modified) = old.map_or((time, time), |old| (old.written, old.modified));
+            Arc::new(File {
+                written,
+                modified,
+                is_relinked: true,
+                directory: 0,
+                ..File::clone(file)
+            })
+        });
+        Self {
+            is_whole: true,
+            files: files.collect(),
+            certificates: self.certificates.clone(),
+            authorities: self.authorities.clone(),
+            warnings: Vec::new(),
+            ..*self
+        }
+    }
+
+    /// Changed, added and removed paths.
+    pub(crate) fn changed_since(&self, older: Option<&Self>) -> Vec<PathBuf> {
+        let differs = |file: &&Arc<File>| {
+            older.and_then(|older| older.file(&file.path)).is_none_or(|it| it.digest != file.digest)
+        };
+        let removed =
+            older.iter().flat_map(|it| &it.files).filter(|it| self.file(&it.path).is_none());
+        self.files.iter().filter(differs).chain(removed).map(|it| it.path.to_path_buf()).collect()
+    }
+
+    /// A certificate that has expired, and that `newer` has replaced with one that lasts longer.
+    pub(crate) fn expired_beside(&self, newer: &Self, now: SystemTime) -> Option<&Path> {
+        let end = |file: &File| Some(file.validity()?.1);
+        let mut expired = self.files.iter().filter(|file| end(file).is_some_and(|end| end <= now));
+        expired.find(|file| newer.file(&file.path).and_then(end) > end(file)).map(|it| &*it.path)
     }
 
     pub(crate) fn file(&self, path: &Path) -> Option<&File> {

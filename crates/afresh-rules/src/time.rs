@@ -58,6 +58,10 @@ impl Backoff {
         let pause = previous.map_or(FIRST_PAUSE, |last| (last.pause * 2).min(LONGEST_PAUSE));
         Self { reason, retry: now + pause, pause }
     }
+
+    pub fn is_repeated(&self) -> bool {
+        self.pause > FIRST_PAUSE
+    }
 }
 
 /// Tries in a row that came to nothing.

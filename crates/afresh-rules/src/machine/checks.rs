@@ -56,6 +56,7 @@ impl Machine {
     pub(super) fn readiness_answered(&mut self, is_ready: bool, now: Instant) {
         if self.question.take() == Some(Question::Ready(self.target.id().cloned())) {
             self.take_readiness(is_ready, now);
+            self.stage.iter_mut().for_each(|stage| stage.trial.answered(is_ready, now));
         }
     }
 

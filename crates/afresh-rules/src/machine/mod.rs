@@ -8,8 +8,11 @@ mod problems;
 mod reload;
 mod restart;
 mod rollback;
+mod stage_state;
+mod staging;
 mod state;
 mod target;
+mod trial;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,17 +26,20 @@ pub use state::{Activity, InUse};
 use target::Target;
 
 use crate::record::RestartRecord;
-use crate::set::{Hold, Set, Window};
+use crate::set::{History, Hold, START_TICK, Set, Window};
+use crate::stage::{Stage, Witness};
 use crate::status::Notice;
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
-    Command, Disk, Event, Finding, Record, Revision, RuleConfig, SetConfig, Step, StepError,
-    TargetKind, Time, Wait,
+    Command, Death, Disk, Event, Finding, InstanceId, Process, Record, Revision, RuleConfig,
+    SetConfig, Step, StepError, TargetKind, Time, Wait,
 };
 
 pub struct Machine {
     config: RuleConfig,
     sets: Vec<Set>,
+    /// Between the source and the one set, which then stands for what is in place.
+    stage: Option<Box<Stage>>,
     target: Target,
     delivery: Delivery,
     permit: Permit,
@@ -84,6 +90,8 @@ enum Delivery {
     Restarting,
     /// The new process is ready, and the probes are at work.
     Verifying,
+    /// The stage is being written.
+    Staging,
     Keeping(usize),
     /// With the failure of the restart that led to it, if one did.
     RollingBack(Option<String>),
@@ -103,6 +111,7 @@ impl Machine {
         });
         Self {
             sets: sets.collect(),
+            stage: None,
             target: Target::new(&config, now),
             delivery: Delivery::Idle,
             permit: if restart.is_some() { Permit::Inherited } else { Permit::None },
@@ -137,22 +146,16 @@ impl Machine {
         self.allow_for_a_freeze(now);
         match event {
             Event::Observed(set, disk) => self.observed(set, disk, time),
+            Event::Salvaged(revision) => self.offered(Some(revision), None, time),
+            Event::Exposed => self.place(time.wall, false, time),
             Event::Rerooted => {
                 self.sets.iter_mut().for_each(|it| it.history.push(Disk::Unread, now))
             }
-            Event::Started(process) => {
-                let is_late = process.started >= self.started;
-                for set in
-                    self.sets.iter_mut().filter(|it| it.process.as_ref() != Some(&process.id))
-                {
-                    set.started(&process, &self.config, is_late, now);
-                }
-                self.target.started(process, self.restart.is_some(), now);
-            }
+            Event::Started(process) => self.process_started(process, now),
             Event::Absent(reason) => self.target.lost(reason, now),
-            Event::Dismissed(process) => self.target.dismissed = Some(process),
-            Event::Died(death) => self.target.death = Some((death, now)),
-            Event::Done(result) => self.done(result, now),
+            Event::Dismissed(process) => self.dismiss(Some(process)),
+            Event::Died(death, cause) => self.died(death, cause, now),
+            Event::Done(result) => self.done(result, time),
             Event::Restarted(process) => self.restarted(Ok(process), now),
             Event::RolledBack(result) => self.rolled_back(result, now),
             Event::RollbackUnfinished => self.rollback = RollbackDue::Unfinished,
@@ -178,9 +181,13 @@ impl Machine {
         self.wall = time.wall;
         let mut alarm = Alarm { now: time.instant, next: None };
         for set in &mut self.sets {
-            set.track_lag(|| self.config.pacing.splay.mul_f64(self.random.f64()), alarm.now);
+            // A revision in the stage has had its splay.
+            let splay =
+                if self.stage.is_some() { Duration::ZERO } else { self.config.pacing.splay };
+            set.track_lag(|| splay.mul_f64(self.random.f64()), alarm.now);
         }
         self.close_loads(&mut alarm);
+        self.advance_stage(&mut alarm);
         self.judge_death(&mut alarm);
         self.advance_rollback(&mut alarm);
         self.advance_restart(&mut alarm);
@@ -191,6 +198,7 @@ impl Machine {
         }
         self.validate_routinely(&mut alarm);
         self.keep_last_good(&mut alarm);
+        self.save_stage(&mut alarm);
         self.probe(&mut alarm);
         self.watch_for_problems(&mut alarm, time);
         self.deadline = alarm.next;
@@ -235,6 +243,11 @@ impl Machine {
         behind.iter().map(|row| row.path.to_path_buf()).collect()
     }
 
+    /// The newest valid revision of what the target reads.
+    pub fn newest_of(&self, set: usize) -> Option<&Revision> {
+        self.sets[set].history.newest.as_deref()
+    }
+
     /// The files of a set to watch for reads during a reload.
     pub fn telling_paths(&self, set: usize) -> Vec<PathBuf> {
         self.sets[set].telling_paths()
@@ -262,18 +275,65 @@ impl Machine {
             .or_else(|| self.own_hold().map(Hold::reason))
     }
 
+    /// The history of the files that the user writes.
+    fn source(&self, set: usize) -> &History {
+        self.stage.as_ref().map_or(&self.sets[set].history, |stage| &stage.source)
+    }
+
+    fn process_started(&mut self, process: Process, now: Instant) {
+        let is_late = process.started >= self.started;
+        for set in self.sets.iter_mut().filter(|it| it.process.as_ref() != Some(&process.id)) {
+            set.started(&process, &self.config, is_late, now);
+        }
+        if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id() != Some(&process.id)) {
+            // A validator may have had the candidate in place.
+            let is_clear = !matches!(self.delivery, Delivery::Validating(..));
+            match is_clear && process.started + START_TICK >= stage.moved {
+                true => stage.trial.reopen(Witness::Started),
+                false => stage.trial.witness = Witness::Unrelated,
+            }
+        }
+        self.target.started(process, self.restart.is_some(), now);
+    }
+
+    /// The end of this process will be no failure.
+    fn dismiss(&mut self, process: Option<InstanceId>) {
+        if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id().is_some()) {
+            stage.trial.witness = Witness::Unrelated;
+        }
+        self.target.dismissed = process;
+    }
+
+    fn died(&mut self, death: Death, cause: String, now: Instant) {
+        let is_child = self.config.target.is_child();
+        if is_child {
+            self.target.death = Some((death, now));
+        }
+        let is_new = matches!(self.delivery, Delivery::Restarting | Delivery::Verifying);
+        match &mut self.stage {
+            Some(stage) if is_child && is_new => stage.trial.fail(cause),
+            Some(stage) => stage.trial.died(death, cause, is_child),
+            None => {}
+        }
+    }
+
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {
-        let set = &mut self.sets[index];
         if let Disk::Valid(revision) = &disk {
-            let known = set.history.newest.as_ref().map_or(&[][..], |old| &old.warnings);
+            let known = self.source(index).newest.as_ref().map_or(&[][..], |old| &old.warnings);
             let new = revision.warnings.iter().filter(|text| !known.contains(text)).cloned();
-            self.commands.extend(new.map(Notice::Warning).map(Command::Notify));
+            let notices = Vec::from_iter(new.map(Notice::Warning).map(Command::Notify));
+            self.commands.extend(notices);
         }
         if let Disk::NotReady { reason, until } = &disk
             && *until > Some(time.instant + WORTH_A_LINE)
         {
             self.commands.push(Command::Notify(Notice::Waiting(reason.clone())));
         }
+        if self.stage.is_some() {
+            let revision = if let Disk::Valid(it) = &disk { Some(it.clone()) } else { None };
+            return self.offered(revision, Some(disk), time);
+        }
+        let set = &mut self.sets[index];
         let was_disturbed = set.loaded.is_disturbed();
         let paths = set.observe(disk, &self.config, time);
         if set.loaded.is_disturbed() && !was_disturbed {
@@ -288,7 +348,8 @@ impl Machine {
         }
     }
 
-    fn done(&mut self, result: Result<(), StepError>, now: Instant) {
+    fn done(&mut self, result: Result<(), StepError>, time: Time) {
+        let now = time.instant;
         let result = match result {
             Err(StepError::Deferred) => None,
             Err(StepError::Shortage(text)) => {
@@ -304,6 +365,10 @@ impl Machine {
         };
         match (std::mem::take(&mut self.delivery), result) {
             (Delivery::Preparing(action), _) => self.delivery = Delivery::Prepared(action, now),
+            (Delivery::Validating(..), Some(result)) if self.stage.is_some() => {
+                self.validated_candidate(result, now)
+            }
+            (Delivery::Staging, result) => self.staged(result, time),
             (Delivery::Validating(set, at), Some(result)) => self.validated(set, at, result, now),
             (Delivery::Reloading(set), result) => self.reloaded(set, result, now),
             (Delivery::Restarting, Some(Err(reason))) => self.restarted(Err(reason), now),
@@ -345,6 +410,7 @@ impl Machine {
                 probes.epoch += 1;
             }
         }
+        self.stage.iter_mut().for_each(|stage| stage.trial.since = now);
     }
 
     /// There is a process, or the rule follows none.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Machine;
 use super::target::STEADY;
-use crate::set::{Hold, Set};
+use crate::set::{Hold, NORMAL_INVALIDITY, Set};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Streak, timestamp};
 use crate::{Command, Disk, Finding, Time, WaitEnd};
@@ -12,7 +12,8 @@ use crate::{Command, Disk, Finding, Time, WaitEnd};
 impl Machine {
     /// Ends the streaks that are over, and wakes the machine when a problem would begin.
     pub(super) fn watch_for_problems(&mut self, alarm: &mut Alarm, time: Time) {
-        let lags = self.sets.iter().any(Set::lags);
+        let is_pending = self.stage.as_ref().is_some_and(|stage| stage.pending().is_some());
+        let lags = is_pending || self.sets.iter().any(Set::lags);
         if !lags {
             self.note_progress();
         }
@@ -25,12 +26,14 @@ impl Machine {
         }
         alarm.reached(self.missed_from());
         self.problems(alarm, time);
-        for set in &mut self.sets {
-            let is_invalid = matches!(set.history.disk, Disk::Invalid(_) | Disk::Unreadable(_));
-            let flaw = set.history.disk.flaw().filter(|it| set.history.warned.as_ref() != Some(it));
-            let since = set.history.unusable_since.map(|since| since + NORMAL_INVALIDITY);
+        let staged = self.stage.as_mut().map(|stage| &mut stage.source);
+        let direct = self.sets.iter_mut().skip(usize::from(staged.is_some()));
+        for source in direct.map(|set| &mut set.history).chain(staged) {
+            let is_invalid = matches!(source.disk, Disk::Invalid(_) | Disk::Unreadable(_));
+            let flaw = source.disk.flaw().filter(|it| source.warned.as_ref() != Some(it));
+            let since = source.unusable_since.map(|since| since + NORMAL_INVALIDITY);
             if let Some(reason) = flaw.filter(|_| is_invalid && alarm.reached(since)) {
-                set.history.warned = Some(reason.clone());
+                source.warned = Some(reason.clone());
                 self.commands.push(Command::Notify(Notice::Invalid(reason)));
             }
         }
@@ -52,7 +55,10 @@ impl Machine {
             (Problem::EXPIRED, expired),
             (Problem::DOWN, self.down(alarm)),
             (Problem::MISCONFIGURED, self.misconfigured().map(str::to_owned)),
-            (Problem::ROLLED_BACK, rolled_back.map(|it| it.text().to_owned())),
+            (
+                Problem::ROLLED_BACK,
+                rolled_back.map(|it| it.text().to_owned()).or(self.rollback_problem()),
+            ),
             (Problem::HALTED, waits.map(|it| &it.reason).or(failed.map(|it| &it.0)).cloned()),
             (Problem::STUCK, self.stuck(alarm)),
             (Problem::EXPIRING, expiring),
@@ -87,7 +93,7 @@ impl Machine {
     }
 
     fn stuck(&self, alarm: &mut Alarm) -> Option<String> {
-        let of_set = |set: &Set| match (&set.history.disk, set.history.unusable_since) {
+        let of_set = |set| match (&self.source(set).disk, self.source(set).unusable_since) {
             (Disk::NotReady { reason, until: None }, Some(since)) => {
                 alarm.reached(since + UNREADABLE).then(|| reason.clone())
             }
@@ -103,7 +109,7 @@ impl Machine {
                 "the files change right after each restart, so the restarts do not end; if the \
                  program writes one of them, move that out of the watched paths"
             }
-            _ => return self.sets.iter().find_map(of_set),
+            _ => return (0..self.sets.len()).find_map(of_set),
         };
         Some(reason.to_owned())
     }
@@ -113,9 +119,9 @@ impl Machine {
         let (mut expired, mut expiring) = (None, None);
         // The wall clock can jump, so never sleep long on its word.
         let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
-        for set in &self.sets {
+        for (index, set) in self.sets.iter().enumerate() {
             for (path, (start, end)) in set.validities_in_use() {
-                let on_disk = || set.history.newest.as_ref()?.file(path)?.validity();
+                let on_disk = || self.source(index).newest.as_ref()?.file(path)?.validity();
                 let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
                 let lifetime = end.duration_since(start).unwrap_or_default();
                 let margin = self.config.before_expiry.min(lifetime / 5);
@@ -136,8 +142,6 @@ impl Machine {
     }
 }
 
-/// A set is invalid for a moment in most rotations.
-const NORMAL_INVALIDITY: Duration = Duration::from_secs(2);
 const GONE: Duration = Duration::from_secs(30);
 const UNREADABLE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);

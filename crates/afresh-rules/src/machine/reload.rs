@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::{Delivery, Machine, RECENT};
 use crate::Command;
 use crate::set::{Set, Validation};
+use crate::stage::Witness;
 use crate::status::Action;
 use crate::time::{Alarm, Backoff};
 
@@ -29,6 +30,7 @@ impl Machine {
             let set = &mut self.sets[index];
             (set.burst, set.splay_ends) = (None, None);
             set.begin_reload(alarm.now, None);
+            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(Witness::Reloaded));
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
     }
@@ -49,6 +51,7 @@ impl Machine {
         self.sets[set].end_reload(result.clone(), now);
         if let Some(result) = result {
             self.next_reload = Some(now + self.config.pacing.reload_interval);
+            self.stage.iter_mut().for_each(|stage| stage.trial.since = now);
             self.note_progress();
             self.acted(Action::Reload, Some(set), result);
         }

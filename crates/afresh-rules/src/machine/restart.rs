@@ -6,6 +6,7 @@ use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
 use crate::set::{Content, Hold, Set};
+use crate::stage::{Phase, Stage};
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
 use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind};
@@ -39,7 +40,9 @@ impl Machine {
             return self.judge_restart(alarm);
         }
         let is_idle = matches!(self.delivery, Delivery::Idle | Delivery::Prepared(..));
-        if let Some(RestartRecord { old }) = &self.restart {
+        if self.rollback_is_due().is_some() {
+            return;
+        } else if let Some(RestartRecord { old }) = &self.restart {
             if !is_idle || self.permit == Permit::Returning {
                 return;
             } else if old.is_none() || old.as_ref() != self.target.id() {
@@ -72,13 +75,16 @@ impl Machine {
             }
             Permit::Asked(need) | Permit::Held(need) if !is_possible || !self.need_holds(need) => {
                 // A restart that is being prepared ends with its look.
-                if self.delivery != Delivery::Preparing(None) {
+                if !matches!(self.delivery, Delivery::Preparing(None) | Delivery::Staging) {
                     self.release(Outcome::Unused);
                 }
             }
             Permit::Asked(_) => _ = self.restart_is_due(alarm),
             Permit::Held(_) => {
-                if self.restart_is_due(alarm) && self.prepare(None, alarm.now) {
+                let is_due = self.restart_is_due(alarm);
+                if is_due && self.restart_takes_candidate() {
+                    self.switch();
+                } else if is_due && self.prepare(None, alarm.now) {
                     self.begin_restart(alarm.now);
                 }
             }
@@ -87,21 +93,28 @@ impl Machine {
     }
 
     pub fn restart_is_wanted(&self) -> bool {
+        self.sets_want_restart() || self.needs_restart_to_stage()
+    }
+
+    fn sets_want_restart(&self) -> bool {
         (self.target.process.is_some() || self.config.target == TargetKind::Repairable)
             && self.sets.iter().any(Set::wants_restart)
     }
 
+    /// A candidate that cannot go in holds up no restart for the revision in place.
+    fn restart_takes_candidate(&self) -> bool {
+        self.needs_restart_to_stage() && self.stage.iter().all(|stage| stage.obstacle().is_none())
+    }
+
     /// Also while a reload that has failed is tried again.
     pub(super) fn awaits_restart(&self) -> bool {
-        let has_fallback = |set: &Set| {
-            set.config.restart && !set.attempt.restarted && set.attempt.failure.is_some()
-        };
+        let has_fallback = |set: &Set| set.has_fallback() && set.attempt.failure.is_some();
         self.restart.is_none() && (self.restart_is_wanted() || self.sets.iter().any(has_fallback))
     }
 
     /// A new process reads every set, so each has to be sound.
     pub(super) fn restart_is_possible(&self) -> bool {
-        self.restart_is_wanted()
+        (self.sets_want_restart() || self.restart_takes_candidate())
             && self.sets.iter().all(|set| set.flaw().is_none())
             && self.hold().is_none()
     }
@@ -113,7 +126,8 @@ impl Machine {
 
     /// A target that is down has nothing to lose.
     pub(super) fn own_hold(&self) -> Option<Hold> {
-        let has_way_back = self.config.target == TargetKind::OverlappingChild;
+        let has_way_back =
+            self.config.target == TargetKind::OverlappingChild || self.has_way_back();
         let mut sets = self.sets.iter().filter(|_| self.need() != Some(Need::Repair));
         sets.find_map(|set| set.hold(has_way_back, self.wall))
     }
@@ -130,9 +144,13 @@ impl Machine {
         let is_asked = self.target.process.is_some()
             && !matches!(self.target.readiness, Readiness::NotReady { .. })
             && self.sets.iter().any(|set| set.is_worth_probing() && set.verdict().is_none());
-        let patience = self.sets.iter().filter_map(|set| set.behind_since).filter(|_| is_asked);
+        let patience =
+            self.sets.iter().filter_map(|set| set.behind_since).filter(|_| is_asked).min();
+        let is_for_candidate = self.restart_takes_candidate()
+            || (self.needs_restart_to_stage() && !self.sets_want_restart());
         self.is_free(alarm)
-            && alarm.reached(self.restart_at().max(patience.min().map(|it| it + PROBE_PATIENCE)))
+            && (!is_for_candidate || self.prepare_candidate(alarm))
+            && alarm.reached(self.restart_at().max(patience.map(|it| it + PROBE_PATIENCE)))
             && self.validate_all(alarm)
     }
 
@@ -168,7 +186,7 @@ impl Machine {
         }
     }
 
-    fn begin_restart(&mut self, now: Instant) {
+    pub(super) fn begin_restart(&mut self, now: Instant) {
         let soon = self.next_restart.map(|_| self.target.launched + STEADY);
         match self.sets.iter().any(|set| set.behind_since.is_some_and(|since| Some(since) < soon)) {
             true => self.relaunches.extend(now),
@@ -179,7 +197,8 @@ impl Machine {
             set.probes.iter_mut().for_each(|probes| probes.epoch += 1);
         }
         let old = self.target.id().cloned();
-        (self.burst, self.target.launched, self.target.dismissed) = (None, now, old.clone());
+        (self.burst, self.target.launched) = (None, now);
+        self.dismiss(old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
         let child = old.clone().filter(|_| stops_first);
@@ -227,10 +246,17 @@ impl Machine {
         false
     }
 
-    /// A child is started again if it died of our signal, or may have read files that were changing.
+    /// A child is started again if it died of our signal, may have read files that were changing, or
+    /// has had its files rolled back.
     pub(super) fn judge_death(&mut self, alarm: &mut Alarm) {
         let Some((death, at)) = self.target.death else { return };
-        if self.looked < at {
+        let is_unsaved = |stage: &Stage| !stage.is_saved && stage.failure.is_none();
+        let is_staging =
+            self.delivery == Delivery::Staging || self.stage.as_deref().is_some_and(is_unsaved);
+        let is_orderly = matches!(death, Death::Killed | Death::Finished);
+        if self.rollback_is_due().is_some() || is_staging {
+            return;
+        } else if self.looked < at && !is_orderly {
             return self.look(alarm.now);
         }
         let launched = self.target.launched;
@@ -240,7 +266,9 @@ impl Machine {
             let loading = starting.or(set.loaded.reloading_since());
             loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
         };
-        let is_excused = death == Death::ByReload || self.sets.iter().any(was_disturbed);
+        let is_excused = death == Death::ByReload
+            || self.stage.as_ref().is_some_and(|stage| stage.moved >= at)
+            || (!is_orderly && self.sets.iter().any(was_disturbed));
         if !is_excused || self.target.exits > MOST_EXITS {
             self.target.death = None;
             self.commands.push(Command::GiveUp);
@@ -264,23 +292,49 @@ impl Machine {
                 self.take_readiness(true, now);
                 self.delivery = Delivery::Verifying;
             }
+            Ok(_) if self.awaits_death() => self.delivery = Delivery::Verifying,
             Ok(_) => self.fail(EXITED.to_owned(), now),
             Err(reason) if self.config.rolls_back => {
                 self.begin(Delivery::RollingBack(Some(reason)), Command::RollBack);
             }
-            Err(reason) => self.fail(reason, now),
+            Err(reason) => {
+                let old = self.restart.as_ref().and_then(|restart| restart.old.as_ref());
+                let could_not_stop = old.is_some()
+                    && old == self.target.id()
+                    && self.config.target != TargetKind::OverlappingChild;
+                if !could_not_stop {
+                    self.fail_trial(reason.clone());
+                }
+                // The permits are kept until the good revision serves again.
+                if self.rollback_is_due().is_none() {
+                    self.fail(reason, now);
+                }
+            }
         }
     }
 
+    /// A child with a way back is gone, and how it ended is about to be told.
+    fn awaits_death(&self) -> bool {
+        self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
+    }
+
     fn judge_restart(&mut self, alarm: &mut Alarm) {
+        if self.awaits_death() {
+            return;
+        }
         let now = alarm.now;
         // Others wait until the new process has shown that it lasts.
         let healthy = self.target.ready_for(self.config.min_healthy);
-        let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits));
+        let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits))
+            && !(self.has_way_back() && self.trial_phase() == Some(&Phase::Running));
+        let rolled_back = self.stage.as_ref().and_then(|stage| stage.returned.clone());
         let restarted =
             || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
         if !self.target.is_ready() {
             self.fail(EXITED.to_owned(), now);
+        } else if let Some(cause) = rolled_back {
+            // It serves again, but other replicas must not make the change.
+            self.fail(cause, now);
         } else if let Some(reason) = restarted().find_map(Set::mismatch) {
             self.fail(format!("the restart did not help: {reason}"), now);
         } else if has_lasted && restarted().all(Set::is_decided) {
@@ -300,7 +354,10 @@ impl Machine {
             && !self.config.has_permits
             && self.restart.as_ref().is_some_and(|restart| restart.old.as_ref() != self.target.id())
             && self.sets.iter().all(|set| set.history.is_valid())
-            && self.sets.iter().any(|set| set.has_action() && set.loaded.is_behind())
+            && match &self.stage {
+                Some(stage) => stage.pending().is_some() && stage.returned.is_none(),
+                None => self.sets.iter().any(|set| set.has_action() && set.loaded.is_behind()),
+            }
     }
 
     pub(super) fn fail(&mut self, reason: String, now: Instant) {
@@ -319,7 +376,10 @@ impl Machine {
         let is_in_use = |set: &Set| {
             set.history.newest.is_some() && set.history.is_read() && !set.lags() && set.is_decided()
         };
-        self.target.is_ready() && self.sets.iter().filter(|set| set.has_action()).all(is_in_use)
+        self.target.is_ready()
+            && self.sets.iter().filter(|set| set.has_action()).all(is_in_use)
+            && self.stage.iter().all(|stage| stage.source.is_read() && stage.newer().is_none())
+            && !self.is_on_trial()
     }
 }
 

@@ -7,11 +7,11 @@ use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifyi
 use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
+use crate::set::{Evidence, History, NO_PROBE, Row, Set, Verdict, Window};
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
 use crate::status::{CertificateStatus, FileStatus, RuleStatus};
 use crate::time::Alarm;
-use crate::{Disk, Time, Uptake, Wait, WaitEnd};
+use crate::{Disk, Revision, Time, Uptake, Wait, WaitEnd};
 
 /// What the command that runs a rule may want to know besides its status.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,7 +40,7 @@ pub enum InUse {
 }
 
 /// A state, its reason, and when its wait ends.
-type Judgement = (State, Option<String>, Option<Instant>);
+pub type Judgement = (State, Option<String>, Option<Instant>);
 
 impl Machine {
     /// The caller fills in what it alone knows: the names, the last action, and since when.
@@ -54,6 +54,7 @@ impl Machine {
             is_restarting.then(|| because(Pending, "restarting")),
             missed_from.map(|_| because(Stale, absence)),
             self.failure.as_ref().map(|(reason, _)| because(Stale, reason)),
+            self.judge_stage(now),
         ];
         let of_sets = (0..self.sets.len()).map(|set| self.judge(set, absence, now));
         // Of equals, the last is taken.
@@ -75,6 +76,7 @@ impl Machine {
             _ => {}
         }
         let behind = self.sets.iter().filter_map(|set| set.behind_since).chain(missed_from);
+        let behind = behind.chain(self.stage.as_ref().and_then(|stage| stage.behind_since));
         let behind_since = behind.chain(self.failure.as_ref().map(|(_, since)| *since)).min();
         let count: usize = self.sets.iter().map(|set| set.loaded.rows.len()).sum();
         RuleStatus {
@@ -84,7 +86,9 @@ impl Machine {
             behind_since: behind_since.map(|it| time.timestamp_of(it)),
             halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
             pid: self.target.id().map(|id| id.pid),
-            certificates: self.sets.iter().flat_map(certificates).collect(),
+            certificates: (0..self.sets.len())
+                .flat_map(|set| certificates(&self.sets[set], self.source(set)))
+                .collect(),
             notes: self.notes(),
             problems: self.problems(&mut Alarm { now, next: None }, time),
             files: self.files(),
@@ -235,10 +239,17 @@ impl Machine {
     fn files(&self) -> Vec<FileStatus> {
         let rows = self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES));
         let mut rows = Vec::from_iter(rows);
-        rows.sort_by_key(|row| row.rank());
+        // The evidence is about the source's file.
+        let newer = self.stage.as_ref().and_then(|stage| stage.newer());
+        let rank = |row: &Row| {
+            let digest = |it: &Revision| it.file(&row.path).map(|file| file.digest);
+            let in_place = row.disk.as_ref().map(|file| file.digest);
+            row.rank().filter(|_| newer.is_none_or(|newer| digest(newer) == in_place))
+        };
+        rows.sort_by_key(|row| rank(row));
         let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
             path: row.path.display().to_string(),
-            evidence: row.rank().filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
+            evidence: rank(row).filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
         });
         files.collect()
     }
@@ -246,8 +257,9 @@ impl Machine {
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().into()));
         let started = self.target.process.as_ref().map(|process| process.started);
-        for set in &self.sets {
-            let warnings = set.history.newest.iter().flat_map(|it| &it.warnings);
+        notes.extend(self.stage.iter().flat_map(|it| &it.failure).map(|it| it.reason.clone()));
+        for (index, set) in self.sets.iter().enumerate() {
+            let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);
             notes.extend(warnings.take(MOST_NOTES).cloned());
             let newer = set.loaded.unproven().filter(|row| {
                 set.config.uptake != Uptake::ByItself
@@ -264,12 +276,13 @@ impl Machine {
     }
 }
 
-fn certificates(set: &Set) -> Vec<CertificateStatus> {
+fn certificates(set: &Set, source: &History) -> Vec<CertificateStatus> {
     let mut delivered: HashMap<_, Vec<_>> = HashMap::new();
     for it in set.in_use.iter().flat_map(|revision| &revision.certificates).rev() {
         delivered.entry(&it.path).or_default().push(&it.info);
     }
-    let on_disk = set.history.newest.iter().flat_map(|revision| &revision.certificates);
+    let newest = source.newest.as_ref().or(set.history.newest.as_ref());
+    let on_disk = newest.into_iter().flat_map(|revision| &revision.certificates);
     let status = on_disk.map(|disk| {
         let assumed = delivered.get_mut(&disk.path).and_then(Vec::pop);
         let served = set.probes.as_ref().and_then(|probes| probes.served.get(&disk.path));
@@ -283,7 +296,7 @@ fn certificates(set: &Set) -> Vec<CertificateStatus> {
     status.collect()
 }
 
-fn because(state: State, reason: &str) -> Judgement {
+pub fn because(state: State, reason: &str) -> Judgement {
     (state, Some(reason.to_owned()), None)
 }
 

@@ -83,3 +83,5 @@ impl History {
 
 /// The kernel's file times lag behind the clock by up to this much.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
+/// A set is invalid for a moment in most rotations.
+pub const NORMAL_INVALIDITY: Duration = Duration::from_secs(2);

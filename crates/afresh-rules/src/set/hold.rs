@@ -47,6 +47,19 @@ impl Set {
         })
     }
 
+    /// The same, once chance is ruled out: the probes have had their time, or a retry has failed too.
+    pub fn surely_refused_reload(&self) -> Option<String> {
+        let (failure, read) = (self.attempt.failure.as_ref()?, self.attempt.read.as_ref()?);
+        let reason = &failure.reason;
+        match read {
+            _ if self.mismatch() == Some(reason) => {
+                Some(format!("{} ({reason}); see the program's log", self.refused_reload()?))
+            }
+            Reading::Unknown => None,
+            _ => failure.is_repeated().then(|| format!("the reload was refused: {reason}")),
+        }
+    }
+
     /// Why a restart would probably do harm, and the remedy.
     pub fn hold(&self, has_way_back: bool, now: SystemTime) -> Option<Hold> {
         let is_unread = || match self.config.uptake {

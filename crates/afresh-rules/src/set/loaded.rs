@@ -264,6 +264,6 @@ impl Loaded {
 }
 
 /// The kernel gives a process's start up to this much too early. Files are often written just before.
-const START_TICK: Duration = Duration::from_millis(10);
+pub const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.
 const MOST_REMOVED: usize = 1000;

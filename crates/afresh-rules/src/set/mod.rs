@@ -15,10 +15,11 @@ use std::time::{Duration, Instant};
 use afresh_core::{Burst, Digest};
 use baseline::Prior;
 pub use expiry::Validity;
-use history::{History, Since};
+use history::Since;
+pub use history::{History, NORMAL_INVALIDITY};
 pub use hold::Hold;
 use leaves::Leaves;
-pub use loaded::{Content, Evidence};
+pub use loaded::{Content, Evidence, Row, START_TICK};
 use loaded::{Load, LoadKind, Loaded};
 pub use probes::{NO_PROBE, Verdict, Window};
 use probes::{Probes, Trust};
@@ -296,6 +297,18 @@ impl Set {
     /// The target lacks the newest revision, by the table or by a probe's word.
     pub fn lags(&self) -> bool {
         self.mismatch().is_some() || self.loaded.is_behind()
+    }
+
+    /// Whether the process may be reading the files. Not once a probe has shown them all in use.
+    pub fn is_loading(&self) -> bool {
+        let is_shown = |row: &Row| row.rank() == Some(Evidence::Probed);
+        self.loaded.load.is_some() && !self.loaded.rows.iter().all(is_shown)
+    }
+
+    /// Whether a restart is left to try if the reload has failed.
+    pub fn has_fallback(&self) -> bool {
+        let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
+        self.config.restart && !self.attempt.restarted && (is_trusted || self.loaded.is_behind())
     }
 
     pub fn has_action(&self) -> bool {

@@ -113,7 +113,7 @@ impl World {
             Task::NoticeExit(id, was_stopping) if afresh.present.as_ref() == Some(&id) => {
                 self.notice_process();
                 if self.is_wrapper() && !was_stopping && self.newcomer.is_none() {
-                    self.tell(Event::Died(Death::ByError));
+                    self.tell(Event::Died(Death::ByError, "it exited".to_owned()));
                 }
             }
             Task::NoticeExit(..) => {}
@@ -301,6 +301,7 @@ impl World {
             Command::Recovered => {
                 return (self.log.recoveries, self.holds_permit) = (self.log.recoveries + 1, false);
             }
+            Command::Stage(_) | Command::ValidateCandidate(..) => unreachable!(),
             Command::GiveUp => return self.log.gave_up += 1,
             Command::Notify(notice) => return self.log.notices.push(notice),
             Command::Acted(..) => return,

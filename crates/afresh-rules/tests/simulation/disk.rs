@@ -110,6 +110,7 @@ impl Watcher {
         let (info, covers) = (leaf(set, self.known[0].0), vec![path(set, 0)]);
         Revision {
             digest: hash(&Vec::from_iter(self.known.iter().map(|it| it.0))),
+            permissions: hash(&()),
             listing: Some(hash(&Vec::from_iter(present().map(|(file, _)| file)))),
             is_whole,
             files: files.collect(),

@@ -1,0 +1,55 @@
+//! What a stage adds to its rule's status.
+
+use std::time::Instant;
+
+use super::restart::Permit;
+use super::state::{Judgement, because};
+use super::{Delivery, Machine};
+use crate::Disk;
+use crate::status::State::{Invalid, Pending, Stale};
+use crate::time::Alarm;
+
+impl Machine {
+    /// `None` if the source is in place.
+    pub(super) fn judge_stage(&self, now: Instant) -> Option<Judgement> {
+        let stage = self.stage.as_ref()?;
+        let (flaw, obstacle) = (stage.source.disk.flaw(), stage.obstacle());
+        Some(match (&stage.source.disk, obstacle, self.rollback_problem()) {
+            (Disk::Invalid(_) | Disk::Unreadable(_), ..) => (Invalid, flaw, None),
+            (_, Some(it), _) => {
+                let state = if stage.refusal().is_some() { Invalid } else { Stale };
+                (state, Some(it.reason.clone()), Some(it.retry))
+            }
+            (.., Some(reason)) => (Stale, Some(reason), None),
+            (Disk::NotReady { until, .. }, ..) => (Pending, flaw, *until),
+            (Disk::Unread, ..) => (Pending, flaw, None),
+            _ => stage.pending().map(|_| self.judge_pending(now))?,
+        })
+    }
+
+    pub(super) fn rollback_problem(&self) -> Option<String> {
+        let cause = self.stage.as_ref()?.rollback_cause()?;
+        Some(format!(
+            "the new files were rolled back, and are not tried again until they change: {cause}"
+        ))
+    }
+
+    fn judge_pending(&self, now: Instant) -> Judgement {
+        let time = self.staging_at().filter(|&time| time > now);
+        let splay = self.stage.as_ref().and_then(|stage| stage.waiting).map(|(_, end)| end);
+        let awaited = match (&self.delivery, self.permit, time) {
+            (Delivery::Validating(..), ..) => return because(Pending, "validating"),
+            (_, Permit::Asked(_), _) => "its turn to restart",
+            (.., Some(_)) if time == self.next_reload || time == self.next_restart => {
+                "--min-interval"
+            }
+            (.., Some(_)) if time == splay => "--splay",
+            (.., Some(_)) => "the files to settle",
+            _ if self.stage_may_move(&mut Alarm { now, next: None }) => {
+                return because(Pending, "staging");
+            }
+            _ => "the process to load the last change and stay up with it",
+        };
+        (Pending, Some(format!("waiting for {awaited}")), time)
+    }
+}

@@ -1,0 +1,286 @@
+//! From the source into the stage.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use afresh_core::Burst;
+
+use super::restart::Permit;
+use super::{Delivery, Machine};
+use crate::set::{START_TICK, Validation};
+use crate::stage::{Confidence, Layout, Phase, Stage, Trial, Witness};
+use crate::status::{Action, Notice};
+use crate::time::{Alarm, Backoff};
+use crate::{Command, Disk, Revision, Time, Uptake};
+
+impl Machine {
+    /// Gives the rule's one set a stage, whose last revision got there at `moved`. Call it first.
+    pub fn open_stage(&mut self, layout: Layout, moved: SystemTime, time: Time) {
+        let has_validator = std::mem::take(&mut self.sets[0].config.validate);
+        let since = time.instant_of(moved).min(time.instant);
+        self.stage = Some(Stage::new(layout, has_validator, since).into());
+        self.place(moved, false, time);
+    }
+
+    /// With no `disk`, the revision was saved from a flaw, which follows.
+    pub(super) fn offered(
+        &mut self,
+        revision: Option<Arc<Revision>>,
+        disk: Option<Disk>,
+        time: Time,
+    ) {
+        let settle = self.settle();
+        let Some(stage) = &mut self.stage else { return };
+        let is_same = |new: &Arc<Revision>| {
+            stage.source.newest.as_ref().is_some_and(|old| old.digest == new.digest)
+        };
+        let is_news = !(stage.source.is_valid() && revision.as_ref().is_some_and(is_same));
+        if stage.source.is_read() && is_news {
+            // A part that came earlier may still wait for the rest.
+            let is_whole = revision.as_ref().is_some_and(|it| it.is_whole)
+                && self.sets[0].config.uptake != Uptake::AtStart
+                && stage
+                    .pending()
+                    .is_none_or(|_| stage.burst.is_none() || !stage.source.is_valid());
+            Burst::extend(&mut stage.burst, settle, time.instant);
+            stage.burst.take_if(|_| is_whole);
+        }
+        if let Some(new) = revision {
+            let old = stage.source.newest.replace(new.clone());
+            let old = old.or_else(|| Some(stage.layout.in_place()?.revision.clone()));
+            let paths = old.map(|old| new.changed_since(Some(&old))).unwrap_or_default();
+            if !paths.is_empty() {
+                self.commands.push(Command::Notify(Notice::Changed(paths)));
+            }
+        }
+        let Some(disk) = disk else { return };
+        stage.source.push(disk.clone(), time.instant);
+        if stage.layout.kept.is_empty() {
+            let disk = if stage.source.is_valid() { Disk::Unread } else { disk };
+            self.sets[0].observe(disk, &self.config, time);
+        }
+    }
+
+    pub(super) fn advance_stage(&mut self, alarm: &mut Alarm) {
+        let splay = self.config.pacing.splay;
+        let Some(stage) = self.stage.as_mut().filter(|_| self.delivery != Delivery::Staging) else {
+            return;
+        };
+        if !matches!(self.delivery, Delivery::Validating(..)) {
+            stage.tidy(matches!(self.permit, Permit::Asked(_)));
+        }
+        let draw = || (alarm.now, alarm.now + splay.mul_f64(self.random.f64()));
+        stage.waiting = stage.pending().map(|_| stage.waiting.unwrap_or_else(draw));
+        stage.behind_since = stage.newer().map(|_| stage.behind_since.unwrap_or(alarm.now));
+        self.judge_trial(alarm);
+        // For a restart, the stage moves only once it is this replica's turn.
+        if !self.needs_restart_to_stage() && self.is_free(alarm) && self.prepare_candidate(alarm) {
+            self.switch();
+        }
+    }
+
+    /// Records what has become of the revisions, and removes those that are no longer kept.
+    pub(super) fn save_stage(&mut self, alarm: &mut Alarm) {
+        let is_free = self.is_free(alarm);
+        let Some(stage) = self.stage.as_mut().filter(|stage| is_free && !stage.is_saved) else {
+            return;
+        };
+        if alarm.reached(stage.failure.as_ref().map(|failure| failure.retry)) {
+            stage.is_saved = true;
+            let layout = stage.layout.clone();
+            self.begin(Delivery::Staging, Command::Stage(layout));
+        }
+    }
+
+    /// Whether a revision waits that only a restart can deliver.
+    pub(super) fn needs_restart_to_stage(&self) -> bool {
+        let is_waiting = |stage: &Stage| stage.pending().and(stage.confidence()).is_some();
+        self.stage.as_deref().is_some_and(is_waiting)
+            && self.sets[0].config.uptake == Uptake::AtStart
+            && self.target.process.is_some()
+            && !self.owes_delivery()
+    }
+
+    /// Whether the pending revision is ready to be switched in. It begins what is missing.
+    pub(super) fn prepare_candidate(&mut self, alarm: &mut Alarm) -> bool {
+        let is_pending = self.stage.as_ref().is_some_and(|stage| stage.pending().is_some());
+        if !is_pending || !self.stage_may_move(alarm) {
+            return false;
+        }
+        let due = self.staging_at();
+        let Some(stage) = &mut self.stage else { return false };
+        if stage.layout.candidate.is_none() {
+            let Some(pending) = stage.pending().filter(|_| alarm.reached(due)).cloned() else {
+                return false;
+            };
+            stage.layout.propose(pending, self.wall);
+            (stage.is_saved, stage.failure) = (false, None);
+        }
+        if !alarm.reached(stage.obstacle().map(|obstacle| obstacle.retry)) {
+            return false;
+        }
+        let is_accepted = stage.is_accepted();
+        if !stage.is_saved {
+            self.save_stage(alarm);
+        } else if let Some(candidate) = stage.layout.candidate.as_ref().filter(|_| !is_accepted) {
+            let paths = candidate.changed_since(stage.layout.in_place().map(|it| &*it.revision));
+            let command = Command::ValidateCandidate(candidate.digest, paths);
+            self.begin(Delivery::Validating(0, None), command);
+        }
+        is_accepted
+    }
+
+    /// When the pending revision may become the candidate.
+    pub(super) fn staging_at(&self) -> Option<Instant> {
+        let stage = self.stage.as_ref()?;
+        let splay = stage.waiting.map(|(_, splay_ends)| splay_ends);
+        let paced = match self.sets[0].config.uptake {
+            _ if !self.is_up() || stage.layout.kept.is_empty() => None,
+            Uptake::AtStart => splay.max(self.next_restart),
+            _ => splay.max(self.next_reload),
+        };
+        stage.settled_at(self.settle()).max(paced)
+    }
+
+    pub(super) fn switch(&mut self) {
+        if let Some(layout) = self.stage.as_ref().map(|stage| stage.layout.switched()) {
+            self.move_stage(layout);
+        }
+    }
+
+    pub(super) fn move_stage(&mut self, layout: Layout) {
+        self.stage.iter_mut().for_each(|stage| stage.next = Some(layout.clone()));
+        self.begin(Delivery::Staging, Command::Stage(layout));
+    }
+
+    /// `result` is `None` if afresh lacked the means.
+    pub(super) fn staged(&mut self, result: Option<Result<(), String>>, time: Time) {
+        let (now, is_up) = (time.instant, self.is_up());
+        let Some(stage) = &mut self.stage else { return };
+        let next = stage.next.take();
+        // A move is reported as made even if its record could not be written.
+        stage.is_saved &= result == Some(Ok(())) && next.is_none();
+        match result {
+            Some(Ok(())) => stage.failure = None,
+            Some(Err(reason)) => {
+                if stage.failure.as_ref().is_none_or(|known| known.reason != reason) {
+                    self.commands.push(Command::Notify(Notice::Warning(reason.clone())));
+                }
+                stage.failure = Some(Backoff::after(stage.failure.as_ref(), reason, now));
+                return;
+            }
+            None => return,
+        }
+        let Some(next) = next else { return };
+        let is_rollback =
+            next.kept.len() < stage.layout.kept.len() && next.rejected != stage.layout.rejected;
+        let witness = match self.sets[0].config.uptake {
+            _ if !is_up => Witness::Unseen,
+            Uptake::ByItself => Witness::Reloaded,
+            _ => Witness::Unrelated,
+        };
+        let last = std::mem::replace(&mut stage.trial, Trial::new(now, witness));
+        (stage.layout, stage.moved, stage.validation) = (next, now, Validation::Unchecked);
+        stage.returned = match &last.phase {
+            Phase::Failed(cause) if is_rollback => Some(cause.clone()),
+            _ => None,
+        };
+        stage.waiting = None;
+        let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);
+        if !self.sets[0].is_loading() {
+            self.sets[0].loaded.load = None;
+        }
+        self.place(time.wall, true, time);
+        self.sets[0].behind_since = self.sets[0].behind_since.or(behind_since);
+        // The next process must not seem to have started before the move.
+        if !self.config.target.is_child() {
+            self.next_restart = self.next_restart.max(Some(now + 2 * START_TICK));
+        }
+        if let Some(cause) = cause {
+            self.rolled_stage_back(cause, last.is_unready(), now);
+        }
+    }
+
+    pub(super) fn validated_candidate(&mut self, result: Result<(), String>, now: Instant) {
+        let Some(stage) = &mut self.stage else { return };
+        stage.validation = match result.clone() {
+            Ok(()) => Validation::Accepted,
+            Err(reason) => Validation::Refused(Backoff::after(stage.refusal(), reason, now)),
+        };
+        self.note_progress();
+        self.acted(Action::Validate, Some(0), result);
+    }
+
+    /// Tells the set what is in place since `since`. With `is_move`, unchanged files keep their time.
+    pub(super) fn place(&mut self, since: SystemTime, is_move: bool, time: Time) {
+        let Some(kept) = self.stage.as_ref().and_then(|stage| stage.layout.in_place()) else {
+            return;
+        };
+        let set = &mut self.sets[0];
+        let before = set.history.newest.as_deref().filter(|_| is_move);
+        let revision = kept.revision.staged_at(since, before);
+        set.observe(Disk::Valid(revision.into()), &self.config, time);
+        set.burst = None;
+    }
+
+    /// What a process that is started now would find. Nothing is known while better files are coming.
+    pub fn disk(&self) -> Disk {
+        let Some(stage) = &self.stage else {
+            let first = self.disks().min_by_key(|disk| !matches!(disk, Disk::Unread));
+            return first.cloned().unwrap_or(Disk::Unreadable(String::new()));
+        };
+        let is_empty = stage.layout.kept.is_empty();
+        let is_first_move = !self.is_up() && stage.moved <= self.started && self.restart.is_none();
+        let is_coming = stage.pending().is_some()
+            && stage.obstacle().is_none()
+            && (is_empty || (is_first_move && stage.source.is_valid()));
+        match stage.obstacle() {
+            _ if is_coming || !stage.source.is_read() => Disk::Unread,
+            _ if !is_empty => self.sets[0].history.disk.clone(),
+            Some(obstacle) => Disk::NotReady { reason: obstacle.reason.clone(), until: None },
+            None => stage.source.disk.clone(),
+        }
+    }
+
+    /// Whether the revision in place has had its chance, and no process is reading it.
+    pub(super) fn stage_may_move(&self, alarm: &mut Alarm) -> bool {
+        let (Some(stage), set) = (&self.stage, &self.sets[0]) else { return false };
+        if stage.layout.kept.is_empty() {
+            return true;
+        } else if self.restart.is_some() || matches!(stage.trial.phase, Phase::Failed(_)) {
+            return false;
+        } else if !self.is_up() {
+            // After its first start, a child is started by the rule, and at once.
+            let is_first = stage.moved <= self.started && self.target.death.is_none();
+            return is_first || !self.config.target.is_child();
+        } else if self.owes_delivery() {
+            return false;
+        }
+        match &self.target.process {
+            _ if self.target.is_ready() => !set.is_loading() && !self.is_on_trial(),
+            // It may be unready for want of these very files.
+            Some(process) if self.failure.is_none() => {
+                alarm.reached(process.started + set.config.verify_timeout)
+            }
+            _ => true,
+        }
+    }
+
+    /// The revision in place has yet to get its first reload or restart.
+    fn owes_delivery(&self) -> bool {
+        let set = &self.sets[0];
+        let confidence = self.stage.as_ref().and_then(|stage| stage.confidence());
+        confidence == Some(Confidence::Untried)
+            && match set.config.uptake {
+                Uptake::AtStart => set.wants_restart(),
+                _ => set.wants_reload() && set.attempt.failure.is_none(),
+            }
+    }
+
+    fn settle(&self) -> Duration {
+        match self.sets[0].config.uptake {
+            Uptake::AtStart if self.is_up() => self.config.pacing.restart_settle,
+            _ => self.config.pacing.reload_settle,
+        }
+    }
+}

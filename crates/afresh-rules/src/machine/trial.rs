@@ -1,0 +1,174 @@
+//! Whether the revision in the stage works, and going back if it does not.
+
+use std::time::{Duration, Instant};
+
+use super::target::Readiness;
+use super::{Delivery, Machine};
+use crate::set::Evidence;
+use crate::stage::{Confidence, Phase, Recheck, Stage, Witness};
+use crate::status::Action;
+use crate::time::{Alarm, ask_again};
+use crate::{Command, Wait, WaitEnd};
+
+impl Machine {
+    pub(super) fn judge_trial(&mut self, alarm: &mut Alarm) {
+        if self.trial_phase() == Some(&Phase::Running) {
+            match self.trial_failure(alarm) {
+                Some(cause) => self.fail_trial(cause),
+                None => self.try_to_pass(alarm),
+            }
+        }
+        let Some(stage) = &mut self.stage else { return };
+        let Phase::Failed(cause) = stage.trial.phase.clone() else { return };
+        match stage.layout.way_back(self.wall) {
+            Ok(index) => {
+                if self.delivery == Delivery::Verifying {
+                    self.delivery = Delivery::Idle;
+                }
+                // Only a rollback that has failed waits, and not one behind a candidate that has.
+                let failure = stage.failure.as_ref().filter(|_| stage.layout.candidate.is_none());
+                let (retry, layout) =
+                    (failure.map(|it| it.retry), stage.layout.returned(index, &cause));
+                if self.is_free(alarm) && alarm.reached(retry) {
+                    self.stage.iter_mut().for_each(|stage| stage.layout.candidate = None);
+                    self.move_stage(layout);
+                }
+            }
+            Err(reason) => {
+                stage.layout.failed();
+                (stage.trial.phase, stage.is_saved) = (Phase::Over, false);
+                let failure = |reason| Command::Acted(Action::Rollback, None, Err(reason));
+                self.commands.extend(reason.map(failure));
+            }
+        }
+    }
+
+    pub(super) fn trial_phase(&self) -> Option<&Phase> {
+        Some(&self.stage.as_ref()?.trial.phase)
+    }
+
+    pub(super) fn fail_trial(&mut self, cause: String) {
+        self.stage.iter_mut().for_each(|stage| stage.trial.fail(cause.clone()));
+    }
+
+    pub(super) fn has_way_back(&self) -> bool {
+        self.stage.as_ref().is_some_and(|stage| stage.layout.way_back(self.wall).is_ok())
+    }
+
+    /// The cause of a rollback that has yet to be made. A restart need not wait for more failures.
+    pub fn rollback_is_due(&self) -> Option<&str> {
+        let Phase::Failed(cause) = self.trial_phase()? else { return None };
+        self.has_way_back().then_some(cause)
+    }
+
+    /// Whether the revision in place is on course to prove itself, and has yet to.
+    pub(super) fn is_on_trial(&self) -> bool {
+        let is_open = |stage: &Stage| {
+            stage.trial.phase == Phase::Running
+                && !stage.trial.is_unready()
+                && stage.confidence() < Some(Confidence::Good)
+        };
+        self.stage.as_deref().is_some_and(is_open) && self.trial_ends().is_some()
+    }
+
+    /// Gets the good revision into use, with no pacing. `is_unready` says that the process needs it.
+    pub(super) fn rolled_stage_back(&mut self, cause: String, is_unready: bool, now: Instant) {
+        self.commands.push(Command::Acted(Action::Rollback, None, Ok(Some(cause.clone()))));
+        self.next_reload = None;
+        let (is_child, is_down) =
+            (self.config.target.is_child(), is_unready || !self.target.is_ready());
+        if is_child && self.target.process.is_none() {
+            // `judge_death` starts the next.
+        } else if is_down && (is_child || self.sets[0].config.restart) {
+            self.begin_restart(now);
+        } else if self.restart.is_some() || self.config.has_permits {
+            self.fail(cause, now);
+        }
+    }
+
+    /// The failures that no event tells of.
+    fn trial_failure(&self, alarm: &mut Alarm) -> Option<String> {
+        let (stage, set) = (self.stage.as_ref()?, &self.sets[0]);
+        let (trial, limit) = (&stage.trial, set.config.verify_timeout);
+        if let Recheck::Unready { since, .. } = trial.recheck {
+            let cause = "the process stopped being ready with the new files; see its log";
+            return alarm.reached(since + limit).then(|| cause.to_owned());
+        }
+        let is_restarting = self.delivery == Delivery::Restarting;
+        match (&self.target.process, self.target.readiness, &self.target.absence) {
+            // A process that fails at once may never be seen.
+            (.., Some((reason, since))) if is_restarting && self.has_way_back() => {
+                let expected = match self.wait {
+                    Some(Wait { end: WaitEnd::ByItself(end), .. }) => end,
+                    _ => None,
+                };
+                let from = expected.unwrap_or(*since).max(*since).max(trial.since);
+                let is_late = !self.config.target.is_child() && alarm.reached(from + limit);
+                is_late.then(|| {
+                    format!("no new process came within --timeout ({reason}); see its log")
+                })
+            }
+            (Some(process), Readiness::NotReady { since, .. }, _)
+                if trial.witness == Witness::Started && !is_restarting =>
+            {
+                let (pid, end) =
+                    (process.id.pid, since.max(trial.since) + self.config.start_timeout);
+                let cause =
+                    || format!("process {pid} was not ready within --start-timeout; see its log");
+                alarm.reached(end).then(cause)
+            }
+            _ if self.restart.is_some() || set.has_fallback() => None,
+            _ => set.surely_refused_reload(),
+        }
+    }
+
+    /// When the process will have lasted, if nothing speaks against the revision.
+    fn trial_ends(&self) -> Option<Instant> {
+        let (stage, set, least) = (self.stage.as_ref()?, &self.sets[0], self.config.min_healthy);
+        let is_acting = matches!(self.delivery, Delivery::Reloading(_) | Delivery::Restarting);
+        // A probe that contradicts a new process says nothing against the files that it started on.
+        let is_doubted = set.lags() && !set.loaded.is_as_started();
+        let is_clear = !is_acting && !is_doubted && set.attempt.failure.is_none();
+        let ready =
+            self.target.ready_for(least).filter(|_| is_clear && stage.confidence().is_some())?;
+        Some(ready.max(stage.trial.since + least))
+    }
+
+    fn try_to_pass(&mut self, alarm: &mut Alarm) {
+        if !self.trial_ends().is_some_and(|end| alarm.reached(end)) || self.sets[0].is_loading() {
+            return;
+        }
+        let Some(stage) = &mut self.stage else { return };
+        let unready_since = match stage.trial.recheck {
+            _ if !self.config.has_ready => return self.pass_trial(),
+            Recheck::Ready => return self.pass_trial(),
+            Recheck::Unasked => None,
+            Recheck::Asked { unready_since } => unready_since,
+            Recheck::Unready { since, answered } => {
+                if !alarm.reached(ask_again(since, answered, SLOWEST_RECHECK)) {
+                    return;
+                }
+                Some(since)
+            }
+        };
+        if self.question.is_none() {
+            stage.trial.recheck = Recheck::Asked { unready_since };
+            self.check_ready();
+        }
+    }
+
+    fn pass_trial(&mut self) {
+        let (Some(stage), loaded) = (&mut self.stage, &self.sets[0].loaded) else { return };
+        // A program takes or refuses a reload as a whole, so one new file in use proves it.
+        let before = stage.layout.kept.iter().rev().nth(1).map(|kept| &kept.revision);
+        let probed = loaded.rows.iter().filter(|row| row.rank() == Some(Evidence::Probed));
+        let is_shown = probed.flat_map(|row| &row.disk).any(|file| {
+            before.is_some_and(|it| it.file(&file.path).is_none_or(|old| old.digest != file.digest))
+        });
+        let is_good = is_shown || loaded.unproven().next().is_none();
+        stage.layout.passed(if is_good { Confidence::Good } else { Confidence::Presumed });
+        (stage.trial.phase, stage.is_saved) = (Phase::Over, false);
+    }
+}
+
+const SLOWEST_RECHECK: Duration = Duration::from_secs(1);

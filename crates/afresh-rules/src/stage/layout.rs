@@ -1,0 +1,156 @@
+//! What a stage holds: the revision in place, those to go back to, and a candidate.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use afresh_core::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::Revision;
+
+/// Never more than three revisions.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// Oldest first. The last is in place.
+    pub kept: Vec<Kept>,
+    pub candidate: Option<Arc<Revision>>,
+    pub rejected: Vec<Rejection>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kept {
+    pub revision: Arc<Revision>,
+    pub confidence: Confidence,
+}
+
+/// What is known of whether a revision works. A stage's record holds these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    /// It failed, and there was no way back.
+    Failed,
+    Untried,
+    /// The process outlived its reload, which it may have refused without a word.
+    Presumed,
+    /// A probe showed it in use, or a process started on it and stayed ready.
+    Good,
+}
+
+/// A revision that was taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejection {
+    /// Its [`Revision::identity`].
+    pub identity: Digest,
+    pub cause: String,
+    pub blame: Blame,
+}
+
+/// Whether a failure was the revision's fault. A stage's record holds these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Blame {
+    /// The revision that came back has yet to work.
+    Likely,
+    /// That failed too, so the cause may lie elsewhere.
+    Doubtful,
+    /// Whatever stopped both is over, and it gets one more try.
+    Lifted,
+    Final,
+}
+
+impl Layout {
+    pub fn in_place(&self) -> Option<&Kept> {
+        self.kept.last()
+    }
+
+    pub(crate) fn rejection(&self, revision: &Revision) -> Option<&Rejection> {
+        let identity = revision.identity();
+        self.rejected.iter().find(|it| it.identity == identity && it.blame != Blame::Lifted)
+    }
+
+    /// The index of the revision to go back to. The error says why not, if there is one.
+    pub(crate) fn way_back(&self, now: SystemTime) -> Result<usize, Option<String>> {
+        let Some((present, earlier)) = self.kept.split_last() else { return Err(None) };
+        let mut result = Err(None);
+        let is_needed = present.confidence != Confidence::Good;
+        let usable = |(_, it): &(_, &Kept)| is_needed && it.confidence != Confidence::Failed;
+        for (index, Kept { revision, .. }) in earlier.iter().enumerate().rev().filter(usable) {
+            let Some(path) = revision.expired_beside(&present.revision, now) else {
+                return Ok(index);
+            };
+            result = Err(Some(format!("the last good {} has expired", path.display())));
+        }
+        result
+    }
+
+    /// Makes room for it by keeping only the best way back.
+    pub(crate) fn propose(&mut self, candidate: Arc<Revision>, now: SystemTime) {
+        if let Some(present) = self.kept.pop() {
+            let earlier = self.kept.drain(..);
+            let usable =
+                earlier.filter(|it| it.revision.expired_beside(&present.revision, now).is_none());
+            self.kept = Vec::from_iter(usable.max_by_key(|it| it.confidence));
+            self.kept.push(present);
+        }
+        self.candidate = Some(candidate);
+    }
+
+    /// With the candidate in place.
+    pub(crate) fn switched(&self) -> Self {
+        let mut next = self.clone();
+        if let Some(revision) = next.candidate.take() {
+            let known = next.kept.iter().position(|it| it.revision.digest == revision.digest);
+            let confidence = known.map(|index| next.kept.remove(index).confidence);
+            next.kept.push(Kept { revision, confidence: Confidence::Untried });
+            next.trust(confidence.unwrap_or(Confidence::Untried));
+        }
+        next
+    }
+
+    /// With the revision at `index` in place, and the one that was rejected for `cause`.
+    pub(crate) fn returned(&self, index: usize, cause: &str) -> Self {
+        let mut next = Self { candidate: None, ..self.clone() };
+        if let Some(identity) = next.in_place().map(|failed| failed.revision.identity()) {
+            let earlier = next.rejected.extract_if(.., |it| it.identity == identity).count();
+            let blame = if earlier > 0 { Blame::Final } else { Blame::Likely };
+            next.rejected.push(Rejection { identity, cause: cause.to_owned(), blame });
+            next.rejected.drain(..next.rejected.len().saturating_sub(MOST_REJECTED));
+        }
+        next.kept.truncate(index + 1);
+        next
+    }
+
+    /// The revision in place has worked.
+    pub(crate) fn passed(&mut self, confidence: Confidence) {
+        self.trust(confidence);
+        let identity = self.in_place().map(|it| it.revision.identity());
+        self.rejected.retain(|it| Some(it.identity) != identity);
+        self.turn(Blame::Likely, Blame::Final);
+        self.turn(Blame::Doubtful, Blame::Lifted);
+    }
+
+    /// The revision in place has failed, and stays. Unless it is good, newer files lose nothing by it.
+    pub(crate) fn failed(&mut self) {
+        match self.kept.last_mut() {
+            Some(present) if present.confidence != Confidence::Good => {
+                present.confidence = Confidence::Failed;
+                self.turn(Blame::Likely, Blame::Lifted);
+            }
+            _ => self.turn(Blame::Likely, Blame::Doubtful),
+        }
+    }
+
+    pub(crate) fn turn(&mut self, from: Blame, to: Blame) {
+        self.rejected.iter_mut().filter(|it| it.blame == from).for_each(|it| it.blame = to);
+    }
+
+    fn trust(&mut self, confidence: Confidence) {
+        let Some(present) = self.kept.last_mut() else { return };
+        present.confidence = present.confidence.max(confidence);
+        if present.confidence == Confidence::Good {
+            self.kept.drain(..self.kept.len() - 1);
+        }
+    }
+}
+
+const MOST_REJECTED: usize = 16;
