@@ -27,6 +27,7 @@ enum Kind {
     Other,
     Usage,
     Shortage,
+    Unsupported,
 }
 
 impl Failure {
@@ -42,6 +43,15 @@ impl Failure {
     /// afresh's own lack of descriptors or processes.
     pub fn shortage(message: String) -> Self {
         Self { message, kind: Kind::Shortage }
+    }
+
+    /// This machine does not allow that way of doing it.
+    pub fn unsupported(self) -> Self {
+        Self { kind: Kind::Unsupported, ..self }
+    }
+
+    pub fn is_unsupported(&self) -> bool {
+        self.kind == Kind::Unsupported
     }
 
     pub fn is_shortage(&self) -> bool {

@@ -22,12 +22,15 @@ pub mod duration;
 pub mod net;
 #[cfg(feature = "kube")]
 pub mod node;
+mod paths;
 mod permit;
+mod private_file;
 mod probe;
 mod process;
 mod progress;
 mod reload;
 mod report;
+mod stage;
 pub mod targets;
 
 use std::process::ExitCode;

@@ -19,6 +19,11 @@ impl WatchRule {
             refuse_if(given && !has_target, &format!("{flag} needs a process; {remedy}"))?;
         }
         refuse_if(
+            target.in_target && files.stage.is_some(),
+            "--stage has to be filled before there is a process to look into; leave --in-target out, \
+             and mount the source and the stage in afresh's own container",
+        )?;
+        refuse_if(
             checks.ready == Some(ReadySpec::Notify),
             "--ready notify works only for a child of `afresh run`; use http(s)://, tcp:// or exec:",
         )?;

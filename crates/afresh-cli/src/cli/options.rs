@@ -40,6 +40,10 @@ pub struct Files {
     #[arg(long, value_name = "PATH")]
     pub password_file: Option<PathBuf>,
 
+    /// Copy checked files here for the program to read, and go back if it fails on them
+    #[arg(long, value_name = "DIR")]
+    pub stage: Option<PathBuf>,
+
     /// A file's absence is a version like any other, as `file-watcher-watchdog` has it.
     #[arg(skip)]
     pub may_be_absent: bool,

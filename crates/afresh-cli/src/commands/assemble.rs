@@ -21,6 +21,7 @@ use crate::process::hook::Hook;
 use crate::reload::Step;
 use crate::reload::signal::SignalReload;
 use crate::reload::url::UrlReload;
+use crate::stage::Stage;
 use crate::targets::Target;
 
 /// The name of the one rule that flags describe.
@@ -66,9 +67,11 @@ impl Parts<'_> {
             Some(ReadySpec::Exec(line)) => Some(exec("--ready", &line)),
             Some(ReadySpec::Notify) | None => None,
         };
+        let spec = spec(files, pacing.poll);
+        let stage = files.stage.as_ref().map(|path| Rc::new(Stage::new(path, &spec)));
         let set = FileSet {
             name: "files".to_owned(),
-            spec: spec(files, pacing.poll),
+            spec,
             uptake: match (reloads.is_empty(), restart) {
                 (false, _) => Uptake::OnReload,
                 (true, true) => Uptake::AtStart,
@@ -88,6 +91,7 @@ impl Parts<'_> {
             name: name.to_owned(),
             target,
             sets: vec![set],
+            stage,
             ready,
             permits: permits.collect::<Result<_, _>>()?,
             pacing: pacing.pacing(),
@@ -122,7 +126,7 @@ fn spec(files: &Files, poll: Duration) -> Spec {
     let inputs =
         roles.iter().flat_map(|&(paths, role)| paths.iter().map(move |it| input(it, role)));
     let keys = rustls::crypto::CryptoProvider::get_default().map(|provider| provider.key_provider);
-    Spec { poll, keys, ..Spec::new(inputs.collect()) }
+    Spec { poll, keys, is_staged: files.stage.is_some(), ..Spec::new(inputs.collect()) }
 }
 
 /// One attempt of a network probe. It is repeated, so a hung one must not use up the whole time.

@@ -54,6 +54,9 @@ pub async fn dry_run<'a>(
             look(rule, set, &mut rows, &mut findings);
             plan(rule, set, &restart, &mut rows);
         }
+        if let Some(stage) = &rule.stage {
+            findings.extend(stage.preflight().await.map(|it| Finding::Broken(it.to_string())));
+        }
         for finding in findings.into_iter().chain(shared.drain(..)) {
             broken |= finding.is_broken();
             rows.push((
@@ -118,6 +121,13 @@ fn look(rule: &Rule, set: &FileSet, rows: &mut Vec<Row>, findings: &mut Vec<Find
 }
 
 fn plan(rule: &Rule, set: &FileSet, restart: &str, rows: &mut Vec<Row>) {
+    rows.extend(rule.stage.iter().map(|stage| {
+        let (path, least) = (stage.path.display(), duration::format(rule.min_healthy));
+        (
+            "stage",
+            format!("copy them to {path}; go back if they are refused, or fail within {least}"),
+        )
+    }));
     rows.extend(set.validate.iter().map(|validator| ("validate", validator.describe())));
     rows.extend(set.reloads.iter().map(|reload| ("reload", reload.describe())));
     if set.restart {

@@ -47,6 +47,9 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         Parts { name: DEFAULT_RULE, target, files, actions, checks, pacing, restart }.assemble()?;
     rule.ready = rule.ready.or(notify.map(|notify| notify as _));
     state_dir::check_apart(&reporting, [&rule]).await?;
+    if let Some(stage) = &rule.stage {
+        stage.check_paths().await?;
+    }
     if reporting.dry_run {
         return Ok(preflight::dry_run([(&rule, describe(stopping))], &reporting).await);
     }
@@ -55,8 +58,11 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         return Ok(code.into());
     }
 
-    if let Some(state_dir) = &reporting.state_dir {
-        refuse_second_copy(state_dir).await?;
+    if let Some(stage) = &rule.stage {
+        stage.open().await?;
+    }
+    if let Some(state_dir) = rule.state_dir(reporting.state_dir.as_deref()) {
+        refuse_second_copy(&state_dir).await?;
     }
     let mut signals = Signals::catch(forwarded_signals())?;
     reaper::adopt_orphans();
@@ -109,7 +115,7 @@ async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     // It may be on its way out.
     timeout(Duration::from_secs(1), process.exited()).await.map_err(|_| {
         failure!(
-            "process {}, which an earlier afresh with this --state-dir started, still runs; stop it, \
+            "process {}, which an earlier afresh with this --state-dir or --stage started, still runs; stop it, \
              or follow it with `afresh watch --pid`",
             id.pid
         )
@@ -156,6 +162,6 @@ fn describe(Stopping { signal, grace, style }: Stopping) -> String {
 }
 
 const AFTER_HELP: &str = "\
-With no action named, a change restarts the program. Example:
-  afresh run --cert tls.crt --key tls.key --signal HUP --verify tls://127.0.0.1:443 --restart \\
+With no action named, a change restarts the program. Example, for an nginx that reads /run/tls:
+  afresh run --file /etc/tls --stage /run/tls --signal HUP --verify tls://127.0.0.1:443 \\
     --validate 'nginx -t' -- nginx -g 'daemon off;'";

@@ -1,6 +1,6 @@
 //! What `--state-dir` has to be.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use afresh_rules::Finding;
 use rustix::fs::{Access, access};
@@ -9,6 +9,7 @@ use crate::blocking;
 use crate::cli::options::Reporting;
 use crate::driver::Rule;
 use crate::failure::Failure;
+use crate::paths::{is_watched, resolve};
 
 /// In a watched directory, the record of each action would be the change that causes the next.
 pub async fn check_apart<'a>(
@@ -21,10 +22,7 @@ pub async fn check_apart<'a>(
         Vec::from_iter(sets.flat_map(|set| &set.spec.inputs).map(|input| input.path.clone()));
     let check = move || {
         let records = resolve(&given.join("rules"));
-        let is_hidden = |part: Component<'_>| part.as_os_str().as_encoded_bytes().starts_with(b".");
-        let around = watched.iter().find(|path| {
-            records.strip_prefix(resolve(path)).is_ok_and(|rest| !rest.components().any(is_hidden))
-        })?;
+        let around = watched.iter().find(|path| is_watched(&records, path))?;
         Some(Failure::usage(format!(
             "--state-dir {} is inside the watched {}; move it out, or start its name with a dot",
             given.display(),
@@ -45,11 +43,4 @@ pub fn finding(directory: &Path) -> Option<Finding> {
     };
     let (directory, existing) = (directory.display(), existing.display());
     Some(Finding::Broken(format!("--state-dir {directory}: {existing} {cause}; give another")))
-}
-
-/// With no symlinks, as far as the path exists.
-fn resolve(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let real = |head: &Path| Some(head.canonicalize().ok()?.join(path.strip_prefix(head).ok()?));
-    path.ancestors().find_map(real).as_ref().unwrap_or(&path).components().collect()
 }

@@ -47,12 +47,16 @@ pub async fn serve(
 ) -> Result<ExitCode, Failure> {
     let shutdown = driver::shutdown_requested();
     make_room_for(options.len());
-    let built = options.iter().map(|(name, rule)| {
-        build(name, rule).map_err(|failure| {
-            if options.len() > 1 { failure.within(&format!("rule {name}")) } else { failure }
-        })
-    });
+    let of_rule = |name: &str, failure: Failure| {
+        if options.len() > 1 { failure.within(&format!("rule {name}")) } else { failure }
+    };
+    let built =
+        options.iter().map(|(name, rule)| build(name, rule).map_err(|it| of_rule(name, it)));
     let rules: Vec<Rule> = built.collect::<Result<_, _>>()?;
+    let stages = || rules.iter().filter_map(|rule| Some((&rule.name, rule.stage.as_ref()?)));
+    for (name, stage) in stages() {
+        stage.check_paths().await.map_err(|failure| of_rule(name, failure))?;
+    }
     foreign::first_looks().await;
     state_dir::check_apart(reporting, &rules).await?;
     // A process that is gone cannot come back under its ID. But one such rule must not end others.
@@ -67,6 +71,9 @@ pub async fn serve(
             format!("send {signal}, and KILL after {grace}; its supervisor has to start it again")
         });
         return Ok(preflight::dry_run(rules.iter().zip(restarts), reporting).await);
+    }
+    for (name, stage) in stages() {
+        stage.open().await.map_err(|failure| of_rule(name, failure))?;
     }
     drop(options);
     let engine = Engine::start(reporting).await?;

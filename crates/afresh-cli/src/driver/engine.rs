@@ -44,7 +44,8 @@ impl Engine {
     pub fn spawn(&self, rule: Rule) -> RuleHandle {
         let target = rule.target.as_ref().map(|target| target.describe());
         let lock = target.map(|name| self.targets.borrow_mut().entry(name).or_default().clone());
-        let store = self.state_dir.as_deref().map(|it| Store::new(it, &rule.name).into());
+        let store = rule.state_dir(self.state_dir.as_deref());
+        let store = store.map(|directory| Store::new(&directory, &rule.name).into());
         let reporter = self.reporter.rule(&rule.name);
         task::spawn(rule, lock.unwrap_or_default(), self.siblings.clone(), store, reporter)
     }

@@ -40,10 +40,17 @@ impl Files {
         Self { watches: Vec::new(), newest: vec![None; rule.sets.len()], rooting, root: None }
     }
 
-    pub fn watch(&mut self, rule: &Rule, root: Option<Root>, inbox: &Inbox) {
+    /// `previous` is the version in the stage.
+    pub fn watch(
+        &mut self,
+        rule: &Rule,
+        root: Option<Root>,
+        previous: Option<Arc<Version>>,
+        inbox: &Inbox,
+    ) {
         for (set, files) in rule.sets.iter().enumerate() {
             let (mut spec, inbox) = (files.spec.clone(), inbox.clone());
-            spec.root = root.clone().or(spec.root);
+            (spec.root, spec.previous) = (root.clone().or(spec.root), previous.clone());
             let sink = move |seen| _ = inbox.send(Message::Observed(set, seen, now()));
             self.watches.push(Rc::new(afresh_core::watch(spec, sink)));
         }
@@ -59,7 +66,7 @@ impl Files {
                 (self.rooting, self.root) = (Rooting::Rooted, Some(root.clone()));
                 self.watches.iter().for_each(|watch| watch.set_root(root.clone()));
                 if self.watches.is_empty() {
-                    self.watch(rule, Some(root), inbox);
+                    self.watch(rule, Some(root), None, inbox);
                 }
             }
             Err(error) => {

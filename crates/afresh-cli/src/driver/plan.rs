@@ -1,5 +1,6 @@
 //! A rule as `run`, `watch` and `node` describe it to the driver.
 
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use crate::permit::Permit;
 use crate::probe::{Ready, Verify};
 use crate::process::Instance;
 use crate::reload::Step;
+use crate::stage::Stage;
 use crate::targets::{Rollback, Target};
 
 /// [`RuleConfig`] and [`SetConfig`] explain the settings that they share with these.
@@ -19,6 +21,8 @@ pub struct Rule {
     pub name: String,
     pub target: Option<Rc<dyn Target>>,
     pub sets: Vec<FileSet>,
+    /// For a rule with one set. It has to be open before the rule runs.
+    pub stage: Option<Rc<Stage>>,
     pub ready: Option<Rc<dyn Ready>>,
     pub permits: Vec<Rc<dyn Permit>>,
     pub rollback: Option<Rc<dyn Rollback>>,
@@ -50,6 +54,11 @@ pub struct FileSet {
 impl Rule {
     pub fn process(&self) -> Option<Instance> {
         self.target.as_ref()?.presence().borrow().process().cloned()
+    }
+
+    /// A stage always comes with a record, so that no action is lost between a switch and its use.
+    pub fn state_dir(&self, given: Option<&Path>) -> Option<PathBuf> {
+        given.map(Path::to_owned).or_else(|| Some(self.stage.as_ref()?.state_dir()))
     }
 
     pub(super) fn machine(&self, has_store: bool, record: Option<Record>) -> Machine {

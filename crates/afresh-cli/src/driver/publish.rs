@@ -82,9 +82,7 @@ impl Publisher {
             (status.name, status.target) = (old.name, old.target);
             status.last_action.clone_from(&self.last_action);
             self.reporter.publish(status.clone());
-            let disk = machine.disks().min_by_key(|disk| !matches!(disk, Disk::Unread)).cloned();
-            *view =
-                View { status, activity, disk: disk.unwrap_or(Disk::Unreadable(String::new())) };
+            *view = View { status, activity, disk: machine.disk() };
         });
         self.notices.drain(..).for_each(|notice| self.reporter.notice(notice));
     }

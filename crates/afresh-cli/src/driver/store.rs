@@ -1,7 +1,7 @@
 //! The state directory: `rules/NAME.json` for each rule, and how any record is read and written.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::blocking;
+use crate::private_file::write_private;
 use crate::process::shortage;
 
 /// Writes in the background. A state directory that fails costs a warning, and never an action.
@@ -107,17 +108,6 @@ pub fn load<R: DeserializeOwned>(path: &Path) -> Option<R> {
 
 pub fn save(path: &Path, record: impl Serialize) -> io::Result<()> {
     write_private(path, &serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?)
-}
-
-/// Replaces a file by fsync and rename. It has mode 0600, and new directories have 0700.
-pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(directory)?.sync_all()
 }
 
 async fn write_each(path: PathBuf, mut queue: watch::Receiver<Numbered>, done: watch::Sender<u64>) {

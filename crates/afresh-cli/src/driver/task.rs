@@ -4,8 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use afresh_core::{Observation, Version, Watch};
 use afresh_rules::status::{Action, Notice};
-use afresh_rules::{Answer, Command, Disk, Event, Machine, Outcome, RollbackResult};
+use afresh_rules::{
+    Answer, Command, Disk, Event, Machine, Outcome, RollbackResult, TargetKind, Time,
+};
 use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::sleep_until;
@@ -19,7 +22,7 @@ use super::work::{self, CRASHED, Inbox, Lane, Message, Work};
 use super::{Rule, RuleHandle, now};
 use crate::reload::{Change, Step};
 use crate::report::RuleReporter;
-use crate::targets::Presence;
+use crate::targets::{Presence, ending};
 
 pub fn spawn(
     rule: Rule,
@@ -38,7 +41,7 @@ pub fn spawn(
     };
     tokio::task::spawn_local(async move {
         let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
-        let (held, is_outdated, action_wait, permit_wait, reads) = Default::default();
+        let (held, is_outdated, action_wait, permit_wait, reads, given_up) = Default::default();
         let task = Task {
             machine: rule.machine(store.is_some(), record),
             files: Files::new(&rule),
@@ -52,6 +55,7 @@ pub fn spawn(
                 action_wait,
                 permit_wait,
                 reads,
+                given_up,
             }),
             lanes: Lanes::default(),
             ending: Ending::No,
@@ -103,8 +107,11 @@ impl Task {
         {
             self.machine.handle(Event::RollbackUnfinished, now());
         }
+        if let Some((layout, moved)) = work.rule.stage.as_ref().and_then(|it| it.take_opened()) {
+            self.machine.open_stage(layout, moved, now());
+        }
         if !work.rule.in_target {
-            self.files.watch(&work.rule, None, &self.inbox);
+            self.files.watch(&work.rule, None, self.version(0), &self.inbox);
         }
         self.follow_process();
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
@@ -156,9 +163,7 @@ impl Task {
     fn take(&mut self, message: Message) {
         match message {
             Message::Observed(set, seen, at) if self.files.rooting == Rooting::Rooted => {
-                let reader = self.pid().filter(|_| self.work.rule.in_target);
-                let disk = self.files.take(set, seen, reader, at);
-                self.machine.handle(Event::Observed(set, disk), at);
+                self.observe(set, seen, at)
             }
             Message::Observed(..) => {}
             Message::Event(event, at) => {
@@ -171,15 +176,38 @@ impl Task {
         }
     }
 
+    fn observe(&mut self, set: usize, mut seen: Observation, at: Time) {
+        if let (Some(stage), Observation::Valid(version)) = (&self.work.rule.stage, seen.clone()) {
+            if let Some(clash) = stage.clash(&version) {
+                seen = Observation::Invalid(clash);
+            } else if let Some(flaw) = version.flaw()
+                && let Disk::Valid(revision) = self.files.take(set, seen.clone(), None, at)
+            {
+                self.machine.handle(Event::Salvaged(revision), at);
+                seen = flaw.clone();
+            }
+        }
+        let reader = self.pid().filter(|_| self.work.rule.in_target);
+        let disk = self.files.take(set, seen, reader, at);
+        self.machine.handle(Event::Observed(set, disk), at);
+    }
+
     fn follow_process(&mut self) {
         let (time, rule) = (now(), &self.work.rule);
         let presence = self.presence.as_mut().map(|presence| presence.borrow_and_update().clone());
         if let Some(presence) = presence.filter(|presence| *presence != self.present) {
             self.tell_siblings(None);
-            let event = match &presence {
-                Presence::Running(process) => Event::Started(process.into()),
-                Presence::Absent(why) | Presence::Died(why, _) => Event::Absent(why.clone()),
+            let (ended, event) = match &presence {
+                Presence::Running(process) => (None, Event::Started(process.into())),
+                Presence::Absent(why) => (None, Event::Absent(why.clone())),
+                Presence::Died(why, death) => {
+                    (Some(Event::Died(*death, why.clone())), Event::Absent(why.clone()))
+                }
             };
+            let exited = self.present.process().filter(|it| !it.is_child() && it.has_exited());
+            if let Some((death, cause)) = exited.map(ending) {
+                self.machine.handle(Event::Died(death, cause), time);
+            }
             if rule.in_target && presence.process().is_some() {
                 self.files.rooting = Rooting::TryAt(time.instant);
                 self.machine.handle(Event::Rerooted, time);
@@ -187,9 +215,7 @@ impl Task {
                 self.files.rooting = Rooting::NoProcess;
             }
             self.machine.handle(event, time);
-            if let Presence::Died(_, death) = presence {
-                self.machine.handle(Event::Died(death), time);
-            }
+            ended.into_iter().for_each(|event| self.machine.handle(event, time));
             self.present = presence;
         }
         if let Some(process) = self.present.process()
@@ -205,9 +231,18 @@ impl Task {
     fn carry_out(&mut self, command: Command) {
         let (work, inbox, files) = (self.work.clone(), &self.inbox, &self.files);
         let process = self.present.process().cloned();
-        let change = |set| {
-            let (paths, in_use) = (self.machine.changed_paths(set), self.machine.in_use_of(set));
-            Some(Change { version: files.version(set)?, paths, in_use, process: process.clone() })
+        let (stage, watches) = (work.rule.stage.clone(), self.watches());
+        let staged = |paths: Vec<_>| stage.as_ref().map(|it| it.paths(&paths)).unwrap_or(paths);
+        let version = match command {
+            Command::Validate(set) | Command::Reload(set) | Command::Verify(set) => {
+                self.version(set)
+            }
+            _ => None,
+        };
+        let change = |set, version| {
+            let (paths, in_use) =
+                (staged(self.machine.changed_paths(set)), self.machine.in_use_of(set));
+            Change { version, paths, in_use, process: process.clone(), candidate: None }
         };
         let Lanes { action, look, permit, probe } = &mut self.lanes;
         match command {
@@ -236,16 +271,31 @@ impl Task {
             Command::GiveUp => work.rule.target.iter().for_each(|target| target.give_up()),
             _ if self.ending != Ending::No => {}
             Command::Validate(set) => {
-                let Some(change) = change(set) else { return };
-                action.run(inbox, work.validate(set, change), work::crashed);
+                let Some(version) = version else { return };
+                action.run(inbox, work.validate(set, change(set, version)), work::crashed);
+            }
+            Command::ValidateCandidate(candidate, paths) => {
+                let Some(version) = stage.as_ref().and_then(|it| it.version(candidate)) else {
+                    return;
+                };
+                let present = self.machine.newest_of(0).map(|it| it.digest);
+                let change = Change { paths, ..change(0, version) };
+                action.run(
+                    inbox,
+                    work.validate_candidate(change, present, inbox.clone()),
+                    work::crashed,
+                );
+            }
+            Command::Stage(layout) => {
+                action.run(inbox, work.stage(layout, files.version(0)), work::crashed)
             }
             Command::Reload(set) => {
-                let Some(change) = change(set) else { return };
-                // Only a restart, this rule's or another's, depends on what was read.
-                let reads = process.is_some().then(|| Request {
+                let Some(change) = version.map(|it| change(set, it)) else { return };
+                // Only a rollback or a restart, this rule's or another's, depends on what was read.
+                let reads = (process.is_some() || stage.is_some()).then(|| Request {
                     set,
                     revision: change.version.digest(),
-                    paths: self.machine.telling_paths(set),
+                    paths: staged(self.machine.telling_paths(set)),
                     root: files.root.clone(),
                 });
                 action.run(inbox, work.reload(set, change, reads), work::crashed);
@@ -253,9 +303,9 @@ impl Task {
             Command::Prepare(set) => {
                 let saved = self.store.as_ref().map(|store| store.save(self.machine.record()));
                 let watches = match set {
-                    Some(set) => Vec::from_iter(self.files.watches.get(set).cloned()),
+                    Some(set) => Vec::from_iter(watches.get(set).cloned()),
                     None => (process.and_then(|process| self.siblings.watches(process.pid())))
-                        .unwrap_or_else(|| self.files.watches.clone()),
+                        .unwrap_or(watches),
                 };
                 let prepare = async {
                     OptionFuture::from(saved).await;
@@ -263,9 +313,7 @@ impl Task {
                 };
                 action.run(inbox, prepare, work::crashed);
             }
-            Command::Look => {
-                look.run(inbox, work::look(files.watches.clone(), Event::Looked), || Event::Looked)
-            }
+            Command::Look => look.run(inbox, work::look(watches, Event::Looked), || Event::Looked),
             Command::Stop(old) => action.run(inbox, work.stop(old), work::crashed),
             Command::Restart(old) => {
                 old.iter().for_each(|old| self.siblings.dismiss(old));
@@ -282,7 +330,7 @@ impl Task {
                 probe.run(inbox, work.check_ready(process), || Event::Readiness(false))
             }
             Command::Verify(set) => {
-                let step = work.verify(set, files.version(set), process);
+                let step = work.verify(set, version, process);
                 probe.run(inbox, step, || Event::Answered(vec![Answer::Unknown(CRASHED.into())]));
             }
             Command::Recovered => _ = tokio::task::spawn_local(work.recovered()),
@@ -295,8 +343,12 @@ impl Task {
         if !self.machine.awaits_reads() {
             self.work.reads.end();
         }
+        let is_followed =
+            self.work.rule.target.as_ref().is_some_and(|it| it.kind() == TargetKind::Followed);
+        let cause = self.machine.rollback_is_due().filter(|_| is_followed).map(str::to_owned);
+        self.work.given_up.send_replace(cause);
         self.work.is_outdated.set(self.machine.restart_is_outdated());
-        let (watches, inbox) = (self.files.watches.clone(), self.inbox.clone());
+        let (watches, inbox) = (self.watches(), self.inbox.clone());
         self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches, inbox }));
         self.publisher.publish(&self.machine);
     }
@@ -306,6 +358,19 @@ impl Task {
         if let Some(pid) = self.pid() {
             self.siblings.update(pid, &self.work.rule.name, member);
         }
+    }
+
+    /// The newest valid contents of what the target reads.
+    fn version(&self, set: usize) -> Option<Arc<Version>> {
+        match &self.work.rule.stage {
+            Some(stage) => stage.version(self.machine.newest_of(set)?.digest),
+            None => self.files.version(set),
+        }
+    }
+
+    /// Those of what the target reads. A stage needs no look, so a source that hangs holds up nothing.
+    fn watches(&self) -> Vec<Rc<Watch>> {
+        if self.work.rule.stage.is_some() { Vec::new() } else { self.files.watches.clone() }
     }
 
     fn pid(&self) -> Option<u32> {

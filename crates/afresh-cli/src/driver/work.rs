@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use afresh_core::{Observation, Version, Watch};
-use afresh_rules::{Event, InstanceId, Need, Outcome, RollbackResult, StepError, Time};
+use afresh_core::{Digest, Observation, Version, Watch};
+use afresh_rules::{Event, InstanceId, Layout, Need, Outcome, RollbackResult, StepError, Time};
 use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join_all};
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot};
+use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use super::reads::{ReadWatch, Request};
@@ -75,6 +75,8 @@ pub struct Work {
     pub action_wait: Progress,
     pub permit_wait: Progress,
     pub reads: ReadWatch,
+    /// Why a restart need not wait for its process any longer.
+    pub given_up: watch::Sender<Option<String>>,
 }
 
 impl Work {
@@ -83,6 +85,30 @@ impl Work {
             Some(validator) => self.reads.ignoring(validator.perform(&change)).await,
             None => Ok(()),
         })
+    }
+
+    pub async fn validate_candidate(
+        self: Rc<Self>,
+        change: Change,
+        present: Option<Digest>,
+        inbox: Inbox,
+    ) -> Event {
+        let (Some(stage), Some(validator)) = (&self.rule.stage, &self.rule.sets[0].validate) else {
+            return done(Ok(()));
+        };
+        let validation = stage.validate(&**validator, &change, present);
+        let (result, was_exposed) = self.reads.ignoring(validation).await;
+        if was_exposed {
+            let _ = inbox.send(Event::Exposed.into());
+        }
+        done(result)
+    }
+
+    pub async fn stage(self: Rc<Self>, layout: Layout, newest: Option<Arc<Version>>) -> Event {
+        match &self.rule.stage {
+            Some(stage) => Event::Done(stage.apply(layout, newest).await.map_err(step_error)),
+            None => done(Ok(())),
+        }
     }
 
     pub async fn reload(
@@ -135,7 +161,15 @@ impl Work {
         let result = match (shortage::check(), &self.rule.target) {
             (Err(failure), _) => Err(failure),
             (_, None) => Err(Failure::new("there is no process to restart")),
-            (_, Some(target)) => target.restart(&restart).await,
+            (_, Some(target)) => {
+                let mut given_up = self.given_up.subscribe();
+                tokio::select! {
+                    result = target.restart(&restart) => result,
+                    Ok(cause) = given_up.wait_for(Option::is_some) => {
+                        Err(Failure::new(cause.clone().unwrap_or_default()))
+                    }
+                }
+            }
         };
         self.action_wait.clear();
         result.map_or_else(|failure| done(Err(failure)), |new| Event::Restarted(new.id().clone()))
@@ -244,10 +278,14 @@ pub fn crashed() -> Event {
 
 /// Whatever fails while afresh is short of means may have failed for that.
 fn done(result: Result<(), Failure>) -> Event {
-    Event::Done(result.map_err(|failure| match shortage::check().err().unwrap_or(failure) {
-        failure if failure.is_shortage() => StepError::Shortage(failure.to_string()),
-        failure => StepError::Failed(failure.to_string()),
-    }))
+    Event::Done(result.map_err(|failure| step_error(shortage::check().err().unwrap_or(failure))))
+}
+
+fn step_error(failure: Failure) -> StepError {
+    match failure.is_shortage() {
+        true => StepError::Shortage(failure.to_string()),
+        false => StepError::Failed(failure.to_string()),
+    }
 }
 
 const OTHER_RULE: &str = "waiting for another rule's action on the same target";

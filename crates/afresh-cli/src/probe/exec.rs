@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{Answer, Ready, Verify};
 use crate::failure::Failure;
-use crate::process::hook::Hook;
+use crate::process::hook::{self, Hook};
 use crate::process::{Instance, procfs, reaper};
 use crate::reload::{Change, Step};
 
@@ -40,8 +40,12 @@ impl Step for Hook {
         !name.is_some_and(|name| self.line.names(name.trim_end()))
     }
 
+    fn is_told_of_candidate(&self) -> bool {
+        self.line.mentions(hook::CANDIDATE)
+    }
+
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        self.act(&change.paths, change.process.as_ref()).await
+        self.act(&change.paths, change.process.as_ref(), change.candidate.clone()).await
     }
 
     async fn preflight(&self) -> Vec<Finding> {

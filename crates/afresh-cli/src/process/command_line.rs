@@ -32,6 +32,10 @@ impl CommandLine {
         Self { line: self.line.clone(), words: None }
     }
 
+    pub fn mentions(&self, text: &str) -> bool {
+        self.line.contains(text)
+    }
+
     /// Whether some word stands for this program, other than a shell, or for its systemd unit.
     pub fn names(&self, program: &str) -> bool {
         let words = self.line.split(|c: char| c.is_whitespace() || ";&|'\"".contains(c));

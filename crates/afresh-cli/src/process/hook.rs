@@ -15,7 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::{CommandLine, Group, Instance, Signal, reaper, shortage};
+use super::{CommandLine, Group, Instance, Signal, View, reaper, shortage};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::{blocking, duration};
@@ -29,26 +29,38 @@ pub struct Hook {
     starting: Arc<()>,
 }
 
+/// A staged revision that a validator is to judge.
+#[derive(Clone)]
+pub struct Candidate {
+    pub directory: PathBuf,
+    pub view: Option<View>,
+}
+
 impl Hook {
     pub fn new(flag: &'static str, line: CommandLine, timeout: Duration) -> Self {
         Self { flag, line, timeout, starting: Arc::default() }
     }
 
     /// Runs an action or a validator, which has to exit with 0. What it prints goes to the log.
-    pub async fn act(&self, changed: &[PathBuf], of: Option<&Instance>) -> Result<(), Failure> {
+    pub async fn act(
+        &self,
+        changed: &[PathBuf],
+        of: Option<&Instance>,
+        candidate: Option<Candidate>,
+    ) -> Result<(), Failure> {
         let list = ChangedList::new(changed).map_err(|error| {
             self.failure(&format!(
                 "cannot be given its list of changed files: {error}; mount /proc or /tmp"
             ))
         })?;
-        let status = self.run(Some(&list), of).await?;
+        let status = self.run(Some(&list), of, candidate).await?;
         let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
         if status.success() { Ok(()) } else { Err(failure()) }
     }
 
     /// Runs a probe. That happens often, so what it prints is logged at the debug level.
     pub async fn ask(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
-        self.run(None, target).await
+        self.run(None, target, None).await
     }
 
     pub fn failure(&self, what: &str) -> Failure {
@@ -72,18 +84,19 @@ impl Hook {
         &self,
         list: Option<&ChangedList>,
         target: Option<&Instance>,
+        candidate: Option<Candidate>,
     ) -> Result<ExitStatus, Failure> {
         let (line, pid) = (self.line.clone(), target.map(Instance::pid));
-        let path = list.map(|list| list.path.clone());
+        let given = Given { list: list.map(|list| list.path.clone()), pid, candidate };
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
             while self.hangs() {
                 sleep(Duration::from_millis(20)).await;
             }
             let starting = self.starting.clone();
-            let start = move || match spawn(&line, &path, pid) {
+            let start = move || match spawn(&line, &given) {
                 Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                    spawn(&line.through_shell(), &path, pid)
+                    spawn(&line.through_shell(), &given)
                 }
                 other => other,
             };
@@ -92,7 +105,10 @@ impl Hook {
         let hung = || self.failure("cannot start: its file system does not answer");
         let (mut child, output) = started.await.ok_or_else(hung)?.map_err(|error| {
             let cause = format!("cannot start: {error}; check its path and its mode");
-            shortage::of(&error).unwrap_or_else(|| self.failure(&cause))
+            match error.raw_os_error() {
+                Some(View::UNAVAILABLE) => self.failure(&cause).unsupported(),
+                _ => shortage::of(&error).unwrap_or_else(|| self.failure(&cause)),
+            }
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
         drop(unfollowed);
@@ -121,15 +137,33 @@ impl Drop for Unclaimed {
     }
 }
 
-fn spawn(line: &CommandLine, list: &Option<PathBuf>, target: Option<u32>) -> io::Result<Started> {
+/// What a command is told, besides our own environment.
+struct Given {
+    list: Option<PathBuf>,
+    pid: Option<u32>,
+    candidate: Option<Candidate>,
+}
+
+fn spawn(line: &CommandLine, Given { list, pid, candidate }: &Given) -> io::Result<Started> {
     let (reader, writer) = io::pipe()?;
     let mut command = line.command();
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
-    for name in ["NOTIFY_SOCKET", "LISTEN_FDS", "LISTEN_PID", "AFRESH_PID", "AFRESH_CHANGED_FILE"] {
+    for name in [
+        "NOTIFY_SOCKET",
+        "LISTEN_FDS",
+        "LISTEN_PID",
+        "AFRESH_PID",
+        "AFRESH_CHANGED_FILE",
+        CANDIDATE,
+    ] {
         command.env_remove(name);
     }
     command.envs(list.iter().map(|path| ("AFRESH_CHANGED_FILE", path)));
-    command.envs(target.map(|pid| ("AFRESH_PID", pid.to_string())));
+    command.envs(pid.map(|pid| ("AFRESH_PID", pid.to_string())));
+    command.envs(candidate.iter().map(|it| (CANDIDATE, &it.directory)));
+    if let Some(view) = candidate.as_ref().and_then(|it| it.view.as_ref()) {
+        view.impose_on(&mut command)?;
+    }
     Ok((Unclaimed(Some(command.spawn()?)), reader.into()))
 }
 
@@ -198,6 +232,7 @@ impl ChangedList {
     }
 }
 
+pub const CANDIDATE: &str = "AFRESH_CANDIDATE";
 const MOST_BYTES: usize = 16 << 10;
 const MOST_LINES: usize = 100;
 const LONGEST_LINE: u64 = 2048;

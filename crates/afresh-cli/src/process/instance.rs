@@ -125,6 +125,10 @@ impl Instance {
         }
     }
 
+    pub fn is_child(&self) -> bool {
+        self.0.fate.is_some()
+    }
+
     /// For a child of ours, waits until its exit status is in.
     pub async fn reaped(&self) {
         if let Some(fate) = &self.0.fate {

@@ -20,5 +20,6 @@ pub use group::Group;
 pub use instance::Instance;
 pub use signal::Signal;
 pub use sys::{
-    Inheritance, inherited_listener, is_ignored, kill, spawn_wrapped, use_built_in_name_lookup,
+    Inheritance, View, inherited_listener, is_ignored, kill, spawn_wrapped,
+    use_built_in_name_lookup,
 };

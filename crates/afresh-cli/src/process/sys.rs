@@ -7,10 +7,15 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, ptr};
 
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change};
+use rustix::process::{chdir, getegid, geteuid};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -88,6 +93,56 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     // SAFETY: the closure allocates nothing and takes no lock, so it is sound after a fork.
     unsafe { command.process_group(0).pre_exec(become_program) };
     Ok(command.spawn()?.id())
+}
+
+/// Mounts that only one command sees.
+#[derive(Clone)]
+pub struct View {
+    /// Each directory, and where it appears.
+    pub binds: Vec<(PathBuf, PathBuf)>,
+    /// In which the command keeps its user and its group.
+    pub needs_user_namespace: bool,
+}
+
+impl View {
+    /// The error of a spawn whose view could not be made. No `exec` gives it.
+    pub const UNAVAILABLE: i32 = libc::EPROTONOSUPPORT;
+
+    pub(super) fn impose_on(&self, command: &mut Command) -> io::Result<()> {
+        let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
+        let binds = self.binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?)));
+        let binds = binds.collect::<io::Result<Vec<_>>>()?;
+        let directory = env::current_dir().ok().and_then(|it| text(&it).ok());
+        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+        let maps = [
+            (c"/proc/self/setgroups", "deny".to_owned()),
+            (c"/proc/self/uid_map", format!("{user} {user} 1")),
+            (c"/proc/self/gid_map", format!("{group} {group} 1")),
+        ];
+        let (flags, maps) = match self.needs_user_namespace {
+            true => (UnshareFlags::NEWNS | UnshareFlags::NEWUSER, maps.to_vec()),
+            false => (UnshareFlags::NEWNS, Vec::new()),
+        };
+        let enter = move || -> rustix::io::Result<()> {
+            // SAFETY: no flag parts the table of descriptors from that of another thread.
+            unsafe { unshare_unsafe(flags) }?;
+            for (file, line) in &maps {
+                let file =
+                    rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+                rustix::io::write(file, line.as_bytes())?;
+            }
+            // Or the mounts would show outside too.
+            mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+            binds.iter().try_for_each(|(from, to)| mount_bind_recursive(&**from, &**to))?;
+            // It may have been mounted over.
+            let _ = directory.as_deref().map(chdir);
+            Ok(())
+        };
+        let enter = move || enter().map_err(|_| io::Error::from_raw_os_error(Self::UNAVAILABLE));
+        // SAFETY: the closure allocates nothing and takes no lock, so it is sound after a fork.
+        unsafe { command.pre_exec(enter) };
+        Ok(())
+    }
 }
 
 /// The first socket of `LISTEN_FDS`, if it was meant for this process. It is given out once.

@@ -12,15 +12,18 @@ use async_trait::async_trait;
 
 use crate::failure::Failure;
 use crate::process::Instance;
+pub use crate::process::hook::Candidate;
 use crate::progress::Progress;
 
 /// A new version of one set of files, on its way to a target.
+#[derive(Clone)]
 pub struct Change {
     pub version: Arc<Version>,
     /// The files that differ from those in use: all of them, if that is not known.
     pub paths: Vec<PathBuf>,
     pub in_use: Option<Arc<Revision>>,
     pub process: Option<Instance>,
+    pub candidate: Option<Candidate>,
 }
 
 /// A reload, or the validator that decides whether there is one.
@@ -36,6 +39,11 @@ pub trait Step {
 
     /// Whether it runs another program than the target's, which may read the files too.
     fn is_other_program(&self, _change: &Change) -> bool {
+        false
+    }
+
+    /// Whether it looks for a staged revision in `AFRESH_CANDIDATE`.
+    fn is_told_of_candidate(&self) -> bool {
         false
     }
 

@@ -14,7 +14,7 @@ pub use restart::Restart;
 use tokio::sync::watch;
 
 use crate::failure::Failure;
-use crate::process::Instance;
+use crate::process::{Instance, reaper};
 use crate::progress::Progress;
 
 #[async_trait(?Send)]
@@ -68,7 +68,8 @@ pub trait Rollback {
 pub enum Presence {
     /// With the reason as a whole phrase: "no process is named nginx".
     Absent(String),
-    /// A child has ended by itself, and the rule decides whether there is another.
+    /// A child has ended by itself, and the rule decides whether there is another. Or someone
+    /// else's process came and went between two looks.
     Died(String, Death),
     Running(Instance),
 }
@@ -80,4 +81,17 @@ impl Presence {
             Self::Absent(_) | Self::Died(..) => None,
         }
     }
+}
+
+/// How a process has ended, and the cause for people.
+pub fn ending(process: &Instance) -> (Death, String) {
+    let status = process.exit_status();
+    let death = match status {
+        None => Death::Unknown,
+        Some(status) if status.success() => Death::Finished,
+        Some(status) if reaper::was_told_to_end(status) => Death::Killed,
+        Some(_) => Death::ByError,
+    };
+    let how = status.map_or_else(|| "has exited".to_owned(), reaper::describe);
+    (death, format!("process {} {how}; {}", process.pid(), process.log_hint()))
 }

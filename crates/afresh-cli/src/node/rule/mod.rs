@@ -40,6 +40,7 @@ impl Outline {
             name: pod.title.clone(),
             target: Some(target.clone()),
             sets: self.sets.iter().map(|(group, inputs)| file_set(pod, group, inputs)).collect(),
+            stage: None,
             ready: Some(Rc::new(PodReady(pod.clone()))),
             permits: vec![turn.clone()],
             rollback: Some(target),

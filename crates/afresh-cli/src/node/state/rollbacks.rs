@@ -11,9 +11,9 @@ use afresh_core::Digest;
 use jiff::Timestamp;
 
 use super::{PodFiles, Rollback, Rollbacks, cannot_write};
-use crate::driver::store::write_private;
 use crate::node::contents::{self, read_file};
 use crate::node::host::replace::{remove_leftover, replace_if_unchanged};
+use crate::private_file::write_private;
 
 impl PodFiles {
     /// Records a rollback of whatever differs from its good copy. The error says why there is none.

@@ -14,7 +14,7 @@ pub use launch::{Launch, forwarded_signals};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::time::sleep;
 
-use super::{Presence, Restart, Target};
+use super::{Presence, Restart, Target, ending};
 use crate::deadline::Deadline;
 use crate::duration;
 use crate::failure::Failure;
@@ -208,10 +208,11 @@ impl Child {
         let what = format!("{} {}", self.launch.name(), reaper::describe(status));
         // Ctrl-C goes straight to a child that has the terminal.
         let is_asked = run.interrupted.get() || (status.success() && stdin().is_terminal());
+        let (death, cause) = ending(&run.process);
         let death = match self.died_of_reload.get() {
             _ if is_asked || self.leaving.get() => None,
             Some(died_of_reload) if died_of_reload(&run.process, status) => Some(Death::ByReload),
-            _ => (!status.success() && !reaper::was_told_to_end(status)).then_some(Death::ByError),
+            _ => Some(death),
         };
         match death {
             Some(Death::ByReload) => {
@@ -219,17 +220,16 @@ impl Child {
             }
             _ => tracing::info!("{what}"),
         }
-        if let Some(death) = death {
-            self.exit_code.set(Some(reaper::exit_code(status).max(1)));
-            self.stop_run(run).await;
-            return drop(self.presence.send_replace(Presence::Died(what, death)));
-        }
-        if status.success() && !self.leaving.get() && strays::exist() {
+        let code = reaper::exit_code(status);
+        let Some(death) = death else { return self.finish(code) };
+        if death == Death::Finished && strays::exist() {
             tracing::warn!(
                 "it left processes behind, which are stopped; if it is a daemon, keep it in the foreground"
             );
         }
-        self.finish(reaper::exit_code(status));
+        self.exit_code.set(Some(if death == Death::Finished { code } else { code.max(1) }));
+        self.stop_run(run).await;
+        self.presence.send_replace(Presence::Died(cause, death));
     }
 
     /// Takes a stop of the child by its terminal as a stop of the whole job.
@@ -305,7 +305,12 @@ impl Child {
             Some(present) => present.process.clone(),
             None => self.start()?,
         };
-        restart.until_ready(&new, &Deadline::after(restart.start_timeout)).await.map(|()| new)
+        let result = restart.until_ready(&new, &Deadline::after(restart.start_timeout)).await;
+        if result.is_err() && new.has_exited() {
+            // The next child must not meet what is left of this one.
+            let _ = self.presence().wait_for(|now| matches!(now, Presence::Died(..))).await;
+        }
+        result.map(|()| new)
     }
 
     fn in_service(&self) -> Option<Rc<Run>> {

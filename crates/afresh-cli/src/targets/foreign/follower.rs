@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use afresh_rules::Finding;
+use afresh_rules::{Death, Finding};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
@@ -40,6 +40,8 @@ struct State {
     back_off: BackOff,
     /// The last read of the pid file got no answer.
     is_hung: bool,
+    /// What the pid file held at the last look. `None` before the first.
+    named: Option<Option<u32>>,
 }
 
 impl State {
@@ -147,7 +149,7 @@ impl Follower {
         let named = |name| by_name::find(name, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
-        let mut is_hung = false;
+        let (mut is_hung, mut newcomer) = (false, None);
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Name(name) => named(name),
@@ -155,6 +157,9 @@ impl Follower {
                 let reading = pid_file::read(reader, path).await;
                 let error = reading.as_ref().err().map(io::Error::kind);
                 is_hung = error == Some(ErrorKind::TimedOut);
+                let pid = reading.as_ref().ok().and_then(|(pid, _)| *pid);
+                let named_before = self.state.borrow_mut().named.replace(pid);
+                newcomer = pid.filter(|_| named_before.is_some_and(|before| before != pid));
                 // A file that cannot be read may name another process than the name would.
                 let may_go_by_name =
                     held.is_none() && matches!(error, None | Some(ErrorKind::NotFound));
@@ -187,7 +192,16 @@ impl Follower {
                 // Between two runs of a process, its absence is no finding.
                 let expected = !state.departed.is_empty() && matches!(miss, Finding::Doubtful(_));
                 state.miss = Some(miss).filter(|_| !expected);
-                self.publish(Presence::Absent(reason));
+                self.publish(
+                    match newcomer.filter(|&pid| matches!(selector::open(pid), Ok(None))) {
+                        Some(pid) => {
+                            let cause =
+                                format!("process {pid} exited as soon as it started; see its log");
+                            Presence::Died(cause, Death::Unknown)
+                        }
+                        None => Presence::Absent(reason),
+                    },
+                );
             }
         }
         state.is_hung = is_hung;

@@ -1,0 +1,202 @@
+//! `--stage`: the directory that the target reads, and that only afresh writes. The rule says what
+//! it is to hold.
+
+mod access;
+mod directory;
+mod names;
+mod record;
+mod revision;
+mod validation;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io::{self, ErrorKind};
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use afresh_core::{Digest, Input, Observation, Problem, Role, Spec, Version};
+use afresh_rules::{Kept, Layout, Revision};
+use directory::{Contents, Directory};
+use names::Names;
+use rustix::fs::Access;
+use validation::Method;
+
+use crate::blocking;
+use crate::deadline::within;
+use crate::failure::Failure;
+use crate::paths::{is_watched, resolve};
+use crate::process::shortage;
+
+pub struct Stage {
+    /// As the user named it.
+    pub path: PathBuf,
+    root: PathBuf,
+    spec: Spec,
+    names: Names,
+    directory: OnceCell<Arc<Mutex<Directory>>>,
+    /// What it held when it was opened, and since when, until the rule takes that.
+    opened: RefCell<Option<(Layout, SystemTime)>>,
+    /// The contents of the revisions that it holds, or has been asked to.
+    versions: RefCell<Vec<Arc<Version>>>,
+    method: Cell<Method>,
+}
+
+impl Stage {
+    pub fn new(path: &Path, spec: &Spec) -> Self {
+        Self {
+            path: path.to_owned(),
+            root: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
+            spec: spec.clone(),
+            names: Names::of(spec),
+            directory: OnceCell::new(),
+            opened: RefCell::default(),
+            versions: RefCell::default(),
+            method: Cell::default(),
+        }
+    }
+
+    /// Finds the mistakes of a command line. It writes nothing.
+    pub async fn check_paths(&self) -> Result<(), Failure> {
+        let (root, spec, names) = (self.root.clone(), self.spec.clone(), self.names.clone());
+        let mistake = blocking::promptly(move || {
+            let real = resolve(&root);
+            for Input { path, .. } in &spec.inputs {
+                if resolve(path).starts_with(&real) {
+                    let path = path.display();
+                    return Some(format!(
+                        "the watched {path} is inside it; name the source, not its copy"
+                    ));
+                } else if is_watched(&real, path) {
+                    let path = path.display();
+                    return Some(format!("it is inside the watched {path}; move it out"));
+                }
+            }
+            // Whatever the files hold.
+            let opaque =
+                |it: &Input| Input { optional: true, ..Input::new(&it.path, Role::Opaque) };
+            let inputs = Vec::from_iter(spec.inputs.iter().map(opaque));
+            match (inputs.len() > 1).then(|| afresh_core::read_once(&Spec::new(inputs)))? {
+                Observation::Valid(version) => names.tree(&version).err().map(|it| it.to_string()),
+                _ => None,
+            }
+        });
+        let usage = |text| Failure::usage(format!("--stage {}: {text}", self.path.display()));
+        mistake.await.flatten().map(usage).map_or(Ok(()), Err)
+    }
+
+    /// Why it could not be opened. It writes nothing, and does not mind a running afresh.
+    pub async fn preflight(&self) -> Option<Failure> {
+        let root = self.root.clone();
+        let result = blocking::promptly(move || {
+            directory::check(&root)?;
+            let existing =
+                root.ancestors().find(|path| path.exists()).ok_or(ErrorKind::NotFound)?;
+            io::Result::Ok(rustix::fs::access(existing, Access::WRITE_OK)?)
+        });
+        result.await?.err().map(|error| self.failure(&error))
+    }
+
+    pub async fn open(&self) -> Result<(), Failure> {
+        let (root, spec) = (self.root.clone(), self.spec.clone());
+        let opened = within(PATIENCE, blocking::run(|| Directory::open(root, spec))).await;
+        let opened = opened.unwrap_or(Err(ErrorKind::TimedOut.into()));
+        let (directory, Contents { kept, rejected, .. }, moved) =
+            opened.map_err(|it| self.failure(&it))?;
+        self.directory.get_or_init(|| Arc::new(Mutex::new(directory)));
+        self.versions.replace(kept.iter().map(|(version, _)| version.clone()).collect());
+        let kept = kept.into_iter().map(|(version, confidence)| Kept {
+            revision: Revision::of(&version, None).into(),
+            confidence,
+        });
+        self.opened
+            .replace(Some((Layout { kept: kept.collect(), candidate: None, rejected }, moved)));
+        Ok(())
+    }
+
+    pub fn take_opened(&self) -> Option<(Layout, SystemTime)> {
+        self.opened.take()
+    }
+
+    /// Where the rule keeps its record if there is no `--state-dir`.
+    pub fn state_dir(&self) -> PathBuf {
+        self.root.join(directory::OWN)
+    }
+
+    /// Why a version that is valid cannot be staged.
+    pub fn clash(&self, version: &Version) -> Option<Problem> {
+        (self.spec.inputs.len() > 1).then(|| self.names.tree(version).err())?
+    }
+
+    pub fn version(&self, digest: Digest) -> Option<Arc<Version>> {
+        self.versions.borrow().iter().find(|version| version.digest() == digest).cloned()
+    }
+
+    /// Where the target finds these files of the source.
+    pub fn paths(&self, sources: &[PathBuf]) -> Vec<PathBuf> {
+        self.below(&self.path, sources)
+    }
+
+    /// Makes the stage so. `newest` is the source's last valid version, which a new candidate is.
+    pub async fn apply(&self, layout: Layout, newest: Option<Arc<Version>>) -> Result<(), Failure> {
+        let version = |revision: &Revision| {
+            let newest = newest.clone().filter(|it| it.digest() == revision.digest);
+            newest.or_else(|| self.version(revision.digest))
+        };
+        let kept =
+            layout.kept.iter().filter_map(|it| Some((version(&it.revision)?, it.confidence)));
+        let (kept, candidate) =
+            (Vec::from_iter(kept), layout.candidate.and_then(|it| version(&it)));
+        let wanted = Vec::from_iter(kept.iter().map(|(it, _)| it).chain(&candidate).cloned());
+        // Until it is done, the rule may ask for what was there, and for what is wanted.
+        self.versions.replace_with(|old| {
+            let is_other = |it: &Arc<Version>| wanted.iter().all(|new| new.digest() != it.digest());
+            let earlier = old.drain(..).filter(is_other).take(MOST_REVISIONS);
+            Vec::from_iter(earlier.chain(wanted.iter().cloned()))
+        });
+        let contents = Contents { kept, candidate, rejected: layout.rejected };
+        self.with(move |directory| directory.apply(&contents)).await?;
+        self.versions.replace(wanted);
+        Ok(())
+    }
+
+    fn below(&self, directory: &Path, sources: &[PathBuf]) -> Vec<PathBuf> {
+        sources
+            .iter()
+            .flat_map(|path| self.names.all(path))
+            .map(|name| directory.join(name))
+            .collect()
+    }
+
+    /// Works on the directory, on another thread.
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Directory) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let directory = self.directory.get().cloned();
+        let result = blocking::run(move || {
+            work(
+                &mut directory
+                    .ok_or(ErrorKind::NotFound)?
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner),
+            )
+        });
+        result.await.map_err(|error| shortage::of(&error).unwrap_or_else(|| self.failure(&error)))
+    }
+
+    fn failure(&self, error: &io::Error) -> Failure {
+        let remedy = match error.kind() {
+            ErrorKind::InvalidInput => "",
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; make room for three revisions",
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                "; give a directory that afresh may write to"
+            }
+            ErrorKind::TimedOut => "; look for a hung disk or network mount",
+            _ => "; mend that, or give another directory",
+        };
+        failure!("--stage {}: {error}{remedy}", self.path.display())
+    }
+}
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const MOST_REVISIONS: usize = 3;

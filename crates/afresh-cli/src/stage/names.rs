@@ -1,0 +1,71 @@
+//! The name that each file has in a stage.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::path::{self, Path, PathBuf};
+
+use afresh_core::{File, Problem, Spec, Version};
+
+/// A named file has its own name, and a named directory's tree is at the top.
+#[derive(Clone)]
+pub struct Names {
+    inputs: HashSet<PathBuf>,
+}
+
+/// By name in the stage.
+pub type Tree<'a> = BTreeMap<&'a Path, &'a File>;
+
+impl Names {
+    pub fn of(spec: &Spec) -> Self {
+        Self { inputs: spec.inputs.iter().map(|input| input.path.clone()).collect() }
+    }
+
+    /// One for each input that leads to it.
+    pub fn all<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let inputs = path.ancestors().filter(|above| self.inputs.contains(*above));
+        inputs.filter_map(move |input| match input == path {
+            true => path.file_name().map(Path::new),
+            false => path.strip_prefix(input).ok(),
+        })
+    }
+
+    /// Fails if two files would have one name.
+    pub fn tree<'a>(&self, version: &'a Version) -> Result<Tree<'a>, Problem> {
+        let mut tree = Tree::new();
+        let is_same =
+            |a: &Path, b: &Path| a == b || path::absolute(a).ok() == path::absolute(b).ok();
+        for file in version.files() {
+            for name in self.all(file.path()) {
+                if name.as_os_str().as_encoded_bytes().starts_with(b"..") {
+                    let cause = "has a name that the stage keeps for itself; rename it";
+                    return Err(Problem::new(file.path(), cause));
+                }
+                match tree.insert(name, file) {
+                    Some(other) if !is_same(other.path(), file.path()) => {
+                        return Err(clash(name, file, other));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        // What lies below a name comes right after it.
+        let mut neighbours = tree.iter().zip(tree.iter().skip(1));
+        match neighbours.find(|((name, _), (next, _))| next.starts_with(name)) {
+            Some(((name, file), (_, other))) => Err(clash(name, file, other)),
+            None => Ok(tree),
+        }
+    }
+}
+
+/// The entries that names give in the stage's own directory.
+pub fn tops<'a>(names: impl Iterator<Item = &'a Path>) -> HashSet<OsString> {
+    names.filter_map(|name| name.iter().next()).map(ToOwned::to_owned).collect()
+}
+
+fn clash(name: &Path, file: &File, other: &File) -> Problem {
+    let (name, other) = (name.display(), other.path().display());
+    let cause = format!(
+        "would be {name} in the stage, and so would {other}; rename one, or name a directory above both"
+    );
+    Problem::new(file.path(), cause)
+}

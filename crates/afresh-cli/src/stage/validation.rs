@@ -1,0 +1,103 @@
+//! Lets a validator that reads the stage's usual paths judge the candidate.
+
+use std::path::PathBuf;
+
+use afresh_core::Digest;
+
+use super::{Stage, directory};
+use crate::failure::Failure;
+use crate::process::View;
+use crate::reload::{Candidate, Change, Step};
+
+/// How the validator gets to see the candidate. The first that works here stays.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Method {
+    /// A mount namespace, in which the stage has the candidate in place.
+    #[default]
+    Mounts,
+    /// The same, within a user namespace, which needs no privilege. It takes away any that the
+    /// validator has, as by sudo, so that has yet to show that it works there.
+    UntriedUser,
+    User,
+    /// The candidate is in place for everyone while the validator runs.
+    Exposure,
+}
+
+impl Stage {
+    /// Judges `change.version`, while `present` is in place. Says whether the stage has moved and
+    /// moved back.
+    pub async fn validate(
+        &self,
+        validator: &dyn Step,
+        change: &Change,
+        present: Option<Digest>,
+    ) -> (Result<(), Failure>, bool) {
+        let candidate = change.version.digest();
+        let run = async |revision, method| self.run(validator, change, revision, method).await;
+        loop {
+            let method = self.method.get();
+            let result = run(candidate, method).await;
+            let is_unavailable = result.as_ref().is_err_and(Failure::is_unsupported);
+            let next = match (method, &result, present) {
+                (Method::Mounts, ..) if is_unavailable => Method::UntriedUser,
+                _ if is_unavailable => Method::Exposure,
+                (Method::UntriedUser, Ok(()), _) => Method::User,
+                (Method::UntriedUser, Err(_), Some(present)) => {
+                    if run(present, method).await.is_ok() {
+                        Method::User
+                    } else if run(present, Method::Exposure).await.is_ok() {
+                        Method::Exposure
+                    } else {
+                        method
+                    }
+                }
+                // Nothing is in place that it could displace.
+                (Method::UntriedUser, Err(_), None) => {
+                    let result = run(candidate, Method::Exposure).await;
+                    self.method.set(if result.is_ok() { Method::Exposure } else { method });
+                    return (result, true);
+                }
+                _ => method,
+            };
+            self.method.set(next);
+            let is_exposed = next == Method::Exposure && !validator.is_told_of_candidate();
+            if next == method || next == Method::User {
+                return (result, is_exposed);
+            } else if is_exposed {
+                tracing::info!(
+                    "--validate cannot run in a mount namespace here, so new files are in {} while \
+                     it runs; to avoid that, have it read $AFRESH_CANDIDATE",
+                    self.path.display()
+                );
+            }
+        }
+    }
+
+    async fn run(
+        &self,
+        validator: &dyn Step,
+        change: &Change,
+        revision: Digest,
+        method: Method,
+    ) -> Result<(), Failure> {
+        let is_exposed = method == Method::Exposure && !validator.is_told_of_candidate();
+        let prepare = move |stage: &mut directory::Directory| {
+            if is_exposed {
+                stage.expose(Some(revision))?;
+            }
+            let view = (method != Method::Exposure).then(|| stage.view(revision)).transpose()?;
+            Ok((stage.path_of(revision)?, view))
+        };
+        let (directory, view): (PathBuf, _) = self.with(prepare).await?;
+        let view = view.map(|view| View {
+            binds: vec![(self.state_dir(), view.join(directory::OWN)), (view, self.root.clone())],
+            needs_user_namespace: method != Method::Mounts,
+        });
+        let paths = self.below(&directory, &change.paths);
+        let candidate = Some(Candidate { directory, view });
+        let result = validator.perform(&Change { paths, candidate, ..change.clone() }).await;
+        self.with(move |stage| if is_exposed { stage.expose(None) } else { stage.remove_view() })
+            .await?;
+        result
+    }
+}
