@@ -150,7 +150,7 @@ impl Instance {
     /// Where its last words are. They are never quoted, since they may hold a secret.
     pub fn log_hint(&self) -> String {
         match self.0.fate {
-            Some(_) => "see its log, which is in afresh's own output unless it has a file".into(),
+            Some(_) => "see its log, or its last lines in afresh's own output".into(),
             None => format!(
                 "see its log, as with `journalctl _PID={}` or `kubectl logs --previous`",
                 self.pid()

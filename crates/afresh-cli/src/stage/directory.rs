@@ -105,9 +105,14 @@ impl Directory {
         let known = wanted.and_then(|digest| self.find(digest)).map(|it| it.number);
         let is_recorded = self.index.revisions.iter().any(|it| Some(it.number) == known);
         if is_recorded && known != self.in_place {
-            // Going back must not depend on room for a record. The rule asks for that next.
-            return self.switch(known);
+            // Going back must not depend on room for a record. The rule asks for that again.
+            self.switch(known)?;
+            return self.record_and_switch(contents).or(Ok(()));
         }
+        self.record_and_switch(contents)
+    }
+
+    fn record_and_switch(&mut self, contents: &Contents) -> io::Result<()> {
         self.prune(contents)?;
         let mut index = Index::default();
         for (version, confidence) in &contents.kept {

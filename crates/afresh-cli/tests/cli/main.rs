@@ -19,10 +19,12 @@ mod reader;
 mod recovery;
 mod reload;
 mod restart;
+mod rollback;
 mod rotations;
 #[path = "../scene/mod.rs"]
 mod scene;
 mod secrets;
+mod stage;
 mod startup;
 mod state;
 mod terminal;

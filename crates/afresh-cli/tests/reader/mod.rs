@@ -106,6 +106,32 @@ impl Scene {
     }
 }
 
+/// What a test needs with `--stage live`.
+impl Scene {
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for_file(&self, name: &str, text: &str) {
+        wait_until(&format!("{name} to hold {text:.20}"), || self.read(name) == text);
+    }
+
+    /// Waits until the revision in place has come to be `good` or `presumed`.
+    #[track_caller]
+    pub fn wait_for_confidence(&self, confidence: &str) {
+        wait_until(&format!("the stage to be {confidence}"), || {
+            let link = fs::read_link(self.path("live/..data")).unwrap_or_default();
+            let index = serde_json::from_str::<Value>(&self.read("live/..afresh/stage.json"));
+            let last = index.ok().and_then(|index| index["revisions"].as_array()?.last().cloned());
+            last.is_some_and(|it| {
+                link.ends_with(it["number"].to_string()) && it["confidence"] == confidence
+            })
+        });
+    }
+}
+
 pub fn problem<'a>(rule: &'a Value, kind: &str) -> Option<&'a Value> {
     rule["problems"].as_array()?.iter().find(|problem| problem["kind"] == kind)
 }

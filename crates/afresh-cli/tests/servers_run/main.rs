@@ -13,4 +13,5 @@ mod reload_url;
 #[path = "../scene/mod.rs"]
 mod scene;
 mod sites;
+mod stage;
 mod surroundings;

@@ -129,7 +129,7 @@ fn the_record_is_still_kept_after_a_full_process_table() {
 }
 
 /// A scene that [`NOBODY`] can use, with its own copy of afresh.
-fn open_scene() -> Scene {
+pub fn open_scene() -> Scene {
     let scene = Scene::new();
     // Unlike `app`, this starts no process once it is up.
     scene.write(
@@ -154,4 +154,4 @@ fn with_no_process_slot<T>(scene: &Scene, afresh: &Running, change: impl FnOnce(
 }
 
 /// The limit on processes does not apply to root.
-const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+pub const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
