@@ -19,6 +19,16 @@ use crate::plan::Plan;
 
 #[test]
 fn the_newest_valid_version_ends_up_in_use() {
+    play_seeds(false);
+}
+
+/// Each seed ends with poison, and with a start of the server while that is in the source.
+#[test]
+fn with_a_stage_the_service_ends_up_on_the_newest_version_that_works() {
+    play_seeds(true);
+}
+
+fn play_seeds(is_staged: bool) {
     let first = setting("AFRESH_CHAOS_FIRST", 0);
     let seeds = Mutex::new(first..first + setting("AFRESH_CHAOS_SEEDS", 12));
     let next_seed = || seeds.lock().unwrap().next();
@@ -28,11 +38,12 @@ fn the_newest_valid_version_ends_up_in_use() {
             scope.spawn(|| {
                 while let Some(seed) = next_seed() {
                     let player = thread::Builder::new().name(format!("seed {seed}"));
-                    let playing = player.spawn(move || world::play(&Plan::new(seed))).unwrap();
+                    let playing =
+                        player.spawn(move || world::play(&Plan::new(seed, is_staged))).unwrap();
                     if playing.join().is_err() {
                         failures.lock().unwrap().push(format!(
                             "AFRESH_CHAOS_FIRST={seed} AFRESH_CHAOS_SEEDS=1 plays {:?}",
-                            Plan::new(seed)
+                            Plan::new(seed, is_staged)
                         ));
                     }
                 }

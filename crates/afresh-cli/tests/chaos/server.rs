@@ -21,7 +21,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
-/// The start of a command line. It goes on with the milliseconds to wait before each read.
+/// The start of a command line. It goes on with the milliseconds to wait before each read, and the
+/// paths of the certificate, the key and the config.
 pub const SERVER: &str = r#""$TESTS" --quiet --nocapture --ignored --exact server::play"#;
 
 #[test]
@@ -63,8 +64,8 @@ async fn serve(delay: Duration) {
 }
 
 fn load() -> Option<TlsAcceptor> {
-    let read = |name| fs::read_to_string(name).unwrap_or_default();
-    let (cert, key, config) = (read("tls/tls.crt"), read("tls/tls.key"), read("app.conf"));
+    let paths = Vec::from_iter(env::args().rev());
+    let [cert, key, config] = [2, 1, 0].map(|n| fs::read_to_string(&paths[n]).unwrap_or_default());
     let Some(acceptor) = acceptor(&cert, &key).filter(|_| !config.contains("poison")) else {
         record("refused");
         return None;

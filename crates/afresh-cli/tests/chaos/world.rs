@@ -6,9 +6,10 @@ use std::{fs, mem, thread};
 use afresh_testkit::pki::Pair;
 use afresh_testkit::process::{Running, Signal, rule_status};
 use afresh_testkit::{PATIENCE, free_port, wait_until};
+use serde_json::Value;
 
 use crate::plan::{Command, Plan, Step};
-use crate::reader::{freeze, is_at_rest, send};
+use crate::reader::{freeze, is_at_rest, problem, send};
 use crate::scene::{Scene, children, is_dead, process_field};
 
 pub fn play(plan: &Plan) {
@@ -19,7 +20,10 @@ pub fn play(plan: &Plan) {
     }
     world.mend();
     world.resume();
-    world.wait_for_calm();
+    world.wait_for_calm(is_at_rest);
+    if plan.is_staged {
+        world.poison_and_start_anew();
+    }
 }
 
 struct World<'a> {
@@ -34,6 +38,7 @@ struct World<'a> {
     history: Vec<Version>,
     /// What the files hold, which may be unusable.
     disk: Version,
+    poisons: u32,
     scene: Scene,
 }
 
@@ -42,21 +47,33 @@ impl<'a> World<'a> {
         let (scene, status_port) = (Scene::new(), free_port());
         let disk = Version { pair: scene.first.clone(), config: "version 0\n".to_owned() };
         scene.write("app.conf", &disk.config);
-        let supervisor =
-            (plan.command == Command::Watch).then(|| scene.supervise(&plan.server_line()));
+        let supervise =
+            || (plan.command == Command::Watch).then(|| scene.supervise(&plan.server_line()));
+        // A stage is filled before its reader starts.
+        let (supervisor, afresh) = if plan.is_staged {
+            let afresh = start_afresh(&scene, plan, status_port);
+            scene.wait_for_file("live/app.conf", &disk.config);
+            (supervise(), afresh)
+        } else {
+            (supervise(), start_afresh(&scene, plan, status_port))
+        };
         let mut world = Self {
             plan,
-            afresh: start_afresh(&scene, plan, status_port),
+            afresh,
             condition: Condition::Awake,
             earlier: Vec::new(),
             supervisor,
             status_port,
             history: vec![disk.clone()],
             disk,
+            poisons: 0,
             scene,
         };
         world.wait_for_rest();
         world.scene.wait_for_record();
+        if plan.is_staged {
+            world.scene.wait_for_confidence("good");
+        }
         world
     }
 
@@ -79,12 +96,39 @@ impl<'a> World<'a> {
                 let cert = self.scene.ca.issue().cert;
                 self.write(Version { pair: Pair { cert, ..pair }, config });
             }
-            Step::Poison => self.write(Version { pair, config: "poison\n".to_owned() }),
+            Step::Poison => self.poison(),
             Step::Crash => self.crash_server(),
             Step::Freeze => self.freeze(),
             Step::Kill => self.kill(),
             Step::Resume => self.resume(),
         }
+    }
+
+    /// Each is new, so that none is refused for having been rolled back before.
+    fn poison(&mut self) {
+        self.poisons += 1;
+        let config = format!("poison {}\n", self.poisons);
+        self.write(Version { config, ..self.newest().clone() });
+    }
+
+    fn poison_and_start_anew(&mut self) {
+        // Until then, an earlier revision is the last that is known to work.
+        wait_until("the trial to end", || {
+            !self.scene.read("live/..afresh/stage.json").contains("untried")
+        });
+        self.poison();
+        // A reload that no probe covers is refused without a word.
+        let has_settled = |rule: &Value| rule["state"] != "pending" && rule["state"] != "current";
+        self.wait_for_calm(has_settled);
+        if self.plan.command == Command::Run {
+            self.kill();
+            self.resume();
+        } else {
+            self.crash_server();
+        }
+        self.wait_for_calm(|rule| {
+            rule["state"] == "invalid" || problem(rule, "rolled_back").is_some()
+        });
     }
 
     fn newest(&self) -> &Version {
@@ -153,7 +197,7 @@ impl<'a> World<'a> {
             Condition::Awake => {}
             Condition::Frozen => self.afresh.signal(Signal::CONT),
             // The first child gets the files with no validator, and may rightly end `run`.
-            Condition::Killed if self.plan.command == Command::Run => {
+            Condition::Killed if self.plan.command == Command::Run && !self.plan.is_staged => {
                 self.mend();
                 self.start_again();
                 self.wait_for_rest();
@@ -176,7 +220,7 @@ impl<'a> World<'a> {
     }
 
     /// Waits until all is well, and the server has been left alone for a while.
-    fn wait_for_calm(&mut self) {
+    fn wait_for_calm(&mut self, is_final: impl Fn(&Value) -> bool) {
         let began = Instant::now();
         let (mut story, mut calm_since, mut last_truthful) = (String::new(), began, began);
         while calm_since.elapsed() < CALM {
@@ -188,7 +232,7 @@ impl<'a> World<'a> {
                 last_truthful = Instant::now();
             }
             assert!(last_truthful.elapsed() < TIME_TO_NOTICE, "`current` is false: {rule}");
-            if !is_in_use || !is_at_rest(&rule) || latest != story {
+            if !is_in_use || !is_final(&rule) || latest != story {
                 let fault = if is_in_use { "no rest" } else { "the newest version is not in use" };
                 assert!(began.elapsed() < PATIENCE, "{fault}: {rule}");
                 (story, calm_since) = (latest, Instant::now());
