@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use crate::blocking;
 
-/// Of a rule's last reload.
+/// Of a rule's last reload, or of a stage whose process is gone.
 #[derive(Default)]
 pub struct ReadWatch {
     watch: RefCell<Option<Watch>>,
@@ -45,6 +45,10 @@ impl ReadWatch {
             }
             None => _ = self.news.replace(Some(Event::Read(set, revision, Reading::Unknown))),
         }
+    }
+
+    pub fn is_watching(&self, revision: Digest) -> bool {
+        self.watch.borrow().as_ref().is_some_and(|watch| watch.revision == revision)
     }
 
     pub fn end(&self) {

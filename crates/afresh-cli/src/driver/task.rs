@@ -90,6 +90,7 @@ struct Lanes {
     look: Lane,
     permit: Lane,
     probe: Lane,
+    reads: Lane,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,6 +119,7 @@ impl Task {
         loop {
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
             self.machine.handle(Event::Waiting(wait), now());
+            work.reads.news().into_iter().for_each(|read| self.machine.handle(read, now()));
             let pid = self.pid().filter(|_| self.machine.restart_is_wanted());
             let flaw = pid.and_then(|pid| self.siblings.flaw(pid, &work.rule.name));
             let is_held = flaw.is_some();
@@ -244,7 +246,7 @@ impl Task {
                 (staged(self.machine.changed_paths(set)), self.machine.in_use_of(set));
             Change { version, paths, in_use, process: process.clone(), candidate: None }
         };
-        let Lanes { action, look, permit, probe } = &mut self.lanes;
+        let Lanes { action, look, permit, probe, .. } = &mut self.lanes;
         match command {
             Command::Release(outcome) => {
                 if let (Outcome::Failed(reason), false) = (&outcome, work.rule.permits.is_empty()) {
@@ -342,6 +344,8 @@ impl Task {
         self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
         if !self.machine.awaits_reads() {
             self.work.reads.end();
+        } else if self.machine.watches_for_starts() {
+            self.watch_for_starts();
         }
         let is_followed =
             self.work.rule.target.as_ref().is_some_and(|it| it.kind() == TargetKind::Followed);
@@ -351,6 +355,15 @@ impl Task {
         let (watches, inbox) = (self.watches(), self.inbox.clone());
         self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches, inbox }));
         self.publisher.publish(&self.machine);
+    }
+
+    fn watch_for_starts(&mut self) {
+        let (work, Some(revision)) = (self.work.clone(), self.machine.newest_of(0)) else { return };
+        let is_due = !work.reads.is_watching(revision.digest) && !self.lanes.reads.is_busy();
+        let Some(stage) = work.rule.stage.as_ref().filter(|_| is_due) else { return };
+        let paths = stage.paths(&self.machine.telling_paths(0));
+        let request = Request { set: 0, revision: revision.digest, paths, root: None };
+        self.lanes.reads.run_unanswered(async move { work.reads.begin(request).await });
     }
 
     /// `None` takes the rule out.

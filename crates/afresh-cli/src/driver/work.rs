@@ -54,6 +54,10 @@ impl Lane {
         })));
     }
 
+    pub fn run_unanswered(&mut self, step: impl Future<Output = ()> + 'static) {
+        *self = Self(Some(tokio::task::spawn_local(step)));
+    }
+
     pub fn is_busy(&self) -> bool {
         self.0.as_ref().is_some_and(|task| !task.is_finished())
     }

@@ -170,16 +170,32 @@ fn a_reload_that_was_refused_without_a_word_is_taken_back_at_the_next_start() {
 fn a_supervised_process_gets_the_good_files_back() {
     for action in ["--restart", "--signal HUP"] {
         let scene = Scene::with_reader();
-        let (_afresh, _supervisor) = watch(&scene, action);
+        let (_afresh, _supervisor) = watch(&scene, action, "pid");
         scene.write("conf/app", "poison");
         wait_for_rollback(&scene, 2);
     }
 }
 
 #[test]
+fn a_supervised_process_that_fails_before_it_is_seen_gets_the_good_files_back() {
+    for action in ["--restart", "--signal HUP"] {
+        let scene = Scene::with_reader();
+        refuse_poison_at_a_reload(&scene);
+        let (_afresh, _supervisor) = watch(&scene, &format!("{action} --timeout 2s"), "own-pid");
+        scene.write("conf/app", "poison");
+        if action != "--restart" {
+            scene.wait_for_confidence("presumed");
+            send(&scene.entry("start", 1), Signal::KILL);
+        }
+        let pid = scene.entry("ready", 2);
+        assert_eq!(scene.read(&format!("loaded.{pid}")), "one");
+    }
+}
+
+#[test]
 fn a_supervised_process_that_someone_kills_costs_no_good_revision() {
     let scene = Scene::with_reader();
-    let (_afresh, _supervisor) = watch(&scene, "--restart");
+    let (_afresh, _supervisor) = watch(&scene, "--restart", "pid");
     scene.hold("ready");
     scene.write("conf/app", "two");
     send(&scene.entry("start", 2), Signal::KILL);
@@ -245,9 +261,14 @@ fn start(scene: &Scene, line: &str) -> Running {
     afresh
 }
 
-fn watch(scene: &Scene, action: &str) -> (Running, Running) {
+/// The supervisor writes `pid` before each start, and the server writes `own-pid` once it has loaded.
+fn watch(scene: &Scene, action: &str, pid_file: &str) -> (Running, Running) {
+    scene.write(
+        "reader",
+        scene.read("reader").replace("gate ready", "echo $$ >own-pid; gate ready"),
+    );
     let afresh = scene.spawn(&format!(
-        "afresh watch -f conf --stage live $QUICK --min-healthy 300ms {READY} --pid-file pid {action}"
+        "afresh watch -f conf --stage live $QUICK --min-healthy 300ms {READY} --pid-file {pid_file} {action}"
     ));
     scene.page("/readyz");
     let supervisor = scene.supervise("sh reader live/app");

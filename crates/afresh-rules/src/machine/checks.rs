@@ -61,6 +61,10 @@ impl Machine {
     }
 
     pub(super) fn take_readiness(&mut self, is_ready: bool, now: Instant) {
+        let has_recovered = is_ready && matches!(self.target.readiness, Readiness::NotReady { .. });
+        if let Some(stage) = self.stage.as_mut().filter(|_| has_recovered) {
+            stage.trial.reopen(stage.trial.witness);
+        }
         self.target.answered(is_ready, now);
         for load in self.sets.iter_mut().flat_map(|set| &mut set.loaded.load) {
             load.ends = load.ends.map(|ends| ends.max(now));

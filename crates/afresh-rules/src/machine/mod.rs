@@ -159,7 +159,7 @@ impl Machine {
             Event::Restarted(process) => self.restarted(Ok(process), now),
             Event::RolledBack(result) => self.rolled_back(result, now),
             Event::RollbackUnfinished => self.rollback = RollbackDue::Unfinished,
-            Event::Read(set, revision, reading) => self.sets[set].was_read(revision, reading),
+            Event::Read(set, revision, reading) => self.was_read(set, revision, reading, now),
             Event::Looked => self.looked(),
             Event::Permitted => self.permit.granted(),
             Event::Released => self.permit = Permit::None,
@@ -253,10 +253,12 @@ impl Machine {
         self.sets[set].telling_paths()
     }
 
-    /// Whether the last reload may yet turn out to have been refused.
+    /// Whether a read of the files would still tell anything.
     pub fn awaits_reads(&self) -> bool {
         let is_open = |set: &Set| set.lags() || !set.is_decided();
-        matches!(self.delivery, Delivery::Reloading(_)) || self.sets.iter().any(is_open)
+        matches!(self.delivery, Delivery::Reloading(_))
+            || self.sets.iter().any(is_open)
+            || self.watches_for_starts()
     }
 
     /// The last revision of a set that the target got, and that no probe contradicted.
@@ -286,6 +288,7 @@ impl Machine {
             set.started(&process, &self.config, is_late, now);
         }
         if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id() != Some(&process.id)) {
+            stage.trial.attempted = None;
             // A validator may have had the candidate in place.
             let is_clear = !matches!(self.delivery, Delivery::Validating(..));
             match is_clear && process.started + START_TICK >= stage.moved {

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use super::restart::Permit;
 use super::state::{Judgement, because};
+use super::trial::NO_RETRY;
 use super::{Delivery, Machine};
 use crate::Disk;
 use crate::status::State::{Invalid, Pending, Stale};
@@ -29,9 +30,7 @@ impl Machine {
 
     pub(super) fn rollback_problem(&self) -> Option<String> {
         let cause = self.stage.as_ref()?.rollback_cause()?;
-        Some(format!(
-            "the new files were rolled back, and are not tried again until they change: {cause}"
-        ))
+        Some(format!("rolled back, and {NO_RETRY}: {cause}"))
     }
 
     fn judge_pending(&self, now: Instant) -> Judgement {

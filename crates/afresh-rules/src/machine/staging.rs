@@ -185,6 +185,8 @@ impl Machine {
             Phase::Failed(cause) if is_rollback => Some(cause.clone()),
             _ => None,
         };
+        // If no process comes of the good revision either, someone has stopped the service.
+        stage.trial.attempted = last.attempted.filter(|_| is_rollback).map(|_| now);
         stage.waiting = None;
         let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);
         if !self.sets[0].is_loading() {
@@ -269,8 +271,10 @@ impl Machine {
     /// The revision in place has yet to get its first reload or restart.
     fn owes_delivery(&self) -> bool {
         let set = &self.sets[0];
-        let confidence = self.stage.as_ref().and_then(|stage| stage.confidence());
-        confidence == Some(Confidence::Untried)
+        let is_new = |stage: &Stage| {
+            stage.confidence() == Some(Confidence::Untried) || stage.returned.is_some()
+        };
+        self.stage.as_deref().is_some_and(is_new)
             && match set.config.uptake {
                 Uptake::AtStart => set.wants_restart(),
                 _ => set.wants_reload() && set.attempt.failure.is_none(),

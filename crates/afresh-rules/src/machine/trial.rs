@@ -2,16 +2,21 @@
 
 use std::time::{Duration, Instant};
 
+use afresh_core::Digest;
+
 use super::target::Readiness;
 use super::{Delivery, Machine};
 use crate::set::Evidence;
 use crate::stage::{Confidence, Phase, Recheck, Stage, Witness};
 use crate::status::Action;
 use crate::time::{Alarm, ask_again};
-use crate::{Command, Wait, WaitEnd};
+use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
 
 impl Machine {
     pub(super) fn judge_trial(&mut self, alarm: &mut Alarm) {
+        if self.watches_for_starts() {
+            alarm.reached(alarm.now + READS_PERIOD);
+        }
         if self.trial_phase() == Some(&Phase::Running) {
             match self.trial_failure(alarm) {
                 Some(cause) => self.fail_trial(cause),
@@ -40,6 +45,35 @@ impl Machine {
                 let failure = |reason| Command::Acted(Action::Rollback, None, Err(reason));
                 self.commands.extend(reason.map(failure));
             }
+        }
+    }
+
+    /// Whether the stage should be watched for reads. A process that its supervisor starts, and that
+    /// fails at once, may leave no other sign.
+    pub fn watches_for_starts(&self) -> bool {
+        self.config.target == TargetKind::Followed
+            && self.target.process.is_none()
+            && self.restart.is_none()
+            && self.stage.as_ref().is_some_and(|stage| stage.trial.attempted.is_none())
+            && self.has_way_back()
+    }
+
+    pub(super) fn was_read(
+        &mut self,
+        set: usize,
+        revision: Digest,
+        reading: Reading,
+        now: Instant,
+    ) {
+        let is_start = self.watches_for_starts()
+            && matches!(reading, Reading::ByTarget(_))
+            && self.newest_of(set).is_some_and(|it| it.digest == revision);
+        match &mut self.stage {
+            Some(stage) if is_start => {
+                stage.trial.reopen(Witness::Unseen);
+                stage.trial.attempted = Some(now);
+            }
+            _ => self.sets[set].was_read(revision, reading),
         }
     }
 
@@ -73,7 +107,11 @@ impl Machine {
 
     /// Gets the good revision into use, with no pacing. `is_unready` says that the process needs it.
     pub(super) fn rolled_stage_back(&mut self, cause: String, is_unready: bool, now: Instant) {
-        self.commands.push(Command::Acted(Action::Rollback, None, Ok(Some(cause.clone()))));
+        self.commands.push(Command::Acted(
+            Action::Rollback,
+            None,
+            Ok(Some(format!("{NO_RETRY}: {cause}"))),
+        ));
         self.next_reload = None;
         let (is_child, is_down) =
             (self.config.target.is_child(), is_unready || !self.target.is_ready());
@@ -107,6 +145,11 @@ impl Machine {
                 is_late.then(|| {
                     format!("no new process came within --timeout ({reason}); see its log")
                 })
+            }
+            (None, ..) if trial.attempted.is_some() => {
+                let cause =
+                    "the files were read, and no process came within --timeout; see its log";
+                alarm.reached(trial.attempted?.max(trial.since) + limit).then(|| cause.to_owned())
             }
             (Some(process), Readiness::NotReady { since, .. }, _)
                 if trial.witness == Witness::Started && !is_restarting =>
@@ -171,4 +214,7 @@ impl Machine {
     }
 }
 
+pub const NO_RETRY: &str = "the new files are not tried again until they change";
 const SLOWEST_RECHECK: Duration = Duration::from_secs(1);
+/// The driver looks for reads whenever the machine wakes.
+const READS_PERIOD: Duration = Duration::from_secs(1);

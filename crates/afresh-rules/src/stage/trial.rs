@@ -10,6 +10,8 @@ pub struct Trial {
     pub since: Instant,
     pub witness: Witness,
     pub recheck: Recheck,
+    /// When the files were read with no process in sight, as by a start that failed at once.
+    pub attempted: Option<Instant>,
     /// Processes in a row that ended, for all we know by someone's wish.
     exits: u32,
 }
@@ -45,7 +47,14 @@ pub enum Recheck {
 
 impl Trial {
     pub fn new(since: Instant, witness: Witness) -> Self {
-        Self { phase: Phase::Running, since, witness, recheck: Recheck::Unasked, exits: 0 }
+        Self {
+            phase: Phase::Running,
+            since,
+            witness,
+            recheck: Recheck::Unasked,
+            attempted: None,
+            exits: 0,
+        }
     }
 
     /// A process is loading the revision, so it is on trial again.

@@ -5,7 +5,7 @@ use afresh_rules::{
     StepError, TargetKind,
 };
 
-use crate::disk::{Content, Ms, Watcher, leaf};
+use crate::disk::{Content, Ms, Watcher, leaf, wall};
 use crate::server::is_broken;
 use crate::world::{Happening, Probe, World};
 
@@ -34,8 +34,7 @@ pub enum Task {
     Wake(Ms),
     Watch(usize),
     NoticeProcess,
-    /// With whether afresh had told it to stop.
-    NoticeExit(InstanceId, bool),
+    NoticeExit(InstanceId, Option<Death>),
     Written,
     Tell(Event),
     /// The middle of a command: the validator or the probe reads, or a wait is looked at again.
@@ -65,6 +64,10 @@ impl World {
             acquiring: false,
             has_started_child: false,
         });
+        if let Some(stage) = &self.stage {
+            let (layout, moved, time) = (stage.reopen(), wall(stage.moved), self.time());
+            self.afresh().machine.open_stage(layout, moved, time);
+        }
         self.tell(Event::Findings(Vec::new()));
         self.tell(Event::Sibling(self.sibling_broke.map(|_| "another rule is invalid".to_owned())));
         self.notice_process();
@@ -110,11 +113,12 @@ impl World {
             Task::Wake(_) => afresh.wake_up = None,
             Task::Watch(set) => self.look(set),
             Task::NoticeProcess => self.notice_process(),
-            Task::NoticeExit(id, was_stopping) if afresh.present.as_ref() == Some(&id) => {
+            Task::NoticeExit(id, death) if afresh.present.as_ref() == Some(&id) => {
+                let died = death.map(|death| Event::Died(death, "it exited".to_owned()));
+                let (before, after) = if self.is_wrapper() { (None, died) } else { (died, None) };
+                before.into_iter().for_each(|died| self.tell(died));
                 self.notice_process();
-                if self.is_wrapper() && !was_stopping && self.newcomer.is_none() {
-                    self.tell(Event::Died(Death::ByError, "it exited".to_owned()));
-                }
+                after.filter(|_| self.newcomer.is_none()).into_iter().for_each(|it| self.tell(it));
             }
             Task::NoticeExit(..) => {}
             Task::Written => self.stored = afresh.writing.take(),
@@ -147,7 +151,11 @@ impl World {
         if self.setup.in_target && afresh.present.is_none() {
             return;
         }
-        if let Some(disk) = afresh.watchers[set].look(set, &self.sets[set]) {
+        if let Some(stage) = &mut self.stage {
+            let Some(disk) = afresh.watchers[set].look(set, &stage.source) else { return };
+            stage.saw(&disk);
+            self.tell(Event::Observed(set, disk));
+        } else if let Some(disk) = afresh.watchers[set].look(set, &self.sets[set]) {
             // No file's time tells when one was removed, so afresh has to go by its own look.
             if self.sets[set].contents.contains(&Content::Absent) {
                 self.log.doubted[set] = self.now;
@@ -184,7 +192,10 @@ impl World {
     }
 
     fn advance(&mut self) {
-        let is_valid = self.afresh().machine.disks().all(|disk| disk.flaw().is_none());
+        let is_valid = match self.stage {
+            Some(_) => self.afresh().machine.disk().flaw().is_none(),
+            None => self.afresh().machine.disks().all(|disk| disk.flaw().is_none()),
+        };
         if self.is_wrapper()
             && is_valid
             && !std::mem::replace(&mut self.afresh().has_started_child, true)
@@ -301,14 +312,18 @@ impl World {
             Command::Recovered => {
                 return (self.log.recoveries, self.holds_permit) = (self.log.recoveries + 1, false);
             }
-            Command::Stage(_) | Command::ValidateCandidate(..) => unreachable!(),
             Command::GiveUp => return self.log.gave_up += 1,
             Command::Notify(notice) => return self.log.notices.push(notice),
             Command::Acted(..) => return,
             Command::Prepare(_) | Command::Look => return self.later(0, Task::Continue(command)),
-            Command::Validate(_) | Command::CheckReady | Command::Verify(_) => {
-                Task::Continue(command)
+            Command::Stage(_) => {
+                let latency = latency.min(50);
+                return self.later(latency, Task::Continue(command));
             }
+            Command::Validate(_)
+            | Command::ValidateCandidate(..)
+            | Command::CheckReady
+            | Command::Verify(_) => Task::Continue(command),
         };
         self.later(latency, next);
     }
@@ -351,6 +366,11 @@ impl World {
                 self.log.accepted[set] = Some(self.sets[set].contents.clone());
                 Event::Done(Ok(()))
             }
+            Command::ValidateCandidate(digest, _) => self.validate_candidate(digest),
+            Command::Stage(layout) => {
+                let done = self.make_stage(layout);
+                return self.tell(done);
+            }
             // A probe of a port cannot tell which process answers.
             Command::CheckReady => {
                 Event::Readiness(self.server.as_ref().is_some_and(|it| it.is_ready))
@@ -392,6 +412,10 @@ impl World {
     }
 
     fn await_successor(&mut self, old: Option<InstanceId>, deadline: Ms) {
+        // A child's failed start is told after its death.
+        if self.is_wrapper() && self.server.is_none() && self.afresh().present.is_some() {
+            return self.later(1, Task::AwaitSuccessor(old, deadline));
+        }
         let is_old = self.server.as_ref().map(|it| &it.id) == old.as_ref();
         let overlaps =
             self.setup.rule.target == TargetKind::OverlappingChild && is_old && old.is_some();
@@ -408,6 +432,9 @@ impl World {
             self.setup.rule.rolls_back && self.sets.iter().any(is_broken) && successor.is_none();
         let has_failed = (successor.is_none() && self.is_wrapper())
             || self.now >= deadline - if keeps_exiting { 350_000 } else { 0 };
+        let has_failed = has_failed
+            || (!self.is_wrapper()
+                && self.afresh.as_ref().unwrap().machine.rollback_is_due().is_some());
         let event = match successor {
             Some(successor) if is_ready => Event::Restarted(successor.id.clone()),
             _ if has_failed => {

@@ -6,4 +6,6 @@ mod promises;
 mod random;
 mod scenarios;
 mod server;
+mod stage;
+mod staging;
 mod world;

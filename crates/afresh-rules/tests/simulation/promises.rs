@@ -17,6 +17,8 @@ impl World {
             end.is_none_or(|end| self.now >= end + interval.as_millis() as Ms)
         };
         match command {
+            // Going back waits for nothing.
+            _ if self.stage.as_ref().is_some_and(|stage| stage.has_gone_back) => {}
             Command::Reload(set) => {
                 self.assert_sound(*set);
                 let is_of_another =
@@ -71,6 +73,9 @@ impl World {
             return;
         }
         let status = self.status();
+        if let Some(stage) = self.stage.as_ref().filter(|_| status.state == State::Current) {
+            assert_eq!(loaded[0], stage.source.contents, "promise 5: a false `current`");
+        }
         for (set, files) in self.sets.iter().enumerate().filter(|(_, files)| files.is_readable) {
             for (file, content) in files.contents.iter().enumerate() {
                 let is_in_use = loaded[set][file] == *content;
@@ -97,7 +102,8 @@ impl World {
     /// Promise 2. No look can see a write that comes just before the action.
     fn assert_sound(&self, set: usize) {
         let files = &self.sets[set];
-        if files.last_write + NOTICE < self.now {
+        // A stage is checked as it moves.
+        if self.stage.is_none() && files.last_write + NOTICE < self.now {
             let is_poison = is_broken(files) && !files.contents.contains(&Content::Garbage);
             let is_sound =
                 files.contents.iter().all(|it| it.is_deliverable() || *it == Content::Poison)

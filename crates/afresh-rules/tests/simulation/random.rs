@@ -14,6 +14,15 @@ use crate::world::{Faults, Probe, Setup, World, setup};
 /// `AFRESH_SEEDS=100000` is the long form, and `AFRESH_FIRST_SEED` replays a failure.
 #[test]
 fn every_promise_holds() {
+    play_seeds(plan);
+}
+
+#[test]
+fn every_promise_holds_with_a_stage() {
+    play_seeds(staged_plan);
+}
+
+fn play_seeds(plan: fn(u64) -> (Setup, Vec<Step>)) {
     let number =
         |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
     let first = number("AFRESH_FIRST_SEED", 0);
@@ -76,7 +85,10 @@ fn play(setup: Setup, steps: &[Step]) {
     for set in 0..world.sets.len() {
         world.set_readable(set, true);
         for file in 0..world.setup.files {
-            if !world.sets[set].contents[file].is_deliverable() {
+            if world.stage.is_some() {
+                // A fault may have had an earlier version rejected.
+                world.write(set, file, Content::Good(9));
+            } else if !world.sets[set].contents[file].is_deliverable() {
                 world.write(set, file, Content::Good(file as u8 % 2));
             }
         }
@@ -87,7 +99,8 @@ fn play(setup: Setup, steps: &[Step]) {
 
     let status = world.status();
     assert_eq!(world.log.gave_up, 0, "promise 6: `run` has ended");
-    let on_disk = Vec::from_iter(world.sets.iter().map(|files| files.contents.clone()));
+    let on_disk =
+        Vec::from_iter((0..world.sets.len()).map(|set| world.source(set).contents.clone()));
     assert_eq!(world.loaded(), Some(&on_disk), "promises 1 and 4: {status:?}");
     let is_provable = world.setup.sets.iter().all(|(_, probe)| *probe == Probe::Exec);
     assert!(
@@ -101,6 +114,18 @@ fn play(setup: Setup, steps: &[Step]) {
     let actions = (world.log.reloads.len(), world.log.restarts.len());
     world.pass(HOUR / 20);
     assert_eq!(actions, (world.log.reloads.len(), world.log.restarts.len()), "promise 3");
+
+    if world.stage.is_some() && world.setup.rule.target != TargetKind::None {
+        world.write(0, 0, Content::Poison);
+        world.pass(HOUR / 20);
+        match world.is_wrapper() {
+            true => world.start_afresh(),
+            false => world.crash(),
+        }
+        world.pass(HOUR / 20);
+        assert_eq!(world.loaded(), Some(&on_disk), "promise 6: {:?}", world.status());
+        assert!(world.status().state >= State::Stale && world.log.gave_up == 0);
+    }
 }
 
 fn take(world: &mut World, step: &Step) {
@@ -137,6 +162,23 @@ fn plan(seed: u64) -> (Setup, Vec<Step>) {
     let random = &mut Rng::with_seed(seed);
     let setup = random_setup(random, seed);
     let steps = (0..random.usize(..40)).filter_map(|_| random_step(random, &setup)).collect();
+    (setup, steps)
+}
+
+fn staged_plan(seed: u64) -> (Setup, Vec<Step>) {
+    let random = &mut Rng::with_seed(seed);
+    let mut setup = random_setup(random, seed);
+    setup.sets.truncate(1);
+    (setup.is_staged, setup.rule.has_store, setup.in_target) = (true, true, false);
+    setup.sets[0].0.validate_always = false;
+    if setup.rule.target == TargetKind::Repairable {
+        setup.rule.target = TargetKind::Followed;
+    }
+    let steps = (0..random.usize(..40)).filter_map(|_| match random.u8(..8) {
+        0 => Some(Step::Write(0, 0, Content::Poison)),
+        _ => random_step(random, &setup),
+    });
+    let steps = steps.collect();
     (setup, steps)
 }
 
@@ -208,6 +250,7 @@ fn random_faults(random: &mut Rng, setup: &Setup) -> Faults {
         probe_is_misdirected: false,
         validator_refuses: happens(),
         permit_is_withheld: happens() && setup.rule.has_permits,
+        stage_is_full: setup.is_staged && happens(),
         latency,
         watch_lag,
         record_lag,

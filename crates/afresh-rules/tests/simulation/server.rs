@@ -1,6 +1,6 @@
 //! A process that reads its files some time after it starts, or is asked to.
 
-use afresh_rules::InstanceId;
+use afresh_rules::{Death, InstanceId};
 
 use crate::disk::{Content, Files, Ms};
 
@@ -11,12 +11,18 @@ pub struct Server {
     pub loaded: Option<Vec<Vec<Content>>>,
     pub is_ready: bool,
     pub is_stopping: bool,
+    pub is_killed: bool,
 }
 
 impl Server {
     pub fn new(pid: u32, started: Ms) -> Self {
         let id = InstanceId { pid, start_ticks: started, boot_id: String::new() };
-        Self { id, started, loaded: None, is_ready: false, is_stopping: false }
+        Self { id, started, loaded: None, is_ready: false, is_stopping: false, is_killed: false }
+    }
+
+    /// `None` if afresh had told it to stop.
+    pub fn death(&self) -> Option<Death> {
+        (!self.is_stopping).then_some(if self.is_killed { Death::Killed } else { Death::ByError })
     }
 
     /// Says whether it survives.

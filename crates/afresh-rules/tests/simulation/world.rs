@@ -12,12 +12,15 @@ use afresh_rules::{
 use crate::afresh::{Afresh, Task};
 use crate::disk::{Content, Files, Ms, SECOND, path, wall};
 use crate::server::Server;
+use crate::stage::Stage;
 
 pub struct World {
     pub setup: Setup,
     pub faults: Faults,
     pub now: Ms,
+    /// What the server reads.
     pub sets: Vec<Files>,
+    pub stage: Option<Stage>,
     /// The one in service, and the newcomer of an overlap.
     pub server: Option<Server>,
     pub newcomer: Option<Server>,
@@ -40,6 +43,8 @@ pub struct Setup {
     pub sets: Vec<(SetConfig, Probe)>,
     pub files: usize,
     pub in_target: bool,
+    /// For one set.
+    pub is_staged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +68,7 @@ pub struct Faults {
     pub probe_is_misdirected: bool,
     pub validator_refuses: bool,
     pub permit_is_withheld: bool,
+    pub stage_is_full: bool,
     /// The most that a step of afresh, news of a write, a write of the record, and a server's read take.
     pub latency: Ms,
     pub watch_lag: Ms,
@@ -123,6 +129,7 @@ impl World {
             faults: Faults::default(),
             now: SECOND,
             sets: vec![Files::new(setup.files); count],
+            stage: setup.is_staged.then(|| Stage::new(Files::new(setup.files))),
             server: None,
             newcomer: None,
             afresh: None,
@@ -153,20 +160,28 @@ impl World {
 
     pub fn write(&mut self, set: usize, file: usize, content: Content) {
         self.pass(1);
-        self.sets[set].write(file, content, self.now);
+        let now = self.now;
+        self.source(set).write(file, content, now);
         self.log.doubted[set] = self.now;
         let lag = self.up_to(self.faults.watch_lag);
         self.later(lag, Task::Watch(set));
     }
 
     pub fn set_readable(&mut self, set: usize, is_readable: bool) {
-        self.sets[set].is_readable = is_readable;
+        self.source(set).is_readable = is_readable;
         self.later(0, Task::Watch(set));
     }
 
+    /// The files that the user writes.
+    pub fn source(&mut self, set: usize) -> &mut Files {
+        self.stage.as_mut().map_or(&mut self.sets[set], |stage| &mut stage.source)
+    }
+
     pub fn crash(&mut self) {
-        if let Some(server) = &self.server {
-            self.happen(Happening::Exit(server.id.pid));
+        if let Some(server) = &mut self.server {
+            server.is_killed = true;
+            let pid = server.id.pid;
+            self.happen(Happening::Exit(pid));
         }
     }
 
@@ -238,6 +253,15 @@ impl World {
                     Some(false) => self.after(1, Happening::Exit(pid)),
                     None => {}
                 }
+                let machine = self.afresh.as_ref().map(|afresh| &afresh.machine);
+                if let Some(it) =
+                    machine.filter(|it| it.watches_for_starts()).and_then(|it| it.newest_of(0))
+                {
+                    self.later(
+                        0,
+                        Task::Tell(Event::Read(0, it.digest, Reading::ByTarget(path(0, 0)))),
+                    );
+                }
             }
             Happening::Ready(pid) => match find(pid) {
                 Some(_) if self.faults.new_process_is_unready => {
@@ -254,7 +278,7 @@ impl World {
             Happening::Exit(pid) => {
                 self.newcomer.take_if(|it| it.id.pid == pid);
                 if let Some(server) = self.server.take_if(|it| it.id.pid == pid) {
-                    self.later(0, Task::NoticeExit(server.id, server.is_stopping));
+                    self.later(0, Task::NoticeExit(server.id.clone(), server.death()));
                     if !self.is_wrapper() {
                         self.after(300, Happening::Respawn);
                     }
@@ -313,5 +337,11 @@ pub fn setup(sets: &[&str]) -> Setup {
         rolls_back: false,
         seed: 1,
     };
-    Setup { rule, sets: sets.iter().enumerate().map(set).collect(), files: 2, in_target: false }
+    Setup {
+        rule,
+        sets: sets.iter().enumerate().map(set).collect(),
+        files: 2,
+        in_target: false,
+        is_staged: false,
+    }
 }
