@@ -3,10 +3,8 @@
 //! Any other mount of a single file gets a warning when the file is read.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,6 +12,7 @@ use afresh_rules::Finding;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use crate::blocking::Call;
+use crate::process::mountinfo::{self, Mount};
 
 /// A search that can be made again and again.
 #[derive(Default)]
@@ -26,8 +25,7 @@ impl Search {
         paths: impl Iterator<Item = &Path>,
         pid: Option<u32>,
     ) -> Vec<Finding> {
-        let process = pid.map_or_else(|| "/proc/self".to_owned(), |pid| format!("/proc/{pid}"));
-        let mounts = parse(&fs::read(format!("{process}/mountinfo")).unwrap_or_default());
+        let mounts = mountinfo::read(pid);
         // Most machines have none, and then no path is touched.
         if mounts.iter().all(|mount| mount.sub_path().is_none()) {
             return Vec::new();
@@ -69,12 +67,6 @@ fn affecting<'a>(path: &Path, mounts: &'a [Mount]) -> Vec<&'a Mount> {
     found
 }
 
-struct Mount {
-    /// What is mounted, as a path in its own file system.
-    source: PathBuf,
-    point: PathBuf,
-}
-
 impl Mount {
     fn finding(&self) -> Option<Finding> {
         Some(Finding::Broken(format!(
@@ -96,29 +88,6 @@ impl Mount {
         })?;
         Some(rest.as_path())
     }
-}
-
-/// Reads the format of proc_pid_mountinfo(5).
-fn parse(table: &[u8]) -> Vec<Mount> {
-    let mount = |line: &[u8]| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(3);
-        let source = fields.next()?;
-        // After the first update, the generation that a subPath was taken from is gone.
-        let source = source.strip_suffix(b"//deleted").unwrap_or(source);
-        Some(Mount { source: unescape(source), point: unescape(fields.next()?) })
-    };
-    table.split(|&byte| byte == b'\n').filter_map(mount).collect()
-}
-
-/// Spaces, tabs, newlines and backslashes are written as a backslash and three octal digits.
-fn unescape(field: &[u8]) -> PathBuf {
-    let mut pieces = field.split(|&byte| byte == b'\\');
-    let mut bytes = pieces.next().unwrap_or_default().to_vec();
-    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
-        bytes.extend(str::from_utf8(digits).ok().and_then(|it| u8::from_str_radix(it, 8).ok()));
-        bytes.extend(rest);
-    }
-    OsString::from_vec(bytes).into()
 }
 
 /// `path` with no symlink left in it, as a process with this root would name it.
@@ -153,7 +122,7 @@ mod tests {
 ";
 
     fn check(path: &str) -> Vec<Finding> {
-        let mounts = parse(TABLE.as_bytes());
+        let mounts = mountinfo::parse(TABLE.as_bytes());
         affecting(Path::new(path), &mounts).into_iter().filter_map(Mount::finding).collect()
     }
 

@@ -5,6 +5,7 @@ mod command_line;
 mod group;
 pub mod hook;
 mod instance;
+pub mod mountinfo;
 pub mod procfs;
 pub mod reaper;
 pub mod shortage;

@@ -7,34 +7,44 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use afresh_core::{Access, Permissions};
+use afresh_core::{Access, Permissions, Spec};
 use nix::unistd::{Gid, User, getgrouplist};
+
+use crate::paths::resolve;
 
 pub fn of(metadata: &fs::Metadata) -> Access {
     Access { mode: metadata.mode() & 0o777, owner: metadata.uid(), group: metadata.gid() }
 }
 
-/// That of a directory, and of each above it.
-pub fn along(directory: &Path) -> io::Result<Vec<Access>> {
-    directory.canonicalize()?.ancestors().map(|path| Ok(of(&path.metadata()?))).collect()
+/// That of each directory that lies above the stage and above all its sources, and so guards both.
+pub fn shared(stage: &Path, spec: &Spec) -> io::Result<Vec<Access>> {
+    let (stage, sources) =
+        (resolve(stage), Vec::from_iter(spec.inputs.iter().map(|it| resolve(&it.path))));
+    let above = stage.ancestors().filter(|path| sources.iter().all(|it| it.starts_with(path)));
+    above.map(|path| Ok(of(&path.metadata()?))).collect()
 }
 
-/// Works out the access of files in directories that are open to all, below those of `own`.
+/// Works out the access of files in directories that are open to all, below the [`shared`] ones.
 pub struct Narrowed<'a> {
-    own: &'a [Access],
+    shared: &'a [Access],
     /// Most files are alike, and a look-up of groups is slow.
     known: HashMap<&'a Permissions, Access>,
 }
 
 impl<'a> Narrowed<'a> {
-    pub fn new(own: &'a [Access]) -> Self {
-        Self { own, known: HashMap::new() }
+    pub fn new(shared: &'a [Access]) -> Self {
+        Self { shared, known: HashMap::new() }
     }
 
     pub fn apply(&mut self, copy: &File, source: &'a afresh_core::File) -> io::Result<()> {
         let Some(source) = source.permissions() else { return Ok(()) };
-        let closed = source.directories.iter().filter(|directory| !self.own.contains(directory));
-        let narrow = || closed.fold(source.file, |file, &above| behind(file, above, is_member));
+        let narrow = || {
+            let mut closed = source.directories.clone();
+            for shared in self.shared {
+                closed.iter().position(|it| it == shared).map(|index| closed.remove(index));
+            }
+            closed.into_iter().fold(source.file, |file, above| behind(file, above, is_member))
+        };
         apply(copy, *self.known.entry(source).or_insert_with(narrow))
     }
 }

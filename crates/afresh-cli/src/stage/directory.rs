@@ -54,7 +54,8 @@ impl Directory {
     /// Gives its contents, and when the last revision got there.
     pub fn open(root: PathBuf, spec: Spec) -> io::Result<(Self, Contents, SystemTime)> {
         let (lock, own) = (claim(&root)?, root.join(OWN));
-        let context = Context { names: Names::of(&spec), spec, access: access::along(&root)? };
+        let context =
+            Context { names: Names::of(&spec), shared: access::shared(&root, &spec)?, spec };
         let index = record::read::<Index>(&own.join(INDEX))?;
         let rejected =
             record::read(&own.join(REJECTED))?.map(Rejected::rejections).unwrap_or_default();

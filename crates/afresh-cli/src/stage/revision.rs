@@ -26,8 +26,8 @@ pub struct Written {
 pub struct Context {
     pub spec: Spec,
     pub names: Names,
-    /// Of the stage, and of the directories above it.
-    pub access: Vec<Access>,
+    /// Of the directories above both the stage and its sources.
+    pub shared: Vec<Access>,
 }
 
 impl Written {
@@ -80,7 +80,7 @@ impl Written {
     /// Follows a `chmod` or `chown` of the source. `version` has the same contents.
     pub fn update(&mut self, version: &Arc<Version>, context: &Context) -> io::Result<()> {
         if self.version.permissions_digest() != version.permissions_digest() {
-            let mut narrowed = access::Narrowed::new(&context.access);
+            let mut narrowed = access::Narrowed::new(&context.shared);
             for (name, file) in context.names.tree(version).map_err(io::Error::other)? {
                 narrowed.apply(&File::open(self.path.join(name))?, file)?;
             }
@@ -93,7 +93,7 @@ impl Written {
         let directories: BTreeSet<_> =
             tree.keys().flat_map(|name| name.ancestors().skip(1)).collect();
         directories.iter().try_for_each(|name| make_directory(&self.path.join(name)))?;
-        let (mut narrowed, mut copies) = (access::Narrowed::new(&context.access), 0);
+        let (mut narrowed, mut copies) = (access::Narrowed::new(&context.shared), 0);
         for (name, file) in tree {
             let (path, bytes) = (self.path.join(name), file.bytes().unwrap_or_default());
             let old = beside.map(|it| it.path.join(name)).filter(|old| holds(old, bytes));

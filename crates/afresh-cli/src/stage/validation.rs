@@ -1,12 +1,15 @@
 //! Lets a validator that reads the stage's usual paths judge the candidate.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use afresh_core::Digest;
 
 use super::{Stage, directory};
 use crate::failure::Failure;
-use crate::process::View;
+use crate::paths::resolve;
+use crate::process::{Instance, View, mountinfo};
 use crate::reload::{Candidate, Change, Step};
 
 /// How the validator gets to see the candidate. The first that works here stays.
@@ -81,17 +84,21 @@ impl Stage {
         method: Method,
     ) -> Result<(), Failure> {
         let is_exposed = method == Method::Exposure && !validator.is_told_of_candidate();
+        let (root, pid) = (self.root.clone(), change.process.as_ref().map(Instance::pid));
         let prepare = move |stage: &mut directory::Directory| {
             if is_exposed {
                 stage.expose(Some(revision))?;
             }
             let view = (method != Method::Exposure).then(|| stage.view(revision)).transpose()?;
-            Ok((stage.path_of(revision)?, view))
+            Ok((stage.path_of(revision)?, view, aliases(&root, pid)))
         };
-        let (directory, view): (PathBuf, _) = self.with(prepare).await?;
-        let view = view.map(|view| View {
-            binds: vec![(self.state_dir(), view.join(directory::OWN)), (view, self.root.clone())],
-            needs_user_namespace: method != Method::Mounts,
+        let (directory, view, aliases) = self.with(prepare).await?;
+        let view = view.map(|view| {
+            let mut binds = vec![(self.state_dir(), view.join(directory::OWN))];
+            // The stage comes last, since the view is in it.
+            let places = aliases.into_iter().chain([self.root.clone()]);
+            binds.extend(places.map(|place| (view.clone(), place)));
+            View { binds, needs_user_namespace: method != Method::Mounts }
         });
         let paths = self.below(&directory, &change.paths);
         let candidate = Some(Candidate { directory, view });
@@ -100,4 +107,19 @@ impl Stage {
             .await?;
         result
     }
+}
+
+/// The other paths at which the target has the stage, as by systemd's `BindReadOnlyPaths=`.
+fn aliases(stage: &Path, pid: Option<u32>) -> Vec<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let (stage, root) = (resolve(stage), pid.map(|pid| format!("/proc/{pid}/root")));
+    let is_stage = |point: &PathBuf| {
+        let mut place = OsString::from(root.as_deref().unwrap_or_default());
+        place.push(point);
+        !stage.starts_with(point) && identity(place.as_ref()) == identity(&stage) && point.is_dir()
+    };
+    // By name first, since any other mount may hang.
+    let namesakes =
+        mountinfo::read(pid).into_iter().filter(|it| it.source.file_name() == stage.file_name());
+    namesakes.map(|mount| mount.point).filter(is_stage).collect()
 }
