@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, SignatureAlgorithm,
 };
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -22,7 +22,7 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     pub fn new() -> Result<Self, Failure> {
-        let (mut params, key) = draft("afresh drill CA", &[])?;
+        let (mut params, key) = draft("afresh drill CA", &[], &rcgen::PKCS_ECDSA_P256_SHA256)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         CertifiedIssuer::self_signed(params, key).map(Self).map_err(cannot_issue)
@@ -34,7 +34,16 @@ impl Authority {
 
     /// A new key, and a certificate for `localhost` and `127.0.0.1`.
     pub fn issue(&self) -> Result<Pair, Failure> {
-        let (mut params, key) = draft("localhost", &["localhost", "127.0.0.1"])?;
+        self.issue_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+    }
+
+    /// The same, with a kind of key that the built-in server cannot use.
+    pub fn issue_poison(&self) -> Result<Pair, Failure> {
+        self.issue_for(&rcgen::PKCS_ED25519)
+    }
+
+    fn issue_for(&self, algorithm: &'static SignatureAlgorithm) -> Result<Pair, Failure> {
+        let (mut params, key) = draft("localhost", &["localhost", "127.0.0.1"], algorithm)?;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Strict verifiers, such as Python's, insist on it.
@@ -76,14 +85,18 @@ pub fn acceptor(cert: &str, key: &str) -> Result<TlsAcceptor, Failure> {
     Ok(Arc::new(config).into())
 }
 
-fn draft(common_name: &str, names: &[&str]) -> Result<(CertificateParams, KeyPair), Failure> {
+fn draft(
+    common_name: &str,
+    names: &[&str],
+    algorithm: &'static SignatureAlgorithm,
+) -> Result<(CertificateParams, KeyPair), Failure> {
     const DAY: Duration = Duration::from_secs(24 * 3600);
     let names: Vec<String> = names.iter().map(|&name| name.to_owned()).collect();
     let mut params = CertificateParams::new(names).map_err(cannot_issue)?;
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = (SystemTime::now() - DAY).into();
     params.not_after = (SystemTime::now() + 90 * DAY).into();
-    Ok((params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(cannot_issue)?))
+    Ok((params, KeyPair::generate_for(algorithm).map_err(cannot_issue)?))
 }
 
 fn cannot_issue(error: rcgen::Error) -> Failure {

@@ -46,6 +46,13 @@ impl Program {
         (!status.success() || self.living().is_empty()).then(|| describe(status))
     }
 
+    /// The latest of its last lines that has `text`.
+    pub fn last_line_with(&self, text: &str) -> Option<String> {
+        let tail = self.tail.borrow();
+        let is_whole = |line: &&str| line.contains(text) && line.ends_with('\n');
+        String::from_utf8_lossy(&tail).split_inclusive('\n').rfind(is_whole).map(str::to_owned)
+    }
+
     /// Ends it, and gives the last lines that it printed before, made safe for a terminal.
     pub fn last_words(mut self) -> Vec<String> {
         if self.ending().is_some() {

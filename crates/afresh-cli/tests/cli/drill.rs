@@ -14,9 +14,12 @@ fn the_built_in_server_misses_everything_alone_and_nothing_under_afresh() {
     let (code, report) = drill(&scene, "--timeout 1m");
     assert_eq!(code, Some(0), "{report}");
     let (alone, wrapped) = report.split_once("Under afresh run").unwrap();
-    assert_eq!(rows_with(alone, "0 of 3"), 6, "{report}");
-    assert_eq!(rows_with(wrapped, "3 of 3"), 6, "{report}");
-    assert!(wrapped.contains("all 18 rotations, and no handshake failed"), "{report}");
+    assert_eq!(rows_with(alone, "0 of 3"), 7, "{report}");
+    let (table, rollback) = wrapped.split_once("poison: ").unwrap();
+    assert_eq!(rows_with(table, "3 of 3"), 7, "{report}");
+    assert!(rollback.starts_with("afresh rolled back 3 of 3"), "{report}");
+    assert!(rollback.contains("exit status 1") && !alone.contains("rolled back"), "{report}");
+    assert!(wrapped.contains("all 21 rotations, and no handshake failed"), "{report}");
     assert!(report.lines().all(|line| line.len() <= 80 && !line.contains('\x1b')), "{report}");
 }
 

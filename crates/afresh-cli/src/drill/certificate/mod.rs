@@ -12,7 +12,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use self::style::STYLES;
-use self::trial::{Outcome, Subject, Trial};
+use self::trial::{Outcome, ROUNDS, Subject, Trial};
 use super::authority::Authority;
 use super::console::{self, Column, Tone};
 use crate::duration;
@@ -34,7 +34,8 @@ pub async fn drill(scratch: &Path, words: &[OsString], timeout: Duration) -> Res
     ))?;
     // Longer than a server is likely to wait for writes to settle.
     let hold = Duration::from_millis(2500).min(timeout);
-    let subject = Subject { words, prepare: |_| {}, timeout, hold, persist: false };
+    let styles = &STYLES[..STYLES.len() - 1];
+    let subject = Subject { words, prepare: |_| {}, timeout, hold, persist: false, styles };
     let totals = table(scratch, &subject).await?;
 
     console::line(totals.tone(), &format!("\nThe server {}.", totals.summary()))?;
@@ -61,12 +62,18 @@ pub async fn demonstrate(scratch: &Path, timeout: Duration) -> Result<bool, Fail
 
     console::line(Tone::Strong, "\nAlone\n")?;
     let brief = Duration::from_millis(200);
-    let subject =
-        Subject { words: &server, prepare: isolate, timeout: brief, hold: brief, persist: true };
+    let subject = Subject {
+        words: &server,
+        prepare: isolate,
+        timeout: brief,
+        hold: brief,
+        persist: true,
+        styles: &STYLES,
+    };
     let alone = table(scratch, &subject).await?;
 
     console::line(Tone::Strong, "\nUnder afresh run\n")?;
-    let words = &[wrapper, server.clone()].concat();
+    let words = &[wrapper, words("drill serve {stage}/tls.crt {stage}/tls.key {port}")].concat();
     let subject = Subject { words, timeout, persist: false, ..subject };
     let wrapped = table(scratch, &subject).await?;
 
@@ -75,7 +82,7 @@ pub async fn demonstrate(scratch: &Path, timeout: Duration) -> Result<bool, Fail
     let flags = WRAPPER_FLAGS.join(" \\\n    ");
     console::line(Tone::Faint, &format!("\n  afresh run {flags} -- SERVER"))?;
     console::say("\nNow try your own: afresh drill -- ./server {cert} {key} {port}")?;
-    Ok(wrapped.missed == 0)
+    Ok(wrapped.missed == 0 && wrapped.rollbacks == ROUNDS)
 }
 
 /// Runs every style, and prints a row for each and then what went wrong.
@@ -85,7 +92,7 @@ async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure>
         .map_err(|error| failure!("cannot write in {}: {error}", scratch.display()))?;
     let mut outcomes = Vec::new();
     console::headings(&COLUMNS)?;
-    for style in &STYLES {
+    for style in subject.styles {
         console::begin_row(&COLUMNS, &[(Tone::Plain, style.name), (Tone::Faint, style.summary)])?;
         let trial = trial::run(scratch.path(), &authority, subject, style).await;
         match trial.inspect_err(|_| console::abandon_line())? {
@@ -105,7 +112,7 @@ async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure>
 }
 
 fn end_row(outcome: &Outcome) -> Result<(), Failure> {
-    let Totals { rotations, missed, handshakes, failed } =
+    let Totals { rotations, missed, handshakes, failed, .. } =
         Totals::of(std::slice::from_ref(outcome));
     let picked_up = format!("{} of {rotations}", rotations - missed);
     let slowest = outcome.rotations.iter().flatten().max().copied().map(console::elapsed);
@@ -118,20 +125,32 @@ fn end_row(outcome: &Outcome) -> Result<(), Failure> {
     console::end_row(&COLUMNS, &cells)
 }
 
-/// Tells why handshakes failed, and what a server that ended had to say.
+/// Tells why handshakes failed, what was rolled back, and what a server that ended had to say.
 fn explain(outcomes: &[Outcome]) -> Result<(), Failure> {
     let mut gap = "\n";
     for (style, outcome) in STYLES.iter().zip(outcomes) {
         let (note, last_words) = match (&outcome.ending, &outcome.tally.first_error) {
             (Some(ending), _) => (format!("the server {ending}"), &outcome.last_words[..]),
             (None, Some(error)) => (format!("the first failure was: {error}"), &[][..]),
-            (None, None) => continue,
+            (None, None) => match outcome.rollbacks.last() {
+                Some(line) => (rollback_note(line, outcome.rollbacks.len()), &[][..]),
+                None => continue,
+            },
         };
         console::say(&format!("{gap}  {}: {note}", style.name))?;
         console::quote(last_words)?;
         gap = "";
     }
     Ok(())
+}
+
+fn rollback_note(line: &str, count: usize) -> String {
+    // The line goes on to say where the log is, which the drill does not keep.
+    let cause = line.rsplit_once(": ").map_or(line, |(_, cause)| cause).split(';').next();
+    let cause = cause.unwrap_or_default().trim();
+    format!(
+        "afresh rolled back {count} of {ROUNDS}, and the last good pair served on:\n    {cause}"
+    )
 }
 
 /// Keeps settings that are meant for another afresh, or for the drill itself, from the built-in run.
@@ -149,6 +168,7 @@ struct Totals {
     missed: usize,
     handshakes: usize,
     failed: usize,
+    rollbacks: usize,
 }
 
 impl Totals {
@@ -159,6 +179,7 @@ impl Totals {
             missed: rotations().filter(|took| took.is_none()).count(),
             handshakes: outcomes.iter().map(|outcome| outcome.tally.handshakes).sum(),
             failed: outcomes.iter().map(|outcome| outcome.tally.failed).sum(),
+            rollbacks: outcomes.iter().map(|outcome| outcome.rollbacks.len()).sum(),
         }
     }
 
@@ -171,7 +192,7 @@ impl Totals {
     }
 
     fn summary(&self) -> String {
-        let Self { rotations, missed, handshakes, failed } = self;
+        let Self { rotations, missed, handshakes, failed, .. } = self;
         let failures = format!("{failed} of {handshakes} handshakes failed");
         match (missed, failed) {
             (0, 0) => format!("picked up all {rotations} rotations, and no handshake failed"),
@@ -183,8 +204,9 @@ impl Totals {
 }
 
 /// In the lines that are shown. The pacing is quicker than the default, to keep the drill short.
-const WRAPPER_FLAGS: [&str; 3] = [
-    "--cert {cert} --key {key} --verify tls://127.0.0.1:{port}",
+const WRAPPER_FLAGS: [&str; 4] = [
+    "--cert {cert} --key {key} --stage {stage}",
+    "--verify tls://127.0.0.1:{port}",
     "--listen 127.0.0.1:{port} --overlap --ready notify",
     "--settle 20ms --min-interval 100ms --min-healthy 50ms",
 ];

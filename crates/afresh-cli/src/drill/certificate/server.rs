@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -24,7 +27,12 @@ pub struct Args {
 }
 
 pub async fn serve(args: &Args) -> Result<(), Failure> {
-    let acceptor = authority::acceptor(&read(&args.cert)?, &read(&args.key)?)?;
+    let key = read(&args.key)?;
+    let acceptor = authority::acceptor(&read(&args.cert)?, &key)?;
+    // As with an old server, no check of the files could know this.
+    let is_ecdsa =
+        PrivateKeyDer::from_pem_slice(key.as_bytes()).is_ok_and(|it| any_ecdsa_type(&it).is_ok());
+    ensure!(is_ecdsa, "this server takes only ECDSA keys");
     accept_until_stopped(acceptor, args.port)
         .await
         .map_err(|error| failure!("cannot serve on port {}: {error}", args.port))

@@ -10,13 +10,16 @@ pub struct Style {
     pub name: &'static str,
     pub summary: &'static str,
     pub writer: Writer,
-    mishap: Mishap,
+    pub mishap: Mishap,
 }
 
-enum Mishap {
+#[derive(PartialEq, Eq)]
+pub enum Mishap {
     None,
     LateKey,
     Garbage,
+    /// A valid pair that stops the server comes first.
+    Poison,
 }
 
 impl Style {
@@ -30,7 +33,7 @@ impl Style {
     ) -> Result<(), Failure> {
         let files = files(pair);
         let (first, rest) = match self.mishap {
-            Mishap::None => return volume.publish(&files),
+            Mishap::None | Mishap::Poison => return volume.publish(&files),
             Mishap::LateKey => (pair.cert.as_str(), &files[1..]),
             Mishap::Garbage => {
                 let garbage = ["not a certificate\n", "", &pair.cert[..pair.cert.len() / 2]];
@@ -51,13 +54,15 @@ pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
     [(CERT, &pair.cert), (KEY, &pair.key)]
 }
 
-pub const STYLES: [Style; 6] = [
+/// The last is for the built-in server alone, since no pair stops every server.
+pub const STYLES: [Style; 7] = [
     style("in place", "files are overwritten", Writer::InPlace, Mishap::None),
     style("rename", "new files are moved in", Writer::Rename, Mishap::None),
     style("kubelet", "the ..data link moves", Writer::Kubelet, Mishap::None),
     style("certbot", "links in live/ move", Writer::Certbot, Mishap::None),
     style("late key", "the key lags behind", Writer::Rename, Mishap::LateKey),
     style("garbage", "junk, then a good pair", Writer::InPlace, Mishap::Garbage),
+    style("poison", "a valid pair stops it", Writer::Kubelet, Mishap::Poison),
 ];
 pub const CERT: &str = "tls.crt";
 pub const KEY: &str = "tls.key";

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::style::{self, CERT, KEY, Style};
+use super::style::{self, CERT, KEY, Mishap, Style};
 use super::traffic::{Tally, Traffic};
 use crate::drill::authority::{Authority, Pair};
 use crate::drill::program::{Program, START_TIMEOUT, TICK};
@@ -28,12 +28,15 @@ pub struct Subject<'a> {
     pub hold: Duration,
     /// Whether a style goes on after a miss. Each miss costs the whole timeout.
     pub persist: bool,
+    pub styles: &'a [Style],
 }
 
 pub struct Outcome {
     /// For each rotation, the time from its last write until the new certificate was served.
     pub rotations: Vec<Option<Duration>>,
     pub tally: Tally,
+    /// What afresh said each time that it rolled back.
+    pub rollbacks: Vec<String>,
     /// How the server ended, if it did not last.
     pub ending: Option<String>,
     pub last_words: Vec<String>,
@@ -59,6 +62,7 @@ pub async fn run(
         ("{cert}", dir.join(CERT).into()),
         ("{key}", dir.join(KEY).into()),
         ("{dir}", dir.into()),
+        ("{stage}", scratch.join(format!("stage-{port}")).into()),
         ("{ca}", ca.into()),
         ("{port}", port.to_string().into()),
     ];
@@ -81,8 +85,12 @@ pub async fn run(
         return Ok(Trial::NeverServed { cause, last_words: program.last_words() });
     }
 
-    let mut rotations = Vec::new();
+    let (mut rotations, mut rollbacks) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
+        if style.mishap == Mishap::Poison {
+            volume.publish(&style::files(&authority.issue_poison()?))?;
+            rollbacks.extend(rollback(&mut program, rollbacks.last(), subject.timeout).await);
+        }
         let pair = authority.issue()?;
         style.rotate(&mut volume, &pair, round, subject.hold).await?;
         let took = served(&pair, &traffic, &mut program, subject.timeout).await;
@@ -93,7 +101,13 @@ pub async fn run(
     }
     let (tally, ending) = (traffic.tally(), program.ending());
     drop(traffic);
-    Ok(Trial::Held(Outcome { rotations, tally, ending, last_words: program.last_words() }))
+    Ok(Trial::Held(Outcome {
+        rotations,
+        tally,
+        rollbacks,
+        ending,
+        last_words: program.last_words(),
+    }))
 }
 
 /// How long from now it takes until the server shows `pair` and nothing else.
@@ -120,12 +134,28 @@ async fn served(
     None
 }
 
+/// Waits for a line about a rollback, other than the `last`.
+async fn rollback(
+    program: &mut Program,
+    last: Option<&String>,
+    timeout: Duration,
+) -> Option<String> {
+    let started = Instant::now();
+    while program.ending().is_none() && started.elapsed() < timeout {
+        if let Some(line) = program.last_line_with("rolled back").filter(|it| Some(it) != last) {
+            return Some(line);
+        }
+        sleep(TICK).await;
+    }
+    None
+}
+
 fn free_port() -> Result<u16, Failure> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
         .and_then(|listener| Ok(listener.local_addr()?.port()))
         .map_err(|error| failure!("cannot find a free port on 127.0.0.1: {error}"))
 }
 
-const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 3;
 /// One handshake says little of a server whose workers reload separately.
 const CONVINCING_STREAK: usize = 20;
