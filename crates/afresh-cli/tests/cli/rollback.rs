@@ -62,6 +62,17 @@ fn a_child_that_ends_soon_after_it_is_ready_is_taken_back_however_it_ends() {
 }
 
 #[test]
+fn a_child_that_fails_just_after_min_healthy_is_taken_back_the_second_time() {
+    let scene = Scene::with_reader();
+    doom(&scene, "sleep 2; exit 3");
+    let mut afresh = start(&scene, &run("--restart"));
+    scene.write("conf/app", "doomed");
+    assert_eq!((afresh.wait().code(), &*scene.read("live/app")), (Some(3), "doomed"));
+    let _afresh = scene.spawn(&run("--restart"));
+    wait_for_rollback(&scene, 4);
+}
+
+#[test]
 fn a_child_that_is_not_ready_or_stops_being_so_is_taken_back() {
     for deed in ["rm ready.$$", "sleep 0.2; rm ready.$$"] {
         let scene = Scene::with_reader();

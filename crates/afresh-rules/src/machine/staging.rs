@@ -187,6 +187,8 @@ impl Machine {
         };
         // If no process comes of the good revision either, someone has stopped the service.
         stage.trial.attempted = last.attempted.filter(|_| is_rollback).map(|_| now);
+        let has_served = self.sets[0].probes.as_ref().is_some_and(|it| !it.served.is_empty());
+        stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
         stage.waiting = None;
         let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);
         if !self.sets[0].is_loading() {

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
 
-use super::target::Readiness;
+use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
-use crate::set::Evidence;
-use crate::stage::{Confidence, Phase, Recheck, Stage, Witness};
+use crate::set::{Evidence, Verdict};
+use crate::stage::{Confidence, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
 use crate::time::{Alarm, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
@@ -23,6 +23,7 @@ impl Machine {
                 None => self.try_to_pass(alarm),
             }
         }
+        self.keep_reserve(alarm);
         let Some(stage) = &mut self.stage else { return };
         let Phase::Failed(cause) = stage.trial.phase.clone() else { return };
         match stage.layout.way_back(self.wall) {
@@ -100,7 +101,7 @@ impl Machine {
         let is_open = |stage: &Stage| {
             stage.trial.phase == Phase::Running
                 && !stage.trial.is_unready()
-                && stage.confidence() < Some(Confidence::Good)
+                && matches!(stage.confidence(), Some(Confidence::Untried | Confidence::Presumed))
         };
         self.stage.as_deref().is_some_and(is_open) && self.trial_ends().is_some()
     }
@@ -122,6 +123,37 @@ impl Machine {
         } else if self.restart.is_some() || self.config.has_permits {
             self.fail(cause, now);
         }
+    }
+
+    /// nginx listens for 2.5 s before it gives up on a port that is taken. So the revision before a
+    /// good one stays until the process is steady, and a second early exit goes back to it.
+    fn keep_reserve(&mut self, alarm: &mut Alarm) {
+        let Some(stage) = &mut self.stage else { return };
+        let has_relapsed = std::mem::take(&mut stage.trial.has_relapsed);
+        let steady = self.target.ready_for(STEADY).map(|time| time.max(stage.trial.since + STEADY));
+        if !stage.layout.has_reserve() {
+            return;
+        } else if has_relapsed {
+            stage
+                .layout
+                .kept
+                .last_mut()
+                .into_iter()
+                .for_each(|it| it.confidence = Confidence::Failed);
+        } else if steady.is_some_and(|time| alarm.reached(time)) {
+            stage.layout.drop_reserve();
+        } else {
+            return;
+        }
+        stage.is_saved = false;
+    }
+
+    /// Whether a TLS probe has yet to get a certificate from a server that gave one before.
+    fn awaits_handshake(&self) -> bool {
+        // With no word of readiness, a new process may just be slow.
+        let is_up = |trial: &Trial| self.config.has_ready || trial.witness == Witness::Reloaded;
+        self.stage.as_ref().is_some_and(|it| it.trial.expects_handshake && is_up(&it.trial))
+            && self.sets[0].probes.as_ref().is_some_and(|probes| probes.served.is_empty())
     }
 
     /// The failures that no event tells of.
@@ -160,6 +192,11 @@ impl Machine {
                     || format!("process {pid} was not ready within --start-timeout; see its log");
                 alarm.reached(end).then(cause)
             }
+            _ if self.target.is_ready() && self.awaits_handshake() && !set.lags() => {
+                let Some(Verdict::Unknown(reason)) = set.verdict() else { return None };
+                set.is_decided()
+                    .then(|| format!("the server stopped completing handshakes: {reason}"))
+            }
             _ if self.restart.is_some() || set.has_fallback() => None,
             _ => set.surely_refused_reload(),
         }
@@ -171,7 +208,10 @@ impl Machine {
         let is_acting = matches!(self.delivery, Delivery::Reloading(_) | Delivery::Restarting);
         // A probe that contradicts a new process says nothing against the files that it started on.
         let is_doubted = set.lags() && !set.loaded.is_as_started();
-        let is_clear = !is_acting && !is_doubted && set.attempt.failure.is_none();
+        let is_clear =
+            !is_acting && !is_doubted && set.attempt.failure.is_none() && !self.awaits_handshake();
+        let has_failed = stage.confidence() == Some(Confidence::Failed);
+        let least = if has_failed { least.max(STEADY) } else { least };
         let ready =
             self.target.ready_for(least).filter(|_| is_clear && stage.confidence().is_some())?;
         Some(ready.max(stage.trial.since + least))

@@ -27,7 +27,7 @@ pub struct Kept {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
-    /// It failed, and there was no way back.
+    /// It failed with no way back, or soon after it had passed.
     Failed,
     Untried,
     /// The process outlived its reload, which it may have refused without a word.
@@ -90,6 +90,7 @@ impl Layout {
             let usable =
                 earlier.filter(|it| it.revision.expired_beside(&present.revision, now).is_none());
             self.kept = Vec::from_iter(usable.max_by_key(|it| it.confidence));
+            self.kept.retain(|_| present.confidence != Confidence::Good);
             self.kept.push(present);
         }
         self.candidate = Some(candidate);
@@ -140,6 +141,15 @@ impl Layout {
         }
     }
 
+    /// Whether the revision in place is good, and still has the one before it for a while.
+    pub(crate) fn has_reserve(&self) -> bool {
+        self.kept.len() > 1 && self.in_place().is_some_and(|it| it.confidence == Confidence::Good)
+    }
+
+    pub(crate) fn drop_reserve(&mut self) {
+        self.kept.drain(..self.kept.len().saturating_sub(1));
+    }
+
     pub(crate) fn turn(&mut self, from: Blame, to: Blame) {
         self.rejected.iter_mut().filter(|it| it.blame == from).for_each(|it| it.blame = to);
     }
@@ -148,7 +158,7 @@ impl Layout {
         let Some(present) = self.kept.last_mut() else { return };
         present.confidence = present.confidence.max(confidence);
         if present.confidence == Confidence::Good {
-            self.kept.drain(..self.kept.len() - 1);
+            self.kept.drain(..self.kept.len().saturating_sub(2));
         }
     }
 }

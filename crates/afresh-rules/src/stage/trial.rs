@@ -12,6 +12,10 @@ pub struct Trial {
     pub recheck: Recheck,
     /// When the files were read with no process in sight, as by a start that failed at once.
     pub attempted: Option<Instant>,
+    /// A TLS probe got a certificate before the revision came.
+    pub expects_handshake: bool,
+    /// The last process outlived its trial, and then failed.
+    pub has_relapsed: bool,
     /// Processes in a row that ended, for all we know by someone's wish.
     exits: u32,
 }
@@ -47,14 +51,9 @@ pub enum Recheck {
 
 impl Trial {
     pub fn new(since: Instant, witness: Witness) -> Self {
-        Self {
-            phase: Phase::Running,
-            since,
-            witness,
-            recheck: Recheck::Unasked,
-            attempted: None,
-            exits: 0,
-        }
+        let (attempted, expects_handshake, has_relapsed, exits) = Default::default();
+        let (phase, recheck) = (Phase::Running, Recheck::Unasked);
+        Self { phase, since, witness, recheck, attempted, expects_handshake, has_relapsed, exits }
     }
 
     /// A process is loading the revision, so it is on trial again.
@@ -77,7 +76,10 @@ impl Trial {
             self.reopen(Witness::Started);
         }
         let witness = std::mem::replace(&mut self.witness, Witness::Unseen);
-        if witness == Witness::Unrelated || self.phase != Phase::Running {
+        if witness == Witness::Unrelated {
+            return;
+        } else if self.phase != Phase::Running {
+            self.has_relapsed = matches!(death, Death::ByError | Death::Unknown);
             return;
         }
         self.exits += 1;
