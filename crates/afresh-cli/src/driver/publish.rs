@@ -50,13 +50,13 @@ impl Publisher {
             let old = std::mem::take(&mut view.status);
             // A wait's own reason has been added to the cause.
             let cause = status.reason.as_deref().and_then(|reason| reason.split("; now ").next());
-            let is_told = |reason: &String| {
+            let is_told = |reason: &str| {
                 let mut problems = status.problems.iter();
                 problems.any(|it| it.kind == Problem::ROLLED_BACK && it.message == *reason)
                     && self.last_action.is_some()
             };
             match (status.state, cause) {
-                (Stale, _) if status.reason.as_ref().is_some_and(is_told) => {}
+                (Stale, Some(cause)) if is_told(cause) => {}
                 (Stale, Some(cause)) if self.told_stale.as_deref() != Some(cause) => {
                     notices.push(Notice::Stale(self.told_stale.insert(cause.into()).clone()));
                 }

@@ -38,6 +38,18 @@ fn a_config_that_stops_the_new_child_is_taken_back_and_not_tried_again() {
 }
 
 #[test]
+fn many_rollbacks_in_a_row_do_not_end_the_run() {
+    let scene = Scene::with_reader();
+    let _afresh = start(&scene, &run("--restart"));
+    for round in 2..15 {
+        // The server drops line ends, so each is another revision of the same poison.
+        scene.write("conf/app", "poison".to_owned() + &"\n".repeat(round));
+        let rule = wait_for_rollback(&scene, round);
+        assert!(problem(&rule, "down").is_none(), "{rule}");
+    }
+}
+
+#[test]
 fn rejected_files_are_tried_again_once_their_record_is_removed() {
     let scene = Scene::with_reader();
     let afresh = start(&scene, &run("--restart"));

@@ -30,7 +30,9 @@ impl Machine {
             let set = &mut self.sets[index];
             (set.burst, set.splay_ends) = (None, None);
             set.begin_reload(alarm.now, None);
-            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(Witness::Reloaded));
+            let witness =
+                if self.predates_rollback() { Witness::Unrelated } else { Witness::Reloaded };
+            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(witness));
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
     }

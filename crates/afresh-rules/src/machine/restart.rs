@@ -266,8 +266,12 @@ impl Machine {
             let loading = starting.or(set.loaded.reloading_since());
             loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
         };
+        let was_rolled_back = |stage: &Stage| {
+            stage.moved >= at
+                || (self.predates_rollback() && !is_orderly && at < stage.moved + YOUTH)
+        };
         let is_excused = death == Death::ByReload
-            || self.stage.as_ref().is_some_and(|stage| stage.moved >= at)
+            || self.stage.as_deref().is_some_and(was_rolled_back)
             || (!is_orderly && self.sets.iter().any(was_disturbed));
         if !is_excused || self.target.exits > MOST_EXITS {
             self.target.death = None;
@@ -333,8 +337,7 @@ impl Machine {
         if !self.target.is_ready() {
             self.fail(EXITED.to_owned(), now);
         } else if let Some(cause) = rolled_back {
-            // It serves again, but other replicas must not make the change.
-            self.fail(cause, now);
+            self.halt(cause, now);
         } else if let Some(reason) = restarted().find_map(Set::mismatch) {
             self.fail(format!("the restart did not help: {reason}"), now);
         } else if has_lasted && restarted().all(Set::is_decided) {

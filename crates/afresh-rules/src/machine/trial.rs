@@ -113,7 +113,7 @@ impl Machine {
             None,
             Ok(Some(format!("{NO_RETRY}: {cause}"))),
         ));
-        self.next_reload = None;
+        (self.next_reload, self.target.exits) = (None, 0);
         let (is_child, is_down) =
             (self.config.target.is_child(), is_unready || !self.target.is_ready());
         if is_child && self.target.process.is_none() {
@@ -121,8 +121,21 @@ impl Machine {
         } else if is_down && (is_child || self.sets[0].config.restart) {
             self.begin_restart(now);
         } else if self.restart.is_some() || self.config.has_permits {
-            self.fail(cause, now);
+            self.halt(cause, now);
         }
+    }
+
+    /// The target serves again, but other replicas must not make the change.
+    pub(super) fn halt(&mut self, cause: String, now: Instant) {
+        self.fail(cause, now);
+        self.failure.take_if(|_| !self.config.has_permits);
+    }
+
+    /// Whether the present or last process may have read files that have been rolled back since.
+    pub(super) fn predates_rollback(&self) -> bool {
+        self.stage
+            .as_ref()
+            .is_some_and(|it| it.returned.is_some() && it.moved > self.target.launched)
     }
 
     /// nginx listens for 2.5 s before it gives up on a port that is taken. So the revision before a
