@@ -149,6 +149,45 @@ fn a_leaf_has_the_hash_of_format_1() {
     );
 }
 
+/// The stage has "one" as its good revision, and "two" in place, which it presumes to work. It has
+/// taken "poison" back.
+#[test]
+fn a_stage_of_format_1_opens() {
+    let scene = Scene::with_reader();
+    let copy = format!("cp -a '{}' live && chown -hR $(id -u) live", fixture("stage-1").display());
+    stdout_of(&mut scene.shell(&copy));
+    scene.remove("conf/app");
+    // The server fails on "two".
+    scene.write("reader", scene.read("reader").replace("= poison", "= two"));
+    let afresh = scene.spawn("afresh run -f conf --stage live -- sh reader live/app");
+    scene.entry("ready", 1);
+    assert_eq!(scene.entries("read"), ["two", "one"]);
+    let rejected: Value = serde_json::from_str(&scene.read("live/..afresh/rejected.json")).unwrap();
+    assert_eq!(rejected["rejected"][0]["blame"], "final");
+    assert!(!afresh.output().contains("damaged"), "{}", afresh.output());
+}
+
+/// A later release has to come to the same hash, or it would try rejected files again.
+#[test]
+fn a_rejected_revision_has_the_hash_of_format_1() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    let scene = Scene::with_reader();
+    let _afresh = scene.start("afresh run -f conf $QUICK --stage live -- sh reader live/app");
+    scene.write("conf/app", "poison");
+    scene.wait_for_problem("rolled_back", 1);
+
+    let hash = |bytes: &[u8]| afresh_core::Digest::of(bytes).expose_hex();
+    let content = <sha2::Sha256 as sha2::Digest>::digest("poison");
+    let path = scene.path("conf/app").canonicalize().unwrap();
+    let mut all = Vec::from_iter(path.ancestors().map(|it| it.metadata().unwrap()));
+    all.rotate_left(1);
+    all.retain(|it| it.is_file() || it.permissions().mode() & 0o011 != 0o011);
+    let numbers = all.iter().flat_map(|it| [it.mode() & 0o777, it.uid(), it.gid()]);
+    let permissions = Vec::from_iter(numbers.flat_map(u32::to_le_bytes));
+    let both = hash(&[b"conf/app\0", &content[..]].concat()) + &hash(&permissions);
+    assert!(scene.read("live/..afresh/rejected.json").contains(&hash(both.as_bytes())));
+}
+
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(name)
 }
