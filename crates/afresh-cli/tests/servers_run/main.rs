@@ -1,5 +1,6 @@
 //! `afresh run`, `watch` and `drill` with real servers, and in surroundings that need real tools.
 
+mod bad_versions;
 mod clock;
 mod drill;
 mod escape;
