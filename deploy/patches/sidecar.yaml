@@ -1,4 +1,5 @@
-# Adds afresh as a sidecar that reloads the program in another container.
+# Adds afresh as a sidecar that reloads the program in another container, and goes back to the old
+# files if the program refuses the new ones. It needs Kubernetes 1.29.
 #
 #   kubectl apply -f deploy/rbac/events.yaml
 #   kubectl patch deployment NAME --patch-file deploy/patches/sidecar.yaml
@@ -9,19 +10,23 @@ spec:
     spec:
       shareProcessNamespace: true
       containers:
-        # Named only so that it stays first, and so the default of `kubectl logs`.
         - name: app # yours
+          volumeMounts:
+            # This takes the place of the Secret's mount.
+            - name: afresh-stage
+              mountPath: /etc/tls # yours
+              readOnly: true
+      initContainers:
         - name: afresh
           image: registry.example/afresh:0.1.0 # yours
+          restartPolicy: Always
           args:
             - watch
-            - --in-target
+            - --file=/source
+            - --stage=/stage
             - --process-name=nginx # yours
-            - --cert=/etc/tls/tls.crt # yours, as the program sees it
-            - --key=/etc/tls/tls.key # yours
             - --signal=HUP # yours
             - --verify=tls://127.0.0.1:8443 # yours
-            - --state-dir=/state
             - --kube-events
           env:
             - name: AFRESH_STATUS_ADDR
@@ -29,13 +34,19 @@ spec:
           ports:
             - name: afresh
               containerPort: 9779
+          # The program starts once the stage is filled.
+          startupProbe:
+            httpGet:
+              path: /readyz
+              port: 9779
+            periodSeconds: 1
+            failureThreshold: 60
           resources:
             requests:
               cpu: 1m
               memory: 16Mi
           securityContext:
-            # Both must be the program's, or the kernel hides its files. If that is root, remove
-            # runAsNonRoot and add the capability SYS_PTRACE.
+            # The user must be the program's, to signal it. If that is root, remove runAsNonRoot.
             runAsUser: 101 # yours
             runAsGroup: 101 # yours
             runAsNonRoot: true
@@ -46,8 +57,11 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: afresh-state
-              mountPath: /state
+            - name: tls # yours, the Secret's volume
+              mountPath: /source
+            - name: afresh-stage
+              mountPath: /stage
       volumes:
-        - name: afresh-state
-          emptyDir: {}
+        - name: afresh-stage
+          emptyDir:
+            medium: Memory

@@ -1,5 +1,5 @@
 # Runs a container's program under afresh, with no change to its image. On new files the replicas
-# restart one at a time.
+# restart one at a time, and the first that fails goes back to the old files.
 #
 #   kubectl apply -f deploy/rbac/events.yaml -f deploy/rbac/lease.yaml
 #   kubectl patch deployment NAME --patch-file deploy/patches/wrapper.yaml
@@ -34,8 +34,8 @@ spec:
           command:
             - /afresh/afresh
             - run
-            - --cert=/etc/tls/tls.crt # yours
-            - --key=/etc/tls/tls.key # yours
+            - --file=/afresh-source
+            - --stage=/etc/tls # yours, where the program reads the Secret
             - --restart
             - --ready=tcp://127.0.0.1:8443 # yours
             - --verify=tls://127.0.0.1:8443 # yours
@@ -55,6 +55,15 @@ spec:
             - name: afresh
               mountPath: /afresh
               readOnly: true
+            - name: tls # yours, the Secret's volume
+              mountPath: /afresh-source
+            # This takes the place of the Secret's mount.
+            - name: afresh-stage
+              mountPath: /etc/tls # yours
+              readOnly: false
       volumes:
         - name: afresh
           emptyDir: {}
+        - name: afresh-stage
+          emptyDir:
+            medium: Memory

@@ -89,8 +89,9 @@ impl App {
         self.wait_until_served(&pair);
         for pod in self.pods() {
             assert_eq!(pod["spec"]["containers"][0]["name"], "app");
-            let containers = pod["status"]["containerStatuses"].as_array().unwrap();
-            assert!(containers.iter().all(|container| container["restartCount"] == 0), "{pod}");
+            let lists = ["containerStatuses", "initContainerStatuses"].map(|it| &pod["status"][it]);
+            let mut containers = lists.iter().flat_map(|list| list.as_array().unwrap());
+            assert!(containers.all(|container| container["restartCount"] == 0), "{pod}");
         }
     }
 

@@ -20,7 +20,7 @@ pub struct Pod {
 }
 
 impl Fleet {
-    /// `action` is `restart` or `exit`.
+    /// `action` is `restart`, `exit`, or `stage` for restarts with a stage.
     pub fn start(action: &str, replicas: usize, pair: &Pair) -> Self {
         static IMAGE: LazyLock<String> =
             LazyLock::new(|| lab::image("afresh-fleet", &[env!("CARGO_BIN_EXE_afresh"), "nginx"]));
@@ -37,14 +37,18 @@ impl Fleet {
         }
         fleet.write_secret(pair, SOUND);
 
+        let (action, files) = match action {
+            "stage" => ("restart --stage /live", "/live"),
+            other => (other, "/secret"),
+        };
         let flags = format!(
             "run --cert /secret/tls.crt --key /secret/tls.key --file /secret/nginx.conf --{action} \
              --lease app --ready tcp://127.0.0.1:8443 --verify tls://127.0.0.1:8443 \
              --min-interval 1s --kube-events --status-addr :9779 -- sh -c"
         );
         // A slow start makes each outage long enough for any sample to see.
-        let program = "sleep 2; exec nginx -e stderr -c /secret/nginx.conf";
-        let args: Vec<_> = flags.split(' ').chain([program]).collect();
+        let program = format!("sleep 2; exec nginx -e stderr -c {files}/nginx.conf");
+        let args: Vec<_> = flags.split(' ').chain([&*program]).collect();
         fleet.apply(&json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",
@@ -60,13 +64,19 @@ impl Fleet {
                         "hostname": "other",
                         "terminationGracePeriodSeconds": 2,
                         "securityContext": {"runAsUser": 65534, "runAsGroup": 65534},
-                        "volumes": [{"name": "secret", "secret": {"secretName": "app"}}],
+                        "volumes": [
+                            {"name": "secret", "secret": {"secretName": "app"}},
+                            {"name": "live", "emptyDir": {"medium": "Memory"}},
+                        ],
                         "containers": [{
                             "name": "app",
                             "image": *IMAGE,
                             "imagePullPolicy": "Never",
                             "args": args,
-                            "volumeMounts": [{"name": "secret", "mountPath": "/secret"}],
+                            "volumeMounts": [
+                                {"name": "secret", "mountPath": "/secret"},
+                                {"name": "live", "mountPath": "/live"},
+                            ],
                             "readinessProbe": {
                                 "tcpSocket": {"port": 8443},
                                 "periodSeconds": 1,
@@ -227,7 +237,7 @@ pub fn patiently<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     })
 }
 
-fn get(pod: &Pod, page: &str) -> String {
+pub fn get(pod: &Pod, page: &str) -> String {
     lab::http_get(&format!("http://{}:9779/{page}", pod.ip)).unwrap_or_default()
 }
 

@@ -9,7 +9,7 @@ mod sampler;
 use afresh_testkit::pki::Ca;
 use afresh_testkit::{docs, lab};
 
-use self::fleet::{BROKEN, Fleet, SOUND, patiently};
+use self::fleet::{BROKEN, Fleet, SOUND, get, patiently};
 use self::sampler::Sampler;
 
 #[test]
@@ -58,6 +58,38 @@ fn five_pods_restart_one_at_a_time_and_a_bad_change_stops_at_the_first() {
     // Once the change is mended, the successor works, and that lets the others go on.
     fleet.publish(&third, SOUND);
     fleet.wait_until_all_serve(&third);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_a_stage_a_config_that_crashes_the_program_costs_no_replica_and_halts_the_rollout() {
+    let ca = Ca::new("ca");
+    let first = ca.issue();
+    let fleet = Fleet::start("stage", 3, &first);
+
+    let sampler = Sampler::start(&fleet);
+    let second = ca.issue();
+    fleet.publish(&second, BROKEN);
+    let failed = fleet.wait_until_halted();
+    fleet.wait_until_all_serve(&first);
+    assert_eq!(sampler.finish(), 1);
+    let pod = fleet.pods().into_iter().find(|pod| pod.name == failed).unwrap();
+    let status = get(&pod, "status");
+    assert!(
+        ["rolled_back", "halted", "exited with 1"].iter().all(|it| status.contains(it)),
+        "{status}"
+    );
+    patiently("the Events", || {
+        let description = fleet.kubectl(&["describe", "pod", &failed]);
+        ["RolledBack", "RolloutHalted"].iter().all(|it| description.contains(it)).then_some(())
+    });
+    let restarts = "jsonpath={.items[*].status.containerStatuses[0].restartCount}";
+    assert_eq!(fleet.kubectl(&["get", "pods", "-o", restarts]).trim(), "0 0 0");
+    // That it serves again has not lifted the halt.
+    assert_eq!((fleet.wait_until_halted(), fleet.count_serving(&first)), (failed, 3));
+
+    fleet.publish(&second, SOUND);
+    fleet.wait_until_all_serve(&second);
 }
 
 #[test]

@@ -70,6 +70,24 @@ fn systemd_and_afresh_accept_the_units() {
 }
 
 #[test]
+#[ignore = "needs systemd-analyze"]
+fn the_drop_in_binds_the_stage_of_the_sample_rule_over_its_source() {
+    let read = |name| fs::read_to_string(repository().join("deploy/systemd").join(name)).unwrap();
+    let (drop_in, rule) = (read("nginx-stage.conf"), read("afresh.toml"));
+    let bind = drop_in.lines().find_map(|line| line.strip_prefix("BindReadOnlyPaths=")).unwrap();
+    let (stage, source) = bind.split_once(':').unwrap();
+    assert!(
+        rule.contains(&format!("stage = {stage:?}")) && rule.contains(&format!("[{source:?}]"))
+    );
+
+    let unit = tempfile::Builder::new().prefix("nginx").suffix(".service").tempfile().unwrap();
+    fs::write(&unit, drop_in + "ExecStart=/bin/true\n").unwrap();
+    let output = tool("systemd-analyze").arg("verify").arg(unit.path()).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !stderr.contains("nginx"), "{stderr}");
+}
+
+#[test]
 #[ignore = "needs actionlint"]
 fn the_workflow_is_sound() {
     stdout_of(tool("actionlint").arg(".github/workflows/ci.yml"));

@@ -82,6 +82,15 @@ impl Machine {
         Running::start(&mut self.command(line))
     }
 
+    /// Starts a server with the mounts that systemd makes for a line `BindReadOnlyPaths=`.
+    pub fn start_with(&self, setting: &str, line: &str) -> Running {
+        let binds = setting.strip_prefix("BindReadOnlyPaths=").unwrap().split_whitespace();
+        let mounts =
+            binds.map(|bind| format!("mount -n --bind -o ro {}\n", bind.replace(':', " ")));
+        self.write("/run/unit", &format!("{}exec {line}", String::from_iter(mounts)));
+        self.start("unshare --mount sh -e /run/unit")
+    }
+
     /// Starts an afresh command, and waits until it has read its files.
     pub fn afresh(&self, line: &str) -> Running {
         let address = format!("127.0.0.1:{}", self.status_port);

@@ -20,15 +20,15 @@ fn every_recipe_has_a_test() {
 }
 
 #[test]
-#[ignore = "needs nginx"]
+#[ignore = "needs root, unshare and nginx"]
 fn nginx() {
     let machine = Machine::new();
     let first = machine.renew();
     let config = nginx_config("/etc/tls/tls.crt", "/etc/tls/tls.key");
     machine.write("/etc/nginx/nginx.conf", &config);
-    let _nginx = machine.start(NGINX);
-    wait_until_served(&machine, &first);
     let _afresh = machine.afresh(&recipe("nginx"));
+    let _nginx = machine.start_with(&mounts("nginx"), NGINX);
+    wait_until_served(&machine, &first);
     rotate_and_prove(&machine, || machine.renew());
 
     machine.write("/etc/nginx/nginx.conf", "no such directive;");
@@ -41,7 +41,27 @@ fn nginx() {
 }
 
 #[test]
-#[ignore = "needs haproxy"]
+#[ignore = "needs root, unshare and nginx"]
+fn the_validator_of_a_recipe_sees_the_candidate_and_not_the_source() {
+    let machine = Machine::new();
+    let first = machine.renew();
+    let config = nginx_config("/etc/tls/tls.crt", "/etc/tls/tls.key");
+    machine.write("/etc/nginx/nginx.conf", &config);
+    let _afresh = machine.afresh(&recipe("nginx"));
+    let _nginx = machine.start_with(&mounts("nginx"), NGINX);
+    wait_until_served(&machine, &first);
+
+    // `nginx -t` would refuse this pair, which the stage leaves out.
+    machine.write_exactly("/etc/tls/tls.crt", &machine.ca.issue().cert);
+    let second_port = afresh_testkit::free_port();
+    let listen = format!("listen 127.0.0.1:{second_port}; listen");
+    machine.write("/etc/nginx/nginx.conf", &config.replace("listen", &listen));
+    wait_until("the new configuration", || http_get(second_port, "/").is_some());
+    wait_until_served(&machine, &first);
+}
+
+#[test]
+#[ignore = "needs root, unshare and haproxy"]
 fn haproxy() {
     let machine = Machine::new();
     let renew = || {
@@ -55,9 +75,12 @@ fn haproxy() {
         "global\n maxconn 20\ndefaults\n mode http\n timeout client 5s\n\
          frontend site\n bind 127.0.0.1:443 ssl crt /etc/haproxy/site.pem\n",
     );
-    let mut haproxy = machine.start("haproxy -W -f /etc/haproxy/haproxy.cfg -p /run/haproxy.pid");
-    wait_until_served(&machine, &first);
     let _afresh = machine.afresh(&recipe("HAProxy"));
+    let mut haproxy = machine.start_with(
+        &mounts("HAProxy"),
+        "haproxy -W -f /etc/haproxy/haproxy.cfg -p /run/haproxy.pid",
+    );
+    wait_until_served(&machine, &first);
     rotate_and_prove(&machine, renew);
 
     machine.write("/etc/haproxy/haproxy.cfg", "no such section\n");
@@ -66,7 +89,7 @@ fn haproxy() {
 }
 
 #[test]
-#[ignore = "needs prometheus and promtool"]
+#[ignore = "needs root, unshare, prometheus and promtool"]
 fn prometheus() {
     let machine = Machine::new();
     let configure = |label| {
@@ -78,12 +101,13 @@ fn prometheus() {
         wait_until(label, || config().contains(&format!("version: {label}")));
     };
     configure("first");
-    let _prometheus = machine.start(
+    let _afresh = machine.afresh(&recipe("Prometheus"));
+    let _prometheus = machine.start_with(
+        &mounts("Prometheus"),
         "prometheus --config.file /etc/prometheus/prometheus.yml --storage.tsdb.path /var/data \
          --web.listen-address 127.0.0.1:9090 --web.enable-lifecycle",
     );
     wait_for_label("first");
-    let _afresh = machine.afresh(&recipe("Prometheus"));
     configure("second");
     wait_for_label("second");
     configure("[");
@@ -93,7 +117,7 @@ fn prometheus() {
 }
 
 #[test]
-#[ignore = "needs gunicorn"]
+#[ignore = "needs root, unshare and gunicorn"]
 fn gunicorn() {
     let machine = Machine::new();
     machine.write(
@@ -107,11 +131,12 @@ fn gunicorn() {
     let wait_for_word =
         |word| wait_until(word, || http_get(machine.port, "/").as_deref() == Some(word));
     configure("first");
-    let mut gunicorn = machine.start(
+    let _afresh = machine.afresh(&recipe("Gunicorn"));
+    let mut gunicorn = machine.start_with(
+        &mounts("Gunicorn"),
         "gunicorn -c /etc/gunicorn/gunicorn.conf.py -b 127.0.0.1:8000 --pid /run/gunicorn.pid",
     );
     wait_for_word("first");
-    let _afresh = machine.afresh(&recipe("Gunicorn"));
     configure("second");
     wait_for_word("second");
     configure("'");
@@ -122,18 +147,19 @@ fn gunicorn() {
 }
 
 #[test]
-#[ignore = "needs redis-server and redis-cli"]
+#[ignore = "needs root, unshare, redis-server and redis-cli"]
 fn redis() {
     let machine = Machine::new();
     let first = machine.renew();
     machine.write_exactly("/etc/ca.crt", &machine.ca.pem);
-    let _redis = machine.start(
+    let _afresh = machine.afresh(&recipe("Redis"));
+    let _redis = machine.start_with(
+        &mounts("Redis"),
         "redis-server --bind 127.0.0.1 --port 0 --tls-port PORT --unixsocket /run/redis.sock \
          --tls-cert-file /etc/tls/tls.crt --tls-key-file /etc/tls/tls.key \
          --tls-ca-cert-file /etc/ca.crt --save ''",
     );
     wait_until_served(&machine, &first);
-    let _afresh = machine.afresh(&recipe("Redis"));
     rotate_and_prove(&machine, || machine.renew());
 }
 
@@ -172,17 +198,19 @@ fn postgresql() {
         "listen_addresses = '127.0.0.1'\nport = PORT\nunix_socket_directories = ''\nssl = on\n\
          ssl_cert_file = '../../../../etc/tls/tls.crt'\nssl_key_file = '../../../../etc/tls/tls.key'\n",
     );
-    let _postgres =
-        machine.start(&format!("{AS_NOBODY} {} -D /var/lib/postgresql/data", program("postgres")));
-    wait_for_pair(first);
     let _afresh = machine.afresh(&recipe("PostgreSQL"));
+    let _postgres = machine.start_with(
+        &mounts("PostgreSQL"),
+        &format!("{AS_NOBODY} {} -D /var/lib/postgresql/data", program("postgres")),
+    );
+    wait_for_pair(first);
     for _ in 0..2 {
         wait_for_pair(renew());
     }
 }
 
 #[test]
-#[ignore = "needs nginx"]
+#[ignore = "needs root, unshare and nginx"]
 fn certbot() {
     let machine = Machine::new();
     let live = machine.path("/etc/letsencrypt/live/site");
@@ -208,9 +236,9 @@ fn certbot() {
     let site = "/etc/letsencrypt/live/site";
     let config = nginx_config(&format!("{site}/fullchain.pem"), &format!("{site}/privkey.pem"));
     machine.write("/etc/nginx/nginx.conf", &config);
-    let _nginx = machine.start(NGINX);
-    wait_until_served(&machine, &first);
     let _afresh = machine.afresh(&recipe("certbot"));
+    let _nginx = machine.start_with(&mounts("certbot"), NGINX);
+    wait_until_served(&machine, &first);
     rotate_and_prove(&machine, renew);
 }
 
@@ -242,6 +270,10 @@ fn afresh_itself() {
 
 fn recipe(title: &str) -> String {
     docs::code_block("recipes.md", &format!("## {title}"), "sh")
+}
+
+fn mounts(title: &str) -> String {
+    docs::code_block("recipes.md", &format!("## {title}"), "ini")
 }
 
 /// Each of two new certificates must be served, and afresh must know it.
