@@ -92,6 +92,7 @@ impl Stage {
             let view = (method != Method::Exposure).then(|| stage.view(revision)).transpose()?;
             Ok((stage.path_of(revision)?, view, aliases(&root, pid)))
         };
+        let exposure = is_exposed.then(|| Exposure(self));
         let (directory, view, aliases) = self.with(prepare).await?;
         let view = view.map(|view| {
             let mut binds = vec![(self.state_dir(), view.join(directory::OWN))];
@@ -105,7 +106,20 @@ impl Stage {
         let result = validator.perform(&Change { paths, candidate, ..change.clone() }).await;
         self.with(move |stage| if is_exposed { stage.expose(None) } else { stage.remove_view() })
             .await?;
+        std::mem::forget(exposure);
         result
+    }
+}
+
+/// Takes the candidate out again if afresh ends, or fails, while the validator runs.
+struct Exposure<'a>(&'a Stage);
+
+impl Drop for Exposure<'_> {
+    fn drop(&mut self) {
+        // A call that hangs holds the lock, and then this one would hang too.
+        if let Some(Ok(mut directory)) = self.0.directory.get().map(|it| it.try_lock()) {
+            let _ = directory.expose(None);
+        }
     }
 }
 

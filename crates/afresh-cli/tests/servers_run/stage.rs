@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use afresh_testkit::process::{Running, stdout_of};
+use afresh_testkit::process::{Running, Signal, stdout_of};
 use afresh_testkit::{wait_until, writers};
 
 use crate::load::NGINX;
@@ -12,16 +12,12 @@ use crate::surroundings::{NOBODY, open_scene};
 #[test]
 #[ignore = "needs root, setpriv, unshare and nginx"]
 fn an_unchanged_nginx_test_judges_the_candidate_with_any_privilege() {
-    // A process in a chroot may not make a user namespace.
     let jailed = format!("unshare --mount sh jail {NOBODY}");
     for (launcher, is_exposed) in [("", false), (NOBODY, false), (&jailed, true)] {
         let scene = open_scene();
         let config = NGINX.replace("PORT", &scene.port.to_string()).replace(" tls/", " ");
         scene.write("conf/nginx.conf", &config);
-        scene.write(
-            "jail",
-            r#"mkdir root; mount --rbind / root; exec chroot root env -C "$PWD" "$@""#,
-        );
+        scene.write("jail", JAIL);
         let nginx = r#"nginx -e stderr -p "$PWD" -c live/nginx.conf"#;
         scene.write("check", format!("{nginx} -t"));
         let afresh = scene.spawn(&format!(
@@ -41,6 +37,30 @@ fn an_unchanged_nginx_test_judges_the_candidate_with_any_privilege() {
 
         scene.write("conf/nginx.conf", &config);
         scene.wait_until_served(&scene.rotate());
+    }
+}
+
+#[test]
+#[ignore = "needs root, setpriv and unshare"]
+fn a_candidate_that_is_in_place_for_its_validator_does_not_stay_when_afresh_ends() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let scene = open_scene();
+        scene.write("conf/app", "one");
+        scene.write("jail", JAIL);
+        scene.write(
+            "check",
+            "while grep -q slow live/app; do sleep 0.1; done; grep -q one live/app",
+        );
+        let line =
+            "./afresh watch -f conf --stage live $QUICK --min-healthy 0s --validate 'sh check'";
+        let mut afresh = scene.start(&format!("unshare --mount sh jail {NOBODY} {line}"));
+        scene.write("conf/app", "slow");
+        scene.wait_for_file("live/app", "slow");
+        afresh.signal(signal);
+        afresh.wait();
+        scene.remove("conf/app");
+        let _next = (signal == Signal::KILL).then(|| scene.spawn(&format!("{NOBODY} {line}")));
+        scene.wait_for_file("live/app", "one");
     }
 }
 
@@ -151,7 +171,7 @@ fn kill_at(call: &str, n: usize) -> bool {
         is_killed = scene.read("calls").matches(&format!(" {call}(")).count() >= n;
         is_killed || is_done()
     });
-    afresh.signal(afresh_testkit::process::Signal::KILL);
+    afresh.signal(Signal::KILL);
     afresh.wait();
     assert!([old, new].contains(&&*state()), "{call} {n}: {}", state());
 
@@ -168,3 +188,6 @@ fn spawn_traced(scene: &Scene, call: &str, line: &str) -> Running {
     let strace = "strace -D -f -qq -o calls -e signal=none";
     scene.spawn(&format!("{strace} -e trace={call} -e inject={call}:delay_enter=60ms {line}"))
 }
+
+/// A process in a chroot may not make a user namespace.
+const JAIL: &str = r#"mkdir root; mount --rbind / root; exec chroot root env -C "$PWD" "$@""#;

@@ -309,6 +309,7 @@ impl Machine {
 
     fn died(&mut self, death: Death, cause: String, now: Instant) {
         let is_child = self.config.target.is_child();
+        self.target.ending = Some(cause.clone());
         if is_child {
             self.target.death = Some((death, now));
         }

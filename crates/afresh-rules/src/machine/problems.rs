@@ -84,7 +84,8 @@ impl Machine {
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {
         if self.target.exits >= 3 {
-            return Some("the process keeps exiting soon after it starts; see its log".to_owned());
+            let ending = self.target.ending.as_deref().unwrap_or("see its log");
+            return Some(format!("the process keeps exiting soon after it starts: {ending}"));
         }
         // Between two children nothing is starting: afresh waits for usable files.
         let is_expected = self.restart.is_some() && !self.config.target.is_child();

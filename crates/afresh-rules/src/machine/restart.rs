@@ -6,7 +6,7 @@ use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
 use crate::set::{Content, Hold, Set};
-use crate::stage::{Phase, Stage};
+use crate::stage::Stage;
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
 use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind};
@@ -297,7 +297,7 @@ impl Machine {
                 self.delivery = Delivery::Verifying;
             }
             Ok(_) if self.awaits_death() => self.delivery = Delivery::Verifying,
-            Ok(_) => self.fail(EXITED.to_owned(), now),
+            Ok(_) => self.fail(self.early_exit(), now),
             Err(reason) if self.config.rolls_back => {
                 self.begin(Delivery::RollingBack(Some(reason)), Command::RollBack);
             }
@@ -317,6 +317,15 @@ impl Machine {
         }
     }
 
+    fn early_exit(&self) -> String {
+        let absence = self.target.absence.as_ref().map(|(reason, _)| reason);
+        // How a child ended is told only once its group is gone too.
+        let ending =
+            if self.config.target.is_child() { absence } else { self.target.ending.as_ref() };
+        let ending = ending.map_or("see its log", String::as_str);
+        format!("the new process exited soon after it was ready: {ending}")
+    }
+
     /// A child with a way back is gone, and how it ended is about to be told.
     fn awaits_death(&self) -> bool {
         self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
@@ -330,12 +339,12 @@ impl Machine {
         // Others wait until the new process has shown that it lasts.
         let healthy = self.target.ready_for(self.config.min_healthy);
         let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits))
-            && !(self.has_way_back() && self.trial_phase() == Some(&Phase::Running));
+            && !(self.has_way_back() && self.trial_will_end());
         let rolled_back = self.stage.as_ref().and_then(|stage| stage.returned.clone());
         let restarted =
             || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
         if !self.target.is_ready() {
-            self.fail(EXITED.to_owned(), now);
+            self.fail(self.early_exit(), now);
         } else if let Some(cause) = rolled_back {
             self.halt(cause, now);
         } else if let Some(reason) = restarted().find_map(Set::mismatch) {
@@ -386,7 +395,6 @@ impl Machine {
     }
 }
 
-const EXITED: &str = "the new process exited soon after it was ready; see its log";
 const JUST_NOW: Duration = Duration::from_millis(50);
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
 /// The wait for usable files between two children, even with `--start-timeout 0`.

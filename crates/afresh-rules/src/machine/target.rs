@@ -17,6 +17,8 @@ pub struct Target {
     pub exits: u32,
     /// A child has died, and it is not decided yet whether another is started.
     pub death: Option<(Death, Instant)>,
+    /// How the last process ended, for people.
+    pub ending: Option<String>,
     /// The last process that afresh set out to end.
     pub dismissed: Option<InstanceId>,
     has_probe: bool,
@@ -35,8 +37,18 @@ impl Target {
         let absence = (config.target != TargetKind::None).then(|| (String::new(), now));
         let has_probe = config.has_ready;
         let readiness = if has_probe { Unasked } else { Ready { since: now } };
-        let (process, death, dismissed) = Default::default();
-        Self { process, absence, readiness, launched: now, exits: 0, death, dismissed, has_probe }
+        let (process, death, ending, dismissed) = Default::default();
+        Self {
+            process,
+            absence,
+            readiness,
+            launched: now,
+            exits: 0,
+            death,
+            ending,
+            dismissed,
+            has_probe,
+        }
     }
 
     pub fn id(&self) -> Option<&InstanceId> {

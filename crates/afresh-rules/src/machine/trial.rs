@@ -96,6 +96,11 @@ impl Machine {
         self.has_way_back().then_some(cause)
     }
 
+    /// Whether the trial is running, and needs no action to come to an end.
+    pub(super) fn trial_will_end(&self) -> bool {
+        self.trial_phase() == Some(&Phase::Running) && !self.sets[0].lags()
+    }
+
     /// Whether the revision in place is on course to prove itself, and has yet to.
     pub(super) fn is_on_trial(&self) -> bool {
         let is_open = |stage: &Stage| {
