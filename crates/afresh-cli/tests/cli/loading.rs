@@ -60,7 +60,7 @@ fn a_flip_in_the_first_moment_counts_with_no_readiness_probe() {
            cp conf/app kept; mv next conf/app; text=$(cat conf/app); mv kept conf/app
            echo "read $text" >> journal; exec sh app"#,
     );
-    let _afresh = scene.spawn("afresh run -f conf $QUICK -- sh racer");
+    let _afresh = scene.spawn("afresh run -f conf -- sh racer");
     scene.entry("read", 2);
     assert_eq!(scene.entries("read"), ["two", "one"]);
 }

@@ -54,6 +54,7 @@ fn a_bad_config_that_ended_a_child_does_not_hand_the_signals_work_to_restarts() 
     let _afresh = scene.start(&format!(
         "afresh run -f conf $QUICK --signal HUP --restart {READY} {VERIFY} -- sh reader"
     ));
+    scene.wait_for_state("current");
     scene.write("after-reload", "printf two > next; mv next conf/app; exit 9");
     scene.write("conf/app", "bad");
     assert_signalled_again(&scene);
