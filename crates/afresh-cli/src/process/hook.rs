@@ -15,6 +15,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
+use super::reaper::Forking;
 use super::{CommandLine, Group, Instance, Signal, View, reaper, shortage};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
@@ -87,6 +88,7 @@ impl Hook {
         candidate: Option<Candidate>,
     ) -> Result<ExitStatus, Failure> {
         let (line, pid) = (self.line.clone(), target.map(Instance::pid));
+        let forking = candidate.as_ref().and_then(|it| it.view.as_ref()).map(|_| Forking::begin());
         let given = Given { list: list.map(|list| list.path.clone()), pid, candidate };
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
@@ -111,7 +113,7 @@ impl Hook {
             }
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
-        drop(unfollowed);
+        drop((forking, unfollowed));
         // A daemon that the hook starts may hold the pipe for good, so the reader runs on its own.
         let reader = tokio::task::spawn_local(log_output(output, self.flag, list.is_some()));
         let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {

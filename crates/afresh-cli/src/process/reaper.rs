@@ -82,6 +82,24 @@ impl Unfollowed {
     }
 }
 
+/// While one is kept, only children that are followed get reaped. The standard library waits for a
+/// child that fails between `fork` and `exec`, and panics if that is gone.
+pub struct Forking(());
+
+impl Forking {
+    pub fn begin() -> Self {
+        FORKS.set(FORKS.get() + 1);
+        Self(())
+    }
+}
+
+impl Drop for Forking {
+    fn drop(&mut self) {
+        FORKS.set(FORKS.get() - 1);
+        reap();
+    }
+}
+
 /// Follows a child. Call it right after the spawn, or while an [`Unfollowed`] is kept.
 pub fn follow(pid: u32) -> Fate {
     let (sender, receiver) = watch::channel(Life::Running);
@@ -128,7 +146,7 @@ pub fn status_of(status: ExitStatus) -> String {
 
 fn reap() {
     let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-    if REAPS_ALL.get() {
+    if REAPS_ALL.get() && FORKS.get() == 0 {
         while let Ok(Some((pid, status))) = rustix::process::wait(options) {
             EARLY.with_borrow(Weak::upgrade).map(|ends| ends.borrow_mut().insert(pid, status));
             announce(pid, status);
@@ -154,5 +172,6 @@ fn announce(pid: Pid, status: WaitStatus) {
 thread_local! {
     static CHILDREN: RefCell<HashMap<Pid, watch::Sender<Life>>> = RefCell::default();
     static EARLY: RefCell<Weak<EarlyEnds>> = RefCell::default();
+    static FORKS: Cell<usize> = const { Cell::new(0) };
     static REAPS_ALL: Cell<bool> = const { Cell::new(false) };
 }

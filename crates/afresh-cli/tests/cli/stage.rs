@@ -124,6 +124,18 @@ fn the_validator_judges_the_candidate_and_the_stage_keeps_the_old_files() {
     );
 }
 
+/// Its start fails after the `fork`, where the standard library and afresh's reaper both wait for it.
+#[test]
+fn a_validator_that_cannot_start_is_a_refusal_and_no_bug() {
+    let scene = Scene::with_reader();
+    for _ in 0..20 {
+        let afresh =
+            scene.spawn("afresh run -f conf --stage live --validate ./absent -- sh reader");
+        afresh.wait_for_output("validation failed");
+        assert!(!afresh.output().contains("a bug in afresh"), "{}", afresh.output());
+    }
+}
+
 #[test]
 fn files_that_change_faster_than_they_are_validated_are_delivered() {
     let scene = Scene::with_reader();
