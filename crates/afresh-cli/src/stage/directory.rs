@@ -115,6 +115,10 @@ impl Directory {
 
     fn record_and_switch(&mut self, contents: &Contents) -> io::Result<()> {
         self.prune(contents)?;
+        let shared = access::shared(&self.root, &self.context.spec)?;
+        if std::mem::replace(&mut self.context.shared, shared) != self.context.shared {
+            self.written.iter().try_for_each(|revision| revision.narrow(&self.context))?;
+        }
         let mut index = Index::default();
         for (version, confidence) in &contents.kept {
             index.revisions.push(Entry { number: self.write(version)?, confidence: *confidence });

@@ -79,14 +79,16 @@ impl Written {
 
     /// Follows a `chmod` or `chown` of the source. `version` has the same contents.
     pub fn update(&mut self, version: &Arc<Version>, context: &Context) -> io::Result<()> {
-        if self.version.permissions_digest() != version.permissions_digest() {
-            let mut narrowed = access::Narrowed::new(&context.shared);
-            for (name, file) in context.names.tree(version).map_err(io::Error::other)? {
-                narrowed.apply(&File::open(self.path.join(name))?, file)?;
-            }
-        }
-        self.version = version.clone();
-        Ok(())
+        let differs = self.version.permissions_digest() != version.permissions_digest();
+        let old = std::mem::replace(&mut self.version, version.clone());
+        if differs { self.narrow(context).inspect_err(|_| self.version = old) } else { Ok(()) }
+    }
+
+    /// Gives each file its mode and its owners again.
+    pub fn narrow(&self, context: &Context) -> io::Result<()> {
+        let mut narrowed = access::Narrowed::new(&context.shared);
+        let mut tree = context.names.tree(&self.version).map_err(io::Error::other)?.into_iter();
+        tree.try_for_each(|(name, file)| narrowed.apply(&File::open(self.path.join(name))?, file))
     }
 
     fn fill(&self, tree: &Tree<'_>, beside: Option<&Self>, context: &Context) -> io::Result<()> {
@@ -94,14 +96,19 @@ impl Written {
             tree.keys().flat_map(|name| name.ancestors().skip(1)).collect();
         directories.iter().try_for_each(|name| make_directory(&self.path.join(name)))?;
         let (mut narrowed, mut copies) = (access::Narrowed::new(&context.shared), 0);
+        let earlier = beside.iter().flat_map(|it| it.version.files());
+        let alike: HashSet<_> = earlier.map(|file| (file.path(), file.permissions())).collect();
         for (name, file) in tree {
             let (path, bytes) = (self.path.join(name), file.bytes().unwrap_or_default());
-            let old = beside.map(|it| it.path.join(name)).filter(|old| holds(old, bytes));
-            if old.is_some_and(|old| fs::hard_link(old, &path).is_ok()) {
-                narrowed.apply(&File::open(path)?, file)?;
+            // A link shares its mode, and a new mode may be what stops the program.
+            let is_alike = alike.contains(&(file.path(), file.permissions()));
+            let old = beside.filter(|_| is_alike).map(|it| it.path.join(name));
+            if old.is_some_and(|old| holds(&old, bytes) && fs::hard_link(old, &path).is_ok()) {
                 continue;
             }
             let mut copy = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            // A default ACL of the stage's directory would admit more users. Most files have none.
+            let _ = rustix::fs::fremovexattr(&copy, "system.posix_acl_access");
             copy.write_all(bytes)?;
             narrowed.apply(&copy, file)?;
             copies += 1;

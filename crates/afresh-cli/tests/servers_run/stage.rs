@@ -103,6 +103,42 @@ fn no_user_can_read_a_copy_who_cannot_read_its_source() {
 }
 
 #[test]
+#[ignore = "needs root, setpriv and setfacl"]
+fn neither_a_default_acl_nor_an_opened_parent_shows_a_copy_to_more_users() {
+    let scene = open_scene();
+    let sh = |line: &str| stdout_of(&mut scene.shell(line));
+    sh(
+        "mkdir -m 700 base base/s; echo one >base/s/key; echo one >own; chmod 640 own; setfacl -dm u:65534:r base",
+    );
+    let _afresh = scene.start("afresh watch -f base/s --stage base/live --poll 100ms");
+    let _other = scene.spawn("env -u AFRESH_STATUS_ADDR afresh watch -f own --stage base/other");
+    scene.wait_for_file("base/other/own", "one\n");
+    let may_read =
+        |path| scene.shell(&format!("{NOBODY} test -r {path}")).status().unwrap().success();
+    sh("chmod 755 base");
+    wait_until("the copy to be closed", || !may_read("base/live/key"));
+    assert!(!may_read("base/other/own") && may_read("base/other/..afresh/1"));
+}
+
+#[test]
+#[ignore = "needs root and setpriv"]
+fn a_change_of_mode_that_stops_the_program_is_taken_back_with_its_revision() {
+    let scene = open_scene();
+    scene.write("conf/app", "one");
+    scene.write("conf/secret", "same");
+    let _afresh = scene.start(&format!(
+        "afresh run -f conf --stage live --min-healthy 100ms -- \
+         {NOBODY} sh -ec 'cat live/secret; echo start $(cat live/app) >>journal; exec sleep 600'"
+    ));
+    scene.wait_for_confidence("good");
+    stdout_of(&mut scene.shell("chmod 600 conf/secret; printf two >conf/app"));
+    scene.wait_for_problem("rolled_back", 1);
+    assert_eq!(scene.entry("start", 2), "one");
+    stdout_of(&mut scene.shell("chmod 644 conf/secret"));
+    assert_eq!(scene.entry("start", 3), "two");
+}
+
+#[test]
 #[ignore = "needs root, setpriv and unshare"]
 fn a_full_tmpfs_keeps_a_whole_revision_and_the_way_back() {
     let scene = open_scene();

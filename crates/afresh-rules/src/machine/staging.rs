@@ -31,13 +31,14 @@ impl Machine {
     ) {
         let settle = self.settle();
         let Some(stage) = &mut self.stage else { return };
-        let is_same = |new: &Arc<Revision>| {
-            stage.source.newest.as_ref().is_some_and(|old| old.digest == new.digest)
-        };
+        let old = stage.source.newest.as_ref();
+        let is_same = |new: &Arc<Revision>| old.is_some_and(|old| old.identity() == new.identity());
         let is_news = !(stage.source.is_valid() && revision.as_ref().is_some_and(is_same));
+        let is_whole =
+            |new: &Arc<Revision>| new.is_whole && old.is_none_or(|old| old.digest != new.digest);
         if stage.source.is_read() && is_news {
             // A part that came earlier may still wait for the rest.
-            let is_whole = revision.as_ref().is_some_and(|it| it.is_whole)
+            let is_whole = revision.as_ref().is_some_and(is_whole)
                 && self.sets[0].config.uptake != Uptake::AtStart
                 && stage
                     .pending()
@@ -62,12 +63,13 @@ impl Machine {
     }
 
     pub(super) fn advance_stage(&mut self, alarm: &mut Alarm) {
-        let splay = self.config.pacing.splay;
+        let (splay, settle) = (self.config.pacing.splay, self.settle());
         let Some(stage) = self.stage.as_mut().filter(|_| self.delivery != Delivery::Staging) else {
             return;
         };
         if !matches!(self.delivery, Delivery::Validating(..)) {
-            stage.tidy(matches!(self.permit, Permit::Asked(_)));
+            let is_settled = alarm.reached(stage.burst.map(|burst| burst.settled(settle)));
+            stage.tidy(matches!(self.permit, Permit::Asked(_)), is_settled);
         }
         let draw = || (alarm.now, alarm.now + splay.mul_f64(self.random.f64()));
         stage.waiting = stage.pending().map(|_| stage.waiting.unwrap_or_else(draw));

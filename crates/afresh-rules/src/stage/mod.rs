@@ -105,7 +105,7 @@ impl Stage {
 
     /// Brings the layout up to date with the source. A candidate gives way to newer files only if
     /// it `is_waiting`, so that files which keep changing are delivered all the same.
-    pub fn tidy(&mut self, is_waiting: bool) {
+    pub fn tidy(&mut self, is_waiting: bool, is_settled: bool) {
         let Some(newest) = self.source.newest.clone() else { return };
         let may_give_way = is_waiting || self.refusal().or(self.failure.as_ref()).is_some();
         let is_wanted = self.pending().is_some();
@@ -116,7 +116,9 @@ impl Stage {
             (self.validation, self.failure, self.is_saved) = (Validation::Unchecked, None, false);
         }
         let Layout { kept, candidate, .. } = &mut self.layout;
-        for revision in kept.iter_mut().map(|it| &mut it.revision).chain(candidate) {
+        // A `chmod` may be the first part of a change, and then belongs to the next revision alone.
+        let kept = kept.iter_mut().map(|it| &mut it.revision).filter(|_| is_settled);
+        for revision in kept.chain(candidate) {
             if revision.digest == newest.digest && revision.permissions != newest.permissions {
                 (*revision, self.is_saved) = (newest.clone(), false);
             }
