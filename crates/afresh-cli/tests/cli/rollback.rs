@@ -229,6 +229,59 @@ fn a_supervised_process_that_someone_kills_costs_no_good_revision() {
 }
 
 #[test]
+fn an_orderly_restart_from_outside_just_after_a_reload_costs_no_good_revision() {
+    let scene = Scene::with_reader();
+    let (_afresh, _supervisor) = watch(&scene, "--signal HUP", "pid");
+    scene.write("conf/app", "two");
+    scene.wait_for_read("two");
+    send(&scene.entry("start", 1), Signal::TERM);
+    scene.entry("ready", 2);
+    scene.wait_for_confidence("good");
+    assert_eq!(scene.read("live/app"), "two");
+}
+
+#[test]
+fn a_revision_that_has_served_outlasts_one_failed_start_and_one_read_by_an_operator() {
+    let scene = Scene::with_reader();
+    let gates =
+        "while [ -e closed ]; do sleep 0.05; done; rm blip 2>/dev/null && sleep 0.2 && exit 7";
+    scene.write("reader", format!("{gates}\n{}", scene.read("reader")));
+    let (_afresh, _supervisor) = watch(&scene, "--signal HUP --timeout 500ms", "own-pid");
+    scene.write("conf/app", "two");
+    scene.wait_for_confidence("presumed");
+    ["closed", "blip"].into_iter().for_each(|name| scene.write(name, ""));
+    send(&scene.entry("start", 1), Signal::TERM);
+    scene.wait_for_status("the absence", |rule| rule["pid"].is_null());
+    give_it_a_chance();
+    scene.read("live/app");
+    // Longer than afresh takes to notice the read and give up on the process.
+    std::thread::sleep(Duration::from_secs(3));
+    scene.remove("closed");
+    scene.wait_for_confidence("good");
+    assert_eq!(scene.read("live/app"), "two");
+}
+
+#[test]
+fn a_command_that_fails_on_the_good_files_too_costs_the_new_ones_only_a_delay() {
+    let scene = Scene::with_reader();
+    scene.write("push", "echo push $(cat live/app) >>journal; [ $(grep -c push journal) -gt 3 ]");
+    let _afresh = start(&scene, &run("--exec 'sh push'"));
+    scene.write("conf/app", "two");
+    scene.entry("push", 5);
+    assert_eq!(scene.entries("push"), ["two", "two", "one", "one", "two"]);
+}
+
+#[test]
+fn a_first_child_that_ends_in_good_order_before_it_is_ready_is_taken_back() {
+    let scene = Scene::with_reader();
+    scene.write("reader", format!("grep -q daemon live/app && exit 0\n{}", scene.read("reader")));
+    drop(start(&scene, &run("--restart")));
+    scene.write("conf/app", "daemon on");
+    let _afresh = scene.spawn(&run("--restart"));
+    wait_for_rollback(&scene, 2);
+}
+
+#[test]
 fn if_the_good_revision_fails_too_there_is_no_loop_and_later_one_more_try() {
     let scene = Scene::with_reader();
     let reader = scene.read("reader");

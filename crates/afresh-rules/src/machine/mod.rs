@@ -23,11 +23,11 @@ use checks::Question;
 use restart::Permit;
 use rollback::RollbackDue;
 pub use state::{Activity, InUse};
-use target::Target;
+use target::{Readiness, Target};
 
 use crate::record::RestartRecord;
 use crate::set::{History, Hold, START_TICK, Set, Window};
-use crate::stage::{Stage, Witness};
+use crate::stage::{Confidence, Stage, Witness};
 use crate::status::Notice;
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
@@ -288,7 +288,7 @@ impl Machine {
             set.started(&process, &self.config, is_late, now);
         }
         if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id() != Some(&process.id)) {
-            stage.trial.attempted = None;
+            stage.trial.attempts.clear();
             // A validator may have had the candidate in place.
             let is_clear = !matches!(self.delivery, Delivery::Validating(..));
             match is_clear && process.started + START_TICK >= stage.moved {
@@ -314,10 +314,15 @@ impl Machine {
             self.target.death = Some((death, now));
         }
         let is_new = matches!(self.delivery, Delivery::Restarting | Delivery::Verifying);
-        match &mut self.stage {
-            Some(stage) if is_child && is_new => stage.trial.fail(cause),
-            Some(stage) => stage.trial.died(death, cause, is_child),
-            None => {}
+        let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
+        let Some(stage) = &mut self.stage else { return };
+        // The process may have missed a file that someone removed from the stage.
+        stage.is_saved = false;
+        if is_child && (is_new || (!was_ready && death == Death::Finished)) {
+            stage.trial.fail(cause);
+        } else {
+            let has_served = stage.confidence() == Some(Confidence::Presumed);
+            stage.trial.died(death, cause, is_child, has_served);
         }
     }
 

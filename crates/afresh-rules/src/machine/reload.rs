@@ -53,7 +53,7 @@ impl Machine {
         self.sets[set].end_reload(result.clone(), now);
         if let Some(result) = result {
             self.next_reload = Some(now + self.config.pacing.reload_interval);
-            self.stage.iter_mut().for_each(|stage| stage.trial.since = now);
+            self.stage.iter_mut().for_each(|stage| stage.reloaded(result.is_ok(), now));
             self.note_progress();
             self.acted(Action::Reload, Some(set), result);
         }

@@ -188,7 +188,7 @@ impl Machine {
             _ => None,
         };
         // If no process comes of the good revision either, someone has stopped the service.
-        stage.trial.attempted = last.attempted.filter(|_| is_rollback).map(|_| now);
+        stage.trial.attempts = if is_rollback { last.attempts.clone() } else { Vec::new() };
         let has_served = self.sets[0].probes.as_ref().is_some_and(|it| !it.served.is_empty());
         stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
         stage.waiting = None;

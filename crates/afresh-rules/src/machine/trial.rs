@@ -7,7 +7,7 @@ use afresh_core::Digest;
 use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
-use crate::stage::{Confidence, Phase, Recheck, Stage, Trial, Witness};
+use crate::stage::{Confidence, MOST_ATTEMPTS, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
 use crate::time::{Alarm, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
@@ -55,7 +55,7 @@ impl Machine {
         self.config.target == TargetKind::Followed
             && self.target.process.is_none()
             && self.restart.is_none()
-            && self.stage.as_ref().is_some_and(|stage| stage.trial.attempted.is_none())
+            && self.stage.as_ref().is_some_and(|stage| stage.trial.attempts.len() < MOST_ATTEMPTS)
             && self.has_way_back()
     }
 
@@ -72,7 +72,10 @@ impl Machine {
         match &mut self.stage {
             Some(stage) if is_start => {
                 stage.trial.reopen(Witness::Unseen);
-                stage.trial.attempted = Some(now);
+                // One start may read several files.
+                if stage.trial.attempts.last().is_none_or(|&last| now >= last + READS_PERIOD) {
+                    stage.trial.attempts.push(now);
+                }
             }
             _ => self.sets[set].was_read(revision, reading),
         }
@@ -196,10 +199,9 @@ impl Machine {
                     format!("no new process came within --timeout ({reason}); see its log")
                 })
             }
-            (None, ..) if trial.attempted.is_some() => {
-                let cause =
-                    "the files were read, and no process came within --timeout; see its log";
-                alarm.reached(trial.attempted?.max(trial.since) + limit).then(|| cause.to_owned())
+            (None, ..) if !trial.attempts.is_empty() => {
+                let cause = "the files were read again and again, and no process came; see its log";
+                alarm.reached(trial.patience_ends(limit)?).then(|| cause.to_owned())
             }
             (Some(process), Readiness::NotReady { since, .. }, _)
                 if trial.witness == Witness::Started && !is_restarting =>

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use afresh_core::Burst;
 pub use layout::{Blame, Confidence, Kept, Layout, Rejection};
-pub use trial::{Phase, Recheck, Trial, Witness};
+pub use trial::{MOST_ATTEMPTS, Phase, Recheck, Trial, Witness};
 
 use crate::Revision;
 use crate::set::{History, NORMAL_INVALIDITY, Validation};
@@ -101,6 +101,15 @@ impl Stage {
     pub fn settled_at(&self, settle: Duration) -> Option<Instant> {
         let quiet = self.burst.map(|burst| burst.settled(settle));
         quiet.max(self.source.unusable_since.map(|since| since + NORMAL_INVALIDITY))
+    }
+
+    pub fn reloaded(&mut self, has_succeeded: bool, now: Instant) {
+        self.trial.since = now;
+        if !has_succeeded && self.returned.is_some() {
+            // What failed on the new revision fails on the good one too.
+            self.layout.turn(Blame::Likely, Blame::Doubtful);
+            self.is_saved = false;
+        }
     }
 
     /// Brings the layout up to date with the source. A candidate gives way to newer files only if

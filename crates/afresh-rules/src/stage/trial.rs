@@ -1,6 +1,6 @@
 //! The time in which a failure of the target counts against the revision in place.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::Death;
 
@@ -10,8 +10,8 @@ pub struct Trial {
     pub since: Instant,
     pub witness: Witness,
     pub recheck: Recheck,
-    /// When the files were read with no process in sight, as by a start that failed at once.
-    pub attempted: Option<Instant>,
+    /// When the files were read with no process in sight, as by starts that failed at once.
+    pub attempts: Vec<Instant>,
     /// A TLS probe got a certificate before the revision came.
     pub expects_handshake: bool,
     /// The last process outlived its trial, and then failed.
@@ -51,9 +51,9 @@ pub enum Recheck {
 
 impl Trial {
     pub fn new(since: Instant, witness: Witness) -> Self {
-        let (attempted, expects_handshake, has_relapsed, exits) = Default::default();
+        let (attempts, expects_handshake, has_relapsed, exits) = Default::default();
         let (phase, recheck) = (Phase::Running, Recheck::Unasked);
-        Self { phase, since, witness, recheck, attempted, expects_handshake, has_relapsed, exits }
+        Self { phase, since, witness, recheck, attempts, expects_handshake, has_relapsed, exits }
     }
 
     /// A process is loading the revision, so it is on trial again.
@@ -70,8 +70,9 @@ impl Trial {
         }
     }
 
-    /// `is_child` says that nobody else would start it again.
-    pub fn died(&mut self, death: Death, cause: String, is_child: bool) {
+    /// `is_child` says that nobody else would start it again, and `has_served` that a process has
+    /// outlived the revision's reload.
+    pub fn died(&mut self, death: Death, cause: String, is_child: bool, has_served: bool) {
         if self.witness == Witness::Unseen {
             self.reopen(Witness::Started);
         }
@@ -84,13 +85,13 @@ impl Trial {
         }
         self.exits += 1;
         let is_failure = match death {
-            Death::ByError => true,
-            // The next child shows whether it was the signal or the files.
-            Death::ByReload => false,
+            Death::ByError => is_child || !has_served || self.exits > 1,
             // For want of memory, say.
             Death::Killed => is_child,
-            // At a start it may have tested the files, forked a daemon, or done its job.
-            Death::Finished | Death::Unknown => witness == Witness::Reloaded,
+            // At its start a child may have done its job.
+            Death::Finished => is_child && witness == Witness::Reloaded,
+            // The next process shows whether it was the files.
+            Death::ByReload | Death::Unknown => false,
         };
         if is_failure || self.exits >= MOST_EXITS {
             self.fail(cause);
@@ -106,9 +107,18 @@ impl Trial {
         }
     }
 
+    /// When to give up on a process that has not come. One read may be an operator's, and the last
+    /// may be a test just before the start.
+    pub fn patience_ends(&self, timeout: Duration) -> Option<Instant> {
+        let (first, last) = (*self.attempts.first()?, *self.attempts.get(MOST_ATTEMPTS - 1)?);
+        Some((first.max(self.since) + timeout).max(last + LAST_START))
+    }
+
     pub fn is_unready(&self) -> bool {
         matches!(self.recheck, Recheck::Unready { .. } | Recheck::Asked { unready_since: Some(_) })
     }
 }
 
 const MOST_EXITS: u32 = 4;
+pub const MOST_ATTEMPTS: usize = 3;
+const LAST_START: Duration = Duration::from_secs(3);

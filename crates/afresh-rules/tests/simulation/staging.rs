@@ -86,6 +86,18 @@ fn an_outage_that_stops_both_revisions_costs_the_new_one_no_more_than_a_delay() 
     assert_eq!((world.log.restarts.len(), world.loaded().unwrap()[0][0]), (3, Good(1)));
 }
 
+#[test]
+fn a_supervised_process_has_to_fail_twice_on_a_revision_that_has_served() {
+    let mut world = world(TargetKind::Followed, "reload");
+    world.write(0, 0, Poison);
+    world.pass(HOUR);
+    world.crash();
+    for (time, content) in [(400, Poison), (400, Good(0))] {
+        world.pass(time);
+        assert_eq!(world.sets[0].contents[0], content);
+    }
+}
+
 fn world(target: TargetKind, words: &str) -> World {
     let mut setup = setup(&[words]);
     (setup.rule.target, setup.is_staged) = (target, true);
