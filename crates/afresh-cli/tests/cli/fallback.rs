@@ -66,15 +66,18 @@ fn a_refusal_does_not_hold_a_restart_that_overlaps() {
 }
 
 #[test]
-fn a_command_that_names_the_program_and_fails_on_the_files_is_a_refusal() {
-    let scene = Scene::with_reader();
-    let afresh = scene.start(
-        "afresh run -f conf $QUICK --exec 'sleep 0; cat conf/app; false' --restart -- sleep 600",
-    );
-    scene.write("conf/app", "two");
-    scene.wait_for_problem("held", 1);
-    give_it_a_chance();
-    assert_eq!(afresh.output().matches("started sleep").count(), 1);
+fn a_command_that_fails_on_a_config_or_names_the_program_has_refused_the_files() {
+    for (file, command) in [("conf/app", "cat conf/app"), ("tls/tls.crt", "sleep 0; cat tls/*")] {
+        let scene = Scene::with_reader();
+        let afresh = scene.start(&format!(
+            "afresh run $PAIR -f conf $QUICK --exec '{command} >/dev/null; false' --restart -- sleep 600"
+        ));
+        afresh.wait_for_output("started sleep");
+        scene.write(file, scene.read(file) + "\n");
+        scene.wait_for_problem("held", 1);
+        give_it_a_chance();
+        assert_eq!(afresh.output().matches("started sleep").count(), 1);
+    }
 }
 
 /// The reader, but at SIGHUP it does no more than `on_hangup`.

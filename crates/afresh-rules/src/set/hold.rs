@@ -35,8 +35,11 @@ impl Set {
             Some(_) => "the old version is still in use",
             None => failure.map(|_| "the reload failed")?,
         };
+        let has_new_config =
+            || self.loaded.unproven().flat_map(|row| &row.disk).any(|file| file.facts.is_none());
         Some(match self.attempt.read.as_ref()? {
-            Reading::ByCommand(_) if mismatch.is_none() => return None,
+            // A command may copy a certificate, but it reads a config to test it.
+            Reading::ByCommand(_) if mismatch.is_none() && !has_new_config() => return None,
             Reading::ByTarget(path) | Reading::ByCommand(path) => {
                 format!(
                     "{} was read at the reload and {outcome}, so it was refused",
@@ -77,8 +80,8 @@ impl Set {
                 "{name} may have changed, and any restart would put that into use; {remedy}"
             )),
             (.., Some(refusal)) => Hold::Suspicion(format!(
-                "the restart is held: {refusal}; {risk}, so see the program's log and mend the \
-                 files, restart it yourself, or use --stage for a way back"
+                "waiting with the restart, which would probably fail: {refusal}; see the program's \
+                 log and mend the files, restart it yourself, or use --stage for a way back"
             )),
             _ => return None,
         })
