@@ -123,7 +123,7 @@ async fn write_each(path: PathBuf, mut queue: watch::Receiver<Numbered>, done: w
         if let (Err(error), false) = (&result, failing) {
             tracing::warn!(
                 "{}: the state cannot be saved ({error}), so a restart of afresh may repeat or miss an action; \
-                 make --state-dir writable, or free some space",
+                 make its directory writable, or free some space",
                 path.display()
             );
         }

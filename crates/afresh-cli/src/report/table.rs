@@ -81,6 +81,8 @@ fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
         let age = roughly(now.duration_since(rule.since));
         let until = rule.until.filter(|until| *until > now);
         let until = until.map(|until| format!(" ({} to go)", roughly(until.duration_since(now))));
+        let is_problem = rule.problems.iter().any(|problem| problem.message == *reason);
+        let reason = if is_problem { "see the problem below" } else { reason };
         format!("{} for {age}: {reason}{}", rule.state.as_ref(), until.unwrap_or_default())
     });
     let problems = rule.problems.iter().map(|it| format!("problem: {}: {}", it.kind, it.message));

@@ -27,6 +27,8 @@ use super::revision::{self, Context, OPEN, Written, make_directory};
 
 pub struct Directory {
     root: PathBuf,
+    /// That of `root`.
+    mode: fs::Permissions,
     context: Context,
     /// `..afresh`, locked.
     lock: File,
@@ -89,8 +91,19 @@ impl Directory {
             |name: &OsString| fs::read_link(root.join(name)).is_ok_and(|it| it == target(name));
         let (links, index) = (names.filter(is_ours).collect(), index.unwrap_or_default());
         let last_number = list(&own)?.iter().filter_map(|name| number(name)).max().unwrap_or(0);
-        let mut this =
-            Self { root, context, lock, written, in_place, links, last_number, index, rejected };
+        let mode = root.metadata()?.permissions();
+        let mut this = Self {
+            root,
+            mode,
+            context,
+            lock,
+            written,
+            in_place,
+            links,
+            last_number,
+            index,
+            rejected,
+        };
         if let Some(last) = this.written.last().map(|it| it.number) {
             this.switch(Some(last))?;
         }
@@ -269,6 +282,8 @@ impl Directory {
         let identity = |it: fs::Metadata| (it.dev(), it.ino());
         if self.own().metadata().map(identity).ok() != Some(identity(self.lock.metadata()?)) {
             self.lock = claim(&self.root)?;
+            // The rule's record may have come back first, in directories that are closed to others.
+            let _ = fs::set_permissions(&self.root, self.mode.clone());
             (self.index, self.rejected, self.in_place) = Default::default();
             self.written.clear();
         }

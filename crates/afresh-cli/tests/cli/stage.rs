@@ -280,6 +280,18 @@ fn a_stage_that_was_emptied_or_edited_is_filled_again() {
     scene.wait_for_file("live/tls.key", &scene.first.key);
 }
 
+#[test]
+fn links_that_someone_removed_are_back_for_the_next_start() {
+    let scene = Scene::with_reader();
+    let _afresh = scene.spawn("afresh watch -f conf --stage live --pid-file pid");
+    scene.page("/readyz");
+    let _supervisor = scene.supervise("sh reader live/app");
+    scene.wait_for_confidence("good");
+    scene.remove("live/app");
+    scene.crash_server();
+    scene.wait_for_file("live/app", "one");
+}
+
 /// Its hook records `live/app`.
 fn watch(flags: &str) -> String {
     let hook = "--exec 'echo hook $(cat live/app 2>/dev/null) >>journal'";

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::restart::Permit;
 use super::state::{Judgement, because};
-use super::trial::NO_RETRY;
+use super::trial::describe_rollback;
 use super::{Delivery, Machine};
 use crate::Disk;
 use crate::status::State::{Invalid, Pending, Stale};
@@ -29,8 +29,7 @@ impl Machine {
     }
 
     pub(super) fn rollback_problem(&self) -> Option<String> {
-        let cause = self.stage.as_ref()?.rollback_cause()?;
-        Some(format!("rolled back, and {NO_RETRY}: {cause}"))
+        self.stage.as_ref()?.rollback_cause().map(describe_rollback)
     }
 
     fn judge_pending(&self, now: Instant) -> Judgement {

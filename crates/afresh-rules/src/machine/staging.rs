@@ -50,7 +50,7 @@ impl Machine {
             let old = stage.source.newest.replace(new.clone());
             let old = old.or_else(|| Some(stage.layout.in_place()?.revision.clone()));
             let paths = old.map(|old| new.changed_since(Some(&old))).unwrap_or_default();
-            if !paths.is_empty() {
+            if !paths.is_empty() && (stage.source.is_read() || stage.pending().is_some()) {
                 self.commands.push(Command::Notify(Notice::Changed(paths)));
             }
         }
@@ -81,14 +81,16 @@ impl Machine {
         }
     }
 
-    /// Records what has become of the revisions, and removes those that are no longer kept.
+    /// Records what has become of the revisions, removes those that are no longer kept, and puts back
+    /// what someone else has removed.
     pub(super) fn save_stage(&mut self, alarm: &mut Alarm) {
         let is_free = self.is_free(alarm);
-        let Some(stage) = self.stage.as_mut().filter(|stage| is_free && !stage.is_saved) else {
+        let Some(stage) = self.stage.as_mut().filter(|_| is_free) else { return };
+        if stage.is_saved && !alarm.reached(stage.saved + AUDIT_PERIOD) {
             return;
-        };
+        }
         if alarm.reached(stage.failure.as_ref().map(|failure| failure.retry)) {
-            stage.is_saved = true;
+            (stage.is_saved, stage.saved) = (true, alarm.now);
             let layout = stage.layout.clone();
             self.begin(Delivery::Staging, Command::Stage(layout));
         }
@@ -292,3 +294,5 @@ impl Machine {
         }
     }
 }
+
+const AUDIT_PERIOD: Duration = Duration::from_secs(30);

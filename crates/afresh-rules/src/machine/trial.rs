@@ -119,7 +119,7 @@ impl Machine {
         self.commands.push(Command::Acted(
             Action::Rollback,
             None,
-            Ok(Some(format!("{NO_RETRY}: {cause}"))),
+            Ok(Some(describe_rollback(&cause))),
         ));
         (self.next_reload, self.target.exits) = (None, 0);
         let (is_child, is_down) =
@@ -274,7 +274,10 @@ impl Machine {
     }
 }
 
-pub const NO_RETRY: &str = "the new files are not tried again until they change";
+pub fn describe_rollback(cause: &str) -> String {
+    format!("{cause}; the last good files are back, and the new ones wait until they change")
+}
+
 const SLOWEST_RECHECK: Duration = Duration::from_secs(1);
 /// The driver looks for reads whenever the machine wakes.
 const READS_PERIOD: Duration = Duration::from_secs(1);

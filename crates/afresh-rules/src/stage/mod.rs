@@ -22,6 +22,8 @@ pub struct Stage {
     pub layout: Layout,
     /// The directory is as `layout` says, or is being made so.
     pub is_saved: bool,
+    /// When that was last seen to.
+    pub saved: Instant,
     /// The layout after the move that is under way.
     pub next: Option<Layout>,
     /// The directory could not be written.
@@ -48,6 +50,7 @@ impl Stage {
             source: History::default(),
             layout,
             is_saved: false,
+            saved: moved,
             next: None,
             failure: None,
             has_validator,
