@@ -10,20 +10,21 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use afresh_core::{Digest, Spec, Version};
 use afresh_rules::{Confidence, Rejection};
 
 use super::access;
+use super::claim::{OWN, claim, list};
 use super::names::Names;
 use super::record::{self, Entry, Index, Rejected};
-use super::revision::{self, Context, OPEN, Written, make_directory};
+use super::revision::{self, Context, Written, make_directory};
 
 pub struct Directory {
     root: PathBuf,
@@ -295,58 +296,6 @@ impl Directory {
     }
 }
 
-/// Why `root` cannot be a stage, if it exists.
-pub fn check(root: &Path) -> io::Result<()> {
-    let owner = match root.join(OWN).symlink_metadata() {
-        Ok(own) if own.is_dir() => own.uid(),
-        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-        _ if !root.exists() || list(root)?.iter().all(|name| name == "lost+found") => return Ok(()),
-        _ => {
-            return Err(refusal("it is not empty, and is no stage; give a new or empty directory"));
-        }
-    };
-    match owner == rustix::process::geteuid().as_raw() {
-        true => Ok(()),
-        false => Err(refusal(&format!(
-            "it is a stage of user {owner}; run as that user, or give another"
-        ))),
-    }
-}
-
-/// Makes `root` a stage, unless it is one, and locks it.
-fn claim(root: &Path) -> io::Result<File> {
-    check(root)?;
-    let own = root.join(OWN);
-    for directory in Vec::from_iter(own.ancestors().take_while(|it| !it.exists())).into_iter().rev()
-    {
-        match make_directory(directory) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-            result => result?,
-        }
-    }
-    let (lock, asked) = (File::open(own)?, Instant::now());
-    lock.set_permissions(fs::Permissions::from_mode(OPEN))?;
-    loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(lock),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if asked.elapsed() > HANDOVER => {
-                return Err(refusal("another afresh, or another rule, has it; give each its own"));
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(HANDOVER / 50),
-        }
-    }
-}
-
-/// Its text has the remedy.
-fn refusal(text: &str) -> io::Error {
-    io::Error::new(ErrorKind::InvalidInput, text)
-}
-
-fn list(directory: &Path) -> io::Result<Vec<OsString>> {
-    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
-}
-
 fn number(name: &OsStr) -> Option<u64> {
     name.to_str()?.parse().ok()
 }
@@ -355,12 +304,9 @@ fn target(name: &OsStr) -> PathBuf {
     Path::new(DATA).join(name)
 }
 
-pub const OWN: &str = "..afresh";
 /// As in a kubelet's volume, so that programs which know those see each switch.
 const DATA: &str = "..data";
 const NEXT: &str = "next";
 const VIEW: &str = "view";
 const INDEX: &str = "stage.json";
 const REJECTED: &str = "rejected.json";
-/// An earlier afresh may be on its way out.
-const HANDOVER: Duration = Duration::from_secs(1);

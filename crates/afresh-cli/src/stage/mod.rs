@@ -2,6 +2,7 @@
 //! it is to hold.
 
 mod access;
+mod claim;
 mod directory;
 mod names;
 mod record;
@@ -88,7 +89,7 @@ impl Stage {
     pub async fn preflight(&self) -> Option<Failure> {
         let root = self.root.clone();
         let result = blocking::promptly(move || {
-            directory::check(&root)?;
+            claim::check(&root)?;
             let existing =
                 root.ancestors().find(|path| path.exists()).ok_or(ErrorKind::NotFound)?;
             io::Result::Ok(rustix::fs::access(existing, Access::WRITE_OK)?)
@@ -119,7 +120,7 @@ impl Stage {
 
     /// Where the rule keeps its record if there is no `--state-dir`.
     pub fn state_dir(&self) -> PathBuf {
-        self.root.join(directory::OWN)
+        self.root.join(claim::OWN)
     }
 
     /// Why a version that is valid cannot be staged.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use afresh_core::Digest;
 
-use super::{Stage, directory};
+use super::{Stage, claim, directory};
 use crate::failure::Failure;
 use crate::paths::resolve;
 use crate::process::{Instance, View, mountinfo};
@@ -95,7 +95,7 @@ impl Stage {
         let exposure = is_exposed.then(|| Exposure(self));
         let (directory, view, aliases) = self.with(prepare).await?;
         let view = view.map(|view| {
-            let mut binds = vec![(self.state_dir(), view.join(directory::OWN))];
+            let mut binds = vec![(self.state_dir(), view.join(claim::OWN))];
             // The stage comes last, since the view is in it.
             let places = aliases.into_iter().chain([self.root.clone()]);
             binds.extend(places.map(|place| (view.clone(), place)));

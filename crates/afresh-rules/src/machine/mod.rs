@@ -4,15 +4,14 @@
 //! Probes and looks at the files run beside the actions.
 
 mod checks;
+mod child;
 mod problems;
 mod reload;
 mod restart;
 mod rollback;
-mod stage_state;
-mod staging;
+mod stage;
 mod state;
 mod target;
-mod trial;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
-use crate::set::{Content, Hold, Set};
-use crate::stage::Stage;
+use crate::set::{Hold, Set};
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
-use crate::{Command, Death, InstanceId, Need, Outcome, TargetKind};
+use crate::{Command, InstanceId, Need, Outcome, TargetKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permit {
@@ -219,68 +218,6 @@ impl Machine {
         self.begin(Delivery::Restarting, Command::Restart(old));
     }
 
-    /// A stop can take long, and the next rotation may be half done by now.
-    fn child_may_start(&mut self, alarm: &mut Alarm) -> bool {
-        let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
-        // What the old child held is gone with it, so every file is new to the next.
-        for set in &mut self.sets {
-            set.loaded.rows.iter_mut().for_each(|row| row.holds = Content::Unknown);
-        }
-        let is_usable = self.sets.iter().all(|set| set.history.is_valid())
-            && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
-            && self.is_free(alarm)
-            && self.validate_all(alarm);
-        if is_usable {
-            return self.prepare(None, now);
-        }
-        let limit = self.config.start_timeout.max(LEAST_WAIT);
-        if self.delivery == Delivery::Idle
-            && alarm.reached(self.target.absence.as_ref().map(|(_, since)| *since + limit))
-        {
-            let flaw = self.flaw().unwrap_or_else(|| "the files keep changing".to_owned());
-            let reason =
-                format!("{flaw} (the program was not started again: --start-timeout has passed)");
-            self.restarted(Err(reason), now);
-            self.commands.push(Command::GiveUp);
-        }
-        false
-    }
-
-    /// A child is started again if it died of our signal, may have read files that were changing, or
-    /// has had its files rolled back.
-    pub(super) fn judge_death(&mut self, alarm: &mut Alarm) {
-        let Some((death, at)) = self.target.death else { return };
-        let is_unsaved = |stage: &Stage| !stage.is_saved && stage.failure.is_none();
-        let is_staging =
-            self.delivery == Delivery::Staging || self.stage.as_deref().is_some_and(is_unsaved);
-        let is_orderly = matches!(death, Death::Killed | Death::Finished);
-        if self.rollback_is_due().is_some() || is_staging {
-            return;
-        } else if self.looked < at && !is_orderly {
-            return self.look(alarm.now);
-        }
-        let launched = self.target.launched;
-        let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
-        let starting = Some(launched).filter(|_| at < launched + YOUTH || !was_ready);
-        let was_disturbed = |set: &Set| {
-            let loading = starting.or(set.loaded.reloading_since());
-            loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
-        };
-        let was_rolled_back = |stage: &Stage| {
-            stage.moved >= at
-                || (self.predates_rollback() && !is_orderly && at < stage.moved + YOUTH)
-        };
-        let is_excused = death == Death::ByReload
-            || self.stage.as_deref().is_some_and(was_rolled_back)
-            || (!is_orderly && self.sets.iter().any(was_disturbed));
-        if !is_excused || self.target.exits > MOST_EXITS {
-            self.target.death = None;
-            self.commands.push(Command::GiveUp);
-        } else if self.delivery == Delivery::Idle && self.permit != Permit::Returning {
-            (self.target.death, self.restart) = (None, Some(RestartRecord { old: None }));
-        }
-    }
-
     pub(super) fn restarted(&mut self, result: Result<InstanceId, String>, now: Instant) {
         self.next_restart = Some(now + self.config.pacing.restart_interval);
         self.sets.iter_mut().for_each(Set::use_validation);
@@ -324,11 +261,6 @@ impl Machine {
             if self.config.target.is_child() { absence } else { self.target.ending.as_ref() };
         let ending = ending.map_or("see its log", String::as_str);
         format!("the new process exited soon after it was ready: {ending}")
-    }
-
-    /// A child with a way back is gone, and how it ended is about to be told.
-    fn awaits_death(&self) -> bool {
-        self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
     }
 
     fn judge_restart(&mut self, alarm: &mut Alarm) {
@@ -397,9 +329,3 @@ impl Machine {
 
 const JUST_NOW: Duration = Duration::from_millis(50);
 const PROBE_PATIENCE: Duration = Duration::from_secs(10);
-/// The wait for usable files between two children, even with `--start-timeout 0`.
-const LEAST_WAIT: Duration = Duration::from_secs(5);
-/// A program may say that it is ready before it has read all its files.
-const YOUTH: Duration = Duration::from_secs(30);
-/// A program that changes its own files and then fails must not be started for ever.
-const MOST_EXITS: u32 = 10;

@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use super::restart::Permit;
-use super::state::{Judgement, because};
 use super::trial::describe_rollback;
-use super::{Delivery, Machine};
 use crate::Disk;
+use crate::machine::restart::Permit;
+use crate::machine::state::{Judgement, because};
+use crate::machine::{Delivery, Machine};
 use crate::status::State::{Invalid, Pending, Stale};
 use crate::time::Alarm;
 
 impl Machine {
     /// `None` if the source is in place.
-    pub(super) fn judge_stage(&self, now: Instant) -> Option<Judgement> {
+    pub(crate) fn judge_stage(&self, now: Instant) -> Option<Judgement> {
         let stage = self.stage.as_ref()?;
         let (flaw, obstacle) = (stage.source.disk.flaw(), stage.obstacle());
         Some(match (&stage.source.disk, obstacle, self.rollback_problem()) {
@@ -28,7 +28,7 @@ impl Machine {
         })
     }
 
-    pub(super) fn rollback_problem(&self) -> Option<String> {
+    pub(crate) fn rollback_problem(&self) -> Option<String> {
         self.stage.as_ref()?.rollback_cause().map(describe_rollback)
     }
 

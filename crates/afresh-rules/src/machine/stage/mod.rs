@@ -1,5 +1,8 @@
 //! From the source into the stage.
 
+mod state;
+mod trial;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,7 +26,7 @@ impl Machine {
     }
 
     /// With no `disk`, the revision was saved from a flaw, which follows.
-    pub(super) fn offered(
+    pub(crate) fn offered(
         &mut self,
         revision: Option<Arc<Revision>>,
         disk: Option<Disk>,
@@ -62,7 +65,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn advance_stage(&mut self, alarm: &mut Alarm) {
+    pub(crate) fn advance_stage(&mut self, alarm: &mut Alarm) {
         let (splay, settle) = (self.config.pacing.splay, self.settle());
         let Some(stage) = self.stage.as_mut().filter(|_| self.delivery != Delivery::Staging) else {
             return;
@@ -83,7 +86,7 @@ impl Machine {
 
     /// Records what has become of the revisions, removes those that are no longer kept, and puts back
     /// what someone else has removed.
-    pub(super) fn save_stage(&mut self, alarm: &mut Alarm) {
+    pub(crate) fn save_stage(&mut self, alarm: &mut Alarm) {
         let is_free = self.is_free(alarm);
         let Some(stage) = self.stage.as_mut().filter(|_| is_free) else { return };
         if stage.is_saved && !alarm.reached(stage.saved + AUDIT_PERIOD) {
@@ -97,7 +100,7 @@ impl Machine {
     }
 
     /// Whether a revision waits that only a restart can deliver.
-    pub(super) fn needs_restart_to_stage(&self) -> bool {
+    pub(crate) fn needs_restart_to_stage(&self) -> bool {
         let is_waiting = |stage: &Stage| stage.pending().and(stage.confidence()).is_some();
         self.stage.as_deref().is_some_and(is_waiting)
             && self.sets[0].config.uptake == Uptake::AtStart
@@ -106,7 +109,7 @@ impl Machine {
     }
 
     /// Whether the pending revision is ready to be switched in. It begins what is missing.
-    pub(super) fn prepare_candidate(&mut self, alarm: &mut Alarm) -> bool {
+    pub(crate) fn prepare_candidate(&mut self, alarm: &mut Alarm) -> bool {
         let is_pending = self.stage.as_ref().is_some_and(|stage| stage.pending().is_some());
         if !is_pending || !self.stage_may_move(alarm) {
             return false;
@@ -135,7 +138,7 @@ impl Machine {
     }
 
     /// When the pending revision may become the candidate.
-    pub(super) fn staging_at(&self) -> Option<Instant> {
+    pub(crate) fn staging_at(&self) -> Option<Instant> {
         let stage = self.stage.as_ref()?;
         let splay = stage.waiting.map(|(_, splay_ends)| splay_ends);
         let paced = match self.sets[0].config.uptake {
@@ -146,19 +149,19 @@ impl Machine {
         stage.settled_at(self.settle()).max(paced)
     }
 
-    pub(super) fn switch(&mut self) {
+    pub(crate) fn switch(&mut self) {
         if let Some(layout) = self.stage.as_ref().map(|stage| stage.layout.switched()) {
             self.move_stage(layout);
         }
     }
 
-    pub(super) fn move_stage(&mut self, layout: Layout) {
+    pub(crate) fn move_stage(&mut self, layout: Layout) {
         self.stage.iter_mut().for_each(|stage| stage.next = Some(layout.clone()));
         self.begin(Delivery::Staging, Command::Stage(layout));
     }
 
     /// `result` is `None` if afresh lacked the means.
-    pub(super) fn staged(&mut self, result: Option<Result<(), String>>, time: Time) {
+    pub(crate) fn staged(&mut self, result: Option<Result<(), String>>, time: Time) {
         let (now, is_up) = (time.instant, self.is_up());
         let Some(stage) = &mut self.stage else { return };
         let next = stage.next.take();
@@ -209,7 +212,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn validated_candidate(&mut self, result: Result<(), String>, now: Instant) {
+    pub(crate) fn validated_candidate(&mut self, result: Result<(), String>, now: Instant) {
         let Some(stage) = &mut self.stage else { return };
         stage.validation = match result.clone() {
             Ok(()) => Validation::Accepted,
@@ -220,7 +223,7 @@ impl Machine {
     }
 
     /// Tells the set what is in place since `since`. With `is_move`, unchanged files keep their time.
-    pub(super) fn place(&mut self, since: SystemTime, is_move: bool, time: Time) {
+    pub(crate) fn place(&mut self, since: SystemTime, is_move: bool, time: Time) {
         let Some(kept) = self.stage.as_ref().and_then(|stage| stage.layout.in_place()) else {
             return;
         };
@@ -251,7 +254,7 @@ impl Machine {
     }
 
     /// Whether the revision in place has had its chance, and no process is reading it.
-    pub(super) fn stage_may_move(&self, alarm: &mut Alarm) -> bool {
+    pub(crate) fn stage_may_move(&self, alarm: &mut Alarm) -> bool {
         let (Some(stage), set) = (&self.stage, &self.sets[0]) else { return false };
         if stage.layout.kept.is_empty() {
             return true;

@@ -1,14 +1,13 @@
 //! The loop of one rule.
 
+mod commands;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Observation, Version, Watch};
-use afresh_rules::status::{Action, Notice};
-use afresh_rules::{
-    Answer, Command, Disk, Event, Machine, Outcome, RollbackResult, TargetKind, Time,
-};
+use afresh_rules::{Command, Disk, Event, Machine, Outcome, TargetKind, Time};
 use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::sleep_until;
@@ -18,9 +17,8 @@ use super::publish::Publisher;
 use super::reads::Request;
 use super::siblings::{Member, Siblings};
 use super::store::Store;
-use super::work::{self, CRASHED, Inbox, Lane, Message, Work};
+use super::work::{Inbox, Lane, Message, Work};
 use super::{Rule, RuleHandle, now};
-use crate::reload::{Change, Step};
 use crate::report::RuleReporter;
 use crate::targets::{Presence, ending};
 
@@ -230,115 +228,6 @@ impl Task {
         }
     }
 
-    fn carry_out(&mut self, command: Command) {
-        let (work, inbox, files) = (self.work.clone(), &self.inbox, &self.files);
-        let process = self.present.process().cloned();
-        let (stage, watches) = (work.rule.stage.clone(), self.watches());
-        let staged = |paths: Vec<_>| stage.as_ref().map(|it| it.paths(&paths)).unwrap_or(paths);
-        let version = match command {
-            Command::Validate(set) | Command::Reload(set) | Command::Verify(set) => {
-                self.version(set)
-            }
-            _ => None,
-        };
-        let change = |set, version| {
-            let (paths, in_use) =
-                (staged(self.machine.changed_paths(set)), self.machine.in_use_of(set));
-            Change { version, paths, in_use, process: process.clone(), candidate: None }
-        };
-        let Lanes { action, look, permit, probe, .. } = &mut self.lanes;
-        match command {
-            Command::Release(outcome) => {
-                if let (Outcome::Failed(reason), false) = (&outcome, work.rule.permits.is_empty()) {
-                    self.publisher.notices.push(Notice::Halted(reason.clone()));
-                }
-                permit.run(inbox, work.release(outcome), || Event::Released);
-            }
-            // The target was told to end, which is no fault of the reload's.
-            Command::Acted(Action::Reload, _, Err(_)) if self.ending != Ending::No => {}
-            Command::Acted(action, set, result) => {
-                let detail = match set.map(|set| &work.rule.sets[set]) {
-                    Some(set) if action == Action::Reload => Some(describe(&set.reloads)),
-                    Some(set) => Some(describe(set.validate.as_slice())),
-                    None => process.map(|it| format!("the new process is {}", it.pid())),
-                };
-                self.publisher.acted(action, result.map(|it| it.or(detail).unwrap_or_default()));
-            }
-            Command::Notify(notice) => {
-                if matches!(notice, Notice::Changed(_)) {
-                    work.rule.permits.iter().for_each(|permit| permit.files_changed());
-                }
-                self.publisher.notices.push(notice);
-            }
-            Command::GiveUp => work.rule.target.iter().for_each(|target| target.give_up()),
-            _ if self.ending != Ending::No => {}
-            Command::Validate(set) => {
-                let Some(version) = version else { return };
-                action.run(inbox, work.validate(set, change(set, version)), work::crashed);
-            }
-            Command::ValidateCandidate(candidate, paths) => {
-                let Some(version) = stage.as_ref().and_then(|it| it.version(candidate)) else {
-                    return;
-                };
-                let present = self.machine.newest_of(0).map(|it| it.digest);
-                let change = Change { paths, ..change(0, version) };
-                action.run(
-                    inbox,
-                    work.validate_candidate(change, present, inbox.clone()),
-                    work::crashed,
-                );
-            }
-            Command::Stage(layout) => {
-                action.run(inbox, work.stage(layout, files.version(0)), work::crashed)
-            }
-            Command::Reload(set) => {
-                let Some(change) = version.map(|it| change(set, it)) else { return };
-                // Only a rollback or a restart, this rule's or another's, depends on what was read.
-                let reads = (process.is_some() || stage.is_some()).then(|| Request {
-                    set,
-                    revision: change.version.digest(),
-                    paths: staged(self.machine.telling_paths(set)),
-                    root: files.root.clone(),
-                });
-                action.run(inbox, work.reload(set, change, reads), work::crashed);
-            }
-            Command::Prepare(set) => {
-                let saved = self.store.as_ref().map(|store| store.save(self.machine.record()));
-                let watches = match set {
-                    Some(set) => Vec::from_iter(watches.get(set).cloned()),
-                    None => (process.and_then(|process| self.siblings.watches(process.pid())))
-                        .unwrap_or(watches),
-                };
-                let prepare = async {
-                    OptionFuture::from(saved).await;
-                    work::look(watches, Event::Done(Ok(()))).await
-                };
-                action.run(inbox, prepare, work::crashed);
-            }
-            Command::Look => look.run(inbox, work::look(watches, Event::Looked), || Event::Looked),
-            Command::Stop(old) => action.run(inbox, work.stop(old), work::crashed),
-            Command::Restart(old) => {
-                old.iter().for_each(|old| self.siblings.dismiss(old));
-                action.run(inbox, work.restart(old), work::crashed);
-            }
-            Command::Keep(set) => action.run(inbox, work.keep(files.version(set)), work::crashed),
-            Command::RollBack => action.run(inbox, work.roll_back(), || {
-                Event::RolledBack(RollbackResult::Failed(CRASHED.to_owned()))
-            }),
-            Command::Acquire(need) => {
-                permit.run(inbox, work.acquire(need), || Event::Waiting(None))
-            }
-            Command::CheckReady => {
-                probe.run(inbox, work.check_ready(process), || Event::Readiness(false))
-            }
-            Command::Verify(set) => {
-                let step = work.verify(set, version, process);
-                probe.run(inbox, step, || Event::Answered(vec![Answer::Unknown(CRASHED.into())]));
-            }
-            Command::Recovered => _ = tokio::task::spawn_local(work.recovered()),
-        }
-    }
-
     /// Tells the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
@@ -414,10 +303,6 @@ impl Task {
             store.flushed().await;
         }
     }
-}
-
-fn describe(steps: &[Rc<dyn Step>]) -> String {
-    Vec::from_iter(steps.iter().map(|step| step.describe())).join(", then ")
 }
 
 const LAST_RELEASE: Duration = Duration::from_secs(10);

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
 
-use super::target::{Readiness, STEADY};
-use super::{Delivery, Machine};
+use crate::machine::target::{Readiness, STEADY};
+use crate::machine::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
 use crate::stage::{Confidence, MOST_ATTEMPTS, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
@@ -13,7 +13,7 @@ use crate::time::{Alarm, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
 
 impl Machine {
-    pub(super) fn judge_trial(&mut self, alarm: &mut Alarm) {
+    pub(crate) fn judge_trial(&mut self, alarm: &mut Alarm) {
         if self.watches_for_starts() {
             alarm.reached(alarm.now + READS_PERIOD);
         }
@@ -59,7 +59,7 @@ impl Machine {
             && self.has_way_back()
     }
 
-    pub(super) fn was_read(
+    pub(crate) fn was_read(
         &mut self,
         set: usize,
         revision: Digest,
@@ -81,15 +81,15 @@ impl Machine {
         }
     }
 
-    pub(super) fn trial_phase(&self) -> Option<&Phase> {
+    pub(crate) fn trial_phase(&self) -> Option<&Phase> {
         Some(&self.stage.as_ref()?.trial.phase)
     }
 
-    pub(super) fn fail_trial(&mut self, cause: String) {
+    pub(crate) fn fail_trial(&mut self, cause: String) {
         self.stage.iter_mut().for_each(|stage| stage.trial.fail(cause.clone()));
     }
 
-    pub(super) fn has_way_back(&self) -> bool {
+    pub(crate) fn has_way_back(&self) -> bool {
         self.stage.as_ref().is_some_and(|stage| stage.layout.way_back(self.wall).is_ok())
     }
 
@@ -100,12 +100,12 @@ impl Machine {
     }
 
     /// Whether the trial is running, and needs no action to come to an end.
-    pub(super) fn trial_will_end(&self) -> bool {
+    pub(crate) fn trial_will_end(&self) -> bool {
         self.trial_phase() == Some(&Phase::Running) && !self.sets[0].lags()
     }
 
     /// Whether the revision in place is on course to prove itself, and has yet to.
-    pub(super) fn is_on_trial(&self) -> bool {
+    pub(crate) fn is_on_trial(&self) -> bool {
         let is_open = |stage: &Stage| {
             stage.trial.phase == Phase::Running
                 && !stage.trial.is_unready()
@@ -115,7 +115,7 @@ impl Machine {
     }
 
     /// Gets the good revision into use, with no pacing. `is_unready` says that the process needs it.
-    pub(super) fn rolled_stage_back(&mut self, cause: String, is_unready: bool, now: Instant) {
+    pub(crate) fn rolled_stage_back(&mut self, cause: String, is_unready: bool, now: Instant) {
         self.commands.push(Command::Acted(
             Action::Rollback,
             None,
@@ -134,13 +134,13 @@ impl Machine {
     }
 
     /// The target serves again, but other replicas must not make the change.
-    pub(super) fn halt(&mut self, cause: String, now: Instant) {
+    pub(crate) fn halt(&mut self, cause: String, now: Instant) {
         self.fail(cause, now);
         self.failure.take_if(|_| !self.config.has_permits);
     }
 
     /// Whether the present or last process may have read files that have been rolled back since.
-    pub(super) fn predates_rollback(&self) -> bool {
+    pub(crate) fn predates_rollback(&self) -> bool {
         self.stage
             .as_ref()
             .is_some_and(|it| it.returned.is_some() && it.moved > self.target.launched)

@@ -1,0 +1,88 @@
+//! When the next child is started, and whether there is one after a child has died.
+
+use std::time::Duration;
+
+use super::restart::Permit;
+use super::target::Readiness;
+use super::{Delivery, Machine};
+use crate::record::RestartRecord;
+use crate::set::{Content, Set};
+use crate::stage::Stage;
+use crate::time::Alarm;
+use crate::{Command, Death};
+
+impl Machine {
+    /// A stop can take long, and the next rotation may be half done by now.
+    pub(super) fn child_may_start(&mut self, alarm: &mut Alarm) -> bool {
+        let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
+        // What the old child held is gone with it, so every file is new to the next.
+        for set in &mut self.sets {
+            set.loaded.rows.iter_mut().for_each(|row| row.holds = Content::Unknown);
+        }
+        let is_usable = self.sets.iter().all(|set| set.history.is_valid())
+            && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
+            && self.is_free(alarm)
+            && self.validate_all(alarm);
+        if is_usable {
+            return self.prepare(None, now);
+        }
+        let limit = self.config.start_timeout.max(LEAST_WAIT);
+        if self.delivery == Delivery::Idle
+            && alarm.reached(self.target.absence.as_ref().map(|(_, since)| *since + limit))
+        {
+            let flaw = self.flaw().unwrap_or_else(|| "the files keep changing".to_owned());
+            let reason =
+                format!("{flaw} (the program was not started again: --start-timeout has passed)");
+            self.restarted(Err(reason), now);
+            self.commands.push(Command::GiveUp);
+        }
+        false
+    }
+
+    /// A child is started again if it died of our signal, may have read files that were changing, or
+    /// has had its files rolled back.
+    pub(super) fn judge_death(&mut self, alarm: &mut Alarm) {
+        let Some((death, at)) = self.target.death else { return };
+        let is_unsaved = |stage: &Stage| !stage.is_saved && stage.failure.is_none();
+        let is_staging =
+            self.delivery == Delivery::Staging || self.stage.as_deref().is_some_and(is_unsaved);
+        let is_orderly = matches!(death, Death::Killed | Death::Finished);
+        if self.rollback_is_due().is_some() || is_staging {
+            return;
+        } else if self.looked < at && !is_orderly {
+            return self.look(alarm.now);
+        }
+        let launched = self.target.launched;
+        let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
+        let starting = Some(launched).filter(|_| at < launched + YOUTH || !was_ready);
+        let was_disturbed = |set: &Set| {
+            let loading = starting.or(set.loaded.reloading_since());
+            loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
+        };
+        let was_rolled_back = |stage: &Stage| {
+            stage.moved >= at
+                || (self.predates_rollback() && !is_orderly && at < stage.moved + YOUTH)
+        };
+        let is_excused = death == Death::ByReload
+            || self.stage.as_deref().is_some_and(was_rolled_back)
+            || (!is_orderly && self.sets.iter().any(was_disturbed));
+        if !is_excused || self.target.exits > MOST_EXITS {
+            self.target.death = None;
+            self.commands.push(Command::GiveUp);
+        } else if self.delivery == Delivery::Idle && self.permit != Permit::Returning {
+            (self.target.death, self.restart) = (None, Some(RestartRecord { old: None }));
+        }
+    }
+
+    /// A child with a way back is gone, and how it ended is about to be told.
+    pub(super) fn awaits_death(&self) -> bool {
+        self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
+    }
+}
+
+/// The wait for usable files between two children, even with `--start-timeout 0`.
+const LEAST_WAIT: Duration = Duration::from_secs(5);
+/// A program may say that it is ready before it has read all its files.
+const YOUTH: Duration = Duration::from_secs(30);
+/// A program that changes its own files and then fails must not be started for ever.
+const MOST_EXITS: u32 = 10;
