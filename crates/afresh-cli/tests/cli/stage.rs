@@ -218,7 +218,9 @@ fn at_a_start_with_an_unusable_source_the_last_good_revision_serves() {
 fn a_first_child_starts_on_the_newest_files_and_is_not_restarted() {
     let scene = Scene::with_reader();
     let line = "afresh run -f conf --stage live $QUICK -- sh reader live/app";
-    drop(scene.start(line));
+    let first = scene.start(line);
+    scene.entry("ready", 1);
+    drop(first);
     scene.write("conf/app", "two");
     let _afresh = scene.start(line);
     scene.wait_for_confidence("good");

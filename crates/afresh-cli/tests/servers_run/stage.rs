@@ -108,7 +108,7 @@ fn neither_a_default_acl_nor_an_opened_parent_shows_a_copy_to_more_users() {
     let scene = open_scene();
     let sh = |line: &str| stdout_of(&mut scene.shell(line));
     sh(
-        "mkdir -m 700 base base/s; echo one >base/s/key; echo one >own; chmod 640 own; setfacl -dm u:65534:r base",
+        "mkdir -m 700 base base/s; echo one >base/s/key; echo one >own; chmod 640 own; setfacl -dm u:65534:rx base",
     );
     let _afresh = scene.start("afresh watch -f base/s --stage base/live --poll 100ms");
     let _other = scene.spawn("env -u AFRESH_STATUS_ADDR afresh watch -f own --stage base/other");
