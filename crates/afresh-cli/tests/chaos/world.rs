@@ -114,7 +114,7 @@ impl<'a> World<'a> {
     fn poison_and_start_anew(&mut self) {
         // Until then, an earlier revision is the last that is known to work.
         wait_until("the trial to end", || {
-            !self.scene.read("live/..afresh/stage.json").contains("untried")
+            matches!(self.scene.confidence().as_deref(), Some("presumed" | "good"))
         });
         self.poison();
         // A reload that no probe covers is refused without a word.

@@ -121,14 +121,17 @@ impl Scene {
     /// Waits until the revision in place has come to be `good` or `presumed`.
     #[track_caller]
     pub fn wait_for_confidence(&self, confidence: &str) {
-        wait_until(&format!("the stage to be {confidence}"), || {
-            let link = fs::read_link(self.path("live/..data")).unwrap_or_default();
-            let index = serde_json::from_str::<Value>(&self.read("live/..afresh/stage.json"));
-            let last = index.ok().and_then(|index| index["revisions"].as_array()?.last().cloned());
-            last.is_some_and(|it| {
-                link.ends_with(it["number"].to_string()) && it["confidence"] == confidence
-            })
-        });
+        let what = format!("the stage to be {confidence}");
+        wait_until(&what, || self.confidence().as_deref() == Some(confidence));
+    }
+
+    /// Of the revision in place.
+    pub fn confidence(&self) -> Option<String> {
+        let link = fs::read_link(self.path("live/..data")).ok()?;
+        let index: Value = serde_json::from_str(&self.read("live/..afresh/stage.json")).ok()?;
+        let last = index["revisions"].as_array()?.last()?;
+        let confidence = last["confidence"].as_str()?.to_owned();
+        link.ends_with(last["number"].to_string()).then_some(confidence)
     }
 }
 

@@ -98,6 +98,17 @@ fn a_supervised_process_has_to_fail_twice_on_a_revision_that_has_served() {
     }
 }
 
+#[test]
+fn the_stage_stands_still_for_a_process_that_its_supervisor_is_about_to_start() {
+    let mut world = world(TargetKind::Followed, "reload");
+    world.crash();
+    world.write(0, 0, Good(1));
+    world.pass(SECOND / 2);
+    assert_eq!((world.sets[0].contents[0], world.loaded().unwrap()[0][0]), (Good(0), Good(0)));
+    world.pass(HOUR);
+    assert_eq!(world.loaded().unwrap()[0][0], Good(1));
+}
+
 fn world(target: TargetKind, words: &str) -> World {
     let mut setup = setup(&[words]);
     (setup.rule.target, setup.is_staged) = (target, true);

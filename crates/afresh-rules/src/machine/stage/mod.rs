@@ -263,7 +263,15 @@ impl Machine {
         } else if !self.is_up() {
             // After its first start, a child is started by the rule, and at once.
             let is_first = stage.moved <= self.started && self.target.death.is_none();
-            return is_first || !self.config.target.is_child();
+            // A supervisor is mostly quick, and its next process loads before it is noticed.
+            let gone = self.target.absence.as_ref().filter(|_| self.target.exits < 2);
+            let is_expected =
+                |alarm: &mut Alarm| !alarm.reached(gone.map(|it| it.1 + SUCCESSOR_TIME));
+            let has_run = self.target.ending.is_some();
+            return match self.config.target.is_child() {
+                true => is_first,
+                false => !(has_run && is_expected(alarm)),
+            };
         } else if self.owes_delivery() {
             return false;
         }
@@ -298,4 +306,5 @@ impl Machine {
     }
 }
 
+const SUCCESSOR_TIME: Duration = Duration::from_secs(2);
 const AUDIT_PERIOD: Duration = Duration::from_secs(30);
