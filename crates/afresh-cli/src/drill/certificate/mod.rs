@@ -146,7 +146,7 @@ fn explain(outcomes: &[Outcome]) -> Result<(), Failure> {
 
 fn rollback_note(line: &str, count: usize) -> String {
     // The line goes on to say where the log is, which the drill does not keep.
-    let cause = line.rsplit_once(": ").map_or(line, |(_, cause)| cause).split(';').next();
+    let cause = line.split_once("rolled back (").map_or(line, |(_, cause)| cause).split(';').next();
     let cause = cause.unwrap_or_default().trim();
     format!(
         "afresh rolled back {count} of {ROUNDS}, and the last good pair served on:\n    {cause}"
