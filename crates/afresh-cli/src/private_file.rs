@@ -2,15 +2,16 @@
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 /// Replaces a file by fsync and rename. It has mode 0600, and new directories have 0700.
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    // Its own errors name the random file, so no two would read the same.
-    let file = tempfile::NamedTempFile::new_in(directory).map_err(|error| error.kind())?;
+    // tempfile's own errors name the random file, so no two would read the same.
+    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+    let file = tempfile::Builder::new().make_in(directory, create)?;
     file.as_file().write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(path)?;
