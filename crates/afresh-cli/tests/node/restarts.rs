@@ -271,6 +271,16 @@ fn a_config_that_names_a_file_outside_the_volumes_holds_the_restart() {
 }
 
 #[test]
+fn a_pod_that_names_no_file_has_a_rule_that_works() {
+    let mut node = Node::new();
+    node.write("etc/unnamed", "");
+    node.start_toy("kube-scheduler", "unnamed", &[]);
+    let rule = node.start_agent(&[]).wait_for("kube-scheduler", "current", "");
+    assert!(rule["pid"].is_u64(), "{rule}");
+    assert_eq!(node.once(&[]).0, 0);
+}
+
+#[test]
 fn a_broken_manifest_keeps_its_rule_and_fails_a_single_run() {
     let node = Node::with_api_server();
     node.write_manifest("etcd", &["etcd"], "");

@@ -110,7 +110,8 @@ impl Task {
             self.machine.open_stage(layout, moved, now());
         }
         if !work.rule.in_target {
-            self.files.watch(&work.rule, None, self.version(0), &self.inbox);
+            let staged = work.rule.stage.as_ref().and_then(|_| self.version(0));
+            self.files.watch(&work.rule, None, staged, &self.inbox);
         }
         self.follow_process();
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
