@@ -16,6 +16,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{PATIENCE, wait_for, wait_until};
 
 /// A running program. Dropping it ends the program, and shows its output if the test failed.
+///
+/// afresh outlives its own panics, so dropping this also fails the test if one was logged.
 pub struct Running {
     child: Child,
     output: NamedTempFile,
@@ -79,8 +81,11 @@ impl Drop for Running {
                 let _ = self.child.wait();
             }
         }
+        let output = self.output();
         if std::thread::panicking() {
-            eprintln!("--- output of process {} ---\n{}", self.pid(), self.output());
+            eprintln!("--- output of process {} ---\n{output}", self.pid());
+        } else {
+            assert!(!output.contains("a bug in afresh"), "{output}");
         }
     }
 }
