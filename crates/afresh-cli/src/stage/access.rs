@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use afresh_core::{Access, Permissions, Spec};
 use nix::unistd::{Gid, User, getgrouplist};
@@ -16,15 +16,24 @@ pub fn of(metadata: &fs::Metadata) -> Access {
     Access { mode: metadata.mode() & 0o777, owner: metadata.uid(), group: metadata.gid() }
 }
 
-/// That of each directory that lies above the stage and above all its sources, and so guards both.
-pub fn shared(stage: &Path, spec: &Spec) -> io::Result<Vec<Access>> {
-    let (stage, sources) =
-        (resolve(stage), Vec::from_iter(spec.inputs.iter().map(|it| resolve(&it.path))));
-    let above = stage.ancestors().filter(|path| sources.iter().all(|it| it.starts_with(path)));
-    above.map(|path| Ok(of(&path.metadata()?))).collect()
+/// The directories that lie above the stage and above all its sources, and so guard both.
+pub struct Shared(Vec<PathBuf>);
+
+impl Shared {
+    /// Call it once: it follows the sources' paths, which may hang when a rollback is due.
+    pub fn find(stage: &Path, spec: &Spec) -> Self {
+        let (stage, sources) =
+            (resolve(stage), Vec::from_iter(spec.inputs.iter().map(|it| resolve(&it.path))));
+        let above = stage.ancestors().filter(|path| sources.iter().all(|it| it.starts_with(path)));
+        Self(above.map(Path::to_owned).collect())
+    }
+
+    pub fn access(&self) -> io::Result<Vec<Access>> {
+        self.0.iter().map(|path| Ok(of(&path.metadata()?))).collect()
+    }
 }
 
-/// Works out the access of files in directories that are open to all, below the [`shared`] ones.
+/// Works out the access of files in directories that are open to all, below the [`Shared`] ones.
 pub struct Narrowed<'a> {
     shared: &'a [Access],
     /// Most files are alike, and a look-up of groups is slow.

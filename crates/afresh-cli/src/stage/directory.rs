@@ -20,7 +20,7 @@ use std::time::SystemTime;
 use afresh_core::{Digest, Spec, Version};
 use afresh_rules::{Confidence, Rejection};
 
-use super::access;
+use super::access::Shared;
 use super::claim::{OWN, claim, list};
 use super::names::Names;
 use super::record::{self, Entry, Index, Rejected};
@@ -30,6 +30,7 @@ pub struct Directory {
     root: PathBuf,
     /// That of `root`.
     mode: fs::Permissions,
+    above: Shared,
     context: Context,
     /// `..afresh`, locked.
     lock: File,
@@ -57,8 +58,8 @@ impl Directory {
     /// Gives its contents, and when the last revision got there.
     pub fn open(root: PathBuf, spec: Spec) -> io::Result<(Self, Contents, SystemTime)> {
         let (lock, own) = (claim(&root)?, root.join(OWN));
-        let context =
-            Context { names: Names::of(&spec), shared: access::shared(&root, &spec)?, spec };
+        let above = Shared::find(&root, &spec);
+        let context = Context { names: Names::of(&spec), shared: above.access()?, spec };
         let index = record::read::<Index>(&own.join(INDEX))?;
         let rejected =
             record::read(&own.join(REJECTED))?.map(Rejected::rejections).unwrap_or_default();
@@ -96,6 +97,7 @@ impl Directory {
         let mut this = Self {
             root,
             mode,
+            above,
             context,
             lock,
             written,
@@ -129,7 +131,7 @@ impl Directory {
 
     fn record_and_switch(&mut self, contents: &Contents) -> io::Result<()> {
         self.prune(contents)?;
-        let shared = access::shared(&self.root, &self.context.spec)?;
+        let shared = self.above.access()?;
         if std::mem::replace(&mut self.context.shared, shared) != self.context.shared {
             self.written.iter().try_for_each(|revision| revision.narrow(&self.context))?;
         }
@@ -253,11 +255,8 @@ impl Directory {
     fn prune(&mut self, contents: &Contents) -> io::Result<()> {
         let versions = contents.kept.iter().map(|(version, _)| version).chain(&contents.candidate);
         let wanted = Vec::from_iter(versions.map(|version| version.digest()));
-        let in_place = self.in_place;
-        let is_spare = |it: &mut Written| {
-            Some(it.number) != in_place && !wanted.contains(&it.version.digest())
-        };
-        self.written.extract_if(.., is_spare).for_each(drop);
+        self.written
+            .retain(|it| Some(it.number) == self.in_place || wanted.contains(&it.version.digest()));
         self.sweep()
     }
 

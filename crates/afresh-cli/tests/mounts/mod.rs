@@ -21,10 +21,15 @@ impl Mounts {
         Self { holder }
     }
 
+    /// Of a process in the namespace.
+    pub fn pid(&self) -> u32 {
+        self.holder.pid()
+    }
+
     /// A command that runs `program` in the namespace, in `/`.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new("nsenter");
-        command.args(["-t", &self.holder.pid().to_string(), "-m", program]);
+        command.args(["-t", &self.pid().to_string(), "-m", program]);
         command
     }
 

@@ -6,6 +6,8 @@ use afresh_testkit::process::{Running, Signal, stdout_of};
 use afresh_testkit::{wait_until, writers};
 
 use crate::load::NGINX;
+use crate::mounts::Mounts;
+use crate::reader::READY;
 use crate::scene::Scene;
 use crate::surroundings::{NOBODY, open_scene};
 
@@ -170,6 +172,25 @@ fn a_full_tmpfs_keeps_a_whole_revision_and_the_way_back() {
     fill();
     scene.release("crash");
     scene.wait_for_read("two");
+    scene.wait_for_problem("rolled_back", 1);
+}
+
+#[test]
+#[ignore = "needs root, unshare, nsenter and /dev/fuse"]
+fn a_source_that_hangs_does_not_hold_up_a_rollback() {
+    let (scene, mounts) = (Scene::with_reader(), Mounts::new());
+    let _afresh = scene.start(&format!(
+        "nsenter -t {} -m env -C {} afresh run -f conf/app --stage live $QUICK {READY} -- sh reader live/app",
+        mounts.pid(),
+        scene.path("").display()
+    ));
+    scene.wait_for_confidence("good");
+    scene.hold("crash");
+    scene.write("conf/app", "poison");
+    scene.wait_for_read("poison");
+    let _hung = mounts.hang(&scene.path("conf"));
+    scene.release("crash");
+    scene.wait_for_read("one");
     scene.wait_for_problem("rolled_back", 1);
 }
 
