@@ -275,8 +275,10 @@ fn a_pod_that_names_no_file_has_a_rule_that_works() {
     let mut node = Node::new();
     node.write("etc/unnamed", "");
     node.start_toy("kube-scheduler", "unnamed", &[]);
-    let rule = node.start_agent(&[]).wait_for("kube-scheduler", "current", "");
-    assert!(rule["pid"].is_u64(), "{rule}");
+    let agent = node.start_agent(&[]);
+    agent.wait_for("kube-scheduler", "unverified", "it has no files");
+    wait_until("its process to be found", || agent.rules()[0]["pid"].is_u64());
+    drop(agent);
     assert_eq!(node.once(&[]).0, 0);
 }
 

@@ -33,6 +33,21 @@ fn constant_writing_postpones_by_ten_settle_times_at_most() {
     assert!(matches!(world.log.reloads[0] - first, 1000 | 1001));
 }
 
+/// As a static pod that names no file has.
+#[test]
+fn a_rule_with_no_set_follows_its_process_and_does_nothing() {
+    for target in [TargetKind::Followed, TargetKind::Repairable] {
+        let mut setup = setup(&[]);
+        setup.rule.target = target;
+        let mut world = World::new(setup);
+        for disturb in [World::crash, World::kill_afresh, World::start_afresh, World::crash] {
+            disturb(&mut world);
+            world.pass(HOUR);
+        }
+        assert_eq!((world.status().state, world.log.restarts.len()), (State::Unverified, 0));
+    }
+}
+
 #[test]
 fn changes_to_several_sets_give_one_restart() {
     let mut world = World::new(setup(&["restart", "restart"]));

@@ -1,4 +1,4 @@
-//! From the source into the stage.
+//! From the source into the stage. A rule with a stage has one set; any other may have none.
 
 mod state;
 mod trial;
@@ -66,10 +66,11 @@ impl Machine {
     }
 
     pub(crate) fn advance_stage(&mut self, alarm: &mut Alarm) {
-        let (splay, settle) = (self.config.pacing.splay, self.settle());
-        let Some(stage) = self.stage.as_mut().filter(|_| self.delivery != Delivery::Staging) else {
+        if self.stage.is_none() || self.delivery == Delivery::Staging {
             return;
-        };
+        }
+        let (splay, settle) = (self.config.pacing.splay, self.settle());
+        let Some(stage) = &mut self.stage else { return };
         if !matches!(self.delivery, Delivery::Validating(..)) {
             let is_settled = alarm.reached(stage.burst.map(|burst| burst.settled(settle)));
             stage.tidy(matches!(self.permit, Permit::Asked(_)), is_settled);
