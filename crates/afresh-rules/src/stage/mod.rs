@@ -24,22 +24,28 @@ pub struct Stage {
     pub is_saved: bool,
     /// When that was last seen to.
     pub saved: Instant,
-    /// The layout after the move that is under way.
-    pub next: Option<Layout>,
+    pub moving: Option<Move>,
     /// The directory could not be written.
     pub failure: Option<Backoff>,
     pub has_validator: bool,
     /// Of the candidate.
     pub validation: Validation,
     pub burst: Option<Burst>,
-    /// Since when a revision has waited in the source, and when its splay ends.
-    pub waiting: Option<(Instant, Instant)>,
+    /// Of the revision that waits in the source.
+    pub splay_ends: Option<Instant>,
     pub behind_since: Option<Instant>,
     /// When the revision in place got there.
     pub moved: Instant,
     pub trial: Trial,
     /// The cause of the rollback that put it there, until the source is mended.
     pub returned: Option<String>,
+}
+
+/// A change of the revision in place.
+pub struct Move {
+    pub to: Layout,
+    /// The cause, if it is a rollback.
+    pub rollback: Option<String>,
 }
 
 impl Stage {
@@ -51,12 +57,12 @@ impl Stage {
             layout,
             is_saved: false,
             saved: moved,
-            next: None,
+            moving: None,
             failure: None,
             has_validator,
             validation: Validation::Unchecked,
             burst: None,
-            waiting: None,
+            splay_ends: None,
             behind_since: None,
             moved,
             trial: Trial::new(moved, Witness::Unseen),
@@ -115,17 +121,23 @@ impl Stage {
         }
     }
 
+    /// Its verdict and its failures go with it, since they say nothing of the next.
+    pub fn drop_candidate(&mut self) {
+        if self.layout.candidate.take().is_some() {
+            (self.validation, self.failure, self.is_saved) = (Validation::Unchecked, None, false);
+        }
+    }
+
     /// Brings the layout up to date with the source. A candidate gives way to newer files only if
     /// it `is_waiting`, so that files which keep changing are delivered all the same.
     pub fn tidy(&mut self, is_waiting: bool, is_settled: bool) {
         let Some(newest) = self.source.newest.clone() else { return };
         let may_give_way = is_waiting || self.refusal().or(self.failure.as_ref()).is_some();
         let is_wanted = self.pending().is_some();
-        let is_obsolete = |it: &mut Arc<Revision>| {
-            !is_wanted || (may_give_way && it.identity() != newest.identity())
-        };
-        if self.layout.candidate.take_if(is_obsolete).is_some() {
-            (self.validation, self.failure, self.is_saved) = (Validation::Unchecked, None, false);
+        let is_obsolete =
+            |it: &Arc<Revision>| !is_wanted || (may_give_way && it.identity() != newest.identity());
+        if self.layout.candidate.as_ref().is_some_and(is_obsolete) {
+            self.drop_candidate();
         }
         let Layout { kept, candidate, .. } = &mut self.layout;
         // A `chmod` may be the first part of a change, and then belongs to the next revision alone.

@@ -11,7 +11,7 @@ use afresh_core::Burst;
 use super::restart::Permit;
 use super::{Delivery, Machine};
 use crate::set::{START_TICK, Validation};
-use crate::stage::{Confidence, Layout, Phase, Stage, Trial, Witness};
+use crate::stage::{Confidence, Layout, Move, Phase, Stage, Trial, Witness};
 use crate::status::{Action, Notice};
 use crate::time::{Alarm, Backoff};
 use crate::{Command, Disk, Revision, Time, Uptake};
@@ -75,8 +75,8 @@ impl Machine {
             let is_settled = alarm.reached(stage.burst.map(|burst| burst.settled(settle)));
             stage.tidy(matches!(self.permit, Permit::Asked(_)), is_settled);
         }
-        let draw = || (alarm.now, alarm.now + splay.mul_f64(self.random.f64()));
-        stage.waiting = stage.pending().map(|_| stage.waiting.unwrap_or_else(draw));
+        let draw = || alarm.now + splay.mul_f64(self.random.f64());
+        stage.splay_ends = stage.pending().map(|_| stage.splay_ends.unwrap_or_else(draw));
         stage.behind_since = stage.newer().map(|_| stage.behind_since.unwrap_or(alarm.now));
         self.judge_trial(alarm);
         // For a restart, the stage moves only once it is this replica's turn.
@@ -141,23 +141,23 @@ impl Machine {
     /// When the pending revision may become the candidate.
     pub(crate) fn staging_at(&self) -> Option<Instant> {
         let stage = self.stage.as_ref()?;
-        let splay = stage.waiting.map(|(_, splay_ends)| splay_ends);
         let paced = match self.sets[0].config.uptake {
             _ if !self.is_up() || stage.layout.kept.is_empty() => None,
-            Uptake::AtStart => splay.max(self.next_restart),
-            _ => splay.max(self.next_reload),
+            Uptake::AtStart => stage.splay_ends.max(self.next_restart),
+            _ => stage.splay_ends.max(self.next_reload),
         };
         stage.settled_at(self.settle()).max(paced)
     }
 
     pub(crate) fn switch(&mut self) {
-        if let Some(layout) = self.stage.as_ref().map(|stage| stage.layout.switched()) {
-            self.move_stage(layout);
+        if let Some(to) = self.stage.as_ref().map(|stage| stage.layout.switched()) {
+            self.move_stage(Move { to, rollback: None });
         }
     }
 
-    pub(crate) fn move_stage(&mut self, layout: Layout) {
-        self.stage.iter_mut().for_each(|stage| stage.next = Some(layout.clone()));
+    pub(crate) fn move_stage(&mut self, next: Move) {
+        let Some(stage) = &mut self.stage else { return };
+        let layout = stage.moving.insert(next).to.clone();
         self.begin(Delivery::Staging, Command::Stage(layout));
     }
 
@@ -165,7 +165,7 @@ impl Machine {
     pub(crate) fn staged(&mut self, result: Option<Result<(), String>>, time: Time) {
         let (now, is_up) = (time.instant, self.is_up());
         let Some(stage) = &mut self.stage else { return };
-        let next = stage.next.take();
+        let next = stage.moving.take();
         // A move is reported as made even if its record could not be written.
         stage.is_saved &= result == Some(Ok(())) && next.is_none();
         match result {
@@ -179,25 +179,21 @@ impl Machine {
             }
             None => return,
         }
-        let Some(next) = next else { return };
-        let is_rollback =
-            next.kept.len() < stage.layout.kept.len() && next.rejected != stage.layout.rejected;
+        let Some(Move { to, rollback }) = next else { return };
+        let is_rollback = rollback.is_some();
         let witness = match self.sets[0].config.uptake {
             _ if !is_up => Witness::Unseen,
             Uptake::ByItself => Witness::Reloaded,
             _ => Witness::Unrelated,
         };
         let last = std::mem::replace(&mut stage.trial, Trial::new(now, witness));
-        (stage.layout, stage.moved, stage.validation) = (next, now, Validation::Unchecked);
-        stage.returned = match &last.phase {
-            Phase::Failed(cause) if is_rollback => Some(cause.clone()),
-            _ => None,
-        };
+        (stage.layout, stage.moved, stage.validation) = (to, now, Validation::Unchecked);
+        stage.returned = rollback;
         // If no process comes of the good revision either, someone has stopped the service.
         stage.trial.attempts = if is_rollback { last.attempts.clone() } else { Vec::new() };
         let has_served = self.sets[0].probes.as_ref().is_some_and(|it| !it.served.is_empty());
         stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
-        stage.waiting = None;
+        stage.splay_ends = None;
         let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);
         if !self.sets[0].is_loading() {
             self.sets[0].loaded.load = None;

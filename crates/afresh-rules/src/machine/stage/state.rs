@@ -34,7 +34,7 @@ impl Machine {
 
     fn judge_pending(&self, now: Instant) -> Judgement {
         let time = self.staging_at().filter(|&time| time > now);
-        let splay = self.stage.as_ref().and_then(|stage| stage.waiting).map(|(_, end)| end);
+        let splay = self.stage.as_ref().and_then(|stage| stage.splay_ends);
         let awaited = match (&self.delivery, self.permit, time) {
             (Delivery::Validating(..), ..) => return because(Pending, "validating"),
             (_, Permit::Asked(_), _) => "its turn to restart",

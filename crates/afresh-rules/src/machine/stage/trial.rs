@@ -7,7 +7,7 @@ use afresh_core::Digest;
 use crate::machine::target::{Readiness, STEADY};
 use crate::machine::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
-use crate::stage::{Confidence, MOST_ATTEMPTS, Phase, Recheck, Stage, Trial, Witness};
+use crate::stage::{Confidence, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
 use crate::time::{Alarm, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
@@ -33,11 +33,11 @@ impl Machine {
                 }
                 // Only a rollback that has failed waits, and not one behind a candidate that has.
                 let failure = stage.failure.as_ref().filter(|_| stage.layout.candidate.is_none());
-                let (retry, layout) =
+                let (retry, to) =
                     (failure.map(|it| it.retry), stage.layout.returned(index, &cause));
                 if self.is_free(alarm) && alarm.reached(retry) {
-                    self.stage.iter_mut().for_each(|stage| stage.layout.candidate = None);
-                    self.move_stage(layout);
+                    self.stage.iter_mut().for_each(|stage| stage.drop_candidate());
+                    self.move_stage(Move { to, rollback: Some(cause) });
                 }
             }
             Err(reason) => {
