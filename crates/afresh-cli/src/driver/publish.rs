@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::handle::View;
+use super::work::CRASHED;
 use super::{Rule, now};
 use crate::report::RuleReporter;
 
@@ -41,6 +42,17 @@ impl Publisher {
         };
         let status = ActionStatus { action, result, at: Timestamp::now(), detail };
         self.notices.push(Notice::Acted(self.last_action.insert(status).clone()));
+    }
+
+    /// The last status of a rule that has panicked. An older one would go on claiming too much.
+    pub fn crashed(&self) {
+        let since = Timestamp::now();
+        let message = format!("{CRASHED}; this rule does nothing more until afresh is restarted");
+        self.view.send_modify(|View { status, .. }| {
+            (status.state, status.reason, status.since) = (Stale, Some(message.clone()), since);
+            status.problems = vec![Problem { kind: Problem::STUCK.into(), message, since }];
+            self.reporter.publish(status.clone());
+        });
     }
 
     pub fn publish(&mut self, machine: &Machine) {

@@ -1,13 +1,17 @@
 //! The loop of one rule.
 
 mod commands;
+#[cfg(test)]
+mod tests;
 
+use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Observation, Version, Watch};
 use afresh_rules::{Command, Disk, Event, Machine, Outcome, TargetKind, Time};
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::sleep_until;
@@ -40,7 +44,7 @@ pub fn spawn(
     tokio::task::spawn_local(async move {
         let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
         let (held, is_outdated, action_wait, permit_wait, reads, given_up) = Default::default();
-        let task = Task {
+        let mut task = Task {
             machine: rule.machine(store.is_some(), record),
             files: Files::new(&rule),
             presence: rule.target.as_ref().map(|target| target.presence()),
@@ -62,7 +66,10 @@ pub fn spawn(
             store,
             publisher,
         };
-        task.run(messages).await;
+        if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
+            task.publisher.crashed();
+        }
+        task.finish().await;
     });
     handle
 }
@@ -99,7 +106,7 @@ enum Ending {
 }
 
 impl Task {
-    async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
+    async fn run(&mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
         let work = self.work.clone();
         if let Some(rollback) = &work.rule.rollback
             && rollback.is_unfinished().await
@@ -158,7 +165,6 @@ impl Task {
                 }
             }
         }
-        self.finish().await;
     }
 
     fn take(&mut self, message: Message) {
