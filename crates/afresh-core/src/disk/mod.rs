@@ -2,6 +2,8 @@
 
 mod access;
 #[cfg(target_os = "linux")]
+mod events;
+#[cfg(target_os = "linux")]
 mod reads;
 mod root;
 mod stamp;
@@ -16,6 +18,8 @@ use rustix::fs::{AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::io::Result;
 
 pub use access::{Access, Permissions};
+#[cfg(target_os = "linux")]
+pub(crate) use events::for_each_event;
 #[cfg(target_os = "linux")]
 pub use reads::Reads;
 pub use root::Root;

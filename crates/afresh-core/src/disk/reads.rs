@@ -3,14 +3,13 @@
 //! The kernel does not say who opened it, so this process's own opens are counted and taken off.
 
 use std::collections::BTreeMap;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use super::Disk;
+use super::{Disk, for_each_event};
 
 /// Some files, watched for opens until this is dropped.
 pub struct Reads(Vec<Watched>);
@@ -100,13 +99,7 @@ struct Inode {
 fn drained() -> MutexGuard<'static, Counts> {
     let mut counts = counts();
     let Some(instance) = INSTANCE.get() else { return counts };
-    let mut buffer = [MaybeUninit::uninit(); 2048];
-    let mut reader = inotify::Reader::new(instance, &mut buffer);
-    for count in 0.. {
-        if count > MAX_BATCH && reader.is_buffer_empty() {
-            break;
-        }
-        let Ok(event) = reader.next() else { break };
+    for_each_event(instance, |event| {
         let flags = event.events();
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
             // To miss a read is the error that does harm.
@@ -115,7 +108,7 @@ fn drained() -> MutexGuard<'static, Counts> {
             inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
             inode.opens -= i64::from(flags.contains(ReadFlags::CLOSE_WRITE));
         }
-    }
+    });
     counts
 }
 
@@ -137,4 +130,3 @@ type Identity = (u64, u64);
 static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
 static COUNTS: Mutex<Counts> =
     Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new() });
-const MAX_BATCH: usize = 20_000;

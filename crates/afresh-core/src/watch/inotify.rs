@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +15,7 @@ use rustix::io::Errno;
 use super::bell;
 use super::mailbox::{Mail, Mailbox, SetId, lock};
 use super::writers::Write;
-use crate::disk::Disk;
+use crate::disk::{Disk, for_each_event};
 use crate::snapshot::{Interest, Lookout, is_member};
 
 /// The watches of one set. Dropping it releases those that no other set shares.
@@ -138,16 +137,10 @@ pub(super) fn drain() -> Vec<SetId> {
     let Some(instance) = descriptor() else { return woken };
     // Held while reading, so that a write and its close are posted in order.
     let mut routes = lock(&ROUTES);
-    let mut buffer = [MaybeUninit::uninit(); 2048];
-    let mut reader = inotify::Reader::new(instance, &mut buffer);
-    for count in 0.. {
-        if count > MAX_BATCH && reader.is_buffer_empty() {
-            break;
-        }
-        let Ok(event) = reader.next() else { break };
+    for_each_event(instance, |event| {
         let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
         dispatch(&mut routes, event.wd(), event.events(), name, &mut woken);
-    }
+    });
     drop(routes);
     woken.sort_unstable();
     woken.dedup();
@@ -311,5 +304,3 @@ static OVERFLOWED: OnceLock<()> = OnceLock::new();
 const MOVED: ReadFlags = ReadFlags::MOVED_FROM.union(ReadFlags::MOVED_TO);
 /// A path leads to another file or directory.
 const ARRIVED: ReadFlags = ReadFlags::MOVED_TO.union(ReadFlags::CREATE).union(ReadFlags::MOVE_SELF);
-/// More than the kernel queues by default, yet a flood cannot hold the lock for ever.
-const MAX_BATCH: usize = 20_000;
