@@ -16,24 +16,24 @@ pub fn of(metadata: &fs::Metadata) -> Access {
     Access { mode: metadata.mode() & 0o777, owner: metadata.uid(), group: metadata.gid() }
 }
 
-/// The directories that lie above the stage and above all its sources, and so guard both.
-pub struct Shared(Vec<PathBuf>);
+/// The real paths of a stage's sources.
+pub struct Sources(Vec<PathBuf>);
 
-impl Shared {
-    /// Call it once: it follows the sources' paths, which may hang when a rollback is due.
-    pub fn find(stage: &Path, spec: &Spec) -> Self {
-        let (stage, sources) =
-            (resolve(stage), Vec::from_iter(spec.inputs.iter().map(|it| resolve(&it.path))));
-        let above = stage.ancestors().filter(|path| sources.iter().all(|it| it.starts_with(path)));
-        Self(above.map(Path::to_owned).collect())
+impl Sources {
+    /// Call it once: their mounts may hang when a rollback is due.
+    pub fn find(spec: &Spec) -> Self {
+        Self(spec.inputs.iter().map(|it| resolve(&it.path)).collect())
     }
 
-    pub fn access(&self) -> io::Result<Vec<Access>> {
-        self.0.iter().map(|path| Ok(of(&path.metadata()?))).collect()
+    /// The access of each directory that lies above them all and above the stage, and so guards both.
+    pub fn shared(&self, stage: &Path) -> io::Result<Vec<Access>> {
+        let stage = resolve(stage);
+        let above = stage.ancestors().filter(|path| self.0.iter().all(|it| it.starts_with(path)));
+        above.map(|path| Ok(of(&path.metadata()?))).collect()
     }
 }
 
-/// Works out the access of files in directories that are open to all, below the [`Shared`] ones.
+/// Works out the access of files in directories that are open to all, below the shared ones.
 pub struct Narrowed<'a> {
     shared: &'a [Access],
     /// Most files are alike, and a look-up of groups is slow.

@@ -20,7 +20,7 @@ use std::time::SystemTime;
 use afresh_core::{Digest, Spec, Version};
 use afresh_rules::{Confidence, Rejection};
 
-use super::access::Shared;
+use super::access::Sources;
 use super::claim::{OWN, claim, list};
 use super::names::Names;
 use super::record::{self, Entry, Index, Rejected};
@@ -30,7 +30,7 @@ pub struct Directory {
     root: PathBuf,
     /// That of `root`.
     mode: fs::Permissions,
-    above: Shared,
+    sources: Sources,
     context: Context,
     /// `..afresh`, locked.
     lock: File,
@@ -58,8 +58,8 @@ impl Directory {
     /// Gives its contents, and when the last revision got there.
     pub fn open(root: PathBuf, spec: Spec) -> io::Result<(Self, Contents, SystemTime)> {
         let (lock, own) = (claim(&root)?, root.join(OWN));
-        let above = Shared::find(&root, &spec);
-        let context = Context { names: Names::of(&spec), shared: above.access()?, spec };
+        let sources = Sources::find(&spec);
+        let context = Context { names: Names::of(&spec), shared: sources.shared(&root)?, spec };
         let index = record::read::<Index>(&own.join(INDEX))?;
         let rejected =
             record::read(&own.join(REJECTED))?.map(Rejected::rejections).unwrap_or_default();
@@ -97,7 +97,7 @@ impl Directory {
         let mut this = Self {
             root,
             mode,
-            above,
+            sources,
             context,
             lock,
             written,
@@ -131,7 +131,7 @@ impl Directory {
 
     fn record_and_switch(&mut self, contents: &Contents) -> io::Result<()> {
         self.prune(contents)?;
-        let shared = self.above.access()?;
+        let shared = self.sources.shared(&self.root)?;
         if std::mem::replace(&mut self.context.shared, shared) != self.context.shared {
             self.written.iter().try_for_each(|revision| revision.narrow(&self.context))?;
         }

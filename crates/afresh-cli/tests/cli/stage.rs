@@ -283,6 +283,24 @@ fn a_stage_that_was_emptied_or_edited_is_filled_again() {
 }
 
 #[test]
+fn a_stage_below_a_link_that_is_switched_is_filled_again_and_no_more_open() {
+    for is_old_removed in [false, true] {
+        let scene = Scene::with_reader();
+        let sh = |line: &str| stdout_of(&mut scene.shell(line));
+        sh("mkdir -p r1/c r2/c; printf one >r1/c/app; printf two >r2/c/app
+            chmod 644 r?/c/app; chmod 700 r1 r2/c; chmod 755 r2; ln -s r1 now");
+        let _afresh = scene.start("afresh watch -f now/c --stage now/live");
+        scene.wait_for_file("now/live/app", "one");
+        writers::repoint(&scene.path("now"), "r2");
+        if is_old_removed {
+            sh("mv r1 gone");
+        }
+        scene.wait_for_file("now/live/app", "two");
+        assert_eq!(scene.path("now/live/app").metadata().unwrap().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
 fn links_that_someone_removed_are_back_for_the_next_start() {
     let scene = Scene::with_reader();
     let _afresh = scene.spawn("afresh watch -f conf --stage live --pid-file pid");
