@@ -92,11 +92,19 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
             }
         }
     };
+    // With no rule, the program may serve on, but only our own supervisor can start another.
+    let outlive_rule = async {
+        handle.ended().await;
+        if let Some(process) = rule.process() {
+            process.exited().await;
+        }
+    };
     let result = tokio::select! {
         biased;
         code = child.ended() => Ok(code.into()),
         never = forward => never,
         () = preflight::follow(&rule, &handle) => Ok(ExitCode::FAILURE),
+        () = outlive_rule => Ok(ExitCode::FAILURE),
         result = serve => result,
     };
     handle.stop().await;

@@ -69,6 +69,11 @@ impl RuleHandle {
     /// Gives a reload, the permits and the record a moment to finish, and ends the rule.
     pub async fn stop(&self) {
         let _ = self.inbox.send(Message::Stop);
+        self.ended().await;
+    }
+
+    /// Unless it was stopped, only a panic ends a rule.
+    pub async fn ended(&self) {
         let _ = self.view.clone().wait_for(|_| false).await;
     }
 }

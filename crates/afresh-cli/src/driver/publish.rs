@@ -2,7 +2,7 @@
 
 use afresh_rules::status::State::{Current, Invalid, Stale, Unverified};
 use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice, Problem, RuleStatus};
-use afresh_rules::{Disk, Machine, Wait, WaitEnd};
+use afresh_rules::{Activity, Disk, Machine, Wait, WaitEnd};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -48,7 +48,10 @@ impl Publisher {
     pub fn crashed(&self) {
         let since = Timestamp::now();
         let message = format!("{CRASHED}; this rule does nothing more until afresh is restarted");
-        self.view.send_modify(|View { status, .. }| {
+        self.view.send_modify(|View { status, activity, .. }| {
+            *activity =
+                Activity { is_at_rest: true, is_down: activity.is_down, ..Activity::default() };
+            status.until = None;
             (status.state, status.reason, status.since) = (Stale, Some(message.clone()), since);
             status.problems = vec![Problem { kind: Problem::STUCK.into(), message, since }];
             self.reporter.publish(status.clone());

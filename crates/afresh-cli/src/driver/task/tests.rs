@@ -64,8 +64,8 @@ async fn a_rule_that_has_panicked_says_so_in_its_status() {
         let handle = Engine::default().spawn(rule);
         handle.first_read().await;
         writers::replace(&path, "two");
-        // Only the end of the rule ends this wait.
-        handle.disk_where(|_| false).await;
+        handle.ended().await;
+        assert!(handle.activity().is_at_rest);
         handle.status()
     };
     let status = timeout(PATIENCE, LocalSet::new().run_until(run)).await.unwrap();
