@@ -375,7 +375,7 @@ fn a_wrapper_waits_for_usable_files_until_its_start_timeout() {
 
 #[test]
 fn an_old_child_that_dies_in_a_reload_is_started_again_only_if_its_files_moved() {
-    for moves in [true, false] {
+    for (moves, is_killed) in [(true, false), (false, false), (true, true)] {
         let mut setup = setup(&["reload"]);
         setup.rule.target = TargetKind::Child;
         let mut world = World::new(setup);
@@ -385,9 +385,13 @@ fn an_old_child_that_dies_in_a_reload_is_started_again_only_if_its_files_moved()
         if moves {
             world.write(0, 1, Good(1));
         }
-        world.crash();
+        match is_killed {
+            true => world.crash(),
+            false => world.exit_with_error(),
+        }
         world.pass(HOUR);
-        assert_eq!((world.server.is_some(), world.log.gave_up), (moves, usize::from(!moves)));
+        let lives = moves && !is_killed;
+        assert_eq!((world.server.is_some(), world.log.gave_up), (lives, usize::from(!lives)));
     }
 }
 

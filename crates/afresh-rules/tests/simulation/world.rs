@@ -177,11 +177,15 @@ impl World {
         self.stage.as_mut().map_or(&mut self.sets[set], |stage| &mut stage.source)
     }
 
+    /// By a signal from outside.
     pub fn crash(&mut self) {
-        if let Some(server) = &mut self.server {
-            server.is_killed = true;
-            let pid = server.id.pid;
-            self.happen(Happening::Exit(pid));
+        self.server.iter_mut().for_each(|server| server.is_killed = true);
+        self.exit_with_error();
+    }
+
+    pub fn exit_with_error(&mut self) {
+        if let Some(server) = &self.server {
+            self.happen(Happening::Exit(server.id.pid));
         }
     }
 
