@@ -1,5 +1,6 @@
 //! What a set's files held at one moment. It holds no secret, so it may be kept for long.
 
+use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -127,12 +128,29 @@ impl Revision {
 
     /// Changed, added and removed paths.
     pub(crate) fn changed_since(&self, older: Option<&Self>) -> Vec<PathBuf> {
-        let differs = |file: &&Arc<File>| {
-            older.and_then(|older| older.file(&file.path)).is_none_or(|it| it.digest != file.digest)
-        };
-        let removed =
-            older.iter().flat_map(|it| &it.files).filter(|it| self.file(&it.path).is_none());
-        self.files.iter().filter(differs).chain(removed).map(|it| it.path.to_path_buf()).collect()
+        let digest = |file: Option<&Arc<File>>| file.map(|file| file.digest);
+        let changed = self.differences(older).filter(|&(old, new)| digest(old) != digest(new));
+        changed.filter_map(|(old, new)| Some(new.or(old)?.path.to_path_buf())).collect()
+    }
+
+    /// Each file that is not shared with `older`: as it was, and as it is.
+    pub(crate) fn differences<'a>(
+        &'a self,
+        older: Option<&'a Self>,
+    ) -> impl Iterator<Item = (Option<&'a Arc<File>>, Option<&'a Arc<File>>)> {
+        let (mut old, mut new) = (older.map_or(&[][..], |it| &it.files), &self.files[..]);
+        std::iter::from_fn(move || {
+            let shared = old.iter().zip(new).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
+            (old, new) = (&old[shared..], &new[shared..]);
+            let side = match (old.first(), new.first()) {
+                (None, None) => return None,
+                (Some(_), None) => Ordering::Less,
+                (None, Some(_)) => Ordering::Greater,
+                (Some(old), Some(new)) => path_order(&old.path, &new.path),
+            };
+            let was = side.is_le().then(|| old.split_off_first()).flatten();
+            Some((was, side.is_ge().then(|| new.split_off_first()).flatten()))
+        })
     }
 
     /// A certificate that has expired, and that `newer` has replaced with one that lasts longer.

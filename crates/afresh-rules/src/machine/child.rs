@@ -17,7 +17,7 @@ impl Machine {
         let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
         // What the old child held is gone with it, so every file is new to the next.
         for set in &mut self.sets {
-            set.loaded.rows.iter_mut().for_each(|row| row.holds = Content::Unknown);
+            set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
         let is_usable = self.sets.iter().all(|set| set.history.is_valid())
             && alarm.reached(self.burst.map(|burst| burst.settled(settle)))

@@ -25,7 +25,7 @@ pub use state::{Activity, InUse};
 use target::{Readiness, Target};
 
 use crate::record::RestartRecord;
-use crate::set::{History, Hold, START_TICK, Set, Window};
+use crate::set::{BEHIND, History, Hold, START_TICK, Set, Window};
 use crate::stage::{Confidence, Stage, Witness};
 use crate::status::Notice;
 use crate::time::{Alarm, Backoff, Streak};
@@ -230,14 +230,10 @@ impl Machine {
     pub fn changed_paths(&self, set: usize) -> Vec<PathBuf> {
         let Set { history, loaded, .. } = &self.sets[set];
         let directory = history.newest.as_ref().map(|revision| revision.directory());
-        let behind = Vec::from_iter(loaded.rows.iter().filter(|row| row.is_behind()));
+        let behind = Vec::from_iter(loaded.ranked(BEHIND));
         if behind.is_empty() || behind.iter().any(|row| Some(&row.path) == directory.as_ref()) {
-            return loaded
-                .rows
-                .iter()
-                .flat_map(|row| &row.disk)
-                .map(|it| it.path.to_path_buf())
-                .collect();
+            let files = history.newest.iter().flat_map(|revision| &revision.files);
+            return files.map(|file| file.path.to_path_buf()).collect();
         }
         behind.iter().map(|row| row.path.to_path_buf()).collect()
     }

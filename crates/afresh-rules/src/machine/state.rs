@@ -78,7 +78,7 @@ impl Machine {
         let behind = self.sets.iter().filter_map(|set| set.behind_since).chain(missed_from);
         let behind = behind.chain(self.stage.as_ref().and_then(|stage| stage.behind_since));
         let behind_since = behind.chain(self.failure.as_ref().map(|(_, since)| *since)).min();
-        let count: usize = self.sets.iter().map(|set| set.loaded.rows.len()).sum();
+        let count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
         RuleStatus {
             state,
             reason,
@@ -115,7 +115,7 @@ impl Machine {
             Some(Verdict::Refused(reason)) => InUse::Refused(reason.clone()),
             Some(Verdict::Mismatch(_)) => InUse::Older,
             _ if set.loaded.is_surely_behind() => InUse::Older,
-            _ if set.loaded.unproven().next().is_none() => InUse::Proven,
+            _ if set.loaded.is_proven() => InUse::Proven,
             _ if set.config.uptake == Uptake::ByItself => InUse::Unproven,
             _ => InUse::MaybeOlder,
         }
@@ -237,7 +237,7 @@ impl Machine {
     }
 
     fn files(&self) -> Vec<FileStatus> {
-        let rows = self.sets.iter().flat_map(|set| set.loaded.by_urgency().take(MOST_FILES));
+        let rows = self.sets.iter().flat_map(|set| set.loaded.ranked(..).take(MOST_FILES));
         let mut rows = Vec::from_iter(rows);
         // The evidence is about the source's file.
         let newer = self.stage.as_ref().and_then(|stage| stage.newer());

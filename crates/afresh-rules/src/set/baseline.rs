@@ -7,7 +7,7 @@ use afresh_core::Digest;
 
 use super::history::Since;
 use super::loaded::Content::{self, Recorded, Unknown};
-use super::loaded::{Evidence, Row};
+use super::loaded::{BEHIND, Evidence, Row};
 use super::{RELOAD_TIME, Set};
 use crate::record::{self, FileRecord, MOST_ENTRIES, SetRecord};
 use crate::{File, Revision, RuleConfig, TargetKind, Time};
@@ -65,7 +65,7 @@ impl Set {
             }
             row
         });
-        self.loaded.rows = rows.collect();
+        self.loaded.fill(rows.collect());
         if let Prior::Record(record) = prior {
             self.restore(&record, revision, rule, now);
         }
@@ -77,7 +77,8 @@ impl Set {
         self.attempt.restarted = digest(&record.restarted) == Some(revision.digest);
         let is_same = self.delivered == Some(revision.digest);
         let has_target = rule.target != TargetKind::None;
-        for (row, file) in self.loaded.rows.iter_mut().zip(&revision.files) {
+        self.loaded.edit_ranks(.., |row| {
+            let Some(file) = row.disk.clone() else { return };
             let name = record::name(&file.path);
             let is_newer = record.modified.is_none_or(|seen| file.modified > seen);
             let unlisted = match (record.assumed, record.uncovered) {
@@ -111,7 +112,7 @@ impl Set {
                 self.attempt.restarted = false;
                 row.holds = Unknown;
             }
-        }
+        });
 
         // The times of the files that remain cannot tell whether one has left.
         let names = revision.files.iter().map(|file| record::name(&file.path));
@@ -120,13 +121,11 @@ impl Set {
             (1..MOST_ENTRIES).contains(&still_there) && still_there == record.files.len();
         let may_have_lost = digest(&record.listing) != revision.listing && !has_only_grown;
         if may_have_lost || (!is_same && !self.loaded.is_behind()) {
-            let row = self.loaded.directory_row(revision, Since::change(now.instant));
-            if is_same {
-                let long_ago = now.instant_of(std::time::UNIX_EPOCH);
-                (row.evidence, row.since) = (Evidence::Sent, Since::change(long_ago));
-            } else {
-                row.holds = Unknown;
-            }
+            let since = if is_same { now.instant_of(std::time::UNIX_EPOCH) } else { now.instant };
+            self.loaded.edit_directory_row(revision, Since::change(since), |row| match is_same {
+                true => row.evidence = Evidence::Sent,
+                false => row.holds = Unknown,
+            });
         }
         if record.loading && self.loaded.load.is_none() {
             self.begin_reload(now.instant, Some(now.instant + RELOAD_TIME));
@@ -142,10 +141,9 @@ impl Set {
                 Prior::Nothing | Prior::OtherPaths => None,
             };
         };
-        let rows = &self.loaded.rows;
         let is_known = |row: &Row| row.holds != Unknown && !(is_reloading && row.is_behind());
         let hex = |digest: Digest| digest.expose_hex();
-        let files = self.loaded.by_urgency().map(|row| {
+        let files = self.loaded.ranked(..).map(|row| {
             let hash = match row.holds {
                 _ if !is_known(row) => None,
                 Content::File(digest) => Some(hex(record::seal(&row.path, digest))),
@@ -156,13 +154,14 @@ impl Set {
         });
         let directories = BTreeSet::from_iter(revision.files.iter().map(|file| file.directory));
         let expiry = self.validities_in_use().min_by_key(|&(path, (_, end))| (end, path));
-        let is_listed = rows.iter().all(|row| row.disk.is_some());
-        let fits = rows.iter().filter(|row| row.is_behind()).count() <= MOST_ENTRIES;
+        let is_listed = self.loaded.rows().len() == revision.files.len();
+        let behind = || self.loaded.ranked(BEHIND);
+        let fits = behind().nth(MOST_ENTRIES).is_none();
         Some(SetRecord {
             inputs: hex(self.config.inputs),
-            delivered: self.delivered.filter(|_| fits && rows.iter().all(is_known)).map(hex),
-            assumed: rows.iter().any(|row| row.evidence == Evidence::Assumed),
-            uncovered: self.loaded.unproven().next().is_some(),
+            delivered: self.delivered.filter(|_| fits && behind().all(is_known)).map(hex),
+            assumed: self.loaded.unproven().any(|row| row.evidence == Evidence::Assumed),
+            uncovered: !self.loaded.is_proven(),
             restarted: self.attempt.restarted.then(|| hex(revision.digest)),
             listing: revision.listing.filter(|_| is_listed).map(hex),
             leaves: self.probes.as_ref().map(|probes| probes.leaves.record()).unwrap_or_default(),

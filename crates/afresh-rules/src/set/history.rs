@@ -76,7 +76,7 @@ impl History {
     /// Whether the files were invalid, though no time in `next` tells of it. A mount can do that.
     pub fn hides_a_change(&self, next: &Revision) -> bool {
         let is_same =
-            |old: &Arc<Revision>| (old.digest, old.modified()) == (next.digest, next.modified());
+            |old: &Arc<Revision>| old.digest == next.digest && old.modified() == next.modified();
         matches!(self.disk, Disk::Invalid(_)) && self.newest.as_ref().is_some_and(is_same)
     }
 }

@@ -13,7 +13,7 @@ impl Set {
     /// A program that stops at an earlier bad config never gets to a new certificate.
     pub fn telling_paths(&self) -> Vec<PathBuf> {
         let has_unproven = self.loaded.unproven().any(|row| row.disk.is_some());
-        let rows = self.loaded.by_urgency().filter(|row| !(has_unproven && row.is_proven()));
+        let rows = self.loaded.ranked(..).take_while(|row| !(has_unproven && row.is_proven()));
         let files = rows.filter_map(|row| row.disk.as_ref()).take(MOST_WATCHED);
         files.map(|file| file.path.to_path_buf()).collect()
     }
@@ -66,7 +66,7 @@ impl Set {
     /// Why a restart would probably do harm, and the remedy.
     pub fn hold(&self, has_way_back: bool, now: SystemTime) -> Option<Hold> {
         let is_unread = || match self.config.uptake {
-            Uptake::AtStart => self.loaded.unproven().next().is_some(),
+            Uptake::AtStart => !self.loaded.is_proven(),
             _ => self.verdict().and_then(Verdict::mismatch).is_some(),
         };
         let has_much_to_lose = || !has_way_back && !self.has_expired_renewal(now);

@@ -3,7 +3,8 @@
 //! A process loads over an interval. If a file changes within it, what the process holds of that
 //! file is unknown, even when the file has since gone back.
 
-use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::ops::{RangeBounds, RangeTo, RangeToInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +19,9 @@ use crate::{File, Revision};
 #[derive(Default)]
 pub struct Loaded {
     /// Sorted by path. A file that was removed stays until the process is known to be rid of it.
-    pub rows: Vec<Row>,
+    rows: Vec<Row>,
+    /// The positions of the rows of each rank, so that a step costs what has changed and no more.
+    ranks: [BTreeSet<usize>; RANKS.len()],
     pub load: Option<Load>,
     /// When the last file left that has no row any more.
     removed: Option<Instant>,
@@ -90,13 +93,12 @@ impl Row {
         self.holds != self.on_disk()
     }
 
-    /// The evidence that the process holds what is on disk.
-    pub fn rank(&self) -> Option<Evidence> {
+    pub fn rank(&self) -> Rank {
         (!self.is_behind()).then_some(self.evidence)
     }
 
     pub fn is_proven(&self) -> bool {
-        self.rank() >= Some(Evidence::Unchanged)
+        !UNPROVEN.contains(&self.rank())
     }
 
     /// The process holds what is on disk.
@@ -135,39 +137,45 @@ impl Row {
 }
 
 impl Loaded {
-    /// Takes in a revision. `date` says since when a file is there, unless it has stood still.
+    pub fn fill(&mut self, rows: Vec<Row>) {
+        self.rows = rows;
+        self.index();
+    }
+
+    /// Takes in what some paths now lead to. `date` says since when, unless a file has stood still.
     /// Gives the paths whose contents differ, and whether the open load was disturbed.
-    pub fn update(
+    pub fn update<'a>(
         &mut self,
-        revision: &Revision,
+        files: impl Iterator<Item = (Arc<Path>, Option<&'a Arc<File>>)>,
         date: impl Fn(Option<&File>, Option<&File>) -> Option<Since>,
     ) -> (Vec<PathBuf>, bool) {
-        let mut old = std::mem::take(&mut self.rows).into_iter().peekable();
-        let mut new = revision.files.iter().peekable();
-        let (mut changed, mut is_disturbed) = (Vec::new(), false);
-        self.rows.reserve_exact(revision.files.len());
-        loop {
-            let side = match (old.peek(), new.peek()) {
-                (Some(row), Some(file)) => path_order(&row.path, &file.path),
-                (Some(_), None) => Ordering::Less,
-                (None, _) => Ordering::Greater,
-            };
-            let (row, file) = (old.next_if(|_| side.is_le()), new.next_if(|_| side.is_ge()));
-            let since = date(row.as_ref().and_then(|it| it.disk.as_deref()), file.map(Arc::as_ref));
-            let Some(mut row) = row.or_else(|| Some(Row::new(file?.path.clone(), since?))) else {
-                break;
-            };
-            let before = row.on_disk();
+        let (mut changed, mut is_disturbed, mut added) = (Vec::new(), false, Vec::new());
+        let load = self.load;
+        let mut take = |row: &mut Row, file: Option<&Arc<File>>| {
+            let (before, since) = (row.on_disk(), date(row.disk.as_deref(), file.map(Arc::as_ref)));
             row.disk = file.cloned();
             row.recognise();
             if before != row.on_disk() {
                 changed.push(row.path.to_path_buf());
             }
             row.since = since.unwrap_or(row.since);
-            if let (Some(load), Some(_)) = (self.load, since) {
+            if let (Some(load), Some(_)) = (load, since) {
                 is_disturbed |= row.read_in(load.kind);
             }
-            self.rows.push(row);
+        };
+        for (path, file) in files {
+            if let Ok(position) = self.position(&path) {
+                self.edit(position, |row| take(row, file));
+            } else if let Some(since) = date(None, file.map(Arc::as_ref)) {
+                added.push(Row::new(path, since));
+                added.last_mut().into_iter().for_each(|row| take(row, file));
+            }
+        }
+        if !added.is_empty() {
+            self.rows.reserve_exact(added.len());
+            self.rows.append(&mut added);
+            self.rows.sort_by(|a, b| path_order(&a.path, &b.path));
+            self.index();
         }
         self.load.iter_mut().for_each(|load| load.is_disturbed |= is_disturbed);
         (changed, is_disturbed)
@@ -179,26 +187,37 @@ impl Loaded {
             return false;
         };
         if let Some(removed) = self.removed.filter(|&removed| removed > at) {
-            self.directory_row(revision, Since::change(removed));
+            self.edit_directory_row(revision, Since::change(removed), |_| {});
         }
-        let is_disturbed = self.rows.iter_mut().fold(false, |any, row| row.read_in(kind) | any);
+        let mut is_disturbed = false;
+        self.edit_ranks(.., |row| is_disturbed |= row.read_in(kind));
         self.load.iter_mut().for_each(|load| load.is_disturbed |= is_disturbed);
         is_disturbed
     }
 
-    /// The row that stands for files which have left, and which have no row of their own.
-    pub fn directory_row(&mut self, revision: &Revision, since: Since) -> &mut Row {
+    /// Edits the row that stands for files which have left, and which have no row of their own.
+    pub fn edit_directory_row(
+        &mut self,
+        revision: &Revision,
+        since: Since,
+        edit: impl FnOnce(&mut Row),
+    ) {
         let path = revision.directory();
-        let index = self.position(&path).unwrap_or_else(|index| {
-            self.rows.insert(index, Row::new(path, since));
-            index
+        let position = self.position(&path).unwrap_or_else(|position| {
+            self.rows.insert(position, Row::new(path, since));
+            position
         });
-        self.rows[index].since = since;
-        &mut self.rows[index]
+        self.rows[position].since = since;
+        edit(&mut self.rows[position]);
+        self.index();
     }
 
     /// Drops the rows of removed files: those that are proven, and those beyond a limit.
     pub fn prune(&mut self, revision: &Revision) {
+        let doubted = self.unproven().filter(|row| row.disk.is_none()).count();
+        if self.rows.len() == revision.files.len() + doubted && doubted <= MOST_REMOVED {
+            return;
+        }
         let (mut count, mut surplus) = (0, None);
         self.rows.retain(|row| {
             if row.disk.is_some() || row.is_behind() {
@@ -212,8 +231,27 @@ impl Loaded {
             self.removed = self.removed.max(row.since.changed);
             false
         });
-        if let Some(since) = surplus {
-            self.directory_row(revision, since).evidence = Evidence::Sent;
+        match surplus {
+            Some(since) => {
+                self.edit_directory_row(revision, since, |row| row.evidence = Evidence::Sent)
+            }
+            None => self.index(),
+        }
+    }
+
+    pub fn edit(&mut self, position: usize, edit: impl FnOnce(&mut Row)) {
+        let row = &mut self.rows[position];
+        let before = slot(row.rank());
+        edit(row);
+        if slot(row.rank()) != before {
+            self.ranks[before].remove(&position);
+            self.ranks[slot(row.rank())].insert(position);
+        }
+    }
+
+    pub fn edit_ranks(&mut self, ranks: impl RangeBounds<Rank>, mut edit: impl FnMut(&mut Row)) {
+        for position in Vec::from_iter(self.positions(ranks)) {
+            self.edit(position, &mut edit);
         }
     }
 
@@ -229,40 +267,70 @@ impl Loaded {
         if let LoadKind::Reload { at } = self.load?.kind { Some(at) } else { None }
     }
 
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
     pub fn position(&self, path: &Path) -> Result<usize, usize> {
         self.rows.binary_search_by(|row| path_order(&row.path, path))
     }
 
-    pub fn behind(&mut self) -> impl Iterator<Item = &mut Row> {
-        self.rows.iter_mut().filter(|row| row.is_behind())
+    pub fn row(&self, path: &Path) -> Option<&Row> {
+        Some(&self.rows[self.position(path).ok()?])
+    }
+
+    /// The weakest evidence first.
+    pub fn ranked(&self, ranks: impl RangeBounds<Rank>) -> impl Iterator<Item = &Row> {
+        self.positions(ranks).map(|position| &self.rows[position])
+    }
+
+    pub fn unproven(&self) -> impl Iterator<Item = &Row> {
+        self.ranked(UNPROVEN)
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.unproven().next().is_none()
     }
 
     pub fn is_behind(&self) -> bool {
-        self.rows.iter().any(Row::is_behind)
+        self.ranked(BEHIND).next().is_some()
     }
 
     /// Some file is known to differ, so no probe could show that all is well.
     pub fn is_surely_behind(&self) -> bool {
-        self.rows.iter().any(|row| row.is_behind() && row.holds != Content::Unknown)
-    }
-
-    pub fn unproven(&self) -> impl Iterator<Item = &Row> {
-        self.rows.iter().filter(|row| !row.is_proven())
-    }
-
-    /// The weakest evidence first.
-    pub fn by_urgency(&self) -> impl Iterator<Item = &Row> {
-        use Evidence::*;
-        let ranks = [None, Some(Assumed), Some(Sent), Some(Unchanged), Some(Started), Some(Probed)];
-        ranks.into_iter().flat_map(|rank| self.rows.iter().filter(move |row| row.rank() == rank))
+        self.ranked(BEHIND).any(|row| row.holds != Content::Unknown)
     }
 
     /// The process started on these very files, and has not been seen using them.
     pub fn is_as_started(&self) -> bool {
-        self.rows.iter().all(|row| row.rank() == Some(Evidence::Started))
+        self.ranks[slot(Some(Evidence::Started))].len() == self.rows.len()
+    }
+
+    fn positions(&self, ranks: impl RangeBounds<Rank>) -> impl Iterator<Item = usize> {
+        let wanted = RANKS.iter().zip(&self.ranks).filter(move |(rank, _)| ranks.contains(*rank));
+        wanted.flat_map(|(_, positions)| positions.iter().copied())
+    }
+
+    fn index(&mut self) {
+        let mut ranks: [Vec<usize>; RANKS.len()] = Default::default();
+        self.rows.iter().enumerate().for_each(|(index, row)| ranks[slot(row.rank())].push(index));
+        self.ranks = ranks.map(BTreeSet::from_iter);
     }
 }
 
+fn slot(rank: Rank) -> usize {
+    rank.map_or(0, |evidence| evidence as usize + 1)
+}
+
+/// The evidence that the process holds what is on disk. `None` if it does not, or may not.
+pub type Rank = Option<Evidence>;
+
+pub const BEHIND: RangeToInclusive<Rank> = ..=None;
+pub const UNPROVEN: RangeTo<Rank> = ..Some(Evidence::Unchanged);
+const RANKS: [Rank; 6] = {
+    use Evidence::*;
+    [None, Some(Assumed), Some(Sent), Some(Unchanged), Some(Started), Some(Probed)]
+};
 /// The kernel gives a process's start up to this much too early. Files are often written just before.
 pub const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.

@@ -19,7 +19,7 @@ use history::Since;
 pub use history::{History, NORMAL_INVALIDITY};
 pub use hold::Hold;
 use leaves::Leaves;
-pub use loaded::{Content, Evidence, Row, START_TICK};
+pub use loaded::{BEHIND, Content, Evidence, Row, START_TICK};
 use loaded::{Load, LoadKind, Loaded};
 pub use probes::{NO_PROBE, Verdict, Window};
 use probes::{Probes, Trust};
@@ -162,7 +162,10 @@ impl Set {
                     let since = hidden.map(Since::change).or(self.history.date(old, new, now))?;
                     Some(Since { changed: since.changed.filter(|_| !is_habit), ..since })
                 };
-                let (changed, is_disturbed) = self.loaded.update(revision, date);
+                let older = self.history.newest.as_deref().filter(|_| hidden.is_none());
+                let files = revision.differences(older);
+                let files = files.filter_map(|(old, new)| Some((new.or(old)?.path.clone(), new)));
+                let (changed, is_disturbed) = self.loaded.update(files, date);
                 self.attempt.rewrites += u64::from(may_count && is_disturbed);
                 (changed, is_disturbed)
             }
@@ -222,9 +225,9 @@ impl Set {
         self.use_validation();
         // Otherwise the target may have taken in something, and we cannot say what.
         let is_sent = result.is_ok() && !is_disturbed;
-        for row in self.loaded.behind() {
+        self.loaded.edit_ranks(BEHIND, |row| {
             if is_sent { row.take(Evidence::Sent) } else { row.holds = Content::Unknown }
-        }
+        });
         let (attempt, mut window) = (&mut self.attempt, Window::Closed);
         match result {
             Err(reason) => attempt.fail(reason, now),
@@ -249,7 +252,8 @@ impl Set {
     fn ask_anew(&mut self, now: Instant) {
         let mut is_loading = self.loaded.is_as_started();
         if self.config.uptake == Uptake::ByItself {
-            is_loading |= self.loaded.behind().map(|row| row.take(Evidence::Assumed)).count() > 0;
+            is_loading |= self.loaded.is_behind();
+            self.loaded.edit_ranks(BEHIND, |row| row.take(Evidence::Assumed));
         }
         let window =
             if is_loading { Window::Granted(self.config.verify_timeout) } else { Window::Closed };
@@ -301,8 +305,8 @@ impl Set {
 
     /// Whether the process may be reading the files. Not once a probe has shown them all in use.
     pub fn is_loading(&self) -> bool {
-        let is_shown = |row: &Row| row.rank() == Some(Evidence::Probed);
-        self.loaded.load.is_some() && !self.loaded.rows.iter().all(is_shown)
+        self.loaded.load.is_some()
+            && self.loaded.ranked(..=Some(Evidence::Started)).next().is_some()
     }
 
     /// Whether a restart is left to try if the reload has failed.
@@ -385,7 +389,7 @@ impl Set {
         let has_worked = self.last_good.as_ref() != Some(&good)
             && self.history.is_valid()
             && !self.lags()
-            && self.loaded.rows.iter().all(|row| row.evidence >= least);
+            && self.loaded.ranked(..Some(least)).next().is_none();
         has_worked.then_some(good)
     }
 

@@ -8,7 +8,7 @@ use afresh_core::CertificateInfo;
 
 use super::Set;
 use super::leaves::Leaves;
-use super::loaded::{Evidence, Row};
+use super::loaded::{Evidence, Loaded, Row};
 use crate::time::ask_again;
 use crate::{Answer, Revision, Uptake};
 
@@ -162,7 +162,7 @@ impl Set {
             return;
         };
         let (mut against, mut doubt, mut matched) = (None, None, false);
-        let mut covered = vec![false; self.loaded.rows.len()];
+        let mut covered = vec![false; self.loaded.rows().len()];
         probes.served.clear();
         for answer in answers {
             match answer {
@@ -191,11 +191,14 @@ impl Set {
             if self.loaded.is_as_started() && probes.trust == Trust::Untested {
                 probes.trust = Trust::Lost;
             }
-            let probed = self.loaded.rows.iter_mut().filter(|row| row.evidence == Evidence::Probed);
-            probed.for_each(|row| row.evidence = Evidence::Assumed);
+            self.loaded.edit_ranks(.., |row| {
+                if row.evidence == Evidence::Probed {
+                    row.evidence = Evidence::Assumed;
+                }
+            });
         } else if matched {
             probes.trust = Trust::Earned;
-            prove(&mut self.loaded.rows, &covered);
+            prove(&mut self.loaded, &covered);
         }
         let is_proven = self.loaded.unproven().next().is_none();
         let doubt = doubt.or_else(|| (!matched).then(|| NO_PROBE.to_owned()));
@@ -228,12 +231,13 @@ impl Set {
 
 /// A program takes or refuses a reload as a whole. So a probe ends the need for one only if it
 /// leaves no file in doubt that a reload had to deliver.
-fn prove(rows: &mut [Row], covered: &[bool]) {
+fn prove(loaded: &mut Loaded, covered: &[bool]) {
+    let rows = loaded.rows();
     let is_open = |row: &Row| row.is_behind() || row.evidence == Evidence::Sent;
     let leaves_doubt = rows.iter().zip(covered).any(|(row, covered)| !covered && is_open(row));
-    for (row, _) in rows.iter_mut().zip(covered).filter(|(_, covered)| **covered) {
-        if !(row.is_behind() && leaves_doubt) {
-            row.take(Evidence::Probed);
+    for position in (0..covered.len()).filter(|&position| covered[position]) {
+        if !(loaded.rows()[position].is_behind() && leaves_doubt) {
+            loaded.edit(position, |row| row.take(Evidence::Probed));
         }
     }
 }

@@ -264,11 +264,11 @@ impl Machine {
         let (Some(stage), loaded) = (&mut self.stage, &self.sets[0].loaded) else { return };
         // A program takes or refuses a reload as a whole, so one new file in use proves it.
         let before = stage.layout.kept.iter().rev().nth(1).map(|kept| &kept.revision);
-        let probed = loaded.rows.iter().filter(|row| row.rank() == Some(Evidence::Probed));
+        let probed = loaded.ranked(Some(Evidence::Probed)..);
         let is_shown = probed.flat_map(|row| &row.disk).any(|file| {
             before.is_some_and(|it| it.file(&file.path).is_none_or(|old| old.digest != file.digest))
         });
-        let is_good = is_shown || loaded.unproven().next().is_none();
+        let is_good = is_shown || loaded.is_proven();
         stage.layout.passed(if is_good { Confidence::Good } else { Confidence::Presumed });
         (stage.trial.phase, stage.is_saved) = (Phase::Over, false);
     }
