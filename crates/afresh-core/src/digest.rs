@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 
 /// A SHA-256 hash. The hash of a secret lets anyone test guesses, so it has no `Display`, and its
 /// `Debug` shows nothing.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub(crate) [u8; 32]);
 
 impl Digest {

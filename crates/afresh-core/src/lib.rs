@@ -34,9 +34,9 @@ pub use problem::Problem;
 pub use snapshot::{File, StoredFile, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
-pub use tls::{CertificateInfo, Material, Pair};
+pub use tls::{CertificateInfo, ChainLink, Material, Pair};
 #[cfg(feature = "tls")]
-pub use version::Facts;
+pub use version::{CertificateFacts, CertificateKind, Facts, Found};
 pub use version::{Observation, Version};
 pub use watch::{Watch, read_once, watch};
 #[cfg(target_os = "linux")]

@@ -6,19 +6,30 @@ use std::{fmt, io};
 use rustix::io::Errno;
 
 use crate::text::about;
+#[cfg(feature = "tls")]
+use crate::version::Found;
 
 /// Why a set is unusable. `Display` is one line: file, cause, remedy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Problem {
     path: PathBuf,
     cause: String,
     kind: Kind,
+    /// For `Observation::found`.
+    #[cfg(feature = "tls")]
+    pub(crate) found: Option<std::sync::Arc<[Found]>>,
 }
 
 impl Problem {
     /// For a caller's own checks.
     pub fn new(path: impl Into<PathBuf>, cause: impl fmt::Display) -> Self {
-        Self { path: path.into(), cause: cause.to_string(), kind: Kind::Other }
+        Self {
+            path: path.into(),
+            cause: cause.to_string(),
+            kind: Kind::Other,
+            #[cfg(feature = "tls")]
+            found: None,
+        }
     }
 
     /// The file at fault.
@@ -44,6 +55,11 @@ impl Problem {
     /// This process lacks descriptors or memory, which says nothing about the file.
     pub fn is_shortage(&self) -> bool {
         self.kind == Kind::Shortage
+    }
+
+    /// The files are sound, but clients would probably refuse them. Only with `Spec::holds`.
+    pub fn is_suspicion(&self) -> bool {
+        self.kind == Kind::Suspicion
     }
 
     pub(crate) fn missing(path: &Path, cause: impl fmt::Display) -> Self {
@@ -86,6 +102,14 @@ impl fmt::Display for Problem {
     }
 }
 
+impl PartialEq for Problem {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, &self.cause, self.kind) == (&other.path, &other.cause, other.kind)
+    }
+}
+
+impl Eq for Problem {}
+
 impl std::error::Error for Problem {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,5 +118,6 @@ enum Kind {
     Permanent,
     PermissionDenied,
     Shortage,
+    Suspicion,
     Other,
 }

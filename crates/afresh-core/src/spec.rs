@@ -33,6 +33,18 @@ pub struct Spec {
     /// Derives public keys for pairing; any provider works. Without one, [`Role::File`] is opaque.
     #[cfg(feature = "tls")]
     pub keys: Option<&'static dyn rustls::crypto::KeyProvider>,
+    /// Checks that a chain's issuers signed it. Without them no signature is checked.
+    #[cfg(feature = "tls")]
+    pub signatures: Option<rustls::crypto::WebPkiSupportedAlgorithms>,
+    /// Refuse a replacement that clients would probably refuse, and do not merely warn of it.
+    pub holds: bool,
+    /// Host names and addresses that some served leaf has to have.
+    pub required_names: Vec<String>,
+    /// Host names and addresses that the served leaves may not lose.
+    pub probed_names: Vec<String>,
+    /// If there are any, each served leaf has to chain to one of them.
+    #[cfg(feature = "tls")]
+    pub required_issuers: Vec<rustls_pki_types::CertificateDer<'static>>,
 }
 
 impl Spec {
@@ -49,6 +61,13 @@ impl Spec {
             events: true,
             #[cfg(feature = "tls")]
             keys: None,
+            #[cfg(feature = "tls")]
+            signatures: None,
+            holds: false,
+            required_names: Vec::new(),
+            probed_names: Vec::new(),
+            #[cfg(feature = "tls")]
+            required_issuers: Vec::new(),
         }
     }
 

@@ -35,16 +35,33 @@ impl CertificateInfo {
     }
 }
 
+/// A certificate that follows a leaf.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChainLink {
+    /// The hash of its DER.
+    pub digest: Digest,
+    /// It names itself as its issuer.
+    pub is_root: bool,
+}
+
+impl ChainLink {
+    /// Reads one certificate.
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        Certificate::from_der(der).map(|certificate| certificate.link())
+    }
+}
+
 /// A certificate, with what pairing and ordering need to know of it.
 #[derive(Debug)]
 pub(crate) struct Certificate {
     pub der: CertificateDer<'static>,
     pub info: CertificateInfo,
+    pub digest: Digest,
     pub is_authority: bool,
     /// Its key usages let a TLS server present it.
     pub(super) can_serve: bool,
     pub(super) public: PublicKey,
-    pub(super) subject: Digest,
+    pub subject: Digest,
     pub(super) issuer: Digest,
     key_id: Option<Digest>,
     issuer_key_id: Option<Digest>,
@@ -55,16 +72,18 @@ impl Certificate {
         let ([], parsed) = X509Certificate::from_der(der).ok()? else { return None };
         let serial = parsed.raw_serial();
         let serial = serial.strip_prefix(&[0]).filter(|rest| !rest.is_empty()).unwrap_or(serial);
+        let digest = Digest::of(der);
         let mut certificate = Self {
             der: der.to_vec().into(),
             info: CertificateInfo {
                 subject: escape(&parsed.subject().to_string()),
                 serial: hex(serial),
-                fingerprint: Digest::of(der).expose_hex(),
+                fingerprint: digest.expose_hex(),
                 not_before: time(parsed.validity().not_before.timestamp())?,
                 not_after: time(parsed.validity().not_after.timestamp())?,
                 dns_names: Vec::new(),
             },
+            digest,
             is_authority: false,
             can_serve: true,
             public: PublicKey::from_spki(parsed.public_key().raw)?,
@@ -100,6 +119,10 @@ impl Certificate {
         }
         certificate.can_serve = is_for_servers.unwrap_or(!signs_certificates);
         Some(certificate)
+    }
+
+    pub fn link(&self) -> ChainLink {
+        ChainLink { digest: self.digest, is_root: self.subject == self.issuer }
     }
 
     /// Goes by names and key identifiers. Checking signatures is the business of the peer.

@@ -13,11 +13,11 @@ mod public_key;
 mod recognise;
 mod revocation;
 
-pub use certificate::CertificateInfo;
 pub(crate) use certificate::{Certificate, date};
+pub use certificate::{CertificateInfo, ChainLink};
 pub(crate) use flaw::Flaw;
 pub use material::Material;
-pub(crate) use pair::Keyring;
 pub use pair::Pair;
+pub(crate) use pair::{Keyring, chain_of};
 pub(crate) use recognise::looks_like_material;
 pub(crate) use revocation::latest_editions;

@@ -10,7 +10,7 @@ use rustls::crypto::KeyProvider;
 use rustls::sign::SigningKey;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::certificate::{Certificate, CertificateInfo};
+use super::certificate::{Certificate, CertificateInfo, ChainLink};
 use super::key::Key;
 use super::material::Material;
 use super::public_key::PublicKey;
@@ -20,6 +20,7 @@ use crate::problem::Problem;
 #[derive(Clone)]
 pub struct Pair {
     chain: Vec<CertificateDer<'static>>,
+    pub(crate) issuers: Vec<ChainLink>,
     key: Arc<Key>,
     leaf: CertificateInfo,
     can_serve: bool,
@@ -154,7 +155,7 @@ impl<'a> Keyring<'a> {
                 continue;
             }
             let chosen = closest(owners, file);
-            let chain = chain(leaf, &file.certificates);
+            let chain = chain_of(leaf, &file.certificates);
             let is_out_of_order =
                 !chain.iter().zip(&file.certificates).all(|(a, b)| a.der == b.der);
             let mut vouches_for = vec![file.name.clone()];
@@ -163,6 +164,7 @@ impl<'a> Keyring<'a> {
             );
             let pair = Pair {
                 chain: chain.iter().map(|cert| cert.der.clone()).collect(),
+                issuers: chain[1..].iter().map(|cert| cert.link()).collect(),
                 key: chosen.key.clone(),
                 leaf: leaf.info.clone(),
                 can_serve: leaf.can_serve,
@@ -195,7 +197,7 @@ fn closest<'a, 'b>(owners: &'a [Owner<'b>], file: &Material) -> &'a Owner<'b> {
 
 /// From `leaf` up through its issuers. Other authorities follow, since a peer may need a
 /// cross-signed one that we cannot place.
-fn chain<'a>(leaf: &'a Certificate, all: &'a [Certificate]) -> Vec<&'a Certificate> {
+pub(crate) fn chain_of<'a>(leaf: &'a Certificate, all: &'a [Certificate]) -> Vec<&'a Certificate> {
     const MAX_LENGTH: usize = 32;
     let mut chain = vec![leaf];
     while chain.len() < MAX_LENGTH {

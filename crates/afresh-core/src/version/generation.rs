@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::path::PathBuf;
+#[cfg(feature = "tls")]
+use std::sync::Arc;
 use std::time::SystemTime;
 
 #[cfg(feature = "tls")]
@@ -9,7 +11,7 @@ use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
 use secrecy::SecretString;
 
 #[cfg(feature = "tls")]
-use super::facts::Facts;
+use super::facts::{CertificateFacts, Facts};
 use super::files::Files;
 #[cfg(feature = "tls")]
 use super::inventory::Inventory;
@@ -29,6 +31,7 @@ pub struct Version {
     pub(super) flaw: Option<Observation>,
     pub(super) is_whole: bool,
     pub(super) warnings: Vec<String>,
+    pub(super) suspicions: Vec<String>,
     #[cfg(feature = "tls")]
     pub(super) inventory: Inventory,
 }
@@ -36,7 +39,11 @@ pub struct Version {
 impl Version {
     /// The version that `stored` are the copies of. Its dates are not checked.
     pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
-        Self::of(spec, Files(revive(spec, stored)), Vec::new())
+        #[cfg_attr(not(feature = "tls"), allow(unused_mut))]
+        let mut version = Self::of(spec, Files(revive(spec, stored)), Vec::new())?;
+        #[cfg(feature = "tls")]
+        version.inventory.describe(&version.files, None);
+        Ok(version)
     }
 
     /// Makes the checks that need no history.
@@ -58,6 +65,7 @@ impl Version {
             flaw: None,
             is_whole: false,
             warnings,
+            suspicions: Vec::new(),
         })
     }
 
@@ -74,6 +82,21 @@ impl Version {
     /// Covers paths and contents.
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// Like [`Self::digest`], over the files' exact bytes.
+    pub fn bytes_digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// The file at this position among [`Self::files`].
+    pub fn file(&self, position: usize) -> &File {
+        &self.files.0[position]
+    }
+
+    /// What is odd about a replacement that was accepted. One line each, with the remedy.
+    pub fn suspicions(&self) -> &[String] {
+        &self.suspicions
     }
 
     /// Covers paths alone.
@@ -123,6 +146,30 @@ impl Version {
     /// Each leaf, and the soonest-expiring certificate of each CA file.
     pub fn certificates(&self) -> &[(PathBuf, CertificateInfo)] {
         &self.inventory.certificates
+    }
+
+    /// Each leaf and each bundle. The pairs come first, in the order of [`Self::pairs`].
+    pub fn certificate_facts(&self) -> &[Arc<CertificateFacts>] {
+        &self.inventory.facts
+    }
+
+    /// Those of [`Self::certificate_facts`] that are in the file at this position, or cover it.
+    pub fn shown_by(&self, position: usize) -> &[Arc<CertificateFacts>] {
+        self.inventory.shown_by.get(self.file(position).path()).map_or(&[], Vec::as_slice)
+    }
+
+    /// The positions whose file, [`Self::facts`] or [`Self::shown_by`] differ. `None` unless both
+    /// versions have the same paths and roles.
+    pub fn changed_positions(&self, older: &Version) -> Option<Vec<usize>> {
+        let (new, old) = (&self.files.0, &older.files.0);
+        let is_aligned = new.len() == old.len()
+            && new.iter().zip(old).all(|(a, b)| super::files::order(a, b).is_eq());
+        let differs = |&at: &usize| {
+            !Arc::ptr_eq(&new[at], &old[at])
+                || self.facts(at) != older.facts(at)
+                || self.shown_by(at) != older.shown_by(at)
+        };
+        is_aligned.then(|| (0..new.len()).filter(differs).collect())
     }
 
     /// The certificates of all `Role::Ca` inputs.

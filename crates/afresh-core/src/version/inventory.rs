@@ -1,12 +1,15 @@
 //! The TLS material of one generation, and the checks that need no history.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
 
+use super::facts::{CertificateFacts, CertificateKind};
 use super::files::Files;
+use super::generation::Version;
 use crate::problem::Problem;
 use crate::snapshot::File;
 use crate::spec::{Role, Spec};
@@ -17,6 +20,8 @@ use crate::tls::{Certificate, CertificateInfo, Flaw, Keyring, Material, Pair, la
 pub(super) struct Inventory {
     pub pairs: Vec<Pair>,
     pub certificates: Vec<(PathBuf, CertificateInfo)>,
+    pub facts: Vec<Arc<CertificateFacts>>,
+    pub shown_by: HashMap<Arc<Path>, Vec<Arc<CertificateFacts>>>,
     pub authorities: Vec<CertificateDer<'static>>,
     pub crls: Vec<CertificateRevocationListDer<'static>>,
     pub stray_crls: Option<PathBuf>,
@@ -83,6 +88,60 @@ impl Inventory {
         }
         inventory.list(&items);
         Ok(inventory)
+    }
+
+    /// Makes the facts of each of the certificates, and shares those that `old` has too.
+    pub fn describe(&mut self, files: &Files, old: Option<&Version>) {
+        let (mut lonely, mut chain_files) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
+        for (&position, holding) in self.holdings.iter().filter(|it| it.1.key_file.is_none()) {
+            let file = &*files.0[position];
+            let Some(Ok(material)) = file.material() else { continue };
+            let all = &material.certificates;
+            lonely.entry(file.path()).or_insert((file, material, holding));
+            if file.role() == Role::File
+                && holding.is_bundle
+                && !all.is_empty()
+                && all.iter().all(|cert| !cert.link().is_root)
+            {
+                chain_files.entry(file.path().parent()).or_default().push((file, all));
+            }
+        }
+        let of_pair = |pair: &Pair| {
+            let mut covers: Vec<Arc<Path>> = pair.files().iter().map(|it| (**it).into()).collect();
+            for (file, all) in chain_files.get(&pair.cert_path().parent()).into_iter().flatten() {
+                if all.iter().all(|cert| pair.issuers.contains(&cert.link())) {
+                    covers.push(file.shared_path());
+                }
+            }
+            covers.sort();
+            covers.dedup();
+            let kind = CertificateKind::Leaf {
+                covers,
+                chain: pair.issuers.clone(),
+                is_served: self.pairs.len() == 1 || pair.can_serve(),
+                algorithm: pair.signer().map(|signer| signer.algorithm()),
+            };
+            CertificateFacts { path: pair.cert_path().into(), info: pair.leaf().clone(), kind }
+        };
+        let others = self.certificates[self.pairs.len()..].iter().filter_map(|(path, _)| {
+            let (file, material, holding) = lonely.get(path.as_path())?;
+            let all = &material.certificates;
+            match material.lone_leaf().filter(|_| !holding.is_bundle) {
+                Some(leaf) => Some(CertificateFacts::lone(file, leaf, all, self.pairs.is_empty())),
+                None => CertificateFacts::bundle(file, all),
+            }
+        });
+        let share = |facts: CertificateFacts| {
+            let known = old.and_then(|old| old.inventory.shown_by.get(&facts.path));
+            let same = known.into_iter().flatten().find(|known| ***known == facts);
+            same.cloned().unwrap_or_else(|| Arc::new(facts))
+        };
+        self.facts = self.pairs.iter().map(of_pair).chain(others).map(share).collect();
+        for facts in &self.facts {
+            for path in facts.files() {
+                self.shown_by.entry(path.clone()).or_default().push(facts.clone());
+            }
+        }
     }
 
     /// Gives each pair with the index of its certificate's input.

@@ -9,7 +9,7 @@ use super::files::Files;
 use super::generation::Version;
 use super::observation::Observation;
 #[cfg(feature = "tls")]
-use super::{salvage::salvage, succession};
+use super::{found, salvage::salvage, succession};
 use crate::snapshot::{File, Snapshot};
 use crate::spec::{Role, Spec};
 use crate::text::about;
@@ -65,6 +65,8 @@ impl Judge {
                     }
                 },
             )?;
+            #[cfg(feature = "tls")]
+            version.inventory.describe(&version.files, old.as_deref());
             version.is_whole = !snapshot.is_half_linked && self.is_whole(&version);
             version.warnings.dedup();
             Ok(version)
@@ -76,6 +78,7 @@ impl Judge {
         };
         #[cfg(feature = "tls")]
         let result = result.or_else(|flaw| {
+            let flaw = flaw.with_found(found::list(old.as_deref(), &files()));
             let old = old.as_deref().filter(|_| spec.is_staged);
             let is_complete = snapshot.problem.is_none();
             old.and_then(|old| salvage(old, &files(), is_complete, &flaw, examine)).ok_or(flaw)

@@ -3,6 +3,8 @@
 #[cfg(feature = "tls")]
 mod facts;
 mod files;
+#[cfg(feature = "tls")]
+mod found;
 mod generation;
 #[cfg(feature = "tls")]
 mod inventory;
@@ -14,7 +16,9 @@ mod salvage;
 mod succession;
 
 #[cfg(feature = "tls")]
-pub use facts::Facts;
+pub use facts::{CertificateFacts, CertificateKind, Facts};
+#[cfg(feature = "tls")]
+pub use found::Found;
 pub use generation::Version;
 pub(crate) use judge::{Judge, Verdict};
 pub use observation::Observation;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+#[cfg(feature = "tls")]
+use super::found::Found;
 use super::generation::Version;
 use crate::problem::Problem;
 use crate::text::about;
@@ -25,16 +27,48 @@ pub enum Observation {
         reason: String,
         /// When the wait ends by itself, if known.
         until: Option<SystemTime>,
+        /// For [`Observation::found`].
+        #[cfg(feature = "tls")]
+        found: Option<Arc<[Found]>>,
     },
 }
 
 impl Observation {
+    /// For an unusable set: each file that differs from the last good version, or every file if
+    /// there is none, provided that it holds or held certificates. Sorted by path.
+    ///
+    /// For a version with a [flaw](Version::flaw), those of the flaw. Empty while a writer is at
+    /// work or a read hangs.
+    #[cfg(feature = "tls")]
+    pub fn found(&self) -> &[Found] {
+        match self {
+            Self::Valid(version) => version.flaw().map_or(&[], Self::found),
+            Self::Invalid(Problem { found, .. }) | Self::NotReady { found, .. } => {
+                found.as_deref().unwrap_or_default()
+            }
+        }
+    }
+
+    #[cfg(feature = "tls")]
+    pub(super) fn with_found(mut self, files: Vec<Found>) -> Self {
+        if let Self::Invalid(Problem { found, .. }) | Self::NotReady { found, .. } = &mut self {
+            *found = Some(files.into());
+        }
+        self
+    }
+
     pub(crate) fn not_ready(
         path: &Path,
         why: impl fmt::Display,
         until: Option<SystemTime>,
     ) -> Self {
-        Self::NotReady { path: path.to_owned(), reason: about(path, why), until }
+        Self::NotReady {
+            path: path.to_owned(),
+            reason: about(path, why),
+            until,
+            #[cfg(feature = "tls")]
+            found: None,
+        }
     }
 
     pub(crate) fn unsteady(path: &Path) -> Self {
@@ -52,6 +86,10 @@ impl Observation {
     }
 
     pub(crate) fn says_the_same(&self, other: &Self) -> bool {
+        #[cfg(feature = "tls")]
+        if !std::ptr::eq(self.found(), other.found()) && self.found() != other.found() {
+            return false;
+        }
         match (self, other) {
             (Self::Valid(a), Self::Valid(b)) => {
                 let facts = |it: &Version| (it.digest(), it.permissions_digest(), it.modified());

@@ -150,7 +150,7 @@ impl<T: Send + Sync + 'static> Loader<T> {
                 let patience = if problem.is_permanent() { Duration::ZERO } else { MID_ROTATION };
                 state.record(Error::from_problem(&problem), patience);
             }
-            Observation::NotReady { path, reason, until } => {
+            Observation::NotReady { path, reason, until, .. } => {
                 let is_far = until.is_some_and(|until| until > SystemTime::now() + NOT_READY);
                 let patience = if is_far { Duration::ZERO } else { NOT_READY };
                 state.record(Error::not_ready(path, reason), patience);
