@@ -24,7 +24,7 @@ pub(super) fn doubted(disk: &Disk, snapshot: &Snapshot, depth: Depth) -> Vec<Pat
             // The extra byte shows a file that has grown, or that misstates its size.
             now == entry.stamp
                 && hash_rest(&[], file.take(now.size + 1), &mut buffer).ok()
-                    == Some(entry.file.digest())
+                    == Some(entry.file.bytes_digest())
         })
     };
     let mut holds = |entry: &Entry| {

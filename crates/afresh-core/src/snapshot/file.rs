@@ -73,6 +73,11 @@ impl File {
         self.digest
     }
 
+    /// The SHA-256 of its bytes.
+    pub fn bytes_digest(&self) -> Digest {
+        self.digest
+    }
+
     /// Its contents, with `Spec::keep_bytes` or `Spec::is_staged`.
     pub fn bytes(&self) -> Option<&[u8]> {
         self.bytes.as_ref().map(|bytes| &bytes[..])

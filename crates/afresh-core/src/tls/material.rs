@@ -12,7 +12,7 @@ use super::certificate::Certificate;
 use super::flaw::Flaw;
 use super::format::Format;
 use super::key::Key;
-use super::{asn1, encrypted, pem, recognise, revocation};
+use super::{asn1, encrypted, layout, pem, recognise, revocation};
 use crate::problem::Problem;
 use crate::text::without_bom;
 
@@ -23,6 +23,7 @@ pub struct Material {
     pub(crate) certificates: Vec<Certificate>,
     pub(crate) keys: Vec<Arc<Key>>,
     pub(crate) crls: Vec<CertificateRevocationListDer<'static>>,
+    openssl_refusal: Option<&'static str>,
 }
 
 impl Material {
@@ -57,6 +58,11 @@ impl Material {
         password: Option<&SecretString>,
     ) -> Result<Self, Flaw> {
         Parser::new(name, password).parse(bytes, recognise::has_telling_name(name))
+    }
+
+    /// Names a PEM layout that we read and OpenSSL would not, in a phrase that can follow "has".
+    pub(crate) fn openssl_refusal(&self) -> Option<&'static str> {
+        self.openssl_refusal
     }
 
     /// The certificates that a key could be meant for: the first, and each that issued no other.
@@ -116,6 +122,7 @@ impl<'a> Parser<'a> {
             certificates: Vec::new(),
             keys: Vec::new(),
             crls: Vec::new(),
+            openssl_refusal: None,
         };
         Self { material, password, decryptions: 0 }
     }
@@ -158,6 +165,7 @@ impl<'a> Parser<'a> {
         if !allow_any_text && !document.text.iter().all(|text| recognise::is_commentary(text)) {
             return Err(Flaw::Foreign("has other text around its PEM blocks; remove it".into()));
         }
+        self.material.openssl_refusal = layout::openssl_refusal(&document);
         // A block that cannot be opened does not excuse damage in a later one.
         let mut sealed = Ok(());
         for (index, block) in document.blocks.iter().enumerate() {

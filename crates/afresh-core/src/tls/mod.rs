@@ -6,6 +6,7 @@ mod encrypted;
 mod flaw;
 mod format;
 mod key;
+mod layout;
 mod material;
 mod pair;
 mod pem;
