@@ -6,7 +6,7 @@ use std::str::FromStr;
 use rustls::pki_types::DnsName;
 
 use crate::dns_name;
-use crate::net::{Address, Url};
+use crate::net::{Address, StartTls, Url};
 use crate::process::{CommandLine, Signal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl FromStr for ReadySpec {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VerifySpec {
-    Tls { address: Address, sni: Option<String> },
+    Tls { address: Address, starttls: Option<StartTls>, sni: Option<String> },
     Exec(CommandLine),
 }
 
@@ -48,14 +48,19 @@ impl FromStr for VerifySpec {
             return line.parse().map(Self::Exec);
         }
         let rest = text.strip_prefix("tls://").ok_or_else(remedy)?;
-        let (address, sni) = match rest.split_once('?') {
-            None => (rest, None),
-            Some((address, query)) => {
-                let name = query.strip_prefix("sni=").filter(|it| DnsName::try_from(*it).is_ok());
-                (address, Some(name.ok_or_else(remedy)?.to_owned()))
+        let (address, query) = rest.split_once('?').map_or((rest, None), |(a, b)| (a, Some(b)));
+        let (mut starttls, mut sni) = (None, None);
+        for parameter in query.into_iter().flat_map(|query| query.split('&')) {
+            match parameter.split_once('=') {
+                Some(("starttls", name)) if starttls.is_none() => starttls = Some(name.parse()?),
+                Some(("sni", name)) if sni.is_none() => {
+                    ensure!(DnsName::try_from(name).is_ok(), "give sni=NAME with a DNS name");
+                    sni = Some(name.to_owned());
+                }
+                _ => bail!("after the ?, give sni=NAME, starttls=PROTOCOL, or both joined by &"),
             }
-        };
-        Ok(Self::Tls { address: address.trim_end_matches('/').parse()?, sni })
+        }
+        Ok(Self::Tls { address: address.trim_end_matches('/').parse()?, starttls, sni })
     }
 }
 

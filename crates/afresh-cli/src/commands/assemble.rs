@@ -56,8 +56,8 @@ impl Parts<'_> {
 
         let attempt = timeout.min(NETWORK_PROBE);
         let verify = checks.verify.iter().map(|probe| match probe.clone() {
-            VerifySpec::Tls { address, sni } => {
-                Rc::new(TlsProbe { address, sni, timeout: attempt }) as _
+            VerifySpec::Tls { address, starttls, sni } => {
+                Rc::new(TlsProbe { address, starttls, sni, timeout: attempt }) as _
             }
             VerifySpec::Exec(line) => exec("--verify", &line) as Rc<dyn Verify>,
         });

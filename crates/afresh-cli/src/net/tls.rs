@@ -1,21 +1,25 @@
 //! TLS connections: verified ones, and those that only look at the server's certificate.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert, Resumption};
+use rustls::crypto::SupportedKxGroup;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
 use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, NamedGroup, RootCertStore, SignatureScheme,
     WantsVerifier,
 };
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::Address;
+use super::overheard::Overheard;
+use super::starttls::recognise;
+use super::{Address, StartTls};
 
 pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
 
@@ -28,33 +32,62 @@ pub enum Trust<'a> {
     Config(Arc<ClientConfig>),
 }
 
-/// The leaf that a server presents, even if the handshake then fails.
+/// What a server showed in a handshake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Presented {
+    /// The leaf comes first, and is always there.
+    pub chain: Vec<CertificateDer<'static>>,
+    /// The names of the CAs whose clients it asked for, each in DER with its SEQUENCE header.
+    /// `None` if it asked for no client certificate.
+    pub client_authorities: Option<Vec<Vec<u8>>>,
+}
+
+/// What a server presents, even if the handshake then fails.
 ///
-/// `schemes` steers a server that has certificates with several kinds of key.
-pub async fn served_leaf(
+/// `schemes` steers a server that has certificates with several kinds of key. The caller limits
+/// the time of the connection and of the handshake itself.
+pub async fn handshake(
     address: &Address,
+    starttls: Option<StartTls>,
     sni: Option<&str>,
     schemes: Option<Vec<SignatureScheme>>,
-) -> io::Result<CertificateDer<'static>> {
-    let onlooker = Arc::new(Onlooker { leaf: OnceLock::new(), schemes });
-    let trust = Trust::Config(unverified(onlooker.clone())?);
-    let handshake =
-        Box::pin(connect(address.connect().await?, sni.unwrap_or(&address.host), trust)).await;
-    let failure = match handshake {
-        Ok(mut stream) => {
-            // A proper goodbye keeps the probe out of the server's error log.
-            let _ = stream.shutdown().await;
-            io::Error::other("it presented no certificate")
+) -> io::Result<Presented> {
+    let name = server_name(sni.unwrap_or(&address.host))?;
+    let onlooker = Arc::new(Onlooker { schemes, ..Onlooker::default() });
+    let connector = TlsConnector::from(unverified(onlooker.clone())?);
+    let mut stream = address.connect().await?;
+    if let Some(protocol) = starttls {
+        protocol.begin(&mut stream).await?;
+    }
+    let mut heard = Vec::new();
+    let (reader, writer) = stream.into_split();
+    let stream = tokio::io::join(Overheard { reader, first: &mut heard }, writer);
+    let session = Box::pin(async {
+        let mut stream = connector.connect(name, stream).await?;
+        // A proper goodbye keeps the probe out of the server's error log.
+        if let Some(protocol) = starttls {
+            protocol.end(&mut stream).await;
         }
-        Err(error) => error,
-    };
-    onlooker.leaf.get().cloned().ok_or(failure)
+        stream.shutdown().await
+    });
+    let outcome = session.await;
+    if let Some(chain) = onlooker.chain.get().cloned() {
+        recognise::note_tls(address);
+        return Ok(Presented { chain, client_authorities: onlooker.authorities.get().cloned() });
+    }
+    let failure = outcome.err().unwrap_or_else(|| io::Error::other("it presented no certificate"));
+    if starttls.is_none()
+        && let Some(protocol) = recognise::protocol(address, &heard, &failure).await
+    {
+        return Err(io::Error::other(protocol.suggestion()));
+    }
+    Err(failure)
 }
 
 pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Result<Stream> {
     let config = match trust {
         Trust::Config(config) => config,
-        Trust::Any => unverified(Arc::new(Onlooker { leaf: OnceLock::new(), schemes: None }))?,
+        Trust::Any => unverified(Arc::default())?,
         Trust::System(more) => {
             // Read each time: these files rotate too.
             let system = crate::blocking::run(rustls_native_certs::load_native_certs).await;
@@ -63,14 +96,26 @@ pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Res
             Arc::new(builder()?.with_root_certificates(roots).with_no_client_auth())
         }
     };
-    let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-    TlsConnector::from(config).connect(name, stream).await
+    TlsConnector::from(config).connect(server_name(name)?, stream).await
+}
+
+fn server_name(name: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(name.to_owned()).map_err(io::Error::other)
 }
 
 fn unverified(onlooker: Arc<Onlooker>) -> io::Result<Arc<ClientConfig>> {
-    let mut config =
-        builder()?.dangerous().with_custom_certificate_verifier(onlooker).with_no_client_auth();
-    config.resumption = Resumption::disabled();
+    static TEMPLATE: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
+        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(RootCertStore::empty())
+            .with_no_client_auth();
+        config.resumption = Resumption::disabled();
+        config.kx_selector = &OneKeyShare;
+        Ok(config)
+    });
+    let mut config = TEMPLATE.clone().map_err(io::Error::other)?;
+    config.dangerous().set_certificate_verifier(onlooker.clone());
+    config.client_auth_cert_resolver = onlooker;
     Ok(Arc::new(config))
 }
 
@@ -80,10 +125,26 @@ pub fn builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
         .map_err(io::Error::other)
 }
 
-/// Accepts any server, and keeps its leaf.
+/// Makes only the cheapest key share. A server that wants another group asks for it.
 #[derive(Debug)]
+struct OneKeyShare;
+
+impl KeyShareSelector for OneKeyShare {
+    fn select_key_shares(
+        &self,
+        _hint: Option<usize>,
+        groups: &[&'static dyn SupportedKxGroup],
+    ) -> KeyShareSelection {
+        let cheapest = groups.iter().position(|group| group.name() == NamedGroup::X25519);
+        KeyShareSelection::new().with(cheapest.unwrap_or_default())
+    }
+}
+
+/// Accepts any server, and keeps what it presents.
+#[derive(Debug, Default)]
 struct Onlooker {
-    leaf: OnceLock<CertificateDer<'static>>,
+    chain: OnceLock<Vec<CertificateDer<'static>>>,
+    authorities: OnceLock<Vec<Vec<u8>>>,
     schemes: Option<Vec<SignatureScheme>>,
 }
 
@@ -91,12 +152,13 @@ impl ServerCertVerifier for Onlooker {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
-        _intermediates: &[CertificateDer<'_>],
+        intermediates: &[CertificateDer<'_>],
         _name: &ServerName<'_>,
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        self.leaf.get_or_init(|| leaf.clone().into_owned());
+        let chain = std::iter::once(leaf).chain(intermediates);
+        self.chain.get_or_init(|| chain.map(|it| it.clone().into_owned()).collect());
         Ok(ServerCertVerified::assertion())
     }
 
@@ -120,6 +182,17 @@ impl ServerCertVerifier for Onlooker {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.schemes.clone().unwrap_or_else(all_schemes)
+    }
+}
+
+impl ResolvesClientCert for Onlooker {
+    fn resolve(&self, names: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.authorities.get_or_init(|| names.iter().map(|name| name.to_vec()).collect());
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
     }
 }
 

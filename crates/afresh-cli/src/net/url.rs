@@ -66,7 +66,7 @@ impl fmt::Debug for Url {
 }
 
 /// `HOST:PORT`, with an IPv6 address in brackets. The name is looked up at each connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub host: String,
     pub port: u16,

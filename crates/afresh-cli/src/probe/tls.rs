@@ -10,11 +10,12 @@ use rustls::SignatureScheme;
 
 use super::{Answer, Verify};
 use crate::deadline::Deadline;
-use crate::net::{Address, tls};
+use crate::net::{Address, StartTls, tls};
 use crate::process::Instance;
 
 pub struct TlsProbe {
     pub address: Address,
+    pub starttls: Option<StartTls>,
     /// By default, each certificate is asked for by one of its own names.
     pub sni: Option<String>,
     pub timeout: Duration,
@@ -25,8 +26,10 @@ impl TlsProbe {
     async fn served(&self, wanted: &Leaf, pair: Option<&Pair>) -> io::Result<Leaf> {
         let sni = self.sni.clone().or_else(|| server_name(wanted));
         let ask = async |schemes| {
-            let leaf = tls::served_leaf(&self.address, sni.as_deref(), schemes).await?;
-            Leaf::from_der(&leaf).ok_or_else(|| io::Error::other("its certificate cannot be read"))
+            let shown =
+                tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await?;
+            Leaf::from_der(&shown.chain[0])
+                .ok_or_else(|| io::Error::other("its certificate cannot be read"))
         };
         let served = ask(None).await?;
         // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.

@@ -25,6 +25,7 @@ mod rotations;
 mod scene;
 mod secrets;
 mod stage;
+mod starttls;
 mod startup;
 mod state;
 mod terminal;

@@ -72,7 +72,9 @@ impl GroupCheck {
             _ => Some(&endpoint.address.host),
         };
         let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), Duration::from_secs(5));
-        TlsProbe { address: endpoint.address, sni, timeout }.verify(version, None).await
+        TlsProbe { address: endpoint.address, starttls: None, sni, timeout }
+            .verify(version, None)
+            .await
     }
 
     async fn by_metrics(&self, version: &Version, config: &str) -> Answer {

@@ -1,0 +1,28 @@
+//! Keeps the first bytes that are read, to tell afterwards what a server speaks.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, ReadBuf};
+
+pub struct Overheard<'a, R> {
+    pub reader: R,
+    pub first: &'a mut Vec<u8>,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for Overheard<'_, R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.reader).poll_read(context, buffer))?;
+        let room = KEPT - self.first.len();
+        self.first.extend(buffer.filled()[before..].iter().take(room));
+        Poll::Ready(Ok(()))
+    }
+}
+
+const KEPT: usize = 128;

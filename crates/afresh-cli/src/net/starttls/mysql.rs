@@ -1,0 +1,85 @@
+//! The connection phase of MySQL and MariaDB.
+
+use super::{Halt, Wire};
+
+pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
+    let greeting = receive(wire, 0).await?;
+    match &greeting[..] {
+        [ERROR, _, _, words @ ..] => Err(Halt::Refused(words.into())),
+        [VERSION_10, rest @ ..] if capabilities(rest).ok_or(Halt::Foreign)? & SSL == 0 => {
+            Err(Halt::Refused(b"it has no certificate loaded".into()))
+        }
+        [VERSION_10, ..] => send(wire, 1, &ssl_request()).await,
+        _ => Err(Halt::Foreign),
+    }
+}
+
+/// Gives a user name and no password, and takes the answer.
+///
+/// The protocol has no way to leave earlier. A connection that just ends counts towards
+/// `max_connect_errors`, which blocks the whole host, and a refused login does not.
+pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
+    let login = [&ssl_request()[..], USER, b"\0\0mysql_native_password\0"].concat();
+    send(wire, 2, &login).await?;
+    let mut answer = receive(wire, 3).await?;
+    if let [OTHER_METHOD, method @ ..] = &answer[..] {
+        // This method takes a signature of another length for a broken connection.
+        let length = if method.starts_with(b"client_ed25519\0") { 64 } else { 0 };
+        send(wire, 4, &vec![0; length]).await?;
+        answer = receive(wire, 5).await?;
+    }
+    match answer[..] {
+        [OK, ..] => send(wire, 0, &[QUIT]).await,
+        _ => Ok(()),
+    }
+}
+
+/// Whether these are the first bytes of a server's greeting.
+pub fn is_greeting(heard: &[u8]) -> bool {
+    matches!(heard, [_, _, 0, 0, VERSION_10, b'0'..=b'9', ..] | [_, _, 0, 0, ERROR, ..])
+}
+
+/// The lower flags. They follow the server's version, a connection id, a nonce and a filler.
+fn capabilities(greeting: &[u8]) -> Option<u32> {
+    let version = greeting.iter().position(|&byte| byte == 0)?;
+    let flags = greeting.get(version + 1 + 4 + 8 + 1..)?.first_chunk()?;
+    Some(u16::from_le_bytes(*flags).into())
+}
+
+/// The flags, the largest packet, a character set, and zeros. A login starts with the same.
+fn ssl_request() -> [u8; 32] {
+    let mut request = [0; 32];
+    let flags = LONG_PASSWORD | PROTOCOL_41 | SSL | SECURE_CONNECTION | PLUGIN_AUTH;
+    request[..4].copy_from_slice(&flags.to_le_bytes());
+    request[4..8].copy_from_slice(&(1_u32 << 24).to_le_bytes());
+    request[8] = UTF8;
+    request
+}
+
+async fn receive(wire: &mut Wire<'_>, number: u8) -> Result<Vec<u8>, Halt> {
+    match wire.bytes(4).await?[..] {
+        [low, high, 0, it] if it == number => {
+            wire.bytes(u16::from_le_bytes([low, high]).into()).await
+        }
+        _ => Err(Halt::Foreign),
+    }
+}
+
+async fn send(wire: &mut Wire<'_>, number: u8, payload: &[u8]) -> Result<(), Halt> {
+    wire.send(&[&payload.len().to_le_bytes()[..3], &[number], payload].concat()).await
+}
+
+const USER: &[u8] = b"afresh_probe";
+
+const OK: u8 = 0;
+const QUIT: u8 = 1;
+const VERSION_10: u8 = 10;
+const OTHER_METHOD: u8 = 0xfe;
+const ERROR: u8 = 0xff;
+
+const LONG_PASSWORD: u32 = 1;
+const PROTOCOL_41: u32 = 1 << 9;
+const SSL: u32 = 1 << 11;
+const SECURE_CONNECTION: u32 = 1 << 15;
+const PLUGIN_AUTH: u32 = 1 << 19;
+const UTF8: u8 = 33;

@@ -1,0 +1,95 @@
+//! Finds out which protocol a server speaks, when a plain handshake has failed.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+use std::time::{Duration, Instant};
+
+use super::{Halt, StartTls, Wire, ldap, mysql, postgres};
+use crate::deadline::within;
+use crate::net::Address;
+
+/// `heard` is the start of what the server sent in a handshake that ended with `failure`.
+pub async fn protocol(address: &Address, heard: &[u8], failure: &io::Error) -> Option<StartTls> {
+    if is_tls(heard) {
+        note_tls(address);
+        return None;
+    }
+    // Some LDAP servers give notice before they hang up.
+    let was_dropped = (heard.is_empty() && is_hang_up(failure)) || heard.starts_with(b"\x30");
+    if was_dropped { by_asking(address).await } else { by_greeting(heard) }
+}
+
+/// A TLS server drops connections too when it restarts, and is spared the questions.
+pub fn note_tls(address: &Address) {
+    KNOWN.with_borrow_mut(|known| known.insert(address.clone(), Known::Tls));
+}
+
+pub(super) fn by_greeting(heard: &[u8]) -> Option<StartTls> {
+    let has = |word: &[u8]| heard.windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
+    match heard {
+        // FTP greets with the same code.
+        [b'2', b'2', b'0', b' ' | b'-', ..] if !has(b"FTP") => Some(StartTls::Smtp),
+        // Some servers turn away a client that speaks first.
+        [b'2'..=b'5', _, _, b' ' | b'-', ..] if has(b"SMTP") => Some(StartTls::Smtp),
+        _ if heard.starts_with(b"* OK") => Some(StartTls::Imap),
+        _ if heard.starts_with(b"+OK") => Some(StartTls::Pop3),
+        _ => mysql::is_greeting(heard).then_some(StartTls::Mysql),
+    }
+}
+
+/// Whether this is an alert or a handshake record.
+pub(super) fn is_tls(heard: &[u8]) -> bool {
+    matches!(heard, [0x15 | 0x16, 3, ..])
+}
+
+pub(super) fn is_hang_up(error: &io::Error) -> bool {
+    matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
+}
+
+/// PostgreSQL and LDAP send no greeting. A question in the wrong protocol gets logged, so an
+/// answer is remembered.
+async fn by_asking(address: &Address) -> Option<StartTls> {
+    match KNOWN.with_borrow(|known| known.get(address).copied()) {
+        Some(Known::Tls) => return None,
+        Some(Known::Asked(at, answer)) if at.elapsed() < MEMORY => return answer,
+        _ => {}
+    }
+    let note = |answer| {
+        let asked = Known::Asked(Instant::now(), answer);
+        KNOWN.with_borrow_mut(|known| known.insert(address.clone(), asked));
+    };
+    // Noted first, since several handshakes may have failed together.
+    note(None);
+    for protocol in [StartTls::Postgres, StartTls::Ldap] {
+        if let Some(Ok(()) | Err(Halt::Refused(_))) = within(ANSWER, ask(address, protocol)).await {
+            note(Some(protocol));
+            return Some(protocol);
+        }
+    }
+    None
+}
+
+async fn ask(address: &Address, protocol: StartTls) -> Result<(), Halt> {
+    let mut stream = address.connect().await?;
+    let mut wire = Wire::new(&mut stream);
+    match protocol {
+        StartTls::Postgres => postgres::begin(&mut wire).await,
+        _ => ldap::begin(&mut wire).await,
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Known {
+    Tls,
+    Asked(Instant, Option<StartTls>),
+}
+
+thread_local! {
+    /// An entry for each address that a probe has.
+    static KNOWN: RefCell<HashMap<Address, Known>> = RefCell::default();
+}
+
+const ANSWER: Duration = Duration::from_secs(1);
+const MEMORY: Duration = Duration::from_secs(60);

@@ -1,0 +1,83 @@
+//! A connection to a server that may say anything, and of which only so much is read.
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::Halt;
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+
+pub struct Wire<'a> {
+    stream: &'a mut dyn Duplex,
+    heard: Vec<u8>,
+    /// How much of `heard` has been handed out.
+    taken: usize,
+}
+
+impl<'a> Wire<'a> {
+    pub fn new(stream: &'a mut dyn Duplex) -> Self {
+        Self { stream, heard: Vec::new(), taken: 0 }
+    }
+
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Halt> {
+        self.stream.write_all(bytes).await?;
+        Ok(self.stream.flush().await?)
+    }
+
+    pub async fn bytes(&mut self, count: usize) -> Result<Vec<u8>, Halt> {
+        if count > LIMIT - self.taken {
+            return Err(Halt::Foreign);
+        }
+        while self.unread().len() < count {
+            self.listen().await?;
+        }
+        let bytes = self.unread()[..count].to_vec();
+        self.taken += count;
+        Ok(bytes)
+    }
+
+    pub async fn byte(&mut self) -> Result<u8, Halt> {
+        Ok(self.bytes(1).await?[0])
+    }
+
+    /// A line of text, without its ending.
+    pub async fn line(&mut self) -> Result<Vec<u8>, Halt> {
+        loop {
+            // A NUL shows a binary protocol, whose line might never end.
+            match self.unread().iter().position(|byte| b"\n\0".contains(byte)) {
+                Some(end) if self.unread()[end] == 0 => return Err(Halt::Foreign),
+                Some(end) => return Ok(self.bytes(end + 1).await?.trim_ascii_end().to_vec()),
+                None => self.listen().await?,
+            }
+        }
+    }
+
+    /// All that the server has sent.
+    pub fn heard(&self) -> &[u8] {
+        &self.heard
+    }
+
+    pub fn has_unread(&self) -> bool {
+        !self.unread().is_empty()
+    }
+
+    fn unread(&self) -> &[u8] {
+        &self.heard[self.taken..]
+    }
+
+    async fn listen(&mut self) -> Result<(), Halt> {
+        let mut chunk = vec![0; (LIMIT - self.heard.len()).min(1024)];
+        if chunk.is_empty() {
+            return Err(Halt::Foreign);
+        }
+        match self.stream.read(&mut chunk).await? {
+            0 => return Err(Halt::Closed),
+            count => self.heard.extend(&chunk[..count]),
+        }
+        Ok(())
+    }
+}
+
+/// Real servers send a few hundred bytes before TLS.
+pub const LIMIT: usize = 16 * 1024;
