@@ -40,7 +40,7 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
         let _ = node::validate::check(kind, &[bytes], None);
     }
     if let Ok(text) = str::from_utf8(bytes) {
-        node::metrics::samples(text, "a").count();
+        net::prometheus::samples(text, "a").count();
         if let Ok(url) = text.parse::<net::Url>() {
             assert!(!url.to_string().contains(['@', '?']));
         }

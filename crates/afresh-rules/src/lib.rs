@@ -29,6 +29,6 @@ pub use config::{Pacing, RuleConfig, SetConfig, TargetKind, Uptake};
 pub use machine::{Activity, InUse, Machine};
 pub use messages::*;
 pub use record::Record;
-pub use revision::{Certificate, File, Revision};
+pub use revision::{Facts, File, Revision};
 pub use stage::{Blame, Confidence, Kept, Layout, Rejection};
 pub use time::Time;

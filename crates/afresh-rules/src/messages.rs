@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use afresh_core::{CertificateInfo, Digest, Problem};
+use afresh_core::{CertificateFacts, CertificateInfo, ChainLink, Digest, Found, Problem};
 use serde::{Deserialize, Serialize};
 
 use crate::status::{Action, Notice};
@@ -13,6 +13,8 @@ use crate::{Layout, Revision};
 #[derive(Clone, Debug)]
 pub enum Event {
     Observed(usize, Disk),
+    /// What the certificates' files of an unusable set hold, where they differ. It follows that.
+    Found(usize, Vec<Found>),
     /// For a stage: the valid part of a source, whose flaw is observed next.
     Salvaged(Arc<Revision>),
     /// The candidate was in place while the validator ran.
@@ -36,6 +38,11 @@ pub enum Event {
     /// A file of this revision was opened after a reload was asked for. It comes before the
     /// outcome of the reload, or the answer, that it bears on.
     Read(usize, Digest, Reading),
+    /// The files of [`Machine::traced_paths`](crate::Machine::traced_paths) are watched from now
+    /// on. `None` if they cannot be, or if opens have been missed.
+    Tracing(Option<Vec<PathBuf>>),
+    /// One of those was opened.
+    Opened(PathBuf, Opener),
     Looked,
     Permitted,
     Released,
@@ -65,6 +72,15 @@ pub enum Disk {
 }
 
 impl Disk {
+    /// Why the files wait for an operator, though they are well-formed.
+    pub fn suspicion(&self) -> Option<&Problem> {
+        if let Self::Invalid(problem) = self {
+            Some(problem).filter(|it| it.is_suspicion())
+        } else {
+            None
+        }
+    }
+
     /// Why the files cannot be delivered.
     pub fn flaw(&self) -> Option<String> {
         match self {
@@ -132,6 +148,14 @@ pub enum Reading {
     Unknown,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Opener {
+    /// The target, or any other program that afresh does not run.
+    Program,
+    /// That, or a command of afresh's that ran at the time.
+    Unclear,
+}
+
 /// What one probe saw.
 #[derive(Clone, Debug)]
 pub enum Answer {
@@ -144,14 +168,30 @@ pub enum Answer {
     Unknown(String),
     /// It has nothing to add to the other probes.
     Silent,
+    /// The last reload has worked as a whole.
+    Reloaded,
+    /// It has not, or not yet.
+    NotReloaded(String),
+    /// It would tell of a reload, and this process has been asked for none.
+    Idle,
     Served {
         /// For people: "tls://127.0.0.1:443".
         by: String,
-        /// What was presented when asked for each of [`Revision::certificates`], by index.
-        leaves: Vec<(usize, CertificateInfo)>,
+        handshakes: Vec<Handshake>,
         /// Why there are no more.
         error: String,
     },
+}
+
+/// What a server presented when it was asked for one leaf.
+#[derive(Clone, Debug)]
+pub struct Handshake {
+    pub wanted: Arc<CertificateFacts>,
+    pub leaf: CertificateInfo,
+    /// What followed the leaf.
+    pub chain: Vec<ChainLink>,
+    /// The hashes of the names of the CAs, if it asked for a client's certificate.
+    pub authorities: Option<Vec<Digest>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -217,7 +257,8 @@ pub enum Command {
     /// Also ends a [`Command::Acquire`] that is under way.
     Release(Outcome),
     CheckReady,
-    Verify(usize),
+    /// With the leaves to ask for.
+    Verify(usize, Vec<Arc<CertificateFacts>>),
     /// Tell the permits. It has no answer, and neither have those below.
     Recovered,
     /// No other child will be started.

@@ -1,17 +1,20 @@
 //! What a set's files held at one moment. It holds no secret, so it may be kept for long.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use afresh_core::{CertificateInfo, Digest, Facts, Version, path_order};
+use afresh_core::{CertificateFacts, CertificateKind, Digest, Version, path_order};
 use rustls_pki_types::CertificateDer;
 
 #[derive(Debug)]
 pub struct Revision {
     /// Covers paths and contents.
     pub digest: Digest,
+    /// The same, but a keystore with a new salt has another.
+    pub bytes_digest: Digest,
     /// Covers who may read the files, if they are staged.
     pub permissions: Digest,
     /// Covers the paths, if some were found in a directory.
@@ -20,9 +23,11 @@ pub struct Revision {
     pub is_whole: bool,
     /// Sorted by path. Those that are unchanged are shared with the revision before.
     pub files: Vec<Arc<File>>,
-    pub certificates: Vec<Certificate>,
+    pub certificates: Vec<Arc<CertificateFacts>>,
     pub authorities: Vec<CertificateDer<'static>>,
     pub warnings: Vec<String>,
+    /// What is odd about a replacement, each with its remedy.
+    pub suspicions: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,57 +48,48 @@ pub struct File {
     pub facts: Option<Box<Facts>>,
 }
 
-/// A leaf, or the certificate of a bundle that expires first.
-#[derive(Clone, Debug)]
-pub struct Certificate {
-    pub path: PathBuf,
-    pub info: CertificateInfo,
-    /// The files that are in use if a server presents it.
-    pub covers: Vec<PathBuf>,
+/// What is known of a file of TLS material.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Facts {
+    /// When its leaf is valid. For a bundle, from its first start to its last end.
+    pub validity: Option<(SystemTime, SystemTime)>,
+    /// It holds CAs, and is no mere copy of a pair's chain.
+    pub is_trust: bool,
+    /// Those that it holds, and the leaves that cover it.
+    pub certificates: Vec<Arc<CertificateFacts>>,
+    pub bytes_digest: Digest,
 }
 
 impl Revision {
-    pub fn of(version: &Version, before: Option<&Self>) -> Self {
-        let mut files: Vec<File> = Vec::with_capacity(version.files().len());
-        for (position, file) in version.files().enumerate() {
-            let facts = version.facts(position).map(Box::new);
-            // A path with several roles comes once for each.
-            match files.last_mut().filter(|last| last.path.as_os_str() == file.path().as_os_str()) {
-                Some(last) if facts.as_ref().is_some_and(|it| it.is_trust) => last.facts = facts,
-                Some(last) => last.facts = last.facts.take().or(facts),
-                None => files.push(File {
-                    path: file.shared_path(),
-                    digest: file.digest(),
-                    is_listed: file.is_listed(),
-                    written: file.written(),
-                    modified: file.modified(),
-                    is_relinked: file.is_relinked(),
-                    directory: file.directory(),
-                    facts,
-                }),
+    /// `before` is an earlier version with its revision, whose unchanged files this one shares.
+    pub fn of(version: &Version, before: Option<(&Version, &Self)>) -> Self {
+        let patched = before.and_then(|(older, revision)| {
+            let mut files = revision.files.clone();
+            for position in version.changed_positions(older)? {
+                let file = File::of(version, position);
+                let index = files.binary_search_by(|it| path_order(&it.path, &file.path)).ok()?;
+                if *files[index] != file {
+                    files[index] = Arc::new(file);
+                }
             }
-        }
-        let mut old = before.iter().flat_map(|before| &before.files).peekable();
-        let share = |file: File| {
-            while old.next_if(|old| path_order(&old.path, &file.path).is_lt()).is_some() {}
-            old.next_if(|old| ***old == file).cloned().unwrap_or_else(|| Arc::new(file))
-        };
-        // The pairs come first among the certificates, in the same order.
-        let mut pairs = version.pairs().iter();
-        let certificates = version.certificates().iter().map(|(path, info)| Certificate {
-            path: path.clone(),
-            info: info.clone(),
-            covers: pairs.next().map_or_else(|| vec![path.clone()], |pair| pair.files().to_vec()),
+            Some((files, revision.listing))
+        });
+        let (files, listing) = patched.unwrap_or_else(|| {
+            let files = all_files(version, before.map_or(&[], |(_, revision)| &revision.files));
+            let listing = files.iter().any(|file| file.is_listed).then(|| version.paths_digest());
+            (files, listing)
         });
         Self {
             digest: version.digest(),
+            bytes_digest: version.bytes_digest(),
             permissions: version.permissions_digest(),
-            listing: files.iter().any(|file| file.is_listed).then(|| version.paths_digest()),
+            listing,
             is_whole: version.is_whole(),
-            files: files.into_iter().map(share).collect(),
-            certificates: certificates.collect(),
+            files,
+            certificates: version.certificate_facts().to_vec(),
             authorities: version.authorities().to_vec(),
             warnings: version.warnings().to_vec(),
+            suspicions: version.suspicions().to_vec(),
         }
     }
 
@@ -122,6 +118,7 @@ impl Revision {
             certificates: self.certificates.clone(),
             authorities: self.authorities.clone(),
             warnings: Vec::new(),
+            suspicions: Vec::new(),
             ..*self
         }
     }
@@ -153,6 +150,23 @@ impl Revision {
         })
     }
 
+    /// The leaves and bundles of the files that differ: those of `older`, and those of this one.
+    pub(crate) fn replaced_certificates<'a>(
+        &'a self,
+        older: Option<&'a Self>,
+    ) -> (Vec<&'a Arc<CertificateFacts>>, Vec<&'a Arc<CertificateFacts>>) {
+        let (mut gone, mut come) = (Vec::new(), Vec::new());
+        for (was, is) in self.differences(older) {
+            gone.extend(was.into_iter().flat_map(|file| file.certificates()));
+            come.extend(is.into_iter().flat_map(|file| file.certificates()));
+        }
+        for list in [&mut gone, &mut come] {
+            let mut seen = HashSet::new();
+            list.retain(|facts| seen.insert(Arc::as_ptr(facts)));
+        }
+        (gone, come)
+    }
+
     /// A certificate that has expired, and that `newer` has replaced with one that lasts longer.
     pub(crate) fn expired_beside(&self, newer: &Self, now: SystemTime) -> Option<&Path> {
         let end = |file: &File| Some(file.validity()?.1);
@@ -182,6 +196,45 @@ impl Revision {
 }
 
 impl File {
+    /// A path with several roles comes once for each in a version, and once in all here.
+    fn of(version: &Version, position: usize) -> Self {
+        let file = version.file(position);
+        let is_same = |&at: &usize| version.file(at).path().as_os_str() == file.path().as_os_str();
+        let first = (0..=position).rev().take_while(is_same).last().unwrap_or(position);
+        let roles = (first..version.files().len()).take_while(is_same);
+        let facts = roles.filter_map(|at| version.facts(at));
+        let facts = facts.reduce(|first, other| if other.is_trust { other } else { first });
+        let file = version.file(first);
+        let facts = facts.map(|facts| Facts {
+            validity: facts.validity,
+            is_trust: facts.is_trust,
+            certificates: version.shown_by(position).to_vec(),
+            bytes_digest: file.bytes_digest(),
+        });
+        Self {
+            path: file.shared_path(),
+            digest: file.digest(),
+            is_listed: file.is_listed(),
+            written: file.written(),
+            modified: file.modified(),
+            is_relinked: file.is_relinked(),
+            directory: file.directory(),
+            facts: facts.map(Box::new),
+        }
+    }
+
+    pub(crate) fn certificates(&self) -> &[Arc<CertificateFacts>] {
+        self.facts.as_ref().map_or(&[], |facts| &facts.certificates)
+    }
+
+    pub(crate) fn bundle(&self) -> Option<&Arc<CertificateFacts>> {
+        self.certificates().iter().find(|it| matches!(it.kind, CertificateKind::Bundle { .. }))
+    }
+
+    pub(crate) fn bytes_digest(&self) -> Digest {
+        self.facts.as_ref().map_or(self.digest, |facts| facts.bytes_digest)
+    }
+
     pub(crate) fn is_trust(&self) -> bool {
         self.facts.as_ref().is_some_and(|facts| facts.is_trust)
     }
@@ -189,4 +242,16 @@ impl File {
     pub(crate) fn validity(&self) -> Option<(SystemTime, SystemTime)> {
         self.facts.as_ref()?.validity
     }
+}
+
+/// Those that `old` has too are shared with it.
+fn all_files(version: &Version, old: &[Arc<File>]) -> Vec<Arc<File>> {
+    let mut files = Vec::from_iter((0..version.files().len()).map(|at| File::of(version, at)));
+    files.dedup_by(|a, b| a.path.as_os_str() == b.path.as_os_str());
+    let mut old = old.iter().peekable();
+    let share = |file: File| {
+        while old.next_if(|old| path_order(&old.path, &file.path).is_lt()).is_some() {}
+        old.next_if(|old| ***old == file).cloned().unwrap_or_else(|| Arc::new(file))
+    };
+    files.into_iter().map(share).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use afresh_core::CertificateInfo;
+use afresh_core::{CertificateFacts, CertificateInfo, CertificateKind};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{AsRefStr, VariantArray};
@@ -75,7 +75,8 @@ impl Problem {
     pub const STUCK: &str = "stuck";
     pub const EXPIRING: &str = "expiring";
     pub const HELD: &str = "held";
-    pub const KINDS: [&str; 8] = [
+    pub const SUSPICIOUS: &str = "suspicious";
+    pub const KINDS: [&str; 9] = [
         Self::EXPIRED,
         Self::DOWN,
         Self::MISCONFIGURED,
@@ -84,11 +85,12 @@ impl Problem {
         Self::STUCK,
         Self::EXPIRING,
         Self::HELD,
+        Self::SUSPICIOUS,
     ];
 
     /// Whether it is more than an early warning.
     pub fn is_failure(&self) -> bool {
-        !matches!(&*self.kind, Self::EXPIRING | Self::HELD | "suspicious")
+        !matches!(&*self.kind, Self::EXPIRING | Self::HELD | Self::SUSPICIOUS)
     }
 }
 
@@ -109,21 +111,28 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CertificateStatus {
     pub path: String,
-    /// In the newest valid version.
+    /// Also while the set is unusable.
     pub disk: Option<Certificate>,
     /// What a probe saw or, if none can tell, what was last delivered.
     pub in_use: Option<Certificate>,
     /// Whether a probe saw `in_use`.
     pub verified: bool,
+    /// That, or there is other evidence that the process has loaded it.
+    #[serde(default)]
+    pub proven: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Certificate {
     pub subject: String,
     pub serial: String,
-    /// SHA-256 of the certificate, which is public.
+    /// SHA-256 of the certificate, or of all those of a bundle. They are public.
     pub fingerprint: String,
+    /// For a bundle, this and the names above are those of the certificate that ends last.
     pub not_after: Timestamp,
+    /// How many certificates a bundle has.
+    #[serde(default)]
+    pub count: Option<usize>,
 }
 
 impl From<&CertificateInfo> for Certificate {
@@ -133,7 +142,18 @@ impl From<&CertificateInfo> for Certificate {
             serial: info.serial.clone(),
             fingerprint: info.fingerprint.clone(),
             not_after: timestamp(info.not_after),
+            count: None,
         }
+    }
+}
+
+impl From<&CertificateFacts> for Certificate {
+    fn from(facts: &CertificateFacts) -> Self {
+        let count = match facts.kind {
+            CertificateKind::Bundle { count, .. } => Some(count),
+            CertificateKind::Leaf { .. } => None,
+        };
+        Self { count, ..Self::from(&facts.info) }
     }
 }
 

@@ -165,9 +165,10 @@ impl Reader<'_> {
             DeValue::String(text) if text.contains('\0') => {
                 bail!("holds a NUL character; remove it")
             }
-            // A pid file is read before there is a target to read it through.
             DeValue::String(text) if is_path => {
-                self.path(text, in_target && flag.get_id() != "pid_file")?.into()
+                // These are read before there is a target to read them through.
+                let is_ours = matches!(flag.get_id().as_str(), "pid_file" | "require_issuer");
+                self.path(text, in_target && !is_ours)?.into()
             }
             DeValue::String(text) => OsString::from(text.as_ref()),
             DeValue::Integer(number) if !is_path => number.to_string().into(),

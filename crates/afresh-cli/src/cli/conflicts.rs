@@ -1,7 +1,7 @@
 //! Flags that need, or rule out, one another.
 
 use super::options::{Checks, Files, PacingOptions, RunOptions, WatchRule};
-use super::values::ReadySpec;
+use super::values::{ReadySpec, VerifySpec};
 use crate::failure::Failure;
 
 impl WatchRule {
@@ -13,6 +13,7 @@ impl WatchRule {
             ("--signal", actions.signal.is_some()),
             ("--restart", actions.restart),
             ("--in-target", target.in_target),
+            ("--verify workers", checks.verify.contains(&VerifySpec::Workers)),
         ];
         for (flag, given) in needs_target {
             let remedy = "name it with --pid, --pid-file or --process-name";
@@ -26,6 +27,11 @@ impl WatchRule {
         refuse_if(
             checks.ready == Some(ReadySpec::Notify),
             "--ready notify works only for a child of `afresh run`; use http(s)://, tcp:// or exec:",
+        )?;
+        let judges_reloads = |it: &_| matches!(it, VerifySpec::Workers | VerifySpec::Metric(..));
+        refuse_if(
+            checks.verify.iter().any(judges_reloads) && !actions.reloads() && !actions.restart,
+            "--verify workers and metric: judge a reload, and this rule makes none; add --signal, --exec or --reload-url",
         )?;
         check_shared(files, checks, pacing, actions.restart)
     }

@@ -137,9 +137,17 @@ pub struct Checks {
     #[arg(long, value_name = "PROBE")]
     pub ready: Option<ReadySpec>,
 
-    /// Prove that the new files are in use: tls://HOST:PORT[?sni=NAME] or exec:CMD
+    /// Prove that the new files are in use: tls://HOST:PORT[?sni=NAME][&starttls=PROTOCOL], workers, metric:URL#NAME or exec:CMD
     #[arg(long, value_name = "PROBE")]
     pub verify: Vec<VerifySpec>,
+
+    /// Refuse certificates that lack this DNS name or IP address
+    #[arg(long, value_name = "NAME", value_parser = values::host_name)]
+    pub require_name: Vec<String>,
+
+    /// Refuse a certificate that does not chain to one in this file, which is read once
+    #[arg(long, value_name = "CA_FILE")]
+    pub require_issuer: Vec<PathBuf>,
 
     /// How long a command, a request or a verification may take
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse_positive)]

@@ -3,10 +3,11 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::str::FromStr;
 
-use rustls::pki_types::DnsName;
+use rustls::pki_types::{DnsName, ServerName};
 
 use crate::dns_name;
 use crate::net::{Address, StartTls, Url};
+use crate::probe::metric::Series;
 use crate::process::{CommandLine, Signal};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,8 @@ impl FromStr for ReadySpec {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VerifySpec {
     Tls { address: Address, starttls: Option<StartTls>, sni: Option<String> },
+    Workers,
+    Metric(Url, Series),
     Exec(CommandLine),
 }
 
@@ -43,9 +46,16 @@ impl FromStr for VerifySpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let remedy = || "give tls://HOST:PORT, tls://HOST:PORT?sni=NAME or exec:CMD".to_owned();
-        if let Some(line) = text.strip_prefix("exec:") {
-            return line.parse().map(Self::Exec);
+        let remedy = || "give tls://HOST:PORT, workers, metric:URL#NAME or exec:CMD".to_owned();
+        match text.split_once(':') {
+            None if text == "workers" => return Ok(Self::Workers),
+            Some(("exec", line)) => return line.parse().map(Self::Exec),
+            Some(("metric", rest)) => {
+                let remedy = "give metric:URL#NAME, such as metric:http://127.0.0.1:9090/metrics#reloads_total";
+                let (url, series) = rest.split_once('#').ok_or(remedy)?;
+                return Ok(Self::Metric(url.parse().map_err(|_| remedy)?, series.parse()?));
+            }
+            _ => {}
         }
         let rest = text.strip_prefix("tls://").ok_or_else(remedy)?;
         let (address, query) = rest.split_once('?').map_or((rest, None), |(a, b)| (a, Some(b)));
@@ -69,6 +79,15 @@ pub fn reload_signal(text: &str) -> Result<Signal, String> {
         Signal::KILL => Err("no program can reload on it; use --restart".to_owned()),
         signal => Ok(signal),
     }
+}
+
+pub fn host_name(text: &str) -> Result<String, String> {
+    let is_valid = ServerName::try_from(text.strip_prefix("*.").unwrap_or(text)).is_ok();
+    ensure!(
+        is_valid,
+        "give one DNS name or IP address, such as www.example.com, and repeat the flag for more"
+    );
+    Ok(text.trim_end_matches('.').to_owned())
 }
 
 pub fn process_name(text: &str) -> Result<String, String> {

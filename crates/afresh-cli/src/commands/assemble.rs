@@ -6,6 +6,7 @@ use std::time::Duration;
 use afresh_core::{Input, Role, Spec};
 use afresh_rules::Uptake;
 
+use super::requirements;
 use crate::cli::options::{Actions, Checks, Files, PacingOptions};
 use crate::cli::values::{ReadySpec, VerifySpec};
 use crate::driver::{FileSet, Rule};
@@ -13,8 +14,10 @@ use crate::failure::Failure;
 #[cfg(feature = "kube")]
 use crate::permit::lease::for_replica;
 
+use crate::probe::metric::MetricProbe;
 use crate::probe::network::NetworkReady;
 use crate::probe::tls::TlsProbe;
+use crate::probe::workers::WorkersProbe;
 use crate::probe::{Ready, Verify};
 use crate::process::CommandLine;
 use crate::process::hook::Hook;
@@ -59,6 +62,11 @@ impl Parts<'_> {
             VerifySpec::Tls { address, starttls, sni } => {
                 Rc::new(TlsProbe { address, starttls, sni, timeout: attempt }) as _
             }
+            // They have to get that old within the time that the reload has.
+            VerifySpec::Workers => {
+                Rc::new(WorkersProbe::new(checks.min_healthy.min(timeout / 2))) as _
+            }
+            VerifySpec::Metric(url, series) => Rc::new(MetricProbe::new(url, series, attempt)) as _,
             VerifySpec::Exec(line) => exec("--verify", &line) as Rc<dyn Verify>,
         });
         let ready: Option<Rc<dyn Ready>> = match checks.ready.clone() {
@@ -67,7 +75,8 @@ impl Parts<'_> {
             Some(ReadySpec::Exec(line)) => Some(exec("--ready", &line)),
             Some(ReadySpec::Notify) | None => None,
         };
-        let spec = spec(files, pacing.poll);
+        let mut spec = spec(files, pacing.poll);
+        requirements::add(&mut spec, checks)?;
         let stage = files.stage.as_ref().map(|path| Rc::new(Stage::new(path, &spec)));
         let set = FileSet {
             name: "files".to_owned(),
@@ -125,8 +134,17 @@ fn spec(files: &Files, poll: Duration) -> Spec {
     let input = |path, role| Input { optional: files.may_be_absent, ..Input::new(path, role) };
     let inputs =
         roles.iter().flat_map(|&(paths, role)| paths.iter().map(move |it| input(it, role)));
-    let keys = rustls::crypto::CryptoProvider::get_default().map(|provider| provider.key_provider);
-    Spec { poll, keys, is_staged: files.stage.is_some(), ..Spec::new(inputs.collect()) }
+    let provider = rustls::crypto::CryptoProvider::get_default();
+    let keys = provider.map(|provider| provider.key_provider);
+    let signatures = provider.map(|provider| provider.signature_verification_algorithms);
+    Spec {
+        poll,
+        keys,
+        signatures,
+        holds: true,
+        is_staged: files.stage.is_some(),
+        ..Spec::new(inputs.collect())
+    }
 }
 
 /// One attempt of a network probe. It is repeated, so a hung one must not use up the whole time.

@@ -5,6 +5,7 @@ pub mod install;
 pub mod manual;
 mod mounts;
 mod preflight;
+mod requirements;
 pub mod run;
 mod state_dir;
 pub mod status;

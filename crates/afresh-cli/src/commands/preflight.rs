@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use afresh_core::{Observation, Role, Root};
+use afresh_core::{CertificateInfo, Observation, Role, Root};
 use afresh_rules::Finding;
 use afresh_rules::status::Certificate;
 use futures_util::future::{OptionFuture, join_all};
@@ -51,6 +51,14 @@ pub async fn dry_run<'a>(
         for set in &rule.sets {
             let inputs = set.spec.inputs.iter();
             rows.extend(inputs.map(|it| (label(it.role), it.path.display().to_string())));
+            let names = set.spec.required_names.iter();
+            rows.extend(names.map(|name| ("require", format!("the name {name}"))));
+            let issuers =
+                set.spec.required_issuers.iter().filter_map(|it| CertificateInfo::from_der(it));
+            let issuers = Vec::from_iter(issuers.map(|it| it.subject)).join(", or to ");
+            rows.extend(
+                (!issuers.is_empty()).then(|| ("require", format!("a chain to {issuers}"))),
+            );
             look(rule, set, &mut rows, &mut findings);
             plan(rule, set, &restart, &mut rows);
         }
@@ -104,12 +112,16 @@ fn look(rule: &Rule, set: &FileSet, rows: &mut Vec<Row>, findings: &mut Vec<Find
             let count = version.files().len();
             let plural = if count == 1 { "" } else { "s" };
             rows.push(("on disk", format!("{count} valid file{plural}")));
-            for (path, leaf) in version.certificates() {
-                let expiry = Certificate::from(leaf).not_after;
-                rows.push(("", format!("{}: {}, expires {expiry}", path.display(), leaf.subject)));
+            for facts in version.certificate_facts() {
+                let Certificate { subject, not_after, count, .. } = (&**facts).into();
+                let what = count
+                    .filter(|&count| count > 1)
+                    .map(|it| format!("{it} certificates, the last"));
+                let what = what.unwrap_or(subject + ",");
+                rows.push(("", format!("{}: {what} expires {not_after}", facts.path.display())));
             }
             let needs_one = set.verify.iter().any(|probe| probe.needs_certificate());
-            if needs_one && version.certificates().is_empty() {
+            if needs_one && version.certificate_facts().is_empty() {
                 let text = "--verify tls:// has no certificate to compare; add it with --cert";
                 findings.push(Finding::Broken(text.to_owned()));
             }

@@ -78,6 +78,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     });
     let serve = async {
         await_files(&handle, checks.start_timeout).await?;
+        handle.traced().await;
         match child.start_first() {
             Ok(()) => engine.reporter.ready(),
             Err(failure) => tracing::error!("{failure}"),

@@ -82,7 +82,7 @@ impl Files {
     pub fn take(&mut self, set: usize, seen: Observation, reader: Option<u32>, at: Time) -> Disk {
         match seen {
             Observation::Valid(version) => {
-                let before = self.newest[set].as_ref().map(|(_, revision)| &**revision);
+                let before = self.newest[set].as_ref().map(|(version, it)| (&**version, &**it));
                 let revision = Arc::new(Revision::of(&version, before));
                 self.newest[set] = Some((version, revision.clone()));
                 Disk::Valid(revision)

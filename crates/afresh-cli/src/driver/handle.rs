@@ -17,6 +17,7 @@ pub struct RuleHandle {
     pub(super) view: watch::Receiver<View>,
     pub(super) inbox: Inbox,
     pub(super) store: Option<Rc<Store>>,
+    pub(super) is_tracing: watch::Receiver<bool>,
 }
 
 #[derive(Default)]
@@ -29,7 +30,13 @@ pub(super) struct View {
 
 impl RuleHandle {
     pub fn status(&self) -> RuleStatus {
-        self.view.borrow().status.clone()
+        let certificates = self.reporter.certificates();
+        RuleStatus { certificates, ..self.view.borrow().status.clone() }
+    }
+
+    /// Waits until the reads of a process that starts now would be seen.
+    pub async fn traced(&self) {
+        let _ = self.is_tracing.clone().wait_for(|is_tracing| *is_tracing).await;
     }
 
     pub fn activity(&self) -> Activity {

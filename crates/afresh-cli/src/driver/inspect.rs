@@ -7,6 +7,7 @@ use afresh_rules::{Command, Event, Machine};
 
 use super::files::Files;
 use super::{Rule, now, store, work};
+use crate::probe::Question;
 use crate::process::Instance;
 
 /// The machine once it has asked the probes about `process`, given what was `seen` of each set.
@@ -22,8 +23,10 @@ pub async fn inspect(
     for (set, seen) in seen.iter().enumerate() {
         events.push(Event::Observed(set, files.take(set, seen.clone(), None, time)));
     }
-    let verify = |set: usize| {
-        work::verify(rule.sets[set].clone(), files.version(set), Some(process.clone()))
+    let verify = |set: usize, leaves| {
+        let process = Some(process.clone());
+        let question = files.version(set).map(|version| Question { version, leaves, process });
+        work::verify(rule.sets[set].clone(), question)
     };
     // Time stands still, so each probe is asked once.
     while !events.is_empty() {
@@ -31,7 +34,7 @@ pub async fn inspect(
         for command in machine.advance(time).commands {
             events.extend(match command {
                 Command::CheckReady => Some(Event::Readiness(true)),
-                Command::Verify(set) => Some(verify(set).await),
+                Command::Verify(set, leaves) => Some(verify(set, leaves).await),
                 _ => None,
             });
         }

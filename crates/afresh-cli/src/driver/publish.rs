@@ -12,7 +12,7 @@ use super::{Rule, now};
 use crate::report::RuleReporter;
 
 pub struct Publisher {
-    reporter: RuleReporter,
+    pub reporter: RuleReporter,
     pub view: watch::Sender<View>,
     /// They go out with the next status.
     pub notices: Vec<Notice>,
@@ -109,4 +109,5 @@ impl Publisher {
     }
 }
 
-const HAVE_OWN_NOTICES: [&str; 3] = [Problem::MISCONFIGURED, Problem::HALTED, Problem::ROLLED_BACK];
+const HAVE_OWN_NOTICES: [&str; 4] =
+    [Problem::MISCONFIGURED, Problem::HALTED, Problem::ROLLED_BACK, Problem::SUSPICIOUS];

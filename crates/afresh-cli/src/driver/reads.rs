@@ -1,102 +1,175 @@
-//! Watches for reads of the files after a reload, which tell a refusal from a reload that was ignored.
+//! Watches for reads of the files: after a reload, and through the life of the process.
 
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Reads, Root};
-use afresh_rules::{Event, Reading};
+use afresh_rules::{Event, Opener, Reading, Time};
 use tokio::time::sleep;
 
+use super::now;
 use crate::blocking;
 
-/// Of a rule's last reload, or of a stage whose process is gone.
 #[derive(Default)]
 pub struct ReadWatch {
-    watch: RefCell<Option<Watch>>,
+    /// Of a rule's last reload, or of a stage whose process is gone.
+    reload: RefCell<Option<Reload>>,
+    trace: RefCell<Option<Watch>>,
     /// What the machine has yet to hear.
-    news: RefCell<Option<Event>>,
+    news: RefCell<Vec<(Event, Time)>>,
     /// How many of our own commands run, whose reads say nothing.
     commands: Cell<usize>,
 }
 
 /// What to watch.
-pub struct Request {
-    pub set: usize,
-    pub revision: Digest,
+pub struct Files {
+    /// As the machine knows them.
     pub paths: Vec<PathBuf>,
+    /// Where the target finds each.
+    pub places: Vec<PathBuf>,
     pub root: Option<Root>,
 }
 
+pub struct Request {
+    pub set: usize,
+    pub revision: Digest,
+    pub files: Files,
+}
+
 struct Watch {
+    paths: Vec<PathBuf>,
+    reads: Reads,
+}
+
+struct Reload {
     set: usize,
     revision: Digest,
-    reads: Reads,
-    since: Instant,
+    watch: Watch,
+    /// When it began, until the target has read a file.
+    unread_since: Option<Instant>,
+}
+
+/// Whose the opens since the last look are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Readers {
+    Target,
+    ReloadCommand,
+    OtherCommand,
 }
 
 impl ReadWatch {
     /// Call it just before the reload.
-    pub async fn begin(&self, Request { set, revision, paths, root }: Request) {
+    pub async fn begin(&self, Request { set, revision, files }: Request) {
         self.end();
-        match blocking::promptly(move || afresh_core::watch_reads(paths, root)).await.flatten() {
-            Some(reads) => {
-                self.watch.replace(Some(Watch { set, revision, reads, since: Instant::now() }));
+        match Watch::of(files).await {
+            Some(watch) => {
+                let unread_since = Some(Instant::now());
+                self.reload.replace(Some(Reload { set, revision, watch, unread_since }));
             }
-            None => _ = self.news.replace(Some(Event::Read(set, revision, Reading::Unknown))),
+            None => self.tell(Event::Read(set, revision, Reading::Unknown)),
         }
     }
 
     pub fn is_watching(&self, revision: Digest) -> bool {
-        self.watch.borrow().as_ref().is_some_and(|watch| watch.revision == revision)
+        self.reload.borrow().as_ref().is_some_and(|reload| reload.revision == revision)
     }
 
     pub fn end(&self) {
-        self.watch.take();
+        self.reload.take();
     }
 
-    pub fn news(&self) -> Option<Event> {
-        self.collect(Reading::ByTarget);
+    /// Takes the place of the last trace with no gap. `None` if the files are out of reach.
+    pub async fn trace(&self, files: Option<Files>) {
+        let watch = match files {
+            Some(files) => Watch::of(files).await,
+            None => None,
+        };
+        self.collect_trace(if self.commands.get() > 0 { Opener::Unclear } else { Opener::Program });
+        self.tell(Event::Tracing(watch.as_ref().map(|watch| watch.paths.clone())));
+        self.trace.replace(watch);
+    }
+
+    pub fn news(&self) -> Vec<(Event, Time)> {
+        self.collect(Readers::Target);
         self.news.take()
     }
 
     /// Runs a reload command that is not the target's own program.
     pub async fn beside_reload<T>(&self, command: impl Future<Output = T>) -> T {
         let result = self.muted(command).await;
-        self.collect(Reading::ByCommand);
+        self.collect(Readers::ReloadCommand);
         result
     }
 
-    /// Runs a validator or a probe, and forgets what was read meanwhile.
+    /// Runs a validator or a probe. What was read meanwhile proves nothing.
     pub async fn ignoring<T>(&self, command: impl Future<Output = T>) -> T {
         let result = self.muted(command).await;
-        self.watch.borrow_mut().as_mut().map(|watch| watch.reads.take().is_some());
+        self.collect(Readers::OtherCommand);
         result
     }
 
     /// Gives the target time to read the files, before a command that would hide that.
     pub async fn await_target(&self, limit: Duration) {
-        let is_early = |watch: &Watch| watch.since.elapsed() < limit.min(HEAD_START);
-        while self.watch.borrow().as_ref().is_some_and(is_early) {
+        let is_early = |since: Instant| since.elapsed() < limit.min(HEAD_START);
+        while self.reload.borrow().as_ref().and_then(|it| it.unread_since).is_some_and(is_early) {
             sleep(Duration::from_millis(5)).await;
-            self.collect(Reading::ByTarget);
+            self.collect(Readers::Target);
         }
     }
 
     async fn muted<T>(&self, command: impl Future<Output = T>) -> T {
-        self.collect(Reading::ByTarget);
+        self.collect(Readers::Target);
         self.commands.update(|count| count + 1);
         let _running = Running(&self.commands);
         command.await
     }
 
-    fn collect(&self, by: fn(PathBuf) -> Reading) {
-        let mut slot = self.watch.borrow_mut();
-        let Some(watch) = slot.as_mut().filter(|_| self.commands.get() == 0) else { return };
-        let Some(reading) = watch.reads.take().map(Path::to_owned).map(by) else { return };
-        let is_final = matches!(reading, Reading::ByTarget(_));
-        self.news.replace(Some(Event::Read(watch.set, watch.revision, reading)));
-        slot.take_if(|_| is_final);
+    fn collect(&self, readers: Readers) {
+        if self.commands.get() > 0 && readers != Readers::OtherCommand {
+            return;
+        }
+        self.collect_trace(if readers == Readers::Target {
+            Opener::Program
+        } else {
+            Opener::Unclear
+        });
+        let Some(reload) = &mut *self.reload.borrow_mut() else { return };
+        let readings = match (reload.watch.take(), readers) {
+            (None, _) => vec![Reading::Unknown],
+            (_, Readers::OtherCommand) => Vec::new(),
+            (Some(paths), Readers::ReloadCommand) => paths.map(Reading::ByCommand).collect(),
+            (Some(paths), Readers::Target) => paths.map(Reading::ByTarget).collect(),
+        };
+        reload.unread_since.take_if(|_| readers == Readers::Target && !readings.is_empty());
+        readings.into_iter().for_each(|it| self.tell(Event::Read(reload.set, reload.revision, it)));
+    }
+
+    fn collect_trace(&self, by: Opener) {
+        match self.trace.borrow_mut().as_mut().map(Watch::take) {
+            Some(Some(paths)) => paths.for_each(|path| self.tell(Event::Opened(path, by))),
+            Some(None) => self.tell(Event::Tracing(None)),
+            None => {}
+        }
+    }
+
+    fn tell(&self, event: Event) {
+        self.news.borrow_mut().push((event, now()));
+    }
+}
+
+impl Watch {
+    async fn of(Files { paths, places, root }: Files) -> Option<Self> {
+        let reads = match places.is_empty() {
+            true => Reads::default(),
+            false => blocking::promptly(move || afresh_core::watch_reads(places, root)).await??,
+        };
+        Some(Self { paths, reads })
+    }
+
+    /// The files that were opened since the last call. `None` if the kernel has lost count.
+    fn take(&mut self) -> Option<impl Iterator<Item = PathBuf>> {
+        Some(self.reads.take()?.into_iter().map(|index| self.paths[index].clone()))
     }
 }
 

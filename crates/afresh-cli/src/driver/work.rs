@@ -13,9 +13,10 @@ use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
-use super::reads::{ReadWatch, Request};
+use super::reads::{Files, ReadWatch, Request};
 use super::{FileSet, Rule, now};
 use crate::failure::Failure;
+use crate::probe::Question;
 use crate::process::{Instance, shortage};
 use crate::progress::Progress;
 use crate::reload::Change;
@@ -79,6 +80,8 @@ pub struct Work {
     pub action_wait: Progress,
     pub permit_wait: Progress,
     pub reads: ReadWatch,
+    /// The opens that the machine wants traced are, as far as they can be.
+    pub is_tracing: watch::Sender<bool>,
     /// Why a restart need not wait for its process any longer.
     pub given_up: watch::Sender<Option<String>>,
 }
@@ -135,6 +138,9 @@ impl Work {
         if waited || guard.is_none() {
             return Event::Done(Err(StepError::Deferred));
         }
+        let probes = self.rule.sets[set].verify.iter();
+        join_all(probes.map(|probe| probe.before_reload(change.process.as_ref()))).await;
+        self.await_trace().await;
         OptionFuture::from(reads.map(|request| self.reads.begin(request))).await;
         for reload in reloads {
             let result = match reload.is_other_program(&change) {
@@ -162,6 +168,7 @@ impl Work {
         let (progress, is_outdated) = (self.action_wait.clone(), self.is_outdated.clone());
         let min_healthy = self.rule.min_healthy;
         let restart = Restart { old, ready, start_timeout, min_healthy, progress, is_outdated };
+        self.await_trace().await;
         let result = match (shortage::check(), &self.rule.target) {
             (Err(failure), _) => Err(failure),
             (_, None) => Err(Failure::new("there is no process to restart")),
@@ -242,25 +249,28 @@ impl Work {
         })
     }
 
-    pub async fn verify(
-        self: Rc<Self>,
-        set: usize,
-        disk: Option<Arc<Version>>,
-        process: Option<Instance>,
-    ) -> Event {
+    pub async fn verify(self: Rc<Self>, set: usize, question: Option<Question>) -> Event {
         let set = self.rule.sets[set].clone();
         if !set.verify.iter().any(|probe| probe.may_read_files()) {
-            return verify(set, disk, process).await;
+            return verify(set, question).await;
         }
         self.reads.await_target(set.verify_timeout).await;
-        self.reads.ignoring(verify(set, disk, process)).await
+        self.reads.ignoring(verify(set, question)).await
+    }
+
+    pub async fn trace(self: Rc<Self>, files: Option<Files>) {
+        self.reads.trace(files).await;
+        self.is_tracing.send_replace(true);
+    }
+
+    /// What the process opens before that would be missed.
+    pub async fn await_trace(&self) {
+        let _ = self.is_tracing.subscribe().wait_for(|is_tracing| *is_tracing).await;
     }
 }
 
-pub async fn verify(set: FileSet, disk: Option<Arc<Version>>, process: Option<Instance>) -> Event {
-    let process = process.as_ref();
-    let probes =
-        disk.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it, process)));
+pub async fn verify(set: FileSet, question: Option<Question>) -> Event {
+    let probes = question.iter().flat_map(|it| set.verify.iter().map(|probe| probe.verify(it)));
     Event::Answered(join_all(probes).await)
 }
 

@@ -2,6 +2,7 @@
 
 mod http;
 mod overheard;
+pub mod prometheus;
 pub mod starttls;
 pub mod tls;
 mod url;

@@ -40,6 +40,8 @@ pub struct Presented {
     /// The names of the CAs whose clients it asked for, each in DER with its SEQUENCE header.
     /// `None` if it asked for no client certificate.
     pub client_authorities: Option<Vec<Vec<u8>>>,
+    /// What it signed with, which tells the kind of its key.
+    pub scheme: Option<SignatureScheme>,
 }
 
 /// What a server presents, even if the handshake then fails.
@@ -73,7 +75,8 @@ pub async fn handshake(
     let outcome = session.await;
     if let Some(chain) = onlooker.chain.get().cloned() {
         recognise::note_tls(address);
-        return Ok(Presented { chain, client_authorities: onlooker.authorities.get().cloned() });
+        let client_authorities = onlooker.authorities.get().cloned();
+        return Ok(Presented { chain, client_authorities, scheme: onlooker.scheme.get().copied() });
     }
     let failure = outcome.err().unwrap_or_else(|| io::Error::other("it presented no certificate"));
     if starttls.is_none()
@@ -145,6 +148,7 @@ impl KeyShareSelector for OneKeyShare {
 struct Onlooker {
     chain: OnceLock<Vec<CertificateDer<'static>>>,
     authorities: OnceLock<Vec<Vec<u8>>>,
+    scheme: OnceLock<SignatureScheme>,
     schemes: Option<Vec<SignatureScheme>>,
 }
 
@@ -166,8 +170,9 @@ impl ServerCertVerifier for Onlooker {
         &self,
         _: &[u8],
         _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.scheme.get_or_init(|| signature.scheme);
         Ok(HandshakeSignatureValid::assertion())
     }
 
@@ -175,8 +180,9 @@ impl ServerCertVerifier for Onlooker {
         &self,
         _: &[u8],
         _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.scheme.get_or_init(|| signature.scheme);
         Ok(HandshakeSignatureValid::assertion())
     }
 

@@ -12,7 +12,6 @@ pub mod discovery;
 pub mod host;
 mod json;
 pub mod knowledge;
-pub mod metrics;
 #[cfg(test)]
 mod mutation_tests;
 mod options;

@@ -1,10 +1,9 @@
 //! The user's own commands: as probes, as the validator, and as a reload.
 
-use afresh_core::Version;
 use afresh_rules::Finding;
 use async_trait::async_trait;
 
-use super::{Answer, Ready, Verify};
+use super::{Answer, Question, Ready, Verify};
 use crate::failure::Failure;
 use crate::process::hook::{self, Hook};
 use crate::process::{Instance, procfs, reaper};
@@ -63,9 +62,9 @@ impl Verify for Hook {
         true
     }
 
-    async fn verify(&self, _version: &Version, process: Option<&Instance>) -> Answer {
+    async fn verify(&self, question: &Question) -> Answer {
         let says = |what: &str| self.failure(what).to_string();
-        match self.ask(process).await {
+        match self.ask(question.process.as_ref()).await {
             Ok(status) if status.success() => Answer::Match,
             Ok(status) if status.code() == Some(1) => {
                 Answer::Mismatch(says("says that an old version is in use"))

@@ -1,11 +1,15 @@
 //! Probes: is the target ready, and is a version in use?
 
 mod exec;
+pub mod metric;
 pub mod network;
 pub mod notify;
 pub mod tls;
+pub mod workers;
 
-use afresh_core::Version;
+use std::sync::Arc;
+
+use afresh_core::{CertificateFacts, Version};
 pub use afresh_rules::Answer;
 use afresh_rules::Finding;
 use async_trait::async_trait;
@@ -30,7 +34,10 @@ pub trait Ready {
 pub trait Verify {
     fn describe(&self) -> String;
 
-    async fn verify(&self, version: &Version, process: Option<&Instance>) -> Answer;
+    /// Notes what a reload that works would change.
+    async fn before_reload(&self, _process: Option<&Instance>) {}
+
+    async fn verify(&self, question: &Question) -> Answer;
 
     fn may_read_files(&self) -> bool {
         false
@@ -43,4 +50,12 @@ pub trait Verify {
     async fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }
+}
+
+/// Is this version in use?
+pub struct Question {
+    pub version: Arc<Version>,
+    /// Those of its leaves that it is time to ask for.
+    pub leaves: Vec<Arc<CertificateFacts>>,
+    pub process: Option<Instance>,
 }

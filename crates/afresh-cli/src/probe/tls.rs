@@ -1,43 +1,28 @@
 //! Asks a server for its certificates. The rule compares them with those on disk.
 
+use std::cell::Cell;
 use std::io;
 use std::io::ErrorKind::{ConnectionRefused, TimedOut};
+use std::sync::Arc;
 use std::time::Duration;
 
-use afresh_core::{CertificateInfo as Leaf, Pair, Version};
+use afresh_core::{CertificateFacts, CertificateInfo, CertificateKind, ChainLink, Digest};
+use afresh_rules::Handshake;
 use async_trait::async_trait;
-use rustls::SignatureScheme;
+use futures_util::{StreamExt, stream};
+use rustls::{SignatureAlgorithm, SignatureScheme};
 
-use super::{Answer, Verify};
-use crate::deadline::Deadline;
+use super::{Answer, Question, Verify};
+use crate::deadline::within;
 use crate::net::{Address, StartTls, tls};
-use crate::process::Instance;
 
 pub struct TlsProbe {
     pub address: Address,
     pub starttls: Option<StartTls>,
     /// By default, each certificate is asked for by one of its own names.
     pub sni: Option<String>,
+    /// For each leaf.
     pub timeout: Duration,
-}
-
-impl TlsProbe {
-    /// The leaf that the server presents to a client that is after `wanted`.
-    async fn served(&self, wanted: &Leaf, pair: Option<&Pair>) -> io::Result<Leaf> {
-        let sni = self.sni.clone().or_else(|| server_name(wanted));
-        let ask = async |schemes| {
-            let shown =
-                tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await?;
-            Leaf::from_der(&shown.chain[0])
-                .ok_or_else(|| io::Error::other("its certificate cannot be read"))
-        };
-        let served = ask(None).await?;
-        // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
-        match pair.filter(|_| served != *wanted).and_then(schemes_of) {
-            Some(schemes) => Ok(ask(Some(schemes)).await.unwrap_or(served)),
-            None => Ok(served),
-        }
-    }
 }
 
 #[async_trait(?Send)]
@@ -50,39 +35,83 @@ impl Verify for TlsProbe {
         true
     }
 
-    async fn verify(&self, version: &Version, _process: Option<&Instance>) -> Answer {
-        let (deadline, pairs) = (Deadline::after(self.timeout), version.pairs());
-        let mut leaves = Vec::new();
-        let mut error = "has no certificate to compare with; give one with --cert".to_owned();
-        // The pairs come first among the certificates. Lone ones count only where no key is watched.
-        for (index, (_, wanted)) in version.certificates().iter().enumerate() {
-            let pair = pairs.get(index);
-            // A CA or a client certificate beside a server's is nothing that the server would present.
-            if !pair.map_or(pairs.is_empty(), |pair| pairs.len() == 1 || pair.can_serve()) {
-                continue;
+    async fn verify(&self, Question { version, leaves, .. }: &Question) -> Answer {
+        let (is_down, has_others) = (Cell::new(false), version.pairs().len() > 1);
+        let ask = async |wanted| {
+            if is_down.get() {
+                return None;
             }
-            let served = self.served(wanted, pair.filter(|_| pairs.len() > 1));
-            match deadline.limit(served).await.unwrap_or(Err(TimedOut.into())) {
-                Ok(served) => leaves.push((index, served)),
+            let result = within(self.timeout, self.ask(wanted, has_others)).await;
+            let result = result.unwrap_or(Err(TimedOut.into()));
+            let kind = result.as_ref().err().map(io::Error::kind);
+            is_down.set(is_down.get() || matches!(kind, Some(ConnectionRefused | TimedOut)));
+            Some(result)
+        };
+        let results: Vec<_> = stream::iter(leaves).map(ask).buffered(AT_ONCE).collect().await;
+        let mut handshakes = Vec::new();
+        let mut error = "has no certificate to compare with; give one with --cert".to_owned();
+        for result in results.into_iter().flatten() {
+            match result {
+                Ok(handshake) => handshakes.push(handshake),
                 Err(cause) => {
-                    error = format!("gave no certificate: {cause}; check the address of --verify");
-                    if matches!(cause.kind(), ConnectionRefused | TimedOut) {
-                        break;
-                    }
+                    error = format!("gave no certificate: {cause}; check the address of --verify")
                 }
             }
         }
-        Answer::Served { by: format!("tls://{}", self.address), leaves, error }
+        Answer::Served { by: format!("tls://{}", self.address), handshakes, error }
     }
 }
 
-fn server_name(leaf: &Leaf) -> Option<String> {
+impl TlsProbe {
+    /// What the server presents to a client that is after `wanted`.
+    async fn ask(&self, wanted: &Arc<CertificateFacts>, has_others: bool) -> io::Result<Handshake> {
+        let sni = self.sni.clone().or_else(|| server_name(&wanted.info));
+        let ask = async |schemes| {
+            let shown =
+                tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await?;
+            let leaf = CertificateInfo::from_der(&shown.chain[0])
+                .ok_or_else(|| io::Error::other("its certificate cannot be read"))?;
+            let chain = shown.chain[1..].iter().filter_map(|der| ChainLink::from_der(der));
+            let hash = |names: Vec<Vec<u8>>| names.iter().map(|name| Digest::of(name)).collect();
+            let authorities = shown.client_authorities.map(hash);
+            let handshake =
+                Handshake { wanted: wanted.clone(), leaf, chain: chain.collect(), authorities };
+            io::Result::Ok((handshake, shown.scheme))
+        };
+        // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
+        let (first, scheme) = ask(None).await?;
+        let schemes = schemes_of(wanted).filter(|schemes| {
+            has_others
+                && first.leaf != wanted.info
+                && scheme.is_none_or(|it| !schemes.contains(&it))
+        });
+        match schemes {
+            Some(schemes) => Ok(ask(Some(schemes)).await.map_or(first, |(second, _)| second)),
+            None => Ok(first),
+        }
+    }
+}
+
+fn server_name(leaf: &CertificateInfo) -> Option<String> {
     let exact = leaf.dns_names.iter().find(|name| !name.contains('*'));
     exact.or(leaf.dns_names.first()).map(|name| name.replace('*', "afresh"))
 }
 
-/// The signature schemes that only this pair's kind of key can serve.
-fn schemes_of(pair: &Pair) -> Option<Vec<SignatureScheme>> {
-    let key = pair.signer()?;
-    Some(tls::all_schemes().into_iter().filter(|it| key.choose_scheme(&[*it]).is_some()).collect())
+/// The signature schemes that only this leaf's kind of key can serve.
+fn schemes_of(leaf: &CertificateFacts) -> Option<Vec<SignatureScheme>> {
+    use SignatureScheme::*;
+    let CertificateKind::Leaf { algorithm: Some(algorithm), .. } = leaf.kind else { return None };
+    let algorithm_of = |scheme: &SignatureScheme| match scheme {
+        ECDSA_NISTP256_SHA256 | ECDSA_NISTP384_SHA384 | ECDSA_NISTP521_SHA512 => {
+            Some(SignatureAlgorithm::ECDSA)
+        }
+        RSA_PSS_SHA256 | RSA_PSS_SHA384 | RSA_PSS_SHA512 | RSA_PKCS1_SHA256 | RSA_PKCS1_SHA384
+        | RSA_PKCS1_SHA512 => Some(SignatureAlgorithm::RSA),
+        ED25519 => Some(SignatureAlgorithm::ED25519),
+        _ => None,
+    };
+    Some(tls::all_schemes().into_iter().filter(|it| algorithm_of(it) == Some(algorithm)).collect())
 }
+
+/// Few enough for a server with a short backlog, or one that takes a client at a time.
+const AT_ONCE: usize = 4;

@@ -12,7 +12,11 @@ pub fn pids() -> impl Iterator<Item = u32> {
 }
 
 pub fn own_children() -> impl Iterator<Item = u32> {
-    pids().filter(|&pid| parent(pid) == Some(std::process::id()))
+    children(std::process::id())
+}
+
+pub fn children(of: u32) -> impl Iterator<Item = u32> {
+    pids().filter(move |&pid| parent(pid) == Some(of))
 }
 
 /// `Z` for a zombie, `T` if it is stopped, and so on.
@@ -31,6 +35,11 @@ pub fn group(pid: u32) -> Option<u32> {
 /// Clock ticks from boot to its start.
 pub fn start_ticks(pid: u32) -> Option<u64> {
     stat_field(pid, 22)
+}
+
+/// The same, as a time.
+pub fn started(pid: u32) -> Option<Duration> {
+    Some(Duration::from_millis(start_ticks(pid)? * 1000 / rustix::param::clock_ticks_per_second()))
 }
 
 /// The wait status of a zombie. Success reads the same as no right to know, so it gives `None`.

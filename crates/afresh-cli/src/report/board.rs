@@ -1,8 +1,9 @@
 //! The latest word of every rule, which the status port shows.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use afresh_rules::status::{Action, ActionResult, RuleStatus};
+use afresh_rules::status::{Action, ActionResult, CertificateStatus, RuleStatus};
 use strum::VariantArray;
 
 #[derive(Default)]
@@ -37,11 +38,25 @@ impl Board {
         }
     }
 
+    pub fn list_certificates_by(&mut self, rule: &str, list: Lister) {
+        if let Some(entry) = self.entries.get_mut(rule) {
+            entry.certificates = Some(list);
+        }
+    }
+
     /// The rules that have published a status, by name.
-    pub fn rules(&self) -> impl Iterator<Item = (&RuleStatus, &Tally)> {
-        self.entries.values().filter_map(|entry| Some((entry.status.as_deref()?, &entry.actions)))
+    pub fn rules(&self) -> Vec<(RuleStatus, &Tally)> {
+        let rules = self.entries.values().filter_map(|entry| {
+            let mut status = RuleStatus::clone(entry.status.as_ref()?);
+            status.certificates.extend(entry.certificates.iter().flat_map(|list| list()));
+            Some((status, &entry.actions))
+        });
+        rules.collect()
     }
 }
+
+/// A rule may have thousands of certificates, so they are listed only for whoever asks.
+pub type Lister = Rc<dyn Fn() -> Vec<CertificateStatus>>;
 
 /// How often each action ended in each way.
 pub type Tally = [[u64; ActionResult::VARIANTS.len()]; Action::VARIANTS.len()];
@@ -50,5 +65,6 @@ pub type Tally = [[u64; ActionResult::VARIANTS.len()]; Action::VARIANTS.len()];
 struct Entry {
     reporters: usize,
     status: Option<Box<RuleStatus>>,
+    certificates: Option<Lister>,
     actions: Tally,
 }

@@ -15,13 +15,13 @@ use super::text::escape;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub fn render(board: &Board, now: Timestamp) -> String {
-    let mut page = Page::default();
+    let (mut page, rules) = (Page::default(), board.rules());
 
     page.family("afresh_build_info", "gauge", "The version of afresh.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
 
     page.family("afresh_rule_state", "gauge", "1 for the state that the rule is in.");
-    for (rule, _) in board.rules() {
+    for (rule, _) in &rules {
         for &state in State::VARIANTS {
             let labels = [("rule", &*rule.name), ("state", state.as_ref())];
             page.sample(&labels, u8::from(rule.state == state));
@@ -30,18 +30,18 @@ pub fn render(board: &Board, now: Timestamp) -> String {
 
     let help = "For how long the version in use has been behind the newest valid one.";
     page.family("afresh_stale_seconds", "gauge", help);
-    for (rule, _) in board.rules() {
+    for (rule, _) in &rules {
         let behind = rule.behind_since.map_or(0.0, |since| now.duration_since(since).as_secs_f64());
         page.sample(&[("rule", &rule.name)], (behind.max(0.0) * 1000.0).round() / 1000.0);
     }
 
     page.family("afresh_rollout_halted", "gauge", "1 while a restart waits for a halted rollout.");
-    for (rule, _) in board.rules() {
+    for (rule, _) in &rules {
         page.sample(&[("rule", &rule.name)], u8::from(rule.halted));
     }
 
     page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
-    for (rule, _) in board.rules() {
+    for (rule, _) in &rules {
         for kind in Problem::KINDS {
             let has_it = rule.problems.iter().any(|problem| problem.kind == kind);
             page.sample(&[("rule", &rule.name), ("kind", kind)], u8::from(has_it));
@@ -49,7 +49,7 @@ pub fn render(board: &Board, now: Timestamp) -> String {
     }
 
     page.family("afresh_actions_total", "counter", "Actions taken, by how they ended.");
-    for (rule, tally) in board.rules() {
+    for (rule, tally) in &rules {
         // Zeros too, or `increase` would miss the first failure.
         for &action in Action::VARIANTS {
             for &result in ActionResult::VARIANTS {
@@ -65,7 +65,7 @@ pub fn render(board: &Board, now: Timestamp) -> String {
 
     let help = "When the certificate on disk, or the one in use, expires.";
     page.family("afresh_certificate_expiry_timestamp_seconds", "gauge", help);
-    for (rule, _) in board.rules() {
+    for (rule, _) in &rules {
         for ((path, source), expiry) in expiries(rule) {
             let labels = [("rule", &*rule.name), ("path", &path), ("source", source)];
             page.sample(&labels, expiry.as_second());

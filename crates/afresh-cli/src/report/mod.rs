@@ -13,13 +13,13 @@ pub mod table;
 pub mod text;
 mod wording;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use afresh_rules::status::{Notice, RuleStatus};
+use afresh_rules::status::{CertificateStatus, Notice, RuleStatus};
 use tracing::Level;
 
-use self::board::Board;
+use self::board::{Board, Lister};
 #[cfg(feature = "kube")]
 use self::events::Events;
 use self::wording::Wording;
@@ -70,7 +70,11 @@ impl Reporter {
 
     pub fn rule(&self, name: &str) -> RuleReporter {
         self.board.borrow_mut().join(name);
-        RuleReporter(Rc::new(Member { name: name.to_owned(), reporter: self.clone() }))
+        RuleReporter(Rc::new(Member {
+            name: name.to_owned(),
+            reporter: self.clone(),
+            certificates: OnceCell::new(),
+        }))
     }
 
     /// Every rule has read its files once: `/readyz` answers 200, and systemd is told.
@@ -109,6 +113,15 @@ impl RuleReporter {
         self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
     }
 
+    pub fn list_certificates_by(&self, list: impl Fn() -> Vec<CertificateStatus> + 'static) {
+        let list = self.0.certificates.get_or_init(|| Rc::new(list)).clone();
+        self.0.reporter.board.borrow_mut().list_certificates_by(&self.0.name, list);
+    }
+
+    pub fn certificates(&self) -> Vec<CertificateStatus> {
+        self.0.certificates.get().map(|list| list()).unwrap_or_default()
+    }
+
     /// Logs it, counts it, and records it as an Event.
     pub fn notice(&self, notice: Notice) {
         let (rule, reporter) = (self.0.name.as_str(), &self.0.reporter);
@@ -131,6 +144,7 @@ impl RuleReporter {
 struct Member {
     name: String,
     reporter: Reporter,
+    certificates: OnceCell<Lister>,
 }
 
 impl Drop for Member {

@@ -18,7 +18,8 @@ pub fn certificate(path: &str, disk: i64, in_use: Option<i64>) -> CertificateSta
         serial: "01".to_owned(),
         fingerprint: format!("{second:08x}ffff"),
         not_after: at(second),
+        count: None,
     };
     let (disk, in_use) = (Some(expiring(disk)), in_use.map(expiring));
-    CertificateStatus { path: path.to_owned(), disk, in_use, verified: false }
+    CertificateStatus { path: path.to_owned(), disk, in_use, verified: false, proven: true }
 }

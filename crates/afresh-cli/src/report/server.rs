@@ -87,7 +87,7 @@ fn respond(method: &Method, path: &str, board: &Board) -> Response<Full<Bytes>> 
     }
     match path {
         "/status" => {
-            let rules = board.rules().map(|(status, _)| status).collect();
+            let rules = board.rules().into_iter().map(|(status, _)| status).collect();
             let version = env!("CARGO_PKG_VERSION").to_owned();
             match serde_json::to_string(&Overview { version, ready: board.ready, rules }) {
                 Ok(json) => page(StatusCode::OK, "application/json", escape_json(&json) + "\n"),

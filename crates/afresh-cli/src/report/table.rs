@@ -22,8 +22,8 @@ pub fn render(rules: &[RuleStatus], now: Timestamp) -> String {
     }
 
     let mut remarks: Vec<_> = rules.iter().flat_map(|rule| remarks(rule, now)).collect();
-    if rules.iter().flat_map(|rule| &rule.certificates).any(is_presumed) {
-        remarks.push("? no probe has seen this certificate in use".to_owned());
+    if rules.iter().flat_map(|rule| &rule.certificates).any(is_unprobed) {
+        remarks.push("* the process has loaded this, though no handshake shows it".to_owned());
     }
     let mut text = align(&rows);
     if !remarks.is_empty() {
@@ -53,22 +53,28 @@ pub fn align<const N: usize>(rows: &[[String; N]]) -> String {
 
 fn certificate_cells(file: &CertificateStatus, now: Timestamp) -> [String; 3] {
     let cell = |certificate: &Option<Certificate>, mark: &str| {
-        let Some(Certificate { fingerprint, not_after, .. }) = certificate else {
+        let Some(Certificate { fingerprint, not_after, count, .. }) = certificate else {
             return NONE.to_owned();
         };
+        let count = count.filter(|&count| count > 1).map(|count| format!(" ({count} certs)"));
+        let name = format!("{fingerprint:.8}{mark}{}", count.unwrap_or_default());
         let left = not_after.duration_since(now);
         if left.is_negative() {
-            format!("{fingerprint:.8}{mark} EXPIRED {} ago", roughly(-left))
+            format!("{name} EXPIRED {} ago", roughly(-left))
         } else {
-            format!("{fingerprint:.8}{mark} {} left", roughly(left))
+            format!("{name} {} left", roughly(left))
         }
     };
-    let mark = if is_presumed(file) { "?" } else { "" };
-    [file.path.clone(), cell(&file.disk, ""), cell(&file.in_use, mark)]
+    let in_use = match file.in_use {
+        Some(_) if is_unprobed(file) => cell(&file.in_use, "*"),
+        Some(_) if !file.verified => "unknown".to_owned(),
+        _ => cell(&file.in_use, ""),
+    };
+    [file.path.clone(), cell(&file.disk, ""), in_use]
 }
 
-fn is_presumed(file: &CertificateStatus) -> bool {
-    file.in_use.is_some() && !file.verified
+fn is_unprobed(file: &CertificateStatus) -> bool {
+    file.proven && !file.verified
 }
 
 fn action(last: &ActionStatus, now: Timestamp) -> String {
@@ -121,6 +127,7 @@ mod tests {
                     ..certificate("/a", 90 * day, Some(day - 300))
                 },
                 certificate("/b\u{1b}[2J", 2 * day, Some(2 * day)),
+                CertificateStatus { proven: false, ..certificate("/c", 2 * day, Some(2 * day)) },
             ],
             last_action: Some(ActionStatus {
                 action: Action::Reload,
@@ -134,12 +141,13 @@ mod tests {
         let expected = r"
 RULE  STATE             CERTIFICATE  ON DISK            IN USE                   LAST ACTION
 web   stale             /a           0076a700 89d left  00015054 EXPIRED 5m ago  reload failed 5s ago
-                        /b\u{1b}[2J  0002a300 24h left  0002a300? 24h left
+                        /b\u{1b}[2J  0002a300 24h left  0002a300* 24h left
+                        /c           0002a300 24h left  unknown
 db    current (halted)  -            -                  -                        -
 
 web: stale for 24h: it serves\nthe old one (8s to go)
 db: note: a note
-? no probe has seen this certificate in use
+* the process has loaded this, though no handshake shows it
 ";
         assert_eq!(render(&[web, db], at(day)), expected[1..]);
     }

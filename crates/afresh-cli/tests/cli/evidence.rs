@@ -52,6 +52,7 @@ fn a_matching_leaf_does_not_vouch_for_a_ca_in_a_rule_with_no_target() {
 fn each_file_shows_its_evidence_and_the_unproven_come_first() {
     let scene = Scene::new();
     scene.write("zz.conf", "one");
+    scene.write("at-start", "zz.conf");
     let _afresh = start(&scene, "--file zz.conf --signal HUP", "reloads");
     let probed = [("tls.crt", Some("probed")), ("tls.key", Some("probed"))];
     let rule = scene.wait_for_state("current");

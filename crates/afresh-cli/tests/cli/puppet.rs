@@ -14,6 +14,7 @@ use std::{env, thread};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, ServerConfig, StreamOwned};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -40,11 +41,14 @@ fn play() {
 /// A TLS server that reads its pair at the start. On SIGHUP it `reloads`, `swallows` or `dies`.
 ///
 /// With the port `stdin` it takes that as its socket. While the file `sick` exists it does not
-/// get ready, and if the file `doomed` exists it exits at once.
+/// get ready, and if the file `doomed` exists it exits at once. It also reads the files that
+/// `at-start` and `at-reload` list. With the file `chain` it serves one, and with the file `clients`
+/// it asks for a certificate of the CAs in the file that is named there.
 async fn server(dir: &Path, port: &str, on_hangup: &str) {
     let mut stop = signal(SignalKind::terminate()).unwrap();
     let kind = if on_hangup == "dies" { SignalKind::user_defined2() } else { SignalKind::hangup() };
     let mut hangup = signal(kind).unwrap();
+    read_listed("at-start");
     let mut acceptor = load(dir).unwrap();
     let doomed = Path::new("doomed").exists();
     record("start");
@@ -71,6 +75,7 @@ async fn server(dir: &Path, port: &str, on_hangup: &str) {
             biased;
             _ = stop.recv() => break,
             _ = hangup.recv() => {
+                read_listed("at-reload");
                 if on_hangup == "reloads" {
                     acceptor = load(dir).unwrap_or(acceptor);
                 }
@@ -89,14 +94,32 @@ async fn server(dir: &Path, port: &str, on_hangup: &str) {
     record("stop");
 }
 
+fn read_listed(list: &str) {
+    let list = fs::read_to_string(list).unwrap_or_default();
+    list.split_whitespace().for_each(|path| drop(fs::read(path)));
+}
+
 fn load(dir: &Path) -> Option<TlsAcceptor> {
-    let leaf = CertificateDer::from_pem_file(dir.join("tls.crt")).ok()?;
+    let certificates = |path: &Path| Some(CertificateDer::pem_file_iter(path).ok()?.flatten());
+    let length = if Path::new("chain").exists() { usize::MAX } else { 1 };
+    let chain = certificates(&dir.join("tls.crt"))?.take(length).collect();
     let key = PrivateKeyDer::from_pem_file(dir.join("tls.key")).ok()?;
-    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+    let provider = Arc::new(default_provider());
+    let clients = match fs::read_to_string("clients") {
+        Ok(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(certificates(path.as_ref())?);
+            let verifier =
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+            verifier.allow_unauthenticated().build().ok()?
+        }
+        Err(_) => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![leaf], key);
+        .with_client_cert_verifier(clients)
+        .with_single_cert(chain, key);
     Some(Arc::new(config.ok()?).into())
 }
 

@@ -94,7 +94,8 @@ async fn the_chain_and_the_client_authorities_are_seen_though_the_handshake_fail
             .with_single_cert(chain.clone(), key(&pair));
         *server.config.lock().unwrap() = Some(config.unwrap().into());
         assert_eq!(name[0], 0x30);
-        let expected = Presented { chain, client_authorities: Some(vec![name]) };
+        let scheme = Some(rustls::SignatureScheme::ECDSA_NISTP256_SHA256);
+        let expected = Presented { chain, client_authorities: Some(vec![name]), scheme };
         assert_eq!(server.ask(None).await.unwrap(), expected);
     }
 }

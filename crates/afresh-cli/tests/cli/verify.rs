@@ -96,6 +96,7 @@ fn a_probe_of_the_wrong_port_says_why_and_restarts_nothing() {
 fn a_matching_leaf_says_nothing_about_a_ca() {
     let scene = Scene::new();
     scene.write("ca.crt", &scene.ca.pem);
+    ["at-start", "at-reload"].iter().for_each(|list| scene.write(list, "ca.crt"));
     let _afresh = start(&scene, "--ca ca.crt --signal HUP", "reloads");
     scene.write("ca.crt", Ca::new("another").pem);
     scene.entry("HUP", 1);

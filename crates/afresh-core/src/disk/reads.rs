@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -12,23 +12,30 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use super::{Disk, for_each_event};
 
 /// Some files, watched for opens until this is dropped.
-pub struct Reads(Vec<Watched>);
+#[derive(Default)]
+pub struct Reads {
+    files: Vec<Watched>,
+    /// The count of overflows that has been told of.
+    overflows: u64,
+}
 
 struct Watched {
-    path: PathBuf,
+    /// Among the files that were asked for.
+    index: usize,
     watch: i32,
     /// The count of opens that has been told of.
     known: i64,
 }
 
 impl Reads {
-    /// Each file comes with its real path.
+    /// Each file comes with its index and its real path.
     pub(crate) fn of(
         disk: &Disk,
-        files: impl Iterator<Item = (PathBuf, PathBuf, Identity)>,
+        files: impl Iterator<Item = (usize, PathBuf, Identity)>,
     ) -> Option<Self> {
-        let (instance, mut reads) = (instance()?, Self(Vec::new()));
-        for (path, real, identity) in files {
+        let (instance, overflows) = (instance()?, drained().overflows);
+        let mut reads = Self { files: Vec::new(), overflows };
+        for (index, real, identity) in files {
             let mask = WatchFlags::OPEN | WatchFlags::CLOSE;
             let watch = match inotify::add_watch(instance, &*disk.reachable(&real), mask) {
                 Err(rustix::io::Errno::NOENT) => continue,
@@ -39,28 +46,35 @@ impl Reads {
             let inode =
                 counts.inodes.entry(watch).or_insert(Inode { identity, users: 0, opens: 0 });
             inode.users += 1;
-            reads.0.push(Watched { path, watch, known: inode.opens });
+            reads.files.push(Watched { index, watch, known: inode.opens });
         }
         Some(reads)
     }
 
-    /// A file that another process has opened since the last call.
-    pub fn take(&mut self) -> Option<&Path> {
-        let (counts, mut opened) = (drained(), None);
-        for Watched { path, watch, known } in &mut self.0 {
-            let opens = counts.inodes.get(watch).map_or(*known, |inode| inode.opens);
-            if opens > *known {
-                (*known, opened) = (opens, opened.or(Some(&**path)));
-            }
+    /// The indices of the files that another process has opened since the last call. `None` if the
+    /// kernel's queue has overflowed meanwhile.
+    pub fn take(&mut self) -> Option<Vec<usize>> {
+        let mut opened = Vec::new();
+        if self.files.is_empty() {
+            return Some(opened);
         }
-        opened
+        let counts = drained();
+        let has_overflowed =
+            std::mem::replace(&mut self.overflows, counts.overflows) < counts.overflows;
+        for Watched { index, watch, known } in &mut self.files {
+            let opens = counts.inodes.get(watch).map_or(*known, |inode| inode.opens);
+            opened.extend((opens > *known).then_some(*index));
+            // Some of our own opens were counted off, and their events are lost.
+            *known = if has_overflowed { opens } else { opens.max(*known) };
+        }
+        (!has_overflowed).then_some(opened)
     }
 }
 
 impl Drop for Reads {
     fn drop(&mut self) {
         let mut counts = counts();
-        for Watched { watch, .. } in &self.0 {
+        for Watched { watch, .. } in &self.files {
             let Some(inode) = counts.inodes.get_mut(watch) else { continue };
             inode.users -= 1;
             if inode.users == 0 {
@@ -76,7 +90,7 @@ impl Drop for Reads {
 /// Call it just before this process opens a file for reading.
 pub(super) fn note_own_open(identity: Identity) {
     if INSTANCE.get().is_some() {
-        let Counts { inodes, watches } = &mut *counts();
+        let Counts { inodes, watches, .. } = &mut *counts();
         let inode = watches.get(&identity).and_then(|watch| inodes.get_mut(watch));
         inode.into_iter().for_each(|inode| inode.opens -= 1);
     }
@@ -85,6 +99,7 @@ pub(super) fn note_own_open(identity: Identity) {
 struct Counts {
     inodes: BTreeMap<i32, Inode>,
     watches: BTreeMap<Identity, i32>,
+    overflows: u64,
 }
 
 struct Inode {
@@ -102,8 +117,7 @@ fn drained() -> MutexGuard<'static, Counts> {
     for_each_event(instance, |event| {
         let flags = event.events();
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
-            // To miss a read is the error that does harm.
-            counts.inodes.values_mut().for_each(|inode| inode.opens += 1);
+            counts.overflows += 1;
         } else if let Some(inode) = counts.inodes.get_mut(&event.wd()) {
             inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
             inode.opens -= i64::from(flags.contains(ReadFlags::CLOSE_WRITE));
@@ -129,4 +143,4 @@ type Identity = (u64, u64);
 
 static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
 static COUNTS: Mutex<Counts> =
-    Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new() });
+    Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new(), overflows: 0 });

@@ -37,10 +37,10 @@ use crate::spec::Spec;
 #[cfg(target_os = "linux")]
 pub fn watch_reads(paths: Vec<PathBuf>, root: Option<crate::Root>) -> Option<crate::Reads> {
     let (disk, mut trail) = (Disk::new(root), trail::Trail::default());
-    let files = paths.into_iter().filter_map(|path| {
+    let files = paths.into_iter().enumerate().filter_map(|(index, path)| {
         let full = disk.start().join(&path);
         let (place, stamp) = trail.resolve(&disk, &mut Blind, &trail::Place::top(), &full).ok()?;
-        stamp.kind.is_file().then_some((path, place.real, stamp.identity))
+        stamp.kind.is_file().then_some((index, place.real, stamp.identity))
     });
     crate::Reads::of(&disk, files)
 }

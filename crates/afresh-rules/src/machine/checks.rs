@@ -40,7 +40,7 @@ impl Machine {
                 let next = probes.filter_map(|(set, it)| Some((it.next?, set, it.epoch))).min();
                 if let Some((_, set, epoch)) = next.filter(|&(time, ..)| alarm.reached(time)) {
                     self.question = Some(Question::Verify { set, epoch });
-                    self.commands.push(Command::Verify(set));
+                    self.commands.push(Command::Verify(set, self.sets[set].next_leaves()));
                 }
             }
         }
@@ -91,7 +91,10 @@ impl Machine {
             let is_judged = set.is_decided() || !set.is_worth_probing();
             let load = set.loaded.load.filter(|_| set.loaded.is_starting() || is_judged);
             match load.and_then(|load| load.ends) {
-                Some(ends) if set.history.confirmed >= Some(ends) => set.loaded.load = None,
+                Some(ends) if set.history.confirmed >= Some(ends) => {
+                    set.loaded.load = None;
+                    set.tidy();
+                }
                 Some(ends) => needs_look |= alarm.reached(ends),
                 None => {}
             }

@@ -19,7 +19,9 @@ impl Machine {
         for set in &mut self.sets {
             set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
-        let is_usable = self.sets.iter().all(|set| set.history.is_valid())
+        // Suspicious files are better than no process.
+        let is_sound = |set: &Set| set.history.is_valid() || set.history.disk.suspicion().is_some();
+        let is_usable = self.sets.iter().all(is_sound)
             && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
             && self.is_free(alarm)
             && self.validate_all(alarm);

@@ -3,6 +3,7 @@
 //! A change settles, is paced and validated, and is then delivered by a reload or by a restart.
 //! Probes and looks at the files run beside the actions.
 
+mod certificates;
 mod checks;
 mod child;
 mod problems;
@@ -12,7 +13,9 @@ mod rollback;
 mod stage;
 mod state;
 mod target;
+mod tracing;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -27,7 +30,7 @@ use target::{Readiness, Target};
 use crate::record::RestartRecord;
 use crate::set::{BEHIND, History, Hold, START_TICK, Set, Window};
 use crate::stage::{Confidence, Stage, Witness};
-use crate::status::Notice;
+use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
     Command, Death, Disk, Event, Finding, InstanceId, Process, Record, Revision, RuleConfig,
@@ -145,7 +148,14 @@ impl Machine {
         self.allow_for_a_freeze(now);
         match event {
             Event::Observed(set, disk) => self.observed(set, disk, time),
-            Event::Salvaged(revision) => self.offered(Some(revision), None, time),
+            Event::Found(set, found) => match &mut self.stage {
+                Some(stage) => stage.source.found = found,
+                None => self.sets[set].history.found = found,
+            },
+            Event::Salvaged(revision) => {
+                self.warn_of(&revision, 0);
+                self.offered(Some(revision), None, time)
+            }
             Event::Exposed => self.place(time.wall, false, time),
             Event::Rerooted => {
                 self.sets.iter_mut().for_each(|it| it.history.push(Disk::Unread, now))
@@ -159,6 +169,8 @@ impl Machine {
             Event::RolledBack(result) => self.rolled_back(result, now),
             Event::RollbackUnfinished => self.rollback = RollbackDue::Unfinished,
             Event::Read(set, revision, reading) => self.was_read(set, revision, reading, now),
+            Event::Tracing(paths) => self.tracing(paths, now),
+            Event::Opened(path, by) => self.opened(&path, by, now),
             Event::Looked => self.looked(),
             Event::Permitted => self.permit.granted(),
             Event::Released => self.permit = Permit::None,
@@ -199,6 +211,7 @@ impl Machine {
         self.keep_last_good(&mut alarm);
         self.save_stage(&mut alarm);
         self.probe(&mut alarm);
+        self.trace(&mut alarm);
         self.watch_for_problems(&mut alarm, time);
         self.deadline = alarm.next;
         Step { commands: std::mem::take(&mut self.commands), deadline: alarm.next }
@@ -250,7 +263,8 @@ impl Machine {
 
     /// Whether a read of the files would still tell anything.
     pub fn awaits_reads(&self) -> bool {
-        let is_open = |set: &Set| set.lags() || !set.is_decided();
+        let may_prove = |set: &Set| set.is_traced() && set.is_loading() && !set.loaded.is_proven();
+        let is_open = |set: &Set| set.lags() || !set.is_decided() || may_prove(set);
         matches!(self.delivery, Delivery::Reloading(_))
             || self.sets.iter().any(is_open)
             || self.watches_for_starts()
@@ -321,12 +335,21 @@ impl Machine {
         }
     }
 
+    /// Tells of the warnings and suspicions that a set's last revision did not have.
+    fn warn_of(&mut self, revision: &Revision, set: usize) {
+        let old = self.source(set).newest.iter();
+        let known: HashSet<_> =
+            old.flat_map(|it| it.warnings.iter().chain(&it.suspicions)).collect();
+        let warnings = revision.warnings.iter().filter(|it| !known.contains(it)).cloned();
+        let suspicions = revision.suspicions.iter().filter(|it| !known.contains(it));
+        let texts = warnings.chain(suspicions.map(|it| format!("{}: {it}", Problem::SUSPICIOUS)));
+        let notices = Vec::from_iter(texts.map(Notice::Warning).map(Command::Notify));
+        self.commands.extend(notices);
+    }
+
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {
         if let Disk::Valid(revision) = &disk {
-            let known = self.source(index).newest.as_ref().map_or(&[][..], |old| &old.warnings);
-            let new = revision.warnings.iter().filter(|text| !known.contains(text)).cloned();
-            let notices = Vec::from_iter(new.map(Notice::Warning).map(Command::Notify));
-            self.commands.extend(notices);
+            self.warn_of(revision, index);
         }
         if let Disk::NotReady { reason, until } = &disk
             && *until > Some(time.instant + WORTH_A_LINE)

@@ -1,6 +1,6 @@
 //! What a person should look at, whatever the state.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::Machine;
 use super::target::STEADY;
@@ -34,7 +34,10 @@ impl Machine {
             let since = source.unusable_since.map(|since| since + NORMAL_INVALIDITY);
             if let Some(reason) = flaw.filter(|_| is_invalid && alarm.reached(since)) {
                 source.warned = Some(reason.clone());
-                self.commands.push(Command::Notify(Notice::Invalid(reason)));
+                // A hold is told of as a problem.
+                if source.disk.suspicion().is_none() {
+                    self.commands.push(Command::Notify(Notice::Invalid(reason)));
+                }
             }
         }
     }
@@ -63,6 +66,7 @@ impl Machine {
             (Problem::STUCK, self.stuck(alarm)),
             (Problem::EXPIRING, expiring),
             (Problem::HELD, self.held()),
+            (Problem::SUSPICIOUS, self.suspicious()),
         ];
         let since = timestamp(time.wall);
         let problem = |(kind, text): (&str, Option<_>)| {
@@ -75,7 +79,22 @@ impl Machine {
         self.findings.iter().flatten().find(|it| it.is_broken()).map(Finding::text)
     }
 
+    fn suspicious(&self) -> Option<String> {
+        let revisions = (0..self.sets.len()).flat_map(|set| &self.source(set).newest);
+        let mut all = revisions.flat_map(|revision| &revision.suspicions);
+        Some(match (all.next()?, all.count()) {
+            (first, 0) => first.clone(),
+            (first, more) => format!("{first} (and {more} more, in the log)"),
+        })
+    }
+
     fn held(&self) -> Option<String> {
+        // A file that is written in place is empty or short for a moment.
+        let lasting =
+            (0..self.sets.len()).map(|set| self.source(set)).filter(|it| it.warned.is_some());
+        if let Some(suspicion) = lasting.filter_map(|source| source.disk.suspicion()).next() {
+            return Some(suspicion.to_string());
+        }
         match self.own_hold().filter(|_| self.awaits_restart())? {
             Hold::Suspicion(reason) => Some(reason),
             Hold::Withheld(_) => None,
@@ -122,6 +141,9 @@ impl Machine {
         let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
         for (index, set) in self.sets.iter().enumerate() {
             for (path, (start, end)) in set.validities_in_use() {
+                if !has_come(end.checked_sub(self.config.before_expiry).unwrap_or(UNIX_EPOCH)) {
+                    break;
+                }
                 let on_disk = || self.source(index).newest.as_ref()?.file(path)?.validity();
                 let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
                 let lifetime = end.duration_since(start).unwrap_or_default();

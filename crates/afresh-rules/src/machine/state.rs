@@ -1,15 +1,14 @@
 //! A rule's status, as it follows from what is on disk and what is loaded.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifying};
 use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use crate::set::{Evidence, History, NO_PROBE, Row, Set, Verdict, Window};
+use crate::set::{Evidence, NO_PROBE, Row, Set, Verdict, Window};
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
-use crate::status::{CertificateStatus, FileStatus, RuleStatus};
+use crate::status::{FileStatus, RuleStatus};
 use crate::time::Alarm;
 use crate::{Disk, Revision, Time, Uptake, Wait, WaitEnd};
 
@@ -43,7 +42,8 @@ pub enum InUse {
 pub type Judgement = (State, Option<String>, Option<Instant>);
 
 impl Machine {
-    /// The caller fills in what it alone knows: the names, the last action, and since when.
+    /// The caller fills in what it alone knows: the names, the last action, and since when. It
+    /// adds the [certificates](Self::certificates) when someone asks.
     pub fn status(&self, time: Time) -> RuleStatus {
         let now = time.instant;
         let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
@@ -86,9 +86,6 @@ impl Machine {
             behind_since: behind_since.map(|it| time.timestamp_of(it)),
             halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
             pid: self.target.id().map(|id| id.pid),
-            certificates: (0..self.sets.len())
-                .flat_map(|set| certificates(&self.sets[set], self.source(set)))
-                .collect(),
             notes: self.notes(),
             problems: self.problems(&mut Alarm { now, next: None }, time),
             files: self.files(),
@@ -133,6 +130,7 @@ impl Machine {
             Disk::Unread if !self.is_up() => return because(Pending, absence),
             Disk::Unread => return (Pending, flaw, None),
             Disk::NotReady { until, .. } => return (Pending, flaw, *until),
+            disk if disk.suspicion().is_some() => return (Pending, flaw, None),
             _ if flaw.is_some() => return (Invalid, flaw, set.refusal().map(|it| it.retry)),
             _ => {}
         }
@@ -161,7 +159,8 @@ impl Machine {
     /// For a set that the process has, as far as anyone knows.
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
-        let unproven = set.loaded.unproven().next().map(|row| row.path.display());
+        let unproven = set.loaded.unproven().next();
+        let doubted = set.loaded.unproven().take(MOST_FILES).count();
         let owes_copy =
             set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
@@ -181,11 +180,19 @@ impl Machine {
                 because(Unverified, "the process is not ready, so no probe was asked")
             }
             (None, _) if set.probes.is_some() => because(Pending, "asking the probes"),
+            _ if set.loaded.load.is_some() && set.unused().count() == doubted && doubted > 0 => {
+                because(Pending, "waiting to see whether the process reads the new files")
+            }
             (_, None) if owes_copy => because(Pending, "waiting to keep a good copy"),
             (_, None) if set.config.is_known => (Current, None, None),
             (Some(Verdict::Unknown(reason)), _) => because(Unverified, reason),
-            (_, Some(path)) => {
-                because(Unverified, &format!("{path} may have changed, and no probe covers it"))
+            (_, Some(row)) => {
+                let path = row.path.display();
+                let reason = match row.evidence {
+                    Evidence::Read => format!("{path} was read, and no probe covers it{WHOLE}"),
+                    _ => format!("{path} may have changed, and no probe covers it"),
+                };
+                because(Unverified, &reason)
             }
             (_, None) => because(Unverified, NO_PROBE),
         }
@@ -261,10 +268,10 @@ impl Machine {
         for (index, set) in self.sets.iter().enumerate() {
             let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);
             notes.extend(warnings.take(MOST_NOTES).cloned());
-            let newer = set.loaded.unproven().filter(|row| {
+            let newer = set.loaded.ranked(Some(Evidence::Assumed)..=Some(Evidence::Assumed));
+            let newer = newer.filter(|row| {
                 set.config.uptake != Uptake::ByItself
-                    && (row.evidence, row.is_behind(), row.since.changed)
-                        == (Evidence::Assumed, false, None)
+                    && row.since.changed.is_none()
                     && started.is_some_and(|started| row.since.touched > started)
             });
             notes.extend(newer.take(MOST_NOTES).map(|row| format!(
@@ -276,29 +283,10 @@ impl Machine {
     }
 }
 
-fn certificates(set: &Set, source: &History) -> Vec<CertificateStatus> {
-    let mut delivered: HashMap<_, Vec<_>> = HashMap::new();
-    for it in set.in_use.iter().flat_map(|revision| &revision.certificates).rev() {
-        delivered.entry(&it.path).or_default().push(&it.info);
-    }
-    let newest = source.newest.as_ref().or(set.history.newest.as_ref());
-    let on_disk = newest.into_iter().flat_map(|revision| &revision.certificates);
-    let status = on_disk.map(|disk| {
-        let assumed = delivered.get_mut(&disk.path).and_then(Vec::pop);
-        let served = set.probes.as_ref().and_then(|probes| probes.served.get(&disk.path));
-        CertificateStatus {
-            path: disk.path.display().to_string(),
-            disk: Some((&disk.info).into()),
-            in_use: served.or(assumed).map(Into::into),
-            verified: served.is_some(),
-        }
-    });
-    status.collect()
-}
-
 pub fn because(state: State, reason: &str) -> Judgement {
     (state, Some(reason.to_owned()), None)
 }
 
+const WHOLE: &str = "; --verify workers or metric: would show that the reload worked";
 const MOST_NOTES: usize = 20;
 const MOST_FILES: usize = 100;

@@ -74,8 +74,10 @@ impl Set {
     fn restore(&mut self, record: &SetRecord, revision: &Revision, rule: &RuleConfig, now: Time) {
         let digest = |hex: &Option<String>| hex.as_deref().and_then(Digest::from_hex);
         self.delivered = digest(&record.delivered);
-        self.attempt.restarted = digest(&record.restarted) == Some(revision.digest);
-        let is_same = self.delivered == Some(revision.digest);
+        // An earlier release knew a keystore by its bytes.
+        let is_this = |known| [revision.digest, revision.bytes_digest].map(Some).contains(&known);
+        self.attempt.restarted = is_this(digest(&record.restarted));
+        let is_same = is_this(self.delivered);
         let has_target = rule.target != TargetKind::None;
         self.loaded.edit_ranks(.., |row| {
             let Some(file) = row.disk.clone() else { return };
@@ -153,7 +155,7 @@ impl Set {
             (record::name(&row.path).into_owned(), FileRecord { hash, evidence: row.evidence })
         });
         let directories = BTreeSet::from_iter(revision.files.iter().map(|file| file.directory));
-        let expiry = self.validities_in_use().min_by_key(|&(path, (_, end))| (end, path));
+        let expiry = self.validities_in_use().next();
         let is_listed = self.loaded.rows().len() == revision.files.len();
         let behind = || self.loaded.ranked(BEHIND);
         let fits = behind().nth(MOST_ENTRIES).is_none();

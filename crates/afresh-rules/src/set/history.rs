@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use afresh_core::Found;
+
 use crate::{Disk, File, Revision, Time};
 
 #[derive(Default)]
 pub struct History {
     pub disk: Disk,
+    /// The certificates in which an unusable disk differs from `newest`.
+    pub found: Vec<Found>,
     /// The newest valid revision.
     pub newest: Option<Arc<Revision>>,
     /// When the disk was last seen to hold it. `None` if that was under another root.
@@ -57,7 +61,7 @@ impl History {
             Disk::Unread => (self.confirmed, self.unusable_since) = (None, None),
             _ => _ = self.unusable_since.get_or_insert(now),
         }
-        (self.disk, self.changed) = (disk, Some(now));
+        (self.disk, self.found, self.changed) = (disk, Vec::new(), Some(now));
     }
 
     /// Dates one file of `next`, before that is pushed. `None` if it has stood still.

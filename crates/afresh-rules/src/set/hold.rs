@@ -1,32 +1,11 @@
 //! Why a new process would probably not start on a set's files.
 
-use std::path::PathBuf;
 use std::time::SystemTime;
-
-use afresh_core::Digest;
 
 use super::{Set, Verdict};
 use crate::{Reading, Uptake};
 
 impl Set {
-    /// The files whose reads would show that a reload was not ignored: those that may have changed.
-    /// A program that stops at an earlier bad config never gets to a new certificate.
-    pub fn telling_paths(&self) -> Vec<PathBuf> {
-        let has_unproven = self.loaded.unproven().any(|row| row.disk.is_some());
-        let rows = self.loaded.ranked(..).take_while(|row| !(has_unproven && row.is_proven()));
-        let files = rows.filter_map(|row| row.disk.as_ref()).take(MOST_WATCHED);
-        files.map(|file| file.path.to_path_buf()).collect()
-    }
-
-    /// What was seen once counts for every later reload of that revision.
-    pub fn was_read(&mut self, revision: Digest, reading: Reading) {
-        let is_newest = self.history.newest.as_ref().is_some_and(|it| it.digest == revision);
-        let is_known = matches!(self.attempt.read, Some(Reading::ByTarget(_)));
-        if is_newest && !is_known {
-            self.attempt.read = Some(reading);
-        }
-    }
-
     /// How a reload was refused. One that the program ignored was not.
     pub fn refused_reload(&self) -> Option<String> {
         let mismatch = self.verdict().and_then(Verdict::mismatch);
@@ -37,7 +16,7 @@ impl Set {
         };
         let has_new_config =
             || self.loaded.unproven().flat_map(|row| &row.disk).any(|file| file.facts.is_none());
-        Some(match self.attempt.read.as_ref()? {
+        Some(match self.reading()? {
             // A command may copy a certificate, but it reads a config to test it.
             Reading::ByCommand(_) if mismatch.is_none() && !has_new_config() => return None,
             Reading::ByTarget(path) | Reading::ByCommand(path) => {
@@ -52,7 +31,7 @@ impl Set {
 
     /// The same, once chance is ruled out: the probes have had their time, or a retry has failed too.
     pub fn surely_refused_reload(&self) -> Option<String> {
-        let (failure, read) = (self.attempt.failure.as_ref()?, self.attempt.read.as_ref()?);
+        let (failure, read) = (self.attempt.failure.as_ref()?, self.reading()?);
         let reason = &failure.reason;
         match read {
             _ if self.mismatch() == Some(reason) => {
@@ -87,11 +66,21 @@ impl Set {
         })
     }
 
+    /// What was seen of a refusal. A reload that has worked refused no file that it passed over.
+    fn reading(&self) -> Option<&Reading> {
+        let (attempt, probes) = (&self.attempt, self.probes.as_ref());
+        let old = probes.and_then(|it| it.verdict.as_ref().and(it.contradicted.as_deref()));
+        let is_passed_over = attempt.has_worked
+            && !attempt.read_files.has_gaps
+            && old.is_some_and(|path| !attempt.read_files.paths.contains(path));
+        attempt.read.as_ref().filter(|_| !is_passed_over)
+    }
+
     /// Whether a certificate in use has expired, and another is on disk.
     fn has_expired_renewal(&self, now: SystemTime) -> bool {
         let on_disk = |path| self.history.newest.as_ref()?.file(path)?.validity();
-        self.validities_in_use()
-            .any(|(path, (_, end))| end <= now && on_disk(path).is_some_and(|(_, new)| new > now))
+        let mut expired = self.validities_in_use().take_while(|&(_, (_, end))| end <= now);
+        expired.any(|(path, _)| on_disk(path).is_some_and(|(_, new)| new > now))
     }
 }
 
@@ -110,4 +99,3 @@ impl Hold {
 }
 
 const BLIND: &str = "afresh cannot watch for reads; raise the fs.inotify limits";
-const MOST_WATCHED: usize = 1000;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, path_order};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use super::history::Since;
 use crate::record::seal;
@@ -21,7 +22,7 @@ pub struct Loaded {
     /// Sorted by path. A file that was removed stays until the process is known to be rid of it.
     rows: Vec<Row>,
     /// The positions of the rows of each rank, so that a step costs what has changed and no more.
-    ranks: [BTreeSet<usize>; RANKS.len()],
+    ranks: [BTreeSet<usize>; RANKS],
     pub load: Option<Load>,
     /// When the last file left that has no row any more.
     removed: Option<Instant>,
@@ -48,17 +49,24 @@ pub enum Content {
 /// The weakest first. Records hold these names, and the status shows them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[derive(strum::AsRefStr)]
+#[derive(strum::AsRefStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Evidence {
     /// Nothing is known to have changed, but the file may be newer than what the process read.
     Assumed,
     /// A reload was asked for.
     Sent,
+    /// It was read after that. The program may still have refused it.
+    Read,
     /// Nothing is known to have changed, and nothing suggests that it has.
     #[strum(serialize = "assumed")]
     Unchanged,
+    /// A reload was asked for, and the process has no use for the file.
+    Unused,
     Started,
+    /// TLS material that was read in a reload which has worked.
+    #[strum(serialize = "read")]
+    Accepted,
     Probed,
 }
 
@@ -89,6 +97,10 @@ impl Row {
         self.disk.as_ref().map_or(Content::Absent, |file| Content::File(file.digest))
     }
 
+    pub fn has(&self, file: &File) -> bool {
+        self.holds == Content::File(file.digest)
+    }
+
     pub fn is_behind(&self) -> bool {
         self.holds != self.on_disk()
     }
@@ -109,7 +121,7 @@ impl Row {
     /// Finds out whether what the record speaks of is on disk.
     pub fn recognise(&mut self) {
         if let (Content::Recorded(sealed), Some(file)) = (self.holds, &self.disk)
-            && sealed == seal(&file.path, file.digest)
+            && [file.digest, file.bytes_digest()].iter().any(|it| sealed == seal(&file.path, *it))
         {
             self.holds = self.on_disk();
         }
@@ -239,13 +251,19 @@ impl Loaded {
         }
     }
 
-    pub fn edit(&mut self, position: usize, edit: impl FnOnce(&mut Row)) {
+    fn edit(&mut self, position: usize, edit: impl FnOnce(&mut Row)) {
         let row = &mut self.rows[position];
         let before = slot(row.rank());
         edit(row);
         if slot(row.rank()) != before {
             self.ranks[before].remove(&position);
             self.ranks[slot(row.rank())].insert(position);
+        }
+    }
+
+    pub fn edit_path(&mut self, path: &Path, edit: impl FnOnce(&mut Row)) {
+        if let Ok(position) = self.position(path) {
+            self.edit(position, edit);
         }
     }
 
@@ -271,7 +289,7 @@ impl Loaded {
         &self.rows
     }
 
-    pub fn position(&self, path: &Path) -> Result<usize, usize> {
+    fn position(&self, path: &Path) -> Result<usize, usize> {
         self.rows.binary_search_by(|row| path_order(&row.path, path))
     }
 
@@ -307,12 +325,13 @@ impl Loaded {
     }
 
     fn positions(&self, ranks: impl RangeBounds<Rank>) -> impl Iterator<Item = usize> {
-        let wanted = RANKS.iter().zip(&self.ranks).filter(move |(rank, _)| ranks.contains(*rank));
+        let all = [None].into_iter().chain(Evidence::VARIANTS.iter().copied().map(Some));
+        let wanted = all.zip(&self.ranks).filter(move |(rank, _)| ranks.contains(rank));
         wanted.flat_map(|(_, positions)| positions.iter().copied())
     }
 
     fn index(&mut self) {
-        let mut ranks: [Vec<usize>; RANKS.len()] = Default::default();
+        let mut ranks: [Vec<usize>; RANKS] = Default::default();
         self.rows.iter().enumerate().for_each(|(index, row)| ranks[slot(row.rank())].push(index));
         self.ranks = ranks.map(BTreeSet::from_iter);
     }
@@ -327,10 +346,7 @@ pub type Rank = Option<Evidence>;
 
 pub const BEHIND: RangeToInclusive<Rank> = ..=None;
 pub const UNPROVEN: RangeTo<Rank> = ..Some(Evidence::Unchanged);
-const RANKS: [Rank; 6] = {
-    use Evidence::*;
-    [None, Some(Assumed), Some(Sent), Some(Unchanged), Some(Started), Some(Probed)]
-};
+const RANKS: usize = Evidence::VARIANTS.len() + 1;
 /// The kernel gives a process's start up to this much too early. Files are often written just before.
 pub const START_TICK: Duration = Duration::from_millis(10);
 /// Bounds the memory of a directory in which names come and go.

@@ -4,25 +4,27 @@ mod baseline;
 mod expiry;
 mod history;
 mod hold;
-mod leaves;
 mod loaded;
 mod probes;
+mod proof;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Burst, Digest};
 use baseline::Prior;
+use expiry::Delivered;
 pub use expiry::Validity;
 use history::Since;
 pub use history::{History, NORMAL_INVALIDITY};
 pub use hold::Hold;
-use leaves::Leaves;
 pub use loaded::{BEHIND, Content, Evidence, Row, START_TICK};
 use loaded::{Load, LoadKind, Loaded};
 pub use probes::{NO_PROBE, Verdict, Window};
 use probes::{Probes, Trust};
+use proof::Leaves;
 
 use crate::record::SetRecord;
 use crate::time::Backoff;
@@ -47,6 +49,7 @@ pub struct Set {
     pub splay_ends: Option<Instant>,
     /// The last revision of which the target got every file.
     delivered: Option<Digest>,
+    validities: Delivered,
     /// The first certificate in use to end, by the record. It counts until there is `in_use`.
     expiry: Option<(String, Validity)>,
     /// Until the first valid revision.
@@ -61,14 +64,25 @@ pub struct Attempt {
     pub failure: Option<Backoff>,
     /// It has had its one restart.
     pub restarted: bool,
-    /// What was seen of the files being read after a reload.
+    /// What was seen of the files being read after a reload, until the probes find nothing wrong.
     pub read: Option<Reading>,
+    read_files: ReadFiles,
+    /// A probe has shown that a reload of it worked.
+    has_worked: bool,
     /// A reload was made, and the probes have yet to judge it.
     awaits_verdict: bool,
     /// It need not settle.
     is_whole: bool,
     /// Loads during which the files were written again with the same contents.
     rewrites: u64,
+}
+
+/// The files that were read in the reloads of one revision.
+#[derive(Default)]
+struct ReadFiles {
+    paths: HashSet<PathBuf>,
+    /// There may have been others.
+    has_gaps: bool,
 }
 
 impl Attempt {
@@ -109,6 +123,7 @@ impl Set {
             burst: None,
             splay_ends: None,
             delivered: None,
+            validities: Delivered::default(),
             expiry: expiry.filter(|_| prior.knows_process()),
             prior: Some(prior),
             config,
@@ -137,11 +152,12 @@ impl Set {
 
     fn take(&mut self, revision: &Revision, rule: &RuleConfig, now: Time) -> Vec<PathBuf> {
         let is_new = self.history.newest.as_ref().is_none_or(|old| old.digest != revision.digest);
+        self.trace(revision);
+        self.compare_revisions(revision, now.instant);
         if is_new {
             let earlier_part_waits = self.loaded.is_behind() && !self.attempt.is_whole;
             let is_whole = revision.is_whole && !earlier_part_waits;
             self.attempt = Attempt { is_whole, ..Attempt::default() };
-            self.probes.iter_mut().for_each(|probes| probes.leaves.update(revision));
         } else if !matches!(self.attempt.validation, Validation::Refused(_)) {
             // The validator may have seen what was there in between.
             self.attempt.validation = Validation::Unchecked;
@@ -170,13 +186,16 @@ impl Set {
                 (changed, is_disturbed)
             }
         };
-        self.attempt.read.take_if(|_| is_disturbed);
+        if is_disturbed {
+            let attempt = &mut self.attempt;
+            (attempt.read, attempt.read_files, attempt.has_worked) = Default::default();
+        }
         // A restart that met other files was not this revision's. In an overlap we cannot tell.
         self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
-        match self.probes.as_mut().filter(|_| !is_new && !is_disturbed) {
+        match self.probes.as_ref().filter(|_| !is_new && !is_disturbed) {
             Some(probes) if probes.verdict == Some(Verdict::Match) => {}
-            Some(probes) => probes.ask(probes.window, now.instant),
-            None => self.ask_anew(now.instant),
+            Some(probes) => self.ask(probes.window, revision, now.instant),
+            None => self.ask_anew(revision, now.instant),
         }
         changed
     }
@@ -196,14 +215,16 @@ impl Set {
         let kind = LoadKind::Start { at: process.started, catch_up };
         let ends = Some(now.max(process.started + START_TIME));
         self.loaded.load = Some(Load { kind, ends, is_disturbed: false });
-        (self.attempt.failure, self.attempt.awaits_verdict, self.in_use) = (None, false, None);
-        self.attempt.read = None;
-        self.probes.iter_mut().for_each(|probes| probes.served.clear());
+        let attempt = &mut self.attempt;
+        (attempt.failure, attempt.awaits_verdict) = (None, false);
+        (attempt.read, attempt.read_files, attempt.has_worked) = Default::default();
+        self.take_into_use(None);
+        self.probes.iter_mut().for_each(|probes| probes.started(process.started));
         if let Some(revision) = self.history.newest.clone() {
             if self.loaded.read_at_start(&revision) {
                 self.attempt.rewrites += u64::from(std::mem::take(&mut self.attempt.restarted));
             }
-            self.ask_anew(now);
+            self.ask_anew(&revision, now);
             self.tidy();
         }
     }
@@ -211,7 +232,7 @@ impl Set {
     /// `ends` is `None` while the reload is being asked for.
     pub fn begin_reload(&mut self, at: Instant, ends: Option<Instant>) {
         self.loaded.load = Some(Load { kind: LoadKind::Reload { at }, ends, is_disturbed: false });
-        self.probes.iter_mut().for_each(|probes| probes.epoch += 1);
+        self.probes.iter_mut().for_each(|probes| probes.begin_reload(at));
     }
 
     /// `result` is `None` if the reload was not made after all.
@@ -235,9 +256,11 @@ impl Set {
             Ok(()) => window = Window::Granted(self.config.verify_timeout),
         }
         attempt.awaits_verdict = is_sent;
-        if let Some(probes) = &mut self.probes {
-            probes.served.clear();
-            probes.ask(window, now);
+        if let (Some(probes), Some(revision)) = (&mut self.probes, self.history.newest.clone()) {
+            self.loaded.unproven().for_each(|row| probes.served.remove(&row.path));
+            probes.has_handshake = false;
+            probes.unjudged = probes.unjudged.or(self.loaded.reloading_since());
+            self.ask(window, &revision, now);
         }
         self.tidy();
     }
@@ -249,7 +272,7 @@ impl Set {
     }
 
     /// Asks the probes about files or a process that are new.
-    fn ask_anew(&mut self, now: Instant) {
+    fn ask_anew(&mut self, revision: &Revision, now: Instant) {
         let mut is_loading = self.loaded.is_as_started();
         if self.config.uptake == Uptake::ByItself {
             is_loading |= self.loaded.is_behind();
@@ -257,18 +280,19 @@ impl Set {
         }
         let window =
             if is_loading { Window::Granted(self.config.verify_timeout) } else { Window::Closed };
-        self.probes.iter_mut().for_each(|probes| probes.ask(window, now));
+        self.ask(window, revision, now);
     }
 
     /// Brings up to date what follows from the table.
-    fn tidy(&mut self) {
-        let Some(revision) = &self.history.newest else { return };
-        self.loaded.prune(revision);
+    pub fn tidy(&mut self) {
+        let Some(revision) = self.history.newest.clone() else { return };
+        self.weigh_reads();
+        self.loaded.prune(&revision);
         if !self.loaded.is_behind() {
             self.delivered = Some(revision.digest);
             let is_awaited = self.attempt.awaits_verdict && self.probes.is_some();
             if !is_awaited && self.verdict().and_then(Verdict::mismatch).is_none() {
-                self.in_use = Some(revision.clone());
+                self.take_into_use(Some(revision));
             }
         }
     }

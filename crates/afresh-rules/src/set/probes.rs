@@ -1,29 +1,46 @@
 //! What the probes of one set have said, and when to ask them next.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::CertificateInfo;
 
-use super::Set;
-use super::leaves::Leaves;
-use super::loaded::{Evidence, Loaded, Row};
+use super::expiry::ByEnd;
+use super::proof::{Authorities, Leaves, Round, Usage};
 use crate::time::ask_again;
-use crate::{Answer, Revision, Uptake};
 
 pub struct Probes {
     pub verdict: Option<Verdict>,
+    /// The one file that a mismatch is about.
+    pub contradicted: Option<Arc<Path>>,
     pub window: Window,
     /// `None` if there is no need to ask again.
     pub next: Option<Instant>,
     /// Counts whatever outdates an answer that is on its way.
     pub epoch: u64,
     /// The leaves in use, each by the path of the file that it should match.
-    pub served: HashMap<PathBuf, CertificateInfo>,
+    pub served: ByEnd<CertificateInfo>,
+    /// The last answer since the last action had some version of a leaf.
+    pub has_handshake: bool,
+    /// The verdict on the present process has been a match at some time.
+    pub has_matched: bool,
+    /// By their place among the probes: those that have shown a leaf of the present process.
+    pub right_servers: BTreeSet<usize>,
+    /// By fingerprint: leaves and bundles that the process can have only from a reload, with the
+    /// start of the first that could deliver them. To see one is to see that a reload has worked.
+    pub witnesses: HashMap<String, Option<Instant>>,
+    /// The start of the earliest reload that may still be at work.
+    pub unjudged: Option<Instant>,
+    pub round: Round,
     pub leaves: Leaves,
+    pub authorities: Authorities,
+    pub usage: Usage,
     pub trust: Trust,
     /// When the present question was first asked.
+    pub asked: Instant,
+    /// Since when the answer has been what it is.
     since: Instant,
 }
 
@@ -57,14 +74,52 @@ pub enum Trust {
 
 impl Probes {
     pub fn new(leaves: Leaves, now: Instant) -> Self {
-        let (window, served, trust) = (Window::Closed, HashMap::new(), Trust::Untested);
-        Self { verdict: None, window, next: None, epoch: 0, served, leaves, trust, since: now }
+        Self {
+            verdict: None,
+            contradicted: None,
+            window: Window::Closed,
+            next: None,
+            epoch: 0,
+            served: ByEnd::default(),
+            has_handshake: false,
+            has_matched: false,
+            right_servers: BTreeSet::new(),
+            witnesses: HashMap::new(),
+            unjudged: None,
+            round: Round::default(),
+            leaves,
+            authorities: Authorities::default(),
+            usage: Usage::default(),
+            trust: Trust::Untested,
+            asked: now,
+            since: now,
+        }
     }
 
     /// Forgets the verdict, and asks at once.
     pub fn ask(&mut self, window: Window, now: Instant) {
-        (self.verdict, self.window, self.next, self.since) = (None, window, Some(now), now);
+        (self.verdict, self.window, self.next) = (None, window, Some(now));
+        (self.asked, self.since) = (now, now);
         self.epoch += 1;
+    }
+
+    /// Forgets all that was seen of the last process.
+    pub fn started(&mut self, at: Instant) {
+        (self.served, self.has_handshake, self.unjudged) = (ByEnd::default(), false, None);
+        self.has_matched = false;
+        self.right_servers.clear();
+        self.witnesses.clear();
+        self.authorities.forget();
+        self.round.start_over();
+        self.usage.started(at);
+    }
+
+    pub fn begin_reload(&mut self, at: Instant) {
+        self.epoch += 1;
+        self.witnesses.values_mut().for_each(|offered| _ = offered.get_or_insert(at));
+        self.usage.end_start();
+        // A file that was written again with the same contents may have a new inode.
+        self.usage.epoch += 1;
     }
 
     /// Why an old revision is known to be in use, once the target has had its time.
@@ -76,8 +131,8 @@ impl Probes {
         self.verdict.is_some() && self.window == Window::Closed
     }
 
-    /// `benefit` is the window for a mismatch that nothing explains.
-    fn conclude(&mut self, verdict: Verdict, benefit: Duration, now: Instant) {
+    /// `benefit` is the window for a mismatch that nothing explains. `pause` follows a match.
+    pub fn conclude(&mut self, verdict: Verdict, benefit: Duration, pause: Duration, now: Instant) {
         let is_news = verdict.mismatch().is_some() && self.mismatch().is_none();
         if self.window == Window::Closed && is_news {
             self.window = Window::Granted(benefit);
@@ -88,56 +143,18 @@ impl Probes {
         self.next = Some(match (self.window, &verdict) {
             (_, Verdict::Match) => {
                 (self.window, self.since) = (Window::Closed, now);
-                now + PERIOD
+                now + pause
             }
             (Window::Until(end), _) if now < end => {
-                ask_again(self.since, now, Duration::from_secs(1)).min(end)
+                ask_again(self.since, now, LONGEST_WAIT).min(end)
             }
             _ => {
                 self.window = Window::Closed;
-                ask_again(self.since, now, PERIOD)
+                ask_again(self.since, now, pause.max(LONGEST_WAIT))
             }
         });
+        self.has_matched |= verdict == Verdict::Match;
         self.verdict = Some(verdict);
-    }
-
-    /// Compares served leaves with those on disk, and gives the files that they prove.
-    fn compare<'a>(
-        &mut self,
-        revision: &'a Revision,
-        served: Vec<(usize, CertificateInfo)>,
-        error: String,
-        is_elsewhere: &impl Fn(&CertificateInfo) -> bool,
-    ) -> (Result<Vec<&'a PathBuf>, String>, Option<String>) {
-        self.leaves.saw(served.iter().map(|(_, leaf)| leaf));
-        let (mut proven, mut mismatch) = (Err::<Vec<_>, _>(error), None);
-        for (index, leaf) in served {
-            let Some(wanted) = revision.certificates.get(index) else { continue };
-            let (path, new) = (wanted.path.display(), &wanted.info);
-            if leaf == *new {
-                let mut files = proven.unwrap_or_default();
-                files.extend(wanted.covers.iter().filter(|_| self.leaves.proves_its_files(new)));
-                proven = Ok(files);
-                self.served.entry(wanted.path.clone()).or_insert(leaf);
-            } else if self.leaves.is_on_disk(&leaf) || is_elsewhere(&leaf) {
-                proven = proven.or(Err(format!("answers with another certificate than {path}")));
-            } else if self.leaves.was_on_disk(&leaf)
-                || (!leaf.subject.is_empty() && leaf.subject == new.subject)
-                || leaf.dns_names.iter().any(|name| new.dns_names.contains(name))
-            {
-                mismatch.get_or_insert(format!(
-                    "serves another certificate (serial {}) than {path} (serial {})",
-                    leaf.serial, new.serial
-                ));
-                self.served.insert(wanted.path.clone(), leaf);
-            } else {
-                proven = proven.map_err(|_| format!(
-                    "serves \"{}\", which is no version of {path}; check the address and ?sni= of --verify",
-                    leaf.subject
-                ));
-            }
-        }
-        (proven, mismatch)
     }
 }
 
@@ -150,99 +167,8 @@ impl Verdict {
     }
 }
 
-impl Set {
-    /// Takes in the answers of all probes. `is_elsewhere` knows the leaves of the rule's other sets.
-    pub fn answered(
-        &mut self,
-        answers: Vec<Answer>,
-        is_elsewhere: impl Fn(&CertificateInfo) -> bool,
-        now: Instant,
-    ) {
-        let (Some(probes), Some(revision)) = (&mut self.probes, &self.history.newest) else {
-            return;
-        };
-        let (mut against, mut doubt, mut matched) = (None, None, false);
-        let mut covered = vec![false; self.loaded.rows().len()];
-        probes.served.clear();
-        for answer in answers {
-            match answer {
-                Answer::Served { by, leaves, error } => {
-                    let (proven, mismatch) = probes.compare(revision, leaves, error, &is_elsewhere);
-                    let mismatch = mismatch.map(|it| Verdict::Mismatch(format!("{by} {it}")));
-                    against = against.or(mismatch);
-                    matched |= proven.is_ok();
-                    doubt = doubt.or(proven.as_ref().err().map(|error| format!("{by} {error}")));
-                    let rows = proven.iter().flatten().flat_map(|it| self.loaded.position(it));
-                    rows.for_each(|row| covered[row] = true);
-                }
-                // The others compare with the disk, which does not hold the newest revision now.
-                _ if !self.history.is_valid() => {}
-                Answer::Match => {
-                    covered.fill(true);
-                    matched = true;
-                }
-                Answer::Refused(reason) => against = Some(Verdict::Refused(reason)),
-                Answer::Mismatch(reason) => against = against.or(Some(Verdict::Mismatch(reason))),
-                Answer::Unknown(reason) => doubt = doubt.or(Some(reason)),
-                Answer::Silent => {}
-            }
-        }
-        if against.is_some() {
-            if self.loaded.is_as_started() && probes.trust == Trust::Untested {
-                probes.trust = Trust::Lost;
-            }
-            self.loaded.edit_ranks(.., |row| {
-                if row.evidence == Evidence::Probed {
-                    row.evidence = Evidence::Assumed;
-                }
-            });
-        } else if matched {
-            probes.trust = Trust::Earned;
-            prove(&mut self.loaded, &covered);
-        }
-        let is_proven = self.loaded.unproven().next().is_none();
-        let doubt = doubt.or_else(|| (!matched).then(|| NO_PROBE.to_owned()));
-        let doubt = doubt.filter(|_| !(self.config.is_known && is_proven));
-        let verdict = against.or(doubt.map(Verdict::Unknown)).unwrap_or(Verdict::Match);
-        let is_behind = self.loaded.is_behind();
-        // A reload is harmless. Before a restart, ask a few times.
-        let benefit = match self.config.uptake {
-            Uptake::ByItself if !is_behind => self.config.verify_timeout,
-            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(SECOND_OPINION),
-            _ => Duration::ZERO,
-        };
-        probes.conclude(verdict, benefit, now);
-
-        let attempt = &mut self.attempt;
-        if probes.is_decided() {
-            match (probes.mismatch(), std::mem::take(&mut attempt.awaits_verdict)) {
-                (Some(reason), true) => attempt.fail(reason.to_owned(), now),
-                (None, _) if !is_behind => (attempt.failure, attempt.read) = (None, None),
-                _ => {}
-            }
-        }
-        if matched && is_proven && probes.verdict == Some(Verdict::Match) {
-            probes.leaves.forget_earlier();
-            probes.next.take_if(|_| self.config.is_known);
-        }
-        self.tidy();
-    }
-}
-
-/// A program takes or refuses a reload as a whole. So a probe ends the need for one only if it
-/// leaves no file in doubt that a reload had to deliver.
-fn prove(loaded: &mut Loaded, covered: &[bool]) {
-    let rows = loaded.rows();
-    let is_open = |row: &Row| row.is_behind() || row.evidence == Evidence::Sent;
-    let leaves_doubt = rows.iter().zip(covered).any(|(row, covered)| !covered && is_open(row));
-    for position in (0..covered.len()).filter(|&position| covered[position]) {
-        if !(loaded.rows()[position].is_behind() && leaves_doubt) {
-            loaded.edit(position, |row| row.take(Evidence::Probed));
-        }
-    }
-}
-
 pub const NO_PROBE: &str = "no probe can tell what is in use";
 /// How often a settled question is asked again, to find drift.
-const PERIOD: Duration = Duration::from_secs(60);
-const SECOND_OPINION: Duration = Duration::from_secs(2);
+pub const PERIOD: Duration = Duration::from_secs(60);
+/// Between questions within a window, so that a new version is seen within a second.
+pub const LONGEST_WAIT: Duration = Duration::from_millis(750);

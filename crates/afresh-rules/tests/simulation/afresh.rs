@@ -1,8 +1,11 @@
 //! One run of afresh: the machine, and a driver whose every step takes time.
 
+use std::sync::Arc;
+
+use afresh_core::CertificateFacts;
 use afresh_rules::{
-    Answer, Command, Death, Disk, Event, InstanceId, Machine, Need, Process, RollbackResult,
-    StepError, TargetKind,
+    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Process,
+    RollbackResult, StepError, TargetKind,
 };
 
 use crate::disk::{Content, Ms, Watcher, leaf, wall};
@@ -323,7 +326,7 @@ impl World {
             Command::Validate(_)
             | Command::ValidateCandidate(..)
             | Command::CheckReady
-            | Command::Verify(_) => Task::Continue(command),
+            | Command::Verify(..) => Task::Continue(command),
         };
         self.later(latency, next);
     }
@@ -375,13 +378,13 @@ impl World {
             Command::CheckReady => {
                 Event::Readiness(self.server.as_ref().is_some_and(|it| it.is_ready))
             }
-            Command::Verify(set) => Event::Answered(vec![self.probe(set)]),
+            Command::Verify(set, leaves) => Event::Answered(vec![self.probe(set, leaves)]),
             other => unreachable!("{other:?} has no middle"),
         };
         self.later(latency, Task::Tell(answer));
     }
 
-    fn probe(&self, set: usize) -> Answer {
+    fn probe(&self, set: usize, leaves: Vec<Arc<CertificateFacts>>) -> Answer {
         let server =
             self.server.as_ref().filter(|it| it.is_ready && !self.faults.probe_cannot_tell);
         let Some(loaded) = server.and_then(|server| server.loaded.as_ref()) else {
@@ -394,7 +397,15 @@ impl World {
             Probe::Exec => Answer::Mismatch("an old version".to_owned()),
             _ => Answer::Served {
                 by: "tls".to_owned(),
-                leaves: vec![(0, leaf(set, served))],
+                handshakes: leaves
+                    .into_iter()
+                    .map(|wanted| Handshake {
+                        wanted,
+                        leaf: leaf(set, served),
+                        chain: Vec::new(),
+                        authorities: None,
+                    })
+                    .collect(),
                 error: String::new(),
             },
         }

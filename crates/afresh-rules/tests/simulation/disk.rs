@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use afresh_core::{CertificateInfo, Digest, Facts, Problem};
-use afresh_rules::{Certificate, Disk, File, Revision};
+use afresh_core::{CertificateFacts, CertificateInfo, CertificateKind, Digest, Problem};
+use afresh_rules::{Disk, Facts, File, Revision};
 
 /// Milliseconds since the world began.
 pub type Ms = u64;
@@ -93,6 +93,15 @@ impl Watcher {
     fn revision(&self, set: usize, is_whole: bool) -> Revision {
         let hash = |what: &dyn std::fmt::Debug| Digest::of(format!("{what:?}").as_bytes());
         let present = || self.known.iter().enumerate().filter(|(_, it)| it.0 != Content::Absent);
+        let kind = CertificateKind::Leaf {
+            covers: vec![path(set, 0).into()],
+            chain: Vec::new(),
+            is_served: true,
+            algorithm: None,
+        };
+        let info = leaf(set, self.known[0].0);
+        let certificates =
+            vec![Arc::new(CertificateFacts { path: path(set, 0).into(), info, kind })];
         let files = present().map(|(file, &(content, time, _))| {
             let info = leaf(set, content);
             let validity = Some((info.not_before, info.not_after));
@@ -104,19 +113,29 @@ impl Watcher {
                 modified: wall(time),
                 is_relinked: false,
                 directory: 1,
-                facts: (file == 0).then(|| Facts { validity, is_trust: false }.into()),
+                facts: (file == 0).then(|| {
+                    Facts {
+                        validity,
+                        is_trust: false,
+                        certificates: certificates.clone(),
+                        bytes_digest: hash(&content),
+                    }
+                    .into()
+                }),
             })
         });
-        let (info, covers) = (leaf(set, self.known[0].0), vec![path(set, 0)]);
+        let digest = hash(&Vec::from_iter(self.known.iter().map(|it| it.0)));
         Revision {
-            digest: hash(&Vec::from_iter(self.known.iter().map(|it| it.0))),
+            digest,
+            bytes_digest: digest,
             permissions: hash(&()),
             listing: Some(hash(&Vec::from_iter(present().map(|(file, _)| file)))),
             is_whole,
             files: files.collect(),
-            certificates: vec![Certificate { path: path(set, 0), info, covers }],
+            certificates,
             authorities: Vec::new(),
             warnings: Vec::new(),
+            suspicions: Vec::new(),
         }
     }
 }

@@ -9,6 +9,7 @@ use futures_util::future::OptionFuture;
 use super::{Ending, Lanes, Task};
 use crate::driver::reads::Request;
 use crate::driver::work::{self, CRASHED};
+use crate::probe::Question;
 use crate::reload::{Change, Step};
 
 impl Task {
@@ -18,14 +19,26 @@ impl Task {
         let (stage, watches) = (work.rule.stage.clone(), self.watches());
         let staged = |paths: Vec<_>| stage.as_ref().map(|it| it.paths(&paths)).unwrap_or(paths);
         let version = match command {
-            Command::Validate(set) | Command::Reload(set) | Command::Verify(set) => {
+            Command::Validate(set) | Command::Reload(set) | Command::Verify(set, _) => {
                 self.version(set)
             }
             _ => None,
         };
+        let machine = self.machine.borrow();
+        let reads = match (&command, &version) {
+            // Only proof, a rollback or a restart, this rule's or another's, depends on what was read.
+            (&Command::Reload(set), Some(version))
+                if process.is_some()
+                    || stage.is_some()
+                    || !work.rule.sets[set].verify.is_empty() =>
+            {
+                let files = self.as_target_finds(machine.telling_paths(set));
+                Some(Request { set, revision: version.digest(), files })
+            }
+            _ => None,
+        };
         let change = |set, version| {
-            let (paths, in_use) =
-                (staged(self.machine.changed_paths(set)), self.machine.in_use_of(set));
+            let (paths, in_use) = (staged(machine.changed_paths(set)), machine.in_use_of(set));
             Change { version, paths, in_use, process: process.clone(), candidate: None }
         };
         let Lanes { action, look, permit, probe, .. } = &mut self.lanes;
@@ -62,7 +75,7 @@ impl Task {
                 let Some(version) = stage.as_ref().and_then(|it| it.version(candidate)) else {
                     return;
                 };
-                let present = self.machine.newest_of(0).map(|it| it.digest);
+                let present = machine.newest_of(0).map(|it| it.digest);
                 let change = Change { paths, ..change(0, version) };
                 action.run(
                     inbox,
@@ -75,17 +88,10 @@ impl Task {
             }
             Command::Reload(set) => {
                 let Some(change) = version.map(|it| change(set, it)) else { return };
-                // Only a rollback or a restart, this rule's or another's, depends on what was read.
-                let reads = (process.is_some() || stage.is_some()).then(|| Request {
-                    set,
-                    revision: change.version.digest(),
-                    paths: staged(self.machine.telling_paths(set)),
-                    root: files.root.clone(),
-                });
                 action.run(inbox, work.reload(set, change, reads), work::crashed);
             }
             Command::Prepare(set) => {
-                let saved = self.store.as_ref().map(|store| store.save(self.machine.record()));
+                let saved = self.store.as_ref().map(|store| store.save(machine.record()));
                 let watches = match set {
                     Some(set) => Vec::from_iter(watches.get(set).cloned()),
                     None => (process.and_then(|process| self.siblings.watches(process.pid())))
@@ -113,8 +119,9 @@ impl Task {
             Command::CheckReady => {
                 probe.run(inbox, work.check_ready(process), || Event::Readiness(false))
             }
-            Command::Verify(set) => {
-                let step = work.verify(set, version, process);
+            Command::Verify(set, leaves) => {
+                let question = version.map(|version| Question { version, leaves, process });
+                let step = work.verify(set, question);
                 probe.run(inbox, step, || Event::Answered(vec![Answer::Unknown(CRASHED.into())]));
             }
             Command::Recovered => _ = tokio::task::spawn_local(work.recovered()),

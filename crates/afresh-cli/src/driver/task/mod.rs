@@ -1,9 +1,11 @@
 //! The loop of one rule.
 
 mod commands;
+mod reads;
 #[cfg(test)]
 mod tests;
 
+use std::cell::{Ref, RefCell};
 use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,7 +20,6 @@ use tokio::time::sleep_until;
 
 use super::files::{Files, Rooting};
 use super::publish::Publisher;
-use super::reads::Request;
 use super::siblings::{Member, Siblings};
 use super::store::Store;
 use super::work::{Inbox, Lane, Message, Work};
@@ -35,7 +36,9 @@ pub fn spawn(
 ) -> RuleHandle {
     let (inbox, messages) = mpsc::unbounded_channel();
     let publisher = Publisher::new(&rule, reporter.clone());
+    let is_tracing = watch::Sender::new(true);
     let handle = RuleHandle {
+        is_tracing: is_tracing.subscribe(),
         reporter,
         view: publisher.view.subscribe(),
         inbox: inbox.clone(),
@@ -45,7 +48,8 @@ pub fn spawn(
         let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
         let (held, is_outdated, action_wait, permit_wait, reads, given_up) = Default::default();
         let mut task = Task {
-            machine: rule.machine(store.is_some(), record),
+            machine: Rc::new(rule.machine(store.is_some(), record).into()),
+            tracing_epoch: None,
             files: Files::new(&rule),
             presence: rule.target.as_ref().map(|target| target.presence()),
             present: Presence::Absent(String::new()),
@@ -57,6 +61,7 @@ pub fn spawn(
                 action_wait,
                 permit_wait,
                 reads,
+                is_tracing,
                 given_up,
             }),
             lanes: Lanes::default(),
@@ -66,6 +71,10 @@ pub fn spawn(
             store,
             publisher,
         };
+        let machine = Rc::downgrade(&task.machine);
+        task.publisher.reporter.list_certificates_by(move || {
+            machine.upgrade().map(|machine| machine.borrow().certificates()).unwrap_or_default()
+        });
         if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
             task.publisher.crashed();
         }
@@ -75,7 +84,10 @@ pub fn spawn(
 }
 
 struct Task {
-    machine: Machine,
+    /// Shared with the status port, which lists the certificates. No borrow lasts over an `await`.
+    machine: Rc<RefCell<Machine>>,
+    /// That of the trace which was last begun.
+    tracing_epoch: Option<u64>,
     work: Rc<Work>,
     files: Files,
     presence: Option<watch::Receiver<Presence>>,
@@ -96,6 +108,7 @@ struct Lanes {
     permit: Lane,
     probe: Lane,
     reads: Lane,
+    trace: Lane,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,10 +124,10 @@ impl Task {
         if let Some(rollback) = &work.rule.rollback
             && rollback.is_unfinished().await
         {
-            self.machine.handle(Event::RollbackUnfinished, now());
+            self.tell(Event::RollbackUnfinished, now());
         }
         if let Some((layout, moved)) = work.rule.stage.as_ref().and_then(|it| it.take_opened()) {
-            self.machine.open_stage(layout, moved, now());
+            self.machine.borrow_mut().open_stage(layout, moved, now());
         }
         if !work.rule.in_target {
             let staged = work.rule.stage.as_ref().and_then(|_| self.version(0));
@@ -124,13 +137,14 @@ impl Task {
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
         loop {
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
-            self.machine.handle(Event::Waiting(wait), now());
-            work.reads.news().into_iter().for_each(|read| self.machine.handle(read, now()));
-            let pid = self.pid().filter(|_| self.machine.restart_is_wanted());
+            self.tell(Event::Waiting(wait), now());
+            self.tell_of_reads();
+            let pid = self.pid().filter(|_| self.machine().restart_is_wanted());
             let flaw = pid.and_then(|pid| self.siblings.flaw(pid, &work.rule.name));
             let is_held = flaw.is_some();
-            self.machine.handle(Event::Sibling(flaw), now());
-            let step = self.machine.advance(now());
+            self.tell(Event::Sibling(flaw), now());
+            let step = self.machine.borrow_mut().advance(now());
+            self.trace();
             let reloads = step.commands.iter().any(|command| matches!(command, Command::Reload(_)));
             step.commands.into_iter().for_each(|command| self.carry_out(command));
             let siblings = self.siblings.clone();
@@ -156,6 +170,8 @@ impl Task {
                 _ = action_wait.changed() => None,
                 _ = permit_wait.changed() => None,
             };
+            // What a new process has opened is known by the time that the process is.
+            self.tell_of_reads();
             // The process first: the end of a restart has to find its successor known.
             self.follow_process();
             // Bounded, so that a flood of changes cannot keep the machine from acting.
@@ -174,8 +190,8 @@ impl Task {
             }
             Message::Observed(..) => {}
             Message::Event(event, at) => {
-                let events = self.work.reads.news().into_iter().chain([event]);
-                events.for_each(|event| self.machine.handle(event, at));
+                self.tell_of_reads();
+                self.tell(event, at);
             }
             Message::WindDown => self.ending = self.ending.max(Ending::WindingDown),
             Message::Stop if self.ending > Ending::WindingDown => {}
@@ -190,17 +206,20 @@ impl Task {
             } else if let Some(flaw) = version.flaw()
                 && let Disk::Valid(revision) = self.files.take(set, seen.clone(), None, at)
             {
-                self.machine.handle(Event::Salvaged(revision), at);
+                self.tell(Event::Salvaged(revision), at);
                 seen = flaw.clone();
             }
         }
         let reader = self.pid().filter(|_| self.work.rule.in_target);
+        let found = seen.found().to_vec();
         let disk = self.files.take(set, seen, reader, at);
-        self.machine.handle(Event::Observed(set, disk), at);
+        self.tell(Event::Observed(set, disk), at);
+        self.tell(Event::Found(set, found), at);
     }
 
     fn follow_process(&mut self) {
-        let (time, rule) = (now(), &self.work.rule);
+        let (time, work) = (now(), self.work.clone());
+        let rule = &work.rule;
         let presence = self.presence.as_mut().map(|presence| presence.borrow_and_update().clone());
         if let Some(presence) = presence.filter(|presence| *presence != self.present) {
             self.tell_siblings(None);
@@ -213,16 +232,16 @@ impl Task {
             };
             let exited = self.present.process().filter(|it| !it.is_child() && it.has_exited());
             if let Some((death, cause)) = exited.map(ending) {
-                self.machine.handle(Event::Died(death, cause), time);
+                self.tell(Event::Died(death, cause), time);
             }
             if rule.in_target && presence.process().is_some() {
                 self.files.rooting = Rooting::TryAt(time.instant);
-                self.machine.handle(Event::Rerooted, time);
+                self.tell(Event::Rerooted, time);
             } else if rule.in_target {
                 self.files.rooting = Rooting::NoProcess;
             }
-            self.machine.handle(event, time);
-            ended.into_iter().for_each(|event| self.machine.handle(event, time));
+            self.tell(event, time);
+            ended.into_iter().for_each(|event| self.tell(event, time));
             self.present = presence;
         }
         if let Some(process) = self.present.process()
@@ -230,36 +249,35 @@ impl Task {
             && let Err(reason) = self.files.enter(process, rule, &self.inbox)
         {
             for set in 0..rule.sets.len() {
-                self.machine.handle(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
+                self.tell(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
             }
         }
     }
 
     /// Tells the state directory, the other rules, the status and the log.
     fn report(&mut self) {
-        self.store.iter().for_each(|store| drop(store.save(self.machine.record())));
-        if !self.machine.awaits_reads() {
+        self.store.iter().for_each(|store| drop(store.save(self.machine().record())));
+        if !self.machine().awaits_reads() {
             self.work.reads.end();
-        } else if self.machine.watches_for_starts() {
+        } else if self.machine().watches_for_starts() {
             self.watch_for_starts();
         }
         let is_followed =
             self.work.rule.target.as_ref().is_some_and(|it| it.kind() == TargetKind::Followed);
-        let cause = self.machine.rollback_is_due().filter(|_| is_followed).map(str::to_owned);
+        let cause = self.machine().rollback_is_due().filter(|_| is_followed).map(str::to_owned);
         self.work.given_up.send_replace(cause);
-        self.work.is_outdated.set(self.machine.restart_is_outdated());
+        self.work.is_outdated.set(self.machine().restart_is_outdated());
         let (watches, inbox) = (self.watches(), self.inbox.clone());
-        self.tell_siblings(Some(Member { flaw: self.machine.flaw(), watches, inbox }));
-        self.publisher.publish(&self.machine);
+        self.tell_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
+        self.publisher.publish(&self.machine.borrow());
     }
 
-    fn watch_for_starts(&mut self) {
-        let (work, Some(revision)) = (self.work.clone(), self.machine.newest_of(0)) else { return };
-        let is_due = !work.reads.is_watching(revision.digest) && !self.lanes.reads.is_busy();
-        let Some(stage) = work.rule.stage.as_ref().filter(|_| is_due) else { return };
-        let paths = stage.paths(&self.machine.telling_paths(0));
-        let request = Request { set: 0, revision: revision.digest, paths, root: None };
-        self.lanes.reads.run_unanswered(async move { work.reads.begin(request).await });
+    fn machine(&self) -> Ref<'_, Machine> {
+        self.machine.borrow()
+    }
+
+    fn tell(&self, event: Event, time: Time) {
+        self.machine.borrow_mut().handle(event, time);
     }
 
     /// `None` takes the rule out.
@@ -272,7 +290,7 @@ impl Task {
     /// The newest valid contents of what the target reads.
     fn version(&self, set: usize) -> Option<Arc<Version>> {
         match &self.work.rule.stage {
-            Some(stage) => stage.version(self.machine.newest_of(set)?.digest),
+            Some(stage) => stage.version(self.machine().newest_of(set)?.digest),
             None => self.files.version(set),
         }
     }
@@ -289,7 +307,7 @@ impl Task {
     /// When a rule that was asked to stop gives up on what is under way.
     fn stop_at(&self) -> Option<Instant> {
         let Ending::StopAsked(asked) = self.ending else { return None };
-        let activity = self.machine.activity();
+        let activity = self.machine().activity();
         let is_releasing = self.lanes.permit.is_busy() && !activity.has_unused_permits;
         let patience = match (is_releasing, self.lanes.action.is_busy()) {
             (true, _) => LAST_RELEASE,
@@ -303,7 +321,7 @@ impl Task {
     async fn finish(mut self) {
         self.lanes = Lanes::default();
         self.tell_siblings(None);
-        if self.machine.activity().has_unused_permits {
+        if self.machine().activity().has_unused_permits {
             let _ = tokio::time::timeout(LAST_RELEASE, self.work.release(Outcome::Unused)).await;
         }
         if let Some(store) = &self.store {

@@ -9,11 +9,11 @@ use http::Method;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
+use crate::net::prometheus::samples;
 use crate::net::{self, Trust, Url};
 use crate::node::contents::read_file;
 use crate::node::discovery::Manifest;
 use crate::node::discovery::endpoints::{self, Endpoint};
-use crate::node::metrics::samples;
 use crate::node::validate::pem;
 use crate::node::yaml::{items, text};
 

@@ -79,8 +79,15 @@ pub fn findings(files: &PodFiles, rolls_back: bool) -> Vec<Finding> {
 }
 
 pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
-    let keys = rustls::crypto::aws_lc_rs::default_provider().key_provider;
-    Spec { keep_bytes: group.kind.is_parsed(), keys: Some(keys), ..Spec::new(inputs.to_vec()) }
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let (keys, signatures) = (provider.key_provider, provider.signature_verification_algorithms);
+    Spec {
+        keep_bytes: group.kind.is_parsed(),
+        keys: Some(keys),
+        signatures: Some(signatures),
+        holds: true,
+        ..Spec::new(inputs.to_vec())
+    }
 }
 
 fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {

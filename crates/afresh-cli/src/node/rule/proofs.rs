@@ -9,14 +9,13 @@ use afresh_core::{Digest, Root, Version};
 use async_trait::async_trait;
 
 use super::checks::GroupCheck;
+use crate::net::prometheus::samples;
 use crate::node::contents;
 use crate::node::discovery::{File, Manifest, endpoints};
 use crate::node::knowledge::Proof;
-use crate::node::metrics::samples;
 use crate::node::state::PodFiles;
 use crate::probe::tls::TlsProbe;
-use crate::probe::{Answer, Verify};
-use crate::process::Instance;
+use crate::probe::{Answer, Question, Verify};
 
 #[async_trait(?Send)]
 impl Verify for GroupCheck {
@@ -24,12 +23,13 @@ impl Verify for GroupCheck {
         format!("see whether {} is in use", self.group.describe())
     }
 
-    async fn verify(&self, version: &Version, process: Option<&Instance>) -> Answer {
+    async fn verify(&self, question: &Question) -> Answer {
+        let Question { version, process, .. } = question;
         let (title, files) = (&self.pod.title, self.group.describe());
         let Some(process) = process else { return Answer::Silent };
         let answer = match self.group.proof() {
             Some(Proof::Served | Proof::ServedByName | Proof::ServedToPeers) => {
-                self.by_handshake(version).await
+                self.by_handshake(question).await
             }
             // The metrics are large, and say nothing of files that the process started with.
             Some(Proof::Metrics(config)) if version.modified() >= process.started_at() => {
@@ -58,7 +58,7 @@ impl Verify for GroupCheck {
 }
 
 impl GroupCheck {
-    async fn by_handshake(&self, version: &Version) -> Answer {
+    async fn by_handshake(&self, question: &Question) -> Answer {
         let (manifest, proof) = (&self.pod.plan().manifest, self.group.proof());
         let endpoint = match proof {
             Some(Proof::ServedToPeers) => endpoints::first_url(manifest, "listen-peer-urls"),
@@ -72,9 +72,7 @@ impl GroupCheck {
             _ => Some(&endpoint.address.host),
         };
         let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), Duration::from_secs(5));
-        TlsProbe { address: endpoint.address, starttls: None, sni, timeout }
-            .verify(version, None)
-            .await
+        TlsProbe { address: endpoint.address, starttls: None, sni, timeout }.verify(question).await
     }
 
     async fn by_metrics(&self, version: &Version, config: &str) -> Answer {

@@ -191,7 +191,7 @@ impl Machine {
         stage.returned = rollback;
         // If no process comes of the good revision either, someone has stopped the service.
         stage.trial.attempts = if is_rollback { last.attempts.clone() } else { Vec::new() };
-        let has_served = self.sets[0].probes.as_ref().is_some_and(|it| !it.served.is_empty());
+        let has_served = self.sets[0].probes.as_ref().is_some_and(|it| it.has_handshake);
         stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
         stage.splay_ends = None;
         let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);

@@ -16,6 +16,7 @@ impl Machine {
         let stage = self.stage.as_ref()?;
         let (flaw, obstacle) = (stage.source.disk.flaw(), stage.obstacle());
         Some(match (&stage.source.disk, obstacle, self.rollback_problem()) {
+            (disk, None, None) if disk.suspicion().is_some() => (Pending, flaw, None),
             (Disk::Invalid(_) | Disk::Unreadable(_), ..) => (Invalid, flaw, None),
             (_, Some(it), _) => {
                 let state = if stage.refusal().is_some() { Invalid } else { Stale };

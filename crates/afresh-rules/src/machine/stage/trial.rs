@@ -174,7 +174,7 @@ impl Machine {
         // With no word of readiness, a new process may just be slow.
         let is_up = |trial: &Trial| self.config.has_ready || trial.witness == Witness::Reloaded;
         self.stage.as_ref().is_some_and(|it| it.trial.expects_handshake && is_up(&it.trial))
-            && self.sets[0].probes.as_ref().is_some_and(|probes| probes.served.is_empty())
+            && self.sets[0].probes.as_ref().is_some_and(|probes| !probes.has_handshake)
     }
 
     /// The failures that no event tells of.

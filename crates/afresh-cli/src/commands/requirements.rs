@@ -1,0 +1,32 @@
+//! What the flags require of every served leaf.
+
+use std::path::Path;
+
+use afresh_core::{Input, Observation, Role, Spec};
+use rustls::pki_types::CertificateDer;
+
+use crate::cli::options::Checks;
+use crate::cli::values::VerifySpec;
+use crate::failure::Failure;
+
+pub fn add(spec: &mut Spec, checks: &Checks) -> Result<(), Failure> {
+    spec.required_names.clone_from(&checks.require_name);
+    let sni = |probe: &VerifySpec| {
+        if let VerifySpec::Tls { sni, .. } = probe { sni.clone() } else { None }
+    };
+    spec.probed_names = checks.verify.iter().filter_map(sni).collect();
+    for path in &checks.require_issuer {
+        spec.required_issuers.extend(issuers(path)?);
+    }
+    Ok(())
+}
+
+/// Read once, so that whoever replaces a leaf cannot replace its requirement with it.
+fn issuers(path: &Path) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    let reason = match afresh_core::read_once(&Spec::new(vec![Input::new(path, Role::Ca)])) {
+        Observation::Valid(version) => return Ok(version.authorities().to_vec()),
+        Observation::Invalid(problem) => problem.to_string(),
+        Observation::NotReady { reason, .. } => reason,
+    };
+    Err(Failure::usage(format!("--require-issuer {reason}")))
+}

@@ -1,0 +1,269 @@
+//! From what the probes saw, and from what the process read, to the evidence for each file.
+
+mod authorities;
+mod leaves;
+mod reads;
+mod round;
+mod served;
+mod tally;
+mod usage;
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afresh_core::{CertificateFacts, CertificateInfo};
+pub use authorities::Authorities;
+pub use leaves::Leaves;
+use leaves::covers;
+pub use round::Round;
+use tally::Tally;
+pub use usage::Usage;
+use usage::{MOST_WATCHED, Mark};
+
+use super::Set;
+use super::loaded::{Content, Evidence, Row};
+use super::probes::{LONGEST_WAIT, NO_PROBE, PERIOD, Trust, Verdict, Window};
+use crate::time::ask_again;
+use crate::{Answer, Revision, Uptake};
+
+impl Set {
+    /// Notes what is new to the probes. Call it before the table and the history hear of `new`.
+    pub(super) fn compare_revisions(&mut self, new: &Revision, now: Instant) {
+        let waits_for_reload = self.config.uptake == Uptake::OnReload;
+        let (Some(probes), old) = (&mut self.probes, self.history.newest.as_deref()) else {
+            return;
+        };
+        let is_unoffered =
+            |leaf: &str| waits_for_reload && probes.witnesses.get(leaf) == Some(&None);
+        let mut fresh = probes.leaves.update((old, new), is_unoffered);
+        if let Some(old) = old {
+            fresh.extend(probes.authorities.update(old, new, &self.loaded));
+            let (gone, come) = new.replaced_certificates(Some(old));
+            let stay = HashSet::<_>::from_iter(come.iter().map(|it| &it.info.fingerprint));
+            for facts in gone.iter().filter(|it| !stay.contains(&it.info.fingerprint)) {
+                probes.witnesses.remove(&facts.info.fingerprint);
+            }
+            let left = gone.iter().filter(|facts| new.file(&facts.path).is_none());
+            left.for_each(|facts| probes.served.remove(&facts.path));
+        }
+        // A reload that is still at work may pick them up.
+        let is_at_work = self.loaded.load.is_some_and(|load| match load.ends {
+            Some(ends) => now < ends && self.attempt.awaits_verdict,
+            None => true,
+        });
+        let offered = self.loaded.reloading_since().filter(|_| is_at_work);
+        probes.witnesses.extend(fresh.into_iter().map(|fingerprint| (fingerprint, offered)));
+    }
+
+    /// Forgets the verdict, and asks at once, first for the leaves of the files in doubt.
+    pub(super) fn ask(&mut self, window: Window, revision: &Revision, now: Instant) {
+        let Some(probes) = &mut self.probes else { return };
+        let files = self.loaded.unproven().flat_map(|row| &row.disk);
+        probes.round.begin(files.flat_map(|file| file.certificates()), revision);
+        probes.ask(window, now);
+    }
+
+    /// The leaves that the next question is about.
+    pub fn next_leaves(&mut self) -> Vec<Arc<CertificateFacts>> {
+        let (Some(probes), Some(revision)) = (&mut self.probes, &self.history.newest) else {
+            return Vec::new();
+        };
+        // A mismatch that stays must not keep the other leaves from their turn.
+        probes.round.ask(revision, probes.mismatch().is_none())
+    }
+
+    /// Takes in the answers of all probes. `is_elsewhere` knows the leaves of the rule's other sets.
+    pub fn answered(
+        &mut self,
+        answers: Vec<Answer>,
+        is_elsewhere: impl Fn(&CertificateInfo) -> bool,
+        now: Instant,
+    ) {
+        let (Some(probes), Some(revision)) = (&mut self.probes, self.history.newest.clone()) else {
+            return;
+        };
+        let disk = (&*revision, self.history.is_valid());
+        let mut tally = Tally::of(answers, probes, disk, &is_elsewhere);
+        probes.round.answered(|leaf| tally.outcome(leaf));
+        self.compare_authorities(&mut tally, &revision);
+        self.weigh(&tally);
+        self.conclude(tally, &revision, now);
+        self.tidy();
+    }
+
+    fn compare_authorities(&self, tally: &mut Tally, revision: &Revision) {
+        let Some(probes) = &self.probes else { return };
+        for (by, names) in &tally.authorities {
+            for (bundle, is_new) in probes.authorities.compare(names, revision, &self.loaded) {
+                let path = bundle.path.display();
+                match is_new {
+                    _ if self.never_read(&bundle.path) => {}
+                    true => tally.shown.push(bundle.clone()),
+                    false => tally.mismatches.push((
+                        bundle.clone(),
+                        format!("{by} asks clients for the CAs that {path} had before"),
+                    )),
+                }
+            }
+        }
+        tally.shown.retain(|shown| tally.mismatches.iter().all(|(old, _)| old != shown));
+    }
+
+    /// Gives each file the evidence that the answers bear out.
+    fn weigh(&mut self, tally: &Tally) {
+        let (Some(probes), loaded) = (&mut self.probes, &mut self.loaded) else { return };
+        let is_contradicted = tally.against.is_some() || !tally.mismatches.is_empty();
+        match (is_contradicted, tally.has_match) {
+            (true, _) if loaded.is_as_started() && probes.trust == Trust::Untested => {
+                probes.trust = Trust::Lost
+            }
+            (false, true) => probes.trust = Trust::Earned,
+            _ => {}
+        }
+        let doubt = |row: &mut Row| {
+            if row.evidence == Evidence::Probed {
+                row.evidence = Evidence::Assumed;
+            }
+        };
+        if tally.against.is_some() {
+            return loaded.edit_ranks((Some(Evidence::Probed)).., doubt);
+        }
+        let contradicted = tally.mismatches.iter().flat_map(|(facts, _)| files_of(facts));
+        let contradicted = HashSet::<&Path>::from_iter(contradicted);
+        contradicted.iter().for_each(|path| loaded.edit_path(path, doubt));
+
+        let is_bundle = |facts: &CertificateFacts| leaves::chain(facts).is_none();
+        let shown = tally.shown.iter();
+        let shown = shown.filter(|it| is_bundle(it) || probes.leaves.proves_its_files(&it.info));
+        let shown = Vec::from_iter(shown);
+        let witnesses = shown.iter().filter_map(|it| probes.witnesses.remove(&it.info.fingerprint));
+        let has_reloaded = tally.reload == Some(Ok(())) && !is_contradicted;
+        let began = witnesses.max().flatten().max(probes.unjudged.filter(|_| has_reloaded));
+        let is_later = |row: &Row| row.is_behind() || row.since.changed > began;
+        self.attempt.has_worked |= began.is_some() && !loaded.unproven().any(is_later);
+
+        let covered = shown.iter().flat_map(|it| files_of(it));
+        let covered = HashSet::<&Path>::from_iter(covered.filter(|it| !contradicted.contains(it)));
+        // A program takes or refuses a reload as a whole. So a probe ends the need for one only if
+        // it leaves no file in doubt that a reload had to deliver.
+        let is_open = |row: &Row| row.rank() != Some(Evidence::Assumed);
+        let leaves_doubt = loaded.unproven().any(|it| is_open(it) && !covered.contains(&*it.path));
+        if tally.covers_all && !is_contradicted {
+            loaded.edit_ranks(..Some(Evidence::Probed), |row| row.take(Evidence::Probed));
+        }
+        for path in covered {
+            loaded.edit_path(path, |row| {
+                let is_barred = match row.is_behind() {
+                    true => is_contradicted || leaves_doubt,
+                    false => is_contradicted && row.is_proven(),
+                };
+                if !is_barred {
+                    row.take(Evidence::Probed);
+                }
+            });
+        }
+        self.weigh_reads();
+        if has_reloaded {
+            self.vouch_for_reload();
+        }
+    }
+
+    /// A probe says that a reload has worked, which holds for all that it did not pass over.
+    fn vouch_for_reload(&mut self) {
+        let began = self.probes.as_mut().and_then(|probes| probes.unjudged.take());
+        if self.attempt.has_worked {
+            let rows =
+                self.loaded.unproven().filter(|it| !it.is_behind() && !self.is_passed_over(it));
+            for path in Vec::from_iter(rows.map(|row| row.path.clone())) {
+                self.loaded.edit_path(&path, |row| row.evidence = Evidence::Probed);
+            }
+        } else if began.is_some() {
+            // It may have been an earlier one that was slow. One more settles that.
+            self.loaded.edit_ranks(Some(Evidence::Sent)..=Some(Evidence::Read), |row| {
+                if row.since.changed > began {
+                    row.holds = Content::Unknown;
+                }
+            });
+        }
+    }
+
+    /// The file that is known not to be in use, and the reason.
+    fn contradiction(&self, tally: &Tally) -> Option<(Arc<Path>, String)> {
+        let in_round = self.probes.as_ref()?.round.mismatch();
+        let in_tally = tally.mismatches.first().map(|(facts, reason)| (&facts.path, reason));
+        let served = in_tally.or(in_round).map(|(path, reason)| (path.clone(), reason.clone()));
+        served.or_else(|| {
+            let is_watched = self.loaded.unproven().nth(MOST_WATCHED).is_none();
+            let row = self
+                .loaded
+                .unproven()
+                .take_while(|_| is_watched)
+                .find(|it| self.is_passed_over(it))?;
+            let remedy = if self.config.restart { "" } else { "; restart it, or add --restart" };
+            let reason = format!(
+                "the process read {} when it started, and not in the reload{remedy}",
+                row.path.display()
+            );
+            Some((row.path.clone(), reason))
+        })
+    }
+
+    fn conclude(&mut self, tally: Tally, revision: &Revision, now: Instant) {
+        let (contradicted, mismatch) = self.contradiction(&tally).unzip();
+        let (is_proven, is_behind) = (self.loaded.is_proven(), self.loaded.is_behind());
+        let passed_over = contradicted.as_deref().and_then(|path| self.loaded.row(path));
+        let is_passed_over = passed_over.is_some_and(|row| self.is_passed_over(row));
+        let (Some(probes), attempt) = (&mut self.probes, &mut self.attempt) else { return };
+        let failed_reload = tally.reload.and_then(Result::err);
+        probes.contradicted =
+            contradicted.filter(|_| tally.against.is_none() && failed_reload.is_none());
+        let against = tally.against.or(mismatch.or(failed_reload).map(Verdict::Mismatch));
+        let doubt = tally.doubt.or_else(|| (!tally.has_match).then(|| NO_PROBE.to_owned()));
+        let doubt = doubt.filter(|_| !(self.config.is_known && is_proven));
+        let verdict = against.or(doubt.map(Verdict::Unknown)).unwrap_or(Verdict::Match);
+        let goes_on = probes.round.has_unasked() && !tally.is_unreached;
+        if goes_on && tally.mismatches.is_empty() {
+            return probes.next = Some(now);
+        }
+        // A reload is harmless. Before a restart, ask a few times.
+        let benefit = match self.config.uptake {
+            Uptake::ByItself if !is_behind => self.config.verify_timeout,
+            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(SECOND_OPINION),
+            _ => Duration::ZERO,
+        };
+        let pause = probes.round.pause(revision, PERIOD);
+        probes.conclude(verdict, benefit, pause, now);
+
+        let is_doubted = |leaf: &Arc<CertificateFacts>| {
+            self.loaded.row(&leaf.path).is_some_and(|row| !row.is_proven() && !row.is_behind())
+        };
+        if now < probes.asked + self.config.verify_timeout && probes.round.retry(is_doubted) {
+            probes.next = probes.next.min(Some(ask_again(probes.asked, now, LONGEST_WAIT)));
+        }
+        if probes.is_decided() {
+            probes.unjudged = None;
+            match (probes.mismatch(), std::mem::take(&mut attempt.awaits_verdict)) {
+                (Some(reason), true) => attempt.fail(reason.to_owned(), now),
+                (None, _) if !is_behind => (attempt.failure, attempt.read) = (None, None),
+                _ => {}
+            }
+            if let Some(path) = probes.contradicted.clone().filter(|_| is_passed_over) {
+                probes.usage.set(&path, Mark::OnlyAtStart);
+            }
+        }
+        if tally.has_match && is_proven && probes.verdict == Some(Verdict::Match) {
+            probes.leaves.forget_earlier();
+            probes.next.take_if(|_| self.config.is_known);
+        }
+    }
+}
+
+/// The files that are in use if a server presents this leaf, or asks for this bundle.
+fn files_of(facts: &CertificateFacts) -> impl Iterator<Item = &Path> {
+    let own = leaves::chain(facts).is_none().then_some(&facts.path);
+    covers(facts).iter().chain(own).map(|path| &**path)
+}
+
+const SECOND_OPINION: Duration = Duration::from_secs(2);
