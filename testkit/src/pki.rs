@@ -14,11 +14,21 @@ pub struct Ca {
 
 impl Ca {
     pub fn new(name: &str) -> Self {
-        let mut params = params(name, &[]);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let params = authority_params(name);
         let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let cert = params.self_signed(&key).unwrap();
+        Self { pem: cert.pem(), der: cert.der().to_vec(), issuer: Issuer::new(params, key) }
+    }
+
+    /// An authority below this one.
+    pub fn intermediate(&self, name: &str) -> Self {
+        self.intermediate_with(authority_params(name))
+    }
+
+    /// An authority below this one, as `params` describe.
+    pub fn intermediate_with(&self, params: CertificateParams) -> Self {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let cert = params.signed_by(&key, &self.issuer).unwrap();
         Self { pem: cert.pem(), der: cert.der().to_vec(), issuer: Issuer::new(params, key) }
     }
 
@@ -42,6 +52,29 @@ pub struct Pair {
     pub key: String,
     /// The certificate as a server presents it.
     pub der: Vec<u8>,
+}
+
+impl Pair {
+    /// A new P-256 key, and a certificate that it signed for itself.
+    pub fn self_signed(params: CertificateParams) -> Self {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let cert = params.self_signed(&key).unwrap();
+        Self { cert: cert.pem(), key: key.serialize_pem(), der: cert.der().to_vec() }
+    }
+
+    /// Appends the certificates of `issuers` to its own.
+    pub fn with_chain(mut self, issuers: &[&Ca]) -> Self {
+        self.cert.extend(issuers.iter().map(|issuer| issuer.pem.as_str()));
+        self
+    }
+}
+
+/// Parameters for a certificate authority.
+pub fn authority_params(name: &str) -> CertificateParams {
+    let mut params = params(name, &[]);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
 }
 
 /// Parameters with a serial number that is unique in this process.
