@@ -66,6 +66,11 @@ impl Problem {
         Self { kind: Kind::Missing, ..Self::new(path, cause) }
     }
 
+    #[cfg(feature = "tls")]
+    pub(crate) fn suspicion(path: &Path, cause: impl fmt::Display) -> Self {
+        Self { kind: Kind::Suspicion, ..Self::new(path, cause) }
+    }
+
     pub(crate) fn permanent(path: &Path, cause: impl fmt::Display) -> Self {
         Self { kind: Kind::Permanent, ..Self::new(path, cause) }
     }

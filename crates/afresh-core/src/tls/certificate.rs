@@ -1,12 +1,15 @@
 //! X.509 certificates.
 
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use rustls_pki_types::CertificateDer;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::extensions::{GeneralName, ParsedExtension};
+use x509_parser::oid_registry::OID_PKIX_AUTHORITY_INFO_ACCESS;
 use x509_parser::prelude::FromDer;
 
+use super::names::Name;
 use super::public_key::PublicKey;
 use crate::digest::{Digest, hex};
 use crate::text::escape;
@@ -63,12 +66,13 @@ pub(crate) struct Certificate {
     pub(super) public: PublicKey,
     pub subject: Digest,
     pub(super) issuer: Digest,
+    addresses: Vec<IpAddr>,
     key_id: Option<Digest>,
     issuer_key_id: Option<Digest>,
 }
 
 impl Certificate {
-    pub(super) fn from_der(der: &[u8]) -> Option<Self> {
+    pub fn from_der(der: &[u8]) -> Option<Self> {
         let ([], parsed) = X509Certificate::from_der(der).ok()? else { return None };
         let serial = parsed.raw_serial();
         let serial = serial.strip_prefix(&[0]).filter(|rest| !rest.is_empty()).unwrap_or(serial);
@@ -89,6 +93,7 @@ impl Certificate {
             public: PublicKey::from_spki(parsed.public_key().raw)?,
             subject: Digest::of(parsed.subject().as_raw()),
             issuer: Digest::of(parsed.issuer().as_raw()),
+            addresses: Vec::new(),
             key_id: None,
             issuer_key_id: None,
         };
@@ -108,11 +113,17 @@ impl Certificate {
                         issuer.key_identifier.as_ref().map(|id| Digest::of(id.0));
                 }
                 ParsedExtension::SubjectAlternativeName(names) => {
-                    let names = names.general_names.iter().filter_map(|name| match name {
-                        GeneralName::DNSName(name) => Some(escape(name)),
-                        _ => None,
-                    });
-                    certificate.info.dns_names = names.collect();
+                    for name in &names.general_names {
+                        match name {
+                            GeneralName::DNSName(name) => {
+                                certificate.info.dns_names.push(escape(name))
+                            }
+                            GeneralName::IPAddress(bytes) => {
+                                certificate.addresses.extend(address(bytes))
+                            }
+                            _ => {}
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -125,8 +136,51 @@ impl Certificate {
         ChainLink { digest: self.digest, is_root: self.subject == self.issuer }
     }
 
-    /// Goes by names and key identifiers. Checking signatures is the business of the peer.
-    pub(super) fn is_issued_by(&self, other: &Self) -> bool {
+    /// The issuer's distinguished name, escaped.
+    pub fn issuer_name(&self) -> String {
+        self.parsed().map(|parsed| escape(&parsed.issuer().to_string())).unwrap_or_default()
+    }
+
+    /// The names that a client accepts it for.
+    pub fn names(&self) -> impl Iterator<Item = Name> + use<'_> {
+        let hosts = self.info.dns_names.iter().map(|name| Name::host(name));
+        hosts.chain(self.addresses.iter().copied().map(Name::Address))
+    }
+
+    /// Whether its issuer has the name of `other`, in whichever case and type of string.
+    pub fn names_as_issuer(&self, other: &Self) -> bool {
+        self.issuer == other.subject || self.issuer_name().eq_ignore_ascii_case(&other.info.subject)
+    }
+
+    /// Whether it names `other` as its issuer by a key identifier too.
+    pub fn names_the_key_of(&self, other: &Self) -> bool {
+        self.issuer == other.subject
+            && self.issuer_key_id.is_some_and(|id| Some(id) == other.key_id)
+    }
+
+    /// Goes by names and key identifiers. A root is its own issuer.
+    pub fn shares_issuer(&self, other: &Self) -> bool {
+        let key_id = |it: &Self| it.issuer_key_id.or(it.key_id.filter(|_| it.link().is_root));
+        self.issuer == other.issuer && key_id(self).zip(key_id(other)).is_none_or(|(a, b)| a == b)
+    }
+
+    /// Whether both come from one organisation that publishes its intermediates, as public CAs do.
+    /// Without the chains, nothing else shows that two intermediates have one root.
+    pub fn shares_public_authority(&self, other: &Self) -> bool {
+        let organisation = |it: &Self| {
+            let parsed = it.parsed()?;
+            parsed.iter_extensions().find(|it| it.oid == OID_PKIX_AUTHORITY_INFO_ACCESS)?;
+            Some(parsed.issuer().iter_organization().next()?.as_slice().to_vec())
+        };
+        organisation(self).is_some_and(|own| Some(own) == organisation(other))
+    }
+
+    pub(super) fn parsed(&self) -> Option<X509Certificate<'_>> {
+        X509Certificate::from_der(&self.der).ok().map(|(_, parsed)| parsed)
+    }
+
+    /// Goes by names and key identifiers, and checks no signature.
+    pub fn is_issued_by(&self, other: &Self) -> bool {
         self.issuer == other.subject
             && self.issuer_key_id.zip(other.key_id).is_none_or(|(wanted, id)| wanted == id)
     }
@@ -137,8 +191,13 @@ pub(crate) fn date(time: SystemTime) -> String {
     jiff::Timestamp::try_from(time).map_or("the end of 9999".into(), |time| time.to_string())
 }
 
+fn address(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
 /// Clamped to what date libraries can show, since "no expiry" is written as the last second of 9999.
-fn time(timestamp: i64) -> Option<SystemTime> {
+pub(super) fn time(timestamp: i64) -> Option<SystemTime> {
     let seconds = timestamp.clamp(0, jiff::Timestamp::MAX.as_second());
     SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds as u64))
 }

@@ -18,17 +18,20 @@ use crate::problem::Problem;
 
 /// A certificate chain and its key.
 #[derive(Clone)]
-pub struct Pair {
+pub struct Pair(Arc<Parts>);
+
+#[derive(Clone)]
+struct Parts {
     chain: Vec<CertificateDer<'static>>,
-    pub(crate) issuers: Vec<ChainLink>,
+    issuers: Vec<ChainLink>,
     key: Arc<Key>,
     leaf: CertificateInfo,
     can_serve: bool,
     cert_path: PathBuf,
     key_path: PathBuf,
-    pub(crate) vouches_for: Vec<PathBuf>,
+    vouches_for: Vec<PathBuf>,
     /// False if the two only have their algorithm in common, and no more could be compared.
-    pub(crate) is_proven: bool,
+    is_proven: bool,
 }
 
 impl Pair {
@@ -50,65 +53,94 @@ impl Pair {
 
     /// Leaf first, in order.
     pub fn chain(&self) -> &[CertificateDer<'static>] {
-        &self.chain
+        &self.0.chain
     }
 
     /// The key, decrypted.
     pub fn key(&self) -> &PrivateKeyDer<'static> {
-        &self.key.der
+        &self.0.key.der
     }
 
     /// The key as the set's provider loaded it, if that could.
     pub fn signer(&self) -> Option<Arc<dyn SigningKey>> {
-        self.key.signer()
+        self.0.key.signer()
     }
 
     /// The first certificate of the chain.
     pub fn leaf(&self) -> &CertificateInfo {
-        &self.leaf
+        &self.0.leaf
     }
 
     /// Where the chain came from.
     pub fn cert_path(&self) -> &Path {
-        &self.cert_path
+        &self.0.cert_path
     }
 
     /// Where the key came from.
     pub fn key_path(&self) -> &Path {
-        &self.key_path
+        &self.0.key_path
     }
 
     /// The files that a served-leaf match vouches for.
     pub fn files(&self) -> &[PathBuf] {
-        &self.vouches_for
+        &self.0.vouches_for
     }
 
     /// Whether this is one of [`Self::files`].
     pub fn holds(&self, path: &Path) -> bool {
-        self.vouches_for.iter().any(|held| held == path)
+        self.0.vouches_for.iter().any(|held| held == path)
     }
 
     /// False for a signing CA and for a client's certificate, which no server is meant to present.
     pub fn can_serve(&self) -> bool {
-        self.can_serve
+        self.0.can_serve
+    }
+
+    /// What follows the leaf.
+    pub(crate) fn issuers(&self) -> &[ChainLink] {
+        &self.0.issuers
+    }
+
+    pub(crate) fn is_proven(&self) -> bool {
+        self.0.is_proven
+    }
+
+    /// Leaves only those of [`Self::files`] that `keep` accepts.
+    pub(crate) fn retain_files(&mut self, keep: impl Fn(&Path) -> bool) {
+        Arc::make_mut(&mut self.0).vouches_for.retain(|path| keep(path));
     }
 
     /// Takes in a pair with the same leaf, and keeps the longer chain.
     pub(crate) fn absorb(&mut self, mut other: Self) {
-        if other.chain.len() > self.chain.len() {
+        if other.chain().len() > self.chain().len() {
             std::mem::swap(self, &mut other);
         }
-        self.vouches_for.extend(other.vouches_for);
+        Arc::make_mut(&mut self.0).vouches_for.extend_from_slice(other.files());
     }
 }
 
 impl fmt::Debug for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pair")
-            .field("leaf", &self.leaf)
-            .field("cert_path", &self.cert_path)
-            .field("key_path", &self.key_path)
+            .field("leaf", &self.0.leaf)
+            .field("cert_path", &self.0.cert_path)
+            .field("key_path", &self.0.key_path)
             .finish_non_exhaustive()
+    }
+}
+
+impl Material {
+    /// The public keys that [`Keyring::mates`] looks for.
+    pub(crate) fn leaf_keys(&self) -> impl Iterator<Item = PublicKey> {
+        self.leaves().map(|leaf| leaf.public)
+    }
+
+    /// What [`Keyring::new`] files its keys under.
+    pub(crate) fn public_halves(
+        &self,
+        provider: Option<&dyn KeyProvider>,
+    ) -> impl Iterator<Item = PublicKey> {
+        self.keys.iter().filter_map(move |key| key.public(provider))
     }
 }
 
@@ -162,7 +194,7 @@ impl<'a> Keyring<'a> {
             vouches_for.extend(
                 owners.iter().filter(|_| proven.is_some()).map(|owner| owner.file.name.clone()),
             );
-            let pair = Pair {
+            let parts = Parts {
                 chain: chain.iter().map(|cert| cert.der.clone()).collect(),
                 issuers: chain[1..].iter().map(|cert| cert.link()).collect(),
                 key: chosen.key.clone(),
@@ -174,7 +206,7 @@ impl<'a> Keyring<'a> {
                 is_proven: proven.is_some(),
             };
             let owners = [chosen].into_iter().chain(owners).map(|owner| owner.position).collect();
-            mates.push(Mate { pair, owners, is_out_of_order });
+            mates.push(Mate { pair: Pair(Arc::new(parts)), owners, is_out_of_order });
         }
         mates
     }

@@ -9,7 +9,7 @@ pub(super) const RSA_PSS: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x01\x0a";
 pub(super) const EC: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct PublicKey {
+pub(crate) struct PublicKey {
     algorithm: Digest,
     /// `None` if only the algorithm is known.
     value: Option<Digest>,

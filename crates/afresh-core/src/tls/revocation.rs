@@ -1,6 +1,7 @@
 //! Revocation lists.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use rustls_pki_types::CertificateRevocationListDer;
 use x509_parser::oid_registry::{
@@ -8,6 +9,8 @@ use x509_parser::oid_registry::{
 };
 use x509_parser::prelude::FromDer;
 use x509_parser::revocation_list::CertificateRevocationList;
+
+use super::certificate::time;
 
 pub(super) fn is_sound(der: &[u8]) -> bool {
     matches!(CertificateRevocationList::from_der(der), Ok(([], _)))
@@ -17,6 +20,27 @@ pub(super) fn is_sound(der: &[u8]) -> bool {
 pub(crate) fn latest_editions<'a>(
     lists: impl Iterator<Item = &'a CertificateRevocationListDer<'static>>,
 ) -> Vec<CertificateRevocationListDer<'static>> {
+    latest(lists).into_values().map(|edition| edition.der.clone()).collect()
+}
+
+/// When the latest edition of each list expires, if it says so.
+pub(crate) fn list_ends(
+    lists: &[CertificateRevocationListDer<'static>],
+) -> BTreeMap<ListId, Option<SystemTime>> {
+    latest(lists.iter()).into_iter().map(|(id, edition)| (id, edition.end)).collect()
+}
+
+/// What the editions of one list have in common: the issuer's name, its key and the scope.
+pub(crate) type ListId = (Vec<u8>, [Option<Vec<u8>>; 2]);
+
+struct Edition<'a> {
+    der: &'a CertificateRevocationListDer<'static>,
+    end: Option<SystemTime>,
+}
+
+fn latest<'a>(
+    lists: impl Iterator<Item = &'a CertificateRevocationListDer<'static>>,
+) -> BTreeMap<ListId, Edition<'a>> {
     let mut latest = BTreeMap::new();
     for der in lists {
         let Ok((_, list)) = CertificateRevocationList::from_der(der) else { continue };
@@ -24,13 +48,12 @@ pub(crate) fn latest_editions<'a>(
             .map(|oid| {
                 list.extensions().iter().find(|it| it.oid == oid).map(|it| it.value.to_vec())
             });
-        let edition = (list.crl_number().cloned(), list.last_update().timestamp());
-        let known = latest
-            .entry((list.issuer().as_raw().to_vec(), scope))
-            .or_insert_with(|| (edition.clone(), der));
-        if edition >= known.0 {
-            *known = (edition, der);
+        let id = (list.issuer().as_raw().to_vec(), scope);
+        let rank = (list.crl_number().cloned(), list.last_update().timestamp());
+        if latest.get(&id).is_none_or(|(known, _)| rank >= *known) {
+            let end = list.next_update().and_then(|end| time(end.timestamp()));
+            latest.insert(id, (rank, Edition { der, end }));
         }
     }
-    latest.into_values().map(|(_, der)| der.clone()).collect()
+    latest.into_iter().map(|(id, (_, edition))| (id, edition)).collect()
 }

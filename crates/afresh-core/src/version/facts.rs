@@ -89,6 +89,10 @@ impl CertificateFacts {
         Some(Self { path: file.shared_path(), info, kind })
     }
 
+    pub(super) fn is_served(&self) -> bool {
+        matches!(self.kind, CertificateKind::Leaf { is_served: true, .. })
+    }
+
     /// The files that show it: its own, and for a leaf all that it covers.
     pub(super) fn files(&self) -> impl Iterator<Item = &Arc<Path>> {
         let covers = match &self.kind {

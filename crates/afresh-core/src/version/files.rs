@@ -2,78 +2,209 @@
 
 use std::cmp::Ordering;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use sha2::{Digest as _, Sha256};
 
+use super::chunks::Chunks;
 use crate::digest::Digest;
 use crate::snapshot::{File, path_order};
 
-/// Sorted by path, then by role.
-#[derive(Debug)]
-pub(super) struct Files(pub Vec<Arc<File>>);
+/// Sorted by path, then by role. Each digest is made when it is first asked for.
+#[derive(Clone, Default)]
+pub(super) struct Files {
+    pub list: Chunks<Arc<File>>,
+    digest: OnceLock<Digest>,
+    bytes_digest: OnceLock<Digest>,
+    /// These two are shared with the generations that are bound to have the same.
+    paths_digest: Arc<OnceLock<Digest>>,
+    permissions_digest: Arc<OnceLock<Digest>>,
+    modified: OnceLock<SystemTime>,
+    /// How many files have two different digests.
+    salted: usize,
+}
+
+/// Where one path and role is in an older generation, and in a newer. It is in at least one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Positions {
+    pub old: Option<usize>,
+    pub new: Option<usize>,
+}
 
 impl Files {
+    /// The next generation, which shares what it can with this one.
+    pub fn followed_by<'a>(&self, files: impl ExactSizeIterator<Item = &'a Arc<File>>) -> Self {
+        let list = if files.len() == self.list.len() {
+            let mut list = self.list.clone();
+            for (position, (file, old)) in files.zip(self.list.iter()).enumerate() {
+                if !Arc::ptr_eq(file, old) {
+                    *list.get_mut(position) = file.clone();
+                }
+            }
+            list
+        } else {
+            files.cloned().collect()
+        };
+        let mut next = Self { list, ..Self::default() };
+        next.inherit(self);
+        next
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &File> + Clone {
-        self.0.iter().map(|file| &**file)
+        self.list.iter().map(|file| &**file)
+    }
+
+    pub fn at(&self, position: usize) -> &File {
+        &self.list[position]
     }
 
     /// State files keep this, so it must stay the same from release to release.
     pub fn digest(&self) -> Digest {
-        let mut hasher = Sha256::new();
-        for file in self.iter() {
-            hasher.update(file.path().as_os_str().as_bytes());
-            hasher.update([0]);
-            hasher.update(file.digest().0);
+        *self.digest.get_or_init(|| self.hash(|file| Some(file.digest())))
+    }
+
+    pub fn bytes_digest(&self) -> Digest {
+        match self.salted {
+            0 => self.digest(),
+            _ => *self.bytes_digest.get_or_init(|| self.hash(|file| Some(file.bytes_digest()))),
         }
-        Digest(hasher.finalize().into())
     }
 
     /// State files keep this too.
     pub fn paths_digest(&self) -> Digest {
-        let mut hasher = Sha256::new();
-        for file in self.iter() {
-            hasher.update(file.path().as_os_str().as_bytes());
-            hasher.update([0]);
-        }
-        Digest(hasher.finalize().into())
+        *self.paths_digest.get_or_init(|| self.hash(|_| None))
     }
 
     /// A stage keeps this, with the digest of a version that it took back.
     pub fn permissions_digest(&self) -> Digest {
-        let mut hasher = Sha256::new();
-        for permissions in self.iter().filter_map(File::permissions) {
-            for access in permissions.directories.iter().chain([&permissions.file]) {
-                [access.mode, access.owner, access.group]
-                    .iter()
-                    .for_each(|number| hasher.update(number.to_le_bytes()));
+        *self.permissions_digest.get_or_init(|| {
+            let mut hasher = Sha256::new();
+            for permissions in self.iter().filter_map(File::permissions) {
+                for access in permissions.directories.iter().chain([&permissions.file]) {
+                    [access.mode, access.owner, access.group]
+                        .iter()
+                        .for_each(|number| hasher.update(number.to_le_bytes()));
+                }
             }
-        }
-        Digest(hasher.finalize().into())
+            Digest(hasher.finalize().into())
+        })
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        let latest = || self.iter().map(File::modified).max().unwrap_or(SystemTime::UNIX_EPOCH);
+        *self.modified.get_or_init(latest)
     }
 
     /// The position of the file with the same path and role as `other`.
-    #[cfg(feature = "tls")]
     pub fn position(&self, other: &File) -> Option<usize> {
-        self.0.binary_search_by(|file| order(file, other)).ok()
+        self.positions_of(other.path()).find(|&position| self.at(position).role() == other.role())
     }
 
-    /// Each file that was changed, added or removed: as it was, and as it is.
-    pub fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = Change<'a>> {
-        let (mut old, mut new) = (older.iter().peekable(), self.iter().peekable());
-        let aligned = std::iter::from_fn(move || {
+    /// One for each role that the path has.
+    pub fn positions_of(&self, path: &Path) -> impl Iterator<Item = usize> {
+        let first = self.list.partition_point(|file| path_order(file.path(), path).is_lt());
+        (first..self.list.len())
+            .take_while(move |&position| self.at(position).path().as_os_str() == path.as_os_str())
+    }
+
+    /// Every file of either generation, in order.
+    pub fn aligned_with<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = Positions> + 'a {
+        let (mut old, mut new) =
+            ((0..older.list.len()).peekable(), (0..self.list.len()).peekable());
+        std::iter::from_fn(move || {
             let side = match (old.peek(), new.peek()) {
                 (None, None) => return None,
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
-                (Some(old), Some(new)) => order(old, new),
+                (Some(&old), Some(&new)) => order(older.at(old), self.at(new)),
             };
-            Some((old.next_if(|_| side.is_le()), new.next_if(|_| side.is_ge())))
-        });
-        aligned.filter(|(old, new)| old.map(File::digest) != new.map(File::digest))
+            let (old, new) = (old.next_if(|_| side.is_le()), new.next_if(|_| side.is_ge()));
+            Some(Positions { old, new })
+        })
+    }
+
+    /// If both have the same paths and roles: the positions of the files that they do not share.
+    pub fn replaced_since(&self, older: &Self) -> Option<Vec<usize>> {
+        if self.list.len() != older.list.len() {
+            return None;
+        }
+        let positions = self.list.unshared(&older.list);
+        positions
+            .filter(|&position| !std::ptr::eq(self.at(position), older.at(position)))
+            .map(|at| order(self.at(at), older.at(at)).is_eq().then_some(at))
+            .collect()
+    }
+
+    /// Each file that the two do not share, in order. Its contents may be the same all the same.
+    pub fn unshared_with(&self, older: &Self) -> Vec<Positions> {
+        if let Some(replaced) = self.replaced_since(older) {
+            let both = |position| Positions { old: Some(position), new: Some(position) };
+            return replaced.into_iter().map(both).collect();
+        }
+        let is_shared = |(old, new)| std::ptr::eq(older.at(old), self.at(new));
+        self.aligned_with(older).filter(|it| !it.old.zip(it.new).is_some_and(is_shared)).collect()
+    }
+
+    /// Each file that was changed, added or removed: as it was, and as it is.
+    pub fn changes_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = Change<'a>> {
+        let unshared = self.unshared_with(older).into_iter().map(|it| it.files(older, self));
+        unshared.filter(|(old, new)| old.map(File::digest) != new.map(File::digest))
+    }
+
+    /// Takes over the sums that can be had without a pass over all files.
+    fn inherit(&mut self, older: &Self) {
+        let (mut has_same_paths, mut has_same_permissions) = (true, true);
+        let (mut salted, mut latest) = (older.salted, None);
+        let is_salted = |file: &File| file.digest() != file.bytes_digest();
+        for positions in self.unshared_with(older) {
+            let (old, new) = positions.files(older, self);
+            has_same_paths &= old.is_some() && new.is_some();
+            has_same_permissions &=
+                old.and_then(File::permissions) == new.and_then(File::permissions);
+            salted += usize::from(new.is_some_and(is_salted));
+            salted -= usize::from(old.is_some_and(is_salted));
+            latest = latest.max(new.map(File::modified));
+        }
+        self.salted = salted;
+        if has_same_paths {
+            self.paths_digest = older.paths_digest.clone();
+        }
+        if has_same_permissions {
+            self.permissions_digest = older.permissions_digest.clone();
+        }
+        if let Some(latest) = latest.filter(|latest| *latest >= older.modified()) {
+            self.modified = latest.into();
+        }
+    }
+
+    fn hash(&self, contents: impl Fn(&File) -> Option<Digest>) -> Digest {
+        // The hasher is much faster on long runs of bytes than on a few at a time.
+        const RUN: usize = 16 * 1024;
+        let (mut hasher, mut run) = (Sha256::new(), Vec::new());
+        for file in self.iter() {
+            run.extend_from_slice(file.path().as_os_str().as_bytes());
+            run.push(0);
+            if let Some(Digest(bytes)) = contents(file) {
+                run.extend_from_slice(&bytes);
+            }
+            if run.len() >= RUN {
+                hasher.update(&run);
+                run.clear();
+            }
+        }
+        Digest(hasher.chain_update(run).finalize().into())
     }
 }
 
+impl Positions {
+    pub fn files<'a>(self, old: &'a Files, new: &'a Files) -> Change<'a> {
+        (self.old.map(|position| old.at(position)), self.new.map(|position| new.at(position)))
+    }
+}
+
+/// A file as it was, and as it is.
 pub(super) type Change<'a> = (Option<&'a File>, Option<&'a File>);
 
 pub(super) fn order(a: &File, b: &File) -> Ordering {

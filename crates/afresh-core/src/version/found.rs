@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::facts::CertificateFacts;
 use super::files::Files;
 use super::generation::Version;
+use super::inventory::material;
 use crate::snapshot::File;
 use crate::spec::Role;
 use crate::tls::Material;
@@ -14,16 +15,15 @@ use crate::tls::Material;
 pub type Found = (Arc<Path>, Option<Arc<CertificateFacts>>);
 
 /// Each file that differs from `old`, and holds or held certificates.
-pub(super) fn list(old: Option<&Version>, new: &Files) -> Vec<Found> {
-    let none = Files(Vec::new());
+pub(super) fn list(old: &Version, new: &Files) -> Vec<Found> {
     let mut found: Vec<Found> = Vec::new();
-    for (before, file) in new.changes_since(old.map_or(&none, |old| &old.files)) {
+    for (before, file) in new.changes_since(&old.files) {
         let Some(any) = [file, before].into_iter().flatten().find(|it| certified(it).is_some())
         else {
             continue;
         };
-        let was_pair = old.zip(before).is_some_and(|(old, before)| {
-            let holding = old.files.position(before).and_then(|at| old.inventory.holdings.get(&at));
+        let was_pair = before.is_some_and(|before| {
+            let holding = old.files.position(before).and_then(|at| old.inventory.holding(at));
             holding.is_some_and(|holding| holding.key_file.is_some())
         });
         let facts = file.and_then(|file| describe(file, was_pair)).map(Arc::new);
@@ -49,5 +49,5 @@ fn describe(file: &File, was_pair: bool) -> Option<CertificateFacts> {
 }
 
 fn certified(file: &File) -> Option<&Material> {
-    file.material()?.as_ref().ok().filter(|material| !material.certificates.is_empty())
+    material(file).filter(|material| !material.certificates.is_empty())
 }

@@ -3,19 +3,23 @@
 use std::fmt;
 use std::path::PathBuf;
 #[cfg(feature = "tls")]
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 #[cfg(feature = "tls")]
 use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
 use secrecy::SecretString;
 
+use super::clock::Span;
 #[cfg(feature = "tls")]
 use super::facts::{CertificateFacts, Facts};
 use super::files::Files;
 #[cfg(feature = "tls")]
-use super::inventory::Inventory;
+use super::inventory::{Inventory, material};
+use super::notes::{Kind, Notes};
 use super::observation::Observation;
+use super::scope::Scope;
+use super::wholeness::Tally;
 use crate::digest::Digest;
 use crate::problem::Problem;
 use crate::snapshot::{File, StoredFile, revive};
@@ -26,47 +30,79 @@ use crate::tls::{CertificateInfo, Pair};
 /// One valid generation of a set.
 pub struct Version {
     pub(super) files: Files,
-    pub(super) digest: Digest,
-    pub(super) permissions: Digest,
     pub(super) flaw: Option<Observation>,
     pub(super) is_whole: bool,
+    pub(super) tally: Tally,
+    pub(super) notes: Notes,
+    /// The times for which its notes are right.
+    pub(super) span: Span,
     pub(super) warnings: Vec<String>,
     pub(super) suspicions: Vec<String>,
     #[cfg(feature = "tls")]
     pub(super) inventory: Inventory,
+    #[cfg(feature = "tls")]
+    pub(super) certificates: OnceLock<Vec<(PathBuf, CertificateInfo)>>,
 }
 
 impl Version {
     /// The version that `stored` are the copies of. Its dates are not checked.
     pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
-        #[cfg_attr(not(feature = "tls"), allow(unused_mut))]
-        let mut version = Self::of(spec, Files(revive(spec, stored)), Vec::new())?;
-        #[cfg(feature = "tls")]
-        version.inventory.describe(&version.files, None);
+        let none = Self::empty();
+        let files = none.files.followed_by(revive(spec, stored).iter());
+        let scope = Scope::everything(&none, &files);
+        let (mut version, _) = none.followed_by(spec, files, scope)?;
+        (version.warnings, version.suspicions) = version.notes.lines();
         Ok(version)
     }
 
-    /// Makes the checks that need no history.
-    #[cfg_attr(not(feature = "tls"), allow(unused_variables, unused_mut))]
-    pub(super) fn of(
-        spec: &Spec,
-        files: Files,
-        mut warnings: Vec<String>,
-    ) -> Result<Self, Problem> {
-        for file in files.iter() {
-            file.secret().transpose()?;
-        }
-        Ok(Self {
-            #[cfg(feature = "tls")]
-            inventory: Inventory::take(spec, &files, &mut warnings)?,
-            digest: files.digest(),
-            permissions: files.permissions_digest(),
-            files,
+    /// What the first version of a set follows.
+    pub(super) fn empty() -> Self {
+        Self {
+            files: Files::default(),
             flaw: None,
             is_whole: false,
-            warnings,
+            tally: Tally::default(),
+            notes: Notes::default(),
+            span: Span::default(),
+            warnings: Vec::new(),
             suspicions: Vec::new(),
-        })
+            #[cfg(feature = "tls")]
+            inventory: Inventory::default(),
+            #[cfg(feature = "tls")]
+            certificates: OnceLock::new(),
+        }
+    }
+
+    /// Makes the checks that need no history. Gives the scope that they took, which may be wider.
+    #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
+    pub(super) fn followed_by(
+        &self,
+        spec: &Spec,
+        files: Files,
+        scope: Scope,
+    ) -> Result<(Self, Scope), Problem> {
+        let mut notes = Notes::carried(self, &files, &scope);
+        for position in scope.new_positions() {
+            files.at(position).secret().transpose()?;
+            if files.at(position).origin.is_mount_point {
+                notes.add(Kind::State, &files, position, SINGLE_FILE_MOUNT);
+            }
+        }
+        #[cfg(feature = "tls")]
+        let Some(inventory) = Inventory::take(spec, self, &files, &scope, &mut notes)? else {
+            let scope = Scope::everything(self, &files);
+            return self.followed_by(spec, files, scope);
+        };
+        let version = Self {
+            tally: self.tally.after(&self.files, &files, &scope),
+            files,
+            notes,
+            span: if scope.is_everything { Span::default() } else { self.span },
+            #[cfg(feature = "tls")]
+            inventory,
+            ..Self::empty()
+        };
+        Ok((version, scope))
     }
 
     /// What is wrong on disk, if some files are those of the last good version for that reason.
@@ -76,22 +112,22 @@ impl Version {
 
     /// Covers every [`File::permissions`].
     pub fn permissions_digest(&self) -> Digest {
-        self.permissions
+        self.files.permissions_digest()
     }
 
     /// Covers paths and contents.
     pub fn digest(&self) -> Digest {
-        self.digest
+        self.files.digest()
     }
 
     /// Like [`Self::digest`], over the files' exact bytes.
     pub fn bytes_digest(&self) -> Digest {
-        self.digest
+        self.files.bytes_digest()
     }
 
     /// The file at this position among [`Self::files`].
     pub fn file(&self, position: usize) -> &File {
-        &self.files.0[position]
+        self.files.at(position)
     }
 
     /// What is odd about a replacement that was accepted. One line each, with the remedy.
@@ -121,7 +157,7 @@ impl Version {
 
     /// The latest [`File::modified`].
     pub fn modified(&self) -> SystemTime {
-        self.files().map(|file| file.origin.modified).max().unwrap_or(SystemTime::UNIX_EPOCH)
+        self.files.modified()
     }
 
     /// Things to tell the user that do not make the set invalid.
@@ -140,66 +176,84 @@ impl Version {
 impl Version {
     /// Certificates with their keys, in the order of the inputs.
     pub fn pairs(&self) -> &[Pair] {
-        &self.inventory.pairs
+        self.inventory.pairs()
     }
 
-    /// Each leaf, and the soonest-expiring certificate of each CA file.
+    /// A copy of the path and the `info` of each of [`Self::certificate_facts`].
     pub fn certificates(&self) -> &[(PathBuf, CertificateInfo)] {
-        &self.inventory.certificates
+        let copy = |facts: &Arc<CertificateFacts>| (facts.path.to_path_buf(), facts.info.clone());
+        self.certificates.get_or_init(|| self.certificate_facts().iter().map(copy).collect())
     }
 
     /// Each leaf and each bundle. The pairs come first, in the order of [`Self::pairs`].
     pub fn certificate_facts(&self) -> &[Arc<CertificateFacts>] {
-        &self.inventory.facts
+        self.inventory.facts()
     }
 
     /// Those of [`Self::certificate_facts`] that are in the file at this position, or cover it.
     pub fn shown_by(&self, position: usize) -> &[Arc<CertificateFacts>] {
-        self.inventory.shown_by.get(self.file(position).path()).map_or(&[], Vec::as_slice)
+        self.inventory.holding(position).map_or(&[], |holding| &holding.shown_by)
     }
 
     /// The positions whose file, [`Self::facts`] or [`Self::shown_by`] differ. `None` unless both
     /// versions have the same paths and roles.
     pub fn changed_positions(&self, older: &Version) -> Option<Vec<usize>> {
-        let (new, old) = (&self.files.0, &older.files.0);
-        let is_aligned = new.len() == old.len()
-            && new.iter().zip(old).all(|(a, b)| super::files::order(a, b).is_eq());
+        let mut positions = self.files.replaced_since(&older.files)?;
+        let (new, old) = (&self.inventory, &older.inventory);
         let differs = |&at: &usize| {
-            !Arc::ptr_eq(&new[at], &old[at])
-                || self.facts(at) != older.facts(at)
-                || self.shown_by(at) != older.shown_by(at)
+            self.facts(at) != older.facts(at) || self.shown_by(at) != older.shown_by(at)
         };
-        is_aligned.then(|| (0..new.len()).filter(differs).collect())
+        let is_rechecked = |&at: &usize| {
+            new.holding(at).map(std::ptr::from_ref) != old.holding(at).map(std::ptr::from_ref)
+        };
+        positions.extend(new.slots.unshared(&old.slots).filter(is_rechecked).filter(differs));
+        // Whether a bundle is a mere copy of a chain depends on the pairs of the whole set.
+        let has_same_issuers = Arc::ptr_eq(&new.issuers, &old.issuers)
+            || new.issuers.len() == old.issuers.len()
+                && new.issuers.keys().all(|issuer| old.issuers.contains_key(issuer));
+        if !has_same_issuers {
+            let is_bundle = |&at: &usize| new.holding(at).is_some_and(|it| it.is_bundle);
+            positions.extend((0..new.slots.len()).filter(is_bundle).filter(differs));
+        }
+        positions.sort_unstable();
+        positions.dedup();
+        Some(positions)
     }
 
     /// The certificates of all `Role::Ca` inputs.
     pub fn authorities(&self) -> &[CertificateDer<'static>] {
-        &self.inventory.authorities
+        &self.inventory.trust.authorities
     }
 
     /// The latest edition of each list in the `Role::Crl` inputs.
     pub fn crls(&self) -> &[CertificateRevocationListDer<'static>] {
-        &self.inventory.crls
+        &self.inventory.trust.crls
     }
 
     /// The facts of the file at this position among [`Self::files`], if it is TLS material.
     pub fn facts(&self, position: usize) -> Option<Facts> {
-        let holding = self.inventory.holdings.get(&position)?;
-        Some(Facts { validity: holding.validity, is_trust: holding.is_trust })
+        let (file, holding) = (self.file(position), self.inventory.holding(position)?);
+        let has_other_cas = || {
+            let mut certificates = material(file).into_iter().flat_map(|it| &it.certificates);
+            certificates.any(|cert| !self.inventory.issuers.contains_key(&cert.digest))
+        };
+        let is_trust = holding.is_bundle && (file.role() == Role::Ca || has_other_cas());
+        Some(Facts { validity: holding.validity, is_trust })
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.
     pub fn stray_crls(&self) -> Option<&std::path::Path> {
-        self.inventory.stray_crls.as_deref()
+        self.inventory.trust.stray_crls.as_deref()
     }
 }
 
 impl fmt::Debug for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Version")
-            .field("files", &self.files.0)
+            .field("files", &Vec::from_iter(self.files()))
             .field("is_whole", &self.is_whole)
             .field("warnings", &self.warnings)
+            .field("suspicions", &self.suspicions)
             .finish_non_exhaustive()
     }
 }
@@ -210,3 +264,6 @@ fn paths<'a>(files: impl Iterator<Item = &'a File>) -> Vec<PathBuf> {
     paths.dedup();
     paths
 }
+
+const SINGLE_FILE_MOUNT: &str = "is a subPath or single-file mount, which keeps the old contents \
+                                 when the file is replaced; mount its directory instead";

@@ -1,285 +1,207 @@
 //! The TLS material of one generation, and the checks that need no history.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
-use rustls_pki_types::{CertificateDer, CertificateRevocationListDer};
-
-use super::facts::{CertificateFacts, CertificateKind};
-use super::files::Files;
+use super::chunks::Chunks;
+use super::facts::CertificateFacts;
+use super::files::{Files, Positions};
 use super::generation::Version;
+use super::notes::{Kind, Notes};
+use super::scope::Scope;
+use super::ties::Ties;
+use super::trust::Trust;
+use super::{listing, pairing};
+use crate::digest::Digest;
 use crate::problem::Problem;
 use crate::snapshot::File;
 use crate::spec::{Role, Spec};
-use crate::text::about;
-use crate::tls::{Certificate, CertificateInfo, Flaw, Keyring, Material, Pair, latest_editions};
+use crate::tls::{Flaw, Material, Pair};
 
 #[derive(Default)]
 pub(super) struct Inventory {
-    pub pairs: Vec<Pair>,
-    pub certificates: Vec<(PathBuf, CertificateInfo)>,
-    pub facts: Vec<Arc<CertificateFacts>>,
-    pub shown_by: HashMap<Arc<Path>, Vec<Arc<CertificateFacts>>>,
-    pub authorities: Vec<CertificateDer<'static>>,
-    pub crls: Vec<CertificateRevocationListDer<'static>>,
-    pub stray_crls: Option<PathBuf>,
-    /// By position among the files: each that holds material.
-    pub holdings: BTreeMap<usize, Holding>,
-    /// Some key could not be compared with its certificate.
+    /// One for each file.
+    pub slots: Chunks<Slot>,
+    pub trust: Arc<Trust>,
+    /// How many pairs have each certificate in their chain.
+    pub issuers: Arc<HashMap<Digest, usize>>,
+    pub pair_count: usize,
+    /// As `Ties::is_boundless`, of any file. Such a set is always judged as a whole.
+    pub has_boundless_key: bool,
+    /// Some key could not be compared with its certificate. It is then boundless too.
     pub has_doubt: bool,
+    pairs: OnceLock<Vec<Pair>>,
+    facts: OnceLock<Vec<Arc<CertificateFacts>>>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Slot {
+    pub ties: Ties,
+    /// If the file holds material.
+    pub holding: Option<Arc<Holding>>,
 }
 
 /// The part that one file plays.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Holding {
-    /// The position of the file with the key for its certificate.
-    pub key_file: Option<usize>,
-    /// The position of a file with the certificate for its key.
-    pub cert_file: Option<usize>,
+    /// The file with the key for its certificate.
+    pub key_file: Option<Arc<File>>,
+    /// A file with the certificate for its key.
+    pub cert_file: Option<Arc<File>>,
     /// When its leaf is valid. For a bundle, from its first start to its last end.
     pub validity: Option<(SystemTime, SystemTime)>,
     pub is_bundle: bool,
-    /// A bundle that is more than a copy of a pair's chain.
-    pub is_trust: bool,
+    /// A bundle of intermediates, which was not named as one to trust.
+    pub may_be_chain: bool,
     pub is_out_of_order: bool,
+    /// Its index in `Spec::inputs`.
+    pub input: usize,
+    /// Those whose leaf is in no earlier file.
+    pub pairs: Vec<Pair>,
+    /// The facts of those pairs, or else of its lone leaf or its bundle.
+    pub listed: Vec<Arc<CertificateFacts>>,
+    /// Sorted by path.
+    pub shown_by: Vec<Arc<CertificateFacts>>,
 }
 
+/// A file of the scope that holds material.
+#[derive(Clone, Copy)]
+pub(super) struct Item<'a> {
+    pub position: usize,
+    pub file: &'a Arc<File>,
+    pub material: &'a Material,
+}
+
+/// Those of the items, by position.
+pub(super) type Holdings = BTreeMap<usize, Holding>;
+
 impl Inventory {
-    pub fn take(spec: &Spec, files: &Files, warnings: &mut Vec<String>) -> Result<Self, Problem> {
-        let mut items = Vec::new();
-        for (position, file) in files.iter().enumerate() {
-            match file.material() {
-                Some(Ok(material)) => items.push(Item { position, file, material }),
-                Some(Err(Flaw::Foreign(_))) if file.origin.is_guessed() => {}
-                Some(Err(Flaw::Sealed(cause))) if file.origin.is_guessed() => {
-                    warnings.push(about(file.path(), format_args!("is not checked: it {cause}")));
-                }
-                Some(Err(flaw)) => return Err(Problem::new(file.path(), flaw)),
-                None => {}
+    /// Looks at the files of `scope`, and takes the rest from `old`. `None` if that is not enough.
+    pub fn take(
+        spec: &Spec,
+        old: &Version,
+        files: &Files,
+        scope: &Scope,
+        notes: &mut Notes,
+    ) -> Result<Option<Self>, Problem> {
+        let items = items(files, scope, notes)?;
+        check_roles(spec, files, scope, &items)?;
+        let mut holdings = pairing::pair_up(spec, &items)?;
+
+        let before = &old.inventory;
+        let new_pairs = || holdings.values().flat_map(|holding| &holding.pairs);
+        let old_pairs = || before.holdings_at(scope.old_positions()).flat_map(|it| &it.pairs);
+        let pair_count = before.pair_count + new_pairs().count() - old_pairs().count();
+        // Whether a leaf counts as served depends on there being no pair, one, or more.
+        if !scope.is_everything && pair_count.min(2) != before.pair_count.min(2) {
+            return Ok(None);
+        }
+        let mut has_doubt = false;
+        for pair in new_pairs().filter(|pair| !pair.is_proven()) {
+            has_doubt = true;
+            let remark = "is a type of key that cannot be compared with its certificate";
+            if let Some(position) = files.positions_of(pair.key_path()).next() {
+                notes.add(Kind::State, files, position, remark);
             }
         }
-        items.sort_by_key(|item| item.file.origin.input);
-        check_roles(spec, files, &items)?;
-
-        let holdings = items.iter().map(|item| (item.position, Holding::default())).collect();
-        let mut inventory = Self { holdings, ..Self::default() };
-        let group = |roles: &[Role]| -> Vec<Item<'_>> {
-            items.iter().filter(|item| roles.contains(&item.file.role())).copied().collect()
+        let is_trust = |positions: &Positions| {
+            let (before, file) = positions.files(&old.files, files);
+            file.or(before).is_some_and(|file| matches!(file.role(), Role::Ca | Role::Crl))
         };
-        let (named, found) = (group(&[Role::Cert, Role::Key]), group(&[Role::File]));
-        let mut pairs = inventory.pair_up(spec, &named)?;
-        pairs.extend(inventory.pair_up(spec, &found)?);
-        inventory.check_named_mates(&named)?;
-        inventory.check_namesakes(&found)?;
-
-        pairs.sort_by_key(|(input, _)| *input);
-        inventory.merge(pairs.into_iter().map(|(_, pair)| pair));
-        let trusted: HashSet<_> = group(&[Role::Ca]).iter().map(|item| item.file.path()).collect();
-        for pair in &mut inventory.pairs {
-            // A served leaf says nothing about whom the server trusts.
-            pair.vouches_for.retain(|path| !trusted.contains(path.as_path()));
-            if !pair.is_proven {
-                inventory.has_doubt = true;
-                let remark = "is a type of key that cannot be compared with its certificate";
-                warnings.push(about(pair.key_path(), remark));
-            }
-        }
-        inventory.list(&items);
-        Ok(inventory)
-    }
-
-    /// Makes the facts of each of the certificates, and shares those that `old` has too.
-    pub fn describe(&mut self, files: &Files, old: Option<&Version>) {
-        let (mut lonely, mut chain_files) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
-        for (&position, holding) in self.holdings.iter().filter(|it| it.1.key_file.is_none()) {
-            let file = &*files.0[position];
-            let Some(Ok(material)) = file.material() else { continue };
-            let all = &material.certificates;
-            lonely.entry(file.path()).or_insert((file, material, holding));
-            if file.role() == Role::File
-                && holding.is_bundle
-                && !all.is_empty()
-                && all.iter().all(|cert| !cert.link().is_root)
-            {
-                chain_files.entry(file.path().parent()).or_default().push((file, all));
-            }
-        }
-        let of_pair = |pair: &Pair| {
-            let mut covers: Vec<Arc<Path>> = pair.files().iter().map(|it| (**it).into()).collect();
-            for (file, all) in chain_files.get(&pair.cert_path().parent()).into_iter().flatten() {
-                if all.iter().all(|cert| pair.issuers.contains(&cert.link())) {
-                    covers.push(file.shared_path());
-                }
-            }
-            covers.sort();
-            covers.dedup();
-            let kind = CertificateKind::Leaf {
-                covers,
-                chain: pair.issuers.clone(),
-                is_served: self.pairs.len() == 1 || pair.can_serve(),
-                algorithm: pair.signer().map(|signer| signer.algorithm()),
-            };
-            CertificateFacts { path: pair.cert_path().into(), info: pair.leaf().clone(), kind }
+        let slots = slots(spec, old, files, scope);
+        let mut inventory = Self {
+            has_boundless_key: scope.new_positions().any(|at| slots[at].ties.is_boundless),
+            slots,
+            trust: match scope.files.iter().any(is_trust) {
+                true => Arc::new(Trust::of(&items)),
+                false => before.trust.clone(),
+            },
+            issuers: recount(&before.issuers, old_pairs(), new_pairs()),
+            pair_count,
+            has_doubt,
+            ..Self::default()
         };
-        let others = self.certificates[self.pairs.len()..].iter().filter_map(|(path, _)| {
-            let (file, material, holding) = lonely.get(path.as_path())?;
-            let all = &material.certificates;
-            match material.lone_leaf().filter(|_| !holding.is_bundle) {
-                Some(leaf) => Some(CertificateFacts::lone(file, leaf, all, self.pairs.is_empty())),
-                None => CertificateFacts::bundle(file, all),
-            }
-        });
-        let share = |facts: CertificateFacts| {
-            let known = old.and_then(|old| old.inventory.shown_by.get(&facts.path));
-            let same = known.into_iter().flatten().find(|known| ***known == facts);
-            same.cloned().unwrap_or_else(|| Arc::new(facts))
-        };
-        self.facts = self.pairs.iter().map(of_pair).chain(others).map(share).collect();
-        for facts in &self.facts {
-            for path in facts.files() {
-                self.shown_by.entry(path.clone()).or_default().push(facts.clone());
-            }
+        let dropped = before.holdings_at(scope.old_positions()).flat_map(|it| &it.listed);
+        listing::list(&inventory, files, &items, dropped.collect(), &mut holdings);
+        for (position, holding) in holdings {
+            inventory.slots.get_mut(position).holding = Some(Arc::new(holding));
         }
+        Ok(Some(inventory))
     }
 
-    /// Gives each pair with the index of its certificate's input.
-    fn pair_up(&mut self, spec: &Spec, items: &[Item<'_>]) -> Result<Vec<(usize, Pair)>, Problem> {
-        let keyring = Keyring::new(items.iter().map(|item| item.material), spec.keys)?;
-        let mut pairs = Vec::new();
-        for item in items {
-            for mate in keyring.mates(item.material) {
-                for &owner in &mate.owners {
-                    self.holding(&items[owner]).cert_file = Some(item.position);
-                }
-                let holding = self.holding(item);
-                if holding.key_file.is_none() {
-                    holding.key_file = Some(items[mate.owners[0]].position);
-                    holding.validity =
-                        Some((mate.pair.leaf().not_before, mate.pair.leaf().not_after));
-                    holding.is_out_of_order = mate.is_out_of_order;
-                }
-                // A certificate beside a `--key` counts only if no `--cert` has one for that key.
-                pairs.push((item, mate.owners, mate.pair));
-            }
-        }
-        let from_certs = pairs.iter().filter(|(item, ..)| item.file.role() == Role::Cert);
-        let taken: HashSet<usize> = from_certs.flat_map(|(_, owners, _)| owners.clone()).collect();
-        pairs.retain(|(item, owners, _)| {
-            item.file.role() != Role::Key || !owners.iter().any(|owner| taken.contains(owner))
-        });
-        Ok(pairs.into_iter().map(|(item, _, pair)| (item.file.origin.input, pair)).collect())
+    pub fn holding(&self, position: usize) -> Option<&Holding> {
+        self.slots[position].holding.as_deref()
     }
 
-    fn check_named_mates(&self, items: &[Item<'_>]) -> Result<(), Problem> {
-        let lonely =
-            |role| items.iter().find(|item| item.file.role() == role && self.is_lonely(item));
-        let any = |role| items.iter().find(|item| item.file.role() == role);
-        match (lonely(Role::Cert), lonely(Role::Key)) {
-            (None, None) => Ok(()),
-            (Some(cert), key) => Err(match key.or(any(Role::Key)) {
-                Some(key) => cert.material.mismatch(key.material),
-                None if !cert.material.keys.is_empty() => cert.material.mismatch(cert.material),
-                None => Problem::new(cert.file.path(), "has no private key; name the key file too"),
-            }),
-            (None, Some(key)) => Err(Problem::new(
-                key.file.path(),
-                "is a key that matches no certificate; name its certificate file too",
-            )),
-        }
+    pub fn holdings_at(
+        &self,
+        positions: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = &Holding> {
+        positions.filter_map(|position| self.holding(position))
     }
 
-    /// With no history to go by, a name still shows that `a.crt` and `a.key` are meant as a pair.
-    fn check_namesakes(&self, items: &[Item<'_>]) -> Result<(), Problem> {
-        let stem = |item: &Item<'_>| item.file.path().with_extension("");
-        let unpaired = |item: &&Item<'_>| {
-            let holding = &self.holdings[&item.position];
-            holding.key_file.is_none() && holding.cert_file.is_none()
-        };
-        let keys = items.iter().filter(unpaired).filter(|item| !item.material.keys.is_empty());
-        let keys: HashMap<_, _> = keys.map(|item| (stem(item), item)).collect();
-        for cert in items.iter().filter(unpaired) {
-            if let Some(key) = keys.get(&stem(cert))
-                && !cert.material.certificates.is_empty()
-            {
-                return Err(cert.material.mismatch(key.material));
-            }
-        }
-        Ok(())
+    /// In the order of the inputs.
+    pub fn pairs(&self) -> &[Pair] {
+        self.pairs.get_or_init(|| self.gather(|holding| &holding.pairs))
     }
 
-    fn is_lonely(&self, item: &Item<'_>) -> bool {
-        let holding = &self.holdings[&item.position];
-        match item.file.role() {
-            Role::Key => holding.cert_file.is_none(),
-            _ => holding.key_file.is_none(),
-        }
+    /// Those of the pairs, then the others, each in the order of the inputs.
+    pub fn facts(&self) -> &[Arc<CertificateFacts>] {
+        self.facts.get_or_init(|| self.gather(|holding| &holding.listed))
     }
 
-    /// One leaf is one pair, though it be in both `cert.pem` and `fullchain.pem`.
-    fn merge(&mut self, pairs: impl Iterator<Item = Pair>) {
-        let mut seen = HashMap::new();
-        for pair in pairs {
-            let index = *seen.entry(pair.leaf().fingerprint.clone()).or_insert(self.pairs.len());
-            match self.pairs.get_mut(index) {
-                Some(first) => first.absorb(pair),
-                None => self.pairs.push(pair),
+    fn gather<T: Clone>(&self, part: impl Fn(&Holding) -> &[T]) -> Vec<T> {
+        let mut ranked = Vec::with_capacity(self.pair_count);
+        for holding in self.holdings_at(0..self.slots.len()) {
+            let rank = (holding.pairs.is_empty(), holding.input);
+            ranked.extend(part(holding).iter().map(|item| (rank, item)));
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, item)| item.clone()).collect()
+    }
+}
+
+/// What a file holds, if that is sound and takes part in the checks.
+pub(super) fn material(file: &File) -> Option<&Material> {
+    file.material().filter(|_| !is_set_aside(file))?.as_ref().ok()
+}
+
+/// certbot links these to the old pair while it moves the real links. If they were paired, a
+/// `fullchain.pem` that has not moved yet would have a key, and the set would pass half renewed.
+fn is_set_aside(file: &File) -> bool {
+    let name = file.path().file_name().unwrap_or_default().as_bytes();
+    let part = name.strip_prefix(b"previous_").and_then(|rest| rest.strip_suffix(b".pem"));
+    file.is_listed() && matches!(part, Some(b"cert" | b"chain" | b"fullchain" | b"privkey"))
+}
+
+/// In the order of the inputs.
+fn items<'a>(files: &'a Files, scope: &Scope, notes: &mut Notes) -> Result<Vec<Item<'a>>, Problem> {
+    let mut items = Vec::new();
+    for position in scope.new_positions() {
+        let file = &files.list[position];
+        match file.material().filter(|_| !is_set_aside(file)) {
+            Some(Ok(material)) => items.push(Item { position, file, material }),
+            Some(Err(Flaw::Foreign(_))) if file.origin.is_guessed() => {}
+            Some(Err(flaw @ Flaw::Sealed(_))) if file.origin.is_guessed() => {
+                notes.add(Kind::State, files, position, format_args!("is not checked: it {flaw}"));
             }
+            Some(Err(flaw)) => return Err(Problem::new(file.path(), flaw)),
+            None => {}
         }
     }
-
-    fn list(&mut self, items: &[Item<'_>]) {
-        let leaves =
-            self.pairs.iter().map(|pair| (pair.cert_path().to_owned(), pair.leaf().clone()));
-        self.certificates = leaves.collect();
-        let mut listed: HashSet<_> =
-            self.certificates.iter().map(|(path, _)| path.clone()).collect();
-        let lists_of = |role| {
-            let files = items.iter().filter(move |item| item.file.role() == role);
-            files.filter(|item| !item.material.crls.is_empty())
-        };
-        self.crls = latest_editions(lists_of(Role::Crl).flat_map(|item| &item.material.crls));
-        self.stray_crls = lists_of(Role::Ca)
-            .map(|item| item.file.path().to_owned())
-            .find(|path| lists_of(Role::Crl).all(|named| named.file.path() != path));
-        let mut trusted = HashSet::new();
-        let issuers = self.pairs.iter().flat_map(|pair| &pair.chain()[1..]);
-        let issuers: HashSet<_> = issuers.map(|der| der.to_vec()).collect();
-        for item in items {
-            let certificates = &item.material.certificates;
-            if item.file.role() == Role::Ca {
-                let new = certificates.iter().filter(|cert| trusted.insert(&cert.der[..]));
-                self.authorities.extend(new.map(|cert| cert.der.clone()));
-            }
-            if !matches!(item.file.role(), Role::Ca | Role::File) || !self.is_lonely(item) {
-                continue;
-            }
-            let leaf = item.material.lone_leaf().filter(|_| item.file.role() == Role::File);
-            let dated = leaf.map_or(&certificates[..], std::slice::from_ref).iter();
-            let start = dated.clone().map(|cert| cert.info.not_before).min();
-            let holding = self.holding(item);
-            holding.validity = start.zip(dated.map(|cert| cert.info.not_after).max());
-            holding.is_bundle = leaf.is_none();
-            holding.is_trust = holding.is_bundle
-                && (item.file.role() == Role::Ca
-                    || certificates.iter().any(|cert| !issuers.contains(&cert.der[..])));
-            let soonest = certificates.iter().min_by_key(|cert| cert.info.not_after);
-            if let Some(Certificate { info, .. }) = leaf.or(soonest)
-                && listed.insert(item.file.path().to_owned())
-            {
-                self.certificates.push((item.file.path().to_owned(), info.clone()));
-            }
-        }
-    }
-
-    fn holding(&mut self, item: &Item<'_>) -> &mut Holding {
-        self.holdings.entry(item.position).or_default()
-    }
+    items.sort_by_key(|item| item.file.origin.input);
+    Ok(items)
 }
 
 /// Each input has to hold what its role says.
-fn check_roles(spec: &Spec, files: &Files, items: &[Item<'_>]) -> Result<(), Problem> {
+fn check_roles(
+    spec: &Spec,
+    files: &Files,
+    scope: &Scope,
+    items: &[Item<'_>],
+) -> Result<(), Problem> {
     let wanted = |role| match role {
         Role::Cert | Role::Ca => Some("certificate"),
         Role::Key => Some("private key"),
@@ -293,7 +215,7 @@ fn check_roles(spec: &Spec, files: &Files, items: &[Item<'_>]) -> Result<(), Pro
     };
     let satisfied: HashSet<_> =
         items.iter().filter(satisfies).map(|item| item.file.origin.input).collect();
-    for File { origin, .. } in files.iter() {
+    for File { origin, .. } in scope.new_positions().map(|position| files.at(position)) {
         if let Some(wanted) = wanted(origin.role)
             && !satisfied.contains(&origin.input)
         {
@@ -304,9 +226,39 @@ fn check_roles(spec: &Spec, files: &Files, items: &[Item<'_>]) -> Result<(), Pro
     Ok(())
 }
 
-#[derive(Clone, Copy)]
-struct Item<'a> {
-    position: usize,
-    file: &'a File,
-    material: &'a Material,
+/// Those of the scope have no holding yet.
+fn slots(spec: &Spec, old: &Version, files: &Files, scope: &Scope) -> Chunks<Slot> {
+    let before = &old.inventory.slots;
+    let mut slots = match scope.has_same_paths {
+        true => before.clone(),
+        false => {
+            let kept = files.aligned_with(&old.files).filter(|positions| positions.new.is_some());
+            kept.map(|it| it.old.map_or_else(Slot::default, |at| before[at].clone())).collect()
+        }
+    };
+    for position in scope.new_positions() {
+        *slots.get_mut(position) = Slot { ties: Ties::of(spec, files.at(position)), holding: None };
+    }
+    slots
+}
+
+/// Gives the same `Arc` if no count changes, as in an ordinary renewal.
+fn recount<'a>(
+    counts: &Arc<HashMap<Digest, usize>>,
+    removed: impl Iterator<Item = &'a Pair>,
+    added: impl Iterator<Item = &'a Pair>,
+) -> Arc<HashMap<Digest, usize>> {
+    let mut changes = HashMap::<Digest, isize>::new();
+    for (pair, step) in removed.map(|pair| (pair, -1)).chain(added.map(|pair| (pair, 1))) {
+        pair.issuers().iter().for_each(|link| *changes.entry(link.digest).or_default() += step);
+    }
+    let mut counts = counts.clone();
+    for (digest, change) in changes.into_iter().filter(|(_, change)| *change != 0) {
+        let counts = Arc::make_mut(&mut counts);
+        match counts.get(&digest).unwrap_or(&0).saturating_add_signed(change) {
+            0 => counts.remove(&digest),
+            count => counts.insert(digest, count),
+        };
+    }
+    counts
 }

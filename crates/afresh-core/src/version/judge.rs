@@ -1,39 +1,49 @@
 //! Turns snapshots into observations. It does no I/O and reads no clock.
 
 use std::sync::Arc;
-#[cfg(feature = "tls")]
-use std::time::Duration;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use super::clock::Span;
 use super::files::Files;
 use super::generation::Version;
 use super::observation::Observation;
+use super::scope::Scope;
+use super::wholeness::is_whole;
 #[cfg(feature = "tls")]
-use super::{found, salvage::salvage, succession};
-use crate::snapshot::{File, Snapshot};
-use crate::spec::{Role, Spec};
-use crate::text::about;
+use super::{clock::Clock, found, replacements::Replacements, review::Review, salvage::salvage};
+use crate::snapshot::Snapshot;
+use crate::spec::Spec;
 
 /// Judges the snapshots of one set, each against the last good one.
-#[derive(Default)]
 pub(crate) struct Judge {
-    last_good: Option<Arc<Version>>,
+    /// It has no files if there is none.
+    last_good: Arc<Version>,
+    source: Source,
     #[cfg(feature = "tls")]
-    removal: Option<Removal>,
+    replacements: Replacements,
+    /// Checks every file each time, for tests to compare with.
+    #[cfg(test)]
+    pub(super) is_thorough: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Verdict {
     pub observation: Observation,
     /// When the same files might be judged otherwise.
     pub recheck: Option<Instant>,
+    /// The times by the wall clock for which it is right. `None` if it says nothing of the next.
+    pub span: Option<Span>,
 }
 
 impl Judge {
     pub fn after(previous: Option<Arc<Version>>) -> Self {
         Self {
-            last_good: previous,
+            source: if previous.is_some() { Source::Given } else { Source::None },
+            last_good: previous.unwrap_or_else(|| Arc::new(Version::empty())),
             #[cfg(feature = "tls")]
-            removal: None,
+            replacements: Replacements::default(),
+            #[cfg(test)]
+            is_thorough: false,
         }
     }
 
@@ -45,116 +55,109 @@ impl Judge {
         now: Instant,
         wall: SystemTime,
     ) -> Verdict {
+        let (old, source) = (self.last_good.clone(), self.source);
+        let files = old.files.followed_by(snapshot.files());
         #[cfg(feature = "tls")]
-        let removal = self.removal.take();
-        let (old, mut recheck) = (self.last_good.clone(), None);
+        let clock = Clock::at(wall);
+        #[cfg(feature = "tls")]
+        self.replacements.begin((source == Source::Given).then_some(&old), &files, now);
+
+        let is_incremental = source == Source::Judged && old.span.contains(wall);
+        #[cfg(test)]
+        let is_incremental = is_incremental && !self.is_thorough;
+        let mut recheck = None;
         let mut examine = |files: Files| {
-            let mut warnings = snapshot.warnings.clone();
-            let mounts = files.iter().filter(|file| file.origin.is_mount_point);
-            warnings.extend(mounts.map(|file| about(file.path(), SINGLE_FILE_MOUNT)));
-            let mut version = Version::of(spec, files, warnings)?;
+            let scope = match is_incremental {
+                true => Scope::changed(spec, &old, &files),
+                false => Scope::everything(&old, &files),
+            };
+            let (mut version, scope) = old.followed_by(spec, files, scope)?;
+            let is_first = source == Source::None;
             #[cfg(feature = "tls")]
-            self.check_succession(&mut version, removal.clone(), now, wall).inspect_err(
-                |flaw| {
-                    // The wall clock can jump, so never sleep long on its word.
-                    if let Observation::NotReady { until: Some(until), .. } = flaw {
-                        let left = until.duration_since(wall).unwrap_or_default();
-                        let due =
-                            now + left.clamp(Duration::from_millis(10), Duration::from_secs(1));
-                        recheck = Some(recheck.map_or(due, |other: Instant| other.min(due)));
-                    }
-                },
-            )?;
-            #[cfg(feature = "tls")]
-            version.inventory.describe(&version.files, old.as_deref());
-            version.is_whole = !snapshot.is_half_linked && self.is_whole(&version);
-            version.warnings.dedup();
+            {
+                let mut notes = std::mem::take(&mut version.notes);
+                let (old, new, scope, clock) = (&*old, &version, &scope, &clock);
+                let is_start = source != Source::Judged;
+                let review = Review { spec, old, new, is_first, is_start, scope, clock };
+                self.replacements.check(review, &mut notes, now, wall).inspect_err(|flaw| {
+                    recheck = recheck.into_iter().chain(end_of_wait(flaw, now, wall)).min();
+                })?;
+                (version.notes, version.span) = (notes, version.span.within(clock.span()));
+            }
+            version.is_whole = !snapshot.is_half_linked && is_whole(&version, &scope, is_first);
+            let (warnings, suspicions) = version.notes.lines();
+            version.warnings = snapshot.warnings.iter().cloned().chain(warnings).collect();
+            version.suspicions = suspicions;
             Ok(version)
         };
-        let files = || Files(snapshot.files().cloned().collect());
         let result = match &snapshot.problem {
             Some(problem) => Err(Observation::from(problem.clone())),
-            None => examine(files()),
+            None => examine(files.clone()),
         };
         #[cfg(feature = "tls")]
         let result = result.or_else(|flaw| {
-            let flaw = flaw.with_found(found::list(old.as_deref(), &files()));
-            let old = old.as_deref().filter(|_| spec.is_staged);
-            let is_complete = snapshot.problem.is_none();
-            old.and_then(|old| salvage(old, &files(), is_complete, &flaw, examine)).ok_or(flaw)
-        });
-        let observation = match result {
-            Ok(version) => Observation::Valid(self.last_good.insert(Arc::new(version)).clone()),
-            Err(observation) => observation,
-        };
-        Verdict { observation, recheck }
-    }
-
-    #[cfg(feature = "tls")]
-    fn check_succession(
-        &mut self,
-        version: &mut Version,
-        removal: Option<Removal>,
-        now: Instant,
-        wall: SystemTime,
-    ) -> Result<(), Observation> {
-        let old = self.last_good.as_deref();
-        let gone = old.map(|old| succession::check_shape(old, version)).transpose()?;
-        succession::check_dates(old, version, wall)?;
-        let Some(gone) = gone.filter(|gone| !gone.is_empty()) else { return Ok(()) };
-
-        let removal = removal.filter(|removal| removal.paths == gone).unwrap_or(Removal {
-            paths: gone,
-            ends: now + REMOVAL_WAIT,
-            shown: wall + REMOVAL_WAIT,
-        });
-        if now >= removal.ends {
-            return Ok(());
-        }
-        let Removal { paths, shown, .. } = self.removal.insert(removal);
-        Err(Observation::not_ready(&paths[0], "was removed, and may yet come back", Some(*shown)))
-    }
-
-    fn is_whole(&self, version: &Version) -> bool {
-        let has_same_files = match &self.last_good {
-            Some(old) => {
-                let mut changes = version.files.changes_since(&old.files);
-                changes.all(|(old, new)| old.is_some() && new.is_some())
+            let flaw = flaw.with_found(found::list(&old, &files));
+            if !spec.is_staged || source == Source::None {
+                return Err(flaw);
             }
-            // Nothing tells whether a directory has all its files yet.
-            None => version.files().all(|file| !file.origin.is_listed || file.origin.is_committed),
-        };
-        has_same_files
-            && version.files().all(|file| file.origin.is_committed || checks_out(version, file))
+            salvage(&old, &files, snapshot.problem.is_none(), &flaw, examine).ok_or(flaw)
+        });
+        #[cfg(feature = "tls")]
+        let span = clock.span();
+        #[cfg(not(feature = "tls"))]
+        let span = Span::default();
+        // A hold ends when a certificate expires.
+        let lapse = span.until.and_then(|until| now.checked_add(time_left(until, wall)));
+        let recheck = recheck.into_iter().chain(lapse).min();
+        match result {
+            Ok(version) => self.accept(version, recheck),
+            Err(observation) => Verdict { observation, recheck, span: Some(span) },
+        }
+    }
+
+    fn accept(&mut self, version: Version, recheck: Option<Instant>) -> Verdict {
+        // Here, and not on the thread of whoever asks first.
+        version.digest();
+        let is_sound = version.flaw.is_none();
+        #[cfg(feature = "tls")]
+        if is_sound {
+            self.replacements.forget_restart();
+        }
+        (self.last_good, self.source) = (Arc::new(version), Source::Judged);
+        Verdict {
+            observation: Observation::Valid(self.last_good.clone()),
+            recheck: recheck.filter(|_| !is_sound),
+            span: is_sound.then(Span::default),
+        }
     }
 }
 
-#[cfg(feature = "tls")]
-fn checks_out(version: &Version, file: &File) -> bool {
-    let is_material = matches!(file.material(), Some(Ok(_)));
-    !version.inventory.has_doubt && (is_material || file.role() == Role::Password)
+impl Verdict {
+    /// Whether the same files would be judged the same at this time.
+    pub fn stands(&self, now: Instant, wall: SystemTime) -> bool {
+        self.span.is_some_and(|span| span.contains(wall)) && self.recheck.is_none_or(|it| now < it)
+    }
 }
 
-#[cfg(not(feature = "tls"))]
-fn checks_out(_version: &Version, file: &File) -> bool {
-    file.role() == Role::Password
+/// Where the last good version came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    None,
+    /// From `Spec::previous`. It has not passed the checks of this set.
+    Given,
+    Judged,
 }
 
-/// Material that has left a directory.
+/// The wall clock can jump, so this never sleeps long on its word.
 #[cfg(feature = "tls")]
-#[derive(Clone)]
-struct Removal {
-    /// Never empty.
-    paths: Vec<std::path::PathBuf>,
-    ends: Instant,
-    shown: SystemTime,
+fn end_of_wait(flaw: &Observation, now: Instant, wall: SystemTime) -> Option<Instant> {
+    let Observation::NotReady { until: Some(until), .. } = flaw else { return None };
+    Some(now + time_left(*until, wall).min(Duration::from_secs(1)))
 }
 
-#[cfg(feature = "tls")]
-const REMOVAL_WAIT: Duration = Duration::from_secs(2);
-
-const SINGLE_FILE_MOUNT: &str = "is a subPath or single-file mount, which keeps the old contents \
-                                 when the file is replaced; mount its directory instead";
+fn time_left(until: SystemTime, wall: SystemTime) -> Duration {
+    until.duration_since(wall).unwrap_or_default().max(Duration::from_millis(10))
+}
 
 #[cfg(all(test, feature = "tls"))]
 mod tests {
@@ -162,7 +165,7 @@ mod tests {
 
     use super::*;
     use crate::snapshot::{Blind, Request, Scanner};
-    use crate::spec::Input;
+    use crate::spec::{Input, Role};
 
     #[test]
     fn a_jump_of_the_wall_clock_neither_strands_a_certificate_nor_takes_it_back() {
@@ -174,7 +177,7 @@ mod tests {
         let mut scanner = Scanner::new(Spec::new(vec![Input::new(file.path(), Role::Cert)]));
         scanner.scan(&Request::default(), &mut Blind).unwrap();
 
-        let (mut judge, now, early) = (Judge::default(), Instant::now(), SystemTime::UNIX_EPOCH);
+        let (mut judge, now, early) = (Judge::after(None), Instant::now(), SystemTime::UNIX_EPOCH);
         let mut at = |wall| judge.judge(&scanner.spec, scanner.snapshot(), now, wall);
         let held = at(early);
         let Observation::NotReady { until: Some(until), .. } = held.observation else { panic!() };

@@ -1,5 +1,18 @@
 //! Decides whether a snapshot is usable, given the last one that was.
+//!
+//! `scope` picks the files that a change can affect. `inventory` pairs and lists them, and
+//! `replacements` compares them with what they replace. The first look has every file in its scope.
 
+#[cfg(feature = "tls")]
+mod chains;
+mod chunks;
+mod clock;
+#[cfg(feature = "tls")]
+mod dates;
+#[cfg(feature = "tls")]
+mod doubts;
+#[cfg(all(test, feature = "tls"))]
+mod equivalence;
 #[cfg(feature = "tls")]
 mod facts;
 mod files;
@@ -7,13 +20,36 @@ mod files;
 mod found;
 mod generation;
 #[cfg(feature = "tls")]
+mod holds;
+#[cfg(feature = "tls")]
 mod inventory;
 mod judge;
+#[cfg(feature = "tls")]
+mod listing;
+#[cfg(feature = "tls")]
+mod namesakes;
+mod notes;
 mod observation;
 #[cfg(feature = "tls")]
+mod pairing;
+#[cfg(feature = "tls")]
+mod removals;
+#[cfg(feature = "tls")]
+mod replacements;
+#[cfg(feature = "tls")]
+mod requirements;
+#[cfg(feature = "tls")]
+mod review;
+#[cfg(feature = "tls")]
 mod salvage;
+mod scope;
 #[cfg(feature = "tls")]
 mod succession;
+#[cfg(feature = "tls")]
+mod ties;
+#[cfg(feature = "tls")]
+mod trust;
+mod wholeness;
 
 #[cfg(feature = "tls")]
 pub use facts::{CertificateFacts, CertificateKind, Facts};

@@ -1,14 +1,16 @@
 //! Makes a valid version of a set with a broken pair, by putting its last good files in its place.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use super::files::{Files, order};
+use super::files::{Files, Positions};
 use super::generation::Version;
+use super::namesakes;
 use super::observation::Observation;
 use crate::snapshot::File;
 use crate::spec::Role;
+use crate::tls::Flaw;
 
 /// `None` if there is no such version, or if it has nothing new.
 ///
@@ -26,16 +28,21 @@ pub(super) fn salvage(
         return None;
     }
     let absent = changes().filter_map(|(old, new)| old.filter(|_| new.is_none() && !is_complete));
-    let mut held: HashSet<PathBuf> = absent.map(|file| file.path().to_owned()).collect();
+    let mut held: HashSet<&Path> = absent.map(File::path).collect();
     let mut next = flaw.clone();
     for _ in 0..MOST_BROKEN {
-        held.extend(related(old, new, next.culprit()?)?.into_iter().map(Path::to_owned));
-        let is_held = |file: &&Arc<File>| held.contains(file.path());
-        let kept = old.files.0.iter().filter(is_held);
-        let mut files = Vec::from_iter(new.0.iter().filter(|it| !is_held(it)).chain(kept).cloned());
-        files.sort_by(|a, b| order(a, b));
-        let files = Files(files);
-        if (files.digest(), files.permissions_digest()) == (old.digest, old.permissions) {
+        held.extend(related(old, new, next.culprit()?)?);
+        let choose = |positions: Positions| {
+            let before = positions.old.map(|position| &old.files.list[position]);
+            let file = positions.new.map(|position| &new.list[position]);
+            let is_shared = before.zip(file).is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+            if is_shared || held.contains(file.or(before)?.path()) { before } else { file }
+        };
+        let chosen = Vec::from_iter(new.aligned_with(&old.files).filter_map(choose));
+        let files = old.files.followed_by(chosen.into_iter());
+        if files.changes_since(&old.files).next().is_none()
+            && files.permissions_digest() == old.permissions_digest()
+        {
             return None;
         }
         match examine(files) {
@@ -50,31 +57,46 @@ pub(super) fn salvage(
 
 /// The files that stay as they were if `path` does. `None` if it is no TLS material.
 fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
-    let holdings = old.inventory.holdings.iter();
-    let material = holdings.map(|(&position, holding)| (old.files.0[position].path(), holding));
-    let Some((path, holding)) = material.clone().find(|(other, _)| *other == path) else {
-        return related_to_newcomer(old, new, path);
+    let mut positions = old.files.positions_of(path).peekable();
+    let before = positions.peek().map(|&position| old.file(position));
+    let Some((position, holding)) = positions.find_map(|at| Some((at, old.inventory.holding(at)?)))
+    else {
+        return match before.filter(|file| is_sealed(file)) {
+            Some(file) => Some(vec![file.path()]),
+            None => related_to_newcomer(old, new, path),
+        };
     };
-    let mut paths = vec![path];
-    let mates = [holding.key_file, holding.cert_file].into_iter().flatten();
-    paths.extend(mates.map(|position| old.files.0[position].path()));
-    let is_paired = paths.len() > 1;
-    let pairs = old.pairs().iter().filter(|pair| pair.holds(path));
-    paths.extend(pairs.flat_map(|pair| pair.files()).map(PathBuf::as_path));
+    let mut paths = vec![old.file(position).path()];
+    paths.extend([&holding.key_file, &holding.cert_file].into_iter().flatten().map(|it| it.path()));
+    if paths.len() == 1 {
+        return Some(paths);
+    }
+    paths.extend(holding.shown_by.iter().flat_map(|facts| facts.files()).map(|path| &**path));
     // The chain or the CA beside a pair is often replaced with it.
-    let beside = material.filter(|(other, it)| it.is_bundle && other.parent() == path.parent());
-    paths.extend(beside.filter(|_| is_paired).map(|(other, _)| other));
+    let is_beside = |&at: &usize| {
+        old.inventory.holding(at).is_some_and(|holding| holding.is_bundle)
+            && old.file(at).path().parent() == path.parent()
+    };
+    let replaced = new.unshared_with(&old.files).into_iter().filter_map(|positions| positions.old);
+    paths.extend(replaced.filter(is_beside).map(|at| old.file(at).path()));
     Some(paths)
 }
 
 /// A pair that has never been valid is left out. So a config that may name it has to wait too.
 fn related_to_newcomer<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
-    new.iter().find(|file| file.path() == path && file.is_listed() && file.material().is_some())?;
-    let stem = path.with_extension("");
+    let mut roles = new.positions_of(path).map(|position| new.at(position));
+    roles.find(|file| file.is_listed() && file.material().is_some())?;
+    let is_namesake = |other: &Path| {
+        other.parent() == path.parent() && namesakes::stem(other) == namesakes::stem(path)
+    };
     let changed = new.changes_since(&old.files).filter_map(|(old, new)| new.or(old));
-    let waits = |file: &&File| file.material().is_none() || file.path().with_extension("") == stem;
+    let waits = |file: &&File| file.material().is_none() || is_namesake(file.path());
     Some(changed.filter(waits).map(File::path).collect())
 }
 
-/// Bounds the work, since each takes a check of the whole set.
+fn is_sealed(file: &File) -> bool {
+    matches!(file.material(), Some(Err(Flaw::Sealed(_))))
+}
+
+/// Bounds the work, since each takes a check of everything that has changed.
 const MOST_BROKEN: usize = 32;

@@ -22,8 +22,17 @@ pub(super) struct Follower {
     mailbox: Arc<Mailbox>,
     /// Absent if the set only polls.
     senses: Option<(Subscriptions, MountTable)>,
-    /// The last verdict was `Valid`, and the next is the same unless the files differ.
-    valid: Option<Observation>,
+    /// The last one, unless the files have differed since.
+    verdict: Option<Verdict>,
+}
+
+/// What a caller fears that the last observation has missed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Doubt {
+    /// A change whose event has not been handled yet.
+    Events,
+    /// Any change.
+    Files,
 }
 
 impl Follower {
@@ -33,7 +42,7 @@ impl Follower {
         let scanner = Scanner::new(spec);
         let senses = (scanner.spec.events)
             .then(|| (Subscriptions::new(mailbox.clone()), MountTable::of(&scanner.disk)));
-        Self { scanner, judge, cadence, mailbox, senses, valid: None }
+        Self { scanner, judge, cadence, mailbox, senses, verdict: None }
     }
 
     pub fn set_root(&mut self, root: Root) {
@@ -44,15 +53,16 @@ impl Follower {
         self.mailbox.open().lose_track();
     }
 
-    /// `is_asked` means that a caller doubts the last observation.
-    pub fn look(&mut self, is_asked: bool) -> (Observation, Next) {
+    pub fn look(&mut self, doubt: Option<Doubt>) -> (Observation, Next) {
         let start = Instant::now();
-        let least = match (is_asked, self.scanner.snapshot().is_large()) {
-            (false, _) => Depth::Hinted,
-            (true, true) => Depth::Stat,
-            (true, false) => Depth::Content,
+        let is_covered = self.senses.as_ref().is_some_and(|(events, _)| !events.has_gaps());
+        let least = match (doubt, self.scanner.snapshot().is_large()) {
+            (None, _) => Depth::Hinted,
+            (Some(Doubt::Events), true) if is_covered => Depth::Hinted,
+            (Some(_), true) => Depth::Stat,
+            (Some(_), false) => Depth::Content,
         };
-        if is_asked {
+        if doubt.is_some() {
             // Or a change whose event is still queued would look like one that raised none.
             pool::wake(&events::drain());
         }
@@ -72,9 +82,9 @@ impl Follower {
         };
         let differs = self.scanner.take_difference();
         if differs {
-            self.valid = None;
+            self.verdict = None;
         }
-        let Verdict { observation, recheck } = interruption.unwrap_or_else(|| self.judge());
+        let Verdict { observation, recheck, .. } = interruption.unwrap_or_else(|| self.judge());
         events::report_overflow();
 
         let mut next = self.cadence.looked(depth, differs && is_unannounced, start, Instant::now());
@@ -111,11 +121,11 @@ impl Follower {
         let mut mail = self.mailbox.open();
         if let Some((path, until)) = mail.writers.awaited(snapshot, now) {
             let observation = Observation::not_ready(&path, "is still open for writing", None);
-            return Outcome::Interrupted(Verdict { observation, recheck: Some(until) });
+            return Outcome::Interrupted(Verdict { observation, recheck: Some(until), span: None });
         }
         let unsteady = |path: &Path| {
             let observation = Observation::unsteady(path);
-            Outcome::Interrupted(Verdict { observation, recheck: Some(now + RETRY) })
+            Outcome::Interrupted(Verdict { observation, recheck: Some(now + RETRY), span: None })
         };
         if let Err(path) = scanned {
             return unsteady(&path);
@@ -134,15 +144,11 @@ impl Follower {
     }
 
     fn judge(&mut self) -> Verdict {
-        if let Some(observation) = self.valid.clone() {
-            return Verdict { observation, recheck: None };
-        }
+        let (now, wall) = (Instant::now(), SystemTime::now());
+        let standing = self.verdict.take().filter(|verdict| verdict.stands(now, wall));
         let (spec, snapshot) = (&self.scanner.spec, self.scanner.snapshot());
-        let verdict = self.judge.judge(spec, snapshot, Instant::now(), SystemTime::now());
-        if matches!(&verdict.observation, Observation::Valid(it) if it.flaw().is_none()) {
-            self.valid = Some(verdict.observation.clone());
-        }
-        verdict
+        let verdict = standing.unwrap_or_else(|| self.judge.judge(spec, snapshot, now, wall));
+        self.verdict.insert(verdict).clone()
     }
 }
 

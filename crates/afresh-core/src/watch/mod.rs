@@ -21,6 +21,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use follower::Doubt;
 use set::Set;
 
 use crate::disk::Root;
@@ -35,7 +36,8 @@ pub fn read_once(spec: &Spec) -> Observation {
     if let Err(path) = scanner.scan(&Request::default(), &mut Blind) {
         return Observation::unsteady(&path);
     }
-    Judge::default().judge(spec, scanner.snapshot(), Instant::now(), SystemTime::now()).observation
+    let (now, wall) = (Instant::now(), SystemTime::now());
+    Judge::after(None).judge(spec, scanner.snapshot(), now, wall).observation
 }
 
 /// Follows a set. The sink gets the first observation, then each that differs from the last.
@@ -63,7 +65,15 @@ impl Watch {
     ///
     /// `done` is also called if the read hangs for 5 s, or if the watch is dropped first.
     pub fn refresh(&self, done: impl FnOnce() + Send + 'static) {
-        self.0.order_refresh(Box::new(done));
+        self.0.order_refresh(Doubt::Files, Box::new(done));
+        pool::wake(&[self.0.id]);
+    }
+
+    /// Like [`Self::refresh`], but a large set whose files are all watched goes by their events.
+    ///
+    /// A change that raises no event is then left to the next poll.
+    pub fn catch_up(&self, done: impl FnOnce() + Send + 'static) {
+        self.0.order_refresh(Doubt::Events, Box::new(done));
         pool::wake(&[self.0.id]);
     }
 

@@ -16,7 +16,11 @@ impl Subscriptions {
     }
 }
 
-impl Lookout for Subscriptions {}
+impl Lookout for Subscriptions {
+    fn has_gaps(&self) -> bool {
+        true
+    }
+}
 
 pub(super) fn descriptor() -> Option<BorrowedFd<'static>> {
     None

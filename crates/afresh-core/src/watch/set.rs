@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::follower::Follower;
+use super::follower::{Doubt, Follower};
 use super::mailbox::{Mailbox, SetId, lock};
 use super::pool::Task;
 use super::schedule::{Next, STALL};
@@ -47,11 +47,13 @@ impl Set {
         }
     }
 
-    pub fn order_refresh(&self, done: Done) {
+    pub fn order_refresh(&self, doubt: Doubt, done: Done) {
         if self.is_closed.load(Ordering::SeqCst) {
             return done();
         }
-        lock(&self.orders).waiting.push(done);
+        let mut orders = lock(&self.orders);
+        orders.doubt = orders.doubt.max(Some(doubt));
+        orders.waiting.push(done);
     }
 
     pub fn order_root(&self, root: Root) {
@@ -88,7 +90,7 @@ impl Task for Set {
     fn look(&self) -> Next {
         let mut orders = lock(&self.orders);
         orders.served = std::mem::take(&mut orders.waiting);
-        let (root, is_asked) = (orders.root.take(), !orders.served.is_empty());
+        let (root, doubt) = (orders.root.take(), orders.doubt.take());
         drop(orders);
         if root.is_some() {
             lock(&self.outlet).last = None;
@@ -109,7 +111,7 @@ impl Task for Set {
                     unmade.insert(Follower::new(spec, self.mailbox.clone()))
                 }
             };
-            follower.look(is_asked)
+            follower.look(doubt)
         });
         self.is_reading.store(false, Ordering::SeqCst);
 
@@ -152,6 +154,8 @@ struct Outlet {
 #[derive(Default)]
 struct Orders {
     root: Option<Root>,
+    /// The strongest of those that are waiting.
+    doubt: Option<Doubt>,
     /// Refreshes that the next look answers.
     waiting: Vec<Done>,
     /// Refreshes that the present look answers.

@@ -55,7 +55,13 @@ impl Writers {
         if self.0.is_empty() {
             return None;
         }
+        // Hashing each path of a large set would cost more than all the rest of a look.
+        let few =
+            (self.0.len() <= 8).then(|| Vec::from_iter(self.0.keys().map(|it| it.as_os_str())));
         snapshot.locations().find_map(|(file, real, size)| {
+            if few.as_ref().is_some_and(|few| !few.contains(&real.as_os_str())) {
+                return None;
+            }
             let writer = self.0.get(real)?;
             let until = writer.since + PATIENCE;
             (now < until && (writer.last_write.is_some() || size == 0))

@@ -1,0 +1,40 @@
+//! Refuses a chain whose issuers did not sign its leaf.
+
+use super::notes::{Kind, Notes};
+use super::review::{Leaf, Review, Side};
+use crate::problem::Problem;
+use crate::tls::Signature;
+
+/// Only warns if that is how the file was found, or no renewal of it could ever be delivered.
+pub(super) fn check(review: Review<'_>, notes: &mut Notes) -> Result<(), Problem> {
+    for (was, is) in review.changed() {
+        let is_as_found = review.is_first || was.is_some_and(|was| was.is_same(is));
+        let Some(leaf) = unsigned_leaf(review, is, is_as_found) else { continue };
+        let cause = format_args!(
+            "has a chain in which no certificate signed the leaf {}; put its own issuer there",
+            leaf.facts.info.subject
+        );
+        if !is_as_found && was.is_none_or(|was| unsigned_leaf(review, was, false).is_none()) {
+            return Err(Problem::new(is.file.path(), cause));
+        }
+        notes.add(Kind::Contents, &review.new.files, is.position, cause);
+    }
+    Ok(())
+}
+
+fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> Option<Leaf<'a>> {
+    let algorithms = review.spec.signatures.as_ref();
+    side.leaves().into_iter().find(|leaf| {
+        let (own, issuers) = (leaf.certificate(), &leaf.chain[1..]);
+        // A bundle of CAs may have one pinned certificate among them.
+        let is_pinned = side.holding.key_file.is_none()
+            && side.material.certificates.first().is_some_and(|first| first.digest != own.digest);
+        // A signature for each of thousands of pairs would slow the start, for a warning at most.
+        let is_believed = is_as_found && issuers.iter().any(|it| own.names_the_key_of(it));
+        !issuers.is_empty()
+            && !is_pinned
+            && !is_believed
+            && !own.is_self_signed(algorithms)
+            && issuers.iter().all(|issuer| own.signature_by(issuer, algorithms) == Signature::Wrong)
+    })
+}

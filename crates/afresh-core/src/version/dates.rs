@@ -1,0 +1,66 @@
+//! Certificates that are not valid yet, and expired ones that are a step back.
+
+use std::time::SystemTime;
+
+use super::notes::{Kind, Notes};
+use super::observation::Observation;
+use super::review::{Review, Side};
+use crate::problem::Problem;
+use crate::tls::{date, list_ends};
+
+/// Holds back a certificate that is not valid yet, and refuses an expired one that is a step back.
+pub(super) fn check_certificates(review: Review<'_>, notes: &mut Notes) -> Result<(), Observation> {
+    let mut held = None;
+    for (was, is) in review.sides() {
+        let Some(Side { position, file, holding, .. }) = is else { continue };
+        let Some((start, end)) = holding.validity else { continue };
+        let before = was.and_then(|was| was.holding.validity);
+        // An authority may be trusted ahead of its time, as long as it displaces nothing.
+        let is_harmless = holding.is_bundle && before.is_none();
+        // A clock that is set back takes nothing out of use.
+        if before != Some((start, end)) && !is_harmless && !review.clock.has_reached(start) {
+            held = held.max(Some((start, file.path())));
+        }
+        if review.clock.has_passed(end) {
+            let expired = format!("holds a certificate that expired at {}", date(end));
+            if before.is_some_and(|(_, old_end)| old_end > end) {
+                return Err(Problem::new(file.path(), format_args!("{expired}; renew it")).into());
+            }
+            // A system's trust store always has a few of these.
+            if !(holding.is_bundle && file.origin.is_listed) {
+                notes.add(Kind::State, &review.new.files, position, expired);
+            }
+        }
+    }
+    let Some((until, path)) = held else { return Ok(()) };
+    let reason = format_args!("holds a certificate that is not valid before {}", date(until));
+    Err(Observation::not_ready(path, reason, Some(until)))
+}
+
+/// Refuses an expired revocation list in place of a current one. OpenSSL would refuse every peer.
+pub(super) fn check_lists(review: Review<'_>) -> Result<(), Problem> {
+    let is_current = |end: &Option<SystemTime>| end.is_none_or(|end| !review.clock.has_passed(end));
+    for (was, is) in review.changed() {
+        let Some(was) = was.filter(|was| !was.material.crls.is_empty()) else { continue };
+        let ends = list_ends(&is.material.crls);
+        if ends.values().all(is_current) {
+            continue;
+        }
+        let before = list_ends(&was.material.crls);
+        for (list, end) in &ends {
+            let Some(expired) = end.filter(|_| !is_current(end)) else { continue };
+            let is_step_back = match before.get(list) {
+                Some(end) => is_current(end),
+                None => before.iter().any(|(old, end)| !ends.contains_key(old) && is_current(end)),
+            };
+            if is_step_back {
+                let cause = format_args!(
+                    "holds a revocation list that expired at {}; fetch a current one",
+                    date(expired)
+                );
+                return Err(Problem::new(is.file.path(), cause));
+            }
+        }
+    }
+    Ok(())
+}

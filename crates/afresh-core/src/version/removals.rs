@@ -1,0 +1,107 @@
+//! Material that has left a directory, and may yet come back.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::generation::Version;
+use super::observation::Observation;
+use super::review::Review;
+use crate::digest::Digest;
+use crate::snapshot::File;
+
+#[derive(Default)]
+pub(super) struct Removals {
+    /// What the last judgement waited for.
+    earlier: Option<Wait>,
+    /// What this one waits for.
+    present: Option<Wait>,
+    /// Files that lately came as copies of others, and when.
+    copies: HashMap<Arc<Path>, (Digest, Instant)>,
+}
+
+impl Removals {
+    /// A judgement begins.
+    pub fn begin(&mut self, now: Instant) {
+        self.earlier = self.present.take();
+        self.copies.retain(|_, (_, since)| now < *since + VISIT);
+    }
+
+    /// Fails while something that has left is waited for.
+    pub fn check(
+        &mut self,
+        review: Review<'_>,
+        now: Instant,
+        wall: SystemTime,
+    ) -> Result<(), Observation> {
+        let left = review.scope.files.iter().filter(|positions| positions.new.is_none());
+        let left =
+            left.filter_map(|it| it.old.filter(|&at| review.old.inventory.holding(at).is_some()));
+        let is_copy =
+            |file: &File| self.copies.get(file.path()).is_some_and(|it| it.0 == file.digest());
+        let left = Vec::from_iter(left.map(|at| review.old.file(at)).filter(|it| !is_copy(it)));
+        // What lives on under another name was only staged or renamed.
+        let (_, gone) = split_by_presence(left, review.new);
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let paths = Vec::from_iter(gone.into_iter().map(File::shared_path));
+        let earlier = self.earlier.clone().filter(|wait| wait.paths == paths);
+        let wait = earlier.unwrap_or(Wait { paths, ends: now + WAIT, shown: wall + WAIT });
+        if now >= wait.ends {
+            return Ok(());
+        }
+        let Wait { paths, shown, .. } = self.present.insert(wait);
+        Err(Observation::not_ready(&paths[0], "was removed, and may yet come back", Some(*shown)))
+    }
+
+    /// Notes the copies among the newcomers of a version that has passed.
+    pub fn note_copies(&mut self, review: Review<'_>, now: Instant) {
+        if review.is_first {
+            return;
+        }
+        let came = review.scope.files.iter().filter(|positions| positions.old.is_none());
+        let came =
+            came.filter_map(|it| it.new.filter(|&at| review.new.inventory.holding(at).is_some()));
+        let (copies, _) =
+            split_by_presence(came.map(|at| review.new.file(at)).collect(), review.old);
+        // One whose original has gone with its coming was renamed, and is no mere copy.
+        let left = review.scope.files.iter().filter(|positions| positions.new.is_none());
+        let mut left =
+            Vec::from_iter(left.filter_map(|it| Some(review.old.file(it.old?).digest())));
+        left.sort_unstable();
+        for file in copies.into_iter().filter(|file| left.binary_search(&file.digest()).is_err()) {
+            self.copies.insert(file.shared_path(), (file.digest(), now));
+        }
+    }
+}
+
+/// Those whose contents some file of `version` has, and the others.
+fn split_by_presence<'a>(
+    files: Vec<&'a File>,
+    version: &Version,
+) -> (Vec<&'a File>, Vec<&'a File>) {
+    if files.is_empty() {
+        return (files, Vec::new());
+    }
+    let mut wanted = Vec::from_iter(files.iter().map(|file| file.digest()));
+    wanted.sort_unstable();
+    let digests = version.files().map(File::digest);
+    let mut present = Vec::from_iter(digests.filter(|digest| wanted.binary_search(digest).is_ok()));
+    present.sort_unstable();
+    files.into_iter().partition(|file| present.binary_search(&file.digest()).is_ok())
+}
+
+#[derive(Clone)]
+struct Wait {
+    /// Never empty.
+    paths: Vec<Arc<Path>>,
+    ends: Instant,
+    shown: SystemTime,
+}
+
+const WAIT: Duration = Duration::from_secs(2);
+
+/// A copy that stays for longer may have come into use, and is waited for like any file.
+const VISIT: Duration = Duration::from_secs(60);
