@@ -2,16 +2,24 @@
 
 #![cfg(all(feature = "tls", target_os = "linux"))]
 
+mod chains;
 mod damage;
 mod directories;
+mod facts;
+mod holds;
 mod isolation;
+mod large;
 mod limits;
 mod material;
+mod namings;
 mod noticing;
+mod requirements;
 mod roots;
 mod rotations;
+mod secret;
 mod soak;
 mod staged;
 mod succession;
 #[path = "../support/mod.rs"]
 mod support;
+mod suspicions;

@@ -20,8 +20,10 @@ pub static CA: LazyLock<Ca> = LazyLock::new(|| Ca::new("test CA"));
 /// Polls so rarely that only events can explain what a test sees.
 pub fn spec<P: Into<PathBuf>>(inputs: impl IntoIterator<Item = (P, Role)>) -> Spec {
     let inputs = inputs.into_iter().map(|(path, role)| Input::new(path, role)).collect();
-    let keys = Some(rustls::crypto::aws_lc_rs::default_provider().key_provider);
-    Spec { poll: Duration::from_secs(3600), keys, ..Spec::new(inputs) }
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let keys = Some(provider.key_provider);
+    let signatures = Some(provider.signature_verification_algorithms);
+    Spec { poll: Duration::from_secs(3600), keys, signatures, ..Spec::new(inputs) }
 }
 
 pub fn named(dir: &Path) -> Spec {
@@ -141,6 +143,11 @@ impl Observer {
         let (done, finished) = mpsc::channel();
         self.watch.refresh(move || _ = done.send(()));
         finished.recv_timeout(PATIENCE).unwrap();
+        self.told()
+    }
+
+    /// Everything told so far.
+    pub fn told(&self) -> Vec<Observation> {
         self.told.try_iter().collect()
     }
 }
