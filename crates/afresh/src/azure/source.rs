@@ -28,7 +28,10 @@ impl Source {
         send_chain: bool,
         fallback_period: Duration,
     ) -> Result<Self, Error> {
-        spec.keys = Some(rustls::crypto::aws_lc_rs::default_provider().key_provider);
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        spec.keys = Some(provider.key_provider);
+        // A chain that is not sent cannot be refused.
+        spec.signatures = send_chain.then_some(provider.signature_verification_algorithms);
         let path = spec.inputs.first().map(|input| input.path.clone()).unwrap_or_default();
         let keyring = Arc::new(Mutex::new(Keyring::new(fallback_period)));
         let recorder = Arc::clone(&keyring);

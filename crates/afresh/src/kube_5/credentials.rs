@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use afresh_core::{File, Input, Material, Pair, Role, Spec};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rustls::crypto::KeyProvider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
@@ -28,7 +28,7 @@ impl Credentials {
     ///
     /// What `older` has from the same source is kept, with its last good value.
     pub(super) fn open(settings: Arc<Settings>, older: Option<&Self>) -> Result<Self, Error> {
-        let keys = provider::process_default()?.key_provider;
+        let provider = provider::process_default()?;
         let authorities = match older.filter(|old| ca_source(&old.settings) == ca_source(&settings))
         {
             Some(old) => old.authorities.clone(),
@@ -36,7 +36,7 @@ impl Credentials {
         };
         let pair = match older.filter(|old| pair_source(&old.settings) == pair_source(&settings)) {
             Some(old) => old.pair.clone(),
-            None => pair(&settings, keys)?,
+            None => pair(&settings, &provider)?,
         };
         let token = match older.filter(|old| old.has_token_of(&settings)) {
             Some(old) => old.token.clone(),
@@ -121,13 +121,13 @@ fn authorities(settings: &Settings) -> Result<Option<Part<Vec<CertificateDer<'st
 }
 
 /// Embedded data wins over a path, as in kube.
-fn pair(settings: &Settings, keys: &'static dyn KeyProvider) -> Result<Option<Part<Pair>>, Error> {
+fn pair(settings: &Settings, provider: &CryptoProvider) -> Result<Option<Part<Pair>>, Error> {
     let user = &settings.user;
     let cert_data = user.client_certificate_data.as_deref();
     let cert_data = cert_data.map(|data| embedded(settings, "client-certificate-data", data));
     let key_data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
     let key_data = key_data.map(|data| embedded(settings, "client-key-data", data));
-    let origin = settings.origin.clone();
+    let (origin, keys) = (settings.origin.clone(), provider.key_provider);
     let join = move |cert: &Material, key: &Material| {
         Pair::new(cert, key, Some(keys)).map_err(|problem| Error::invalid(&origin, problem))
     };
@@ -135,9 +135,15 @@ fn pair(settings: &Settings, keys: &'static dyn KeyProvider) -> Result<Option<Pa
     Ok(Some(match (cert_data.transpose()?, key_data.transpose()?, cert_file, key_file) {
         (None, None, None, None) => return Ok(None),
         (Some(cert), Some(key), _, _) => Part::fixed(join(&cert, &key)?),
-        (Some(cert), None, _, Some(key)) => half_in_file(key, keys, move |key| join(&cert, key))?,
-        (None, Some(key), Some(cert), _) => half_in_file(cert, keys, move |cert| join(cert, &key))?,
-        (None, None, Some(cert), Some(key)) => both_in_files(cert.as_ref(), key.as_ref(), keys)?,
+        (Some(cert), None, _, Some(key)) => {
+            half_in_file(key, provider, move |key| join(&cert, key))?
+        }
+        (None, Some(key), Some(cert), _) => {
+            half_in_file(cert, provider, move |cert| join(cert, &key))?
+        }
+        (None, None, Some(cert), Some(key)) => {
+            both_in_files(cert.as_ref(), key.as_ref(), provider)?
+        }
         _ => {
             let cause = "the user needs both a client certificate and its key, or neither";
             return Err(Error::invalid(&settings.origin, cause));
@@ -145,13 +151,10 @@ fn pair(settings: &Settings, keys: &'static dyn KeyProvider) -> Result<Option<Pa
     }))
 }
 
-fn both_in_files(
-    cert: &Path,
-    key: &Path,
-    keys: &'static dyn KeyProvider,
-) -> Result<Part<Pair>, Error> {
+fn both_in_files(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Part<Pair>, Error> {
     let mut spec = Spec::new(vec![Input::new(cert, Role::Cert), Input::new(key, Role::Key)]);
-    spec.keys = Some(keys);
+    spec.keys = Some(provider.key_provider);
+    spec.signatures = Some(provider.signature_verification_algorithms);
     let unpaired = Error::invalid(cert, "holds no certificate for the key");
     Live::from_spec(spec, move |version| version.pairs().first().cloned().ok_or(unpaired.clone()))
         .map(Part::Live)
@@ -159,14 +162,15 @@ fn both_in_files(
 
 fn half_in_file(
     path: &str,
-    keys: &'static dyn KeyProvider,
+    provider: &CryptoProvider,
     join: impl Fn(&Material) -> Result<Pair, Error> + Send + 'static,
 ) -> Result<Part<Pair>, Error> {
     let name = path.to_owned();
     // In this role, the watcher applies its rules of validity to a certificate with no key.
     let spec = Spec {
         keep_bytes: true,
-        keys: Some(keys),
+        keys: Some(provider.key_provider),
+        signatures: Some(provider.signature_verification_algorithms),
         ..Spec::new(vec![Input::new(path, Role::File)])
     };
     let live = Live::from_spec(spec, move |version| {

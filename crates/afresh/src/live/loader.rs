@@ -177,6 +177,9 @@ impl<T: Send + Sync + 'static> Loader<T> {
         for warning in version.warnings() {
             tracing::warn!(paths = ?self.paths, warning, "loaded with a warning");
         }
+        for suspicion in version.suspicions() {
+            tracing::warn!(paths = ?self.paths, suspicion, "loaded a suspicious replacement");
+        }
         let Some(published) = &state.published else {
             state.published = Some(Arc::new(Published::new(value)));
             return;

@@ -23,7 +23,9 @@ impl Identity {
     /// Follows a certificate and its key, in PEM, DER or PKCS#12. Both may be the same file.
     ///
     /// A new pair is taken only when the key matches and the certificate has become valid. An
-    /// expired one does not replace one that expires later.
+    /// expired one does not replace one that expires later, and a chain whose issuers did not sign
+    /// the leaf does not replace a sound one. A pair that has lost its intermediate, a name or its
+    /// issuer is taken, with a warning in the log.
     ///
     /// # Errors
     ///
@@ -100,6 +102,7 @@ impl IdentityFiles {
         inputs.extend(self.password_file.map(|path| Input::new(path, Role::Password)));
         let mut spec = Spec::new(inputs);
         spec.keys = Some(provider.key_provider);
+        spec.signatures = Some(provider.signature_verification_algorithms);
         Live::from_spec(spec, move |version| {
             let Some(pair) = version.pairs().first() else {
                 return Err(Error::invalid(&self.cert, "holds no certificate for the key"));

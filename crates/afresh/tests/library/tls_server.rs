@@ -263,6 +263,22 @@ fn a_revocation_list_in_a_bundle_gets_a_warning() {
 }
 
 #[test]
+fn a_wrong_chain_is_refused_and_a_missing_one_gets_a_warning() {
+    logs::record();
+    let (root, dir) = (Ca::new("root"), Dir::new());
+    let (issuer, namesake) = (root.intermediate("issuer"), root.intermediate("issuer"));
+    let identity = watch_pair(&dir, &issuer.issue().with_chain(&[&issuer]));
+    let pair = issuer.issue();
+    spoil(&identity, || dir.put(KEY, &pair.key));
+    let error = spoil(&identity, || dir.put(CERT, pair.clone().with_chain(&[&namesake]).cert));
+    assert!(error.to_string().contains("no certificate signed the leaf"), "{error}");
+
+    rotate(&identity, || dir.put(CERT, &pair.cert));
+    let parts = ["WARN", dir.path().to_str().unwrap(), "no longer has the intermediate"];
+    assert_eq!(logs::matching(&parts).len(), 1);
+}
+
+#[test]
 fn of_two_certificates_for_one_key_the_expired_one_is_passed_over() {
     let ca = Ca::new("ca");
     let valid = ca.issue();
