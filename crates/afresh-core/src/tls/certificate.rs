@@ -152,12 +152,6 @@ impl Certificate {
         self.issuer == other.subject || self.issuer_name().eq_ignore_ascii_case(&other.info.subject)
     }
 
-    /// Whether it names `other` as its issuer by a key identifier too.
-    pub fn names_the_key_of(&self, other: &Self) -> bool {
-        self.issuer == other.subject
-            && self.issuer_key_id.is_some_and(|id| Some(id) == other.key_id)
-    }
-
     /// Goes by names and key identifiers. A root is its own issuer.
     pub fn shares_issuer(&self, other: &Self) -> bool {
         let key_id = |it: &Self| it.issuer_key_id.or(it.key_id.filter(|_| it.link().is_root));

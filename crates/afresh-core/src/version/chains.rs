@@ -30,7 +30,8 @@ fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> O
         let is_pinned = side.holding.key_file.is_none()
             && side.material.certificates.first().is_some_and(|first| first.digest != own.digest);
         // A signature for each of thousands of pairs would slow the start, for a warning at most.
-        let is_believed = is_as_found && issuers.iter().any(|it| own.names_the_key_of(it));
+        let is_believed =
+            is_as_found && review.new.files().len() > MANY_FILES && leaf.path().len() > 1;
         !issuers.is_empty()
             && !is_pinned
             && !is_believed
@@ -38,3 +39,5 @@ fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> O
             && issuers.iter().all(|issuer| own.signature_by(issuer, algorithms) == Signature::Wrong)
     })
 }
+
+const MANY_FILES: usize = 128;

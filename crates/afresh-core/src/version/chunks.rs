@@ -20,6 +20,14 @@ impl<T: Clone> Chunks<T> {
         (0..self.len).map(|position| &self[position])
     }
 
+    pub fn chunks(&self) -> impl ExactSizeIterator<Item = &[T]> {
+        self.chunks.iter().map(|chunk| &**chunk)
+    }
+
+    pub fn shares_chunk(&self, other: &Self, index: usize) -> bool {
+        self.chunks.get(index).zip(other.chunks.get(index)).is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+    }
+
     pub fn get_mut(&mut self, position: usize) -> &mut T {
         &mut Arc::make_mut(&mut self.chunks[position / SIZE])[position % SIZE]
     }

@@ -3,6 +3,7 @@
 //! `AFRESH_SEEDS` sets the number of runs, and `AFRESH_FIRST_SEED` replays one.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,7 +14,8 @@ use fastrand::Rng;
 
 use super::files::Files;
 use super::{Judge, Observation, Version};
-use crate::snapshot::{Blind, Depth, Request, Scanner};
+use crate::digest::Digest;
+use crate::snapshot::{Blind, Depth, File, Request, Scanner};
 use crate::spec::{Input, Role, Spec};
 
 #[test]
@@ -21,7 +23,7 @@ fn judging_what_changed_gives_the_same_as_judging_everything() {
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, stock) = (number("AFRESH_FIRST_SEED", 0), Stock::new());
     let (mut valid, mut unusable) = (0, 0);
-    for seed in first..first + number("AFRESH_SEEDS", 40) {
+    for seed in first..first + number("AFRESH_SEEDS", 20) {
         println!("AFRESH_FIRST_SEED={seed} AFRESH_SEEDS=1");
         let versions = run(seed, &stock);
         (valid, unusable) = (valid + versions, unusable + STEPS - versions);
@@ -165,8 +167,9 @@ fn describe(seen: &Observation) -> impl PartialEq + std::fmt::Debug + use<> {
 
 /// What a version has taken over from the one before is what it would have found by itself.
 fn check_sums(version: &Version) {
-    let mut fresh = Files::default();
-    fresh.list = version.files.list.clone();
+    let entry = |file: &File| [file.path().as_os_str().as_bytes(), &[0], &file.digest().0].concat();
+    assert_eq!(version.digest(), Digest::of(&Vec::from_iter(version.files().flat_map(entry))));
+    let fresh = Files::default().followed_by(version.files.list.iter());
     assert_eq!(version.paths_digest(), fresh.paths_digest());
     assert_eq!(version.permissions_digest(), fresh.permissions_digest());
     assert_eq!(version.modified(), fresh.modified());

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use sha2::{Digest as _, Sha256};
 
 use super::chunks::Chunks;
+use super::running_hash::RunningHash;
 use crate::digest::Digest;
 use crate::snapshot::{File, path_order};
 
@@ -17,6 +18,7 @@ use crate::snapshot::{File, path_order};
 pub(super) struct Files {
     pub list: Chunks<Arc<File>>,
     digest: OnceLock<Digest>,
+    running: RunningHash,
     bytes_digest: OnceLock<Digest>,
     /// These two are shared with the generations that are bound to have the same.
     paths_digest: Arc<OnceLock<Digest>>,
@@ -38,7 +40,7 @@ impl Files {
     pub fn followed_by<'a>(&self, files: impl ExactSizeIterator<Item = &'a Arc<File>>) -> Self {
         let list = if files.len() == self.list.len() {
             let mut list = self.list.clone();
-            for (position, (file, old)) in files.zip(self.list.iter()).enumerate() {
+            for (position, (file, old)) in files.zip(self.list.chunks().flatten()).enumerate() {
                 if !Arc::ptr_eq(file, old) {
                     *list.get_mut(position) = file.clone();
                 }
@@ -47,7 +49,8 @@ impl Files {
         } else {
             files.cloned().collect()
         };
-        let mut next = Self { list, ..Self::default() };
+        let running = self.running.followed_by(&self.list, &list);
+        let mut next = Self { list, running, ..Self::default() };
         next.inherit(self);
         next
     }
@@ -62,7 +65,12 @@ impl Files {
 
     /// State files keep this, so it must stay the same from release to release.
     pub fn digest(&self) -> Digest {
-        *self.digest.get_or_init(|| self.hash(|file| Some(file.digest())))
+        let write = |file: &Arc<File>, bytes: &mut Vec<u8>| {
+            bytes.extend_from_slice(file.path().as_os_str().as_bytes());
+            bytes.push(0);
+            bytes.extend_from_slice(&file.digest().0);
+        };
+        *self.digest.get_or_init(|| self.running.finish(&self.list, write))
     }
 
     pub fn bytes_digest(&self) -> Digest {
@@ -180,21 +188,13 @@ impl Files {
     }
 
     fn hash(&self, contents: impl Fn(&File) -> Option<Digest>) -> Digest {
-        // The hasher is much faster on long runs of bytes than on a few at a time.
-        const RUN: usize = 16 * 1024;
-        let (mut hasher, mut run) = (Sha256::new(), Vec::new());
+        let mut hasher = Sha256::new();
         for file in self.iter() {
-            run.extend_from_slice(file.path().as_os_str().as_bytes());
-            run.push(0);
-            if let Some(Digest(bytes)) = contents(file) {
-                run.extend_from_slice(&bytes);
-            }
-            if run.len() >= RUN {
-                hasher.update(&run);
-                run.clear();
-            }
+            hasher.update(file.path().as_os_str().as_bytes());
+            hasher.update([0]);
+            contents(file).iter().for_each(|digest| hasher.update(digest.0));
         }
-        Digest(hasher.chain_update(run).finalize().into())
+        Digest(hasher.finalize().into())
     }
 }
 

@@ -156,7 +156,7 @@ impl<'a> Chains<'a> {
         let paired = items.iter().filter(|item| holdings[&item.position].key_file.is_some());
         let wanted = Wanted::new(paired.map(|item| slots[item.position].ties.directory));
         let mut beside = Vec::new();
-        for (position, slot) in slots.iter().enumerate() {
+        for (position, slot) in slots.chunks().flatten().enumerate() {
             if slot.ties.has_only_intermediates && wanted.has(slot.ties.directory) {
                 beside.push((slot.ties.directory, position));
             }

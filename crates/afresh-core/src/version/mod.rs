@@ -40,6 +40,7 @@ mod replacements;
 mod requirements;
 #[cfg(feature = "tls")]
 mod review;
+mod running_hash;
 #[cfg(feature = "tls")]
 mod salvage;
 mod scope;

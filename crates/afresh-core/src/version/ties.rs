@@ -76,7 +76,7 @@ pub(super) fn reach(
         let marks = Wanted::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
         // In a directory that is crowded before and after, a chain is tied to its namesakes alone.
         let is_crowded = |directory: u64| {
-            let ties = slots.iter().map(|slot| &slot.ties);
+            let ties = slots.chunks().flatten().map(|slot| &slot.ties);
             let mut chains =
                 ties.filter(|it| it.has_only_intermediates && it.directory == directory);
             chains.nth(MOST_SHARED_CHAINS + changed.len()).is_some()
@@ -88,7 +88,7 @@ pub(super) fn reach(
             return Some(tied);
         }
         fresh.clear();
-        for (position, slot) in slots.iter().enumerate() {
+        for (position, slot) in slots.chunks().flatten().enumerate() {
             let is_tied = slot.ties.marks.iter().any(|mark| marks.has(mark.into()))
                 || directories.has(slot.ties.directory);
             if is_tied && reached.insert(position) {
@@ -117,6 +117,7 @@ impl Wanted {
         self.sorted.is_empty()
     }
 
+    #[inline(always)]
     pub fn has(&self, hash: u64) -> bool {
         self.sieve & Self::bit(hash) != 0 && self.sorted.binary_search(&hash).is_ok()
     }
@@ -141,6 +142,7 @@ impl Marks {
         Self::Few(marks.len() as u8, few)
     }
 
+    #[inline(always)]
     fn iter(&self) -> impl Iterator<Item = u32> {
         let marks = match self {
             Self::Few(len, marks) => &marks[..usize::from(*len)],
