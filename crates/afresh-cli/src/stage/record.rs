@@ -80,7 +80,7 @@ impl Rejected {
     }
 }
 
-/// Covers names and contents.
+/// Covers names and bytes.
 pub fn checksum<'a>(files: impl Iterator<Item = (&'a Path, Digest)>) -> String {
     let mut row = Vec::new();
     for (name, digest) in files {

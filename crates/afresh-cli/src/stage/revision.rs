@@ -77,7 +77,8 @@ impl Written {
         Ok(version.map(|version| Self { number, path, version: version.into(), tops }))
     }
 
-    /// Follows a `chmod` or `chown` of the source. `version` has the same contents.
+    /// Follows a `chmod` or `chown` of the source. `version` has the same contents, though a
+    /// keystore in it may have another salt than the copy.
     pub fn update(&mut self, version: &Arc<Version>, context: &Context) -> io::Result<()> {
         let differs = self.version.permissions_digest() != version.permissions_digest();
         let old = std::mem::replace(&mut self.version, version.clone());
@@ -123,7 +124,8 @@ impl Written {
                 directories.iter().try_for_each(|it| File::open(self.path.join(it))?.sync_all())?
             }
         }
-        let checksum = record::checksum(tree.iter().map(|(name, file)| (*name, file.digest())));
+        let digests = tree.iter().map(|(name, file)| (*name, file.bytes_digest()));
+        let checksum = record::checksum(digests);
         let sources = tree.iter().map(|(name, file)| (*name, file.path()));
         record::write(&self.path.with_extension("json"), Manifest::new(checksum, sources))
     }

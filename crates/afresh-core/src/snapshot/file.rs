@@ -16,12 +16,12 @@ use crate::disk::Permissions;
 use crate::problem::Problem;
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
-use crate::tls::{self, Flaw, Material};
+use crate::tls::{self, Flaw, Material, Parsed};
 
 /// One file of a version.
 pub struct File {
     pub(crate) origin: Origin,
-    digest: Digest,
+    bytes_digest: Digest,
     bytes: Option<Bytes>,
     content: Option<Box<Content>>,
 }
@@ -68,14 +68,19 @@ impl File {
         self.origin.is_listed
     }
 
-    /// The hash of its contents.
+    /// The hash of its contents. For a keystore that could be opened it covers what a program
+    /// would see, and so stays the same if that is only rebuilt with a new salt.
     pub fn digest(&self) -> Digest {
-        self.digest
+        #[cfg(feature = "tls")]
+        if let Some(Content::Tls(Parsed { digest: Some(digest), .. })) = self.content.as_deref() {
+            return *digest;
+        }
+        self.bytes_digest
     }
 
     /// The SHA-256 of its bytes.
     pub fn bytes_digest(&self) -> Digest {
-        self.digest
+        self.bytes_digest
     }
 
     /// Its contents, with `Spec::keep_bytes` or `Spec::is_staged`.
@@ -103,7 +108,7 @@ impl File {
     #[cfg(feature = "tls")]
     pub(crate) fn material(&self) -> Option<&Result<Material, Flaw>> {
         match self.content.as_deref()? {
-            Content::Tls(material) => Some(material),
+            Content::Tls(parsed) => Some(&parsed.material),
             Content::Secret(_) => None,
         }
     }
@@ -149,7 +154,7 @@ impl Origin {
 pub(super) struct Reader<'a> {
     pub spec: &'a Spec,
     #[cfg_attr(not(feature = "tls"), allow(dead_code))]
-    pub password: Option<&'a SecretString>,
+    pub passwords: &'a [SecretString],
 }
 
 impl Reader<'_> {
@@ -164,19 +169,27 @@ impl Reader<'_> {
         let (digest, bytes) = self.load(source, size, &origin)?;
         let ways = |origin: &Origin| (origin.is_listed, origin.is_committed, origin.is_mount_point);
         if let Some(known) = known
-            && known.digest == digest
+            && known.bytes_digest == digest
             && ways(&known.origin) == ways(&origin)
             && known.origin.permissions == origin.permissions
         {
             return Ok(known.clone());
         }
-        Ok(self.file(origin, digest, bytes))
+        let mut file = self.file(origin, digest, bytes);
+        // A keystore with a new salt is a rewrite that changed nothing, so it keeps its times.
+        if let Some(known) = known.filter(|it| it.bytes_digest != digest)
+            && known.digest() == file.digest()
+        {
+            let Origin { is_relinked, directory, written, modified, .. } = known.origin;
+            file.origin = Origin { is_relinked, directory, written, modified, ..file.origin };
+        }
+        Ok(Arc::new(file))
     }
 
-    pub fn file(&self, origin: Origin, digest: Digest, bytes: Option<Bytes>) -> Arc<File> {
+    pub fn file(&self, origin: Origin, bytes_digest: Digest, bytes: Option<Bytes>) -> File {
         let content = bytes.as_ref().and_then(|bytes| self.parse(&origin, bytes)).map(Box::new);
         let bytes = bytes.filter(|_| self.spec.keeps_bytes());
-        Arc::new(File { origin, digest, bytes, content })
+        File { origin, bytes_digest, bytes, content }
     }
 
     /// Keeps the bytes only if they are needed.
@@ -241,8 +254,8 @@ impl Reader<'_> {
             Role::Password => Some(Content::Secret(secret::password(bytes))),
             #[cfg(feature = "tls")]
             _ if self.is_parsed(origin, &bytes[..bytes.len().min(HEAD as usize)], 0) => {
-                let read = if origin.is_guessed() { Material::guess } else { Material::read };
-                Some(Content::Tls(read(&origin.path, bytes, self.password)))
+                let read = if origin.is_guessed() { Parsed::guess } else { Parsed::read };
+                Some(Content::Tls(read(&origin.path, bytes, self.passwords)))
             }
             _ => None,
         }
@@ -264,7 +277,7 @@ pub(super) fn hash_rest(head: &[u8], mut rest: impl Read, buffer: &mut [u8]) -> 
 enum Content {
     Secret(Result<SecretString, &'static str>),
     #[cfg(feature = "tls")]
-    Tls(Result<Material, Flaw>),
+    Tls(Parsed),
 }
 
 pub(super) type Bytes = Zeroizing<Vec<u8>>;

@@ -15,6 +15,7 @@ use super::lookout::{Interest, Lookout};
 use super::names::{KUBELET_LINK, is_member};
 use super::order::Key;
 use super::request::{Depth, Request};
+use super::secret;
 use super::state::{Entries, Entry, Listing, Snapshot};
 use super::trail::{MAX_HOPS, Place};
 use crate::disk::{Disk, Stamp};
@@ -47,22 +48,21 @@ impl Pass<'_> {
     /// Looks at every file.
     pub fn everything(mut self) -> Tally {
         // The rest is freed at once, or a large tree would take twice its memory.
-        let Snapshot { entries, password: last_password, problem: last_problem, .. } =
+        let Snapshot { entries, passwords: last_passwords, problem: last_problem, .. } =
             std::mem::take(self.snapshot);
         self.tally.known = entries;
-        self.snapshot.password = self.spec.password.clone();
         self.lookout.begin();
 
-        // The password comes first, since the keys are parsed with it.
+        // The passwords come first, since the keys are parsed with them.
         let inputs = self.spec.inputs.iter().enumerate();
         let (passwords, others): (Vec<_>, Vec<_>) =
             inputs.partition(|(_, input)| input.role == Role::Password);
         passwords.into_iter().for_each(|(index, input)| self.input(index, input));
-        let password = self.snapshot.files().find_map(|file| file.secret()?.ok()).cloned();
-        self.snapshot.password = password.or(self.snapshot.password.take());
-        if self.snapshot.password.as_ref().map(ExposeSecret::expose_secret)
-            != last_password.as_ref().map(ExposeSecret::expose_secret)
-        {
+        self.snapshot.passwords =
+            secret::passwords(self.spec, self.snapshot.files().map(|it| &**it));
+        let [new, old] = [&self.snapshot.passwords, &last_passwords]
+            .map(|passwords| passwords.iter().map(ExposeSecret::expose_secret));
+        if !new.eq(old) {
             self.tally.known.clear();
         }
         others.into_iter().for_each(|(index, input)| self.input(index, input));
@@ -320,7 +320,7 @@ impl Pass<'_> {
             return Err(Problem::new(&*origin.path, "was replaced while it was read"));
         }
         let (source, now) = opened.map_err(|errno| Problem::io(&origin.path, errno))?;
-        let reader = Reader { spec: self.spec, password: self.snapshot.password.as_ref() };
+        let reader = Reader { spec: self.spec, passwords: &self.snapshot.passwords };
         let known = known.map(|entry| entry.file);
         let file = reader.read(source, now.size, origin, known.as_ref())?;
         self.tally.differs |= !known.is_some_and(|known| Arc::ptr_eq(&known, &file));

@@ -2,6 +2,8 @@
 
 use secrecy::SecretString;
 
+use super::file::File;
+use crate::spec::Spec;
 use crate::text::without_bom;
 
 pub(super) fn token(bytes: &[u8]) -> Result<SecretString, &'static str> {
@@ -18,6 +20,15 @@ pub(super) fn token(bytes: &[u8]) -> Result<SecretString, &'static str> {
         }
         _ => Err("has characters that an HTTP header cannot carry; it has to hold one token"),
     }
+}
+
+/// Those of the password files, or else the one that `spec` has.
+pub(super) fn passwords<'a>(
+    spec: &Spec,
+    files: impl Iterator<Item = &'a File>,
+) -> Vec<SecretString> {
+    let found = Vec::from_iter(files.filter_map(|file| file.secret()?.ok()).cloned());
+    if found.is_empty() { Vec::from_iter(spec.password.clone()) } else { found }
 }
 
 /// The first line, as OpenSSL and nginx take it. Spaces are part of a password.

@@ -26,7 +26,7 @@ pub(crate) struct Snapshot {
     pub(super) trail: Trail,
     /// By real path. Several inputs or symlinks can lead to one directory.
     pub(super) listings: HashMap<PathBuf, Vec<Listing>>,
-    pub(super) password: Option<SecretString>,
+    pub(super) passwords: Vec<SecretString>,
 }
 
 impl Snapshot {

@@ -10,6 +10,7 @@ use zeroize::Zeroizing;
 use super::file::{File, Origin, Reader};
 use super::names::is_member;
 use super::order::Key;
+use super::secret;
 use crate::digest::Digest;
 use crate::disk::{Access, Permissions};
 use crate::spec::{Role, Spec};
@@ -43,7 +44,7 @@ pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
             wanted.entry(Key(file.path.as_path().into(), role)).or_insert((input, file));
         }
     }
-    let read = |(Key(path, role), &(input, file)): (&Key, &(usize, &StoredFile)), password| {
+    let read = |(Key(path, role), &(input, file)): (&Key, &(usize, &StoredFile)), passwords| {
         let origin = Origin {
             path: path.clone(),
             role: *role,
@@ -57,9 +58,10 @@ pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
             modified: SystemTime::UNIX_EPOCH,
             permissions: Some(Permissions { file: file.access, directories: Vec::new() }.into()),
         };
-        Reader { spec, password }.file(origin, Digest::of(&file.bytes), Some(file.bytes.clone()))
+        Reader { spec, passwords }.file(origin, Digest::of(&file.bytes), Some(file.bytes.clone()))
     };
-    let password = wanted.iter().find(|(key, _)| key.1 == Role::Password).map(|it| read(it, None));
-    let password = password.as_ref().and_then(|file| file.secret()?.ok());
-    wanted.iter().map(|it| read(it, password.or(spec.password.as_ref()))).collect()
+    let passwords = wanted.iter().filter(|(key, _)| key.1 == Role::Password);
+    let passwords = Vec::from_iter(passwords.map(|it| read(it, &[])));
+    let passwords = secret::passwords(spec, passwords.iter());
+    wanted.iter().map(|it| Arc::new(read(it, &passwords))).collect()
 }

@@ -15,3 +15,8 @@ pub(crate) enum Flaw {
     #[error("{0}; write the file again")]
     Damaged(Cow<'static, str>),
 }
+
+/// For a container that is sound, since other programs accept more certificates than we do.
+pub(super) const UNREADABLE_CERTIFICATE: Flaw = Flaw::Sealed(
+    "holds a certificate or revocation list that cannot be read; remove or replace that one",
+);

@@ -9,6 +9,7 @@ use rustls_pki_types::PrivateKeyDer;
 use zeroize::Zeroizing;
 
 use super::asn1::{self, BIT_STRING, EXPLICIT_0, EXPLICIT_1, INTEGER, OCTET_STRING, OID, SEQUENCE};
+use super::ber::Value;
 use super::public_key::{EC, PublicKey, RSA, RSA_PSS};
 
 pub(crate) struct Key {
@@ -34,6 +35,11 @@ impl Key {
             (sec1(der, None)?, PrivateKeyDer::Sec1(der.to_vec().into()))
         };
         Some(Self { der: Zeroizing::new(der), outline, checked: OnceLock::new() })
+    }
+
+    /// Like [`Self::from_der`], for a key out of a container that may be BER throughout.
+    pub(super) fn from_ber(ber: &[u8]) -> Option<Self> {
+        Self::from_der(&Value::whole(ber)?.to_der()?)
     }
 
     pub(super) fn encoding(&self) -> &'static str {

@@ -1,6 +1,7 @@
 //! PEM layouts that we read and OpenSSL does not.
 
-use super::pem::{self, Document};
+use super::pem::Document;
+use super::proc_type;
 
 /// Names the first thing that makes OpenSSL refuse a block or pass over it.
 pub(super) fn openssl_refusal(document: &Document<'_>) -> Option<&'static str> {
@@ -13,11 +14,11 @@ pub(super) fn openssl_refusal(document: &Document<'_>) -> Option<&'static str> {
 fn before(text: &[u8], is_first: bool) -> Option<&'static str> {
     let mut lines = text.rsplit(|byte| *byte == b'\n');
     let line = lines.next()?;
-    // OpenSSL skips a byte-order mark on the line after a block, as where files were joined.
-    let follows_block = !is_first && lines.count() == 1;
-    match line {
-        [] => None,
-        BOM if follows_block => None,
+    match (line, lines.count()) {
+        ([], line_ends) if is_first || line_ends > 0 => None,
+        ([], _) => Some(SHARED_LINE),
+        // OpenSSL skips a byte-order mark on the line after a block, as where files were joined.
+        (BOM, 1) if !is_first => None,
         _ => Some(start_of_marker(line)),
     }
 }
@@ -39,7 +40,7 @@ fn body(body: &[u8]) -> Option<&'static str> {
     }
     // A blank line ends the headers. After one, only the last line may have another width than 64.
     let headers = lines.clone().position(<[u8]>::is_empty)?;
-    if headers > 0 && pem::find(body, b"Proc-Type:").is_none() {
+    if headers > 0 && !proc_type::has_header(body) {
         return Some(BLANK_LINE);
     }
     let mut widths = lines.skip(headers + 1).map(<[u8]>::len).skip_while(|width| *width == 64);
@@ -75,3 +76,69 @@ const BLANK_LINE: &str = "a blank line inside a PEM block";
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 const FORM_FEED: u8 = 0x0c;
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::process::Command;
+
+    use afresh_testkit::pki::Ca;
+
+    use super::*;
+    use crate::tls::Material;
+
+    #[test]
+    fn each_layout_gets_its_phrase() {
+        for (text, phrase) in layouts() {
+            let material = Material::parse("file", text.as_bytes(), None).unwrap();
+            assert_eq!(material.openssl_refusal(), phrase, "{text:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs openssl"]
+    fn openssl_loses_a_certificate_in_just_those_layouts() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (text, phrase) in layouts() {
+            fs::write(&file, &text).unwrap();
+            let script = "openssl crl2pkcs7 -nocrl -certfile $0 | openssl pkcs7 -print_certs";
+            let output = Command::new("sh").args(["-c", script]).arg(file.path()).output().unwrap();
+            let count = String::from_utf8_lossy(&output.stdout).matches("-----BEGIN").count();
+            assert_eq!(count == text.matches("-----BEGIN").count(), phrase.is_none(), "{text:?}");
+        }
+    }
+
+    fn layouts() -> Vec<(String, Option<&'static str>)> {
+        let pem = Ca::new("layout").pem;
+        let lines = Vec::from_iter(pem.lines());
+        let [begin, body @ .., end] = &lines[..] else { panic!() };
+        let with_body = |body: String| format!("{begin}\n{body}\n{end}\n");
+        let indented = Some("an indented PEM marker");
+        vec![
+            (pem.repeat(2), None),
+            (pem.trim_end().to_owned(), None),
+            (pem.replace('\n', "\r\n"), None),
+            (pem.replace('\n', " \t\n"), None),
+            (format!("\u{feff}{pem}\u{feff}{pem}"), None),
+            (format!("any text\n\n{pem}\n"), None),
+            (with_body(body.concat()), None),
+            (with_body(body.join(" ")), None),
+            (with_body(body.join("\n  ")), None),
+            (with_body(format!("\n{}", body.join("\n"))), None),
+            (with_body(format!("\n{}", body.concat())), Some(BLANK_LINE)),
+            (with_body(body.join("\n\n")), Some(BLANK_LINE)),
+            (with_body(body.join("\n") + "\n"), Some(BLANK_LINE)),
+            (with_body(body.join("\x0c")), Some("a form feed inside a PEM block")),
+            (pem.replace('\n', "\r"), Some(LONE_CR)),
+            (pem.replace('\n', ""), Some(SHARED_LINE)),
+            (pem.replace('\n', " "), Some(SHARED_LINE)),
+            (pem.replacen('\n', "", 1), Some(SHARED_LINE)),
+            (pem.replace("\n-----END", "-----END"), Some(SHARED_LINE)),
+            (pem.trim_end().to_owned() + &pem, Some(SHARED_LINE)),
+            (format!("cert: {pem}"), Some(SHARED_LINE)),
+            (format!("text\n\u{feff}{pem}"), Some(SHARED_LINE)),
+            (format!("{pem} {pem}"), indented),
+            (pem.replace("-----END", "\t-----END"), indented),
+        ]
+    }
+}

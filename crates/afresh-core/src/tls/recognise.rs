@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{asn1, pem};
+use super::{asn1, encrypted, jks, pem, pkcs7};
 use crate::text::without_bom;
 
 /// Whether a file that starts with `head` is worth parsing. One that `is_huge` would be refused,
@@ -22,7 +22,7 @@ pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bo
     let is_document = |before: &[u8]| is_commentary(before) && starts_line(before);
     match pem::find(text, pem::BEGIN) {
         // Signed messages and licences have a BEGIN line, and need not have an END.
-        Some(_) if !has_tls_block(text) => false,
+        Some(_) if !has_tls_block(text, is_huge) => false,
         Some(at) if has_telling_name(path) || is_document(&text[..at]) => true,
         _ if is_huge => false,
         // "MI" is how a long SEQUENCE starts in base64.
@@ -30,17 +30,25 @@ pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bo
             has_telling_name(path)
                 || matches!(head, [asn1::SEQUENCE, 0x80..=0x84, ..] | [b'M', b'I', ..])
                 || matches!(head, [asn1::SEQUENCE, _, asn1::INTEGER, 1, ..])
+                || jks::kind(head).is_some()
+                || encrypted::is_key(head)
+                || pkcs7::is_signed_data(head)
         }
     }
 }
 
 /// A label that is cut off counts.
-fn has_tls_block(mut text: &[u8]) -> bool {
+fn has_tls_block(mut text: &[u8], is_huge: bool) -> bool {
     const ENDINGS: [&str; 5] = ["CERTIFICATE", "PRIVATE KEY", "PUBLIC KEY", "CRL", "PARAMETERS"];
+    let is_tls = |label: &[u8]| {
+        // PKCS#7 of that size is a message, and no bundle.
+        ENDINGS.iter().any(|end| label.ends_with(end.as_bytes()))
+            || (!is_huge && pkcs7::LABELS.iter().any(|known| label == known.as_bytes()))
+    };
     while let Some(at) = pem::find(text, pem::BEGIN) {
         text = &text[at + pem::BEGIN.len()..];
         let label = pem::find(text, b"-----").map(|end| &text[..end]);
-        if label.is_none_or(|label| ENDINGS.iter().any(|end| label.ends_with(end.as_bytes()))) {
+        if label.is_none_or(is_tls) {
             return true;
         }
     }
@@ -48,7 +56,23 @@ fn has_tls_block(mut text: &[u8]) -> bool {
 }
 
 pub(super) fn has_telling_name(path: &Path) -> bool {
-    const EXTENSIONS: [&str; 9] = ["pem", "crt", "cer", "cert", "key", "crl", "der", "p12", "pfx"];
+    const EXTENSIONS: [&str; 15] = [
+        "pem",
+        "crt",
+        "cer",
+        "cert",
+        "key",
+        "crl",
+        "der",
+        "p12",
+        "pfx",
+        "p7b",
+        "p7c",
+        "jks",
+        "jceks",
+        "keystore",
+        "truststore",
+    ];
     path.extension().is_some_and(|own| EXTENSIONS.iter().any(|ext| own.eq_ignore_ascii_case(ext)))
 }
 

@@ -1,0 +1,107 @@
+//! What the readers of PKCS#12, JKS and JCEKS gather.
+
+use sha2::{Digest as _, Sha256};
+use zeroize::Zeroizing;
+
+use super::certificate::Certificate;
+use super::flaw::Flaw;
+use super::key::Key;
+use super::passwords::Passwords;
+use super::scheme::{Encrypted, is_sequence};
+use crate::digest::Digest;
+
+pub(super) struct Keystore {
+    pub certificates: Vec<Certificate>,
+    pub keys: Vec<Key>,
+    /// Covers what a program would see, and no salt or date. `None` if a part was not understood.
+    pub digest: Option<Digest>,
+}
+
+/// Goes on past what it cannot open, so that damage further on is still found.
+pub(super) struct Builder<'a, 'p> {
+    pub passwords: &'a mut Passwords<'p>,
+    certificates: Vec<Certificate>,
+    keys: Vec<Key>,
+    summary: Option<Sha256>,
+    sealed: Option<Flaw>,
+}
+
+impl<'a, 'p> Builder<'a, 'p> {
+    pub fn new(passwords: &'a mut Passwords<'p>) -> Self {
+        let summary = Some(Sha256::new());
+        Self { passwords, certificates: Vec::new(), keys: Vec::new(), summary, sealed: None }
+    }
+
+    /// Adds a fact to the digest.
+    pub fn note(&mut self, kind: &str, fact: &[u8]) {
+        let Some(summary) = &mut self.summary else { return };
+        for part in [kind.as_bytes(), fact] {
+            summary.update((part.len() as u64).to_be_bytes());
+            summary.update(part);
+        }
+    }
+
+    /// Gives up the digest, since a change could hide in a part that is not understood.
+    pub fn pass_over(&mut self) {
+        self.summary = None;
+    }
+
+    pub fn seal(&mut self, flaw: Flaw) {
+        self.sealed.get_or_insert(flaw);
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.sealed.is_some()
+    }
+
+    /// Decrypts a key or a list of bags. `None` if the keystore is sealed, by this or before.
+    pub fn open(&mut self, part: &Encrypted) -> Option<Zeroizing<Vec<u8>>> {
+        self.decrypt(part, is_sequence).map_err(|flaw| self.seal(flaw)).ok()
+    }
+
+    /// A secret is no TLS material, so one that stays closed does not seal the keystore.
+    pub fn add_secret(&mut self, secret: &Encrypted, is_plausible: fn(&[u8]) -> bool) {
+        match self.decrypt(secret, is_plausible) {
+            Ok(bytes) => self.note("secret", &bytes),
+            Err(_) => self.pass_over(),
+        }
+    }
+
+    /// `None` if it is damaged.
+    pub fn add_key(&mut self, ber: &[u8]) -> Option<()> {
+        self.note("key", ber);
+        self.keys.push(Key::from_ber(ber)?);
+        if self.keys.len() > MAX_KEYS {
+            self.seal(Flaw::Sealed("has more than 10,000 keys; split it"));
+        }
+        Some(())
+    }
+
+    pub fn add_certificate(&mut self, certificate: Certificate) {
+        self.note("certificate", &certificate.der);
+        self.certificates.push(certificate);
+    }
+
+    pub fn finish(self) -> Result<Keystore, Flaw> {
+        let Self { certificates, keys, summary, sealed, .. } = self;
+        let digest = summary.map(|summary| Digest(summary.finalize().into()));
+        sealed.map_or(Ok(Keystore { certificates, keys, digest }), Err)
+    }
+
+    fn decrypt(
+        &mut self,
+        part: &Encrypted,
+        is_plausible: fn(&[u8]) -> bool,
+    ) -> Result<Zeroizing<Vec<u8>>, Flaw> {
+        if let Some(flaw) = &self.sealed {
+            return Err(flaw.clone());
+        }
+        let plain = part.open(self.passwords, MAX_SCRYPT_BYTES, is_plausible)?;
+        self.note("scheme", &plain.scheme);
+        self.note("password", plain.password.as_bytes());
+        Ok(plain.bytes)
+    }
+}
+
+const MAX_KEYS: usize = 10_000;
+const MAX_SCRYPT_BYTES: u64 = 1 << 30;
