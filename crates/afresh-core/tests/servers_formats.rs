@@ -1,4 +1,4 @@
-//! Files as the real `openssl` writes them.
+//! Files as the real `openssl` and `keytool` write them.
 
 #![cfg(all(feature = "tls", target_os = "linux"))]
 
@@ -6,7 +6,7 @@ mod support;
 
 use std::fs;
 
-use afresh_core::{Material, Role, Spec};
+use afresh_core::{Digest, Material, Role, Spec};
 use support::*;
 use tempfile::TempDir;
 
@@ -36,6 +36,19 @@ impl Workshop {
 
     fn pair(&self, cert: &str, key: &str) -> Spec {
         self.spec(&[(cert, Role::Cert), (key, Role::Key), ("password", Role::Password)])
+    }
+
+    fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.0.path().join(name)).unwrap()
+    }
+
+    /// That of `store`, with the passwords in `password` and `second`.
+    fn digest(&self) -> Digest {
+        let inputs =
+            [("store", Role::File), ("password", Role::Password), ("second", Role::Password)];
+        let version = valid(&self.spec(&inputs));
+        assert_eq!(version.warnings(), [""; 0]);
+        version.files().find(|file| file.role() == Role::File).unwrap().digest()
     }
 
     /// Named or only found, the files have to give the one pair.
@@ -148,6 +161,11 @@ fn archives_load_modern_or_legacy_and_raw_or_base64() {
         "-passout file:password -legacy",
         "-passout file:password -legacy -descert",
         "-passout file:password -macalg sha512 -keypbe aes-128-cbc",
+        "-passout file:password -legacy -certpbe PBE-SHA1-RC4-40 -keypbe PBE-MD5-DES",
+        "-passout file:password -macalg sha224 -nomaciter",
+        "-passout file:password -macalg sha384",
+        "-passout file:password -macalg sha512-224",
+        "-passout file:password -macalg sha512-256",
         "-passout file:password -nomac",
         "-passout file:password -keypbe NONE -certpbe NONE",
     ] {
@@ -160,8 +178,17 @@ fn archives_load_modern_or_legacy_and_raw_or_base64() {
         let wrong = Spec { password: Some("wrong".into()), ..shop.spec(&[("raw", Role::Cert)]) };
         assert_says(invalid(&wrong), "wrong password");
     }
-    shop.run("openssl pkcs12 -export -in cert -inkey key -passout pass: -out raw");
-    valid(&shop.spec(&[("raw", Role::Cert)]));
+    for how in ["", "-legacy"] {
+        shop.run(&format!(
+            "openssl pkcs12 -export -in cert -inkey key -passout pass: {how} -out raw"
+        ));
+        valid(&shop.spec(&[("raw", Role::Cert)]));
+        shop.run(&format!(
+            "echo 'pä🔑' >password
+             openssl pkcs12 -export -in cert -inkey key -passout file:password {how} -out raw"
+        ));
+        shop.assert_pairs("raw", "raw", how);
+    }
 }
 
 #[test]
@@ -171,8 +198,10 @@ fn what_cannot_be_opened_is_refused_when_named_and_a_warning_when_found() {
     for (how, cause) in [
         ("pkcs8 -topk8 -in key -passout pass:other", "wrong password"),
         ("pkcs8 -topk8 -in key -passout file:password -iter 1000001", "too much work"),
-        ("pkcs8 -topk8 -in key -passout file:password -v1 PBE-SHA1-3DES", "convert it"),
-        ("ec -in key -aes256 -passout file:password", "convert it"),
+        ("pkcs8 -topk8 -in key -passout pass:other -v1 PBE-SHA1-3DES", "wrong password"),
+        ("ec -in key -aes256 -passout pass:other", "wrong password"),
+        ("pkcs8 -topk8 -in key -passout file:password -v2 camellia256", "convert it"),
+        ("ec -in key -camellia256 -passout file:password", "convert it"),
         (
             "pkcs12 -export -in cert -inkey key -passout file:password -iter 1000001",
             "too much work",
@@ -204,12 +233,15 @@ fn a_hostile_scrypt_cost_is_refused_before_any_work() {
 fn the_other_files_of_a_certificate_authority_are_opaque() {
     let shop = Workshop::new(P256);
     shop.run(
-        "mkdir dir; cp cert key dir; cd dir
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout rsa.key -out rsa
+         mkdir dir; cp cert key dir; cd dir
          openssl req -new -key key -subj /CN=a -out request.pem
          openssl req -new -key key -subj /CN=a -outform der -out request.der
          openssl pkey -in key -pubout -out public.pem
          openssl genpkey -genparam -algorithm DH -pkeyopt group:ffdhe2048 -out dh.pem
-         openssl crl2pkcs7 -nocrl -certfile cert -out chain.p7b
+         sign='openssl cms -sign -in request.pem -signer cert -inkey key'
+         $sign -outform pem -out signed.pem; $sign -nodetach -stream -outform der -out signed.p7b
+         openssl smime -encrypt -in request.pem -outform pem -out enveloped.pem ../rsa
          openssl rand 80 >ticket.key
          { echo '-----BEGIN OPENSSH PRIVATE KEY-----'; base64 ticket.key
            echo '-----END OPENSSH PRIVATE KEY-----'; } >id_ed25519",
@@ -243,4 +275,120 @@ fn revocation_lists_and_the_facts_of_a_certificate_are_read() {
     let facts = facts.replace(':', "").to_lowercase();
     assert_eq!(facts, format!("serial={}\nsha256 fingerprint={}\n", info.serial, info.fingerprint));
     assert_eq!((&*info.subject, &*info.dns_names), ("CN=localhost", &["a.test".to_owned()][..]));
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn keys_open_in_every_older_encryption() {
+    let shop = Workshop::new(P256);
+    let traditional = ["aes128", "aes192", "aes256", "des3", "des-ede-cbc", "des"];
+    let schemes = "MD5-DES MD5-RC2-64 SHA1-DES SHA1-RC2-64 SHA1-RC4-128 SHA1-RC4-40 SHA1-3DES \
+                   SHA1-2DES SHA1-RC2-128 SHA1-RC2-40";
+    let pkcs8 = schemes.split(' ').map(|scheme| format!("pkcs8 -topk8 -v1 PBE-{scheme}"));
+    let others = ["pkcs8 -topk8 -v2 des", "pkcs8 -topk8 -v1 PBE-MD5-DES -outform der"];
+    let all = traditional.map(|cipher| format!("ec -{cipher}")).into_iter().chain(pkcs8);
+    for how in all.chain(others.map(String::from)) {
+        shop.run(&format!(
+            "openssl {how} -provider legacy -provider default -in key -passout file:password -out sealed"
+        ));
+        shop.assert_pairs("cert", "sealed", &how);
+        assert_says(invalid(&shop.spec(&[("sealed", Role::Key)])), "give its password");
+    }
+    assert_every_cut_is_damage(&shop.read("sealed"), 16);
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn pkcs7_gives_its_certificates_and_revocation_lists() {
+    let shop = Workshop::new(P256);
+    for how in ["", "-outform der", "| sed s/PKCS7/CERTIFICATE/"] {
+        shop.run(&format!("openssl crl2pkcs7 -nocrl -certfile cert {how} >bundle"));
+        shop.assert_pairs("bundle", "key", how);
+    }
+    shop.run(
+        "touch index; printf '[ca]\\ndefault_ca=a\\n[a]\\ndatabase=index\\ndefault_md=sha256\\n' >conf
+         openssl ca -config conf -gencrl -crldays 1 -cert cert -keyfile key | openssl crl2pkcs7 >bundle",
+    );
+    assert_eq!(valid(&shop.spec(&[("bundle", Role::Crl)])).crls().len(), 1);
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn an_archive_has_one_digest_until_more_than_its_salts_change() {
+    let shop = Workshop::new(P256);
+    let export = |how: &str| {
+        shop.run(&format!(
+            "echo another >second
+             openssl pkcs12 -export -in cert -inkey key -passout file:password {how} -out store"
+        ));
+        shop.digest()
+    };
+    let mut seen = Vec::new();
+    for how in [
+        "",
+        "-name other",
+        "-legacy",
+        "-macalg sha512",
+        "-keypbe aes-128-cbc",
+        "-certpbe NONE",
+        "-iter 3000",
+        "-nocerts",
+        "-passout file:second",
+    ] {
+        let digest = export(how);
+        assert!(export(how) == digest && !seen.contains(&digest), "{how}");
+        seen.push(digest);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl and keytool"]
+fn keytool_writes_stores_that_open_and_that_keep_their_digest() {
+    let shop = Workshop::new("RSA");
+    shop.run(
+        "echo another >second
+         openssl pkcs12 -export -in cert -inkey key -name app -passout file:password -out source",
+    );
+    fs::write(shop.0.path().join("ca"), &CA.pem).unwrap();
+    for (kind, key_password) in [("JKS", "another"), ("JCEKS", "another"), ("PKCS12", "secret")] {
+        let keytool =
+            format!("keytool -noprompt -keystore store -storetype {kind} -storepass secret");
+        let add_secret = |text: &str| {
+            shop.run(&format!("echo {text} | {keytool} -importpass -alias db -keypass secret"))
+        };
+        let build = |secret: &str| {
+            shop.run(&format!(
+                "rm -f store; {keytool} -importcert -alias ca -file ca
+                 keytool -importkeystore -srckeystore source -srcstorepass secret -srcalias app \
+                     -destkeystore store -deststoretype {kind} -deststorepass secret \
+                     -destkeypass {key_password}"
+            ));
+            if kind != "JKS" {
+                add_secret(secret);
+            }
+            (shop.digest(), shop.read("store"))
+        };
+        let [first, second] = [build("one"), build("one")];
+        assert!(first.0 == second.0 && first.1 != second.1, "{kind}");
+        assert!(kind == "JKS" || build("two").0 != first.0, "{kind}");
+
+        let inputs =
+            [("store", Role::Cert), ("password", Role::Password), ("second", Role::Password)];
+        assert_eq!(leaf(&valid(&shop.spec(&inputs))), shop.read("cert.der"));
+        assert_says(invalid(&shop.spec(&inputs[..1])), "give its password");
+        assert_every_cut_is_damage(&first.1, 8);
+    }
+}
+
+#[test]
+#[ignore = "needs openssl and keytool"]
+fn the_trust_store_of_java_needs_no_password() {
+    let shop = Workshop::new(P256);
+    let count = shop.run(
+        r#"cp "$(dirname "$(readlink -f "$(command -v keytool)")")/../lib/security/cacerts" .
+           keytool -list -keystore cacerts -storepass changeit | grep -c trustedCertEntry"#,
+    );
+    let material = Material::parse("cacerts", &shop.read("cacerts"), None).unwrap();
+    assert_eq!(material.certificates().len().to_string(), count.trim());
+    assert!(!valid(&shop.spec(&[("cacerts", Role::Ca)])).authorities().is_empty());
 }

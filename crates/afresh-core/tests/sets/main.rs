@@ -4,7 +4,9 @@
 
 mod damage;
 mod directories;
+mod encodings;
 mod isolation;
+mod keystores;
 mod limits;
 mod material;
 mod noticing;

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
-use afresh_core::{Input, Observation, Problem, Role, Spec, Version, Watch, read_once};
+use afresh_core::{Input, Material, Observation, Problem, Role, Spec, Version, Watch, read_once};
 use afresh_testkit::PATIENCE;
 use afresh_testkit::pki::{Ca, Pair};
 use afresh_testkit::process::stdout_of;
@@ -55,6 +55,15 @@ pub fn invalid(spec: &Spec) -> Problem {
 #[track_caller]
 pub fn assert_says(message: impl fmt::Display, part: &str) {
     assert!(message.to_string().contains(part), "{part:?} is not in: {message}");
+}
+
+/// With no password. The first `telling` bytes are needed to know the format.
+#[track_caller]
+pub fn assert_every_cut_is_damage(bytes: &[u8], telling: usize) {
+    for length in 0..bytes.len() {
+        let problem = Material::parse("file", &bytes[..length], None).unwrap_err().to_string();
+        assert!(length < telling || problem.contains("damaged or cut-off"), "{length}: {problem}");
+    }
 }
 
 pub fn leaf(version: &Version) -> &[u8] {
