@@ -36,9 +36,9 @@ pub struct Files {
     #[arg(long, value_name = "PATH")]
     pub token_file: Vec<PathBuf>,
 
-    /// The password of encrypted keys and PKCS#12 files; it is followed too
+    /// A password of encrypted keys and keystores; it is followed too
     #[arg(long, value_name = "PATH")]
-    pub password_file: Option<PathBuf>,
+    pub password_file: Vec<PathBuf>,
 
     /// Copy checked files here for the program to read, and go back if it fails on them
     #[arg(long, value_name = "DIR")]

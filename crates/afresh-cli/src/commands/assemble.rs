@@ -120,7 +120,7 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.key, Role::Key),
         (&files.ca, Role::Ca),
         (&files.token_file, Role::Token),
-        (files.password_file.as_slice(), Role::Password),
+        (&files.password_file, Role::Password),
     ];
     let input = |path, role| Input { optional: files.may_be_absent, ..Input::new(path, role) };
     let inputs =
