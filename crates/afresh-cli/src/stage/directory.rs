@@ -75,10 +75,22 @@ impl Directory {
             entries.truncate(position + 1);
         }
         let mut contents = Contents { rejected: rejected.clone(), ..Contents::default() };
-        let mut written = Vec::new();
-        for Entry { number, confidence } in entries {
+        let (mut written, mut has_twins) = (Vec::<Written>::new(), false);
+        for Entry { number, mut confidence } in entries {
             match Written::open(&own, number, &context)? {
                 Some(revision) => {
+                    // To earlier releases, a keystore with a new salt was a new revision.
+                    let new = &revision.version;
+                    if let Some(twin) =
+                        written.iter().position(|it| it.version.digest() == new.digest())
+                    {
+                        has_twins = true;
+                        written.remove(twin);
+                        let (old, earned) = contents.kept.remove(twin);
+                        if old.permissions_digest() == new.permissions_digest() {
+                            confidence = confidence.max(earned);
+                        }
+                    }
                     contents.kept.push((revision.version.clone(), confidence));
                     written.push(revision);
                 }
@@ -109,6 +121,16 @@ impl Directory {
         };
         if let Some(last) = this.written.last().map(|it| it.number) {
             this.switch(Some(last))?;
+        }
+        if has_twins {
+            let kept = this.written.iter().zip(&contents.kept);
+            let entries =
+                kept.map(|(it, &(_, confidence))| Entry { number: it.number, confidence });
+            let index = Index { revisions: entries.collect() };
+            // A full disk must not stop the start. The next change writes the record.
+            if record::write(&own.join(INDEX), &index).is_ok() {
+                this.index = index;
+            }
         }
         this.sweep()?;
         let moved = this.root.join(DATA).symlink_metadata().and_then(|link| link.modified());

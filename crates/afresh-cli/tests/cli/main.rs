@@ -8,6 +8,7 @@ mod fallback;
 mod hooks;
 mod init;
 mod interface;
+mod keystores;
 mod leaves;
 mod loading;
 mod outages;
