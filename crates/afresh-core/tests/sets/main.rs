@@ -5,9 +5,11 @@
 mod chains;
 mod damage;
 mod directories;
+mod encodings;
 mod facts;
 mod holds;
 mod isolation;
+mod keystores;
 mod large;
 mod limits;
 mod material;
