@@ -1,24 +1,42 @@
 //! Certificates, keys and revocation lists, in the formats that people really have.
 
 mod asn1;
+mod ber;
 mod certificate;
+mod cipher;
+mod derive;
 mod encrypted;
 mod flaw;
 mod format;
+mod java_stream;
+mod jks;
 mod key;
+mod keystore;
 mod layout;
 mod material;
+mod names;
 mod pair;
+mod parser;
+mod passwords;
 mod pem;
+mod pkcs12;
+mod pkcs12_mac;
+mod pkcs7;
+mod proc_type;
 mod public_key;
 mod recognise;
 mod revocation;
+mod scheme;
+mod signature;
 
 pub(crate) use certificate::{Certificate, date};
 pub use certificate::{CertificateInfo, ChainLink};
 pub(crate) use flaw::Flaw;
 pub use material::Material;
+pub(crate) use names::{Name, Names};
 pub use pair::Pair;
 pub(crate) use pair::{Keyring, chain_of};
+pub(crate) use parser::Parsed;
 pub(crate) use recognise::looks_like_material;
-pub(crate) use revocation::latest_editions;
+pub(crate) use revocation::{latest_editions, list_ends};
+pub(crate) use signature::Signature;

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{env, fmt, fs, thread};
 
-use afresh_core::{Input, Observation, Problem, Role, Spec, Version, Watch, read_once};
+use afresh_core::{Input, Material, Observation, Problem, Role, Spec, Version, Watch, read_once};
 use afresh_testkit::PATIENCE;
 use afresh_testkit::pki::{Ca, Pair};
 use afresh_testkit::process::stdout_of;
@@ -20,8 +20,10 @@ pub static CA: LazyLock<Ca> = LazyLock::new(|| Ca::new("test CA"));
 /// Polls so rarely that only events can explain what a test sees.
 pub fn spec<P: Into<PathBuf>>(inputs: impl IntoIterator<Item = (P, Role)>) -> Spec {
     let inputs = inputs.into_iter().map(|(path, role)| Input::new(path, role)).collect();
-    let keys = Some(rustls::crypto::aws_lc_rs::default_provider().key_provider);
-    Spec { poll: Duration::from_secs(3600), keys, ..Spec::new(inputs) }
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let keys = Some(provider.key_provider);
+    let signatures = Some(provider.signature_verification_algorithms);
+    Spec { poll: Duration::from_secs(3600), keys, signatures, ..Spec::new(inputs) }
 }
 
 pub fn named(dir: &Path) -> Spec {
@@ -55,6 +57,15 @@ pub fn invalid(spec: &Spec) -> Problem {
 #[track_caller]
 pub fn assert_says(message: impl fmt::Display, part: &str) {
     assert!(message.to_string().contains(part), "{part:?} is not in: {message}");
+}
+
+/// With no password. The first `telling` bytes are needed to know the format.
+#[track_caller]
+pub fn assert_every_cut_is_damage(bytes: &[u8], telling: usize) {
+    for length in 0..bytes.len() {
+        let problem = Material::parse("file", &bytes[..length], None).unwrap_err().to_string();
+        assert!(length < telling || problem.contains("damaged or cut-off"), "{length}: {problem}");
+    }
 }
 
 pub fn leaf(version: &Version) -> &[u8] {
@@ -141,6 +152,11 @@ impl Observer {
         let (done, finished) = mpsc::channel();
         self.watch.refresh(move || _ = done.send(()));
         finished.recv_timeout(PATIENCE).unwrap();
+        self.told()
+    }
+
+    /// Everything told so far.
+    pub fn told(&self) -> Vec<Observation> {
         self.told.try_iter().collect()
     }
 }
