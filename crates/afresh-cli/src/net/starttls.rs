@@ -55,7 +55,10 @@ impl StartTls {
             // A TLS server says nothing before the client's hello.
             Ok(()) if !wire.has_unread() => return Ok(()),
             Err(Halt::Io(error)) => return Err(error),
-            Err(Halt::Refused(words)) => format!("it refused to start TLS: {}", quote(&words)),
+            Err(Halt::Refused(words)) => {
+                let cause = format!("it refused to start TLS: {}", quote(&words));
+                return Err(io::Error::new(REFUSED, cause));
+            }
             Ok(()) | Err(Halt::Foreign | Halt::Closed)
                 if let Some(other) = recognise::by_greeting(wire.heard())
                     && other != self =>
@@ -152,10 +155,13 @@ impl From<io::Error> for Halt {
 }
 
 /// The start of a server's words, fit for a log line.
-fn quote(words: &[u8]) -> String {
+pub(super) fn quote(words: &[u8]) -> String {
     let line = words.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
-    format!("\"{}\"", line[..line.len().min(160)].escape_ascii())
+    format!("\"{}\"", line[..line.len().min(160)].escape_ascii()).replace("\\'", "'")
 }
+
+/// The kind of error when a server speaks the protocol, and will not start TLS.
+pub(super) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
 /// Shorter than a probe's own limit, so that the error can say what was awaited.

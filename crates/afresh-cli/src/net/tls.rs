@@ -18,7 +18,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::overheard::Overheard;
-use super::starttls::recognise;
+use super::starttls::{REFUSED, quote, recognise};
 use super::{Address, StartTls};
 
 pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
@@ -52,6 +52,24 @@ pub async fn handshake(
     sni: Option<&str>,
     schemes: Option<Vec<SignatureScheme>>,
 ) -> io::Result<Presented> {
+    // Such a server logs each plain handshake as an error, and MySQL blocks the host after 100.
+    if starttls.is_none()
+        && let Some(protocol) = recognise::recall(address)
+    {
+        match session(address, Some(protocol), sni, None).await {
+            Err(error) if error.kind() != REFUSED => recognise::forget(address),
+            _ => return Err(io::Error::other(protocol.suggestion())),
+        }
+    }
+    session(address, starttls, sni, schemes).await
+}
+
+async fn session(
+    address: &Address,
+    starttls: Option<StartTls>,
+    sni: Option<&str>,
+    schemes: Option<Vec<SignatureScheme>>,
+) -> io::Result<Presented> {
     let name = server_name(sni.unwrap_or(&address.host))?;
     let onlooker = Arc::new(Onlooker { schemes, ..Onlooker::default() });
     let connector = TlsConnector::from(unverified(onlooker.clone())?);
@@ -62,17 +80,19 @@ pub async fn handshake(
     let mut heard = Vec::new();
     let (reader, writer) = stream.into_split();
     let stream = tokio::io::join(Overheard { reader, first: &mut heard }, writer);
-    let session = Box::pin(async {
+    let outcome = Box::pin(async {
         let mut stream = connector.connect(name, stream).await?;
         // A proper goodbye keeps the probe out of the server's error log.
         if let Some(protocol) = starttls {
             protocol.end(&mut stream).await;
         }
         stream.shutdown().await
-    });
-    let outcome = session.await;
+    })
+    .await;
     if let Some(chain) = onlooker.chain.get().cloned() {
-        recognise::note_tls(address);
+        if starttls.is_none() {
+            recognise::note_tls(address);
+        }
         return Ok(Presented { chain, client_authorities: onlooker.authorities.get().cloned() });
     }
     let failure = outcome.err().unwrap_or_else(|| io::Error::other("it presented no certificate"));
@@ -80,6 +100,10 @@ pub async fn handshake(
         && let Some(protocol) = recognise::protocol(address, &heard, &failure).await
     {
         return Err(io::Error::other(protocol.suggestion()));
+    }
+    // Fewer bytes may be a record that was cut off.
+    if heard.len() > 1 && !recognise::is_tls(&heard) {
+        return Err(io::Error::other(format!("it said {} in place of TLS", quote(&heard))));
     }
     Err(failure)
 }

@@ -119,6 +119,26 @@ async fn a_server_that_drops_connections_is_asked_once_and_a_known_tls_server_ne
 }
 
 #[tokio::test]
+async fn a_server_that_needs_starttls_gets_one_plain_handshake() {
+    for (name, script, _) in PROTOCOLS {
+        let server = Server::start(script, &Ca::new("server").issue());
+        for _ in 0..3 {
+            let error = server.ask(None).await.unwrap_err().to_string();
+            assert!(error.ends_with(&format!("?starttls={name}")), "{error}");
+        }
+        wait_until("two proper sessions", || server.sessions.lock().unwrap().len() == 2);
+    }
+}
+
+#[tokio::test]
+async fn other_words_in_place_of_tls_are_quoted() {
+    let script = &[Hear(b"\x16"), Say(b"HTTP/1.1 400 Bad Request\r\n"), Hear(b"\x03")];
+    let server = Server::start(script, &Ca::new("server").issue());
+    let error = server.ask(None).await.unwrap_err().to_string();
+    assert_eq!(error, "it said \"HTTP/1.1 400 Bad Request\" in place of TLS");
+}
+
+#[tokio::test]
 async fn waiting_for_a_greeting_from_a_tls_port_says_so() {
     let server = Server::start(&[], &Ca::new("server").issue());
     let error = server.ask(Some(StartTls::Smtp)).await.unwrap_err();

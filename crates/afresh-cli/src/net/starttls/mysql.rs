@@ -7,26 +7,31 @@ pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
     match &greeting[..] {
         [ERROR, _, _, words @ ..] => Err(Halt::Refused(words.into())),
         [VERSION_10, rest @ ..] if capabilities(rest).ok_or(Halt::Foreign)? & SSL == 0 => {
+            let _ = log_in(wire, 0, 1).await;
             Err(Halt::Refused(b"it has no certificate loaded".into()))
         }
-        [VERSION_10, ..] => send(wire, 1, &ssl_request()).await,
+        [VERSION_10, ..] => send(wire, 1, &request(SSL)).await,
         _ => Err(Halt::Foreign),
     }
+}
+
+pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
+    log_in(wire, SSL, 2).await
 }
 
 /// Gives a user name and no password, and takes the answer.
 ///
 /// The protocol has no way to leave earlier. A connection that just ends counts towards
 /// `max_connect_errors`, which blocks the whole host, and a refused login does not.
-pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
-    let login = [&ssl_request()[..], USER, b"\0\0mysql_native_password\0"].concat();
-    send(wire, 2, &login).await?;
-    let mut answer = receive(wire, 3).await?;
+async fn log_in(wire: &mut Wire<'_>, flags: u32, number: u8) -> Result<(), Halt> {
+    let login = [&request(flags)[..], USER, b"\0\0mysql_native_password\0"].concat();
+    send(wire, number, &login).await?;
+    let mut answer = receive(wire, number + 1).await?;
     if let [OTHER_METHOD, method @ ..] = &answer[..] {
         // This method takes a signature of another length for a broken connection.
         let length = if method.starts_with(b"client_ed25519\0") { 64 } else { 0 };
-        send(wire, 4, &vec![0; length]).await?;
-        answer = receive(wire, 5).await?;
+        send(wire, number + 2, &vec![0; length]).await?;
+        answer = receive(wire, number + 3).await?;
     }
     match answer[..] {
         [OK, ..] => send(wire, 0, &[QUIT]).await,
@@ -46,10 +51,10 @@ fn capabilities(greeting: &[u8]) -> Option<u32> {
     Some(u16::from_le_bytes(*flags).into())
 }
 
-/// The flags, the largest packet, a character set, and zeros. A login starts with the same.
-fn ssl_request() -> [u8; 32] {
+/// The flags, the largest packet, a character set, and zeros. It asks for TLS, and starts a login.
+fn request(flags: u32) -> [u8; 32] {
     let mut request = [0; 32];
-    let flags = LONG_PASSWORD | PROTOCOL_41 | SSL | SECURE_CONNECTION | PLUGIN_AUTH;
+    let flags = flags | LONG_PASSWORD | PROTOCOL_41 | SECURE_CONNECTION | PLUGIN_AUTH;
     request[..4].copy_from_slice(&flags.to_le_bytes());
     request[4..8].copy_from_slice(&(1_u32 << 24).to_le_bytes());
     request[8] = UTF8;

@@ -18,12 +18,26 @@ pub async fn protocol(address: &Address, heard: &[u8], failure: &io::Error) -> O
     }
     // Some LDAP servers give notice before they hang up.
     let was_dropped = (heard.is_empty() && is_hang_up(failure)) || heard.starts_with(b"\x30");
-    if was_dropped { by_asking(address).await } else { by_greeting(heard) }
+    let protocol = if was_dropped { by_asking(address).await } else { by_greeting(heard) }?;
+    note(address, Known::Speaks(protocol));
+    Some(protocol)
+}
+
+/// What the server was last found to speak.
+pub fn recall(address: &Address) -> Option<StartTls> {
+    match known(address)? {
+        Known::Speaks(protocol) => Some(protocol),
+        Known::Tls | Known::Asked(_) => None,
+    }
+}
+
+pub fn forget(address: &Address) {
+    KNOWN.with_borrow_mut(|known| known.remove(address));
 }
 
 /// A TLS server drops connections too when it restarts, and is spared the questions.
 pub fn note_tls(address: &Address) {
-    KNOWN.with_borrow_mut(|known| known.insert(address.clone(), Known::Tls));
+    note(address, Known::Tls);
 }
 
 pub(super) fn by_greeting(heard: &[u8]) -> Option<StartTls> {
@@ -40,7 +54,7 @@ pub(super) fn by_greeting(heard: &[u8]) -> Option<StartTls> {
 }
 
 /// Whether this is an alert or a handshake record.
-pub(super) fn is_tls(heard: &[u8]) -> bool {
+pub fn is_tls(heard: &[u8]) -> bool {
     matches!(heard, [0x15 | 0x16, 3, ..])
 }
 
@@ -48,23 +62,18 @@ pub(super) fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
-/// PostgreSQL and LDAP send no greeting. A question in the wrong protocol gets logged, so an
-/// answer is remembered.
+/// PostgreSQL and LDAP send no greeting. A question in the wrong protocol gets logged, so they
+/// are rare.
 async fn by_asking(address: &Address) -> Option<StartTls> {
-    match KNOWN.with_borrow(|known| known.get(address).copied()) {
+    match known(address) {
         Some(Known::Tls) => return None,
-        Some(Known::Asked(at, answer)) if at.elapsed() < MEMORY => return answer,
-        _ => {}
+        Some(Known::Speaks(protocol)) => return Some(protocol),
+        Some(Known::Asked(at)) if at.elapsed() < PAUSE => return None,
+        // Noted first, since several handshakes may have failed together.
+        _ => note(address, Known::Asked(Instant::now())),
     }
-    let note = |answer| {
-        let asked = Known::Asked(Instant::now(), answer);
-        KNOWN.with_borrow_mut(|known| known.insert(address.clone(), asked));
-    };
-    // Noted first, since several handshakes may have failed together.
-    note(None);
     for protocol in [StartTls::Postgres, StartTls::Ldap] {
         if let Some(Ok(()) | Err(Halt::Refused(_))) = within(ANSWER, ask(address, protocol)).await {
-            note(Some(protocol));
             return Some(protocol);
         }
     }
@@ -80,10 +89,19 @@ async fn ask(address: &Address, protocol: StartTls) -> Result<(), Halt> {
     }
 }
 
+fn known(address: &Address) -> Option<Known> {
+    KNOWN.with_borrow(|known| known.get(address).copied())
+}
+
+fn note(address: &Address, what: Known) {
+    KNOWN.with_borrow_mut(|known| known.insert(address.clone(), what));
+}
+
 #[derive(Clone, Copy)]
 enum Known {
     Tls,
-    Asked(Instant, Option<StartTls>),
+    Speaks(StartTls),
+    Asked(Instant),
 }
 
 thread_local! {
@@ -92,4 +110,4 @@ thread_local! {
 }
 
 const ANSWER: Duration = Duration::from_secs(1);
-const MEMORY: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_secs(30);

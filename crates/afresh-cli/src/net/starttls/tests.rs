@@ -59,6 +59,8 @@ fn mysql_is_left_by_a_whole_login() {
     assert!(login.ends_with(b"afresh_probe\0\0mysql_native_password\0"));
     assert_eq!(sent(b"\x01\0\0\x03\0"), [&login[..], b"\x01\0\0\0\x01"].concat());
     assert_eq!(sent(b"\x03\0\0\x03\xfea\0"), [&login[..], b"\0\0\0\x04"].concat());
+    let (_, without_tls, _) = REFUSING[2];
+    assert!(negotiate(Mysql, without_tls).1.ends_with(&login[36..]));
 }
 
 #[test]
