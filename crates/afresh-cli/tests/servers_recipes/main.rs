@@ -2,5 +2,6 @@
 
 mod hung_mounts;
 mod isolation;
+#[path = "../machine/mod.rs"]
 mod machine;
 mod recipes;

@@ -1,14 +1,11 @@
 //! Every command of `docs/recipes.md`, against the real program.
 
-use std::fs;
-use std::os::unix::fs::chown;
-
 use afresh_testkit::pki::Pair;
-use afresh_testkit::process::{http_get, rule_status, stdout_of, wait_for_state};
-use afresh_testkit::tls::served_leaf;
-use afresh_testkit::{docs, wait_until, writers};
+use afresh_testkit::process::{http_get, rule_status};
+use afresh_testkit::{docs, free_port, wait_until, writers};
 
 use crate::machine::Machine;
+use crate::machine::programs::{self, APACHE, HAPROXY, NGINX, PROMETHEUS};
 
 #[test]
 #[ignore = "needs the programs of the other recipes"]
@@ -20,48 +17,47 @@ fn every_recipe_has_a_test() {
 }
 
 #[test]
-#[ignore = "needs root, unshare and nginx"]
+#[ignore = "needs root, unshare, openssl and nginx"]
 fn nginx() {
     let machine = Machine::new();
     let first = machine.renew();
-    let config = nginx_config("/etc/tls/tls.crt", "/etc/tls/tls.key");
-    machine.write("/etc/nginx/nginx.conf", &config);
+    let site = programs::nginx_site("/etc/tls/tls.crt", "/etc/tls/tls.key");
+    programs::configure_nginx(&machine, &site);
     let _afresh = machine.afresh(&recipe("nginx"));
     let _nginx = machine.start_with(&mounts("nginx"), NGINX);
-    wait_until_served(&machine, &first);
-    rotate_and_prove(&machine, || machine.renew());
+    rotate_and_prove(&machine, None, &first, || machine.renew());
 
     machine.write("/etc/nginx/nginx.conf", "no such directive;");
     wait_for_refusal(&machine);
-    let second_port = afresh_testkit::free_port();
-    let listen = format!("listen 127.0.0.1:{second_port}; listen");
-    machine.write("/etc/nginx/nginx.conf", &config.replace("listen", &listen));
+    let second_port = free_port();
+    let server = format!("{site} listen 127.0.0.1:{second_port}; return 200;");
+    programs::configure_nginx(&machine, &server);
     wait_until("the new configuration", || http_get(second_port, "/").is_some());
-    wait_for_state(machine.status_port, "unverified");
+    machine.wait_for_state("current");
 }
 
 #[test]
-#[ignore = "needs root, unshare and nginx"]
+#[ignore = "needs root, unshare, openssl and nginx"]
 fn the_validator_of_a_recipe_sees_the_candidate_and_not_the_source() {
     let machine = Machine::new();
     let first = machine.renew();
-    let config = nginx_config("/etc/tls/tls.crt", "/etc/tls/tls.key");
-    machine.write("/etc/nginx/nginx.conf", &config);
+    let site = programs::nginx_site("/etc/tls/tls.crt", "/etc/tls/tls.key");
+    programs::configure_nginx(&machine, &site);
     let _afresh = machine.afresh(&recipe("nginx"));
     let _nginx = machine.start_with(&mounts("nginx"), NGINX);
-    wait_until_served(&machine, &first);
+    machine.wait_until_served(None, &first);
 
     // `nginx -t` would refuse this pair, which the stage leaves out.
     machine.write_exactly("/etc/tls/tls.crt", &machine.ca.issue().cert);
-    let second_port = afresh_testkit::free_port();
-    let listen = format!("listen 127.0.0.1:{second_port}; listen");
-    machine.write("/etc/nginx/nginx.conf", &config.replace("listen", &listen));
+    let second_port = free_port();
+    let server = format!("{site} listen 127.0.0.1:{second_port}; return 200;");
+    programs::configure_nginx(&machine, &server);
     wait_until("the new configuration", || http_get(second_port, "/").is_some());
-    wait_until_served(&machine, &first);
+    machine.wait_until_served(None, &first);
 }
 
 #[test]
-#[ignore = "needs root, unshare and haproxy"]
+#[ignore = "needs root, unshare, openssl and haproxy"]
 fn haproxy() {
     let machine = Machine::new();
     let renew = || {
@@ -70,18 +66,10 @@ fn haproxy() {
         pair
     };
     let first = renew();
-    machine.write(
-        "/etc/haproxy/haproxy.cfg",
-        "global\n maxconn 20\ndefaults\n mode http\n timeout client 5s\n\
-         frontend site\n bind 127.0.0.1:443 ssl crt /etc/haproxy/site.pem\n",
-    );
+    programs::configure_haproxy(&machine, "bind 127.0.0.1:443 ssl crt /etc/haproxy/site.pem");
     let _afresh = machine.afresh(&recipe("HAProxy"));
-    let mut haproxy = machine.start_with(
-        &mounts("HAProxy"),
-        "haproxy -W -f /etc/haproxy/haproxy.cfg -p /run/haproxy.pid",
-    );
-    wait_until_served(&machine, &first);
-    rotate_and_prove(&machine, renew);
+    let mut haproxy = machine.start_with(&mounts("HAProxy"), HAPROXY);
+    rotate_and_prove(&machine, None, &first, renew);
 
     machine.write("/etc/haproxy/haproxy.cfg", "no such section\n");
     wait_for_refusal(&machine);
@@ -89,24 +77,33 @@ fn haproxy() {
 }
 
 #[test]
+#[ignore = "needs root, unshare, openssl and apache2"]
+fn apache() {
+    let machine = Machine::new();
+    let first = machine.renew();
+    programs::configure_apache(&machine, "first", "");
+    let _afresh = machine.afresh(&recipe("Apache"));
+    let mut apache = machine.start_with(&mounts("Apache"), APACHE);
+    rotate_and_prove(&machine, None, &first, || machine.renew());
+
+    programs::configure_apache(&machine, "second", "NoSuchDirective on");
+    wait_for_refusal(&machine);
+    assert!(apache.is_running());
+}
+
+#[test]
 #[ignore = "needs root, unshare, prometheus and promtool"]
 fn prometheus() {
     let machine = Machine::new();
-    let configure = |label| {
-        let config = format!("global:\n  external_labels:\n    version: {label}\n");
-        machine.write("/etc/prometheus/prometheus.yml", &config);
-    };
+    let configure = |label| programs::configure_prometheus(&machine, label);
     let wait_for_label = |label| {
         let config = || http_get(machine.port, "/api/v1/status/config").unwrap_or_default();
         wait_until(label, || config().contains(&format!("version: {label}")));
+        machine.wait_for_state("current");
     };
     configure("first");
     let _afresh = machine.afresh(&recipe("Prometheus"));
-    let _prometheus = machine.start_with(
-        &mounts("Prometheus"),
-        "prometheus --config.file /etc/prometheus/prometheus.yml --storage.tsdb.path /var/data \
-         --web.listen-address 127.0.0.1:9090 --web.enable-lifecycle",
-    );
+    let _prometheus = machine.start_with(&mounts("Prometheus"), PROMETHEUS);
     wait_for_label("first");
     configure("second");
     wait_for_label("second");
@@ -147,7 +144,7 @@ fn gunicorn() {
 }
 
 #[test]
-#[ignore = "needs root, unshare, redis-server and redis-cli"]
+#[ignore = "needs root, unshare, openssl, redis-server and redis-cli"]
 fn redis() {
     let machine = Machine::new();
     let first = machine.renew();
@@ -159,58 +156,74 @@ fn redis() {
          --tls-cert-file /etc/tls/tls.crt --tls-key-file /etc/tls/tls.key \
          --tls-ca-cert-file /etc/ca.crt --save ''",
     );
-    wait_until_served(&machine, &first);
-    rotate_and_prove(&machine, || machine.renew());
+    rotate_and_prove(&machine, None, &first, || machine.renew());
 }
 
 #[test]
-#[ignore = "needs root, setpriv, openssl and postgresql"]
+#[ignore = "needs root, unshare, setpriv, openssl and postgresql"]
 fn postgresql() {
-    const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     let machine = Machine::new();
-    let renew = || {
-        let pair = machine.ca.issue();
-        machine.write_exactly("/etc/tls/tls.key.tmp", &pair.key);
-        let line = "install -o 65534 -m 600 /etc/tls/tls.key.tmp /etc/tls/tls.key";
-        stdout_of(&mut machine.command(line));
-        machine.write_exactly("/etc/tls/tls.crt", &pair.cert);
-        pair
-    };
-    let wait_for_pair = |pair: Pair| {
-        let mut client =
-            machine.command("openssl s_client -starttls postgres -connect 127.0.0.1:5432");
-        wait_until("the certificate", || {
-            String::from_utf8_lossy(&client.output().unwrap().stdout).contains(&pair.cert)
-        });
-    };
-    let data = machine.path("/var/lib/postgresql/data");
-    fs::create_dir_all(&data).unwrap();
-    chown(data, Some(65534), Some(65534)).unwrap();
-    // Debian keeps these off the PATH.
-    let program =
-        |name| format!("$(command -v {name} || ls /usr/lib/postgresql/*/bin/{name} | tail -1)");
-    let init = format!("{AS_NOBODY} {} --no-sync -D /var/lib/postgresql/data", program("initdb"));
-    stdout_of(&mut machine.command(&init));
-
-    let first = renew();
-    machine.write(
-        "/var/lib/postgresql/data/postgresql.conf",
-        "listen_addresses = '127.0.0.1'\nport = PORT\nunix_socket_directories = ''\nssl = on\n\
-         ssl_cert_file = '../../../../etc/tls/tls.crt'\nssl_key_file = '../../../../etc/tls/tls.key'\n",
-    );
+    let (first, line) = (machine.renew(), programs::postgresql(&machine));
     let _afresh = machine.afresh(&recipe("PostgreSQL"));
-    let _postgres = machine.start_with(
-        &mounts("PostgreSQL"),
-        &format!("{AS_NOBODY} {} -D /var/lib/postgresql/data", program("postgres")),
-    );
-    wait_for_pair(first);
-    for _ in 0..2 {
-        wait_for_pair(renew());
-    }
+    let _postgres = machine.start_with(&mounts("PostgreSQL"), &line);
+    rotate_and_prove(&machine, Some("postgres"), &first, || machine.renew());
 }
 
 #[test]
-#[ignore = "needs root, unshare and nginx"]
+#[ignore = "needs root, unshare, setpriv, openssl and mariadb"]
+fn mariadb() {
+    let machine = Machine::new();
+    let (first, line) = (machine.renew(), programs::mariadb(&machine));
+    let _afresh = machine.afresh(&recipe("MariaDB"));
+    let _mariadb = machine.start_with(&mounts("MariaDB"), &line);
+    rotate_and_prove(&machine, Some("mysql"), &first, || machine.renew());
+}
+
+#[test]
+#[ignore = "needs root, unshare, openssl and dovecot"]
+fn dovecot() {
+    let machine = Machine::new();
+    let (first, dovecot) = (machine.renew(), programs::dovecot(&machine));
+    let _afresh = machine.afresh(&recipe("Dovecot"));
+    let _dovecot = machine.start_with(&mounts("Dovecot"), dovecot.line);
+    rotate_and_prove(&machine, Some("imap"), &first, || machine.renew());
+}
+
+#[test]
+#[ignore = "needs root, unshare, openssl and postfix"]
+fn postfix() {
+    let machine = Machine::new();
+    let first = machine.renew();
+    let line = programs::postfix(&machine, "/etc/tls/tls.key /etc/tls/tls.crt");
+    let _afresh = machine.afresh(&recipe("Postfix"));
+    let _postfix = machine.start_with(&mounts("Postfix"), line);
+    rotate_and_prove(&machine, Some("smtp"), &first, || machine.renew());
+}
+
+#[test]
+#[ignore = "needs root, unshare, setpriv, openssl, slapd and ldapmodify"]
+fn slapd() {
+    let machine = Machine::new();
+    let (first, line) = (machine.renew(), programs::slapd(&machine));
+    machine.write("/etc/ldap/tls.ldif", &docs::code_block("recipes.md", "## slapd", "ldif"));
+    let _afresh = machine.afresh(&recipe("slapd"));
+    let _slapd = machine.start_with(&mounts("slapd"), &line);
+    rotate_and_prove(&machine, Some("ldap"), &first, || machine.renew());
+}
+
+#[test]
+#[ignore = "needs a JDK and openssl"]
+fn java() {
+    let machine = Machine::new();
+    programs::build_java_server(&machine);
+    let first = machine.renew_keystore("jks", "server");
+    let _afresh = machine.afresh(&recipe("Java").replace("java -jar", "java -Dport=PORT -jar"));
+    machine.wait_for_proof(None, &first);
+    machine.wait_for_proof(None, &machine.renew_keystore("jks", "server"));
+}
+
+#[test]
+#[ignore = "needs root, unshare, openssl and nginx"]
 fn certbot() {
     let machine = Machine::new();
     let live = machine.path("/etc/letsencrypt/live/site");
@@ -234,12 +247,11 @@ fn certbot() {
     };
     let first = renew();
     let site = "/etc/letsencrypt/live/site";
-    let config = nginx_config(&format!("{site}/fullchain.pem"), &format!("{site}/privkey.pem"));
-    machine.write("/etc/nginx/nginx.conf", &config);
+    let (cert, key) = (format!("{site}/fullchain.pem"), format!("{site}/privkey.pem"));
+    programs::configure_nginx(&machine, &programs::nginx_site(&cert, &key));
     let _afresh = machine.afresh(&recipe("certbot"));
     let _nginx = machine.start_with(&mounts("certbot"), NGINX);
-    wait_until_served(&machine, &first);
-    rotate_and_prove(&machine, renew);
+    rotate_and_prove(&machine, None, &first, renew);
 }
 
 #[test]
@@ -278,22 +290,17 @@ fn mounts(title: &str) -> String {
 
 /// Each of two new certificates must be served, and afresh must know it.
 #[track_caller]
-fn rotate_and_prove(machine: &Machine, mut renew: impl FnMut() -> Pair) {
-    wait_until("the first probe", || {
-        rule_status(machine.status_port).unwrap()["certificates"][0]["verified"] == true
-    });
+fn rotate_and_prove(
+    machine: &Machine,
+    starttls: Option<&str>,
+    first: &Pair,
+    mut renew: impl FnMut() -> Pair,
+) {
+    machine.wait_for_proof(starttls, first);
     for _ in 0..2 {
-        wait_until_served(machine, &renew());
-        let status = wait_for_state(machine.status_port, "current");
+        let status = machine.wait_for_proof(starttls, &renew());
         assert_eq!(status["last_action"]["result"], "success", "{status}");
     }
-}
-
-#[track_caller]
-fn wait_until_served(machine: &Machine, pair: &Pair) {
-    wait_until("the certificate", || {
-        served_leaf(machine.port, &machine.ca).as_ref() == Some(&pair.der)
-    });
 }
 
 #[track_caller]
@@ -303,17 +310,3 @@ fn wait_for_refusal(machine: &Machine) {
         action["action"] == "validate" && action["result"] == "failure"
     });
 }
-
-fn nginx_config(cert: &str, key: &str) -> String {
-    let scratch = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|name| format!("{name}_temp_path /run/{name};"))
-        .concat();
-    format!(
-        "pid /run/nginx.pid; error_log stderr; events {{}}
-         http {{ access_log off; {scratch}
-           server {{ listen 127.0.0.1:443 ssl; ssl_certificate {cert}; ssl_certificate_key {key};
-                     return 200; }} }}"
-    )
-}
-
-const NGINX: &str = "nginx -e stderr -c /etc/nginx/nginx.conf -g 'daemon off;'";

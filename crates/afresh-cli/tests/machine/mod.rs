@@ -1,13 +1,20 @@
 //! A directory that stands in for a machine's root, and free ports for its well-known ones.
 
-use std::os::unix::fs::PermissionsExt;
+// Each test binary uses its own part.
+#![allow(dead_code)]
+
+mod checks;
+pub mod programs;
+pub mod renewals;
+
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use afresh_testkit::pki::{Ca, Pair};
-use afresh_testkit::process::{Running, http_get, rule_status};
+use afresh_testkit::pki::Ca;
+use afresh_testkit::process::{Running, http_get, rule_status, stdout_of};
 use afresh_testkit::{free_port, wait_for, wait_until, writers};
 use tempfile::TempDir;
 
@@ -38,9 +45,16 @@ impl Machine {
         for top in ["/etc/", "/run/", "/var/"] {
             text = text.replace(&format!(" {top}"), &format!(" {}", self.path(top).display()));
         }
-        for port in [":443", ":5432", ":6379", ":8000", ":9090"] {
-            text = text.replace(&format!("127.0.0.1{port}"), "127.0.0.1:PORT");
+        // Free ports have five digits, and may begin like a well-known one.
+        for (start, _) in text.clone().rmatch_indices(LOOPBACK) {
+            let at = start + LOOPBACK.len();
+            let digits = text[at..].bytes().take_while(u8::is_ascii_digit).count();
+            if (1..5).contains(&digits) {
+                text.replace_range(at..at + digits, "PORT");
+            }
         }
+        let socket = self.path("/run/slapd/ldapi").display().to_string().replace('/', "%2F");
+        text = text.replace("ldapi:///", &format!("ldapi://{socket}"));
         text.replace("PORT", &self.port.to_string())
     }
 
@@ -58,12 +72,16 @@ impl Machine {
         fs::read_to_string(self.path(path)).unwrap_or_default()
     }
 
-    /// Puts a new pair in `/etc/tls`.
-    pub fn renew(&self) -> Pair {
-        let pair = self.ca.issue();
-        self.write_exactly("/etc/tls/tls.key", &pair.key);
-        self.write_exactly("/etc/tls/tls.crt", &pair.cert);
-        pair
+    /// Makes a directory for a server that runs as `nobody`.
+    pub fn give_to_nobody(&self, path: &str) {
+        fs::create_dir_all(self.path(path)).unwrap();
+        chown(self.path(path), Some(NOBODY), Some(NOBODY)).unwrap();
+    }
+
+    /// Runs the localised `line`, which must succeed, and gives its stdout.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        stdout_of(&mut self.command(line))
     }
 
     /// The localised `line`, with afresh on the PATH.
@@ -107,3 +125,6 @@ impl Machine {
         wait_for("a target", || rule_status(self.status_port)?["pid"].as_u64())
     }
 }
+
+pub const NOBODY: u32 = 65534;
+const LOOPBACK: &str = "127.0.0.1:";
