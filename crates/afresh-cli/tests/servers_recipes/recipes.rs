@@ -99,7 +99,6 @@ fn prometheus() {
     let wait_for_label = |label| {
         let config = || http_get(machine.port, "/api/v1/status/config").unwrap_or_default();
         wait_until(label, || config().contains(&format!("version: {label}")));
-        machine.wait_for_state("current");
     };
     configure("first");
     let _afresh = machine.afresh(&recipe("Prometheus"));
@@ -107,10 +106,12 @@ fn prometheus() {
     wait_for_label("first");
     configure("second");
     wait_for_label("second");
+    machine.wait_for_state("current");
     configure("[");
     wait_for_refusal(&machine);
     configure("third");
     wait_for_label("third");
+    machine.wait_for_state("current");
 }
 
 #[test]
@@ -125,8 +126,10 @@ fn gunicorn() {
         let config = format!("wsgi_app = 'app:app'\nraw_env = ['WORD={word}']\n");
         machine.write("/etc/gunicorn/gunicorn.conf.py", &config);
     };
-    let wait_for_word =
-        |word| wait_until(word, || http_get(machine.port, "/").as_deref() == Some(word));
+    let wait_for_word = |word| {
+        wait_until(word, || http_get(machine.port, "/").as_deref() == Some(word));
+        machine.wait_for_state("current");
+    };
     configure("first");
     let _afresh = machine.afresh(&recipe("Gunicorn"));
     let mut gunicorn = machine.start_with(
