@@ -9,7 +9,7 @@ use crate::machine::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
 use crate::stage::{Confidence, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
-use crate::time::{Alarm, ask_again};
+use crate::time::{Alarm, Backoff, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
 
 impl Machine {
@@ -186,6 +186,7 @@ impl Machine {
             return alarm.reached(since + limit).then(|| cause.to_owned());
         }
         let is_restarting = self.delivery == Delivery::Restarting;
+        let keeps_failing = set.attempt.failure.as_ref().is_some_and(Backoff::is_repeated);
         match (&self.target.process, self.target.readiness, &self.target.absence) {
             // A process that fails at once may never be seen.
             (.., Some((reason, since))) if is_restarting && self.has_way_back() => {
@@ -212,7 +213,12 @@ impl Machine {
                     || format!("process {pid} was not ready within --start-timeout; see its log");
                 alarm.reached(end).then(cause)
             }
-            _ if self.target.is_ready() && self.awaits_handshake() && !set.lags() => {
+            // A reload that fails may still have torn down the old certificate.
+            _ if self.target.is_ready()
+                && self.awaits_handshake()
+                && (!set.lags() || keeps_failing)
+                && matches!(set.verdict(), Some(Verdict::Unknown(_))) =>
+            {
                 let Some(Verdict::Unknown(reason)) = set.verdict() else { return None };
                 set.is_decided()
                     .then(|| format!("the server stopped completing handshakes: {reason}"))
