@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use afresh_core::{Access, Digest, Spec, StoredFile, Version};
+use afresh_core::{Access, Digest, Spec, StoredFile, Version, open_as_own};
 
 use super::access;
 use super::names::{Names, Tree, tops};
@@ -89,7 +89,7 @@ impl Written {
     pub fn narrow(&self, context: &Context) -> io::Result<()> {
         let mut narrowed = access::Narrowed::new(&context.shared);
         let mut tree = context.names.tree(&self.version).map_err(io::Error::other)?.into_iter();
-        tree.try_for_each(|(name, file)| narrowed.apply(&File::open(self.path.join(name))?, file))
+        tree.try_for_each(|(name, file)| narrowed.apply(&open_as_own(&self.path.join(name))?, file))
     }
 
     fn fill(&self, tree: &Tree<'_>, beside: Option<&Self>, context: &Context) -> io::Result<()> {
@@ -146,8 +146,10 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
 
 /// Someone may have written to the copy.
 fn holds(path: &Path, bytes: &[u8]) -> bool {
+    let mut copy = zeroize::Zeroizing::new(Vec::with_capacity(bytes.len() + 1));
     path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == bytes.len() as u64)
-        && fs::read(path).is_ok_and(|copy| *zeroize::Zeroizing::new(copy) == bytes)
+        && open_as_own(path).and_then(|mut file| file.read_to_end(&mut copy)).is_ok()
+        && *copy == bytes
 }
 
 pub const OPEN: u32 = 0o755;

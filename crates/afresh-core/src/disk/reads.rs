@@ -3,8 +3,11 @@
 //! The kernel does not say who opened it, so this process's own opens are counted and taken off.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -85,6 +88,13 @@ impl Drop for Reads {
             }
         }
     }
+}
+
+/// Opens a file for reading so that no [`Reads`] takes that for another process's doing.
+pub fn open_as_own(path: &Path) -> io::Result<File> {
+    let metadata = path.metadata()?;
+    note_own_open((metadata.dev(), metadata.ino()));
+    File::open(path)
 }
 
 /// Call it just before this process opens a file for reading.
