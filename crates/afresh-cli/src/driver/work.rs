@@ -278,7 +278,13 @@ pub async fn verify(set: FileSet, question: Option<Question>) -> Event {
 pub async fn look(watches: Vec<Rc<Watch>>, event: Event) -> Message {
     let reads = watches.iter().map(|watch| {
         let (sender, receiver) = oneshot::channel();
-        watch.refresh(move || _ = sender.send(now()));
+        let done = move || _ = sender.send(now());
+        // Only an action is worth a `stat` of every file of a large set.
+        if matches!(event, Event::Looked) {
+            watch.catch_up(done)
+        } else {
+            watch.refresh(done)
+        }
         receiver
     });
     let last = join_all(reads).await.into_iter().flatten().max_by_key(|time| time.instant);
