@@ -87,7 +87,7 @@ fn has_a_verified_leaf(rule: &Value) -> bool {
 
 /// The name and the evidence of each listed file.
 #[track_caller]
-fn files(rule: &Value) -> Vec<(&str, Option<&str>)> {
+pub fn files(rule: &Value) -> Vec<(&str, Option<&str>)> {
     let files = rule["files"].as_array().expect("the status has no `files`");
     Vec::from_iter(files.iter().map(|file| {
         (file["path"].as_str().unwrap().rsplit('/').next().unwrap(), file["evidence"].as_str())

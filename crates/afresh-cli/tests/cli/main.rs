@@ -1,6 +1,7 @@
 //! The binary as a black box: `afresh run`, `afresh watch` and `afresh drill`.
 
 mod bad_input;
+mod chains;
 mod drill;
 mod endpoint;
 mod evidence;
@@ -11,14 +12,17 @@ mod interface;
 mod keystores;
 mod leaves;
 mod loading;
+mod many_pairs;
 mod outages;
 mod pacing;
 mod problems;
 mod puppet;
 #[path = "../reader/mod.rs"]
 mod reader;
+mod reads;
 mod recovery;
 mod reload;
+mod replacements;
 mod restart;
 mod rollback;
 mod rotations;
@@ -31,3 +35,4 @@ mod startup;
 mod state;
 mod terminal;
 mod verify;
+mod whole_reload;
