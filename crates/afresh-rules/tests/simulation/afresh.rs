@@ -1,14 +1,15 @@
 //! One run of afresh: the machine, and a driver whose every step takes time.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use afresh_core::CertificateFacts;
 use afresh_rules::{
-    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Process,
+    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Opener, Process,
     RollbackResult, StepError, TargetKind,
 };
 
-use crate::disk::{Content, Ms, Watcher, leaf, wall};
+use crate::disk::{Content, Ms, Watcher, leaf, path, wall};
 use crate::server::is_broken;
 use crate::world::{Happening, Probe, World};
 
@@ -28,6 +29,10 @@ pub struct Afresh {
     /// The record that is being written, and the one that waits for that.
     writing: Option<String>,
     wanted: Option<String>,
+    /// The epoch of the trace, its files, and those of them that the machine has yet to hear were opened.
+    trace: (Option<u64>, Vec<PathBuf>, Vec<PathBuf>),
+    /// For each set: the process at its last reload, and how many reloads had worked in that.
+    generations: Vec<Option<(InstanceId, usize)>>,
     acquiring: bool,
     has_started_child: bool,
 }
@@ -64,6 +69,8 @@ impl World {
             wake_up: None,
             writing: None,
             wanted: self.stored.clone(),
+            trace: Default::default(),
+            generations: vec![None; self.sets.len()],
             acquiring: false,
             has_started_child: false,
         });
@@ -107,9 +114,13 @@ impl World {
     }
 
     pub fn run_task(&mut self, run: u32, task: Task) {
+        let time = self.time();
         let Some(afresh) = self.afresh.as_mut().filter(|afresh| afresh.run == run) else { return };
         if let Some(waiting) = &mut afresh.frozen {
             return waiting.push(task);
+        }
+        for path in std::mem::take(&mut afresh.trace.2) {
+            afresh.machine.handle(Event::Opened(path, Opener::Program), time);
         }
         match task {
             Task::Wake(time) if afresh.wake_up != Some(time) => return,
@@ -142,6 +153,28 @@ impl World {
     pub fn tell(&mut self, event: Event) {
         let time = self.time();
         self.afresh().machine.handle(event, time);
+    }
+
+    /// A server opens all files of a set.
+    pub fn open(&mut self, set: usize) {
+        if let Some(Afresh { trace: (_, watched, opened), .. }) = &mut self.afresh {
+            let paths = (0..self.setup.files).map(|file| path(set, file));
+            opened.extend(paths.filter(|path| watched.contains(path)));
+        }
+    }
+
+    fn trace(&mut self) {
+        let Afresh { machine, trace: (epoch, watched, _), .. } = self.afresh();
+        if std::mem::replace(epoch, machine.tracing_epoch()) != *epoch {
+            *watched = machine.traced_paths();
+            let paths = Some(watched.clone()).filter(|_| !self.setup.in_target);
+            self.tell(Event::Tracing(paths));
+        }
+    }
+
+    fn generation(&self, set: usize) -> Option<(InstanceId, usize)> {
+        let server = self.server.as_ref()?;
+        Some((server.id.clone(), server.reloads.iter().filter(|&&it| it == set).count()))
     }
 
     fn afresh(&mut self) -> &mut Afresh {
@@ -209,6 +242,7 @@ impl World {
         let time = self.time();
         let step = self.afresh().machine.advance(time);
         assert!(step.deadline.is_none_or(|deadline| deadline > time.instant));
+        self.trace();
         let wake_up = step.deadline.map(|deadline| self.ms(deadline));
         if std::mem::replace(&mut self.afresh().wake_up, wake_up) != wake_up {
             wake_up.into_iter().for_each(|time| self.later(time - self.now, Task::Wake(time)));
@@ -248,6 +282,7 @@ impl World {
             }
             Command::Reload(set) => {
                 self.log.reloads.push(self.now);
+                self.afresh().generations[set] = self.generation(set);
                 if let Some(Disk::Valid(it)) =
                     self.afresh.as_ref().unwrap().machine.disks().nth(set)
                 {
@@ -262,7 +297,8 @@ impl World {
                         // afresh allows a reload two seconds.
                         let delay = self.up_to(faults.read_delay.min(1900));
                         self.after(delay, Happening::Reload(pid, set));
-                        self.log.reloaded[set] = self.now;
+                        self.log.reloaded_before[set] =
+                            std::mem::replace(&mut self.log.reloaded[set], self.now);
                     }
                     None => self.log.doubted[set] = self.now,
                 }
@@ -393,6 +429,15 @@ impl World {
         let served =
             if self.faults.probe_is_misdirected { Content::Good(99) } else { loaded[set][0] };
         match self.setup.sets[set].1 {
+            Probe::Workers => {
+                match (&self.afresh.as_ref().unwrap().generations[set], self.generation(set)) {
+                    (Some(before), Some(now)) if *before == now => {
+                        Answer::NotReloaded("no".to_owned())
+                    }
+                    (Some((before, _)), Some((now, _))) if *before == now => Answer::Reloaded,
+                    _ => Answer::Idle,
+                }
+            }
             Probe::Exec if loaded[set] == self.sets[set].contents => Answer::Match,
             Probe::Exec => Answer::Mismatch("an old version".to_owned()),
             _ => Answer::Served {

@@ -32,7 +32,7 @@ impl Content {
     }
 }
 
-/// The first file is a leaf, and the others are opaque.
+/// The first file is a leaf, the second is TLS material that no probe sees, and the others are opaque.
 #[derive(Clone)]
 pub struct Files {
     pub contents: Vec<Content>,
@@ -113,14 +113,10 @@ impl Watcher {
                 modified: wall(time),
                 is_relinked: false,
                 directory: 1,
-                facts: (file == 0).then(|| {
-                    Facts {
-                        validity,
-                        is_trust: false,
-                        certificates: certificates.clone(),
-                        bytes_digest: hash(&content),
-                    }
-                    .into()
+                facts: (file <= 1).then(|| {
+                    let certificates = if file == 0 { certificates.clone() } else { Vec::new() };
+                    let (validity, bytes_digest) = (validity.filter(|_| file == 0), hash(&content));
+                    Facts { validity, is_trust: false, certificates, bytes_digest }.into()
                 }),
             })
         });

@@ -5,7 +5,7 @@ use afresh_rules::{Command, Need, TargetKind};
 
 use crate::disk::{Content, Ms, SECOND, path};
 use crate::server::is_broken;
-use crate::world::World;
+use crate::world::{Probe, World};
 
 impl World {
     pub fn check_command(&self, command: &Command) {
@@ -124,6 +124,8 @@ impl World {
         self.loaded().is_none_or(|loaded| loaded[set] != self.sets[set].contents)
             || self.log.doubted[set] + NOTICE >= last_load
             || self.faults.probe_is_misdirected
+            // Workers that may be those of the reload before need one more.
+            || (self.setup.sets[set].1 == Probe::Workers && self.log.doubted[set] + NOTICE >= self.log.reloaded_before[set])
     }
 }
 

@@ -81,12 +81,13 @@ fn play(setup: Setup, steps: &[Step]) {
             world.kill_afresh();
         }
     }
+    let was_refused = steps.iter().any(|it| matches!(it, Step::Faults(it) if it.reload_is_refused));
     world.faults = Faults { latency: world.faults.latency, ..Faults::default() };
     for set in 0..world.sets.len() {
         world.set_readable(set, true);
         for file in 0..world.setup.files {
-            if world.stage.is_some() {
-                // A fault may have had an earlier version rejected.
+            if world.stage.is_some() || was_refused {
+                // A fault may have had an earlier version rejected, or refused unseen.
                 world.write(set, file, Content::Good(9));
             } else if !world.sets[set].contents[file].is_deliverable() {
                 world.write(set, file, Content::Good(file as u8 % 2));
@@ -190,7 +191,8 @@ fn random_setup(random: &mut Rng, seed: u64) -> Setup {
         if target == None { &["reload"][..] } else { &["reload", "restart", "reload restart"] };
     let sets = Vec::from_iter((0..if is_wrapper { 1 } else { random.usize(1..=2) }).map(|_| {
         let validation = pick(random, &["", "validate", "validate always"]);
-        format!("{} {validation} {}", pick(random, actions), pick(random, &["", "leaf", "exec"]))
+        let probes = &["", "leaf", "exec", "workers"][..if target == None { 3 } else { 4 }];
+        format!("{} {validation} {}", pick(random, actions), pick(random, probes))
     }));
     let mut setup = setup(&Vec::from_iter(sets.iter().map(String::as_str)));
     let mut time = || random.bool().then(|| Duration::from_millis(random_time(random)));
@@ -241,6 +243,7 @@ fn random_faults(random: &mut Rng, setup: &Setup) -> Faults {
         reload_fails: happens(),
         // Without a probe of every file, nobody can know of a swallowed reload.
         reload_is_swallowed: happens() && setup.sets.iter().all(sees_all),
+        reload_is_refused: happens() && !setup.is_staged,
         reload_is_deferred: happens(),
         is_short_of_means: happens(),
         new_process_is_unready: happens()

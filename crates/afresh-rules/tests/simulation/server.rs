@@ -9,6 +9,8 @@ pub struct Server {
     pub started: Ms,
     /// For each set. `None` until it has read them.
     pub loaded: Option<Vec<Vec<Content>>>,
+    /// The set of each reload that has worked.
+    pub reloads: Vec<usize>,
     pub is_ready: bool,
     pub is_stopping: bool,
     pub is_killed: bool,
@@ -17,7 +19,15 @@ pub struct Server {
 impl Server {
     pub fn new(pid: u32, started: Ms) -> Self {
         let id = InstanceId { pid, start_ticks: started, boot_id: String::new() };
-        Self { id, started, loaded: None, is_ready: false, is_stopping: false, is_killed: false }
+        Self {
+            id,
+            started,
+            loaded: None,
+            reloads: Vec::new(),
+            is_ready: false,
+            is_stopping: false,
+            is_killed: false,
+        }
     }
 
     /// `None` if afresh had told it to stop.
@@ -35,6 +45,7 @@ impl Server {
     pub fn reload(&mut self, set: usize, files: &Files) {
         if let Some(loaded) = self.loaded.as_mut().filter(|_| !is_broken(files)) {
             loaded[set].clone_from(&files.contents);
+            self.reloads.push(set);
         }
     }
 }

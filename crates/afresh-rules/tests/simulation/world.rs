@@ -53,6 +53,8 @@ pub enum Probe {
     /// It sees the first file alone.
     Leaf,
     Exec,
+    /// It sees whether a reload has worked since the last was asked for.
+    Workers,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,6 +62,8 @@ pub struct Faults {
     pub reload_fails: bool,
     /// The reload succeeds and has no effect.
     pub reload_is_swallowed: bool,
+    /// The server reads the files, and keeps the old ones.
+    pub reload_is_refused: bool,
     pub reload_is_deferred: bool,
     pub is_short_of_means: bool,
     pub new_process_is_unready: bool,
@@ -92,6 +96,8 @@ pub struct Log {
     pub doubted: Vec<Ms>,
     /// And the start of its last reload that did not fail.
     pub reloaded: Vec<Ms>,
+    /// And of the one before.
+    pub reloaded_before: Vec<Ms>,
     /// And the revision of its last reload.
     pub asked: Vec<Digest>,
     /// The last contents of each set that worked, for a rollback.
@@ -139,6 +145,7 @@ impl World {
             log: Log {
                 doubted: vec![0; count],
                 reloaded: vec![0; count],
+                reloaded_before: vec![0; count],
                 asked: vec![Digest::of(b""); count],
                 kept: vec![None; count],
                 accepted: vec![None; count],
@@ -257,6 +264,7 @@ impl World {
                     Some(false) => self.after(1, Happening::Exit(pid)),
                     None => {}
                 }
+                self.open(0);
                 let machine = self.afresh.as_ref().map(|afresh| &afresh.machine);
                 if let Some(it) =
                     machine.filter(|it| it.watches_for_starts()).and_then(|it| it.newest_of(0))
@@ -275,9 +283,15 @@ impl World {
                 None => {}
             },
             Happening::Reload(pid, set) => {
-                find(pid).into_iter().for_each(|it| it.reload(set, &self.sets[set]));
-                let read = Event::Read(set, self.log.asked[set], Reading::ByTarget(path(set, 0)));
-                self.later(0, Task::Tell(read));
+                let Some(server) = find(pid) else { return };
+                if !self.faults.reload_is_refused {
+                    server.reload(set, &self.sets[set]);
+                }
+                self.open(set);
+                for file in 0..self.setup.files {
+                    let reading = Reading::ByTarget(path(set, file));
+                    self.later(0, Task::Tell(Event::Read(set, self.log.asked[set], reading)));
+                }
             }
             Happening::Exit(pid) => {
                 self.newcomer.take_if(|it| it.id.pid == pid);
@@ -307,6 +321,7 @@ pub fn setup(sets: &[&str]) -> Setup {
         let probe = match (has("leaf"), has("exec")) {
             (true, _) => Probe::Leaf,
             (_, true) => Probe::Exec,
+            _ if has("workers") => Probe::Workers,
             _ => Probe::None,
         };
         let config = SetConfig {
