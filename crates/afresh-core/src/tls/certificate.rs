@@ -9,6 +9,7 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::oid_registry::OID_PKIX_AUTHORITY_INFO_ACCESS;
 use x509_parser::prelude::FromDer;
 
+use super::flaw::{Flaw, UNREADABLE_CERTIFICATE};
 use super::names::Name;
 use super::public_key::PublicKey;
 use crate::digest::{Digest, hex};
@@ -177,6 +178,13 @@ impl Certificate {
     pub fn is_issued_by(&self, other: &Self) -> bool {
         self.issuer == other.subject
             && self.issuer_key_id.zip(other.key_id).is_none_or(|(wanted, id)| wanted == id)
+    }
+}
+
+impl Flaw {
+    /// Whether it is a certificate that keeps a container from being read, and no encryption.
+    pub fn is_of_certificate(&self) -> bool {
+        matches!((self, UNREADABLE_CERTIFICATE), (Self::Sealed(own), Self::Sealed(it)) if *own == it)
     }
 }
 

@@ -58,17 +58,19 @@ fn is_emptied_ca(was: Side<'_>, file: &File) -> bool {
 
 /// What could not be opened must stay recognisable, which an empty or cut file is not.
 fn check_sealed(before: &File, file: &File) -> Result<(), Problem> {
-    let Some(Err(Flaw::Sealed(_))) = before.material() else { return Ok(()) };
+    let Some(Err(seal @ Flaw::Sealed(_))) = before.material() else { return Ok(()) };
     let cause = match file.material() {
         Some(Err(Flaw::Sealed(_))) => return Ok(()),
         // PEM that is cut between a certificate and the key that sealed it has no broken block.
         Some(Ok(material))
-            if material.keys.is_empty() && material.format.container.starts_with("PEM") =>
+            if material.keys.is_empty()
+                && !seal.is_of_certificate()
+                && material.format.container.starts_with("PEM") =>
         {
             "held encrypted material, and now has no private key; restore it"
         }
         Some(Ok(_)) => return Ok(()),
-        _ => "held encrypted material, and is now empty, cut off or something else; restore it",
+        _ => "held TLS material, and is now empty, cut off or something else; restore it",
     };
     Err(Problem::new(file.path(), cause))
 }

@@ -142,6 +142,17 @@ fn a_new_salt_is_not_reported_and_a_new_certificate_is() {
 }
 
 #[test]
+fn only_the_digest_of_a_versions_bytes_shows_a_new_salt() {
+    let (dir, pair) = (tempfile::tempdir().unwrap(), CA.issue());
+    let [first, second] = [(); 2].map(|()| {
+        let store = archive(&pair, "secret", PbeWithHmacSha256AndAes256);
+        valid(&set(dir.path(), &store, Role::Cert, &["secret"]))
+    });
+    assert_eq!(first.digest(), second.digest());
+    assert_ne!(first.bytes_digest(), second.bytes_digest());
+}
+
+#[test]
 fn a_mutated_jks_never_passes_with_its_password() {
     let mut random = fastrand::Rng::with_seed(13);
     let store = jks("secret", &[key("a", &CA.issue(), "secret"), trusted("b", &CA.der)]);
