@@ -95,7 +95,16 @@ impl Revision {
 
     /// What a rollback remembers it by. Files that a `chmod` has mended are worth another try.
     pub fn identity(&self) -> Digest {
-        Digest::of((self.digest.expose_hex() + &self.permissions.expose_hex()).as_bytes())
+        self.identity_by(self.digest)
+    }
+
+    /// An earlier release knew a keystore by its bytes.
+    pub(crate) fn has_identity(&self, identity: Digest) -> bool {
+        [self.digest, self.bytes_digest].into_iter().any(|it| self.identity_by(it) == identity)
+    }
+
+    fn identity_by(&self, contents: Digest) -> Digest {
+        Digest::of((contents.expose_hex() + &self.permissions.expose_hex()).as_bytes())
     }
 
     /// As a stage has had it since `time`. Files that `before` had too keep their times.

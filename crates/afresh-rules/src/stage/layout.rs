@@ -64,8 +64,9 @@ impl Layout {
     }
 
     pub(crate) fn rejection(&self, revision: &Revision) -> Option<&Rejection> {
-        let identity = revision.identity();
-        self.rejected.iter().find(|it| it.identity == identity && it.blame != Blame::Lifted)
+        self.rejected
+            .iter()
+            .find(|it| revision.has_identity(it.identity) && it.blame != Blame::Lifted)
     }
 
     /// The index of the revision to go back to. The error says why not, if there is one.

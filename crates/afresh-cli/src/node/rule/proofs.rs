@@ -40,7 +40,7 @@ impl Verify for GroupCheck {
             )),
         };
         let on_host =
-            |it: &File| Some(version.files().find(|file| file.path() == it.host)?.digest());
+            |it: &File| Some(version.files().find(|file| file.path() == it.host)?.bytes_digest());
         let wanted = Vec::from_iter(self.group.files.iter().map(|it| (it.clone(), on_host(it))));
         let root = format!("/proc/{}/root", process.pid());
         let is_pinned = self.pod.on_disk(move |PodFiles { plan, .. }| {

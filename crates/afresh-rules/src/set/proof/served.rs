@@ -33,11 +33,13 @@ pub fn compare(
             true => served == on_disk && !earlier.contains(served),
             false => !earlier.is_empty() && is_like(on_disk),
         };
+        // What follows the root is no issuer of the leaf: a keystore may hold trusted CAs too.
+        let mut needed = on_disk.iter().take_while(|link| !link.is_root);
         if is_new {
             Comparison::NewChain
         } else if !is_like(on_disk) && earlier.iter().any(|old| is_like(old)) {
             Comparison::Mismatch(format!("serves the certificate of {path} with its old chain"))
-        } else if intermediates(on_disk).all(|link| served.contains(link)) {
+        } else if needed.all(|link| served.contains(link)) {
             Comparison::Match
         } else {
             Comparison::Incomplete(format!(
