@@ -41,7 +41,7 @@ groups:
           summary: "{{ $labels.rule }} has the problem {{ $labels.kind }} on {{ $labels.instance }}"
           description: "`afresh status` gives the cause and the remedy."
 
-      # `expiring`, `held`, and any kind that a later release adds.
+      # `expiring`, `held`, `suspicious`, and any kind that a later release adds.
       - alert: AfreshWarning
         expr: afresh_problem{kind!~"expired|down|misconfigured|rolled_back|stuck|halted"} == 1
         for: 15m
