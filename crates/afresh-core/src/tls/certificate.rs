@@ -63,7 +63,7 @@ pub(crate) struct Certificate {
     pub digest: Digest,
     pub is_authority: bool,
     /// Its key usages let a TLS server present it.
-    pub(super) can_serve: bool,
+    pub can_serve: bool,
     pub(super) public: PublicKey,
     pub subject: Digest,
     pub(super) issuer: Digest,

@@ -29,11 +29,14 @@ fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> O
         // A bundle of CAs may have one pinned certificate among them.
         let is_pinned = side.holding.key_file.is_none()
             && side.material.certificates.first().is_some_and(|first| first.digest != own.digest);
+        // The file of a signing CA may be a bundle with its successor, and no chain.
+        let is_signer = own.is_authority && !own.can_serve;
         // A signature for each of thousands of pairs would slow the start, for a warning at most.
         let is_believed =
             is_as_found && review.new.files().len() > MANY_FILES && leaf.path().len() > 1;
         !issuers.is_empty()
             && !is_pinned
+            && !is_signer
             && !is_believed
             && !own.is_self_signed(algorithms)
             && issuers.iter().all(|issuer| own.signature_by(issuer, algorithms) == Signature::Wrong)

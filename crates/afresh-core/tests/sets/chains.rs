@@ -79,6 +79,14 @@ fn a_bundle_may_gain_a_pinned_certificate() {
 }
 
 #[test]
+fn a_signing_ca_may_be_bundled_with_its_successor() {
+    let key = MID.issuer.key().serialize_pem();
+    let mut secret = Secret::new(&[("ca.crt", &MID.pem), ("ca.key", &key)], as_binary);
+    let both = MID.pem.clone() + &CA.intermediate("next").pem;
+    secret.publish(&[("ca.crt", &both), ("ca.key", &key)]).clean();
+}
+
+#[test]
 fn an_expired_revocation_list_does_not_replace_a_current_one() {
     let list = |ca: &Ca, number: u64, year| {
         let params = CertificateRevocationListParams {
