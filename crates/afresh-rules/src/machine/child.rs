@@ -17,9 +17,11 @@ impl Machine {
         let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
         // What the old child held is gone with it, so every file is new to the next.
         for set in &mut self.sets {
-            set.loaded.rows.iter_mut().for_each(|row| row.holds = Content::Unknown);
+            set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
-        let is_usable = self.sets.iter().all(|set| set.history.is_valid())
+        // Suspicious files are better than no process.
+        let is_sound = |set: &Set| set.history.is_valid() || set.history.disk.suspicion().is_some();
+        let is_usable = self.sets.iter().all(is_sound)
             && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
             && self.is_free(alarm)
             && self.validate_all(alarm);

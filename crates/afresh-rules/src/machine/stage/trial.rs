@@ -9,7 +9,7 @@ use crate::machine::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
 use crate::stage::{Confidence, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial, Witness};
 use crate::status::Action;
-use crate::time::{Alarm, ask_again};
+use crate::time::{Alarm, Backoff, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
 
 impl Machine {
@@ -174,7 +174,7 @@ impl Machine {
         // With no word of readiness, a new process may just be slow.
         let is_up = |trial: &Trial| self.config.has_ready || trial.witness == Witness::Reloaded;
         self.stage.as_ref().is_some_and(|it| it.trial.expects_handshake && is_up(&it.trial))
-            && self.sets[0].probes.as_ref().is_some_and(|probes| probes.served.is_empty())
+            && self.sets[0].probes.as_ref().is_some_and(|probes| !probes.has_handshake)
     }
 
     /// The failures that no event tells of.
@@ -186,6 +186,7 @@ impl Machine {
             return alarm.reached(since + limit).then(|| cause.to_owned());
         }
         let is_restarting = self.delivery == Delivery::Restarting;
+        let keeps_failing = set.attempt.failure.as_ref().is_some_and(Backoff::is_repeated);
         match (&self.target.process, self.target.readiness, &self.target.absence) {
             // A process that fails at once may never be seen.
             (.., Some((reason, since))) if is_restarting && self.has_way_back() => {
@@ -212,7 +213,12 @@ impl Machine {
                     || format!("process {pid} was not ready within --start-timeout; see its log");
                 alarm.reached(end).then(cause)
             }
-            _ if self.target.is_ready() && self.awaits_handshake() && !set.lags() => {
+            // A reload that fails may still have torn down the old certificate.
+            _ if self.target.is_ready()
+                && self.awaits_handshake()
+                && (!set.lags() || keeps_failing)
+                && matches!(set.verdict(), Some(Verdict::Unknown(_))) =>
+            {
                 let Some(Verdict::Unknown(reason)) = set.verdict() else { return None };
                 set.is_decided()
                     .then(|| format!("the server stopped completing handshakes: {reason}"))
@@ -264,11 +270,11 @@ impl Machine {
         let (Some(stage), loaded) = (&mut self.stage, &self.sets[0].loaded) else { return };
         // A program takes or refuses a reload as a whole, so one new file in use proves it.
         let before = stage.layout.kept.iter().rev().nth(1).map(|kept| &kept.revision);
-        let probed = loaded.rows.iter().filter(|row| row.rank() == Some(Evidence::Probed));
+        let probed = loaded.ranked(Some(Evidence::Probed)..);
         let is_shown = probed.flat_map(|row| &row.disk).any(|file| {
             before.is_some_and(|it| it.file(&file.path).is_none_or(|old| old.digest != file.digest))
         });
-        let is_good = is_shown || loaded.unproven().next().is_none();
+        let is_good = is_shown || loaded.is_proven();
         stage.layout.passed(if is_good { Confidence::Good } else { Confidence::Presumed });
         (stage.trial.phase, stage.is_saved) = (Phase::Over, false);
     }
