@@ -247,7 +247,7 @@ fn the_other_files_of_a_certificate_authority_are_opaque() {
            echo '-----END OPENSSH PRIVATE KEY-----'; } >id_ed25519",
     );
     let version = valid(&shop.spec(&[("dir", Role::File)]));
-    assert_eq!((version.pairs().len(), version.certificates().len()), (1, 1));
+    assert_eq!((version.pairs().len(), version.certificate_facts().len()), (1, 1));
     assert!(version.warnings().is_empty());
     assert_says(invalid(&shop.pair("cert", "dir/id_ed25519")), "OPENSSH PRIVATE KEY");
     assert_says(invalid(&shop.pair("dir/request.pem", "key")), "CERTIFICATE REQUEST");
@@ -270,7 +270,7 @@ fn revocation_lists_and_the_facts_of_a_certificate_are_read() {
     }
     assert_says(invalid(&shop.spec(&[("cert", Role::Crl)])), "holds no revocation list");
 
-    let info = &version.certificates()[0].1;
+    let info = &version.certificate_facts()[0].info;
     let facts = shop.run("openssl x509 -in cert -noout -serial -fingerprint -sha256");
     let facts = facts.replace(':', "").to_lowercase();
     assert_eq!(facts, format!("serial={}\nsha256 fingerprint={}\n", info.serial, info.fingerprint));

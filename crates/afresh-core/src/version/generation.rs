@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 #[cfg(feature = "tls")]
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 #[cfg(feature = "tls")]
@@ -25,7 +25,7 @@ use crate::problem::Problem;
 use crate::snapshot::{File, StoredFile, revive};
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
-use crate::tls::{CertificateInfo, Pair};
+use crate::tls::Pair;
 
 /// One valid generation of a set.
 pub struct Version {
@@ -40,8 +40,6 @@ pub struct Version {
     pub(super) suspicions: Vec<String>,
     #[cfg(feature = "tls")]
     pub(super) inventory: Inventory,
-    #[cfg(feature = "tls")]
-    pub(super) certificates: OnceLock<Vec<(PathBuf, CertificateInfo)>>,
 }
 
 impl Version {
@@ -68,8 +66,6 @@ impl Version {
             suspicions: Vec::new(),
             #[cfg(feature = "tls")]
             inventory: Inventory::default(),
-            #[cfg(feature = "tls")]
-            certificates: OnceLock::new(),
         }
     }
 
@@ -177,12 +173,6 @@ impl Version {
     /// Certificates with their keys, in the order of the inputs.
     pub fn pairs(&self) -> &[Pair] {
         self.inventory.pairs()
-    }
-
-    /// A copy of the path and the `info` of each of [`Self::certificate_facts`].
-    pub fn certificates(&self) -> &[(PathBuf, CertificateInfo)] {
-        let copy = |facts: &Arc<CertificateFacts>| (facts.path.to_path_buf(), facts.info.clone());
-        self.certificates.get_or_init(|| self.certificate_facts().iter().map(copy).collect())
     }
 
     /// Each leaf and each bundle. The pairs come first, in the order of [`Self::pairs`].

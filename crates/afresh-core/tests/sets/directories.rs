@@ -161,7 +161,7 @@ fn a_kubernetes_pki_directory_is_valid_and_only_its_servers_can_serve() {
         pairs,
         [("CN=localhost", true), ("CN=kubernetes", false), ("CN=kubelet-client", false)]
     );
-    assert_eq!(version.certificates().len(), 4);
+    assert_eq!(version.certificate_facts().len(), 4);
     assert!(version.warnings().is_empty());
 }
 
@@ -181,7 +181,7 @@ fn configuration_with_pem_in_it_is_opaque() {
         fs::write(dir.path().join(name), content).unwrap();
     }
     let observer = Observer::new(listed(dir.path()));
-    assert!(observer.valid().certificates().is_empty());
+    assert!(observer.valid().certificate_facts().is_empty());
     replace(&dir.path().join("a.toml"), "");
     assert!(!observer.valid().is_whole());
 }

@@ -41,7 +41,7 @@ fn a_signed_message_stays_opaque() {
     fs::write(dir.path().join("text.p7b"), pem("PKCS7", &message)).unwrap();
     fs::write(dir.path().join("padded"), [&message[..], &[0; 9]].concat()).unwrap();
     let version = valid(&listed(dir.path()));
-    assert!(version.certificates().is_empty() && version.warnings().is_empty());
+    assert!(version.certificate_facts().is_empty() && version.warnings().is_empty());
     assert_says(parse(&message).unwrap_err(), "not a bundle of certificates");
 }
 
