@@ -1,6 +1,6 @@
 //! The TLS probe compares the chain, and the CAs that the server asks clients for.
 
-use afresh_testkit::pki::Ca;
+use afresh_testkit::pki::{Ca, Pair, authority_params};
 use afresh_testkit::writers::replace_pair;
 
 use crate::evidence::files;
@@ -70,4 +70,20 @@ fn a_new_ca_under_the_old_name_is_not_proven_by_that_name() {
     publish(&scene, &scene.first, &Ca::new("scene").pem);
     scene.entry("HUP", 1);
     crate::verify::wait_for_the_doubt(&scene);
+}
+
+#[test]
+fn a_self_signed_certificate_that_calls_itself_a_ca_is_proven_without_its_key() {
+    let scene = Scene::bare();
+    let publish = || replace_pair(&scene.path("tls"), &Pair::self_signed(authority_params("own")));
+    std::fs::create_dir(scene.path("tls")).unwrap();
+    publish();
+    let _afresh = scene.spawn(&format!(
+        "afresh run -f tls/tls.crt $QUICK --signal HUP --ready notify \
+         --verify tls://127.0.0.1:$PORT -- {PUPPET} server tls $PORT reloads"
+    ));
+    scene.wait_for_state("current");
+    publish();
+    scene.entry("HUP", 1);
+    assert_eq!(files(&scene.wait_for_state("current")), [("tls.crt", Some("probed"))]);
 }

@@ -41,7 +41,7 @@ impl Round {
         let contradicted = self.due.iter().filter(|(_, mismatch)| mismatch.is_some());
         let files = contradicted.filter_map(|(leaf, _)| revision.file(&leaf.path));
         let leaves = Vec::from_iter(files.flat_map(|file| file.certificates()).chain(doubted));
-        let mut seen = HashSet::new();
+        let (mut seen, is_served) = (HashSet::new(), served_in(revision));
         let leaves = leaves.into_iter().filter(|it| is_served(it) && seen.insert(Arc::as_ptr(it)));
         self.due = leaves.map(|leaf| (leaf.clone(), None)).collect();
         self.unanswered.clear();
@@ -55,7 +55,7 @@ impl Round {
     pub fn ask(&mut self, revision: &Revision, is_urgent: bool) -> Vec<Leaf> {
         self.asked = self.due.iter().take(BATCH).map(|(leaf, _)| leaf.clone()).collect();
         self.next_cursor = self.cursor;
-        let all = &revision.certificates;
+        let (all, is_served) = (&revision.certificates, served_in(revision));
         let (start, from) = match is_partial(revision) {
             true if is_urgent && !self.asked.is_empty() => return self.asked.clone(),
             true => (self.cursor.min(all.len()), self.asked.len()),
@@ -124,11 +124,19 @@ impl Round {
 
 /// Whether one question cannot ask for all leaves.
 pub fn is_partial(revision: &Revision) -> bool {
+    let is_served = served_in(revision);
     revision.certificates.iter().filter(|facts| is_served(facts)).nth(BATCH).is_some()
 }
 
-fn is_served(facts: &CertificateFacts) -> bool {
-    matches!(facts.kind, CertificateKind::Leaf { is_served: true, .. })
+/// Whether a server would present it. A self-signed certificate often calls itself a CA, so in a
+/// set with no other leaf it is asked for.
+fn served_in(revision: &Revision) -> impl Fn(&CertificateFacts) -> bool {
+    let is_leaf = |facts: &Leaf| matches!(facts.kind, CertificateKind::Leaf { .. });
+    let has_leaf = revision.certificates.iter().any(is_leaf);
+    move |facts| match facts.kind {
+        CertificateKind::Leaf { is_served, .. } => is_served,
+        CertificateKind::Bundle { count, .. } => count == 1 && !has_leaf,
+    }
 }
 
 /// The leaves of one question. A change waits for the question that is under way.
