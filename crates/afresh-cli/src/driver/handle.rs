@@ -30,8 +30,7 @@ pub(super) struct View {
 
 impl RuleHandle {
     pub fn status(&self) -> RuleStatus {
-        let certificates = self.reporter.certificates();
-        RuleStatus { certificates, ..self.view.borrow().status.clone() }
+        self.reporter.with_lists(self.view.borrow().status.clone())
     }
 
     /// Waits until the reads of a process that starts now would be seen.

@@ -98,10 +98,14 @@ async fn session(
         let client_authorities = onlooker.authorities.get().cloned();
         return Ok(Presented { chain, client_authorities, scheme: onlooker.scheme.get().copied() });
     }
+    let was_known = recognise::recall(address).is_some();
     let failure = outcome.err().unwrap_or_else(|| io::Error::other("it presented no certificate"));
     if starttls.is_none()
         && let Some(protocol) = recognise::protocol(address, &heard, &failure).await
     {
+        if !was_known {
+            tracing::warn!("--verify tls://{address}: {}", protocol.suggestion());
+        }
         return Err(io::Error::other(protocol.suggestion()));
     }
     // Fewer bytes may be a record that was cut off.
@@ -132,7 +136,10 @@ fn server_name(name: &str) -> io::Result<ServerName<'static>> {
 
 fn unverified(onlooker: Arc<Onlooker>) -> io::Result<Arc<ClientConfig>> {
     static TEMPLATE: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
-        let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        let mut provider = default_provider();
+        // In TLS 1.2 most servers take the first group, and the others cost several times as much.
+        provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+        let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(RootCertStore::empty())
             .with_no_client_auth();

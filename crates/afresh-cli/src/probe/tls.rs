@@ -36,7 +36,7 @@ impl Verify for TlsProbe {
     }
 
     async fn verify(&self, Question { version, leaves, .. }: &Question) -> Answer {
-        let (is_down, has_others) = (Cell::new(false), version.pairs().len() > 1);
+        let (is_down, has_others) = (Cell::new(false), version.certificate_facts().len() > 1);
         let ask = async |wanted| {
             if is_down.get() {
                 return None;

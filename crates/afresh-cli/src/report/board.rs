@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use afresh_rules::status::{Action, ActionResult, CertificateStatus, RuleStatus};
+use afresh_rules::status::{Action, ActionResult, RuleStatus};
 use strum::VariantArray;
 
 #[derive(Default)]
@@ -38,9 +38,9 @@ impl Board {
         }
     }
 
-    pub fn list_certificates_by(&mut self, rule: &str, list: Lister) {
+    pub fn add_lists_by(&mut self, rule: &str, list: Lister) {
         if let Some(entry) = self.entries.get_mut(rule) {
-            entry.certificates = Some(list);
+            entry.lister = Some(list);
         }
     }
 
@@ -48,15 +48,15 @@ impl Board {
     pub fn rules(&self) -> Vec<(RuleStatus, &Tally)> {
         let rules = self.entries.values().filter_map(|entry| {
             let mut status = RuleStatus::clone(entry.status.as_ref()?);
-            status.certificates.extend(entry.certificates.iter().flat_map(|list| list()));
+            entry.lister.iter().for_each(|add_lists| add_lists(&mut status));
             Some((status, &entry.actions))
         });
         rules.collect()
     }
 }
 
-/// A rule may have thousands of certificates, so they are listed only for whoever asks.
-pub type Lister = Rc<dyn Fn() -> Vec<CertificateStatus>>;
+/// A rule may have thousands of files, so they are listed only for whoever asks.
+pub type Lister = Rc<dyn Fn(&mut RuleStatus)>;
 
 /// How often each action ended in each way.
 pub type Tally = [[u64; ActionResult::VARIANTS.len()]; Action::VARIANTS.len()];
@@ -65,6 +65,6 @@ pub type Tally = [[u64; ActionResult::VARIANTS.len()]; Action::VARIANTS.len()];
 struct Entry {
     reporters: usize,
     status: Option<Box<RuleStatus>>,
-    certificates: Option<Lister>,
+    lister: Option<Lister>,
     actions: Tally,
 }

@@ -16,7 +16,7 @@ mod wording;
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use afresh_rules::status::{CertificateStatus, Notice, RuleStatus};
+use afresh_rules::status::{Notice, RuleStatus};
 use tracing::Level;
 
 use self::board::{Board, Lister};
@@ -73,7 +73,7 @@ impl Reporter {
         RuleReporter(Rc::new(Member {
             name: name.to_owned(),
             reporter: self.clone(),
-            certificates: OnceCell::new(),
+            lister: OnceCell::new(),
         }))
     }
 
@@ -113,13 +113,14 @@ impl RuleReporter {
         self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
     }
 
-    pub fn list_certificates_by(&self, list: impl Fn() -> Vec<CertificateStatus> + 'static) {
-        let list = self.0.certificates.get_or_init(|| Rc::new(list)).clone();
-        self.0.reporter.board.borrow_mut().list_certificates_by(&self.0.name, list);
+    pub fn add_lists_by(&self, lister: impl Fn(&mut RuleStatus) + 'static) {
+        let lister = self.0.lister.get_or_init(|| Rc::new(lister)).clone();
+        self.0.reporter.board.borrow_mut().add_lists_by(&self.0.name, lister);
     }
 
-    pub fn certificates(&self) -> Vec<CertificateStatus> {
-        self.0.certificates.get().map(|list| list()).unwrap_or_default()
+    pub fn with_lists(&self, mut status: RuleStatus) -> RuleStatus {
+        self.0.lister.get().into_iter().for_each(|add_lists| add_lists(&mut status));
+        status
     }
 
     /// Logs it, counts it, and records it as an Event.
@@ -144,7 +145,7 @@ impl RuleReporter {
 struct Member {
     name: String,
     reporter: Reporter,
-    certificates: OnceCell<Lister>,
+    lister: OnceCell<Lister>,
 }
 
 impl Drop for Member {

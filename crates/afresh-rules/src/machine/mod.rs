@@ -3,9 +3,9 @@
 //! A change settles, is paced and validated, and is then delivered by a reload or by a restart.
 //! Probes and looks at the files run beside the actions.
 
-mod certificates;
 mod checks;
 mod child;
+mod lists;
 mod problems;
 mod reload;
 mod restart;

@@ -6,11 +6,11 @@ use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifyi
 use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use crate::set::{Evidence, NO_PROBE, Row, Set, Verdict, Window};
+use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
+use crate::status::RuleStatus;
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
-use crate::status::{FileStatus, RuleStatus};
 use crate::time::Alarm;
-use crate::{Disk, Revision, Time, Uptake, Wait, WaitEnd};
+use crate::{Disk, Time, Uptake, Wait, WaitEnd};
 
 /// What the command that runs a rule may want to know besides its status.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,7 +43,7 @@ pub type Judgement = (State, Option<String>, Option<Instant>);
 
 impl Machine {
     /// The caller fills in what it alone knows: the names, the last action, and since when. It
-    /// adds the [certificates](Self::certificates) when someone asks.
+    /// adds the [lists](Self::add_lists) when someone asks.
     pub fn status(&self, time: Time) -> RuleStatus {
         let now = time.instant;
         let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
@@ -78,7 +78,6 @@ impl Machine {
         let behind = self.sets.iter().filter_map(|set| set.behind_since).chain(missed_from);
         let behind = behind.chain(self.stage.as_ref().and_then(|stage| stage.behind_since));
         let behind_since = behind.chain(self.failure.as_ref().map(|(_, since)| *since)).min();
-        let count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
         RuleStatus {
             state,
             reason,
@@ -88,8 +87,6 @@ impl Machine {
             pid: self.target.id().map(|id| id.pid),
             notes: self.notes(),
             problems: self.problems(&mut Alarm { now, next: None }, time),
-            files: self.files(),
-            files_omitted: count.saturating_sub(MOST_FILES),
             ..RuleStatus::default()
         }
     }
@@ -160,7 +157,8 @@ impl Machine {
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next();
-        let doubted = set.loaded.unproven().take(MOST_FILES).count();
+        let is_only_unread =
+            || unproven.is_some() && set.loaded.unproven().nth(set.unused().count()).is_none();
         let owes_copy =
             set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
@@ -180,7 +178,7 @@ impl Machine {
                 because(Unverified, "the process is not ready, so no probe was asked")
             }
             (None, _) if set.probes.is_some() => because(Pending, "asking the probes"),
-            _ if set.loaded.load.is_some() && set.unused().count() == doubted && doubted > 0 => {
+            _ if set.loaded.load.is_some() && is_only_unread() => {
                 because(Pending, "waiting to see whether the process reads the new files")
             }
             (_, None) if owes_copy => because(Pending, "waiting to keep a good copy"),
@@ -243,24 +241,6 @@ impl Machine {
             && !self.sets.iter().any(is_busy)
     }
 
-    fn files(&self) -> Vec<FileStatus> {
-        let rows = self.sets.iter().flat_map(|set| set.loaded.ranked(..).take(MOST_FILES));
-        let mut rows = Vec::from_iter(rows);
-        // The evidence is about the source's file.
-        let newer = self.stage.as_ref().and_then(|stage| stage.newer());
-        let rank = |row: &Row| {
-            let digest = |it: &Revision| it.file(&row.path).map(|file| file.digest);
-            let in_place = row.disk.as_ref().map(|file| file.digest);
-            row.rank().filter(|_| newer.is_none_or(|newer| digest(newer) == in_place))
-        };
-        rows.sort_by_key(|row| rank(row));
-        let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
-            path: row.path.display().to_string(),
-            evidence: rank(row).filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
-        });
-        files.collect()
-    }
-
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().into()));
         let started = self.target.process.as_ref().map(|process| process.started);
@@ -289,4 +269,3 @@ pub fn because(state: State, reason: &str) -> Judgement {
 
 const WHOLE: &str = "; --verify workers or metric: would show that the reload worked";
 const MOST_NOTES: usize = 20;
-const MOST_FILES: usize = 100;

@@ -212,7 +212,10 @@ impl World {
     }
 
     pub fn status(&self) -> RuleStatus {
-        self.afresh.as_ref().unwrap().machine.status(self.time())
+        let machine = &self.afresh.as_ref().unwrap().machine;
+        let mut status = machine.status(self.time());
+        machine.add_lists(&mut status);
+        status
     }
 
     pub fn loaded(&self) -> Option<&Vec<Vec<Content>>> {

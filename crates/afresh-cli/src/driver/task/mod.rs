@@ -72,8 +72,8 @@ pub fn spawn(
             publisher,
         };
         let machine = Rc::downgrade(&task.machine);
-        task.publisher.reporter.list_certificates_by(move || {
-            machine.upgrade().map(|machine| machine.borrow().certificates()).unwrap_or_default()
+        task.publisher.reporter.add_lists_by(move |status| {
+            machine.upgrade().into_iter().for_each(|machine| machine.borrow().add_lists(status));
         });
         if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
             task.publisher.crashed();
@@ -84,7 +84,7 @@ pub fn spawn(
 }
 
 struct Task {
-    /// Shared with the status port, which lists the certificates. No borrow lasts over an `await`.
+    /// Shared with the status port, which lists the files. No borrow lasts over an `await`.
     machine: Rc<RefCell<Machine>>,
     /// That of the trace which was last begun.
     tracing_epoch: Option<u64>,

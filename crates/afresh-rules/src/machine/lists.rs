@@ -1,4 +1,4 @@
-//! The certificates of a rule's status. There may be many, so they are listed only on request.
+//! The files and certificates of a rule's status. There may be many, so they are listed on request.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -6,13 +6,35 @@ use std::path::Path;
 use afresh_core::CertificateFacts;
 
 use super::Machine;
-use crate::set::{Evidence, History, Set};
-use crate::status::{Certificate, CertificateStatus};
+use crate::Revision;
+use crate::set::{Evidence, History, Row, Set};
+use crate::status::{Certificate, CertificateStatus, FileStatus, RuleStatus};
 
 impl Machine {
-    pub fn certificates(&self) -> Vec<CertificateStatus> {
+    pub fn add_lists(&self, status: &mut RuleStatus) {
         let of_set = |(index, set)| self.certificates_of(set, self.source(index));
-        self.sets.iter().enumerate().flat_map(of_set).collect()
+        status.certificates = self.sets.iter().enumerate().flat_map(of_set).collect();
+        status.files = self.files();
+        let count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
+        status.files_omitted = count.saturating_sub(MOST_FILES);
+    }
+
+    fn files(&self) -> Vec<FileStatus> {
+        let rows = self.sets.iter().flat_map(|set| set.loaded.ranked(..).take(MOST_FILES));
+        let mut rows = Vec::from_iter(rows);
+        // The evidence is about the source's file.
+        let newer = self.stage.as_ref().and_then(|stage| stage.newer());
+        let rank = |row: &Row| {
+            let digest = |it: &Revision| it.file(&row.path).map(|file| file.digest);
+            let in_place = row.disk.as_ref().map(|file| file.digest);
+            row.rank().filter(|_| newer.is_none_or(|newer| digest(newer) == in_place))
+        };
+        rows.sort_by_key(|row| rank(row));
+        let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
+            path: row.path.display().to_string(),
+            evidence: rank(row).filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
+        });
+        files.collect()
     }
 
     fn certificates_of(&self, set: &Set, source: &History) -> Vec<CertificateStatus> {
@@ -50,3 +72,5 @@ impl Machine {
             && row.is_some_and(|(row, file)| row.has(file) && row.evidence >= Evidence::Started)
     }
 }
+
+const MOST_FILES: usize = 100;
