@@ -103,6 +103,16 @@ fn a_file_that_the_program_has_never_read_does_not_count() {
 }
 
 #[test]
+fn a_new_file_is_unused_only_once_a_reload_has_worked_without_it() {
+    let scene = Scene::new();
+    let _afresh = start(&scene, "", "reloads");
+    scene.write("tls/site.conf", "new");
+    crate::verify::wait_for_the_doubt(&scene);
+    scene.wait_until_served(&scene.rotate());
+    assert_eq!(files(&scene.wait_for_state("current"))[0], ("site.conf", Some("unused")));
+}
+
+#[test]
 fn a_file_that_the_program_first_reads_in_a_reload_counts() {
     let scene = with_ca(&["at-reload"]);
     let _afresh = start(&scene, "", "reloads");

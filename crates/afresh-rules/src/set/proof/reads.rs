@@ -77,7 +77,7 @@ impl Set {
                 && file.facts.is_some()
                 && old.files.iter().any(|other| other.digest == file.digest);
             if is_copy || is_traced {
-                probes.usage.set(&file.path, if is_copy { Mark::Copy } else { Mark::Unread });
+                probes.usage.set(&file.path, if is_copy { Mark::Copy } else { Mark::New });
             }
         }
     }
@@ -88,6 +88,13 @@ impl Set {
         }
         for path in Vec::from_iter(self.attempt.read_files.paths.iter().cloned()) {
             self.weigh_read(&path);
+        }
+        if let Some(probes) = self.probes.as_mut().filter(|_| self.attempt.has_worked) {
+            for path in
+                Vec::from_iter(probes.usage.marked(|it| it == Mark::New).map(Path::to_owned))
+            {
+                probes.usage.set(&path, Mark::Unread);
+            }
         }
         // The program may yet read a file for the first time.
         let is_over = self.attempt.has_worked || self.loaded.load.is_none();
@@ -101,7 +108,7 @@ impl Set {
     pub fn unused(&self) -> impl Iterator<Item = &Row> {
         self.probes.iter().flat_map(|probes| {
             let usage = &probes.usage;
-            let paths = usage.marked(|mark| matches!(mark, Mark::Unread | Mark::Copy));
+            let paths = usage.marked(|mark| matches!(mark, Mark::Unread | Mark::New | Mark::Copy));
             let is_unread = |row: &Row| {
                 usage.is_complete()
                     && usage.mark(&row.path) == Some(Mark::Unread)

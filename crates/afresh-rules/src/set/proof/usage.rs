@@ -19,8 +19,10 @@ pub struct Usage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    /// Nobody has opened it since the process started, or since it came.
+    /// Nobody has opened it since the process started, or in a reload that worked since it came.
     Unread,
+    /// Nobody has opened it since it came. The program may not have got as far yet.
+    New,
     /// While the process was starting, it was opened beside a command of ours.
     Doubtful,
     AtStart,
@@ -81,7 +83,7 @@ impl Usage {
 
     /// The files to watch.
     pub fn paths(&self, revision: &Revision) -> Vec<PathBuf> {
-        let is_open = |mark| matches!(mark, Mark::Unread | Mark::Doubtful);
+        let is_open = |mark| matches!(mark, Mark::Unread | Mark::New | Mark::Doubtful);
         let all = revision.files.iter().filter(|_| self.next.is_some()).take(MOST_WATCHED);
         let mut paths = Vec::from_iter(all.map(|it| &*it.path).chain(self.marked(is_open)));
         paths.sort_unstable();
@@ -92,7 +94,7 @@ impl Usage {
     /// `None` if opens may have been missed.
     pub fn watching(&mut self, paths: Option<Vec<PathBuf>>, now: Instant) {
         if paths.is_none() {
-            self.marks.retain(|_, mark| *mark != Mark::Unread);
+            self.marks.retain(|_, mark| !matches!(mark, Mark::Unread | Mark::New));
         }
         if let Some(next) = &mut self.next {
             next.since = Some(now);
@@ -111,7 +113,7 @@ impl Usage {
             (Some(Mark::Unread | Mark::Doubtful), Start::UnderWay, _) => {
                 self.set(path, Mark::Doubtful)
             }
-            (Some(Mark::Unread), ..) => _ = self.marks.remove(path),
+            (Some(Mark::Unread | Mark::New), ..) => _ = self.marks.remove(path),
             _ => {}
         }
     }
@@ -142,7 +144,8 @@ impl Usage {
     pub fn end_start(&mut self) {
         if self.start == Start::UnderWay {
             // If no open at all has shown, the program's may be hidden, as on another mount.
-            let has_opened = self.marks.values().any(|mark| *mark != Mark::Unread);
+            let has_opened =
+                self.marks.values().any(|it| matches!(it, Mark::AtStart | Mark::Doubtful));
             self.start = if has_opened { Start::Watched } else { Start::Unwatched };
             self.marks.retain(|_, mark| has_opened && *mark != Mark::Doubtful);
             self.epoch += 1;
