@@ -18,7 +18,10 @@ pub struct WorkersProbe {
 
 struct Reload {
     process: InstanceId,
+    /// All that there were just before it.
     workers: Vec<Worker>,
+    /// Those of them that a reload which worked has replaced. They may linger for long.
+    retired: Vec<Worker>,
     /// Workers come and go, so what has been seen once stands.
     has_worked: bool,
 }
@@ -53,15 +56,13 @@ impl Verify for WorkersProbe {
     }
 
     async fn before_reload(&self, process: Option<&Instance>) {
-        self.last.take();
-        if let Some(process) = process {
-            let workers = workers_of(process).await;
-            self.last.replace(Some(Reload {
-                process: process.id().clone(),
-                workers,
-                has_worked: false,
-            }));
-        }
+        let last = self.last.take();
+        let Some(process) = process else { return };
+        let last = last.filter(|last| last.process == *process.id());
+        let retired = last.map(|last| if last.has_worked { last.workers } else { last.retired });
+        let (workers, retired) = (workers_of(process).await, retired.unwrap_or_default());
+        let process = process.id().clone();
+        self.last.replace(Some(Reload { process, workers, retired, has_worked: false }));
     }
 
     async fn verify(&self, Question { process, .. }: &Question) -> Answer {
@@ -79,7 +80,7 @@ impl Verify for WorkersProbe {
             };
         };
         let lasting = procfs::uptime().saturating_sub(self.min_age);
-        match generation(&last.workers, &workers, lasting) {
+        match generation(&last.workers, &last.retired, &workers, lasting) {
             _ if last.has_worked => Answer::Reloaded,
             Generation::New => {
                 last.has_worked = true;
@@ -108,10 +109,13 @@ async fn workers_of(process: &Instance) -> Vec<Worker> {
 }
 
 /// Workers that started by `lasting` have lived long enough.
-fn generation(before: &[Worker], now: &[Worker], lasting: Duration) -> Generation {
-    // Earlier generations may linger for long, with connections of their own.
-    let youngest = before.iter().map(|worker| worker.started).max().unwrap_or_default();
-    let last = Vec::from_iter(before.iter().filter(|it| it.started + TOGETHER >= youngest));
+fn generation(
+    before: &[Worker],
+    retired: &[Worker],
+    now: &[Worker],
+    lasting: Duration,
+) -> Generation {
+    let last = Vec::from_iter(before.iter().filter(|worker| !retired.contains(worker)));
     let is_gone = last.iter().all(|worker| !now.contains(worker));
     let is_generation = |count: usize| count > 0 && (is_gone || 2 * count > last.len());
     let new = || now.iter().filter(|worker| !before.contains(worker));
@@ -123,9 +127,6 @@ fn generation(before: &[Worker], now: &[Worker], lasting: Duration) -> Generatio
     }
 }
 
-/// Workers that start within this time are of one generation.
-const TOGETHER: Duration = Duration::from_secs(1);
-
 #[cfg(test)]
 mod tests {
     use super::Generation::*;
@@ -133,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_generation_is_told_from_a_respawn_and_from_workers_that_keep_dying() {
-        // A worker's number is also the second in which it started, over ten.
+        // A worker's number is also the second in which it started, over ten. Those below 10 are retired.
         let workers = |pids: &[u32]| {
             let started = |pid| Duration::from_secs(u64::from(pid / 10) * 10);
             Vec::from_iter(pids.iter().map(|&pid| Worker { pid, started: started(pid) }))
@@ -146,10 +147,16 @@ mod tests {
             (&[10, 11, 12, 13], &[20], New),
             (&[1, 2, 3, 10, 11], &[1, 2, 3, 20, 21], New),
             (&[10, 11], &[10, 20], Partial),
+            (&[10, 11, 12, 20], &[10, 11, 20, 30], Partial),
             (&[10, 11], &[90, 91], Young),
             (&[10, 11], &[10, 11, 20, 90], Young),
         ] {
-            let found = generation(&workers(before), &workers(now), Duration::from_secs(50));
+            let found = generation(
+                &workers(before),
+                &workers(&[1, 2, 3]),
+                &workers(now),
+                Duration::from_secs(50),
+            );
             assert_eq!(found, expected, "{before:?} {now:?}");
         }
     }
