@@ -41,6 +41,25 @@ fn a_refused_reload_holds_the_restart_and_a_stage_takes_it_back() {
 }
 
 #[test]
+fn a_reload_that_an_earlier_afresh_left_in_doubt_is_made_again() {
+    let scene = with_master();
+    give_it_a_chance();
+    let master = scene.spawn("sh master");
+    scene.entry("loaded", 1);
+    let line = format!(
+        "afresh watch -f conf $QUICK --pid {} --signal HUP --timeout 2s --min-healthy 300ms \
+         --verify workers --state-dir state",
+        master.pid()
+    );
+    let afresh = scene.start(&line);
+    scene.write("conf/app", "refused");
+    scene.wait_for_state("stale");
+    drop(afresh);
+    let _afresh = scene.spawn(&line);
+    scene.wait_for_state("stale");
+}
+
+#[test]
 fn workers_that_do_not_live_prove_nothing() {
     let scene = with_master();
     let _afresh = start(&scene, "workers", "");
@@ -135,6 +154,7 @@ load() {
     echo "loaded $text" >> journal
 }
 trap load HUP
+trap 'kill $workers; exit' TERM
 echo "start $$" >> journal
 read -r early < conf/early
 load

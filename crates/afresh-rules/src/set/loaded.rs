@@ -4,7 +4,7 @@
 //! file is unknown, even when the file has since gone back.
 
 use std::collections::BTreeSet;
-use std::ops::{RangeBounds, RangeTo, RangeToInclusive};
+use std::ops::{RangeBounds, RangeInclusive, RangeTo, RangeToInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -345,6 +345,7 @@ fn slot(rank: Rank) -> usize {
 pub type Rank = Option<Evidence>;
 
 pub const BEHIND: RangeToInclusive<Rank> = ..=None;
+pub const RELOADED: RangeInclusive<Rank> = Some(Evidence::Sent)..=Some(Evidence::Read);
 pub const UNPROVEN: RangeTo<Rank> = ..Some(Evidence::Unchanged);
 const RANKS: usize = Evidence::VARIANTS.len() + 1;
 /// The kernel gives a process's start up to this much too early. Files are often written just before.

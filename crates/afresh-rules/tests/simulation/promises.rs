@@ -124,7 +124,8 @@ impl World {
         self.loaded().is_none_or(|loaded| loaded[set] != self.sets[set].contents)
             || self.log.doubted[set] + NOTICE >= last_load
             || self.faults.probe_is_misdirected
-            // Workers that may be those of the reload before need one more.
+            // Workers that may be those of the reload before need one more, and so do those of a
+            // reload by an earlier run of afresh.
             || (self.setup.sets[set].1 == Probe::Workers && self.log.doubted[set] + NOTICE >= self.log.reloaded_before[set])
     }
 }

@@ -23,7 +23,7 @@ pub use usage::Usage;
 use usage::{MOST_WATCHED, Mark};
 
 use super::Set;
-use super::loaded::{Content, Evidence, Row};
+use super::loaded::{Content, Evidence, RELOADED, Row};
 use super::probes::{LONGEST_WAIT, NO_PROBE, PERIOD, Trust, Verdict, Window};
 use crate::time::ask_again;
 use crate::{Answer, Revision, Uptake};
@@ -167,6 +167,9 @@ impl Set {
         self.weigh_reads();
         if has_reloaded {
             self.vouch_for_reload();
+        } else if tally.is_idle && self.config.uptake == Uptake::OnReload {
+            // An earlier run of afresh asked for it, so only another can be judged.
+            self.loaded.edit_ranks(RELOADED, |row| row.holds = Content::Unknown);
         }
     }
 
@@ -181,7 +184,7 @@ impl Set {
             }
         } else if began.is_some() {
             // It may have been an earlier one that was slow. One more settles that.
-            self.loaded.edit_ranks(Some(Evidence::Sent)..=Some(Evidence::Read), |row| {
+            self.loaded.edit_ranks(RELOADED, |row| {
                 if row.since.changed > began {
                     row.holds = Content::Unknown;
                 }

@@ -19,6 +19,8 @@ pub struct Tally {
     pub covers_all: bool,
     /// Whether the last reload has worked, and why not.
     pub reload: Option<Result<(), String>>,
+    /// A probe could judge a reload, and knows of none.
+    pub is_idle: bool,
     /// The leaves and bundles that a server presents as they are on disk.
     pub shown: Vec<Arc<CertificateFacts>>,
     pub mismatches: Vec<(Arc<CertificateFacts>, String)>,
@@ -123,6 +125,7 @@ impl Tally {
             Answer::Match => self.covers_all = true,
             Answer::Refused(reason) => self.against = Some(Verdict::Refused(reason)),
             Answer::Mismatch(reason) => _ = self.against.get_or_insert(Verdict::Mismatch(reason)),
+            Answer::Idle => self.is_idle = true,
             Answer::Reloaded => _ = self.reload.get_or_insert(Ok(())),
             Answer::NotReloaded(reason) => self.reload = Some(Err(reason)),
             _ => {}
