@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use afresh_core::{CertificateFacts, CertificateKind, Digest, Version, path_order};
+use afresh_core::{CertificateFacts, CertificateKind, Digest, Problem, Version, path_order};
 use rustls_pki_types::CertificateDer;
+
+use crate::record::seal;
 
 #[derive(Debug)]
 pub struct Revision {
@@ -26,6 +28,8 @@ pub struct Revision {
     pub certificates: Vec<Arc<CertificateFacts>>,
     pub authorities: Vec<CertificateDer<'static>>,
     pub warnings: Vec<String>,
+    /// Warnings that would be refusals if the core had known a sound file before.
+    pub tolerated_flaws: Vec<Problem>,
     /// What is odd about a replacement, each with its remedy.
     pub suspicions: Vec<String>,
 }
@@ -89,6 +93,7 @@ impl Revision {
             certificates: version.certificate_facts().to_vec(),
             authorities: version.authorities().to_vec(),
             warnings: version.warnings().to_vec(),
+            tolerated_flaws: version.tolerated_flaws().cloned().collect(),
             suspicions: version.suspicions().to_vec(),
         }
     }
@@ -127,6 +132,7 @@ impl Revision {
             certificates: self.certificates.clone(),
             authorities: self.authorities.clone(),
             warnings: Vec::new(),
+            tolerated_flaws: Vec::new(),
             suspicions: Vec::new(),
             ..*self
         }
@@ -240,8 +246,10 @@ impl File {
         self.certificates().iter().find(|it| matches!(it.kind, CertificateKind::Bundle { .. }))
     }
 
-    pub(crate) fn bytes_digest(&self) -> Digest {
-        self.facts.as_ref().map_or(self.digest, |facts| facts.bytes_digest)
+    /// Whether a record speaks of these contents. An earlier release knew a keystore by its bytes.
+    pub(crate) fn has_seal(&self, sealed: Digest) -> bool {
+        let mut digests = self.facts.iter().map(|facts| facts.bytes_digest).chain([self.digest]);
+        digests.any(|digest| seal(&self.path, digest) == sealed)
     }
 
     pub(crate) fn is_trust(&self) -> bool {

@@ -28,6 +28,22 @@ fn a_leaf_that_misses_a_requirement_is_invalid() {
 }
 
 #[test]
+fn a_wrong_chain_stays_invalid_when_afresh_starts_again() {
+    let scene = Scene::new();
+    let line = "afresh watch $PAIR $QUICK --exec 'sh hook' --state-dir state";
+    let afresh = scene.start(line);
+    let stranger = Ca::new("other").intermediate("stranger");
+    replace_pair(&scene.path("tls"), &scene.ca.issue().with_chain(&[&stranger]));
+    afresh.wait_for_output("no certificate signed the leaf");
+    drop(afresh);
+
+    let afresh = scene.spawn(line);
+    afresh.wait_for_output("will not be delivered");
+    scene.wait_for_hook(&scene.rotate());
+    assert_eq!(scene.entries("hook").len(), 1);
+}
+
+#[test]
 fn a_requirement_that_makes_no_sense_is_a_usage_error() {
     let scene = Scene::new();
     for (flag, remedy) in [

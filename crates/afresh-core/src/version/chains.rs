@@ -17,7 +17,7 @@ pub(super) fn check(review: Review<'_>, notes: &mut Notes) -> Result<(), Problem
         if !is_as_found && was.is_none_or(|was| unsigned_leaf(review, was, false).is_none()) {
             return Err(Problem::new(is.file.path(), cause));
         }
-        notes.add(Kind::Contents, &review.new.files, is.position, cause);
+        notes.add(Kind::Flaw, &review.new.files, is.position, cause);
     }
     Ok(())
 }

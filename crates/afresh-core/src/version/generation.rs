@@ -126,6 +126,11 @@ impl Version {
         self.files.at(position)
     }
 
+    /// Those of the warnings that would make a replacement invalid, had the file before been sound.
+    pub fn tolerated_flaws(&self) -> impl Iterator<Item = &Problem> {
+        self.notes.flaws()
+    }
+
     /// What is odd about a replacement that was accepted. One line each, with the remedy.
     pub fn suspicions(&self) -> &[String] {
         &self.suspicions

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::files::Files;
 use super::generation::Version;
 use super::scope::Scope;
-use crate::text::about;
+use crate::problem::Problem;
 
 #[derive(Default)]
 pub(super) struct Notes(Vec<Note>);
@@ -20,6 +20,8 @@ pub(super) enum Kind {
     Step,
     /// A warning that stays until the file changes.
     Contents,
+    /// The same, for what would be refused in a file that replaced a sound one.
+    Flaw,
     /// It stays until the file changes too.
     Suspicion,
 }
@@ -47,8 +49,12 @@ impl Notes {
     }
 
     pub fn add(&mut self, kind: Kind, files: &Files, position: usize, remark: impl fmt::Display) {
-        let line = about(files.at(position).path(), remark).into();
-        self.0.push(Note { position, kind, line });
+        let problem = Problem::new(files.at(position).path(), remark).into();
+        self.0.push(Note { position, kind, problem });
+    }
+
+    pub fn flaws(&self) -> impl Iterator<Item = &Problem> {
+        self.0.iter().filter(|note| note.kind == Kind::Flaw).map(|note| &*note.problem)
     }
 
     /// The warnings and the suspicions, each in the order of the files.
@@ -56,7 +62,7 @@ impl Notes {
         self.0.sort_by_key(|note| (note.position, note.kind));
         let lines = |is_suspicion: bool| {
             let notes = self.0.iter().filter(|it| (it.kind == Kind::Suspicion) == is_suspicion);
-            let mut lines: Vec<_> = notes.map(|note| note.line.to_string()).collect();
+            let mut lines: Vec<_> = notes.map(|note| note.problem.to_string()).collect();
             // A path with several roles is checked once for each.
             lines.dedup();
             lines
@@ -69,5 +75,5 @@ impl Notes {
 struct Note {
     position: usize,
     kind: Kind,
-    line: Arc<str>,
+    problem: Arc<Problem>,
 }

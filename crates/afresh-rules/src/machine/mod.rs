@@ -348,6 +348,14 @@ impl Machine {
     }
 
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {
+        // A wrapper has no process to keep, and a stage has the last good files to compare with.
+        let keeps_process = !self.config.target.is_child() && self.stage.is_none();
+        let disk = match &disk {
+            Disk::Valid(it) if keeps_process => {
+                self.sets[index].flawed_replacement(it).map_or(disk, Disk::Invalid)
+            }
+            _ => disk,
+        };
         if let Disk::Valid(revision) = &disk {
             self.warn_of(revision, index);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use afresh_core::Digest;
+use afresh_core::{Digest, Problem};
 
 use super::history::Since;
 use super::loaded::Content::{self, Recorded, Unknown};
@@ -39,6 +39,21 @@ impl Prior {
 }
 
 impl Set {
+    /// The core takes the first files that it sees as they are. But the record may show that a
+    /// flawed one is a replacement, which an action would put into use.
+    pub fn flawed_replacement(&self, revision: &Revision) -> Option<Problem> {
+        let Some(Prior::Record(record)) = &self.prior else { return None };
+        let is_replacement = |flaw: &&Problem| {
+            let Some(file) = flaw.path().and_then(|path| revision.file(path)) else { return false };
+            let loaded =
+                record.files.get(&*record::name(&file.path)).and_then(|it| it.hash.as_ref());
+            loaded
+                .and_then(|hex| Digest::from_hex(hex))
+                .is_some_and(|sealed| !file.has_seal(sealed))
+        };
+        revision.tolerated_flaws.iter().find(is_replacement).cloned()
+    }
+
     /// Fills the table from the first valid revision.
     pub fn begin(&mut self, prior: Prior, revision: &Revision, rule: &RuleConfig, now: Time) {
         let has_target = rule.target != TargetKind::None;

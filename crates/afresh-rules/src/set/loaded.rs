@@ -14,7 +14,6 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::history::Since;
-use crate::record::seal;
 use crate::{File, Revision};
 
 #[derive(Default)]
@@ -121,7 +120,7 @@ impl Row {
     /// Finds out whether what the record speaks of is on disk.
     pub fn recognise(&mut self) {
         if let (Content::Recorded(sealed), Some(file)) = (self.holds, &self.disk)
-            && [file.digest, file.bytes_digest()].iter().any(|it| sealed == seal(&file.path, *it))
+            && file.has_seal(sealed)
         {
             self.holds = self.on_disk();
         }

@@ -131,6 +131,7 @@ impl Watcher {
             certificates,
             authorities: Vec::new(),
             warnings: Vec::new(),
+            tolerated_flaws: Vec::new(),
             suspicions: Vec::new(),
         }
     }
