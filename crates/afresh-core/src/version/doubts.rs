@@ -82,10 +82,12 @@ impl Renewal<'_> {
             return None;
         }
         let issuer = was[1];
-        if is.len() == 1 && !issuer.link().is_root && is[0].is_issued_by(issuer) {
+        // A public authority picks one of several intermediates for each renewal.
+        let has_same_issuer = is[0].is_issued_by(issuer) || was[0].shares_public_authority(is[0]);
+        if is.len() == 1 && !issuer.link().is_root && has_same_issuer {
             let cause = format!(
                 "no longer has the intermediate certificate {}, which clients need",
-                issuer.info.subject
+                is[0].issuer_name()
             );
             return Some(self.doubt(cause, "add it after the leaf", true));
         }

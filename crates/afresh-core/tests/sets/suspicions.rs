@@ -83,18 +83,30 @@ fn certbot_may_move_to_another_intermediate() {
 
 #[test]
 fn a_bare_leaf_may_move_within_a_public_authority() {
-    let issue = |organisation: &str, name| {
-        let mut issuer = authority_params(name);
-        issuer.distinguished_name.push(DnType::OrganizationName, organisation);
-        let mut params = params("localhost", &[]);
-        let information_access = [1, 3, 6, 1, 5, 5, 7, 1, 1];
-        params.custom_extensions =
-            vec![CustomExtension::from_oid_content(&information_access, vec![0x30, 0])];
-        CA.intermediate_with(issuer).issue_with(params)
-    };
+    let issue = |organisation, name| of_public_authority(organisation, name).0;
     let mut secret = Secret::new(&files(&issue("Public", "R10")), as_binary);
     secret.renew(&issue("Public", "E5")).clean();
     assert_says(secret.renew(&issue("Rival", "E5")).suspicion(), "has another issuer");
+}
+
+#[test]
+fn a_leaf_of_a_sibling_intermediate_may_not_come_without_it() {
+    let (pair, issuer) = of_public_authority("Public", "R10");
+    let mut secret = Secret::new(&files(&pair.with_chain(&[&issuer])), as_binary);
+    let held = secret.renew(&of_public_authority("Public", "E5").0).held();
+    assert_says(held, "no longer has the intermediate certificate CN=E5");
+}
+
+/// A bare leaf that says where to fetch its issuer, and that issuer.
+fn of_public_authority(organisation: &str, name: &str) -> (Pair, Ca) {
+    let mut issuer = authority_params(name);
+    issuer.distinguished_name.push(DnType::OrganizationName, organisation);
+    let mut params = params("localhost", &[]);
+    let information_access = [1, 3, 6, 1, 5, 5, 7, 1, 1];
+    params.custom_extensions =
+        vec![CustomExtension::from_oid_content(&information_access, vec![0x30, 0])];
+    let issuer = CA.intermediate_with(issuer);
+    (issuer.issue_with(params), issuer)
 }
 
 #[test]
