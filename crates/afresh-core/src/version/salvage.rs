@@ -72,9 +72,9 @@ fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a 
         return Some(paths);
     }
     paths.extend(holding.shown_by.iter().flat_map(|facts| facts.files()).map(|path| &**path));
-    // The chain or the CA beside a pair is often replaced with it.
+    // The chain or the CA beside a pair is often replaced with it. A key alone has no dates.
     let is_beside = |&at: &usize| {
-        old.inventory.holding(at).is_some_and(|holding| holding.is_bundle)
+        old.inventory.holding(at).is_some_and(|it| it.is_bundle && it.validity.is_some())
             && old.file(at).path().parent() == path.parent()
     };
     let replaced = new.unshared_with(&old.files).into_iter().filter_map(|positions| positions.old);

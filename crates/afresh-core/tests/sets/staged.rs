@@ -39,6 +39,21 @@ fn a_broken_pair_keeps_its_files_and_its_ca_while_the_rest_moves_on() {
 }
 
 #[test]
+fn a_broken_pair_holds_up_no_key_of_another_in_its_directory() {
+    let dir = TempDir::new().unwrap();
+    let write = |name: &str, pair: &Pair| {
+        replace(&dir.path().join(format!("{name}.key")), &pair.key);
+        replace(&dir.path().join(format!("{name}.crt")), &pair.cert);
+    };
+    ["a", "b"].iter().for_each(|name| write(name, &CA.issue()));
+    let observer = Observer::started(staged(listed(dir.path())));
+    replace(&dir.path().join("a.crt"), CA.issue().cert);
+    let renewed = CA.issue();
+    write("b", &renewed);
+    assert!(observer.valid_where(|version| serves(version, &renewed)).flaw().is_some());
+}
+
+#[test]
 fn a_new_pair_that_is_broken_is_left_out_with_the_config_that_may_name_it() {
     let (dir, _) = two_sites();
     replace(&dir.path().join("conf"), "two sites");
