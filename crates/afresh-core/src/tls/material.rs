@@ -65,6 +65,12 @@ impl Material {
         leaves.next().filter(|_| leaves.next().is_none())
     }
 
+    /// Whether it is a trust store or a CA's download, where a leaf is mostly a copy.
+    pub(crate) fn is_collection(&self) -> bool {
+        let kinds = ["PKCS#7", "PKCS#12", "JKS", "JCEKS"];
+        self.keys.is_empty() && kinds.iter().any(|kind| self.format.container.contains(kind))
+    }
+
     /// The problem that no key of `keys` fits these certificates.
     pub(crate) fn mismatch(&self, keys: &Self) -> Problem {
         let place = match keys.name == self.name {

@@ -110,9 +110,9 @@ impl Pair {
         Arc::make_mut(&mut self.0).vouches_for.retain(|path| keep(path));
     }
 
-    /// Takes in a pair with the same leaf, and keeps the longer chain.
-    pub(crate) fn absorb(&mut self, mut other: Self) {
-        if other.chain().len() > self.chain().len() {
+    /// Takes in a pair with the same leaf, and keeps the longer chain if that one `may_lead`.
+    pub(crate) fn absorb(&mut self, mut other: Self, may_lead: bool) {
+        if may_lead && other.chain().len() > self.chain().len() {
             std::mem::swap(self, &mut other);
         }
         Arc::make_mut(&mut self.0).vouches_for.extend_from_slice(other.files());

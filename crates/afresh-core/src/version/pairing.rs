@@ -110,12 +110,14 @@ fn check_namesakes(items: &[Item<'_>], holdings: &Holdings) -> Result<(), Proble
 
 /// One leaf is one pair, though it be in both `cert.pem` and `fullchain.pem`. Each comes with the
 /// position of the first file that has it.
-fn merge(pairs: Vec<(Item<'_>, Pair)>) -> Vec<(usize, Pair)> {
+fn merge(mut pairs: Vec<(Item<'_>, Pair)>) -> Vec<(usize, Pair)> {
+    // A collection speaks for a pair only if no other file has its leaf.
+    pairs.sort_by_key(|(item, _)| item.material.is_collection());
     let (mut merged, mut seen) = (Vec::<(usize, Pair)>::new(), HashMap::new());
     for (item, pair) in pairs {
         let index = *seen.entry(pair.leaf().fingerprint.clone()).or_insert(merged.len());
         match merged.get_mut(index) {
-            Some((_, first)) => first.absorb(pair),
+            Some((_, first)) => first.absorb(pair, !item.material.is_collection()),
             None => merged.push((item.position, pair)),
         }
     }

@@ -106,9 +106,11 @@ fn check_mates(review: Review<'_>, was: Side<'_>, is: Side<'_>) -> Result<(), Pr
     if lost == "certificate" {
         return Err(mate.material.mismatch(is.material));
     }
-    // A `ca.crt` that held a self-signed leaf stays behind when the leaf and its key move on.
+    // A `ca.crt` that held a self-signed leaf stays behind when the leaf and its key move on. So
+    // does a trust store.
     let is_trust = is.file.role() == Role::File
-        && is.material.certificates.iter().all(|cert| cert.is_authority)
+        && (is.material.is_collection()
+            || is.material.certificates.iter().all(|it| it.is_authority))
         && mate.file.digest() != mate_before.digest()
         && mate.holding.cert_file.is_some();
     if is_trust { Ok(()) } else { Err(is.material.mismatch(mate.material)) }

@@ -3,6 +3,7 @@
 use std::fs;
 
 use afresh_core::{Material, Pair, Problem, Role};
+use afresh_testkit::writers::{replace_pair, write_pair};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use cbc::cipher::block_padding::Pkcs7;
@@ -30,6 +31,18 @@ fn pkcs7_is_read_under_either_label_and_in_der_or_ber() {
     assert_every_cut_is_damage(&short, 15);
     assert_every_cut_is_damage(&long, 15);
     assert_says(parse(&pem("PKCS7", &short[..short.len() - 48])).unwrap_err(), "is damaged");
+}
+
+#[test]
+fn a_copy_of_the_leaf_in_a_collection_neither_leads_its_pair_nor_has_to_follow_it() {
+    let (dir, pair) = (tempfile::tempdir().unwrap(), CA.issue());
+    write_pair(dir.path(), &pair);
+    fs::write(dir.path().join("a.p7b"), signed_data(der, &[&pair.der, &CA.der], b"")).unwrap();
+    let observer = Observer::new(listed(dir.path()));
+    assert!(observer.valid().pairs()[0].cert_path().ends_with("tls.crt"));
+    let renewed = CA.issue();
+    replace_pair(dir.path(), &renewed);
+    observer.serves(&renewed);
 }
 
 #[test]
