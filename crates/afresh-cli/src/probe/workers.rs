@@ -38,7 +38,7 @@ struct Worker {
 enum Generation {
     New,
     Young,
-    /// No more than would take the place of workers that crashed.
+    /// No more than might take the place of workers that crashed.
     Partial,
     Same,
 }
@@ -91,7 +91,7 @@ impl Verify for WorkersProbe {
                 duration::format(self.min_age)
             )),
             Generation::Partial => Answer::Unknown(format!(
-                "process {pid} has replaced only a few of its workers since the reload, as after a crash"
+                "process {pid} has too few new workers to tell a reload from a respawn, while old ones live"
             )),
             Generation::Same => {
                 Answer::NotReloaded(format!("process {pid} has no new workers since the reload"))

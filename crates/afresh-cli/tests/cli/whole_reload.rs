@@ -60,6 +60,22 @@ fn a_reload_that_an_earlier_afresh_left_in_doubt_is_made_again() {
 }
 
 #[test]
+fn a_probe_that_can_tell_only_after_the_timeout_still_proves_the_reload() {
+    let scene = with_master();
+    scene.write(
+        "master",
+        MASTER.replace("old=$workers", "[ $text = two ] && touch mute; old=$workers"),
+    );
+    let _afresh = start(&scene, METRIC, "");
+    scene.write("conf/app", "two");
+    scene.wait_for_state("unverified");
+    // Nothing shows the end of `--timeout`. A slow machine can only make the test pass.
+    (0..8).for_each(|_| give_it_a_chance());
+    scene.remove("mute");
+    scene.wait_for_state("current");
+}
+
+#[test]
 fn workers_that_do_not_live_prove_nothing() {
     let scene = with_master();
     let _afresh = start(&scene, "workers", "");
@@ -123,6 +139,9 @@ fn with_master() -> Scene {
             BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
             let count =
                 std::fs::read_to_string(&journal).unwrap_or_default().matches("loaded").count();
+            if journal.with_file_name("mute").exists() {
+                continue;
+            }
             let _ = write!(stream, "HTTP/1.0 200 OK\r\n\r\nloads_total{{result=\"ok\"}} {count}\n");
         }
     });

@@ -246,7 +246,8 @@ impl Set {
             probes.next = probes.next.min(Some(ask_again(probes.asked, now, LONGEST_WAIT)));
         }
         if probes.is_decided() {
-            probes.unjudged = None;
+            // A probe that cannot tell yet may do so later.
+            probes.unjudged.take_if(|_| !matches!(probes.verdict, Some(Verdict::Unknown(_))));
             match (probes.mismatch(), std::mem::take(&mut attempt.awaits_verdict)) {
                 (Some(reason), true) => attempt.fail(reason.to_owned(), now),
                 (None, _) if !is_behind => (attempt.failure, attempt.read) = (None, None),
