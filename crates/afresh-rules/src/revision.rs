@@ -242,6 +242,11 @@ impl File {
         self.facts.as_ref().map_or(&[], |facts| &facts.certificates)
     }
 
+    /// Whether it is the file by which a leaf is known.
+    pub(crate) fn leads_a_leaf(&self) -> bool {
+        self.bundle().is_none() && self.certificates().iter().any(|it| it.path == self.path)
+    }
+
     pub(crate) fn bundle(&self) -> Option<&Arc<CertificateFacts>> {
         self.certificates().iter().find(|it| matches!(it.kind, CertificateKind::Bundle { .. }))
     }

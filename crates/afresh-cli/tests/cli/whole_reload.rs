@@ -76,6 +76,16 @@ fn a_probe_that_can_tell_only_after_the_timeout_still_proves_the_reload() {
 }
 
 #[test]
+fn a_certificate_that_the_program_never_reads_gets_a_note() {
+    let scene = with_master();
+    let _afresh = start(&scene, "workers", "$PAIR");
+    scene.rotate();
+    scene.wait_for_status("the note", |rule| {
+        rule["notes"].to_string().contains("never read tls/tls.crt")
+    });
+}
+
+#[test]
 fn workers_that_do_not_live_prove_nothing() {
     let scene = with_master();
     let _afresh = start(&scene, "workers", "");

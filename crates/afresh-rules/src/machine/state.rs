@@ -248,6 +248,14 @@ impl Machine {
         for (index, set) in self.sets.iter().enumerate() {
             let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);
             notes.extend(warnings.take(MOST_NOTES).cloned());
+            let unused = set.loaded.ranked(Some(Evidence::Unused)..=Some(Evidence::Unused));
+            let leaves = unused.filter(|row| row.disk.as_ref().is_some_and(|it| it.leads_a_leaf()));
+            notes.extend(leaves.take(MOST_NOTES).map(|row| {
+                let path = row.path.display();
+                format!(
+                    "the process has never read {path}; if it should, check the path in its config"
+                )
+            }));
             let newer = set.loaded.ranked(Some(Evidence::Assumed)..=Some(Evidence::Assumed));
             let newer = newer.filter(|row| {
                 set.config.uptake != Uptake::ByItself
