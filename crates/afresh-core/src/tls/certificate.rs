@@ -174,6 +174,11 @@ impl Certificate {
         X509Certificate::from_der(&self.der).ok().map(|(_, parsed)| parsed)
     }
 
+    /// Whether it identifies both its own key and its issuer's.
+    pub(super) fn has_key_ids(&self) -> bool {
+        self.key_id.is_some() && self.issuer_key_id.is_some()
+    }
+
     /// Goes by names and key identifiers, and checks no signature.
     pub fn is_issued_by(&self, other: &Self) -> bool {
         self.issuer == other.subject

@@ -23,9 +23,11 @@ impl Certificate {
         algorithms.and_then(|it| check(self, issuer, it)).unwrap_or(Signature::Unknown)
     }
 
-    /// A leaf may have the name of the CA that issued it, so the signature counts too.
+    /// A leaf may have the name of the CA that issued it. Key identifiers tell the two apart, and
+    /// so does the signature, which takes far longer to check.
     pub fn is_self_signed(&self, algorithms: Option<&WebPkiSupportedAlgorithms>) -> bool {
-        self.is_issued_by(self) && self.signature_by(self, algorithms) != Signature::Wrong
+        self.is_issued_by(self)
+            && (self.has_key_ids() || self.signature_by(self, algorithms) != Signature::Wrong)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Replacements that are delivered, but that a person should look at.
 
 use afresh_testkit::pki::{Ca, Pair, authority_params, params};
-use rcgen::{CustomExtension, DnType};
+use rcgen::{CustomExtension, DnType, IsCa};
 
 use crate::secret::*;
 use crate::support::{CA, assert_says};
@@ -113,6 +113,23 @@ fn of_public_authority(organisation: &str, name: &str) -> (Pair, Ca) {
 fn a_self_signed_leaf_may_be_renewed_as_one() {
     let own = |name| Pair::self_signed(params(name, &["localhost"]));
     Secret::new(&files(&own("first")), as_binary).renew(&own("second")).clean();
+}
+
+#[test]
+fn a_leaf_with_the_name_of_its_issuer_is_told_from_a_self_signed_one() {
+    let namesake = Ca::new("localhost");
+    for has_key_ids in [false, true] {
+        let leaf = || {
+            let mut params = params("localhost", &["localhost"]);
+            params.is_ca = if has_key_ids { IsCa::ExplicitNoCa } else { IsCa::NoCa };
+            params.use_authority_key_identifier_extension = has_key_ids;
+            params
+        };
+        let mut secret = Secret::new(&files(&namesake.issue_with(leaf())), as_binary);
+        secret.renew(&namesake.issue_with(leaf())).clean();
+        let held = secret.renew(&Pair::self_signed(leaf())).held();
+        assert_says(held, "holds a self-signed certificate in place of an issued one");
+    }
 }
 
 #[test]
