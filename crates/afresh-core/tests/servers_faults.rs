@@ -96,10 +96,11 @@ fn a_single_file_mount_is_named_and_still_followed_in_place() {
 #[ignore = "needs unshare and mount"]
 fn files_and_mounts_in_another_namespace_are_followed() {
     let dir = tempfile::tempdir().unwrap();
-    let script = "mkfifo go; mkdir private next; printf mounted >next/file
+    // The FIFO stays open for writing too, so that a writer's close is never an end of file.
+    let script = "mkfifo go; exec <>go; mkdir private next; printf mounted >next/file
                   mount -nt tmpfs none private; printf 0 >private/file; echo ready
-                  read -r _ <go; printf 1 >private/file
-                  read -r _ <go; mount -n --bind next private; exec sleep 600";
+                  read -r _; printf 1 >private/file
+                  read -r _; mount -n --bind next private; exec sleep 600";
     let mut command = Command::new("unshare");
     let target = Running::start(command.args(["-Urm", "sh", "-ec", script]).current_dir(&dir));
     target.wait_for_output("ready");
