@@ -22,6 +22,7 @@ pub(crate) use lookout::{Blind, Lookout};
 pub use order::path_order;
 use pass::{Pass, Tally};
 pub(crate) use request::{Depth, Request};
+use state::Rewrite;
 pub(crate) use state::Snapshot;
 pub use stored::StoredFile;
 pub(crate) use stored::revive;
@@ -53,12 +54,15 @@ pub(crate) struct Scanner {
     /// The snapshot is known to show one generation, so a later scan may build on it.
     is_sound: bool,
     differs: bool,
+    /// Those of the last scan.
+    rewrites: Vec<Rewrite>,
 }
 
 impl Scanner {
     pub fn new(mut spec: Spec) -> Self {
         let disk = Disk::new(spec.root.take());
-        Self { spec, disk, snapshot: Snapshot::default(), is_sound: false, differs: true }
+        let (snapshot, rewrites) = Default::default();
+        Self { spec, disk, snapshot, is_sound: false, differs: true, rewrites }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -76,6 +80,7 @@ impl Scanner {
 
     /// Fails, with the path that kept moving, if the snapshot may mix generations.
     pub fn scan(&mut self, request: &Request, lookout: &mut dyn Lookout) -> Result<(), PathBuf> {
+        self.rewrites = Vec::new();
         let mut result = Ok(());
         if !(std::mem::take(&mut self.is_sound) && self.update(request, lookout)) {
             for _ in 0..ATTEMPTS {
@@ -87,6 +92,18 @@ impl Scanner {
         }
         self.is_sound = result.is_ok();
         result
+    }
+
+    /// Lets the next scan judge again the rewrites that the last one took for no change. Gives
+    /// their real paths.
+    pub fn reopen_rewrites(&mut self) -> Vec<PathBuf> {
+        let entries = &mut self.snapshot.entries;
+        let reopen = |Rewrite { key, before }| {
+            let entry = entries.get_mut(&key)?;
+            entry.modified = entry.modified.min(before);
+            Some(entry.real.to_path_buf())
+        };
+        std::mem::take(&mut self.rewrites).into_iter().filter_map(reopen).collect()
     }
 
     /// Brings a large snapshot up to date in place. Reports whether that was enough.
@@ -157,8 +174,8 @@ impl Scanner {
     }
 
     fn pass<'a>(&'a mut self, request: &'a Request, lookout: &'a mut dyn Lookout) -> Pass<'a> {
-        let Self { spec, disk, snapshot, .. } = self;
-        Pass { spec, disk, lookout, request, snapshot, tally: Tally::default() }
+        let Self { spec, disk, snapshot, rewrites, .. } = self;
+        Pass { spec, disk, lookout, request, snapshot, rewrites, tally: Tally::default() }
     }
 }
 

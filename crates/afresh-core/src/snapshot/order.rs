@@ -17,6 +17,7 @@ pub fn path_order(a: &Path, b: &Path) -> Ordering {
 }
 
 /// A file's path as the user would name it, and its role.
+#[derive(Clone)]
 pub(super) struct Key(pub Arc<Path>, pub Role);
 
 impl Ord for Key {

@@ -16,7 +16,7 @@ use super::names::{KUBELET_LINK, is_member};
 use super::order::Key;
 use super::request::{Depth, Request};
 use super::secret;
-use super::state::{Entries, Entry, Listing, Snapshot};
+use super::state::{Entries, Entry, Listing, Rewrite, Snapshot};
 use super::trail::{MAX_HOPS, Place};
 use crate::disk::{Disk, Stamp};
 use crate::problem::Problem;
@@ -29,6 +29,7 @@ pub(super) struct Pass<'a> {
     pub lookout: &'a mut dyn Lookout,
     pub request: &'a Request,
     pub snapshot: &'a mut Snapshot,
+    pub rewrites: &'a mut Vec<Rewrite>,
     pub tally: Tally,
 }
 
@@ -279,7 +280,15 @@ impl Pass<'_> {
                     modified,
                     permissions,
                 };
-                self.read(origin, &place.real, stamp, known)?
+                let earlier = known.as_ref().map(|entry| (entry.file.clone(), entry.modified));
+                let entry = self.read(origin, &place.real, stamp, known)?;
+                if let Some((file, before)) = earlier
+                    && Arc::ptr_eq(&file, &entry.file)
+                    && modified > before
+                {
+                    self.rewrites.push(Rewrite { key: key.clone(), before });
+                }
+                entry
             }
         };
         // The entry's own path, so that a kept entry does not hold it twice.

@@ -65,6 +65,13 @@ impl Entry {
     }
 }
 
+/// A file that was found with a later time and the same contents, and so taken as unchanged.
+pub(super) struct Rewrite {
+    pub key: Key,
+    /// What [`Entry::modified`] was until then.
+    pub before: SystemTime,
+}
+
 /// A directory whose members belong to the set.
 #[derive(Clone)]
 pub(super) struct Listing {

@@ -99,7 +99,7 @@ impl Follower {
     fn request(&self, depth: Depth) -> Request {
         let mut mail = self.mailbox.open();
         mail.is_torn = false;
-        mail.replaced = Default::default();
+        mail.being_read = std::mem::take(&mut mail.replaced);
         Request {
             may_have_skipped: std::mem::take(&mut mail.has_skipped),
             depth: depth.max(std::mem::take(&mut mail.depth)),
@@ -117,8 +117,14 @@ impl Follower {
         // What happened during the reads is queued by now.
         pool::wake(&events::drain());
 
-        let (snapshot, now) = (self.scanner.snapshot(), Instant::now());
         let mut mail = self.mailbox.open();
+        mail.being_read = Default::default();
+        // The reads may have come after a second replacement, and found the old contents again.
+        let reopened = if mail.has_skipped { self.scanner.reopen_rewrites() } else { Vec::new() };
+        let has_reopened = !reopened.is_empty();
+        mail.touched.extend(reopened);
+
+        let (snapshot, now) = (self.scanner.snapshot(), Instant::now());
         if let Some((path, until)) = mail.writers.awaited(snapshot, now) {
             let observation = Observation::not_ready(&path, "is still open for writing", None);
             return Outcome::Interrupted(Verdict { observation, recheck: Some(until), span: None });
@@ -131,7 +137,8 @@ impl Follower {
             return unsteady(&path);
         }
         // A small set was checked file by file. For a large one, only events can tell.
-        let is_overtaken = mail.is_torn || snapshot.is_large() && !mail.touched.is_empty();
+        let is_overtaken =
+            has_reopened || mail.is_torn || snapshot.is_large() && !mail.touched.is_empty();
         if is_overtaken && !is_last {
             return Outcome::Overtaken;
         }
@@ -161,3 +168,59 @@ enum Outcome {
 
 const ATTEMPTS: usize = 3;
 const RETRY: Duration = Duration::from_millis(20);
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use afresh_testkit::writers::replace;
+
+    use super::*;
+    use crate::spec::{Input, Role};
+
+    /// Whether `a` counts as rewritten, if some writes come before a look takes its mail, and
+    /// others between that and its reads. The files hold "one" at first.
+    fn is_rewritten(others: usize, before: &[(&str, &str)], during: &[(&str, &str)]) -> bool {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |&(name, text): &(&str, &str)| replace(&dir.path().join(name), text);
+        write(&("a", "one"));
+        (0..others).for_each(|n| write(&(&format!("b{n}"), "one")));
+        let spec = Spec::new(vec![Input::new(dir.path(), Role::Opaque)]);
+        let mut follower = Follower::new(spec, Arc::new(Mailbox::new()));
+        let modified = |follower: &mut Follower| match follower.look(None).0 {
+            Observation::Valid(version) => version.file(0).modified(),
+            other => panic!("{other:?}"),
+        };
+        let first = modified(&mut follower);
+        afresh_testkit::wait_for("a later file time", || {
+            (first.elapsed().ok()? > Duration::from_millis(20)).then_some(())
+        });
+
+        before.iter().for_each(write);
+        pool::wake(&events::drain());
+        let request = follower.request(Depth::Hinted);
+        during.iter().for_each(write);
+        follower.scan(&request, false);
+        modified(&mut follower) > first
+    }
+
+    #[test]
+    fn contents_that_came_and_went_unread_count_wherever_the_look_began() {
+        let writes = [("b0", "two"), ("a", "two"), ("a", "one")];
+        for others in [1, 200] {
+            for split in 1..=writes.len() {
+                let (before, during) = writes.split_at(split);
+                assert!(is_rewritten(others, before, during), "{others} others, {during:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_rewrite_with_the_same_contents_does_not_count() {
+        let writes = [("b0", "two"), ("a", "one")];
+        for others in [1, 200] {
+            for split in 1..=writes.len() {
+                let (before, during) = writes.split_at(split);
+                assert!(!is_rewritten(others, before, during), "{others} others, {during:?}");
+            }
+        }
+    }
+}

@@ -36,7 +36,9 @@ pub(super) struct Mail {
     pub writers: Writers,
     /// Real paths that were given new contents, each with the number of that event.
     pub replaced: HashMap<PathBuf, u64>,
-    /// One of them was given new contents twice, so the first will never be read.
+    /// Those that the scan under way was told of, and may not have read yet.
+    pub being_read: HashMap<PathBuf, u64>,
+    /// One of them was given new contents twice, so the first may never be read.
     pub has_skipped: bool,
 }
 
@@ -53,6 +55,7 @@ impl Mail {
     /// One event can arrive by several routes.
     pub fn replace(&mut self, real: &Path, event: u64) {
         let earlier = self.replaced.insert(real.to_owned(), event);
+        let earlier = earlier.or_else(|| self.being_read.get(real).copied());
         self.has_skipped |= earlier.is_some_and(|earlier| earlier != event);
     }
 
