@@ -249,13 +249,13 @@ impl Pass<'_> {
             self.lookout.watch(self.disk, &place.real, Interest::Inode);
         }
         let modified = stamp.modified().max(place.relinked);
+        let known = self.tally.known.remove(&key);
         // On another device it is a copy, as each container has of its own files, and no rewrite.
-        let is_rewritten_unseen = |entry: &Entry| {
-            self.request.may_have_skipped
-                && modified > entry.modified
-                && stamp.identity.0 == entry.stamp.identity.0
-        };
-        let known = self.tally.known.remove(&key).filter(|entry| !is_rewritten_unseen(entry));
+        let rewrite = (known.as_ref())
+            .filter(|entry| modified > entry.modified && stamp.identity.0 == entry.stamp.identity.0)
+            .map(|entry| Rewrite { key: key.clone(), before: entry.modified });
+        let is_rewritten_unseen = self.request.may_have_skipped && rewrite.is_some();
+        let known = known.filter(|_| !is_rewritten_unseen);
         let permissions = (self.spec.is_staged)
             .then(|| Box::new(self.snapshot.trail.permissions(self.disk, &place.real, stamp)));
         let entry = match known {
@@ -280,14 +280,9 @@ impl Pass<'_> {
                     modified,
                     permissions,
                 };
-                let earlier = known.as_ref().map(|entry| (entry.file.clone(), entry.modified));
                 let entry = self.read(origin, &place.real, stamp, known)?;
-                if let Some((file, before)) = earlier
-                    && Arc::ptr_eq(&file, &entry.file)
-                    && modified > before
-                {
-                    self.rewrites.push(Rewrite { key: key.clone(), before });
-                }
+                // A file keeps its earlier time if its contents are the same.
+                self.rewrites.extend(rewrite.filter(|_| entry.file.modified() < modified));
                 entry
             }
         };

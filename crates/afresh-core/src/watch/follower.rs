@@ -179,12 +179,22 @@ mod tests {
     /// Whether `a` counts as rewritten, if some writes come before a look takes its mail, and
     /// others between that and its reads. The files hold "one" at first.
     fn is_rewritten(others: usize, before: &[(&str, &str)], during: &[(&str, &str)]) -> bool {
+        let spec = |dir: &Path| Spec::new(vec![Input::new(dir, Role::Opaque)]);
+        is_rewritten_as(|text| text.into(), spec, others, before, during)
+    }
+
+    fn is_rewritten_as(
+        bytes: impl Fn(&str) -> Vec<u8>,
+        spec: impl Fn(&Path) -> Spec,
+        others: usize,
+        before: &[(&str, &str)],
+        during: &[(&str, &str)],
+    ) -> bool {
         let dir = tempfile::tempdir().unwrap();
-        let write = |&(name, text): &(&str, &str)| replace(&dir.path().join(name), text);
+        let write = |&(name, text): &(&str, &str)| replace(&dir.path().join(name), bytes(text));
         write(&("a", "one"));
         (0..others).for_each(|n| write(&(&format!("b{n}"), "one")));
-        let spec = Spec::new(vec![Input::new(dir.path(), Role::Opaque)]);
-        let mut follower = Follower::new(spec, Arc::new(Mailbox::new()));
+        let mut follower = Follower::new(spec(dir.path()), Arc::new(Mailbox::new()));
         let modified = |follower: &mut Follower| match follower.look(None).0 {
             Observation::Valid(version) => version.file(0).modified(),
             other => panic!("{other:?}"),
@@ -211,6 +221,23 @@ mod tests {
                 assert!(is_rewritten(others, before, during), "{others} others, {during:?}");
             }
         }
+    }
+
+    #[test]
+    #[cfg(feature = "tls")]
+    fn a_keystore_that_came_back_with_a_new_salt_counts_too() {
+        use p12_keystore::{Certificate, KeyStore, KeyStoreEntry};
+
+        let ca = afresh_testkit::pki::Ca::new("test");
+        let bytes = |alias: &str| {
+            let mut store = KeyStore::new();
+            let certificate = Certificate::from_der(&ca.der).unwrap();
+            store.add_entry(alias, KeyStoreEntry::Certificate(certificate));
+            store.writer("").write().unwrap()
+        };
+        let spec = |dir: &Path| Spec::new(vec![Input::new(dir.join("a"), Role::Ca)]);
+        assert!(!is_rewritten_as(bytes, spec, 0, &[("a", "one")], &[]));
+        assert!(is_rewritten_as(bytes, spec, 0, &[("a", "two")], &[("a", "one")]));
     }
 
     #[test]
