@@ -24,12 +24,14 @@ pub mod net;
 pub mod node;
 mod paths;
 mod permit;
+mod preset;
 mod private_file;
 mod probe;
 mod process;
 mod progress;
 mod reload;
 mod report;
+mod scan;
 mod stage;
 pub mod targets;
 
@@ -60,6 +62,8 @@ enum Command {
     Node(node::Args),
     /// Show what is on disk, and what is in use
     Status(commands::status::Args),
+    /// Find the processes on this machine that serve an old certificate
+    Scan(scan::Args),
     /// Find out whether a program survives rotation
     Drill(drill::Args),
     /// Stand in for OpenShift's tool of this name, with its flags
@@ -128,6 +132,7 @@ impl Command {
             Self::Node(args) => block_on(Box::pin(node::main(args))),
             Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
             Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
+            Self::Scan(args) => block_on(Box::pin(scan::main(args))),
             Self::Drill(args) => drill::main(args),
             Self::Install(args) => install::main(args),
             Self::Completions { shell } => manual::completions(shell, Self::command()),

@@ -72,34 +72,18 @@ async fn session(
     sni: Option<&str>,
     schemes: Option<Vec<SignatureScheme>>,
 ) -> io::Result<Presented> {
-    let name = server_name(sni.unwrap_or(&address.host))?;
-    let onlooker = Arc::new(Onlooker { schemes, ..Onlooker::default() });
-    let connector = TlsConnector::from(unverified(onlooker.clone())?);
-    let mut stream = address.connect().await?;
-    if let Some(protocol) = starttls {
-        protocol.begin(&mut stream).await?;
-    }
+    let (name, stream) = (sni.unwrap_or(&address.host), address.connect().await?);
     let mut heard = Vec::new();
-    let (reader, writer) = stream.into_split();
-    let stream = tokio::io::join(Overheard { reader, first: &mut heard }, writer);
-    let outcome = Box::pin(async {
-        let mut stream = connector.connect(name, stream).await?;
-        // A proper goodbye keeps the probe out of the server's error log.
-        if let Some(protocol) = starttls {
-            protocol.end(&mut stream).await;
+    let failure = match handshake_on(stream, starttls, name, schemes, &mut heard).await {
+        Ok(presented) => {
+            if starttls.is_none() {
+                recognise::note_tls(address);
+            }
+            return Ok(presented);
         }
-        stream.shutdown().await
-    })
-    .await;
-    if let Some(chain) = onlooker.chain.get().cloned() {
-        if starttls.is_none() {
-            recognise::note_tls(address);
-        }
-        let client_authorities = onlooker.authorities.get().cloned();
-        return Ok(Presented { chain, client_authorities, scheme: onlooker.scheme.get().copied() });
-    }
+        Err(failure) => failure,
+    };
     let was_known = recognise::recall(address).is_some();
-    let failure = outcome.err().unwrap_or_else(|| io::Error::other("it presented no certificate"));
     if starttls.is_none()
         && let Some(protocol) = recognise::protocol(address, &heard, &failure).await
     {
@@ -113,6 +97,41 @@ async fn session(
         return Err(io::Error::other(format!("it said {} in place of TLS", quote(&heard))));
     }
     Err(failure)
+}
+
+/// One handshake on a new connection. `name` is sent as SNI, unless it is an IP address. `heard`
+/// gets the first bytes that the server sent in answer to the hello.
+pub async fn handshake_on(
+    mut stream: TcpStream,
+    starttls: Option<StartTls>,
+    name: &str,
+    schemes: Option<Vec<SignatureScheme>>,
+    heard: &mut Vec<u8>,
+) -> io::Result<Presented> {
+    let name = server_name(name)?;
+    let onlooker = Arc::new(Onlooker { schemes, ..Onlooker::default() });
+    let connector = TlsConnector::from(unverified(onlooker.clone())?);
+    if let Some(protocol) = starttls {
+        protocol.begin(&mut stream).await?;
+    }
+    let (reader, writer) = stream.into_split();
+    let stream = tokio::io::join(Overheard { reader, first: heard }, writer);
+    let outcome = Box::pin(async {
+        let mut stream = connector.connect(name, stream).await?;
+        // A proper goodbye keeps the probe out of the server's error log.
+        if let Some(protocol) = starttls {
+            protocol.end(&mut stream).await;
+        }
+        stream.shutdown().await
+    })
+    .await;
+    let Some(chain) = onlooker.chain.get().cloned() else {
+        return Err(outcome
+            .err()
+            .unwrap_or_else(|| io::Error::other("it presented no certificate")));
+    };
+    let client_authorities = onlooker.authorities.get().cloned();
+    Ok(Presented { chain, client_authorities, scheme: onlooker.scheme.get().copied() })
 }
 
 pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Result<Stream> {

@@ -10,6 +10,7 @@ pub mod procfs;
 pub mod reaper;
 pub mod shortage;
 mod signal;
+pub mod sockets;
 pub mod strays;
 mod sys;
 pub mod terminal;
