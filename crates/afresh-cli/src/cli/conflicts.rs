@@ -7,8 +7,10 @@ use crate::failure::Failure;
 impl WatchRule {
     pub fn check(&self) -> Result<(), Failure> {
         let Self { files, target, actions, checks, pacing } = self;
-        let has_target =
-            target.pid.is_some() || target.pid_file.is_some() || target.process_name.is_some();
+        let has_target = target.pid.is_some()
+            || target.pid_file.is_some()
+            || target.process_name.is_some()
+            || actions.preset.is_some();
         let needs_target = [
             ("--signal", actions.signal.is_some()),
             ("--restart", actions.restart),

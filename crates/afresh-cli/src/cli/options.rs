@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use super::values::{self, ReadySpec, VerifySpec};
 use crate::duration;
 use crate::net::Url;
+use crate::preset::Preset;
 use crate::process::{CommandLine, Signal};
 
 #[derive(Args, Clone, Debug)]
@@ -79,6 +80,10 @@ pub struct TargetOptions {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Actions")]
 pub struct Actions {
+    /// Find, check, reload and probe this server in its usual way; other flags replace those parts
+    #[arg(long, value_name = "NAME", value_parser = Preset::parser())]
+    pub preset: Option<&'static Preset>,
+
     /// Reload by running this command
     #[arg(long, value_name = "CMD")]
     pub exec: Option<CommandLine>,
@@ -106,7 +111,16 @@ pub struct Actions {
 
 impl Actions {
     pub fn reloads(&self) -> bool {
+        self.names_reload() || self.preset.is_some()
+    }
+
+    /// Whether a flag gives the reload, which then takes the place of the preset's.
+    pub fn names_reload(&self) -> bool {
         self.exec.is_some() || self.signal.is_some() || self.reload_url.is_some()
+    }
+
+    pub fn reload_signal(&self) -> Option<Signal> {
+        if self.names_reload() { self.signal } else { self.preset?.signal() }
     }
 }
 

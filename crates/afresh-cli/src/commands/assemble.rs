@@ -1,5 +1,6 @@
 //! Builds a rule from the flags that `run` and `watch` share.
 
+use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -33,6 +34,8 @@ pub const DEFAULT_RULE: &str = "default";
 pub struct Parts<'a> {
     pub name: &'a str,
     pub target: Option<Rc<dyn Target>>,
+    /// What `afresh run` starts. Empty for `afresh watch`.
+    pub command: &'a [OsString],
     pub files: &'a Files,
     pub actions: &'a Actions,
     pub checks: &'a Checks,
@@ -43,10 +46,10 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// The rule and, if it has one, its signal. `--ready notify` is left to the caller.
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
-        let Self { name, target, files, actions, checks, pacing, restart } = self;
+        let Self { name, target, command: _, files, actions, checks, pacing, restart } = self;
         let timeout = checks.timeout;
         let exec = |flag, line: &CommandLine| Rc::new(Hook::new(flag, line.clone(), timeout));
-        let signal = actions.signal.zip(target.as_ref());
+        let signal = actions.reload_signal().zip(target.as_ref());
         let signal = signal
             .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));
 
@@ -58,7 +61,10 @@ impl Parts<'_> {
             .extend(actions.reload_url.clone().map(|url| Rc::new(UrlReload { url, timeout }) as _));
 
         let attempt = timeout.min(NETWORK_PROBE);
-        let verify = checks.verify.iter().map(|probe| match probe.clone() {
+        let has_workers =
+            actions.preset.is_some_and(|it| it.has_workers) && checks.verify.is_empty();
+        let workers = has_workers.then_some(VerifySpec::Workers);
+        let verify = checks.verify.iter().chain(&workers).map(|probe| match probe.clone() {
             VerifySpec::Tls { address, starttls, sni } => {
                 Rc::new(TlsProbe { address, starttls, sni, timeout: attempt }) as _
             }
@@ -98,6 +104,7 @@ impl Parts<'_> {
         let permits = pacing.lease.iter().map(|lease| for_replica(lease, name));
         let rule = Rule {
             name: name.to_owned(),
+            preset: actions.preset.map(|preset| preset.name),
             target,
             sets: vec![set],
             stage,

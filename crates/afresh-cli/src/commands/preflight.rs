@@ -44,6 +44,7 @@ pub async fn dry_run<'a>(
     for (rule, restart) in rules {
         let mut rows = Vec::new();
         let mut findings = findings(rule, &mut mounts::Search::default()).await;
+        rows.extend(rule.preset.map(|name| ("preset", name.to_owned())));
         if let Some(target) = &rule.target {
             let pid = rule.process().map(|process| format!(" (now process {})", process.pid()));
             rows.push(("target", target.describe() + &pid.unwrap_or_default()));

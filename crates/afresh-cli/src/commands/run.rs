@@ -32,9 +32,9 @@ pub struct Args {
 
 pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure> {
     options.check()?;
-    let RunOptions { files, actions, checks, pacing, .. } = &options;
+    let RunOptions { command, files, actions, checks, pacing, .. } = &options;
     let notify = (checks.ready == Some(ReadySpec::Notify)).then(Rc::<NotifyReady>::default);
-    let sent = [actions.signal, Some(actions.stop_signal)];
+    let sent = [actions.reload_signal(), Some(actions.stop_signal)];
     let mut launch = Launch::new(options.command.clone(), notify.clone(), &sent);
     if !reporting.dry_run {
         options.child.listen.iter().try_for_each(|address| launch.listen(*address))?;
@@ -44,7 +44,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let child = Child::new(launch, stopping);
     let (target, restart) = (Some(child.clone() as _), options.restarts());
     let (mut rule, signal) =
-        Parts { name: DEFAULT_RULE, target, files, actions, checks, pacing, restart }.assemble()?;
+        Parts { name: DEFAULT_RULE, target, command, files, actions, checks, pacing, restart }
+            .assemble()?;
     rule.ready = rule.ready.or(notify.map(|notify| notify as _));
     state_dir::check_apart(&reporting, [&rule]).await?;
     if let Some(stage) = &rule.stage {
@@ -171,6 +172,6 @@ fn describe(Stopping { signal, grace, style }: Stopping) -> String {
 }
 
 const AFTER_HELP: &str = "\
-With no action named, a change restarts the program. Example, for an nginx that reads /run/tls:
-  afresh run --file /etc/tls --stage /run/tls --signal HUP --verify tls://127.0.0.1:443 \\
-    --validate 'nginx -t' -- nginx -g 'daemon off;'";
+With no action named, a change restarts the program. Examples:
+  afresh run --preset nginx --file /etc/tls -- nginx -g 'daemon off;'
+  afresh run --file /etc/tls --stage /run/tls --signal HUP --verify tls://127.0.0.1:8443 -- app";

@@ -121,7 +121,8 @@ fn build(name: &str, options: &WatchRule) -> Result<Rule, Failure> {
     options.check()?;
     let WatchRule { files, actions, checks, pacing, .. } = options;
     let (target, restart) = (foreign::select(options), actions.restart);
-    let (rule, _) = Parts { name, target, files, actions, checks, pacing, restart }.assemble()?;
+    let (rule, _) =
+        Parts { name, target, command: &[], files, actions, checks, pacing, restart }.assemble()?;
     Ok(Rule { in_target: options.target.in_target, ..rule })
 }
 
@@ -138,5 +139,6 @@ fn make_room_for(rules: usize) {
 const IN_TARGET_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 const AFTER_HELP: &str = "\
 With no action named, changes are only reported. Examples:
+  afresh watch --preset postgres --file /etc/tls
   afresh watch --file /etc/letsencrypt/live --validate 'nginx -t' --exec 'systemctl reload nginx'
   afresh watch --process-name nginx --in-target --file /etc/tls --signal HUP";

@@ -19,6 +19,8 @@ use crate::targets::{Rollback, Target};
 pub struct Rule {
     /// Unique in this process, and the key of the rule's record in the state directory.
     pub name: String,
+    /// The name of the preset that gave some of its parts.
+    pub preset: Option<&'static str>,
     pub target: Option<Rc<dyn Target>>,
     pub sets: Vec<FileSet>,
     /// For a rule with one set. It has to be open before the rule runs.

@@ -10,6 +10,7 @@ use rustix::process::Signal as Raw;
 pub struct Signal(Raw);
 
 impl Signal {
+    pub const HUP: Self = Self(Raw::HUP);
     pub const TERM: Self = Self(Raw::TERM);
     pub const KILL: Self = Self(Raw::KILL);
 

@@ -47,6 +47,7 @@ async fn a_rule_that_has_panicked_says_so_in_its_status() {
     };
     let rule = Rule {
         name: "default".into(),
+        preset: None,
         target: None,
         sets: vec![set],
         stage: None,

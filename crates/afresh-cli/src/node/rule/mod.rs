@@ -38,6 +38,7 @@ impl Outline {
         let target = Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() });
         Rule {
             name: pod.title.clone(),
+            preset: None,
             target: Some(target.clone()),
             sets: self.sets.iter().map(|(group, inputs)| file_set(pod, group, inputs)).collect(),
             stage: None,

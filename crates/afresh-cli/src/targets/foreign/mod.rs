@@ -31,11 +31,14 @@ use crate::process::{Instance, Signal};
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
     Some(Rc::new(Foreign {
-        follower: Follower::shared(Selector::of(&rule.target)?),
+        follower: Follower::shared(
+            Selector::of(&rule.target)
+                .or_else(|| Some(Selector::Name(rule.actions.preset?.name.to_owned())))?,
+        ),
         stop_signal: rule.actions.stop_signal,
         grace: rule.actions.grace,
         restarts: rule.actions.restart,
-        signals: rule.actions.signal.is_some(),
+        signals: rule.actions.reload_signal().is_some(),
         reads: rule.target.in_target,
     }))
 }
