@@ -29,6 +29,19 @@ pub async fn status_of(
     Ok(within(limit, url, connect(method, url, trust, false)).await?.status())
 }
 
+/// A GET on a connection that the caller has made. The caller limits its time.
+pub async fn get_on(stream: Box<dyn Stream>, host: &str, path: &str) -> Exchange {
+    exchange(stream, head(host, path).body(Empty::new())?, true).await
+}
+
+fn head(host: &str, path: &str) -> http::request::Builder {
+    Request::builder()
+        .uri(path)
+        .header(HOST, host)
+        .header(USER_AGENT, concat!("afresh/", env!("CARGO_PKG_VERSION")))
+        .header(CONNECTION, "close")
+}
+
 type Answer = Result<Response<Bytes>, Failure>;
 type Exchange = Result<Response<Bytes>, Box<dyn Error + Send + Sync>>;
 
@@ -41,11 +54,7 @@ async fn within(limit: Duration, url: &Url, exchange: impl Future<Output = Excha
 }
 
 async fn connect(method: Method, url: &Url, trust: Trust<'_>, read_body: bool) -> Exchange {
-    let mut request = Request::builder()
-        .uri(&url.path_and_query)
-        .header(HOST, &url.authority)
-        .header(USER_AGENT, concat!("afresh/", env!("CARGO_PKG_VERSION")))
-        .header(CONNECTION, "close");
+    let mut request = head(&url.authority, &url.path_and_query);
     if method == Method::POST {
         request = request.header(CONTENT_LENGTH, 0);
     }
@@ -58,6 +67,14 @@ async fn connect(method: Method, url: &Url, trust: Trust<'_>, read_body: bool) -
         true => Box::new(tls::connect(stream, &url.address.host, trust).await?),
         false => Box::new(stream),
     };
+    exchange(stream, request, read_body).await
+}
+
+async fn exchange(
+    stream: Box<dyn Stream>,
+    request: Request<Empty<Bytes>>,
+    read_body: bool,
+) -> Exchange {
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let exchange = async {
@@ -79,7 +96,7 @@ async fn connect(method: Method, url: &Url, trust: Trust<'_>, read_body: bool) -
     }
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 

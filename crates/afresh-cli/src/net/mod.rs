@@ -11,4 +11,4 @@ pub use starttls::StartTls;
 pub use tls::Trust;
 pub use url::{Address, Url, redact};
 
-pub use self::http::{request, status_of};
+pub use self::http::{Stream, get_on, request, status_of};

@@ -4,7 +4,7 @@ mod ldap;
 mod mail;
 mod mysql;
 mod postgres;
-pub(super) mod recognise;
+pub mod recognise;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -155,13 +155,13 @@ impl From<io::Error> for Halt {
 }
 
 /// The start of a server's words, fit for a log line.
-pub(super) fn quote(words: &[u8]) -> String {
+pub fn quote(words: &[u8]) -> String {
     let line = words.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     format!("\"{}\"", line[..line.len().min(160)].escape_ascii()).replace("\\'", "'")
 }
 
 /// The kind of error when a server speaks the protocol, and will not start TLS.
-pub(super) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
+pub const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
 /// Shorter than a probe's own limit, so that the error can say what was awaited.

@@ -8,7 +8,7 @@ use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert, Re
 use rustls::crypto::SupportedKxGroup;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::sign::CertifiedKey;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, NamedGroup, RootCertStore, SignatureScheme,
     WantsVerifier,
@@ -147,6 +147,13 @@ pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Res
         }
     };
     TlsConnector::from(config).connect(server_name(name)?, stream).await
+}
+
+/// To a server that is known by its socket, and wants a client certificate.
+pub async fn connect_as(stream: TcpStream, name: &str, own: CertifiedKey) -> io::Result<Stream> {
+    let mut config = Arc::unwrap_or_clone(unverified(Arc::default())?);
+    config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
+    connect(stream, name, Trust::Config(Arc::new(config))).await
 }
 
 fn server_name(name: &str) -> io::Result<ServerName<'static>> {
