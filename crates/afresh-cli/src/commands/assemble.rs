@@ -14,7 +14,7 @@ use crate::driver::{FileSet, Rule};
 use crate::failure::Failure;
 #[cfg(feature = "kube")]
 use crate::permit::lease::for_replica;
-
+use crate::preset;
 use crate::probe::metric::MetricProbe;
 use crate::probe::network::NetworkReady;
 use crate::probe::tls::TlsProbe;
@@ -46,35 +46,45 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// The rule and, if it has one, its signal. `--ready notify` is left to the caller.
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
-        let Self { name, target, command: _, files, actions, checks, pacing, restart } = self;
+        let Self { name, target, command, files, actions, checks, pacing, restart } = self;
         let timeout = checks.timeout;
         let exec = |flag, line: &CommandLine| Rc::new(Hook::new(flag, line.clone(), timeout));
         let signal = actions.reload_signal().zip(target.as_ref());
         let signal = signal
             .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));
 
+        let attempt = timeout.min(NETWORK_PROBE);
+        // New workers have to get that old within the time that the reload has.
+        let worker_age = checks.min_healthy.min(timeout / 2);
+        let preset = actions.preset.zip(target.as_ref()).map(|(preset, target)| {
+            let limits = preset::Limits { command: timeout, attempt, worker_age };
+            preset::Parts::new(preset, command, target.presence(), limits)
+        });
+
         // The command goes first, since it may prepare what the others make the target read.
         let mut reloads: Vec<Rc<dyn Step>> = Vec::new();
         reloads.extend(actions.exec.iter().map(|line| exec("--exec", line) as _));
-        reloads.extend(signal.iter().map(|signal| signal.clone() as _));
+        match preset.as_ref().filter(|_| !actions.names_reload()) {
+            Some(preset) => reloads.extend(preset.reload(signal.clone())),
+            None => reloads.extend(signal.iter().map(|signal| signal.clone() as _)),
+        }
         reloads
             .extend(actions.reload_url.clone().map(|url| Rc::new(UrlReload { url, timeout }) as _));
 
-        let attempt = timeout.min(NETWORK_PROBE);
-        let has_workers =
-            actions.preset.is_some_and(|it| it.has_workers) && checks.verify.is_empty();
-        let workers = has_workers.then_some(VerifySpec::Workers);
-        let verify = checks.verify.iter().chain(&workers).map(|probe| match probe.clone() {
+        let verify = checks.verify.iter().map(|probe| match probe.clone() {
             VerifySpec::Tls { address, starttls, sni } => {
                 Rc::new(TlsProbe { address, starttls, sni, timeout: attempt }) as _
             }
-            // They have to get that old within the time that the reload has.
-            VerifySpec::Workers => {
-                Rc::new(WorkersProbe::new(checks.min_healthy.min(timeout / 2))) as _
-            }
+            VerifySpec::Workers => Rc::new(WorkersProbe::new(worker_age)) as _,
             VerifySpec::Metric(url, series) => Rc::new(MetricProbe::new(url, series, attempt)) as _,
             VerifySpec::Exec(line) => exec("--verify", &line) as Rc<dyn Verify>,
         });
+        let verify = match preset.as_ref().filter(|_| checks.verify.is_empty()) {
+            Some(preset) => preset.probes(),
+            None => verify.collect(),
+        };
+        let validate = checks.validate.as_ref().map(|line| exec("--validate", line) as _);
+        let validate = validate.or_else(|| preset.as_ref()?.validator());
         let ready: Option<Rc<dyn Ready>> = match checks.ready.clone() {
             Some(ReadySpec::Http(url)) => Some(Rc::new(NetworkReady::Http(url, attempt))),
             Some(ReadySpec::Tcp(address)) => Some(Rc::new(NetworkReady::Tcp(address, attempt))),
@@ -94,8 +104,8 @@ impl Parts<'_> {
             },
             reloads,
             restart,
-            validate: checks.validate.as_ref().map(|line| exec("--validate", line) as _),
-            verify: verify.collect(),
+            validate,
+            verify,
             verify_timeout: timeout,
             withheld: None,
             is_known: false,

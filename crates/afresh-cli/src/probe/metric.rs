@@ -1,22 +1,47 @@
 //! Whether a reload has worked, by a counter or a timestamp of the target's successful ones.
 
 use std::cell::RefCell;
+use std::fmt::Display;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use afresh_rules::InstanceId;
 use async_trait::async_trait;
-use http::Method;
+use bytes::Bytes;
+use http::{Method, Response};
 
 use super::{Answer, Question, Verify};
+use crate::failure::Failure;
 use crate::net::{self, Trust, Url, prometheus};
 use crate::process::Instance;
 
 pub struct MetricProbe {
-    url: Url,
+    page: Box<dyn Page>,
     series: Series,
     timeout: Duration,
     last: RefCell<Option<Reload>>,
+}
+
+/// Where the metrics are. It shows as a name for people.
+#[async_trait(?Send)]
+pub trait Page: Display {
+    async fn fetch(
+        &self,
+        process: Option<&Instance>,
+        limit: Duration,
+    ) -> Result<Response<Bytes>, Failure>;
+}
+
+#[async_trait(?Send)]
+impl Page for Url {
+    async fn fetch(
+        &self,
+        _: Option<&Instance>,
+        limit: Duration,
+    ) -> Result<Response<Bytes>, Failure> {
+        // As with `--ready`, its own certificate may be the one that is being replaced.
+        net::request(Method::GET, self, Trust::Any, limit).await
+    }
 }
 
 /// `NAME`, or `NAME{label="value",...}`.
@@ -24,6 +49,8 @@ pub struct MetricProbe {
 pub struct Series {
     name: String,
     labels: Vec<(String, String)>,
+    /// It is known to appear with the first reload, so its absence is no mistake in its name.
+    starts_absent: bool,
 }
 
 struct Reload {
@@ -32,15 +59,14 @@ struct Reload {
 }
 
 impl MetricProbe {
-    pub fn new(url: Url, series: Series, timeout: Duration) -> Self {
-        Self { url, series, timeout, last: RefCell::default() }
+    pub fn new(page: impl Page + 'static, series: Series, timeout: Duration) -> Self {
+        Self { page: Box::new(page), series, timeout, last: RefCell::default() }
     }
 
     /// `None` if the page has no such series, as is usual for a counter that is still zero.
-    async fn read(&self) -> Result<Option<f64>, String> {
-        let url = &self.url;
-        // As with `--ready`, its own certificate may be the one that is being replaced.
-        let response = net::request(Method::GET, url, Trust::Any, self.timeout).await;
+    async fn read(&self, process: Option<&Instance>) -> Result<Option<f64>, String> {
+        let url = &self.page;
+        let response = url.fetch(process, self.timeout).await;
         let response = response.map_err(|failure| failure.to_string())?;
         ensure!(response.status().is_success(), "{url} answered {}", response.status());
         self.series
@@ -52,11 +78,11 @@ impl MetricProbe {
 #[async_trait(?Send)]
 impl Verify for MetricProbe {
     fn describe(&self) -> String {
-        format!("see {} at {} go up after a reload", self.series.name, self.url)
+        format!("see {} at {} go up after a reload", self.series.name, self.page)
     }
 
     async fn before_reload(&self, process: Option<&Instance>) {
-        let before = self.read().await;
+        let before = self.read(process).await;
         // A timestamp in whole seconds would not move within the same one.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         if before == Ok(Some(now.as_secs() as f64)) {
@@ -66,12 +92,16 @@ impl Verify for MetricProbe {
     }
 
     async fn verify(&self, Question { process, .. }: &Question) -> Answer {
-        let (url, name, now) = (&self.url, &self.series.name, self.read().await);
+        let (url, name, now) = (&self.page, &self.series.name, self.read(process.as_ref()).await);
         let last = self.last.borrow();
         let last =
             last.as_ref().filter(|it| it.process.as_ref() == process.as_ref().map(Instance::id));
         match (last.map(|last| &last.before), now) {
             (_, Err(reason)) => Answer::Unknown(reason),
+            (None, Ok(None)) if self.series.starts_absent => Answer::Idle,
+            (Some(Ok(None)), Ok(None)) if self.series.starts_absent => {
+                Answer::NotReloaded(format!("{url} has no {name} since the reload"))
+            }
             (_, Ok(None)) => {
                 Answer::Unknown(format!("{url} has no {name}; check its name and labels"))
             }
@@ -89,6 +119,11 @@ impl Verify for MetricProbe {
 }
 
 impl Series {
+    pub fn new(name: &str, labels: &[(&str, &str)], starts_absent: bool) -> Self {
+        let labels = labels.iter().map(|&(name, value)| (name.to_owned(), value.to_owned()));
+        Self { name: name.to_owned(), labels: labels.collect(), starts_absent }
+    }
+
     /// The error continues a sentence about the page.
     fn value(&self, page: &str) -> Result<Option<f64>, String> {
         let name = &self.name;
@@ -121,7 +156,7 @@ impl FromStr for Series {
         let labels = prometheus::labels(labels).filter(|_| is_name);
         let remedy =
             "after the #, give a metric's name, with labels if need be: NAME{result=\"ok\"}";
-        Ok(Self { name: name.to_owned(), labels: labels.ok_or(remedy)? })
+        Ok(Self { name: name.to_owned(), labels: labels.ok_or(remedy)?, starts_absent: false })
     }
 }
 

@@ -4,6 +4,7 @@ mod exec;
 pub mod metric;
 pub mod network;
 pub mod notify;
+pub mod ports;
 pub mod tls;
 pub mod workers;
 
@@ -53,6 +54,7 @@ pub trait Verify {
 }
 
 /// Is this version in use?
+#[derive(Clone)]
 pub struct Question {
     pub version: Arc<Version>,
     /// Those of its leaves that it is time to ask for.

@@ -14,6 +14,7 @@ use rustls::{SignatureAlgorithm, SignatureScheme};
 
 use super::{Answer, Question, Verify};
 use crate::deadline::within;
+use crate::net::tls::Presented;
 use crate::net::{Address, StartTls, tls};
 
 pub struct TlsProbe {
@@ -35,64 +36,77 @@ impl Verify for TlsProbe {
         true
     }
 
-    async fn verify(&self, Question { version, leaves, .. }: &Question) -> Answer {
-        let (is_down, has_others) = (Cell::new(false), version.certificate_facts().len() > 1);
-        let ask = async |wanted| {
-            if is_down.get() {
-                return None;
-            }
-            let result = within(self.timeout, self.ask(wanted, has_others)).await;
-            let result = result.unwrap_or(Err(TimedOut.into()));
-            let kind = result.as_ref().err().map(io::Error::kind);
-            is_down.set(is_down.get() || matches!(kind, Some(ConnectionRefused | TimedOut)));
-            Some(result)
+    async fn verify(&self, question: &Question) -> Answer {
+        let shake = async |wanted: &CertificateFacts, schemes| {
+            let sni = self.sni.clone().or_else(|| server_name(&wanted.info));
+            tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await
         };
-        let results: Vec<_> = stream::iter(leaves).map(ask).buffered(AT_ONCE).collect().await;
-        let mut handshakes = Vec::new();
-        let mut error = "has no certificate to compare with; give one with --cert".to_owned();
-        for result in results.into_iter().flatten() {
-            match result {
-                Ok(handshake) => handshakes.push(handshake),
-                Err(cause) => {
-                    error = format!("gave no certificate: {cause}; check the address of --verify")
-                }
-            }
-        }
+        let (handshakes, error) = ask_for_each(question, self.timeout, shake).await;
+        let error = match error {
+            Some(cause) => format!("gave no certificate: {cause}; check the address of --verify"),
+            None => "has no certificate to compare with; give one with --cert".to_owned(),
+        };
         Answer::Served { by: format!("tls://{}", self.address), handshakes, error }
     }
 }
 
-impl TlsProbe {
-    /// What the server presents to a client that is after `wanted`.
-    async fn ask(&self, wanted: &Arc<CertificateFacts>, has_others: bool) -> io::Result<Handshake> {
-        let sni = self.sni.clone().or_else(|| server_name(&wanted.info));
-        let ask = async |schemes| {
-            let shown =
-                tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await?;
-            let leaf = CertificateInfo::from_der(&shown.chain[0])
-                .ok_or_else(|| io::Error::other("its certificate cannot be read"))?;
-            let chain = shown.chain[1..].iter().filter_map(|der| ChainLink::from_der(der));
-            let hash = |names: Vec<Vec<u8>>| names.iter().map(|name| Digest::of(name)).collect();
-            let authorities = shown.client_authorities.map(hash);
-            let handshake =
-                Handshake { wanted: wanted.clone(), leaf, chain: chain.collect(), authorities };
-            io::Result::Ok((handshake, shown.scheme))
-        };
-        // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
-        let (first, scheme) = ask(None).await?;
-        let schemes = schemes_of(wanted).filter(|schemes| {
-            has_others
-                && first.leaf != wanted.info
-                && scheme.is_none_or(|it| !schemes.contains(&it))
-        });
-        match schemes {
-            Some(schemes) => Ok(ask(Some(schemes)).await.map_or(first, |(second, _)| second)),
-            None => Ok(first),
+/// What one server presents for each leaf of the question, and the last failure.
+pub(super) async fn ask_for_each(
+    Question { version, leaves, .. }: &Question,
+    timeout: Duration,
+    shake: impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
+) -> (Vec<Handshake>, Option<io::Error>) {
+    let (is_down, has_others) = (Cell::new(false), version.certificate_facts().len() > 1);
+    let ask = async |wanted| {
+        if is_down.get() {
+            return None;
         }
+        let result = within(timeout, ask(wanted, has_others, &shake)).await;
+        let result = result.unwrap_or(Err(TimedOut.into()));
+        let kind = result.as_ref().err().map(io::Error::kind);
+        is_down.set(is_down.get() || matches!(kind, Some(ConnectionRefused | TimedOut)));
+        Some(result)
+    };
+    let results: Vec<_> = stream::iter(leaves).map(ask).buffered(AT_ONCE).collect().await;
+    let (mut handshakes, mut error) = (Vec::new(), None);
+    for result in results.into_iter().flatten() {
+        match result {
+            Ok(handshake) => handshakes.push(handshake),
+            Err(cause) => error = Some(cause),
+        }
+    }
+    (handshakes, error)
+}
+
+/// What the server presents to a client that is after `wanted`.
+async fn ask(
+    wanted: &Arc<CertificateFacts>,
+    has_others: bool,
+    shake: &impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
+) -> io::Result<Handshake> {
+    let ask = async |schemes| {
+        let shown = shake(wanted, schemes).await?;
+        let leaf = CertificateInfo::from_der(&shown.chain[0])
+            .ok_or_else(|| io::Error::other("its certificate cannot be read"))?;
+        let chain = shown.chain[1..].iter().filter_map(|der| ChainLink::from_der(der));
+        let hash = |names: Vec<Vec<u8>>| names.iter().map(|name| Digest::of(name)).collect();
+        let authorities = shown.client_authorities.map(hash);
+        let handshake =
+            Handshake { wanted: wanted.clone(), leaf, chain: chain.collect(), authorities };
+        io::Result::Ok((handshake, shown.scheme))
+    };
+    // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
+    let (first, scheme) = ask(None).await?;
+    let schemes = schemes_of(wanted).filter(|schemes| {
+        has_others && first.leaf != wanted.info && scheme.is_none_or(|it| !schemes.contains(&it))
+    });
+    match schemes {
+        Some(schemes) => Ok(ask(Some(schemes)).await.map_or(first, |(second, _)| second)),
+        None => Ok(first),
     }
 }
 
-fn server_name(leaf: &CertificateInfo) -> Option<String> {
+pub(super) fn server_name(leaf: &CertificateInfo) -> Option<String> {
     let exact = leaf.dns_names.iter().find(|name| !name.contains('*'));
     exact.or(leaf.dns_names.first()).map(|name| name.replace('*', "afresh"))
 }

@@ -19,6 +19,11 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
+    /// Stands for a command of this program in messages.
+    pub fn label(program: &str) -> Self {
+        Self { line: program.to_owned(), words: Some(vec![program.to_owned()]) }
+    }
+
     pub fn command(&self) -> Command {
         let shell = [SHELL, "-c", &self.line].map(str::to_owned);
         let words = self.words.as_deref().unwrap_or(&shell);

@@ -1,4 +1,4 @@
-//! Runs the user's commands: `--exec`, `--validate` and the `exec:` probes.
+//! Runs commands: `--exec`, `--validate`, the `exec:` probes, and those of presets.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -16,7 +16,7 @@ use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
 use super::reaper::Forking;
-use super::{CommandLine, Group, Instance, Signal, View, reaper, shortage};
+use super::{CommandLine, Group, Instance, Signal, StandIn, View, reaper, shortage};
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::{blocking, duration};
@@ -35,6 +35,9 @@ pub struct Hook {
 pub struct Candidate {
     pub directory: PathBuf,
     pub view: Option<View>,
+    pub stage: PathBuf,
+    /// The paths at which the target has the stage.
+    pub places: Vec<PathBuf>,
 }
 
 impl Hook {
@@ -54,14 +57,25 @@ impl Hook {
                 "cannot be given its list of changed files: {error}; mount /proc or /tmp"
             ))
         })?;
-        let status = self.run(Some(&list), of, candidate).await?;
+        let status = self
+            .run(Given { list: Some(list.path.clone()), candidate, ..Given::about(of) })
+            .await?;
         let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
         if status.success() { Ok(()) } else { Err(failure()) }
     }
 
     /// Runs a probe. That happens often, so what it prints is logged at the debug level.
     pub async fn ask(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
-        self.run(None, target, None).await
+        self.run(Given::about(target)).await
+    }
+
+    /// Runs this in place of the line, which then only names it.
+    pub async fn run_stand_in(
+        &self,
+        stand_in: StandIn,
+        candidate: Option<Candidate>,
+    ) -> Result<ExitStatus, Failure> {
+        self.run(Given { stand_in: Some(stand_in), candidate, ..Given::about(None) }).await
     }
 
     pub fn failure(&self, what: &str) -> Failure {
@@ -81,15 +95,12 @@ impl Hook {
         Arc::strong_count(&self.starting) > 1
     }
 
-    async fn run(
-        &self,
-        list: Option<&ChangedList>,
-        target: Option<&Instance>,
-        candidate: Option<Candidate>,
-    ) -> Result<ExitStatus, Failure> {
-        let (line, pid) = (self.line.clone(), target.map(Instance::pid));
-        let forking = candidate.as_ref().and_then(|it| it.view.as_ref()).map(|_| Forking::begin());
-        let given = Given { list: list.map(|list| list.path.clone()), pid, candidate };
+    async fn run(&self, given: Given) -> Result<ExitStatus, Failure> {
+        let line = self.line.clone();
+        let has_view = given.candidate.as_ref().is_some_and(|it| it.view.is_some());
+        let forking = (has_view || given.stand_in.is_some()).then(Forking::begin);
+        let is_loud = given.list.is_some() || given.stand_in.is_some();
+        let hidden = given.stand_in.as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
             while self.hangs() {
@@ -115,7 +126,7 @@ impl Hook {
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
         drop((forking, unfollowed));
         // A daemon that the hook starts may hold the pipe for good, so the reader runs on its own.
-        let reader = tokio::task::spawn_local(log_output(output, self.flag, list.is_some()));
+        let reader = tokio::task::spawn_local(log_output(output, self.flag, is_loud, hidden));
         let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {
             let limit = duration::format(self.timeout);
             self.failure(&format!(
@@ -144,10 +155,21 @@ struct Given {
     list: Option<PathBuf>,
     pid: Option<u32>,
     candidate: Option<Candidate>,
+    stand_in: Option<StandIn>,
 }
 
-fn spawn(line: &CommandLine, Given { list, pid, candidate }: &Given) -> io::Result<Started> {
+impl Given {
+    fn about(target: Option<&Instance>) -> Self {
+        Self { list: None, pid: target.map(Instance::pid), candidate: None, stand_in: None }
+    }
+}
+
+fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
+    let Given { list, pid, candidate, stand_in } = given;
     let (reader, writer) = io::pipe()?;
+    if let Some(stand_in) = stand_in {
+        return Ok((Unclaimed(Some(stand_in.spawn(candidate.as_ref(), writer)?)), reader.into()));
+    }
     let mut command = line.command();
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     for name in [
@@ -170,7 +192,12 @@ fn spawn(line: &CommandLine, Given { list, pid, candidate }: &Given) -> io::Resu
 }
 
 /// Logs the first lines, and discards the rest so that the hook never blocks.
-async fn log_output(output: OwnedFd, flag: &'static str, loud: bool) -> io::Result<()> {
+async fn log_output(
+    output: OwnedFd,
+    flag: &'static str,
+    loud: bool,
+    hidden: Vec<String>,
+) -> io::Result<()> {
     let mut output = BufReader::with_capacity(4096, pipe::Receiver::from_owned_fd(output)?);
     let mut line = Vec::new();
     let mut budget = MOST_BYTES;
@@ -179,7 +206,8 @@ async fn log_output(output: OwnedFd, flag: &'static str, loud: bool) -> io::Resu
         if (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
-        let text = String::from_utf8_lossy(line.trim_ascii_end());
+        let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
+        let text = hidden.iter().fold(text, |text, word| text.replace(word, "..."));
         if loud {
             tracing::info!("{flag}: {text}");
         } else {

@@ -11,7 +11,9 @@ pub mod reaper;
 pub mod shortage;
 mod signal;
 pub mod sockets;
+mod stand_in;
 pub mod strays;
+pub mod surroundings;
 mod sys;
 pub mod terminal;
 
@@ -21,6 +23,8 @@ pub use command_line::CommandLine;
 pub use group::Group;
 pub use instance::Instance;
 pub use signal::Signal;
+pub use stand_in::StandIn;
+pub use surroundings::Surroundings;
 pub use sys::{
     Inheritance, View, inherited_listener, is_ignored, kill, spawn_wrapped,
     use_built_in_name_lookup,

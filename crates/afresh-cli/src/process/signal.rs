@@ -11,6 +11,8 @@ pub struct Signal(Raw);
 
 impl Signal {
     pub const HUP: Self = Self(Raw::HUP);
+    pub const USR1: Self = Self(Raw::USR1);
+    pub const USR2: Self = Self(Raw::USR2);
     pub const TERM: Self = Self(Raw::TERM);
     pub const KILL: Self = Self(Raw::KILL);
 

@@ -1,18 +1,21 @@
-//! The TCP ports that a process listens on, and connections to them in its network namespace.
+//! The sockets that a process listens on, and connections to them in its namespaces.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::{io, thread};
 
 use procfs::ProcError;
-use procfs::net::TcpState;
+use procfs::net::{TcpNetEntry, TcpState, UnixState};
 use procfs::process::{FDTarget, Process};
+use rustix::fs::OFlags;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
+use super::surroundings;
 use crate::blocking;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,22 +28,80 @@ pub struct Listener {
     pub inode: u64,
 }
 
+/// A listening Unix socket that has a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnixListener {
+    pub pid: u32,
+    /// As the process sees it.
+    pub path: PathBuf,
+}
+
 /// Sorted by port. It takes the right to trace the process: its user, or root.
 pub fn listening(pid: u32) -> io::Result<Vec<Listener>> {
-    let process = Process::new(pid as i32).map_err(plain)?;
-    let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
-    let descriptors = process.fd().map_err(plain)?.flatten();
-    let held: HashSet<u64> = descriptors.filter_map(|it| inode(it.target)).collect();
-    if held.is_empty() {
+    listening_with(pid, [])
+}
+
+/// With those that only its `workers` hold.
+pub fn listening_with(
+    pid: u32,
+    workers: impl IntoIterator<Item = u32>,
+) -> io::Result<Vec<Listener>> {
+    let mut inodes = held(pid)?;
+    inodes.extend(workers.into_iter().flat_map(held).flatten());
+    if inodes.is_empty() {
         return Ok(Vec::new());
     }
+    tcp_listeners(pid, |entry| inodes.contains(&entry.inode))
+}
+
+/// All of this user's in our own network namespace, for a child that we may not trace.
+pub fn listening_as(uid: u32) -> io::Result<Vec<Listener>> {
+    tcp_listeners(std::process::id(), |entry| entry.uid == uid)
+}
+
+pub fn listening_on_files(pid: u32) -> io::Result<Vec<UnixListener>> {
+    let (inodes, process) = (held(pid)?, Process::new(pid as i32).map_err(plain)?);
+    let own = process.unix().map_err(plain)?.into_iter().filter(|it| {
+        let is_stream = i32::from(it.socket_type) == libc::SOCK_STREAM;
+        is_stream && it.state == UnixState::UNCONNECTED && inodes.contains(&it.inode)
+    });
+    let is_abstract = |path: &PathBuf| path.as_os_str().as_encoded_bytes().starts_with(b"@");
+    let paths = own.filter_map(|it| it.path).filter(|path| !is_abstract(path));
+    Ok(paths.map(|path| UnixListener { pid, path }).collect())
+}
+
+/// The inodes of its sockets.
+fn held(pid: u32) -> io::Result<HashSet<u64>> {
+    // Root may list the descriptors of a process that it may not trace, and finds no link in them.
+    fs::read_link(format!("/proc/{pid}/cwd"))?;
+    let process = Process::new(pid as i32).map_err(plain)?;
+    let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
+    Ok(process.fd().map_err(plain)?.flatten().filter_map(|it| inode(it.target)).collect())
+}
+
+fn tcp_listeners(pid: u32, is_own: impl Fn(&TcpNetEntry) -> bool) -> io::Result<Vec<Listener>> {
+    let process = Process::new(pid as i32).map_err(plain)?;
     // A kernel without IPv6 has no second table.
     let table = process.tcp().map_err(plain)?.into_iter().chain(process.tcp6().unwrap_or_default());
-    let own = table.filter(|it| it.state == TcpState::Listen && held.contains(&it.inode));
+    let own = table.filter(|it| it.state == TcpState::Listen && is_own(it));
     let mut listeners =
         Vec::from_iter(own.map(|it| Listener { pid, address: it.local_address, inode: it.inode }));
-    listeners.sort_by_key(|it| (it.address.port(), it.address.ip()));
+    listeners.sort_by_key(|it| (it.address.port(), it.address.ip(), it.inode));
     Ok(listeners)
+}
+
+impl UnixListener {
+    pub async fn connect(&self) -> io::Result<UnixStream> {
+        let Self { pid, path } = self.clone();
+        let file =
+            blocking::run(move || surroundings::open_as(pid, &path, OFlags::NOFOLLOW)).await?;
+        let stream = UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await?;
+        // The file may have been replaced since the process made it.
+        match stream.peer_cred()?.pid() == Some(pid as i32) {
+            true => Ok(stream),
+            false => Err(io::Error::other("another process has taken over its socket")),
+        }
+    }
 }
 
 impl Listener {

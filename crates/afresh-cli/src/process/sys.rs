@@ -5,20 +5,27 @@
 use std::ffi::{CString, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, ptr};
 
-use rustix::fs::{Mode, OFlags};
-use rustix::mount::{MountPropagationFlags, mount_bind_recursive, mount_change};
-use rustix::process::{chdir, getegid, geteuid};
-use rustix::thread::{UnshareFlags, unshare_unsafe};
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::mount::{
+    MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_bind_recursive, mount_change,
+    move_mount, open_tree,
+};
+use rustix::process::{
+    DumpableBehavior, Gid, Uid, chdir, chroot, getegid, geteuid, getgroups, set_dumpable_behavior,
+};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, unshare_unsafe};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::Surroundings;
 use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
@@ -145,6 +152,97 @@ impl View {
     }
 }
 
+/// Has `command` run in these surroundings, but for their PID namespace.
+///
+/// Each graft is a directory of ours, and where it appears in a copy of their mounts. If the command
+/// `has_view`, a failure is put down to that.
+pub(super) fn impersonate(
+    command: &mut Command,
+    surroundings: Arc<Surroundings>,
+    grafts: &[(&Path, &Path)],
+    has_view: bool,
+) -> io::Result<()> {
+    let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
+    let grafts = grafts.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
+    let mut grafts = grafts.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
+    let (root, directory) = (text(&surroundings.root)?, text(&surroundings.directory)?);
+    let user = &surroundings.user;
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let groups = Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw));
+    // One who is not root cannot change groups, and has nothing that the same user lacks.
+    let is_same =
+        uid == geteuid() && (!uid.is_root() || (gid, &groups) == (getegid(), &getgroups()?));
+    let wanted = user.capabilities & NEEDED_BY_VALIDATORS;
+
+    let mut enter = move || -> rustix::io::Result<()> {
+        let namespaces = &surroundings.namespaces;
+        let join = |it: &std::fs::File| thread::move_into_link_name_space(it.as_fd(), None);
+        // Until the exec this is a copy of afresh, with its keys.
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let terminal = rustix::fs::open(c"/dev/tty", flags, Mode::empty());
+        // SAFETY: neither call touches memory, and no descriptor is closed before the exec.
+        unsafe {
+            // It must not type into our terminal, or use a socket that we have inherited.
+            if let Ok(terminal) = &terminal {
+                libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
+            }
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+        }
+        for (from, _, tree) in &mut grafts {
+            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+            *tree = Some(open_tree(CWD, &**from, flags | OpenTreeFlags::AT_RECURSIVE)?);
+        }
+        namespaces.others.iter().chain(&namespaces.mounts).try_for_each(join)?;
+        if !grafts.is_empty() {
+            // SAFETY: no flag parts the table of descriptors from that of another thread.
+            unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
+            mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
+        }
+        if root.as_bytes() != b"/" {
+            chroot(&*root)?;
+        }
+        for (_, to, tree) in &grafts {
+            let (tree, flags) = (tree.as_ref(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH);
+            tree.map(|tree| move_mount(tree, c"", CWD, &**to, flags)).transpose()?;
+        }
+        chdir(c"/")?;
+        if !is_same {
+            thread::set_keep_capabilities(true)?;
+            thread::set_thread_groups(&groups)?;
+            thread::set_thread_res_gid(gid, gid, gid)?;
+            thread::set_thread_res_uid(uid, uid, uid)?;
+        }
+        let keep = |set| {
+            let sets = CapabilitySets { effective: set, permitted: set, inheritable: set };
+            thread::set_capabilities(None, sets)
+        };
+        if let Some(users) = &namespaces.users {
+            let own = thread::capabilities(None)?;
+            thread::set_capabilities(None, CapabilitySets { effective: own.permitted, ..own })?;
+            join(users)?;
+        }
+        let kept = wanted & thread::capabilities(None)?.permitted;
+        keep(kept)?;
+        for capability in kept.iter() {
+            // Without it, a check that needs the capability fails and says so.
+            let _ = thread::configure_capability_in_ambient_set(capability, true);
+        }
+        // This also keeps root from getting all capabilities back at the exec.
+        thread::set_no_new_privs(true)?;
+        // A server may have been started in a directory that its user cannot enter.
+        let _ = chdir(&*directory);
+        Ok(())
+    };
+    let blame = move |error: rustix::io::Errno| match has_view {
+        true => io::Error::from_raw_os_error(View::UNAVAILABLE),
+        false => error.into(),
+    };
+    // SAFETY: the closure allocates nothing and takes no lock, so it is sound after a fork.
+    unsafe { command.pre_exec(move || enter().map_err(blame)) };
+    Ok(())
+}
+
 /// The first socket of `LISTEN_FDS`, if it was meant for this process. It is given out once.
 pub fn inherited_listener() -> Option<TcpListener> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
@@ -243,3 +341,10 @@ unsafe impl Send for Strings {}
 unsafe impl Sync for Strings {}
 
 const FIRST_SOCKET: RawFd = 3;
+/// Others, such as MKNOD, are harmless in a container only with its cgroup and its seccomp filter.
+const NEEDED_BY_VALIDATORS: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::NET_BIND_SERVICE);

@@ -90,10 +90,10 @@ impl Stage {
                 stage.expose(Some(revision))?;
             }
             let view = (method != Method::Exposure).then(|| stage.view(revision)).transpose()?;
-            Ok((stage.path_of(revision)?, view, aliases(&root, pid)))
+            Ok((stage.path_of(revision)?, view, places(&root, pid)))
         };
         let exposure = is_exposed.then(|| Exposure(self));
-        let (directory, view, aliases) = self.with(prepare).await?;
+        let (directory, view, (places, aliases)) = self.with(prepare).await?;
         let view = view.map(|view| {
             let mut binds = vec![(self.state_dir(), view.join(claim::OWN))];
             // The stage comes last, since the view is in it.
@@ -102,7 +102,7 @@ impl Stage {
             View { binds, needs_user_namespace: method != Method::Mounts }
         });
         let paths = self.below(&directory, &change.paths);
-        let candidate = Some(Candidate { directory, view });
+        let candidate = Some(Candidate { directory, view, stage: self.root.clone(), places });
         let result = validator.perform(&Change { paths, candidate, ..change.clone() }).await;
         self.with(move |stage| if is_exposed { stage.expose(None) } else { stage.remove_view() })
             .await?;
@@ -123,17 +123,22 @@ impl Drop for Exposure<'_> {
     }
 }
 
-/// The other paths at which the target has the stage, as by systemd's `BindReadOnlyPaths=`.
-fn aliases(stage: &Path, pid: Option<u32>) -> Vec<PathBuf> {
+/// The paths at which the target has the stage, as by systemd's `BindReadOnlyPaths=`, and those of
+/// them that are other directories of ours.
+fn places(stage: &Path, pid: Option<u32>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     let (stage, root) = (resolve(stage), pid.map(|pid| format!("/proc/{pid}/root")));
     let is_stage = |point: &PathBuf| {
         let mut place = OsString::from(root.as_deref().unwrap_or_default());
         place.push(point);
-        !stage.starts_with(point) && identity(place.as_ref()) == identity(&stage) && point.is_dir()
+        identity(place.as_ref()) == identity(&stage)
     };
     // By name first, since any other mount may hang.
     let namesakes =
         mountinfo::read(pid).into_iter().filter(|it| it.source.file_name() == stage.file_name());
-    namesakes.map(|mount| mount.point).filter(is_stage).collect()
+    let others = namesakes.map(|mount| mount.point).filter(|point| *point != stage);
+    let places = Vec::from_iter(others.chain([stage.clone()]).filter(is_stage));
+    let aliases = places.iter().filter(|place| !stage.starts_with(place) && place.is_dir());
+    let aliases = aliases.cloned().collect();
+    (places, aliases)
 }

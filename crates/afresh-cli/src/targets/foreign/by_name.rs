@@ -9,18 +9,41 @@ use afresh_rules::Finding;
 
 use super::table::{Entry, Table};
 use super::{access, pod, selector};
+use crate::preset::Preset;
 use crate::process::{Instance, procfs};
 
-/// Finds the master among the processes named `name`, in a table no older than `moment`.
-pub fn find(name: &str, known: Known, moment: Instant) -> Result<Instance, Finding> {
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    Name(&'a str),
+    Preset(&'static Preset),
+}
+
+impl<'a> Wanted<'a> {
+    fn name(self) -> &'a str {
+        match self {
+            Self::Name(name) => name,
+            Self::Preset(preset) => preset.programs[0],
+        }
+    }
+
+    fn among(self, table: &Table) -> Vec<&Entry> {
+        match self {
+            Self::Name(name) => table.named(name).collect(),
+            Self::Preset(preset) => preset.processes(table),
+        }
+    }
+}
+
+/// Finds the master among the processes of that name, in a table no older than `moment`.
+pub fn find(wanted: Wanted, known: Known, moment: Instant) -> Result<Instance, Finding> {
     let table = Table::since(moment).map_err(|error| {
         Finding::Broken(format!("cannot list the processes in /proc: {error}; mount it"))
     })?;
-    let master = choose(name, known, &table)?;
+    let master = choose(wanted, known, &table)?;
     selector::open(master.pid)
         .map_err(Finding::Broken)?
         .filter(|process| process.id().start_ticks == master.start_ticks)
-        .ok_or_else(|| nothing_named(name))
+        .ok_or_else(|| nothing_named(wanted.name()))
 }
 
 /// The masters that were found before.
@@ -30,9 +53,11 @@ pub struct Known<'a> {
     pub departed: &'a [Departed],
 }
 
-fn choose<'a>(name: &str, known: Known, table: &'a Table) -> Result<&'a Entry, Finding> {
+fn choose<'a>(wanted: Wanted, known: Known, table: &'a Table) -> Result<&'a Entry, Finding> {
+    let name = wanted.name();
     let inherited = INHERITED.get_or_init(|| table.children(std::process::id()).collect());
-    let matches = Vec::from_iter(table.named(name).filter(|it| !is_ours(it, table, inherited)));
+    let mut matches = wanted.among(table);
+    matches.retain(|it| !is_ours(it, table, inherited));
     // A process loses its name early in its exit, before its pidfd tells of it.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
     let leaving = leaving.cloned().map(Departed::now);
@@ -146,7 +171,8 @@ mod tests {
 
     fn chosen(known: Known, namesakes: &[Entry]) -> Result<u32, String> {
         let table = Table::of_namesakes("server", namesakes);
-        let master = choose("server", known, &table).map_err(|miss| miss.text().to_owned())?;
+        let master =
+            choose(Wanted::Name("server"), known, &table).map_err(|miss| miss.text().to_owned())?;
         Ok(master.pid - BASE)
     }
 

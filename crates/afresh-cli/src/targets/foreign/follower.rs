@@ -15,7 +15,7 @@ use afresh_rules::{Death, Finding};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-use super::by_name::{self, Departed, Known};
+use super::by_name::{self, Departed, Known, Wanted};
 use super::pid_file;
 use super::pid_file::Reading;
 use super::pod::{self, BackOff};
@@ -89,8 +89,12 @@ impl Follower {
 
     /// A namesake may have come since the last look, or have been taken in a gap between two runs.
     pub fn ambiguity(&self) -> Option<String> {
-        let Selector::Name(name) = &self.selector else { return None };
-        match by_name::find(name, self.state.borrow().known(), Instant::now()) {
+        let wanted = match &self.selector {
+            Selector::Name(name) => Wanted::Name(name),
+            Selector::Preset(preset) => Wanted::Preset(preset),
+            _ => return None,
+        };
+        match by_name::find(wanted, self.state.borrow().known(), Instant::now()) {
             Err(Finding::Broken(reason)) => Some(reason),
             _ => None,
         }
@@ -134,10 +138,12 @@ impl Follower {
         match self.selector {
             Selector::Pid(_) => false,
             // A start script may yet start the program that it is named after.
-            Selector::Name(_) => self.state.borrow().held.as_ref().is_some_and(|held| {
-                held.entry.as_ref().is_some_and(|entry| entry.is_shell)
-                    && held.process.started().elapsed() < START_SCRIPT
-            }),
+            Selector::Name(_) | Selector::Preset(_) => {
+                self.state.borrow().held.as_ref().is_some_and(|held| {
+                    held.entry.as_ref().is_some_and(|entry| entry.is_shell)
+                        && held.process.started().elapsed() < START_SCRIPT
+                })
+            }
             // A new master may take over while the old one drains.
             Selector::PidFile(_) | Selector::PidFileOrName(..) => true,
         }
@@ -146,13 +152,14 @@ impl Follower {
     /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
     /// for another.
     async fn look(&self, reader: &mut Call<Reading>, moment: Instant) {
-        let named = |name| by_name::find(name, self.state.borrow().known(), moment);
+        let named = |wanted| by_name::find(wanted, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
         let (mut is_hung, mut newcomer) = (false, None);
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
-            Selector::Name(name) => named(name),
+            Selector::Name(name) => named(Wanted::Name(name)),
+            Selector::Preset(preset) => named(Wanted::Preset(preset)),
             Selector::PidFile(path) | Selector::PidFileOrName(path, _) => {
                 let reading = pid_file::read(reader, path).await;
                 let error = reading.as_ref().err().map(io::Error::kind);
@@ -164,7 +171,7 @@ impl Follower {
                 let may_go_by_name =
                     held.is_none() && matches!(error, None | Some(ErrorKind::NotFound));
                 pid_file::find(path, reading, held).or_else(|miss| match &self.selector {
-                    Selector::PidFileOrName(_, name) if may_go_by_name => named(name),
+                    Selector::PidFileOrName(_, name) if may_go_by_name => named(Wanted::Name(name)),
                     _ => Err(miss),
                 })
             }

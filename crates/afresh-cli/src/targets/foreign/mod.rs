@@ -32,8 +32,7 @@ use crate::process::{Instance, Signal};
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
     Some(Rc::new(Foreign {
         follower: Follower::shared(
-            Selector::of(&rule.target)
-                .or_else(|| Some(Selector::Name(rule.actions.preset?.name.to_owned())))?,
+            Selector::of(&rule.target).or(rule.actions.preset.map(Selector::Preset))?,
         ),
         stop_signal: rule.actions.stop_signal,
         grace: rule.actions.grace,

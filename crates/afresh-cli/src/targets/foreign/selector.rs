@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use rustix::io::Errno;
 
 use crate::cli::options::TargetOptions;
+use crate::preset::Preset;
 use crate::process::Instance;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +16,7 @@ pub enum Selector {
     Name(String),
     /// The name counts while the file names no live process.
     PidFileOrName(PathBuf, String),
+    Preset(&'static Preset),
 }
 
 impl Selector {
@@ -39,6 +41,7 @@ impl fmt::Display for Selector {
             Self::Pid(pid) => write!(f, "process {pid}"),
             Self::PidFile(path) => write!(f, "the process in {}", path.display()),
             Self::Name(name) => write!(f, "the process named {name}"),
+            Self::Preset(preset) => write!(f, "the process named {}", preset.programs.join(" or ")),
             Self::PidFileOrName(path, name) => {
                 write!(f, "the process in {}, or else the one named {name}", path.display())
             }

@@ -1,0 +1,186 @@
+//! Redis has no reload, but reads its certificate again when the setting is written as it is.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{env, io};
+
+use afresh_core::{Pair, Version};
+use async_trait::async_trait;
+use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::server::Server;
+use crate::blocking;
+use crate::deadline::within;
+use crate::failure::Failure;
+use crate::net::starttls::quote;
+use crate::net::{Stream, Trust, tls};
+use crate::process::sockets::{self, Listener, UnixListener};
+use crate::process::{Instance, procfs};
+use crate::reload::{Change, Step};
+
+/// Its title has the plain port, or else the TLS one. So among several, that is the plain one.
+pub fn plain_port(pid: u32, listeners: &[Listener]) -> Option<u16> {
+    let title = procfs::read(pid, "cmdline")?;
+    let mut words = title.split('\0').next()?.split(' ');
+    let port = words.nth(1)?.rsplit(':').next()?.parse().ok()?;
+    let mut ports = Vec::from_iter(listeners.iter().map(|it| it.address.port()));
+    ports.dedup();
+    let bus_ports = usize::from(words.any(|word| word == "[cluster]"));
+    (ports.len() > 1 + bus_ports).then_some(port)
+}
+
+pub struct SetAgain {
+    server: Rc<Server>,
+    timeout: Duration,
+    /// The way that last led to it.
+    known: RefCell<Option<Way>>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Way {
+    Unix(UnixListener),
+    Plain(Listener),
+    Tls(Listener),
+}
+
+impl SetAgain {
+    pub fn new(server: Rc<Server>, timeout: Duration) -> Self {
+        Self { server, timeout, known: None.into() }
+    }
+
+    /// The likeliest first, since Redis logs a client that speaks the wrong protocol.
+    async fn ways(&self, process: &Instance) -> Result<Vec<Way>, Failure> {
+        let (pid, ports) = (process.pid(), self.server.listeners(process).await?);
+        let files =
+            blocking::run(move || sockets::listening_on_files(pid)).await.unwrap_or_default();
+        let plain = plain_port(pid, &ports);
+        let (plain, others): (Vec<_>, Vec<_>) =
+            ports.into_iter().partition(|it| Some(it.address.port()) == plain);
+        let mut ways = Vec::from_iter(files.into_iter().map(Way::Unix));
+        ways.extend(plain.into_iter().map(Way::Plain));
+        ways.extend(others.into_iter().flat_map(|it| [Way::Tls(it), Way::Plain(it)]));
+        ways.sort_by_key(|way| Some(way) != self.known.borrow().as_ref());
+        Ok(ways)
+    }
+
+    async fn set_again(&self, process: &Instance, version: &Version) -> Result<(), Failure> {
+        let mut first_error = None;
+        for way in self.ways(process).await? {
+            let greet = async {
+                let mut client = Client(BufReader::new(way.connect(version).await?));
+                let reply = client.call(&[b"CONFIG", b"GET", SETTING]).await?;
+                io::Result::Ok((client, reply))
+            };
+            match within(GREETING, greet).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+                Ok((client, reply)) => {
+                    self.known.replace(Some(way));
+                    return client.set_again(reply).await;
+                }
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        let cause = first_error.map_or_else(|| "it has no socket".to_owned(), |it| it.to_string());
+        bail!("cannot reach Redis: {cause}; give it a `unixsocket`, or give the reload with --exec")
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for SetAgain {
+    fn describe(&self) -> String {
+        "send CONFIG SET tls-cert-file, with the value that it has, to the server's own socket"
+            .into()
+    }
+
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
+        let Some(process) = &change.process else {
+            bail!("--preset: there is no process to reload")
+        };
+        let result = within(self.timeout, Box::pin(self.set_again(process, &change.version))).await;
+        let result = result.unwrap_or_else(|| Err(failure!("Redis does not answer; see its log")));
+        result.map_err(|failure| failure.within("--preset"))
+    }
+}
+
+impl Way {
+    async fn connect(&self, version: &Version) -> io::Result<Box<dyn Stream>> {
+        let listener = match self {
+            Self::Unix(listener) => return Ok(Box::new(listener.connect().await?)),
+            Self::Plain(listener) => return Ok(Box::new(listener.connect().await?)),
+            Self::Tls(listener) => listener,
+        };
+        let (stream, name) = (listener.connect().await?, listener.destination().ip().to_string());
+        // Redis asks for a client certificate by default, and its replicas show the server's own.
+        let own = |pair: &Pair| Some(CertifiedKey::new(pair.chain().to_vec(), pair.signer()?));
+        let for_clients = version.pairs().iter().filter(|pair| !pair.can_serve());
+        Ok(Box::new(match for_clients.chain(version.pairs()).find_map(own) {
+            Some(own) => tls::connect_as(stream, &name, own).await?,
+            None => tls::connect(stream, &name, Trust::Any).await?,
+        }))
+    }
+}
+
+struct Client(BufReader<Box<dyn Stream>>);
+
+/// Its strings, or the text of its error.
+type Reply = Result<Vec<Vec<u8>>, Vec<u8>>;
+
+impl Client {
+    /// `reply` is that to a CONFIG GET.
+    async fn set_again(mut self, mut reply: Reply) -> Result<(), Failure> {
+        let lost = |error| failure!("the connection to Redis was lost: {error}; see its log");
+        if reply.as_ref().is_err_and(|text| text.starts_with(b"NOAUTH")) {
+            let remedy = "give its password in REDISCLI_AUTH";
+            let password =
+                env::var_os("REDISCLI_AUTH").ok_or(format!("Redis wants a login; {remedy}"))?;
+            let login = self.call(&[b"AUTH", password.as_encoded_bytes()]).await.map_err(lost)?;
+            ensure!(login.is_ok(), "Redis refused the login; {remedy}");
+            reply = self.call(&[b"CONFIG", b"GET", SETTING]).await.map_err(lost)?;
+        }
+        let refused = |text: Vec<u8>| failure!("Redis answered {}; see its log", quote(&text));
+        let path = reply.map_err(refused)?.into_iter().nth(1).filter(|path| !path.is_empty());
+        let Some(path) = path else {
+            bail!("Redis has no tls-cert-file, and reads no other file again; add --restart")
+        };
+        self.call(&[b"CONFIG", b"SET", SETTING, &path]).await.map_err(lost)?.map_err(refused)?;
+        // Or it logs a connection that broke off.
+        let _ = self.0.shutdown().await;
+        Ok(())
+    }
+
+    async fn call(&mut self, words: &[&[u8]]) -> io::Result<Reply> {
+        let mut request = format!("*{}\r\n", words.len()).into_bytes();
+        for word in words {
+            request.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
+        }
+        self.0.write_all(&request).await?;
+        self.0.flush().await?;
+        match &self.line().await?[..] {
+            [b'+', ..] | b"*0" => Ok(Ok(Vec::new())),
+            [b'-', text @ ..] => Ok(Err(text.to_vec())),
+            b"*2" => Ok(Ok(vec![self.string().await?, self.string().await?])),
+            _ => Err(foreign()),
+        }
+    }
+
+    async fn string(&mut self) -> io::Result<Vec<u8>> {
+        let (head, text) = (self.line().await?, self.line().await?);
+        // One with a line break in it would be written back cut short.
+        if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(foreign()) }
+    }
+
+    async fn line(&mut self) -> io::Result<Vec<u8>> {
+        let mut line = Vec::new();
+        (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;
+        line.strip_suffix(b"\r\n").map(<[u8]>::to_vec).ok_or_else(foreign)
+    }
+}
+
+fn foreign() -> io::Error {
+    io::Error::other("its answer was not that of Redis")
+}
+
+const SETTING: &[u8] = b"tls-cert-file";
+const GREETING: Duration = Duration::from_secs(3);
+const LONGEST_LINE: u64 = 8192;

@@ -1,0 +1,102 @@
+//! Aims a preset's reload at the server, and withholds it from a process that would not take it.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use afresh_rules::Finding;
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::server::{Server, YOUTH};
+use super::{Preset, Reload, caddy};
+use crate::failure::Failure;
+use crate::process::{Instance, procfs};
+use crate::progress::Progress;
+use crate::reload::{Change, Step};
+use crate::targets::foreign::table::Entry;
+
+pub struct GuardedReload {
+    pub server: Rc<Server>,
+    /// It gets changes whose process is the server.
+    pub step: Rc<dyn Step>,
+}
+
+impl GuardedReload {
+    fn receiver(&self, target: &Instance) -> Result<Instance, Failure> {
+        let preset = self.server.preset;
+        let process = self.server.within(target).map_err(|cause| {
+            failure!("--preset: {cause}; name the server's own process, or give the reload with --signal or --exec")
+        })?;
+        let pid = process.pid();
+        match preset.reload {
+            Reload::MasterSignal(signal, remedy) => ensure!(
+                procfs::children(pid).any(|child| Preset::of_process(child) == Some(preset)),
+                "--preset: process {pid} has no workers, and {} reloads on {signal} only as their \
+                 master; {remedy}, or restart it for each change with --restart",
+                preset.name
+            ),
+            Reload::Caddy => {
+                let arguments = self.server.arguments(&process);
+                arguments
+                    .iter()
+                    .try_for_each(caddy::check_source)
+                    .map_err(|cause| failure!("--preset: {cause}; give the reload with --exec"))?
+            }
+            _ => {}
+        }
+        Ok(process)
+    }
+
+    /// Waits for a young target to become one that can be reloaded, and says whether it had to.
+    async fn await_start(&self, target: &Instance) -> bool {
+        let mut has_waited = false;
+        while target.started().elapsed() < YOUTH
+            && !target.has_exited()
+            && self.receiver(target).is_err()
+        {
+            sleep(Duration::from_millis(100)).await;
+            has_waited = true;
+        }
+        has_waited
+    }
+
+    fn aim(&self, change: &Change) -> Result<Change, Failure> {
+        let Some(target) = &change.process else {
+            bail!("--preset: there is no process to reload")
+        };
+        Ok(Change { process: Some(self.receiver(target)?), ..change.clone() })
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for GuardedReload {
+    fn describe(&self) -> String {
+        self.step.describe()
+    }
+
+    async fn hold(&self, change: &Change, progress: &Progress) -> bool {
+        match (self.aim(change), &change.process) {
+            (Ok(change), _) => self.step.hold(&change, progress).await,
+            (Err(_), Some(target)) => self.await_start(target).await,
+            (Err(_), None) => false,
+        }
+    }
+
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
+        self.step.perform(&self.aim(change)?).await
+    }
+
+    async fn preflight(&self) -> Vec<Finding> {
+        let Some(target) = self.server.target() else { return Vec::new() };
+        self.await_start(&target).await;
+        // A start script may take minutes, as to make a database.
+        let is_script = Entry::read_with_names(target.pid()).is_none_or(|(it, _)| it.is_shell);
+        match self.receiver(&target) {
+            Ok(process) if process == target => self.step.preflight().await,
+            Ok(_) => Vec::new(),
+            Err(_) if target.has_exited() => Vec::new(),
+            Err(failure) if is_script => vec![Finding::Doubtful(failure.to_string())],
+            Err(failure) => vec![Finding::Broken(failure.to_string())],
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The server that a rule's target is, or has started, and what `/proc` says of it.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use tokio::sync::watch;
+
+use super::arguments::Arguments;
+use super::{Preset, Reload};
+use crate::blocking;
+use crate::failure::Failure;
+use crate::process::sockets::{self, Listener};
+use crate::process::surroundings::User;
+use crate::process::{Instance, StandIn, Surroundings, procfs};
+use crate::targets::Presence;
+use crate::targets::foreign::table::{Entry, Table};
+
+pub struct Server {
+    pub preset: &'static Preset,
+    /// What `afresh run` starts. Empty for `afresh watch`.
+    pub command: Vec<OsString>,
+    pub presence: watch::Receiver<Presence>,
+}
+
+/// How a server was started.
+pub struct Launch {
+    pub arguments: Arguments,
+    pub surroundings: Surroundings,
+}
+
+impl Server {
+    pub fn target(&self) -> Option<Instance> {
+        self.presence.borrow().process().cloned()
+    }
+
+    /// The target itself, or the one server that it has started, as a script or an init does.
+    pub fn within(&self, target: &Instance) -> Result<Instance, Failure> {
+        let (pid, name) = (target.pid(), self.preset.name);
+        if Preset::of_process(pid) == Some(self.preset) {
+            return Ok(target.clone());
+        }
+        let table = Table::since(Instant::now()).map_err(|error| failure!("/proc: {error}"))?;
+        let all = self.preset.processes(&table);
+        let is_master = |entry: &&&Entry| {
+            let mut line = table.ancestors(entry).map(|it| it.pid);
+            line.find(|&it| it == pid || all.iter().any(|other| other.pid == it)) == Some(pid)
+        };
+        match Vec::from_iter(all.iter().filter(is_master))[..] {
+            [] => bail!("process {pid} is not {name}, and has not started it"),
+            [master] => Instance::open(master.pid)
+                .ok()
+                .filter(|it| it.id().start_ticks == master.start_ticks)
+                .ok_or_else(|| failure!("process {} has exited", master.pid)),
+            _ => bail!("process {pid} has started {name} several times"),
+        }
+    }
+
+    /// A probe harms no process, so it makes do with one that has another name.
+    pub fn to_probe(&self, target: Option<&Instance>) -> Option<Instance> {
+        target.map(|target| self.within(target).unwrap_or_else(|_| target.clone()))
+    }
+
+    pub fn arguments(&self, process: &Instance) -> Option<Arguments> {
+        if process.is_child() && self.is_command() {
+            return Some(Arguments(self.command.clone()));
+        }
+        Arguments::parse(&fs::read(format!("/proc/{}/cmdline", process.pid())).ok()?)
+    }
+
+    /// With no process, how `afresh run` will start it. `None` if that is not known.
+    pub async fn launch(&self, process: Option<&Instance>) -> Result<Option<Launch>, Failure> {
+        let program = self.command.first().filter(|_| self.is_command()).cloned();
+        let of_command = || blocking::run(|| Surroundings::of_command(&program?));
+        let Some(process) = process else {
+            let arguments = Arguments(self.command.clone());
+            return Ok(of_command().await.map(|it| Launch::new(arguments, it)));
+        };
+        let pid = process.pid();
+        let arguments = self.arguments(process).ok_or_else(|| {
+            failure!("process {pid} has overwritten its arguments, so its config is not known")
+        })?;
+        let surroundings = match (Surroundings::of(pid), User::of(pid)) {
+            (Ok(surroundings), _) => surroundings,
+            // In a container, root may not look into its own child once that has changed its user.
+            (Err(_), Some(user)) if process.is_child() && self.is_command() => {
+                let mut own = of_command().await.ok_or_else(|| failure!("the program is gone"))?;
+                own.user = user;
+                own
+            }
+            (Err(reason), _) => bail!("process {pid} {reason}"),
+        };
+        // Or what was read may be of the next owner of its PID.
+        ensure!(!process.has_exited(), "process {pid} has exited");
+        Ok(Some(Launch::new(arguments, surroundings)))
+    }
+
+    /// Its TCP ports, each once.
+    pub async fn listeners(&self, process: &Instance) -> Result<Vec<Listener>, Failure> {
+        let (pid, is_ours) = (process.pid(), !self.command.is_empty());
+        let is_master = matches!(self.preset.reload, Reload::MasterSignal(..));
+        let list = move || match sockets::listening(pid) {
+            Ok(own) if !own.is_empty() && !is_master => Ok(own),
+            Ok(_) => sockets::listening_with(pid, procfs::children(pid)),
+            Err(error) if is_ours && error.kind() == io::ErrorKind::PermissionDenied => {
+                sockets::listening_as(User::of(pid).ok_or(error)?.uid)
+            }
+            Err(error) => Err(error),
+        };
+        let mut listeners = blocking::run(list).await.map_err(|error| {
+            failure!(
+                "cannot list the ports of process {pid}: {error}; run afresh as its user or as root"
+            )
+        })?;
+        listeners.dedup_by(|next, first| {
+            let are_wildcards = [&next, &first].iter().all(|it| it.address.ip().is_unspecified());
+            next.address == first.address
+                || (are_wildcards && next.address.port() == first.address.port())
+        });
+        Ok(listeners)
+    }
+
+    /// Whether `afresh run` starts the server itself, and no script.
+    fn is_command(&self) -> bool {
+        let name = self.command.first().and_then(|it| Path::new(it).file_name()?.to_str());
+        name.is_some_and(|name| self.preset.programs.contains(&name))
+    }
+}
+
+impl Launch {
+    fn new(arguments: Arguments, mut surroundings: Surroundings) -> Self {
+        surroundings.variables.retain(|(name, _)| {
+            !OF_ONE_RUN.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        });
+        Self { arguments, surroundings }
+    }
+
+    /// A run of `program` in the server's place. This blocks.
+    pub fn stand_in(self, program: &Path, arguments: Vec<OsString>) -> StandIn {
+        let mut hidden = Vec::new();
+        for word in self.arguments.0.iter().skip(1).map(|word| word.to_string_lossy()) {
+            // Only an option's name, a short word or an existing file is known to be no secret.
+            let parts = word.split('=').skip(usize::from(word.starts_with('-')));
+            let is_plain =
+                |part: &&str| part.len() < SHORTEST_SECRET || self.surroundings.has(part.as_ref());
+            hidden.extend(parts.filter(|part| !is_plain(part)).map(str::to_owned));
+        }
+        hidden.sort_by_key(|word| std::cmp::Reverse(word.len()));
+        let (surroundings, program) = (Arc::new(self.surroundings), program.to_owned());
+        StandIn { surroundings, program, name: None, arguments, hidden, stdout: None }
+    }
+}
+
+/// By this age a start script has mostly got to its server, and that has its workers.
+pub const YOUTH: Duration = Duration::from_secs(5);
+const SHORTEST_SECRET: usize = 4;
+/// How variables begin that would make a command take itself for the running server.
+const OF_ONE_RUN: [&str; 8] = [
+    "NOTIFY_SOCKET",
+    "LISTEN_",
+    "WATCHDOG_",
+    "HAPROXY_MWORKER",
+    "HAPROXY_PROCESSES",
+    "HAPROXY_STARTUPLOGS_FD",
+    "GUNICORN_FD",
+    "GUNICORN_PID",
+];

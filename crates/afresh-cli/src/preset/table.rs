@@ -1,0 +1,167 @@
+//! The presets. `docs/presets.md` has the same facts for people.
+
+use super::Passed::{All, Options, Value};
+use super::{Check, Preset, Reload, Sign, Tool};
+use crate::net::StartTls;
+use crate::probe::ports::Opening;
+use crate::process::Signal;
+
+pub(super) static ALL: &[Preset] = &[
+    Preset {
+        name: "nginx",
+        programs: &["nginx"],
+        check: Some(Check {
+            words: &["-t", "-q"],
+            passes: Options(&["-c", "-p", "-g", "-e"]),
+            ..CHECK
+        }),
+        sign: Some(Sign::Workers),
+        opening: Opening::TlsOrProxy,
+        ..USUAL
+    },
+    Preset {
+        name: "haproxy",
+        programs: &["haproxy"],
+        reload: Reload::MasterSignal(Signal::USR2, "start it with -W"),
+        check: Some(Check { words: &["-c"], passes: Options(&["-f", "-C", "-L", "--"]), ..CHECK }),
+        sign: Some(Sign::Workers),
+        opening: Opening::TlsOrProxy,
+        ..USUAL
+    },
+    Preset {
+        name: "apache",
+        programs: &["apache2", "httpd"],
+        reload: Reload::Signal(Signal::USR1),
+        check: Some(Check {
+            words: &["-t"],
+            passes: Options(&["-f", "-d", "-D", "-C", "-c"]),
+            ..CHECK
+        }),
+        needs_check: true,
+        needs_usable_keys: true,
+        sign: Some(Sign::Workers),
+        ..USUAL
+    },
+    Preset {
+        name: "caddy",
+        programs: &["caddy"],
+        reload: Reload::Caddy,
+        check: Some(Check { words: &["validate"], passes: Options(CADDY_CONFIG), ..CHECK }),
+        sign: Some(Sign::CaddyLoads),
+        ..USUAL
+    },
+    Preset {
+        name: "postgres",
+        programs: &["postgres", "postmaster"],
+        // It reads the whole config to print one setting.
+        check: Some(Check {
+            words: &["-C", "ssl"],
+            passes: Options(&["-D", "-c", "--config-file", "--config_file"]),
+            starts_in_pwd: true,
+            ..CHECK
+        }),
+        opening: Opening::StartTls(StartTls::Postgres),
+        ..USUAL
+    },
+    Preset {
+        name: "mariadb",
+        programs: &["mariadbd"],
+        reload: Reload::MariaDb,
+        opening: Opening::StartTls(StartTls::Mysql),
+        ..USUAL
+    },
+    Preset { name: "redis", programs: &["redis-server"], reload: Reload::Redis, ..USUAL },
+    Preset {
+        name: "mosquitto",
+        programs: &["mosquitto"],
+        // It reads its options in order, and gets to -h only past a good config.
+        check: Some(Check {
+            passes: Options(&["-c", "--config-file"]),
+            last_words: &["-h"],
+            prints: Some("Usage: mosquitto"),
+            ..CHECK
+        }),
+        needs_check: true,
+        needs_usable_keys: true,
+        ..USUAL
+    },
+    Preset {
+        name: "postfix",
+        programs: &["master"],
+        path_has: Some("postfix"),
+        // It reads main.cf as a reload does, and succeeds if no master of its name is running.
+        check: Some(Check {
+            tool: Tool::OwnAs("master-check"),
+            words: &["-d", "-t"],
+            passes: Options(&["-c"]),
+            ..CHECK
+        }),
+        needs_check: true,
+        needs_usable_keys: true,
+        opening: Opening::Mail,
+        ..USUAL
+    },
+    Preset {
+        name: "dovecot",
+        programs: &["dovecot"],
+        check: Some(Check {
+            tool: Tool::Other("doveconf"),
+            words: &["-n", "-x"],
+            passes: Options(&["-c"]),
+            starts_in_pwd: true,
+            ..CHECK
+        }),
+        needs_usable_keys: true,
+        opening: Opening::Mail,
+        ..USUAL
+    },
+    Preset {
+        name: "prometheus",
+        programs: &["prometheus"],
+        check: Some(Check {
+            tool: Tool::Other("promtool"),
+            words: &["check", "config"],
+            passes: Value("--config.file", "prometheus.yml"),
+            ..CHECK
+        }),
+        sign: Some(Sign::PrometheusLoads),
+        ..USUAL
+    },
+    Preset {
+        name: "gunicorn",
+        programs: &["gunicorn", "gunicorn3"],
+        check: Some(Check {
+            tool: Tool::Command,
+            passes: All,
+            last_words: &["--check-config"],
+            ..CHECK
+        }),
+        needs_check: true,
+        needs_usable_keys: true,
+        sign: Some(Sign::Workers),
+        ..USUAL
+    },
+];
+
+pub(super) const CADDY_CONFIG: &[&str] = &["--config", "--adapter"];
+
+const USUAL: Preset = Preset {
+    name: "",
+    programs: &[],
+    path_has: None,
+    reload: Reload::Signal(Signal::HUP),
+    check: None,
+    needs_check: false,
+    needs_usable_keys: false,
+    sign: None,
+    opening: Opening::Tls,
+};
+
+const CHECK: Check = Check {
+    tool: Tool::Own,
+    words: &[],
+    passes: Options(&[]),
+    last_words: &[],
+    prints: None,
+    starts_in_pwd: false,
+};

@@ -1,0 +1,177 @@
+//! Judges new files with the server's own check, before it is asked to load them.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use afresh_rules::Finding;
+use async_trait::async_trait;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::server::{Launch, Server, YOUTH};
+use super::{Check, Passed, Reload, Tool, caddy, keys};
+use crate::blocking;
+use crate::failure::Failure;
+use crate::probe::ports::Ports;
+use crate::process::hook::Hook;
+use crate::process::{CommandLine, Instance, StandIn, reaper};
+use crate::reload::{Change, Step};
+
+pub struct Validator {
+    server: Rc<Server>,
+    check: &'static Check,
+    ports: Rc<Ports>,
+    hook: Hook,
+    /// The last reason that was logged for leaving the check out.
+    noted: RefCell<String>,
+}
+
+impl Validator {
+    pub fn new(server: Rc<Server>, ports: Rc<Ports>, timeout: Duration) -> Option<Self> {
+        let check = server.preset.check.as_ref()?;
+        let hook = Hook::new("--preset", CommandLine::label(&check.line(&server)), timeout);
+        Some(Self { server, check, ports, hook, noted: RefCell::default() })
+    }
+
+    /// `None` if there is no server, and so nothing to harm.
+    async fn prepare(&self, target: Option<&Instance>) -> Result<Option<StandIn>, Failure> {
+        let process = target.map(|target| self.server.within(target)).transpose()?;
+        let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
+        if self.server.preset.reload == Reload::Caddy {
+            caddy::check_source(&launch.arguments)?;
+        }
+        let check = self.check;
+        let stand_in = blocking::promptly(move || check.stand_in(launch)).await;
+        stand_in.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
+    }
+
+    /// What follows from a check that cannot be made.
+    fn finding(&self, cause: &Failure) -> Finding {
+        let name = self.server.preset.name;
+        match self.server.preset.needs_check {
+            true => Finding::Broken(format!(
+                "--preset: the config cannot be checked, and {name} does not survive a bad one: \
+                 {cause}; give a check with --validate"
+            )),
+            false => Finding::Doubtful(format!(
+                "--preset: the config is not checked before a reload: {cause}; {name} keeps its \
+                 old one if the new one is bad"
+            )),
+        }
+    }
+
+    async fn judge(&self, mut stand_in: StandIn, change: &Change) -> Result<(), Failure> {
+        let unheard = |error: io::Error| self.hook.failure(&format!("cannot be heard: {error}"));
+        let memory = || io::Result::Ok(File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?));
+        let stdout = self.check.prints.map(|_| memory()).transpose().map_err(unheard)?;
+        stand_in.stdout = stdout.as_ref().map(File::try_clone).transpose().map_err(unheard)?;
+        let status = self.hook.run_stand_in(stand_in, change.candidate.clone()).await?;
+        let is_accepted = match self.check.prints.zip(stdout) {
+            Some((words, mut stdout)) => {
+                let mut text = Vec::new();
+                stdout
+                    .rewind()
+                    .and_then(|()| stdout.take(1 << 16).read_to_end(&mut text))
+                    .map_err(unheard)?;
+                String::from_utf8_lossy(&text).contains(words)
+            }
+            None => status.success(),
+        };
+        let how = reaper::describe(status);
+        ensure!(is_accepted, "{}", self.hook.failure(&format!("{how}; see its output in the log")));
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Step for Validator {
+    fn describe(&self) -> String {
+        let passed = match self.check.passes {
+            Passed::Options(names) => names.join(" "),
+            Passed::Value(name, _) => name.to_owned(),
+            Passed::All => "arguments".to_owned(),
+        };
+        let keys = match self.server.preset.needs_usable_keys {
+            true => "refuse keys that it cannot use, and ",
+            false => "",
+        };
+        format!(
+            "{keys}run `{}` as the server's user, with its {passed}",
+            self.check.line(&self.server)
+        )
+    }
+
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
+        let process = self.server.to_probe(change.process.as_ref());
+        if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
+            keys::check(change, process.pid(), self.ports.chains()).await?;
+        }
+        match self.prepare(change.process.as_ref()).await.map_err(|cause| self.finding(&cause)) {
+            Ok(Some(stand_in)) => self.judge(stand_in, change).await,
+            Ok(None) => Ok(()),
+            Err(Finding::Broken(reason)) => Err(Failure::new(reason)),
+            Err(finding) => {
+                if self.noted.replace(finding.text().to_owned()) != finding.text() {
+                    tracing::info!("{}", finding.text());
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn preflight(&self) -> Vec<Finding> {
+        // A target that is not the server is the reload's to report.
+        let Some(target) = self.server.target() else { return Vec::new() };
+        let is_young = target.is_child() && target.started().elapsed() < YOUTH;
+        match self.server.within(&target) {
+            Ok(_) if !is_young => {
+                let cause = self.prepare(Some(&target)).await.err();
+                Vec::from_iter(cause.filter(|_| !target.has_exited()).map(|it| self.finding(&it)))
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Check {
+    /// For people, with none of the server's own words.
+    fn line(&self, server: &Server) -> String {
+        let program =
+            if let Tool::Other(name) = self.tool { name } else { server.preset.programs[0] };
+        [&[program], self.words, self.last_words].concat().join(" ")
+    }
+
+    /// This blocks.
+    fn stand_in(&self, mut launch: Launch) -> Result<StandIn, Failure> {
+        let Launch { arguments, surroundings } = &mut launch;
+        let pwd = surroundings.variable("PWD").map(Path::new).filter(|it| it.is_absolute());
+        if let Some(pwd) = pwd.filter(|pwd| self.starts_in_pwd && surroundings.has(pwd)) {
+            surroundings.directory = pwd.to_owned();
+        }
+        let program = match self.tool {
+            Tool::Own | Tool::OwnAs(_) => Some(surroundings.executable.clone()),
+            // A virtual environment is known by the link through which its interpreter is started.
+            Tool::Command => surroundings.find(&arguments.0[0]),
+            Tool::Other(name) => surroundings.find(name.as_ref()),
+        };
+        let program = program.filter(|it| surroundings.has(it)).ok_or_else(|| match self.tool {
+            Tool::Other(name) => failure!("the server has no {name}"),
+            _ => failure!("the server's executable is gone"),
+        })?;
+        let passed = match self.passes {
+            Passed::Options(names) => arguments.passing(names),
+            Passed::Value(name, default) => {
+                vec!["--".into(), arguments.value(name).unwrap_or_else(|| default.into())]
+            }
+            Passed::All => arguments.0[1..].to_vec(),
+        };
+        let own = |words: &'static [&str]| words.iter().map(OsString::from);
+        let words = own(self.words).chain(passed).chain(own(self.last_words)).collect();
+        let name = if let Tool::OwnAs(name) = self.tool { Some(name.into()) } else { None };
+        Ok(StandIn { name, ..launch.stand_in(&program, words) })
+    }
+}

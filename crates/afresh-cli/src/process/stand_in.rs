@@ -1,0 +1,71 @@
+//! A command that runs in a target's place: as its user, with its files and its environment.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::{io, thread};
+
+use rustix::fs::fchown;
+use rustix::process::Uid;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use super::hook::Candidate;
+use super::{Surroundings, View, sys};
+
+pub struct StandIn {
+    pub surroundings: Arc<Surroundings>,
+    pub program: PathBuf,
+    /// Its first argument, if that is not `program`.
+    pub name: Option<OsString>,
+    pub arguments: Vec<OsString>,
+    /// Words of the target's that are kept out of the log, if the command prints them.
+    pub hidden: Vec<String>,
+    /// With none its stdout is discarded, since a validator may print the whole config there.
+    pub stdout: Option<File>,
+}
+
+impl StandIn {
+    pub(super) fn spawn(
+        &self,
+        candidate: Option<&Candidate>,
+        stderr: io::PipeWriter,
+    ) -> io::Result<Child> {
+        let Surroundings { user, namespaces, variables, .. } = &*self.surroundings;
+        // A server that logs to /dev/stderr opens the pipe again.
+        let _ = fchown(&stderr, Some(Uid::from_raw(user.uid)), None);
+        let stdout = self.stdout.as_ref().map(File::try_clone).transpose()?;
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env_clear().envs(variables.iter().cloned()).process_group(0);
+        command.stdin(Stdio::null()).stdout(stdout.map_or_else(Stdio::null, Stdio::from));
+        command.stderr(stderr).arg0(self.name.as_deref().unwrap_or(self.program.as_os_str()));
+
+        let staged = candidate.and_then(|it| Some((it.view.as_ref()?, it)));
+        let mut grafts = Vec::new();
+        if let Some((view, candidate)) = staged {
+            view.impose_on(&mut command)?;
+            if self.surroundings.is_apart() {
+                // It would judge the files that are in place, and not the candidate.
+                if candidate.places.is_empty() {
+                    return Err(io::Error::from_raw_os_error(View::UNAVAILABLE));
+                }
+                grafts.extend(candidate.places.iter().map(|place| (&*candidate.stage, &**place)));
+            }
+        }
+        sys::impersonate(&mut command, self.surroundings.clone(), &grafts, staged.is_some())?;
+
+        let Some(pids) = &namespaces.pids else { return command.spawn() };
+        // This holds for all later children of the thread, which therefore ends.
+        let spawn = || {
+            move_into_link_name_space(pids.as_fd(), Some(LinkNameSpaceType::ProcessID))?;
+            command.spawn()
+        };
+        thread::scope(|scope| {
+            let thread = thread::Builder::new().spawn_scoped(scope, spawn)?;
+            thread.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into()))
+        })
+    }
+}
