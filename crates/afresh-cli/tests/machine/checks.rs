@@ -11,8 +11,14 @@ use super::Machine;
 impl Machine {
     /// `starttls` is OpenSSL's name for the protocol.
     pub fn serves(&self, starttls: Option<&str>, pair: &Pair) -> bool {
+        self.serves_on(self.port, starttls, pair)
+    }
+
+    pub fn serves_on(&self, port: u16, starttls: Option<&str>, pair: &Pair) -> bool {
         let flag = starttls.map(|it| format!("-starttls {it}")).unwrap_or_default();
-        let line = format!("timeout 10 openssl s_client -connect 127.0.0.1:PORT {flag}");
+        let line = format!(
+            "timeout 10 openssl s_client -connect 127.0.0.1:{port} -servername localhost {flag}"
+        );
         let output = self.command(&line).output().unwrap();
         String::from_utf8_lossy(&output.stdout).contains(&pair.cert)
     }
@@ -40,6 +46,16 @@ impl Machine {
     #[track_caller]
     pub fn wait_for_state(&self, state: &str) -> Value {
         self.wait_for_status(&format!("the state {state}"), |rule| rule["state"] == state)
+    }
+
+    /// Waits until a check or a reload has failed, and the status has these words about it.
+    #[track_caller]
+    pub fn wait_for_refusal(&self, action: &str, words: &str) {
+        self.wait_for_status(&format!("{action} to fail with {words:?}"), |rule| {
+            let last = &rule["last_action"];
+            let has_failed = last["action"] == action && last["result"] == "failure";
+            has_failed && rule["state"] != "current" && rule.to_string().contains(words)
+        });
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod checks;
+pub mod isolation;
 pub mod programs;
 pub mod renewals;
 
@@ -90,6 +91,8 @@ impl Machine {
         let path = format!("{}:{}:/usr/sbin", built.display(), env::var("PATH").unwrap());
         let mut command = Command::new("sh");
         command.args(["-c", &format!("exec {}", self.localise(line))]).current_dir(&self.root);
+        // Caddy saves its config there.
+        command.env("XDG_CONFIG_HOME", self.path("/var/config"));
         command.env("PATH", path).env_remove("KUBERNETES_SERVICE_HOST");
         command
     }

@@ -12,7 +12,10 @@ pub const HAPROXY: &str = "haproxy -W -f /etc/haproxy/haproxy.cfg -p /run/haprox
 pub const APACHE: &str = "apache2 -DFOREGROUND -f /etc/apache2/apache2.conf";
 pub const PROMETHEUS: &str = "prometheus --config.file /etc/prometheus/prometheus.yml \
     --storage.tsdb.path /var/data --web.listen-address 127.0.0.1:9090 --web.enable-lifecycle";
-const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+pub const CADDY: &str = "caddy run --config /etc/caddy/Caddyfile";
+pub const MOSQUITTO: &str = "mosquitto -c /etc/mosquitto/mosquitto.conf";
+pub const GUNICORN: &str = "gunicorn -c /etc/gunicorn/gunicorn.conf.py -b 127.0.0.1:8000";
+pub const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
 /// With one server block, which holds `server`.
 pub fn configure_nginx(machine: &Machine, server: &str) {
@@ -66,6 +69,44 @@ pub fn configure_prometheus(machine: &Machine, label: &str) {
     machine.write("/etc/prometheus/prometheus.yml", &config);
 }
 
+/// It contacts no CA, installs no root, and keeps its state on the machine.
+pub fn configure_caddy(machine: &Machine, admin: &str, site: &str) {
+    let config = format!(
+        "{{\n admin {admin}\n auto_https off\n skip_install_trust\n \
+         storage file_system /var/lib/caddy\n}}\n\
+         https://localhost:PORT {{\n bind 127.0.0.1\n tls /etc/tls/tls.crt /etc/tls/tls.key\n \
+         {site}\n}}\n"
+    );
+    machine.write("/etc/caddy/Caddyfile", &config);
+}
+
+/// It gives up root for `nobody`.
+pub fn configure_mosquitto(machine: &Machine, more: &str) {
+    let config = format!(
+        "user nobody\nlistener PORT 127.0.0.1\ncertfile /etc/tls/tls.crt\n\
+         keyfile /etc/tls/tls.key\n{more}\n"
+    );
+    machine.write("/etc/mosquitto/mosquitto.conf", &config);
+}
+
+/// It answers every request with `word`.
+pub fn configure_gunicorn(machine: &Machine, word: &str) {
+    let app =
+        "import os\ndef app(_, start):\n start('200 OK', [])\n return [os.environb[b'WORD']]\n";
+    machine.write("/app.py", app);
+    let config = format!("wsgi_app = 'app:app'\nraw_env = ['WORD={word}']\n");
+    machine.write("/etc/gunicorn/gunicorn.conf.py", &config);
+}
+
+/// With TLS on the machine's port, where it asks for a client certificate.
+pub fn redis(machine: &Machine, more: &str) -> String {
+    machine.write_exactly("/etc/ca.crt", &machine.ca.pem);
+    format!(
+        "redis-server --bind 127.0.0.1 --tls-port PORT --tls-cert-file /etc/tls/tls.crt \
+         --tls-key-file /etc/tls/tls.key --tls-ca-cert-file /etc/ca.crt --save '' {more}"
+    )
+}
+
 pub fn postgresql(machine: &Machine) -> String {
     // Debian keeps these off the PATH.
     let program =
@@ -87,7 +128,9 @@ pub fn mariadb(machine: &Machine) -> String {
     machine.give_to_nobody("/run/mysqld");
     // This script takes a value only after a `=`, where no path is localised.
     let joined = machine.localise(data).replace("--datadir ", "--datadir=");
-    machine.run(&format!("{AS_NOBODY} mariadb-install-db {joined} --skip-test-db"));
+    machine.run(&format!(
+        "{AS_NOBODY} mariadb-install-db {joined} --skip-test-db --auth-root-socket-user=nobody"
+    ));
     format!(
         "{AS_NOBODY} mariadbd {data} --socket /run/mysqld/mysqld.sock --bind-address 127.0.0.1 \
          --port PORT --ssl-cert /etc/tls/tls.crt --ssl-key /etc/tls/tls.key"
