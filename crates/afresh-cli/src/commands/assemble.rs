@@ -65,7 +65,7 @@ impl Parts<'_> {
         let mut reloads: Vec<Rc<dyn Step>> = Vec::new();
         reloads.extend(actions.exec.iter().map(|line| exec("--exec", line) as _));
         match preset.as_ref().filter(|_| !actions.names_reload()) {
-            Some(preset) => reloads.extend(preset.reload(signal.clone())),
+            Some(preset) => reloads.extend(preset.reload(signal.clone(), restart)),
             None => reloads.extend(signal.iter().map(|signal| signal.clone() as _)),
         }
         reloads

@@ -1,10 +1,11 @@
 //! Finds pairs that match, but that a server could not load. Its own check opens no key.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::Arc;
 
-use afresh_core::{Access, CertificateInfo, Pair, Version};
+use afresh_core::{Access, CertificateFacts, CertificateInfo, Version};
 use rustix::fs::OFlags;
 use rustix::thread::CapabilitySet;
 use rustls::pki_types::CertificateDer;
@@ -15,42 +16,84 @@ use x509_parser::oid_registry::{
 use x509_parser::prelude::FromDer;
 use x509_parser::public_key::PublicKey;
 
+use super::server::Server;
 use crate::blocking;
 use crate::failure::Failure;
+use crate::probe::Question;
+use crate::probe::ports::Ports;
+use crate::process::Instance;
 use crate::process::surroundings::{User, open_as};
 use crate::reload::Change;
 
-type Chain = Vec<CertificateDer<'static>>;
+/// Refuses a flawed pair that the server would load. A directory may hold those of others too.
+pub async fn check(
+    change: &Change,
+    process: &Instance,
+    server: &Server,
+    ports: &Ports,
+) -> Result<(), Failure> {
+    let (version, pid) = (change.version.clone(), process.pid());
+    let flaws = blocking::promptly(move || flaws(&version, pid)).await;
+    let flaws = flaws.ok_or_else(|| failure!("--preset: the keys' file system does not answer"))?;
+    if flaws.is_empty() {
+        return Ok(());
+    }
+    // The probe may not have asked yet, as when the server was stale before afresh started.
+    let leaves = flaws.iter().take(MOST_ASKED).map(|flaw| flaw.leaf.clone()).collect();
+    let question = Question { version: change.version.clone(), leaves, process: None };
+    ports.survey(&server.listeners(process).await.unwrap_or_default(), &question).await;
+    let chains = ports.chains();
+    let served = Vec::from_iter(chains.iter().filter_map(|it| CertificateInfo::from_der(&it[0])));
+    // Its OpenSSL may be set to allow more.
+    let takes_weak = chains.iter().any(|chain| weakness(chain).is_some());
+    let is_only = served.is_empty() && change.version.pairs().len() == 1;
+    let old = change.in_use.iter().flat_map(|revision| &revision.certificates);
+    let old = HashSet::<_>::from_iter(old.map(|facts| &facts.info.fingerprint));
+    let matters = |Flaw { leaf, is_weak, .. }: &Flaw| {
+        let replaces = is_only || served.iter().any(|it| are_related(it, &leaf.info));
+        let is_new = change.in_use.is_some() && !old.contains(&leaf.info.fingerprint);
+        if *is_weak { (replaces || is_new) && !takes_weak } else { replaces }
+    };
+    flaws.into_iter().find(matters).map_or(Ok(()), |flaw| Err(flaw.failure))
+}
 
-/// `served` are chains that process `pid` has presented.
-pub async fn check(change: &Change, pid: u32, served: Vec<Chain>) -> Result<(), Failure> {
-    let (version, in_use) = (change.version.clone(), change.in_use.clone());
-    let check = move || {
-        let old = in_use.iter().flat_map(|revision| &revision.certificates);
-        let old = HashSet::<_>::from_iter(old.map(|facts| &facts.info.fingerprint));
-        let leaves =
-            Vec::from_iter(served.iter().filter_map(|it| CertificateInfo::from_der(&it[0])));
-        // Its OpenSSL may be set to allow more.
-        let takes_weak = served.iter().any(|chain| weakness(chain).is_some());
-        for pair in version.pairs().iter().filter(|pair| pair.can_serve()) {
-            let is_new = !old.contains(&pair.leaf().fingerprint);
-            if let Some(flaw) = weakness(pair.chain()).filter(|_| is_new && !takes_weak) {
-                bail!(
-                    "--preset: {} has {flaw}, which OpenSSL refuses; get a stronger certificate, \
-                     or give a check of your own with --validate",
-                    pair.cert_path().display()
+struct Flaw {
+    leaf: Arc<CertificateFacts>,
+    /// Or else it cannot be read.
+    is_weak: bool,
+    failure: Failure,
+}
+
+/// This blocks.
+fn flaws(version: &Version, pid: u32) -> Vec<Flaw> {
+    let overrides = CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH;
+    // A server that has given up root reads a new key as its own user.
+    let user = User::of(pid).filter(|user| !user.capabilities.intersects(overrides));
+    let staged = version.files().filter_map(|it| Some((it.path(), it.permissions()?.file)));
+    let staged = HashMap::<_, _>::from_iter(staged);
+    let mut flaws = Vec::new();
+    let pairs = version.pairs().iter().zip(version.certificate_facts());
+    for (pair, leaf) in pairs.filter(|(pair, _)| pair.can_serve()) {
+        let mut add = |is_weak, failure| flaws.push(Flaw { leaf: leaf.clone(), is_weak, failure });
+        if let Some(weakness) = weakness(pair.chain()) {
+            let path = pair.cert_path().display();
+            let remedy = "get a stronger certificate, or give a check of your own with --validate";
+            add(true, failure!("--preset: {path} has {weakness}, which OpenSSL refuses; {remedy}"));
+        }
+        let Some(user) = &user else { continue };
+        for path in [pair.key_path(), pair.cert_path()] {
+            let access = staged.get(path).copied().or_else(|| access(pid, path));
+            if access.is_some_and(|access| !may_read(user, access)) {
+                let cause = format!(
+                    "process {pid} runs as uid {}, which cannot read {}",
+                    user.uid,
+                    path.display()
                 );
-            }
-            // A directory may also hold the keys of other servers.
-            if leaves.is_empty() && version.pairs().len() == 1
-                || leaves.iter().any(|leaf| are_related(leaf, pair.leaf()))
-            {
-                check_access(pair, &version, pid)?;
+                add(false, failure!("--preset: {cause}; change its owner or mode"));
             }
         }
-        Ok(())
-    };
-    blocking::promptly(check).await.unwrap_or(Ok(()))
+    }
+    flaws
 }
 
 /// What OpenSSL refuses at security level 2, which most distributions set.
@@ -77,25 +120,6 @@ fn are_related(one: &CertificateInfo, other: &CertificateInfo) -> bool {
     one.subject == other.subject || one.dns_names.iter().any(|name| other.dns_names.contains(name))
 }
 
-/// A server that has given up root reads a new key as its own user.
-fn check_access(pair: &Pair, version: &Version, pid: u32) -> Result<(), Failure> {
-    let Some(user) = User::of(pid) else { return Ok(()) };
-    if user.capabilities.intersects(CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH) {
-        return Ok(());
-    }
-    for path in [pair.key_path(), pair.cert_path()] {
-        let staged = version.files().find(|it| it.path() == path).and_then(|it| it.permissions());
-        let access = staged.map(|it| it.file).or_else(|| access(pid, path));
-        ensure!(
-            access.is_none_or(|access| may_read(&user, access)),
-            "--preset: process {pid} runs as uid {}, which cannot read {}; change its owner or mode",
-            user.uid,
-            path.display()
-        );
-    }
-    Ok(())
-}
-
 /// `None` if the mode does not tell, as with an ACL.
 fn access(pid: u32, path: &Path) -> Option<Access> {
     let file = open_as(pid, path, OFlags::empty()).ok()?;
@@ -116,6 +140,7 @@ fn may_read(user: &User, Access { mode, owner, group }: Access) -> bool {
     } != 0
 }
 
+const MOST_ASKED: usize = 16;
 const WEAK_SIGNATURES: [Oid<'static>; 3] =
     [OID_PKCS1_MD5WITHRSAENC, OID_PKCS1_SHA1WITHRSA, OID_SHA1_WITH_RSA];
 /// 1.2.840.10045.4.1

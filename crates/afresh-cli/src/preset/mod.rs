@@ -33,7 +33,7 @@ pub struct Preset {
     /// What the path of its executable has in it, if other programs have the same name.
     path_has: Option<&'static str>,
     reload: Reload,
-    check: Option<Check>,
+    checks: &'static [Check],
     /// A reload with a bad config ends it or damages it, so there is none without the check.
     needs_check: bool,
     /// It exits or loses TLS on a key that it cannot use.

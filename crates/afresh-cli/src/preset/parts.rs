@@ -53,7 +53,11 @@ impl Parts {
     }
 
     /// `signal` sends [`Preset::signal`].
-    pub fn reload(&self, signal: Option<Rc<SignalReload>>) -> Option<Rc<dyn Step>> {
+    pub fn reload(
+        &self,
+        signal: Option<Rc<SignalReload>>,
+        has_fallback: bool,
+    ) -> Option<Rc<dyn Step>> {
         let (server, timeout) = (self.server.clone(), self.limits.command);
         let step: Rc<dyn Step> = match server.preset.reload {
             Reload::Signal(_) | Reload::MasterSignal(..) => signal?,
@@ -61,7 +65,7 @@ impl Parts {
             Reload::MariaDb => Rc::new(mariadb::FlushSsl::new(server.clone(), timeout)),
             Reload::Redis => Rc::new(redis::SetAgain::new(server.clone(), timeout)),
         };
-        Some(Rc::new(GuardedReload { server, step }))
+        Some(Rc::new(GuardedReload { server, step, has_fallback }))
     }
 
     pub fn probes(&self) -> Vec<Rc<dyn Verify>> {

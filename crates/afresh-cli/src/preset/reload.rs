@@ -7,7 +7,7 @@ use afresh_rules::Finding;
 use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::server::{Server, YOUTH};
+use super::server::Server;
 use super::{Preset, Reload, caddy};
 use crate::failure::Failure;
 use crate::process::{Instance, procfs};
@@ -19,6 +19,8 @@ pub struct GuardedReload {
     pub server: Rc<Server>,
     /// It gets changes whose process is the server.
     pub step: Rc<dyn Step>,
+    /// A restart takes the place of a reload that fails.
+    pub has_fallback: bool,
 }
 
 impl GuardedReload {
@@ -83,7 +85,18 @@ impl Step for GuardedReload {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        self.step.perform(&self.aim(change)?).await
+        let change = self.aim(change)?;
+        // It is known to take this reload, so the remedy for a wrong signal would mislead.
+        self.step.perform(&change).await.map_err(|failure| match &change.process {
+            Some(process) if process.has_exited() => {
+                failure!(
+                    "--preset: process {} exited in its reload; {}",
+                    process.pid(),
+                    process.log_hint()
+                )
+            }
+            _ => failure,
+        })
     }
 
     async fn preflight(&self) -> Vec<Finding> {
@@ -95,8 +108,13 @@ impl Step for GuardedReload {
             Ok(process) if process == target => self.step.preflight().await,
             Ok(_) => Vec::new(),
             Err(_) if target.has_exited() => Vec::new(),
-            Err(failure) if is_script => vec![Finding::Doubtful(failure.to_string())],
+            Err(failure) if is_script || self.has_fallback => {
+                vec![Finding::Doubtful(failure.to_string())]
+            }
             Err(failure) => vec![Finding::Broken(failure.to_string())],
         }
     }
 }
+
+/// By this age a start script has mostly got to its server, and that has its workers.
+const YOUTH: Duration = Duration::from_secs(5);

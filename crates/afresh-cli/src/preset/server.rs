@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, io};
 
 use tokio::sync::watch;
@@ -140,12 +140,21 @@ impl Launch {
     /// A run of `program` in the server's place. This blocks.
     pub fn stand_in(self, program: &Path, arguments: Vec<OsString>) -> StandIn {
         let mut hidden = Vec::new();
-        for word in self.arguments.0.iter().skip(1).map(|word| word.to_string_lossy()) {
-            // Only an option's name, a short word or an existing file is known to be no secret.
-            let parts = word.split('=').skip(usize::from(word.starts_with('-')));
-            let is_plain =
-                |part: &&str| part.len() < SHORTEST_SECRET || self.surroundings.has(part.as_ref());
-            hidden.extend(parts.filter(|part| !is_plain(part)).map(str::to_owned));
+        for word in arguments.iter().map(|word| word.to_string_lossy()) {
+            let values = match word.strip_prefix("--") {
+                Some(option) => option.split_once('=').map_or("", |(_, value)| value),
+                None if word.starts_with('-') => word.get(2..).unwrap_or_default(),
+                None => &word,
+            };
+            let is_servers = |it: &OsString| it.to_string_lossy().ends_with(values);
+            if self.arguments.0.iter().any(is_servers) {
+                // Only a short word, or the name of a file, is known to be no secret.
+                let is_plain =
+                    |it: &&str| it.len() < SHORTEST_SECRET || self.surroundings.has(it.as_ref());
+                let parts =
+                    [values].into_iter().chain(values.split_once('=').map(|(_, value)| value));
+                hidden.extend(parts.filter(|it| !is_plain(it)).map(str::to_owned));
+            }
         }
         hidden.sort_by_key(|word| std::cmp::Reverse(word.len()));
         let (surroundings, program) = (Arc::new(self.surroundings), program.to_owned());
@@ -153,8 +162,6 @@ impl Launch {
     }
 }
 
-/// By this age a start script has mostly got to its server, and that has its workers.
-pub const YOUTH: Duration = Duration::from_secs(5);
 const SHORTEST_SECRET: usize = 4;
 /// How variables begin that would make a command take itself for the running server.
 const OF_ONE_RUN: [&str; 8] = [

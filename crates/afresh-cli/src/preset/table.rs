@@ -10,11 +10,11 @@ pub(super) static ALL: &[Preset] = &[
     Preset {
         name: "nginx",
         programs: &["nginx"],
-        check: Some(Check {
+        checks: &[Check {
             words: &["-t", "-q"],
             passes: Options(&["-c", "-p", "-g", "-e"]),
             ..CHECK
-        }),
+        }],
         sign: Some(Sign::Workers),
         opening: Opening::TlsOrProxy,
         ..USUAL
@@ -23,7 +23,7 @@ pub(super) static ALL: &[Preset] = &[
         name: "haproxy",
         programs: &["haproxy"],
         reload: Reload::MasterSignal(Signal::USR2, "start it with -W"),
-        check: Some(Check { words: &["-c"], passes: Options(&["-f", "-C", "-L", "--"]), ..CHECK }),
+        checks: &[Check { words: &["-c"], passes: Options(&["-f", "-C", "-L", "--"]), ..CHECK }],
         sign: Some(Sign::Workers),
         opening: Opening::TlsOrProxy,
         ..USUAL
@@ -32,11 +32,11 @@ pub(super) static ALL: &[Preset] = &[
         name: "apache",
         programs: &["apache2", "httpd"],
         reload: Reload::Signal(Signal::USR1),
-        check: Some(Check {
+        checks: &[Check {
             words: &["-t"],
             passes: Options(&["-f", "-d", "-D", "-C", "-c"]),
             ..CHECK
-        }),
+        }],
         needs_check: true,
         needs_usable_keys: true,
         sign: Some(Sign::Workers),
@@ -46,7 +46,7 @@ pub(super) static ALL: &[Preset] = &[
         name: "caddy",
         programs: &["caddy"],
         reload: Reload::Caddy,
-        check: Some(Check { words: &["validate"], passes: Options(CADDY_CONFIG), ..CHECK }),
+        checks: &[Check { words: &["validate"], passes: Options(CADDY_CONFIG), ..CHECK }],
         sign: Some(Sign::CaddyLoads),
         ..USUAL
     },
@@ -54,12 +54,12 @@ pub(super) static ALL: &[Preset] = &[
         name: "postgres",
         programs: &["postgres", "postmaster"],
         // It reads the whole config to print one setting.
-        check: Some(Check {
+        checks: &[Check {
             words: &["-C", "ssl"],
             passes: Options(&["-D", "-c", "--config-file", "--config_file"]),
             starts_in_pwd: true,
             ..CHECK
-        }),
+        }],
         opening: Opening::StartTls(StartTls::Postgres),
         ..USUAL
     },
@@ -75,12 +75,12 @@ pub(super) static ALL: &[Preset] = &[
         name: "mosquitto",
         programs: &["mosquitto"],
         // It reads its options in order, and gets to -h only past a good config.
-        check: Some(Check {
+        checks: &[Check {
             passes: Options(&["-c", "--config-file"]),
             last_words: &["-h"],
             prints: Some("Usage: mosquitto"),
             ..CHECK
-        }),
+        }],
         needs_check: true,
         needs_usable_keys: true,
         ..USUAL
@@ -89,13 +89,22 @@ pub(super) static ALL: &[Preset] = &[
         name: "postfix",
         programs: &["master"],
         path_has: Some("postfix"),
-        // It reads main.cf as a reload does, and succeeds if no master of its name is running.
-        check: Some(Check {
-            tool: Tool::OwnAs("master-check"),
-            words: &["-d", "-t"],
-            passes: Options(&["-c"]),
-            ..CHECK
-        }),
+        checks: &[
+            // This finds mistakes in master.cf too, but none in a value.
+            Check {
+                tool: Tool::Other("postconf"),
+                words: &["-n"],
+                passes: Options(&["-c"]),
+                ..CHECK
+            },
+            // It reads main.cf as a reload does, and succeeds if no master of its name is running.
+            Check {
+                tool: Tool::OwnAs("master-check"),
+                words: &["-d", "-t"],
+                passes: Options(&["-c"]),
+                ..CHECK
+            },
+        ],
         needs_check: true,
         needs_usable_keys: true,
         opening: Opening::Mail,
@@ -104,13 +113,13 @@ pub(super) static ALL: &[Preset] = &[
     Preset {
         name: "dovecot",
         programs: &["dovecot"],
-        check: Some(Check {
+        checks: &[Check {
             tool: Tool::Other("doveconf"),
             words: &["-n", "-x"],
             passes: Options(&["-c"]),
             starts_in_pwd: true,
             ..CHECK
-        }),
+        }],
         needs_usable_keys: true,
         opening: Opening::Mail,
         ..USUAL
@@ -118,24 +127,24 @@ pub(super) static ALL: &[Preset] = &[
     Preset {
         name: "prometheus",
         programs: &["prometheus"],
-        check: Some(Check {
+        checks: &[Check {
             tool: Tool::Other("promtool"),
             words: &["check", "config"],
             passes: Value("--config.file", "prometheus.yml"),
             ..CHECK
-        }),
+        }],
         sign: Some(Sign::PrometheusLoads),
         ..USUAL
     },
     Preset {
         name: "gunicorn",
         programs: &["gunicorn", "gunicorn3"],
-        check: Some(Check {
+        checks: &[Check {
             tool: Tool::Command,
             passes: All,
             last_words: &["--check-config"],
             ..CHECK
-        }),
+        }],
         needs_check: true,
         needs_usable_keys: true,
         sign: Some(Sign::Workers),
@@ -150,7 +159,7 @@ const USUAL: Preset = Preset {
     programs: &[],
     path_has: None,
     reload: Reload::Signal(Signal::HUP),
-    check: None,
+    checks: &[],
     needs_check: false,
     needs_usable_keys: false,
     sign: None,

@@ -12,7 +12,7 @@ use afresh_rules::Finding;
 use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::server::{Launch, Server, YOUTH};
+use super::server::{Launch, Server};
 use super::{Check, Passed, Reload, Tool, caddy, keys};
 use crate::blocking;
 use crate::failure::Failure;
@@ -23,28 +23,32 @@ use crate::reload::{Change, Step};
 
 pub struct Validator {
     server: Rc<Server>,
-    check: &'static Check,
+    checks: Vec<(&'static Check, Hook)>,
     ports: Rc<Ports>,
-    hook: Hook,
     /// The last reason that was logged for leaving the check out.
     noted: RefCell<String>,
 }
 
 impl Validator {
     pub fn new(server: Rc<Server>, ports: Rc<Ports>, timeout: Duration) -> Option<Self> {
-        let check = server.preset.check.as_ref()?;
-        let hook = Hook::new("--preset", CommandLine::label(&check.line(&server)), timeout);
-        Some(Self { server, check, ports, hook, noted: RefCell::default() })
+        let hook = |check: &Check| {
+            Hook::new("--preset", CommandLine::label(&check.line(&server)), timeout)
+        };
+        let checks = Vec::from_iter(server.preset.checks.iter().map(|check| (check, hook(check))));
+        (!checks.is_empty()).then(|| Self { server, checks, ports, noted: RefCell::default() })
     }
 
     /// `None` if there is no server, and so nothing to harm.
-    async fn prepare(&self, target: Option<&Instance>) -> Result<Option<StandIn>, Failure> {
+    async fn prepare(
+        &self,
+        check: &'static Check,
+        target: Option<&Instance>,
+    ) -> Result<Option<StandIn>, Failure> {
         let process = target.map(|target| self.server.within(target)).transpose()?;
         let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
         if self.server.preset.reload == Reload::Caddy {
             caddy::check_source(&launch.arguments)?;
         }
-        let check = self.check;
         let stand_in = blocking::promptly(move || check.stand_in(launch)).await;
         stand_in.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
     }
@@ -63,14 +67,81 @@ impl Validator {
             )),
         }
     }
+}
 
-    async fn judge(&self, mut stand_in: StandIn, change: &Change) -> Result<(), Failure> {
-        let unheard = |error: io::Error| self.hook.failure(&format!("cannot be heard: {error}"));
+#[async_trait(?Send)]
+impl Step for Validator {
+    fn describe(&self) -> String {
+        let passed = match self.checks[0].0.passes {
+            Passed::Options(names) => names.join(" "),
+            Passed::Value(name, _) => name.to_owned(),
+            Passed::All => "arguments".to_owned(),
+        };
+        let keys = match self.server.preset.needs_usable_keys {
+            true => "refuse keys that it cannot use, and ",
+            false => "",
+        };
+        let lines = self.checks.iter().map(|(check, _)| format!("`{}`", check.line(&self.server)));
+        let lines = Vec::from_iter(lines).join(" and ");
+        format!("{keys}run {lines} as the server's user, with its {passed}")
+    }
+
+    async fn perform(&self, change: &Change) -> Result<(), Failure> {
+        let process = self.server.to_probe(change.process.as_ref());
+        if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
+            keys::check(change, &process, &self.server, &self.ports).await?;
+        }
+        for (check, hook) in &self.checks {
+            let prepared = self.prepare(check, change.process.as_ref()).await;
+            match prepared.map_err(|cause| self.finding(&cause)) {
+                Ok(Some(stand_in)) => check.judge(hook, stand_in, change).await?,
+                Ok(None) => {}
+                Err(Finding::Broken(reason)) => return Err(Failure::new(reason)),
+                Err(finding) => {
+                    if self.noted.replace(finding.text().to_owned()) != finding.text() {
+                        tracing::info!("{}", finding.text());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn preflight(&self) -> Vec<Finding> {
+        // A target that is not the server is the reload's to report.
+        let target = self.server.target().filter(|it| self.server.within(it).is_ok());
+        let Some(target) = target else { return Vec::new() };
+        for (check, _) in &self.checks {
+            if let Err(cause) = self.prepare(check, Some(&target)).await
+                && !target.has_exited()
+            {
+                return vec![self.finding(&cause)];
+            }
+        }
+        Vec::new()
+    }
+}
+
+impl Check {
+    /// For people, with none of the server's own words.
+    fn line(&self, server: &Server) -> String {
+        let program =
+            if let Tool::Other(name) = self.tool { name } else { server.preset.programs[0] };
+        [&[program], self.words, self.last_words].concat().join(" ")
+    }
+
+    async fn judge(
+        &self,
+        hook: &Hook,
+        mut stand_in: StandIn,
+        change: &Change,
+    ) -> Result<(), Failure> {
+        let unheard = |error: io::Error| hook.failure(&format!("cannot be heard: {error}"));
         let memory = || io::Result::Ok(File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?));
-        let stdout = self.check.prints.map(|_| memory()).transpose().map_err(unheard)?;
+        let stdout = self.prints.map(|_| memory()).transpose().map_err(unheard)?;
         stand_in.stdout = stdout.as_ref().map(File::try_clone).transpose().map_err(unheard)?;
-        let status = self.hook.run_stand_in(stand_in, change.candidate.clone()).await?;
-        let is_accepted = match self.check.prints.zip(stdout) {
+        let status = hook.run_stand_in(stand_in, change.candidate.clone()).await?;
+        let is_accepted = match self.prints.zip(stdout) {
             Some((words, mut stdout)) => {
                 let mut text = Vec::new();
                 stdout
@@ -82,67 +153,8 @@ impl Validator {
             None => status.success(),
         };
         let how = reaper::describe(status);
-        ensure!(is_accepted, "{}", self.hook.failure(&format!("{how}; see its output in the log")));
+        ensure!(is_accepted, "{}", hook.failure(&format!("{how}; see its output in the log")));
         Ok(())
-    }
-}
-
-#[async_trait(?Send)]
-impl Step for Validator {
-    fn describe(&self) -> String {
-        let passed = match self.check.passes {
-            Passed::Options(names) => names.join(" "),
-            Passed::Value(name, _) => name.to_owned(),
-            Passed::All => "arguments".to_owned(),
-        };
-        let keys = match self.server.preset.needs_usable_keys {
-            true => "refuse keys that it cannot use, and ",
-            false => "",
-        };
-        format!(
-            "{keys}run `{}` as the server's user, with its {passed}",
-            self.check.line(&self.server)
-        )
-    }
-
-    async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let process = self.server.to_probe(change.process.as_ref());
-        if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
-            keys::check(change, process.pid(), self.ports.chains()).await?;
-        }
-        match self.prepare(change.process.as_ref()).await.map_err(|cause| self.finding(&cause)) {
-            Ok(Some(stand_in)) => self.judge(stand_in, change).await,
-            Ok(None) => Ok(()),
-            Err(Finding::Broken(reason)) => Err(Failure::new(reason)),
-            Err(finding) => {
-                if self.noted.replace(finding.text().to_owned()) != finding.text() {
-                    tracing::info!("{}", finding.text());
-                }
-                Ok(())
-            }
-        }
-    }
-
-    async fn preflight(&self) -> Vec<Finding> {
-        // A target that is not the server is the reload's to report.
-        let Some(target) = self.server.target() else { return Vec::new() };
-        let is_young = target.is_child() && target.started().elapsed() < YOUTH;
-        match self.server.within(&target) {
-            Ok(_) if !is_young => {
-                let cause = self.prepare(Some(&target)).await.err();
-                Vec::from_iter(cause.filter(|_| !target.has_exited()).map(|it| self.finding(&it)))
-            }
-            _ => Vec::new(),
-        }
-    }
-}
-
-impl Check {
-    /// For people, with none of the server's own words.
-    fn line(&self, server: &Server) -> String {
-        let program =
-            if let Tool::Other(name) = self.tool { name } else { server.preset.programs[0] };
-        [&[program], self.words, self.last_words].concat().join(" ")
     }
 
     /// This blocks.

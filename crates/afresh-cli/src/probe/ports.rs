@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::io::ErrorKind::{ConnectionRefused, TimedOut};
+use std::io::ErrorKind::{ConnectionRefused, PermissionDenied, TimedOut};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -59,8 +59,8 @@ enum Port {
     },
     /// It answered with something else, or hung up.
     Plain(Retry),
-    /// It did not answer, as when it is busy.
-    Mute(Retry),
+    /// It was not reached, or did not answer, as when it is busy.
+    Mute(Retry, io::ErrorKind),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -115,8 +115,10 @@ impl Ports {
             lost.iter().for_each(|listener| _ = known.remove(&key(listener)));
             survey.handshakes.retain(|it| it.leaf != it.wanted.info);
         }
-        let mute = known.iter().find(|(_, port)| matches!(port, Port::Mute(_)));
-        let mute = mute.map(|((address, _), _)| format!("did not answer on {address}"));
+        let mute = known.iter().find_map(|((address, _), port)| match port {
+            Port::Mute(_, cause) => Some(format!("cannot be asked on {address}: {cause}")),
+            _ => None,
+        });
         survey.failure = survey.failure.or(mute);
         survey
     }
@@ -149,20 +151,20 @@ impl Ports {
             None => 0,
             Some(Port::Tls { way, .. }) => return Some(way),
             Some(Port::Plain(retry)) if has_tls || retry.tries >= MOST_TRIES => return None,
-            Some(Port::Plain(retry) | Port::Mute(retry)) if Instant::now() < retry.due => {
+            Some(Port::Plain(retry) | Port::Mute(retry, _)) if Instant::now() < retry.due => {
                 return None;
             }
-            Some(Port::Plain(retry) | Port::Mute(retry)) => retry.tries,
+            Some(Port::Plain(retry) | Port::Mute(retry, _)) => retry.tries,
         };
         let found = within(self.timeout.min(FIRST_TRY), self.discover(listener, wanted)).await;
         let due = Instant::now() + Duration::from_secs(4u64.pow(tries.min(8)));
         let retry = Retry { tries: tries + 1, due };
-        let port = match found.map(|result| result.map_err(|error| error.kind())) {
-            Some(Ok(way)) => Port::Tls { way, has_served: false },
-            None | Some(Err(TimedOut | ConnectionRefused | io::ErrorKind::PermissionDenied)) => {
-                Port::Mute(retry)
+        let port = match found.unwrap_or(Err(TimedOut.into())).map_err(|error| error.kind()) {
+            Ok(way) => Port::Tls { way, has_served: false },
+            Err(cause @ (TimedOut | ConnectionRefused | PermissionDenied)) => {
+                Port::Mute(retry, cause)
             }
-            Some(Err(_)) => Port::Plain(retry),
+            Err(_) => Port::Plain(retry),
         };
         self.known.borrow_mut().insert(key(listener), port);
         if let Port::Tls { way, .. } = port { Some(way) } else { None }

@@ -26,7 +26,7 @@ pub struct Surroundings {
     window: PathBuf,
 }
 
-#[derive(Clone)]
+#[derive(PartialEq, Eq)]
 pub struct User {
     pub uid: u32,
     pub gid: u32,
@@ -54,6 +54,8 @@ impl Surroundings {
             _ => format!("cannot be read in /proc: {error}"),
         };
         let link = |name| fs::read_link(format!("/proc/{pid}/{name}")).map_err(closed);
+        let mut user = User::of(pid).ok_or("has exited")?;
+        let starter = unprivileged_starter(pid).map_err(closed)?;
         let root = link("root")?;
         let inside = |path: PathBuf| {
             // After an upgrade, the path leads to the new version.
@@ -62,13 +64,17 @@ impl Surroundings {
             Path::new("/").join(path.strip_prefix(&root).unwrap_or(path))
         };
         let (directory, executable) = (inside(link("cwd")?), inside(link("exe")?));
-        let mut user = User::of(pid).ok_or("has exited")?;
+        let variables = variables(&fs::read(format!("/proc/{pid}/environ")).map_err(closed)?);
+        let mut namespaces = Namespaces::of(pid).map_err(closed)?;
+        // Or the rights of one program would go with the executable of the next.
+        let is_same = User::of(pid).as_ref() == Some(&user)
+            && unprivileged_starter(pid).ok() == Some(starter);
+        ensure!(is_same, "was just changing its user or its program");
         // Whoever started a set-user-ID program chose its name, its arguments and its environment.
-        if let Some(starter) = unprivileged_starter(pid).map_err(closed)? {
+        if let Some(starter) = starter {
             ensure!(starter == (user.uid, user.gid), "is a set-user-ID or set-group-ID program");
             user.capabilities = CapabilitySet::empty();
         }
-        let mut namespaces = Namespaces::of(pid).map_err(closed)?;
         if !capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::SYS_ADMIN)) {
             ensure!(
                 namespaces.mounts.is_none() && namespaces.users.is_none(),
@@ -76,7 +82,6 @@ impl Surroundings {
             );
             namespaces = Namespaces::default();
         }
-        let variables = variables(&fs::read(format!("/proc/{pid}/environ")).map_err(closed)?);
         let window = format!("/proc/{pid}/root").into();
         Ok(Self { user, namespaces, root, directory, executable, variables, window })
     }

@@ -52,6 +52,14 @@ fn postgres() {
     Container::start(&machine, &line, Some("postgres"), &first).catch_up_and_renew("postgres");
 }
 
+#[test]
+#[ignore = "needs root, unshare, nsenter, setpriv, openssl and mariadb"]
+fn mariadb() {
+    let machine = Machine::new();
+    let (first, line) = (machine.renew(), programs::mariadb(&machine));
+    Container::start(&machine, &line, Some("mysql"), &first).catch_up_and_renew("mariadb");
+}
+
 /// It has what the machine's `/etc` held at its start, which from then on is the machine's `/image`.
 struct Container<'a> {
     machine: &'a Machine,

@@ -89,11 +89,13 @@ fn postfix() {
     ));
     let good = renew_and_prove(&machine, SMTP, &first);
 
-    // The master would exit on it.
+    // The master would exit on either.
     let config = machine.read("/etc/postfix/main.cf");
     append(&machine, "/etc/postfix/main.cf", "default_process_limit = many");
     machine.wait_for_refusal("validate", "`master ...` exited with 1");
     machine.write_exactly("/etc/postfix/main.cf", &config);
+    append(&machine, "/etc/postfix/master.cf", "too few fields");
+    machine.wait_for_refusal("validate", "`postconf ...` exited with 1");
     machine.wait_until_served(SMTP, &good);
     assert!(afresh.is_running());
 }

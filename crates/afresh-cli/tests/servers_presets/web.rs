@@ -107,6 +107,23 @@ fn apache() {
 }
 
 #[test]
+#[ignore = "needs root, unshare, openssl and apache2"]
+fn apache_gets_no_weak_key_that_came_before_afresh() {
+    isolated(|| {
+        let machine = Machine::new();
+        let first = machine.renew();
+        programs::configure_apache(&machine, "first", "");
+        let mut apache = machine.start(APACHE);
+        machine.wait_until_served(None, &first);
+        install_weak_pair(&machine);
+        let _afresh = machine.afresh("afresh watch --preset apache --file /etc/tls");
+        machine.wait_for_refusal("validate", "1024 bits");
+        assert!(machine.serves(None, &first) && apache.is_running());
+        machine.wait_for_proof(None, &machine.renew());
+    });
+}
+
+#[test]
 #[ignore = "needs root, unshare, openssl and caddy"]
 fn caddy() {
     isolated(|| {
