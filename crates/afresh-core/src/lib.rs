@@ -18,6 +18,7 @@
 mod burst;
 mod digest;
 mod disk;
+mod glob;
 mod problem;
 mod snapshot;
 mod spec;
@@ -27,6 +28,7 @@ mod tls;
 mod version;
 mod watch;
 
+pub use self::glob::{Glob, Reach};
 pub use burst::Burst;
 pub use digest::Digest;
 pub use disk::{Access, Permissions, Root};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use secrecy::SecretString;
 
 use crate::disk::Root;
+use crate::glob::Glob;
 use crate::version::Version;
 
 /// A set of files that change together, and how to read them.
@@ -95,12 +96,20 @@ pub struct Input {
     pub role: Role,
     /// It may be absent, and then adds no files to the set.
     pub optional: bool,
+    /// If nothing has this very path, it stands for the files that match this.
+    pub glob: Option<Arc<Glob>>,
 }
 
 impl Input {
     /// A path and its role.
     pub fn new(path: impl Into<PathBuf>, role: Role) -> Self {
-        Self { path: path.into(), role, optional: false }
+        Self { path: path.into(), role, optional: false, glob: None }
+    }
+
+    /// The same, for a path that may have wildcards.
+    pub fn pattern(path: impl Into<PathBuf>, role: Role) -> Self {
+        let input = Self::new(path, role);
+        Self { glob: Glob::new(&input.path).map(Arc::new), ..input }
     }
 }
 
@@ -123,4 +132,6 @@ pub enum Role {
     Token,
     /// The password of the set's encrypted keys.
     Password,
+    /// A file or directory that is never parsed, and whose contents are kept for the caller.
+    Kept,
 }

@@ -175,6 +175,7 @@ fn label(role: Role) -> &'static str {
         Role::Crl => "crl",
         Role::Token => "token",
         Role::Password => "password",
+        Role::Kept => "env-file",
     }
 }
 

@@ -68,7 +68,7 @@ fn a_leaf_without_its_intermediate_is_held_until_afresh_is_restarted() {
         kubelet_publish_pair(&scene.path("tls"), &bare);
         let rule = scene.wait_for_problem("held", 0);
         assert!(
-            rule["state"] == "pending" && rule["reason"].to_string().contains("restart afresh")
+            rule["state"] == "pending" && rule["reason"].to_string().contains("afresh ctl accept")
         );
         afresh.wait_for_output("held: tls/tls.crt");
         assert_eq!(scene.entries("hook").len(), before);

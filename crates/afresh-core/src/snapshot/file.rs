@@ -188,7 +188,7 @@ impl Reader<'_> {
 
     pub fn file(&self, origin: Origin, bytes_digest: Digest, bytes: Option<Bytes>) -> File {
         let content = bytes.as_ref().and_then(|bytes| self.parse(&origin, bytes)).map(Box::new);
-        let bytes = bytes.filter(|_| self.spec.keeps_bytes());
+        let bytes = bytes.filter(|_| self.spec.keeps_bytes() || origin.role == Role::Kept);
         File { origin, bytes_digest, bytes, content }
     }
 
@@ -234,7 +234,7 @@ impl Reader<'_> {
     #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
     fn is_parsed(&self, origin: &Origin, head: &[u8], size: u64) -> bool {
         match origin.role {
-            Role::Token | Role::Password => true,
+            Role::Token | Role::Password | Role::Kept => true,
             Role::Opaque => false,
             #[cfg(feature = "tls")]
             Role::File if self.spec.keys.is_none() => false,
@@ -252,6 +252,7 @@ impl Reader<'_> {
         match origin.role {
             Role::Token => Some(Content::Secret(secret::token(bytes))),
             Role::Password => Some(Content::Secret(secret::password(bytes))),
+            Role::Kept => None,
             #[cfg(feature = "tls")]
             _ if self.is_parsed(origin, &bytes[..bytes.len().min(HEAD as usize)], 0) => {
                 let read = if origin.is_guessed() { Parsed::guess } else { Parsed::read };

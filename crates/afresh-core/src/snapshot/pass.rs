@@ -19,6 +19,7 @@ use super::secret;
 use super::state::{Entries, Entry, Listing, Rewrite, Snapshot};
 use super::trail::{MAX_HOPS, Place};
 use crate::disk::{Disk, Stamp};
+use crate::glob::{Glob, Reach};
 use crate::problem::Problem;
 use crate::spec::{Input, Role, Spec};
 use crate::text::about;
@@ -85,6 +86,11 @@ impl Pass<'_> {
             for listing in self.snapshot.listings.get(real.parent()?)?.clone() {
                 let input = &self.spec.inputs[listing.input];
                 let path = listing.path.join(name);
+                match listing.glob.as_ref().map(|glob| glob.reach(&path)) {
+                    None | Some(Reach::Within) => {}
+                    Some(Reach::Outside) => continue,
+                    Some(Reach::Above) => return None,
+                }
                 let key = Key(Arc::from(path.as_path()), input.role);
                 if let Some(entry) = self.snapshot.entries.remove(&key) {
                     self.tally.known.insert(key, entry);
@@ -115,20 +121,24 @@ impl Pass<'_> {
         }
     }
 
-    fn try_input(&mut self, index: usize, Input { path, role, .. }: &Input) -> Result<(), Problem> {
-        let full = match path.as_os_str().is_empty() {
-            true => PathBuf::new(),
-            false => self.disk.start().join(path),
-        };
-        let found = self.snapshot.trail.resolve(self.disk, self.lookout, &Place::top(), &full);
+    fn try_input(&mut self, index: usize, input: &Input) -> Result<(), Problem> {
+        let Input { path, role, .. } = input;
+        let found =
+            if path.as_os_str().is_empty() { Err(Errno::NOENT) } else { self.resolve(path) };
+        if let (Err(Errno::NOENT), Some(glob)) = (&found, &input.glob) {
+            return self.matches(index, glob);
+        }
         let (place, stamp) = found.map_err(|errno| unreachable_path(path, errno))?;
         match stamp.kind {
             FileType::RegularFile => self.file(index, path.clone(), &place, stamp),
             FileType::Directory
-                if matches!(role, Role::File | Role::Opaque | Role::Ca | Role::Crl) =>
+                if matches!(
+                    role,
+                    Role::File | Role::Opaque | Role::Kept | Role::Ca | Role::Crl
+                ) =>
             {
                 let before = self.tally.files;
-                self.directory(index, path, place, &mut vec![stamp.identity])?;
+                self.directory(index, None, path, place, &mut vec![stamp.identity])?;
                 if self.tally.files == before {
                     return Err(Problem::missing(path, "is a directory with no files in it"));
                 }
@@ -141,10 +151,29 @@ impl Pass<'_> {
         }
     }
 
+    fn resolve(&mut self, path: &Path) -> Result<(Place, Stamp), Errno> {
+        let full = self.disk.start().join(path);
+        self.snapshot.trail.resolve(self.disk, self.lookout, &Place::top(), &full)
+    }
+
+    fn matches(&mut self, input: usize, glob: &Arc<Glob>) -> Result<(), Problem> {
+        let (base, before) = (glob.base(), self.tally.files);
+        let found = self.resolve(&base.join("."));
+        let (place, stamp) = found.map_err(|errno| unreachable_path(base, errno))?;
+        self.directory(input, Some(glob), base, place, &mut vec![stamp.identity])?;
+        match self.tally.files > before {
+            true => Ok(()),
+            false => {
+                Err(Problem::missing(&self.spec.inputs[input].path, "matches no file; check it"))
+            }
+        }
+    }
+
     /// Fails only at a limit, or if this directory itself cannot be listed.
     fn directory(
         &mut self,
         input: usize,
+        glob: Option<&Arc<Glob>>,
         path: &Path,
         place: Place,
         ancestors: &mut Vec<(u64, u64)>,
@@ -168,6 +197,10 @@ impl Pass<'_> {
         let mut has_links = false;
         for name in &names {
             let (path, child) = (path.join(name), place.child(name));
+            let reach = glob.map_or(Reach::Within, |glob| glob.reach(&path));
+            if reach == Reach::Outside {
+                continue;
+            }
             let found = match self.disk.stat(&child.real) {
                 Ok(stamp) if stamp.kind == FileType::RegularFile => Ok((child, stamp)),
                 _ => {
@@ -175,7 +208,12 @@ impl Pass<'_> {
                     self.snapshot.trail.resolve(self.disk, self.lookout, &place, name.as_ref())
                 }
             };
-            match self.member(input, path, found, ancestors) {
+            let is_directory = found.as_ref().is_ok_and(|(_, it)| it.kind == FileType::Directory);
+            if reach == Reach::Above && !is_directory {
+                continue;
+            }
+            match self.member(input, glob.filter(|_| reach == Reach::Above), path, found, ancestors)
+            {
                 Err(problem) if problem.is_permanent() => return Err(problem),
                 Err(problem) => _ = self.snapshot.problem.get_or_insert(problem),
                 Ok(()) => {}
@@ -189,7 +227,13 @@ impl Pass<'_> {
             let published = members(self.disk, &place.real.join(target));
             self.snapshot.is_half_linked |= published.as_ref() != Ok(&names);
         }
-        let listing = Listing { input, path: path.to_owned(), place, names: hash(&names) };
+        let listing = Listing {
+            input,
+            glob: glob.cloned(),
+            path: path.to_owned(),
+            place,
+            names: hash(&names),
+        };
         // Nearly every directory is listed once, and a first push would make room for four.
         let listings = self.snapshot.listings.entry(listing.place.real.clone());
         listings.or_insert_with(|| Vec::with_capacity(1)).push(listing);
@@ -199,6 +243,7 @@ impl Pass<'_> {
     fn member(
         &mut self,
         input: usize,
+        glob: Option<&Arc<Glob>>,
         path: PathBuf,
         found: Result<(Place, Stamp), Errno>,
         ancestors: &mut Vec<(u64, u64)>,
@@ -214,7 +259,7 @@ impl Pass<'_> {
             FileType::Directory if ancestors.contains(&stamp.identity) => Ok(()),
             FileType::Directory => {
                 ancestors.push(stamp.identity);
-                let result = self.directory(input, &path, place, ancestors);
+                let result = self.directory(input, glob, &path, place, ancestors);
                 ancestors.pop();
                 result
             }

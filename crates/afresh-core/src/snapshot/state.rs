@@ -11,6 +11,7 @@ use super::file::File;
 use super::order::Key;
 use super::trail::{Place, Trail};
 use crate::disk::Stamp;
+use crate::glob::Glob;
 use crate::problem::Problem;
 use crate::spec::Role;
 
@@ -76,6 +77,8 @@ pub(super) struct Rewrite {
 #[derive(Clone)]
 pub(super) struct Listing {
     pub input: usize,
+    /// Only the members that match it count.
+    pub glob: Option<Arc<Glob>>,
     /// As the user would name it.
     pub path: PathBuf,
     pub place: Place,

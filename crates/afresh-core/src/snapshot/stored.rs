@@ -13,7 +13,8 @@ use super::order::Key;
 use super::secret;
 use crate::digest::Digest;
 use crate::disk::{Access, Permissions};
-use crate::spec::{Role, Spec};
+use crate::glob::Reach;
+use crate::spec::{Input, Role, Spec};
 
 /// A copy of one file.
 pub struct StoredFile {
@@ -31,13 +32,18 @@ pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
     for (index, input) in spec.inputs.iter().enumerate() {
         inputs.entry(&input.path).or_default().push(index);
     }
+    let globs = Vec::from_iter((0..spec.inputs.len()).filter(|&it| spec.inputs[it].glob.is_some()));
     let mut wanted = BTreeMap::new();
     for file in stored {
         let is_within = |above: &&Path| {
             file.path.strip_prefix(above).is_ok_and(|rest| rest.iter().all(is_member))
         };
         let above = file.path.ancestors().filter(is_within).filter_map(|path| inputs.get(path));
-        let mut indices = Vec::from_iter(above.flatten().copied());
+        let is_match = |input: &Input| {
+            input.glob.as_ref().is_some_and(|glob| glob.reach(&file.path) == Reach::Within)
+        };
+        let matching = globs.iter().copied().filter(|&index| is_match(&spec.inputs[index]));
+        let mut indices = Vec::from_iter(above.flatten().copied().chain(matching));
         indices.sort_unstable();
         let roles = indices.iter().map(|&index| (index, spec.inputs[index].role));
         for (input, role) in roles.chain(indices.is_empty().then_some((0, Role::Opaque))) {

@@ -16,27 +16,51 @@ pub(super) struct Doubt {
     pub is_grave: bool,
 }
 
-/// `accepted` has the digests of the files that a restart has accepted.
-pub(super) fn settle(
-    review: Review<'_>,
-    doubts: Vec<Doubt>,
-    accepted: &HashSet<Digest>,
-    notes: &mut Notes,
-) -> Result<(), Problem> {
-    let may_hold = review.spec.holds && doubts.iter().any(|doubt| doubt.is_grave);
-    let overdue = if may_hold { overdue(review) } else { Vec::new() };
-    for Doubt { position, cause, remedy, is_grave } in doubts {
-        let file = review.new.file(position);
-        // With a stage the other pairs move on, so they wait for nothing.
-        let has_ended =
-            if review.spec.is_staged { overdue.contains(&position) } else { !overdue.is_empty() };
-        if may_hold && is_grave && !has_ended && !accepted.contains(&file.digest()) {
-            let cause = format_args!("{cause}; {remedy}, or restart afresh to accept it");
-            return Err(Problem::suspicion(file.path(), cause));
+/// The files that wait for an operator, and those that one has let through, by their digests.
+#[derive(Default)]
+pub(super) struct Holds {
+    /// By the last judgement.
+    pub held: HashSet<Digest>,
+    pub accepted: HashSet<Digest>,
+}
+
+impl Holds {
+    pub fn settle(
+        &mut self,
+        review: Review<'_>,
+        doubts: Vec<Doubt>,
+        notes: &mut Notes,
+    ) -> Result<(), Problem> {
+        let may_hold = review.spec.holds && doubts.iter().any(|doubt| doubt.is_grave);
+        let overdue = if may_hold { overdue(review) } else { Vec::new() };
+        let (mut first, mut count) = (None, 0);
+        for Doubt { position, cause, remedy, is_grave } in doubts {
+            let file = review.new.file(position);
+            // With a stage the other pairs move on, so they wait for nothing.
+            let has_ended = if review.spec.is_staged {
+                overdue.contains(&position)
+            } else {
+                !overdue.is_empty()
+            };
+            if may_hold && is_grave && !has_ended && !self.accepted.contains(&file.digest()) {
+                self.held.insert(file.digest());
+                first.get_or_insert((file.path(), cause, remedy));
+                count += 1;
+            } else {
+                notes.add(
+                    Kind::Suspicion,
+                    &review.new.files,
+                    position,
+                    format_args!("{cause}; {remedy}"),
+                );
+            }
         }
-        notes.add(Kind::Suspicion, &review.new.files, position, format_args!("{cause}; {remedy}"));
+        let Some((path, cause, remedy)) = first else { return Ok(()) };
+        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        let cause =
+            format_args!("{cause}; {remedy}, or let it{others} through with `afresh ctl accept`");
+        Err(Problem::suspicion(path, cause))
     }
-    Ok(())
 }
 
 /// The positions of the changed files whose last good certificate has expired.

@@ -115,13 +115,19 @@ impl Judge {
         }
     }
 
+    /// Lets the files through that the last verdict held.
+    pub fn end_holds(&mut self) {
+        #[cfg(feature = "tls")]
+        self.replacements.accept();
+    }
+
     fn accept(&mut self, version: Version, recheck: Option<Instant>) -> Verdict {
         // Here, and not on the thread of whoever asks first.
         version.digest();
         let is_sound = version.flaw.is_none();
         #[cfg(feature = "tls")]
         if is_sound {
-            self.replacements.forget_restart();
+            self.replacements.forget_accepted();
         }
         (self.last_good, self.source) = (Arc::new(version), Source::Judged);
         Verdict {

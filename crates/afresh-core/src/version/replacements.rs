@@ -1,24 +1,21 @@
 //! Whether one generation of TLS material may follow another: the checks, in their order.
 
-use std::collections::HashSet;
 use std::time::{Instant, SystemTime};
 
 use super::files::Files;
 use super::generation::Version;
+use super::holds::Holds;
 use super::notes::Notes;
 use super::observation::Observation;
 use super::removals::Removals;
 use super::review::Review;
-use super::{chains, dates, doubts, holds, requirements, succession};
-use crate::digest::Digest;
+use super::{chains, dates, doubts, requirements, succession};
 
 /// What the checks remember from one judgement to the next.
 #[derive(Default)]
 pub(super) struct Replacements {
     removals: Removals,
-    /// The digests of the files that had replaced those of `Spec::previous` by the first look.
-    /// A restart is how an operator accepts them.
-    accepted: HashSet<Digest>,
+    holds: Holds,
     has_looked: bool,
 }
 
@@ -26,16 +23,23 @@ impl Replacements {
     /// A judgement of `files` begins.
     pub fn begin(&mut self, previous: Option<&Version>, files: &Files, now: Instant) {
         self.removals.begin(now);
+        self.holds.held.clear();
+        // Without a control socket, a restart is how an operator accepts what is on disk.
         if let Some(previous) = previous.filter(|_| !self.has_looked) {
             let changed = files.changes_since(&previous.files).filter_map(|(_, file)| file);
-            self.accepted = changed.map(|file| file.digest()).collect();
+            self.holds.accepted = changed.map(|file| file.digest()).collect();
         }
         self.has_looked = true;
     }
 
     /// What was on disk has been delivered, so the same contents would now be a new replacement.
-    pub fn forget_restart(&mut self) {
-        self.accepted = HashSet::new();
+    pub fn forget_accepted(&mut self) {
+        self.holds = Holds::default();
+    }
+
+    /// Lets the files through that the last judgement held.
+    pub fn accept(&mut self) {
+        self.holds.accepted.extend(self.holds.held.drain());
     }
 
     /// What is sure to fail comes first, then what only has to wait.
@@ -53,7 +57,7 @@ impl Replacements {
         dates::check_lists(review)?;
         dates::check_certificates(review, notes)?;
         doubts.extend(doubts::find(review, notes));
-        holds::settle(review, doubts, &self.accepted, notes)?;
+        self.holds.settle(review, doubts, notes)?;
         self.removals.check(review, now, wall)?;
         self.removals.note_copies(review, now);
         Ok(())

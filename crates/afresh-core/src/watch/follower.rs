@@ -53,6 +53,11 @@ impl Follower {
         self.mailbox.open().lose_track();
     }
 
+    pub fn end_holds(&mut self) {
+        self.judge.end_holds();
+        self.verdict = None;
+    }
+
     pub fn look(&mut self, doubt: Option<Doubt>) -> (Observation, Next) {
         let start = Instant::now();
         let is_covered = self.senses.as_ref().is_some_and(|(events, _)| !events.has_gaps());

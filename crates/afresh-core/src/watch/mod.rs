@@ -77,6 +77,13 @@ impl Watch {
         pool::wake(&[self.0.id]);
     }
 
+    /// Lets the replacements through that the last observation held, and no later ones. Then it
+    /// works like [`Self::refresh`].
+    pub fn accept(&self, done: impl FnOnce() + Send + 'static) {
+        self.0.order_end_of_holds();
+        self.refresh(done);
+    }
+
     /// Switches roots. The next observation is given to the sink even if it is the same.
     pub fn set_root(&self, root: Root) {
         self.0.order_root(root);

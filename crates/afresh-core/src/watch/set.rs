@@ -60,6 +60,10 @@ impl Set {
         lock(&self.orders).root = Some(root);
     }
 
+    pub fn order_end_of_holds(&self) {
+        lock(&self.orders).ends_holds = true;
+    }
+
     /// Does not wait for a look that is under way, which may be the caller.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
@@ -91,6 +95,7 @@ impl Task for Set {
         let mut orders = lock(&self.orders);
         orders.served = std::mem::take(&mut orders.waiting);
         let (root, doubt) = (orders.root.take(), orders.doubt.take());
+        let ends_holds = std::mem::take(&mut orders.ends_holds);
         drop(orders);
         if root.is_some() {
             lock(&self.outlet).last = None;
@@ -111,6 +116,9 @@ impl Task for Set {
                     unmade.insert(Follower::new(spec, self.mailbox.clone()))
                 }
             };
+            if ends_holds {
+                follower.end_holds();
+            }
             follower.look(doubt)
         });
         self.is_reading.store(false, Ordering::SeqCst);
@@ -154,6 +162,7 @@ struct Outlet {
 #[derive(Default)]
 struct Orders {
     root: Option<Root>,
+    ends_holds: bool,
     /// The strongest of those that are waiting.
     doubt: Option<Doubt>,
     /// Refreshes that the next look answers.

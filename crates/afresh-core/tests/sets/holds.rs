@@ -29,12 +29,25 @@ fn the_binary_holds_until_the_file_is_mended_and_the_library_warns() {
     for (pair, cause) in doubtful() {
         let mut secret = Secret::new(&files(&sound()), as_binary);
         assert_says(secret.renew(&pair).held(), cause);
-        assert_says(secret.held(), ", or restart afresh to accept it");
+        assert_says(secret.held(), ", or let it through with `afresh ctl accept`");
         secret.renew(&sound()).clean();
 
         let suspicion = Secret::new(&files(&sound()), as_library).renew(&pair).suspicion();
         assert_says(&suspicion, cause);
         assert!(!suspicion.contains("restart"), "{suspicion}");
+    }
+}
+
+#[test]
+fn accepting_lets_the_held_file_through_and_no_later_one() {
+    for (pair, cause) in doubtful() {
+        let mut secret = Secret::new(&files(&sound()), as_binary);
+        secret.accept().clean();
+        secret.renew(&pair).held();
+        assert_eq!(leaf(&secret.accept().valid()), pair.der);
+        assert_says(secret.suspicion(), cause);
+        secret.renew(&sound()).valid();
+        secret.renew(&pair).held();
     }
 }
 

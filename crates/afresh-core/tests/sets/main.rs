@@ -7,6 +7,7 @@ mod damage;
 mod directories;
 mod encodings;
 mod facts;
+mod globs;
 mod holds;
 mod isolation;
 mod keystores;

@@ -58,6 +58,13 @@ impl Secret {
         self
     }
 
+    /// Returns once the watch has judged the files again.
+    pub fn accept(&mut self) -> &Self {
+        self.observer.watch.accept(|| ());
+        self.last = self.observer.settle().pop().unwrap_or(self.last.clone());
+        self
+    }
+
     pub fn renew(&mut self, pair: &Pair) -> &Self {
         self.publish(&files(pair))
     }
