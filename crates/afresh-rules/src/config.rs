@@ -1,8 +1,11 @@
 //! What the machine knows of a rule's configuration.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use afresh_core::Digest;
+
+use crate::RestartWindow;
 
 #[derive(Clone, Debug)]
 pub struct RuleConfig {
@@ -13,6 +16,8 @@ pub struct RuleConfig {
     /// How long a process has to stay ready with a revision before that counts as good.
     pub min_healthy: Duration,
     pub before_expiry: Duration,
+    /// If there are any, a restart waits until one is open.
+    pub windows: Vec<RestartWindow>,
     pub has_ready: bool,
     /// Others wait for the outcome of this rule's restarts.
     pub has_permits: bool,
@@ -56,6 +61,8 @@ pub struct SetConfig {
     pub uptake: Uptake,
     /// A restart delivers a change, or is the fallback for a gentler way.
     pub restart: bool,
+    /// Files and directories that only a restart delivers, whatever `uptake` and `restart` say.
+    pub start_only: Vec<PathBuf>,
     /// A restart for these files is the operator's to make. The text says how.
     pub withheld: Option<String>,
     pub validate: bool,

@@ -11,6 +11,7 @@
 //! | `set` | What was on disk when, what has the process loaded, and what do the probes say? |
 //! | `stage` | Which revisions does the stage hold, and is the one in place on trial? |
 //! | `machine` | What is to be done next, and what is the rule's status? |
+//! | `window` | When may a restart begin? |
 //! | `record` | What has to outlast afresh's own restart? |
 
 #![forbid(unsafe_code)]
@@ -24,11 +25,13 @@ mod set;
 mod stage;
 pub mod status;
 mod time;
+mod window;
 
 pub use config::{Pacing, RuleConfig, SetConfig, TargetKind, Uptake};
-pub use machine::{Activity, InUse, Machine};
+pub use machine::{Activity, InUse, Machine, Severity};
 pub use messages::*;
 pub use record::Record;
 pub use revision::{Facts, File, Revision};
 pub use stage::{Blame, Confidence, Kept, Layout, Rejection};
 pub use time::Time;
+pub use window::RestartWindow;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use afresh_core::{CertificateFacts, CertificateInfo, ChainLink, Digest, Found, Problem};
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,21 @@ pub enum Event {
     Waiting(Option<Wait>),
     /// Replaces the earlier ones. A rule is not `current` before the first.
     Findings(Vec<Finding>),
+    /// `None` ends a pause.
+    Paused(Option<Pause>),
+}
+
+/// An operator's wish that no delivery begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub until: Option<SystemTime>,
+}
+
+/// An action that an operator asks for, whether or not a file has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Reload,
+    Restart,
 }
 
 /// What a look at a set found.
@@ -205,6 +220,8 @@ pub struct Wait {
 pub enum WaitEnd {
     ByItself(Option<Instant>),
     ByOperator,
+    /// A hold that ends at this time, unless an operator ends it before.
+    ByClock(SystemTime),
     /// A halted rollout: by a failed replica's recovery, or by an operator.
     ByRecovery,
 }
@@ -266,6 +283,8 @@ pub enum Command {
     /// With the set, if it was about one. A success may have no detail, since the caller knows what it did.
     Acted(Action, Option<usize>, Result<Option<String>, String>),
     Notify(Notice),
+    /// The [`Order`] has been carried out, or never will be.
+    OrderEnded(Result<(), String>),
 }
 
 /// The result of [`Machine::advance`](crate::Machine::advance).

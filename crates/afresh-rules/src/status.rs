@@ -48,6 +48,17 @@ pub struct RuleStatus {
     pub files: Vec<FileStatus>,
     #[serde(default)]
     pub files_omitted: usize,
+    /// One of [`Self::HOLDS`], unless a newer afresh has sent it.
+    #[serde(default)]
+    pub hold: Option<String>,
+}
+
+impl RuleStatus {
+    /// The rule is paused, whether or not a change waits.
+    pub const PAUSE: &str = "pause";
+    /// A restart waits for its window.
+    pub const WINDOW: &str = "window";
+    pub const HOLDS: [&str; 2] = [Self::PAUSE, Self::WINDOW];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,6 +215,8 @@ pub enum Notice {
     Warning(String),
     /// The preflight found something that cannot work.
     Broken(String),
+    /// What an operator has asked for.
+    Ordered(String),
 }
 
 impl From<&Finding> for Notice {

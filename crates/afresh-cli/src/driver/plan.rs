@@ -70,6 +70,7 @@ impl Rule {
             start_timeout: self.start_timeout,
             min_healthy: self.min_healthy,
             before_expiry: self.before_expiry,
+            windows: Vec::new(),
             has_ready: self.ready.is_some(),
             has_permits: !self.permits.is_empty(),
             has_store,
@@ -92,6 +93,7 @@ impl FileSet {
             inputs: Digest::of(&paths.join(&0)),
             uptake: self.uptake,
             restart: self.restart,
+            start_only: Vec::new(),
             withheld: self.withheld.clone(),
             validate: self.validate.is_some(),
             // No action may follow, and the next start would still read them.

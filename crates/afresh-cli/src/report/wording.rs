@@ -41,6 +41,7 @@ impl From<Notice> for Wording {
             Notice::Halted(reason) => (Level::ERROR, Some("RolloutHalted"), reason),
             Notice::Warning(text) => (Level::WARN, Some("Doubtful"), text),
             Notice::Broken(text) => (Level::ERROR, Some("Misconfigured"), text),
+            Notice::Ordered(text) => (Level::INFO, Some("Ordered"), text),
         };
         Self { message, level, event }
     }

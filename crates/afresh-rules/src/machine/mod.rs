@@ -3,9 +3,12 @@
 //! A change settles, is paced and validated, and is then delivered by a reload or by a restart.
 //! Probes and looks at the files run beside the actions.
 
+mod assessment;
 mod checks;
 mod child;
+mod holds;
 mod lists;
+mod orders;
 mod problems;
 mod reload;
 mod restart;
@@ -20,7 +23,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use afresh_core::Burst;
+use afresh_core::{Burst, Digest};
+pub use assessment::Severity;
 use checks::Question;
 use restart::Permit;
 use rollback::RollbackDue;
@@ -33,8 +37,8 @@ use crate::stage::{Confidence, Stage, Witness};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
-    Command, Death, Disk, Event, Finding, InstanceId, Process, Record, Revision, RuleConfig,
-    SetConfig, Step, StepError, TargetKind, Time, Wait,
+    Command, Death, Disk, Event, Finding, InstanceId, Order, Pause, Process, Record, Revision,
+    RuleConfig, SetConfig, Step, StepError, TargetKind, Time, Wait,
 };
 
 pub struct Machine {
@@ -67,6 +71,13 @@ pub struct Machine {
     next_reload: Option<Instant>,
     next_restart: Option<Instant>,
     sibling: Option<String>,
+    pause: Option<Pause>,
+    closure: Option<Box<holds::Closure>>,
+    order: Option<(Order, orders::Progress)>,
+    /// The source's revisions whose restart an operator has let go ahead.
+    accepted: Option<Vec<Option<Digest>>>,
+    /// The suspicions that an operator has seen to.
+    acknowledged: HashSet<String>,
     wait: Option<Wait>,
     findings: Option<Vec<Finding>>,
     commands: Vec<Command>,
@@ -84,6 +95,7 @@ enum Delivery {
     Idle,
     /// With the time of the set's last change, since a verdict on files that moved does not count.
     Validating(usize, Option<Instant>),
+    ValidatingOrder(usize),
     /// For a reload of this set, or for a restart: the record is saved, and the files read again.
     Preparing(Option<usize>),
     Prepared(Option<usize>, Instant),
@@ -131,6 +143,11 @@ impl Machine {
             next_reload: None,
             next_restart: None,
             sibling: None,
+            pause: None,
+            closure: None,
+            order: None,
+            accepted: None,
+            acknowledged: HashSet::new(),
             wait: None,
             findings: None,
             commands: Vec::new(),
@@ -178,6 +195,10 @@ impl Machine {
             Event::Answered(answers) => self.answered(answers, now),
             Event::Sibling(flaw) => self.sibling = flaw,
             Event::Waiting(wait) => self.wait = wait,
+            Event::Paused(pause) => {
+                self.pause = pause;
+                pause.into_iter().for_each(|_| self.cancel_order());
+            }
             Event::Findings(findings) => {
                 let is_new = |new: &&Finding| self.findings.iter().all(|old| !old.contains(new));
                 let notices = findings.iter().filter(is_new).map(Notice::from);
@@ -197,7 +218,9 @@ impl Machine {
                 if self.stage.is_some() { Duration::ZERO } else { self.config.pacing.splay };
             set.track_lag(|| splay.mul_f64(self.random.f64()), alarm.now);
         }
+        self.watch_holds(&mut alarm, time);
         self.close_loads(&mut alarm);
+        self.advance_order(&mut alarm);
         self.advance_stage(&mut alarm);
         self.judge_death(&mut alarm);
         self.advance_rollback(&mut alarm);
@@ -213,6 +236,8 @@ impl Machine {
         self.probe(&mut alarm);
         self.trace(&mut alarm);
         self.watch_for_problems(&mut alarm, time);
+        // This pass may have led to a hold.
+        self.watch_holds(&mut alarm, time);
         self.deadline = alarm.next;
         Step { commands: std::mem::take(&mut self.commands), deadline: alarm.next }
     }
@@ -403,6 +428,7 @@ impl Machine {
             (Delivery::Validating(..), Some(result)) if self.stage.is_some() => {
                 self.validated_candidate(result, now)
             }
+            (Delivery::ValidatingOrder(set), Some(result)) => self.validated_order(set, result),
             (Delivery::Staging, result) => self.staged(result, time),
             (Delivery::Validating(set, at), Some(result)) => self.validated(set, at, result, now),
             (Delivery::Reloading(set), result) => self.reloaded(set, result, now),

@@ -1,10 +1,11 @@
 //! What a person should look at, whatever the state.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::Machine;
 use super::target::STEADY;
-use crate::set::{Hold, NORMAL_INVALIDITY, Set};
+use crate::set::{Hold, NORMAL_INVALIDITY, Set, Validity};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Streak, timestamp};
 use crate::{Command, Disk, Finding, Time, WaitEnd};
@@ -79,9 +80,13 @@ impl Machine {
         self.findings.iter().flatten().find(|it| it.is_broken()).map(Finding::text)
     }
 
-    fn suspicious(&self) -> Option<String> {
+    pub(super) fn suspicions(&self) -> impl Iterator<Item = &String> {
         let revisions = (0..self.sets.len()).flat_map(|set| &self.source(set).newest);
-        let mut all = revisions.flat_map(|revision| &revision.suspicions);
+        revisions.flat_map(|revision| &revision.suspicions)
+    }
+
+    pub(super) fn suspicious(&self) -> Option<String> {
+        let mut all = self.suspicions().filter(|it| !self.acknowledged.contains(*it));
         Some(match (all.next()?, all.count()) {
             (first, 0) => first.clone(),
             (first, more) => format!("{first} (and {more} more, in the log)"),
@@ -97,7 +102,7 @@ impl Machine {
         }
         match self.own_hold().filter(|_| self.awaits_restart())? {
             Hold::Suspicion(reason) => Some(reason),
-            Hold::Withheld(_) => None,
+            Hold::Withheld(_) | Hold::Window(..) => None,
         }
     }
 
@@ -144,24 +149,38 @@ impl Machine {
                 if !has_come(end.checked_sub(self.config.before_expiry).unwrap_or(UNIX_EPOCH)) {
                     break;
                 }
-                let on_disk = || self.source(index).newest.as_ref()?.file(path)?.validity();
-                let is_renewed = || on_disk().is_some_and(|(_, renewed)| renewed > end);
-                let lifetime = end.duration_since(start).unwrap_or_default();
-                let margin = self.config.before_expiry.min(lifetime / 5);
+                let is_renewed = self.is_renewed(index, path, end);
                 let (path, date) = (path.display(), timestamp(end));
                 if has_come(end) {
-                    let remedy = if is_renewed() { "a newer one is on disk" } else { "renew it" };
+                    let remedy = if is_renewed { "a newer one is on disk" } else { "renew it" };
                     expired.get_or_insert_with(|| {
                         format!("{path}: the certificate in use expired at {date}; {remedy}")
                     });
-                } else if has_come(end - margin) && !is_renewed() {
+                } else if has_come(self.expiring_from((start, end)))
+                    && (!is_renewed || self.pause.is_some())
+                {
+                    let remedy = if is_renewed {
+                        "its renewal waits for `afresh ctl resume`"
+                    } else {
+                        "renew it"
+                    };
                     expiring.get_or_insert_with(|| {
-                        format!("{path}: the certificate in use expires at {date}; renew it")
+                        format!("{path}: the certificate in use expires at {date}; {remedy}")
                     });
                 }
             }
         }
         (expired, expiring)
+    }
+
+    /// Whether the source has a certificate at `path` that lasts beyond `end`.
+    pub(super) fn is_renewed(&self, set: usize, path: &Path, end: SystemTime) -> bool {
+        let on_disk = || self.source(set).newest.as_ref()?.file(path)?.validity();
+        on_disk().is_some_and(|(_, renewed)| renewed > end)
+    }
+
+    pub(super) fn expiring_from(&self, (start, end): Validity) -> SystemTime {
+        end - self.config.before_expiry.min(end.duration_since(start).unwrap_or_default() / 5)
     }
 }
 

@@ -2,21 +2,28 @@
 
 use std::time::Instant;
 
+use super::restart::Permit;
 use super::{Delivery, Machine, RECENT};
-use crate::Command;
 use crate::set::{Set, Validation};
 use crate::stage::Witness;
 use crate::status::Action;
 use crate::time::{Alarm, Backoff};
+use crate::{Command, Order};
 
 impl Machine {
     pub(super) fn advance_reload(&mut self, alarm: &mut Alarm) {
         if !self.is_up() || !self.permit.allows_reloads() || !self.is_free(alarm) {
             return;
         }
+        let ordered = self.reloaded_set().filter(|_| self.is_due(Order::Reload));
         // The set that has waited longest goes first, so that a busy one starves no other.
-        let wanted = self.sets.iter().enumerate().filter(|(_, set)| set.wants_reload());
-        let due = wanted.filter(|&(index, _)| alarm.reached(self.reload_at(index)));
+        let wanted = self.sets.iter().enumerate().filter(|&(index, set)| {
+            (ordered == Some(index) && set.history.is_valid()) || self.reload_is_wanted(set)
+        });
+        let due = wanted.filter(|&(index, _)| match ordered == Some(index) {
+            true => alarm.reached(self.starting_until(index)),
+            false => alarm.reached(self.reload_at(index)),
+        });
         let since = |set: &Set| set.attempt.failure.as_ref().map(|it| it.retry).or(set.splay_ends);
         let Some((index, set)) = due.min_by_key(|(_, set)| since(set)) else { return };
         if set.needs_validation() {
@@ -33,8 +40,17 @@ impl Machine {
             let witness =
                 if self.predates_rollback() { Witness::Unrelated } else { Witness::Reloaded };
             self.stage.iter_mut().for_each(|stage| stage.trial.reopen(witness));
+            self.begin_order(Order::Reload);
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
+    }
+
+    /// What is in the stage is on its way, and no pause stops it. A restart that is coming anyway
+    /// delivers every file.
+    pub(super) fn reload_is_wanted(&self, set: &Set) -> bool {
+        set.wants_reload()
+            && (!self.is_held_by_pause() || self.owes_delivery())
+            && !(set.needs_start() && self.permit == Permit::None && self.restart_is_possible())
     }
 
     pub(super) fn reload_at(&self, set: usize) -> Option<Instant> {
@@ -51,12 +67,13 @@ impl Machine {
     /// `result` is `None` if the reload was not made after all.
     pub(super) fn reloaded(&mut self, set: usize, result: Option<Done>, now: Instant) {
         self.sets[set].end_reload(result.clone(), now);
-        if let Some(result) = result {
+        if let Some(result) = result.clone() {
             self.next_reload = Some(now + self.config.pacing.reload_interval);
             self.stage.iter_mut().for_each(|stage| stage.reloaded(result.is_ok(), now));
             self.note_progress();
             self.acted(Action::Reload, Some(set), result);
         }
+        self.finish_order(Order::Reload, result);
     }
 
     /// Validates the sets that are checked whether or not an action follows.

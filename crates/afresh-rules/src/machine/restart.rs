@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use super::target::{Readiness, STEADY};
 use super::{Delivery, Machine};
 use crate::record::RestartRecord;
-use crate::set::{Hold, Set};
+use crate::set::Set;
 use crate::status::Action;
 use crate::time::{Alarm, Streak};
-use crate::{Command, InstanceId, Need, Outcome, TargetKind};
+use crate::{Command, InstanceId, Need, Order, Outcome, TargetKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Permit {
@@ -52,6 +52,7 @@ impl Machine {
             // The old process lives, so the restart starts over.
             self.sets.iter_mut().for_each(|set| set.attempt.restarted = false);
             self.restart = None;
+            self.finish_order(Order::Restart, None);
         }
         let has_means = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
         let is_possible = has_means && self.restart_is_possible();
@@ -97,7 +98,7 @@ impl Machine {
 
     fn sets_want_restart(&self) -> bool {
         (self.target.process.is_some() || self.config.target == TargetKind::Repairable)
-            && self.sets.iter().any(Set::wants_restart)
+            && (self.sets.iter().any(Set::wants_restart) || self.is_due(Order::Restart))
     }
 
     /// A candidate that cannot go in holds up no restart for the revision in place.
@@ -118,22 +119,10 @@ impl Machine {
             && self.hold().is_none()
     }
 
-    /// Why no restart would be made now, with the remedy.
-    pub fn hold(&self) -> Option<String> {
-        self.sibling.clone().or_else(|| self.own_hold().map(Hold::reason))
-    }
-
-    /// A target that is down has nothing to lose.
-    pub(super) fn own_hold(&self) -> Option<Hold> {
-        let has_way_back =
-            self.config.target == TargetKind::OverlappingChild || self.has_way_back();
-        let mut sets = self.sets.iter().filter(|_| self.need() != Some(Need::Repair));
-        sets.find_map(|set| set.hold(has_way_back, self.wall))
-    }
-
     pub(super) fn restart_at(&self) -> Option<Instant> {
         let quiet = self.burst.map(|burst| burst.settled(self.config.pacing.restart_settle));
-        let splays = self.sets.iter().filter(|set| set.wants_restart()).map(|set| set.splay_ends);
+        let splayed = self.sets.iter().filter(|set| set.wants_restart() && self.order.is_none());
+        let splays = splayed.map(|set| set.splay_ends);
         quiet.max(splays.min().flatten()).max(self.next_restart)
     }
 
@@ -165,7 +154,7 @@ impl Machine {
     }
 
     /// `None` while a process that we may have harmed has not been asked how it is.
-    fn need(&self) -> Option<Need> {
+    pub(super) fn need(&self) -> Option<Need> {
         let repairs = [Permit::Inherited, Permit::Asked(Need::Repair), Permit::Held(Need::Repair)];
         let is_harmed = self.failure.is_some() || repairs.contains(&self.permit);
         match (&self.target.process, self.target.readiness) {
@@ -196,7 +185,8 @@ impl Machine {
             set.probes.iter_mut().for_each(|probes| probes.epoch += 1);
         }
         let old = self.target.id().cloned();
-        (self.burst, self.target.launched) = (None, now);
+        (self.burst, self.accepted, self.target.launched) = (None, None, now);
+        self.begin_order(Order::Restart);
         self.dismiss(old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
@@ -223,6 +213,7 @@ impl Machine {
         self.sets.iter_mut().for_each(Set::use_validation);
         self.note_progress();
         self.acted(Action::Restart, None, result.clone().map(drop));
+        self.finish_order(Order::Restart, Some(result.clone().map(drop)));
         match result {
             Ok(process) if Some(&process) == self.target.id() => {
                 // The newcomer of an overlap has had to stay up before it took over.

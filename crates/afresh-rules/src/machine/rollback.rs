@@ -37,6 +37,7 @@ impl Machine {
             RollbackDue::Unfinished => true,
             RollbackDue::From(time) => {
                 self.config.rolls_back
+                    && self.pause.is_none()
                     && self.target.exits >= 2
                     && !self.target.is_ready()
                     && (self.permit, &self.restart) == (Permit::None, &None)

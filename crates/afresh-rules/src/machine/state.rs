@@ -19,10 +19,14 @@ pub struct Activity {
     pub is_at_rest: bool,
     /// A restart or a rollback is under way.
     pub is_restarting: bool,
+    /// That, or a reload.
+    pub is_acting: bool,
     /// The permits have been asked for, and no restart has begun.
     pub has_unused_permits: bool,
     /// A restart has failed, and no process has been ready since.
     pub is_down: bool,
+    /// A replacement waits on suspicion.
+    pub holds_replacement: bool,
     /// A hold, or what a slow step says of itself.
     pub wait: Option<Wait>,
 }
@@ -51,6 +55,7 @@ impl Machine {
         let is_restarting = self.restart.is_some() && self.delivery != Verifying;
         let of_rule = [
             self.misconfigured().map(|reason| because(Unverified, reason)),
+            self.order.map(|_| because(Pending, "doing what an operator has asked for")),
             is_restarting.then(|| because(Pending, "restarting")),
             missed_from.map(|_| because(Stale, absence)),
             self.failure.as_ref().map(|(reason, _)| because(Stale, reason)),
@@ -70,7 +75,11 @@ impl Machine {
         match (self.wait(), state, &mut reason) {
             (Some(wait), Stale, Some(cause)) => *cause += &format!("; now {}", wait.reason),
             (Some(Wait { reason: text, end }), Pending, _) => {
-                until = if let WaitEnd::ByItself(end) = end { end } else { None };
+                until = match end {
+                    WaitEnd::ByItself(end) => end,
+                    WaitEnd::ByClock(end) => Some(time.instant_of(end)),
+                    WaitEnd::ByOperator | WaitEnd::ByRecovery => None,
+                };
                 reason = Some(text);
             }
             _ => {}
@@ -85,6 +94,7 @@ impl Machine {
             behind_since: behind_since.map(|it| time.timestamp_of(it)),
             halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
             pid: self.target.id().map(|id| id.pid),
+            hold: self.hold_kind().map(str::to_owned),
             notes: self.notes(),
             problems: self.problems(&mut Alarm { now, next: None }, time),
             ..RuleStatus::default()
@@ -97,8 +107,10 @@ impl Machine {
         Activity {
             is_at_rest: self.is_at_rest(),
             is_restarting,
+            is_acting: is_restarting || matches!(self.delivery, Reloading(_)),
             has_unused_permits: has_permits && !is_restarting,
             is_down: self.failure.is_some() && !self.target.is_ready(),
+            holds_replacement: self.holds_replacement(),
             wait: self.wait(),
         }
     }
@@ -116,8 +128,7 @@ impl Machine {
     }
 
     fn wait(&self) -> Option<Wait> {
-        let hold = || self.hold().filter(|_| self.awaits_restart());
-        self.wait.clone().or_else(|| Some(Wait { reason: hold()?, end: WaitEnd::ByOperator }))
+        self.wait.clone().or_else(|| self.present_hold())
     }
 
     fn judge(&self, index: usize, absence: &str, now: Instant) -> Judgement {
@@ -206,7 +217,7 @@ impl Machine {
             (_, Permit::Asked(_), _) => return pending("waiting for its turn to restart", None),
             (_, Permit::Held(_) | Permit::Returning, _) => return pending("restarting", None),
             _ if self.restart.is_some() => return pending("restarting", None),
-            _ if set.config.uptake == Uptake::OnReload => (self.reload_at(index), self.next_reload),
+            _ if set.wants_reload() => (self.reload_at(index), self.next_reload),
             _ if set.wants_restart() => (self.restart_at(), self.next_restart),
             _ => return because(Stale, "this version has had its one restart, and is not in use"),
         };
@@ -232,11 +243,14 @@ impl Machine {
                     || (set.is_worth_probing() && !set.is_decided())
                     || (set.config.keeps_copy && set.new_good().is_some());
                 let is_due = (set.needs_validation() && set.is_validated_routinely())
-                    || (set.wants_reload() && self.is_up() && set.attempt.failure.is_none());
+                    || (self.reload_is_wanted(set)
+                        && self.is_up()
+                        && set.attempt.failure.is_none());
                 (is_due && set.refusal().is_none()) || (is_answering && is_open)
             }
         };
         (&self.delivery, self.permit, &self.restart) == (&Idle, Permit::None, &None)
+            && self.order.is_none()
             && !self.restart_is_possible()
             && !self.sets.iter().any(is_busy)
     }
@@ -244,6 +258,9 @@ impl Machine {
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.findings.iter().flatten().map(|it| it.text().into()));
         let started = self.target.process.as_ref().map(|process| process.started);
+        notes.extend(
+            self.pause_hold().filter(|_| self.present_hold().is_none()).map(|it| it.reason),
+        );
         notes.extend(self.stage.iter().flat_map(|it| &it.failure).map(|it| it.reason.clone()));
         for (index, set) in self.sets.iter().enumerate() {
             let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);

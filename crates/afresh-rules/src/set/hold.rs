@@ -53,14 +53,14 @@ impl Set {
         let (name, risk) = (&self.config.name, "a new process might not start with it");
         Some(match (self.verdict(), &self.config.withheld, refusal) {
             (Some(Verdict::Refused(reason)), ..) => Hold::Suspicion(format!(
-                "{reason}; {risk}, so mend it or restart the process yourself"
+                "{reason}; {risk}, so mend it, or go ahead with `afresh ctl accept`"
             )),
             (_, Some(remedy), _) if is_unread() => Hold::Withheld(format!(
                 "{name} may have changed, and any restart would put that into use; {remedy}"
             )),
             (.., Some(refusal)) => Hold::Suspicion(format!(
                 "waiting with the restart, which would probably fail: {refusal}; see the program's \
-                 log and mend the files, restart it yourself, or use --stage for a way back"
+                 log and mend the files, go ahead with `afresh ctl accept`, or use --stage for a way back"
             )),
             _ => return None,
         })
@@ -89,11 +89,13 @@ pub enum Hold {
     Suspicion(String),
     /// A restart is the operator's to make.
     Withheld(String),
+    /// Until this time.
+    Window(String, SystemTime),
 }
 
 impl Hold {
     pub fn reason(self) -> String {
-        let (Self::Suspicion(reason) | Self::Withheld(reason)) = self;
+        let (Self::Suspicion(reason) | Self::Withheld(reason) | Self::Window(reason, _)) = self;
         reason
     }
 }

@@ -243,14 +243,19 @@ impl Set {
         };
         load.ends = Some(now + RELOAD_TIME);
         let (is_disturbed, Some(result)) = (load.is_disturbed, result) else { return };
+        let had_lagged = self.lags();
         self.use_validation();
         // Otherwise the target may have taken in something, and we cannot say what.
         let is_sent = result.is_ok() && !is_disturbed;
-        self.loaded.edit_ranks(BEHIND, |row| {
-            if is_sent { row.take(Evidence::Sent) } else { row.holds = Content::Unknown }
+        self.loaded.edit_ranks(BEHIND, |row| match is_sent {
+            _ if is_start_only(&self.config, row) => {}
+            true => row.take(Evidence::Sent),
+            false => row.holds = Content::Unknown,
         });
         let (attempt, mut window) = (&mut self.attempt, Window::Closed);
         match result {
+            // An operator has asked for it, and nothing is owed.
+            Err(_) if !had_lagged => {}
             Err(reason) => attempt.fail(reason, now),
             Ok(()) if self.probes.is_none() => (attempt.failure, attempt.read) = (None, None),
             Ok(()) => window = Window::Granted(self.config.verify_timeout),
@@ -344,7 +349,16 @@ impl Set {
     }
 
     pub fn wants_reload(&self) -> bool {
-        self.config.uptake == Uptake::OnReload && self.history.is_valid() && self.lags()
+        let mut behind = self.loaded.ranked(BEHIND);
+        self.config.uptake == Uptake::OnReload
+            && self.history.is_valid()
+            && (self.mismatch().is_some() || behind.any(|row| !is_start_only(&self.config, row)))
+    }
+
+    /// Whether the process lacks a file that no reload delivers.
+    pub fn needs_start(&self) -> bool {
+        !self.config.start_only.is_empty()
+            && self.loaded.ranked(BEHIND).any(|row| is_start_only(&self.config, row))
     }
 
     pub fn wants_restart(&self) -> bool {
@@ -353,10 +367,10 @@ impl Set {
         // A process that started with these very files would only read them again.
         let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
         let is_contradicted = || self.mismatch().is_some() && !self.loaded.is_as_started();
-        self.config.restart
-            && !self.attempt.restarted
+        let is_needed = self.config.restart
             && !gentler_way_left
-            && (self.loaded.is_behind() || (is_trusted && is_contradicted()))
+            && (self.loaded.is_behind() || (is_trusted && is_contradicted()));
+        !self.attempt.restarted && (is_needed || self.needs_start())
     }
 
     /// Whether the validator has yet to accept a revision that an action would deliver.
@@ -427,6 +441,10 @@ impl Set {
         let retries = self.attempt.failure.iter().chain(self.refusal()).map(|it| it.retry);
         quiet.max(self.splay_ends).max(retries.max())
     }
+}
+
+fn is_start_only(config: &SetConfig, row: &Row) -> bool {
+    config.start_only.iter().any(|path| row.path.starts_with(path))
 }
 
 /// A process loads for at least this long after its start, and until it is ready.

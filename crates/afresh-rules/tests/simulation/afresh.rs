@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use afresh_core::CertificateFacts;
 use afresh_rules::{
-    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Opener, Process,
-    RollbackResult, StepError, TargetKind,
+    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Opener, Order,
+    Pause, Process, RollbackResult, StepError, TargetKind,
 };
 
 use crate::disk::{Content, Ms, Watcher, leaf, path, wall};
@@ -79,6 +79,7 @@ impl World {
             self.afresh().machine.open_stage(layout, moved, time);
         }
         self.tell(Event::Findings(Vec::new()));
+        self.tell(Event::Paused(self.paused.map(|_| Pause { until: None })));
         self.tell(Event::Sibling(self.sibling_broke.map(|_| "another rule is invalid".to_owned())));
         self.notice_process();
         (0..self.sets.len()).for_each(|set| self.later(0, Task::Watch(set)));
@@ -89,9 +90,29 @@ impl World {
         if self.afresh.take().is_some() {
             self.log.doubted.fill(self.now);
         }
+        self.order = None;
         if self.is_wrapper() {
             (self.server, self.newcomer) = (None, None);
         }
+    }
+
+    pub fn pause(&mut self, is_paused: bool) {
+        self.paused = is_paused.then_some(self.paused.unwrap_or(self.now));
+        self.tell(Event::Paused(is_paused.then_some(Pause { until: None })));
+        self.advance();
+    }
+
+    pub fn order(&mut self, order: Order) -> Result<(), String> {
+        self.afresh().machine.order(order)?;
+        (self.order, self.afresh().last_ends) = (Some(order), [None, None]);
+        self.advance();
+        Ok(())
+    }
+
+    pub fn accept(&mut self) -> Vec<String> {
+        let ended = self.afresh().machine.accept();
+        self.advance();
+        ended
     }
 
     pub fn freeze(&mut self) {
@@ -354,6 +375,10 @@ impl World {
             Command::GiveUp => return self.log.gave_up += 1,
             Command::Notify(notice) => return self.log.notices.push(notice),
             Command::Acted(..) => return,
+            Command::OrderEnded(result) => {
+                assert!(self.order.take().is_some(), "an order has ended twice");
+                return self.log.orders.push(result);
+            }
             Command::Prepare(_) | Command::Look => return self.later(0, Task::Continue(command)),
             Command::Stage(_) => {
                 let latency = latency.min(50);

@@ -2,6 +2,7 @@
 
 mod afresh;
 mod disk;
+mod operator;
 mod promises;
 mod random;
 mod scenarios;

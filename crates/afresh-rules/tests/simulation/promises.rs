@@ -1,7 +1,7 @@
 //! The promises, checked against the truth at every command and after everything that happens.
 
 use afresh_rules::status::State;
-use afresh_rules::{Command, Need, TargetKind};
+use afresh_rules::{Command, Need, Order, TargetKind};
 
 use crate::disk::{Content, Ms, SECOND, path};
 use crate::server::is_broken;
@@ -16,6 +16,7 @@ impl World {
         let has_waited = |end: Option<Ms>, interval: std::time::Duration| {
             end.is_none_or(|end| self.now >= end + interval.as_millis() as Ms)
         };
+        self.check_pause(command);
         match command {
             // Going back waits for nothing.
             _ if self.stage.as_ref().is_some_and(|stage| stage.has_gone_back) => {}
@@ -23,18 +24,25 @@ impl World {
                 self.assert_sound(*set);
                 let is_of_another =
                     afresh.present.is_some() && afresh.present.as_ref() != serving.map(|it| &it.id);
-                assert!(self.may_lack(*set) || is_of_another, "promise 3: a reload without need");
+                let is_ordered = self.order == Some(Order::Reload);
                 assert!(
-                    has_waited(afresh.last_ends[0], pacing.reload_interval),
+                    self.may_lack(*set) || is_of_another || is_ordered,
+                    "promise 3: a reload without need"
+                );
+                assert!(
+                    has_waited(afresh.last_ends[0], pacing.reload_interval) || self.order.is_some(),
                     "promise 3: too soon"
                 );
             }
             Command::Stop(old) | Command::Restart(Some(old)) if is_serving(old) => {
                 let sets = 0..self.sets.len();
                 sets.clone().for_each(|set| self.assert_sound(set));
-                let mut reasons = sets.filter(|&set| self.setup.sets[set].0.restart);
+                let mut reasons = sets.filter(|&set| {
+                    let config = &self.setup.sets[set].0;
+                    config.restart || !config.start_only.is_empty()
+                });
                 assert!(
-                    reasons.any(|set| self.may_lack(set)),
+                    reasons.any(|set| self.may_lack(set)) || self.order == Some(Order::Restart),
                     "promises 3 and 6: a restart without need"
                 );
                 assert!(self.holds_permit, "promise 6: a restart without a permit");
@@ -61,6 +69,28 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    /// What has got into the stage is delivered, or taken back, all the same.
+    fn check_pause(&self, command: &Command) {
+        let is_serving = |old: &afresh_rules::InstanceId| {
+            self.server.as_ref().is_some_and(|it| it.id == *old && !it.is_stopping)
+        };
+        let in_place =
+            |layout: &afresh_rules::Layout| layout.in_place().map(|it| it.revision.digest);
+        let begins = match (command, &self.stage) {
+            (Command::Stage(next), Some(stage)) => {
+                let candidate = stage.layout.candidate.as_ref().map(|it| it.digest);
+                in_place(&stage.layout).is_some()
+                    && candidate.is_some()
+                    && in_place(next) == candidate
+                    && next.rejected == stage.layout.rejected
+            }
+            (Command::Reload(_), None) => true,
+            (Command::Stop(old) | Command::Restart(Some(old)), None) => is_serving(old),
+            _ => false,
+        };
+        assert!(!begins || self.paused.is_none() || self.order.is_some(), "{command:?} in a pause");
     }
 
     /// Promise 5. It holds from the moment that afresh could know better.

@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use afresh_rules::status::State;
-use afresh_rules::{Event, Pacing, TargetKind, Uptake};
+use afresh_rules::{Event, Order, Pacing, TargetKind, Uptake};
 use fastrand::Rng;
 
 use crate::afresh::Task;
-use crate::disk::{Content, HOUR, Ms};
+use crate::disk::{Content, HOUR, Ms, path};
 use crate::world::{Faults, Probe, Setup, World, setup};
 
 /// `AFRESH_SEEDS=100000` is the long form, and `AFRESH_FIRST_SEED` replays a failure.
@@ -20,6 +20,11 @@ fn every_promise_holds() {
 #[test]
 fn every_promise_holds_with_a_stage() {
     play_seeds(staged_plan);
+}
+
+#[test]
+fn every_promise_holds_whatever_an_operator_does() {
+    play_seeds(operated_plan);
 }
 
 fn play_seeds(plan: fn(u64) -> (Setup, Vec<Step>)) {
@@ -55,6 +60,9 @@ enum Step {
     KillAfresh,
     /// Thaws afresh, or starts it again.
     Resume,
+    Paused(bool),
+    Order(Order),
+    Accept,
 }
 
 fn holds(setup: &Setup, steps: &[Step]) -> bool {
@@ -94,9 +102,15 @@ fn play(setup: Setup, steps: &[Step]) {
             }
         }
     }
-    [Step::SiblingBroken(false), Step::Resume, Step::Pass(HOUR / 4)]
-        .iter()
-        .for_each(|it| take(&mut world, it));
+    [
+        Step::SiblingBroken(false),
+        Step::Resume,
+        Step::Pass(0),
+        Step::Paused(false),
+        Step::Pass(HOUR / 4),
+    ]
+    .iter()
+    .for_each(|it| take(&mut world, it));
 
     let status = world.status();
     assert_eq!(world.log.gave_up, 0, "promise 6: `run` has ended");
@@ -110,6 +124,7 @@ fn play(setup: Setup, steps: &[Step]) {
     );
     assert!(status.behind_since.is_none() && status.problems.is_empty(), "{status:?}");
     assert!(world.afresh.as_ref().unwrap().machine.activity().is_at_rest);
+    assert_eq!(world.order, None, "an order never ended");
     assert!(!world.holds_permit || !world.setup.rule.has_permits);
 
     let actions = (world.log.reloads.len(), world.log.restarts.len());
@@ -156,6 +171,10 @@ fn take(world: &mut World, step: &Step) {
         Step::KillAfresh => world.kill_afresh(),
         Step::Resume if world.afresh.is_none() => world.start_afresh(),
         Step::Resume => world.thaw(),
+        _ if world.afresh.as_ref().is_none_or(|it| it.frozen.is_some()) => {}
+        Step::Paused(is_paused) => world.pause(is_paused),
+        Step::Order(order) => _ = world.order(order),
+        Step::Accept => _ = world.accept(),
     }
 }
 
@@ -180,6 +199,27 @@ fn staged_plan(seed: u64) -> (Setup, Vec<Step>) {
         _ => random_step(random, &setup),
     });
     let steps = steps.collect();
+    (setup, steps)
+}
+
+/// A wrapper's second file may be its environment.
+fn operated_plan(seed: u64) -> (Setup, Vec<Step>) {
+    let (mut setup, mut steps) =
+        if seed.is_multiple_of(2) { plan(seed) } else { staged_plan(seed) };
+    let random = &mut Rng::with_seed(!seed);
+    if setup.rule.target == TargetKind::Child && setup.files > 1 && random.bool() {
+        setup.sets[0].0.start_only = vec![path(0, 1)];
+    }
+    for _ in 0..random.usize(..10) {
+        let step = match random.u8(..6) {
+            0 | 1 => Step::Paused(true),
+            2 => Step::Paused(false),
+            3 => Step::Order(Order::Reload),
+            4 => Step::Order(Order::Restart),
+            _ => Step::Accept,
+        };
+        steps.insert(random.usize(..=steps.len()), step);
+    }
     (setup, steps)
 }
 

@@ -227,7 +227,7 @@ fn a_target_that_reloads_itself_is_restarted_only_if_it_does_not() {
     let mut world = world("itself restart leaf");
     world.write(0, 0, Good(1));
     world.pass(20 * SECOND);
-    world.server.as_mut().unwrap().reload(0, &world.sets[0]);
+    world.server.as_mut().unwrap().reload(0, &world.sets[0], false);
     world.pass(HOUR);
     assert_eq!(world.log.restarts.len(), 0);
     world.write(0, 0, Good(2));

@@ -42,9 +42,12 @@ impl Server {
     }
 
     /// As real servers do, it keeps all that it has if any file is broken.
-    pub fn reload(&mut self, set: usize, files: &Files) {
+    pub fn reload(&mut self, set: usize, files: &Files, has_environment: bool) {
         if let Some(loaded) = self.loaded.as_mut().filter(|_| !is_broken(files)) {
-            loaded[set].clone_from(&files.contents);
+            let old = std::mem::replace(&mut loaded[set], files.contents.clone());
+            if has_environment {
+                loaded[set][1] = old[1];
+            }
             self.reloads.push(set);
         }
     }

@@ -41,11 +41,13 @@ impl Stage {
 impl World {
     pub fn validate_candidate(&mut self, digest: Digest) -> Event {
         let stage = self.stage.as_mut().unwrap();
-        assert_eq!(stage.layout.candidate.as_ref().map(|it| it.digest), Some(digest));
+        // An order has the revision in place judged.
+        let is_in_place = stage.layout.in_place().is_some_and(|it| it.revision.digest == digest);
+        assert!(is_in_place || stage.layout.candidate.iter().any(|it| it.digest == digest));
         if self.faults.validator_refuses || stage.contents(digest).contains(&Content::Poison) {
             return Event::Done(Err(StepError::Failed("it is refused".to_owned())));
         }
-        stage.accepted = Some(digest);
+        stage.accepted = Some(digest).filter(|_| !is_in_place).or(stage.accepted);
         Event::Done(Ok(()))
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use afresh_core::Digest;
 use afresh_rules::status::{Notice, RuleStatus};
 use afresh_rules::{
-    Event, Need, Outcome, Pacing, Reading, RuleConfig, SetConfig, TargetKind, Time, Uptake,
+    Event, Need, Order, Outcome, Pacing, Reading, RuleConfig, SetConfig, TargetKind, Time, Uptake,
 };
 
 use crate::afresh::{Afresh, Task};
@@ -30,6 +30,10 @@ pub struct World {
     pub holds_permit: bool,
     /// Since when another rule of the same process has had invalid files.
     pub sibling_broke: Option<Ms>,
+    /// Since when the rule has been paused.
+    pub paused: Option<Ms>,
+    /// An operator's order has yet to end.
+    pub order: Option<Order>,
     pub log: Log,
     pub random: fastrand::Rng,
     queue: BTreeMap<(Ms, u64), Happening>,
@@ -88,6 +92,7 @@ pub struct Log {
     pub needs: Vec<Need>,
     pub outcomes: Vec<Outcome>,
     pub notices: Vec<Notice>,
+    pub orders: Vec<Result<(), String>>,
     pub recoveries: usize,
     pub gave_up: usize,
     /// The server has changed by itself, which nobody can know before the next probe.
@@ -142,6 +147,8 @@ impl World {
             stored: None,
             holds_permit: false,
             sibling_broke: None,
+            paused: None,
+            order: None,
             log: Log {
                 doubted: vec![0; count],
                 reloaded: vec![0; count],
@@ -198,7 +205,7 @@ impl World {
 
     pub fn pass(&mut self, time: Ms) {
         let end = self.now + time;
-        for _ in 0..1_000_000 {
+        for _ in 0..100_000 {
             let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = end;
                 return;
@@ -288,7 +295,8 @@ impl World {
             Happening::Reload(pid, set) => {
                 let Some(server) = find(pid) else { return };
                 if !self.faults.reload_is_refused {
-                    server.reload(set, &self.sets[set]);
+                    let has_environment = !self.setup.sets[set].0.start_only.is_empty();
+                    server.reload(set, &self.sets[set], has_environment);
                 }
                 self.open(set);
                 for file in 0..self.setup.files {
@@ -336,6 +344,7 @@ pub fn setup(sets: &[&str]) -> Setup {
                 _ => Uptake::AtStart,
             },
             restart: has("restart"),
+            start_only: Vec::from_iter(has("environment").then(|| path(index, 1))),
             withheld: has("withheld").then(|| "restart it yourself".to_owned()),
             validate: has("validate"),
             validate_always: has("always"),
@@ -352,6 +361,7 @@ pub fn setup(sets: &[&str]) -> Setup {
         start_timeout: Duration::from_secs(360),
         min_healthy: Duration::from_secs(2),
         before_expiry: Duration::from_hours(72),
+        windows: Vec::new(),
         has_ready: true,
         has_permits: true,
         has_store: true,

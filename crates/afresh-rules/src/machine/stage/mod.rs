@@ -70,17 +70,22 @@ impl Machine {
             return;
         }
         let (splay, settle) = (self.config.pacing.splay, self.settle());
+        let is_waiting = matches!(self.permit, Permit::Asked(_)) || self.present_hold().is_some();
         let Some(stage) = &mut self.stage else { return };
         if !matches!(self.delivery, Delivery::Validating(..)) {
             let is_settled = alarm.reached(stage.burst.map(|burst| burst.settled(settle)));
-            stage.tidy(matches!(self.permit, Permit::Asked(_)), is_settled);
+            stage.tidy(is_waiting, is_settled);
         }
         let draw = || alarm.now + splay.mul_f64(self.random.f64());
         stage.splay_ends = stage.pending().map(|_| stage.splay_ends.unwrap_or_else(draw));
         stage.behind_since = stage.newer().map(|_| stage.behind_since.unwrap_or(alarm.now));
         self.judge_trial(alarm);
         // For a restart, the stage moves only once it is this replica's turn.
-        if !self.needs_restart_to_stage() && self.is_free(alarm) && self.prepare_candidate(alarm) {
+        if !self.needs_restart_to_stage()
+            && self.is_free(alarm)
+            && self.prepare_candidate(alarm)
+            && !self.is_held_by_pause()
+        {
             self.switch();
         }
     }
@@ -143,6 +148,7 @@ impl Machine {
         let stage = self.stage.as_ref()?;
         let paced = match self.sets[0].config.uptake {
             _ if !self.is_up() || stage.layout.kept.is_empty() => None,
+            _ if self.order.is_some() => None,
             Uptake::AtStart => stage.splay_ends.max(self.next_restart),
             _ => stage.splay_ends.max(self.next_reload),
         };
@@ -241,6 +247,7 @@ impl Machine {
         let is_first_move = !self.is_up() && stage.moved <= self.started && self.restart.is_none();
         let is_coming = stage.pending().is_some()
             && stage.obstacle().is_none()
+            && !self.is_held_by_pause()
             && (is_empty || (is_first_move && stage.source.is_valid()));
         match stage.obstacle() {
             _ if is_coming || !stage.source.is_read() => Disk::Unread,
@@ -283,16 +290,18 @@ impl Machine {
     }
 
     /// The revision in place has yet to get its first reload or restart.
-    fn owes_delivery(&self) -> bool {
-        let set = &self.sets[0];
-        let is_new = |stage: &Stage| {
-            stage.confidence() == Some(Confidence::Untried) || stage.returned.is_some()
-        };
-        self.stage.as_deref().is_some_and(is_new)
+    pub(crate) fn owes_delivery(&self) -> bool {
+        let (Some(stage), Some(set)) = (&self.stage, self.sets.first()) else { return false };
+        (stage.confidence() == Some(Confidence::Untried) || stage.returned.is_some())
             && match set.config.uptake {
                 Uptake::AtStart => set.wants_restart(),
                 _ => set.wants_reload() && set.attempt.failure.is_none(),
             }
+    }
+
+    /// The stage has moved when a restart was allowed, and that restart has yet to begin.
+    pub(crate) fn has_switched_for_restart(&self) -> bool {
+        self.owes_delivery() && self.sets[0].config.uptake == Uptake::AtStart
     }
 
     fn settle(&self) -> Duration {

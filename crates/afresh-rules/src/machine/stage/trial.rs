@@ -281,7 +281,9 @@ impl Machine {
 }
 
 pub fn describe_rollback(cause: &str) -> String {
-    format!("{cause}; the last good files are back, and the new ones wait until they change")
+    format!(
+        "{cause}; the last good files are back, and the new ones wait for a change or `afresh ctl accept`"
+    )
 }
 
 const SLOWEST_RECHECK: Duration = Duration::from_secs(1);

@@ -109,6 +109,11 @@ impl Round {
         self.due.front().is_some_and(|(_, mismatch)| mismatch.is_none())
     }
 
+    /// Whether some leaf has never been asked for.
+    pub fn is_first(&self, revision: &Revision) -> bool {
+        !self.has_come_round && is_partial(revision)
+    }
+
     /// Until the next question, when nothing is in doubt. A larger set takes longer to go round,
     /// and costs no more.
     pub fn pause(&self, revision: &Revision, period: Duration) -> Duration {
