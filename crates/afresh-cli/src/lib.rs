@@ -14,11 +14,13 @@ pub mod cli;
 #[cfg(feature = "kube")]
 mod cluster;
 mod commands;
+mod control;
 mod deadline;
 mod dns_name;
 mod drill;
 mod driver;
 pub mod duration;
+mod environment;
 pub mod net;
 #[cfg(feature = "kube")]
 pub mod node;
@@ -33,6 +35,7 @@ mod reload;
 mod report;
 mod scan;
 mod stage;
+mod state_file;
 pub mod targets;
 
 use std::process::ExitCode;
@@ -41,7 +44,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
 use crate::cli::options::LogFormat;
-use crate::commands::{install, manual, run, watch, watchdog};
+use crate::commands::{check, ctl, install, manual, run, watch, watchdog};
 use crate::failure::Failure;
 pub use crate::process::use_built_in_name_lookup;
 
@@ -62,6 +65,10 @@ enum Command {
     Node(node::Args),
     /// Show what is on disk, and what is in use
     Status(commands::status::Args),
+    /// Reload, restart, pause or resume a running afresh's rules, end a hold, or show the history
+    Ctl(ctl::Args),
+    /// Look once at what `watch` would follow, and exit as a monitoring plugin does
+    Check(check::Args),
     /// Find the processes on this machine that serve an old certificate
     Scan(scan::Args),
     /// Find out whether a program survives rotation
@@ -94,6 +101,9 @@ pub fn main() -> ExitCode {
     // It fails only if there is a default already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let code = command.and_then(Command::execute).unwrap_or_else(|failure| {
+        if std::env::args_os().nth(1).is_some_and(|command| command == "check") {
+            return check::report_failure(&failure);
+        }
         tracing::error!("{failure}");
         failure.exit_code().into()
     });
@@ -117,6 +127,7 @@ impl Command {
         match self {
             Self::Run(args) => args.reporting.log_format,
             Self::Watch(args) => args.reporting.log_format,
+            Self::Check(args) => args.reporting.log_format,
             #[cfg(feature = "kube")]
             Self::Node(args) => args.reporting.log_format,
             Self::FileWatcherWatchdog(args) => args.reporting.log_format,
@@ -132,6 +143,8 @@ impl Command {
             Self::Node(args) => block_on(Box::pin(node::main(args))),
             Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
             Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
+            Self::Ctl(args) => ctl::main(args),
+            Self::Check(args) => block_on(Box::pin(check::main(args))),
             Self::Scan(args) => block_on(Box::pin(scan::main(args))),
             Self::Drill(args) => drill::main(args),
             Self::Install(args) => install::main(args),

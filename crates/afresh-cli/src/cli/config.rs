@@ -8,10 +8,11 @@ use std::any::TypeId;
 use std::collections::HashMap;
 use std::error::Error;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use afresh_core::Digest;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use toml::Spanned;
@@ -20,18 +21,69 @@ use toml::de::{DeTable, DeValue};
 use super::options::{Reporting, WatchRule};
 use crate::failure::Failure;
 
-/// The rules of a config file, each with its name.
-pub fn load(path: &Path) -> Result<Vec<(String, WatchRule)>, Failure> {
-    let refuse = |why: &str| Failure::usage(format!("--config {}: {why}", path.display()));
+/// One `[[rule]]`.
+#[derive(Debug)]
+pub struct Entry {
+    pub name: String,
+    pub rule: WatchRule,
+    /// Of its keys and values, whatever their order and layout.
+    pub digest: Digest,
+}
+
+/// The rules of a file, or of each `*.toml` in a directory. It blocks.
+pub fn load(path: &Path) -> Result<Vec<Entry>, Failure> {
+    let files = if path.is_dir() {
+        list(path).map_err(|it| unreadable(path, &it))?
+    } else {
+        vec![path.into()]
+    };
+    let (mut entries, mut first_uses) = (Vec::new(), HashMap::new());
+    for file in &files {
+        for (line, entry) in load_file(file)? {
+            if let Some((other, first)) = first_uses.insert(entry.name.clone(), (file, line)) {
+                let other =
+                    if other == file { String::new() } else { format!(" of {}", other.display()) };
+                return Err(Failure::usage(format!(
+                    "{}:{line}: the rule on line {first}{other} is called {} too; give each its own `name`",
+                    file.display(),
+                    entry.name
+                )));
+            }
+            entries.push(entry);
+        }
+    }
+    let place =
+        if files == [path] { ":1: there is no rule" } else { ": no *.toml file in it has a rule" };
+    match entries.is_empty() {
+        true => Err(Failure::usage(format!("{}{place}; start one with [[rule]]", path.display()))),
+        false => Ok(entries),
+    }
+}
+
+fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files =
+        fs::read_dir(directory)?.map(|it| Ok(it?.path())).collect::<io::Result<Vec<_>>>()?;
+    let is_hidden =
+        |file: &Path| file.file_name().is_none_or(|it| it.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| file.extension().is_some_and(|it| it == "toml") && !is_hidden(file));
+    files.sort();
+    Ok(files)
+}
+
+/// Each with the line on which it starts.
+fn load_file(path: &Path) -> Result<Vec<(usize, Entry)>, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-        .map_err(|error| refuse(&format!("cannot read it: {error}")))?;
+        .map_err(|error| unreadable(path, &error))?;
     if bytes.len() as u64 > LARGEST {
-        return Err(refuse("it is larger than 16 MiB; is it the right file?"));
+        let path = path.display();
+        return Err(Failure::usage(format!(
+            "--config {path}: it is larger than 16 MiB; is it the right file?"
+        )));
     }
     // Links are kept: in a ConfigMap volume they lead to a directory that the next update removes.
-    let absolute = std::path::absolute(path).map_err(|error| refuse(&error.to_string()))?;
+    let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
     let directory = absolute.parent().unwrap_or(&absolute);
 
     let located = |Mistake { at, text }| {
@@ -44,24 +96,22 @@ pub fn load(path: &Path) -> Result<Vec<(String, WatchRule)>, Failure> {
     parse(text, directory).map_err(located)
 }
 
-fn parse(text: &str, directory: &Path) -> Result<Vec<(String, WatchRule)>, Mistake> {
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    Failure::usage(format!("--config {}: cannot read it: {error}", path.display()))
+}
+
+fn parse(text: &str, directory: &Path) -> Result<Vec<(usize, Entry)>, Mistake> {
     let document = DeTable::parse(text).map_err(|error| syntax(text, &error))?;
     let flags = WatchRule::augment_args(Command::new("rule"));
     let mut reader =
         Reader { flags: flags.no_binary_name(true).disable_help_flag(true), directory };
-    let mut first_uses = HashMap::new();
-    let mut rules = Vec::new();
+    let (mut entries, mut counted, mut line) = (Vec::new(), 0, 1);
     for (at, table) in reader.tables(document.get_ref())? {
-        let (name, rule) = reader.rule(at, table)?;
-        if let Some(first) = first_uses.insert(name.clone(), at) {
-            let line = line_of(text.as_bytes(), first);
-            let text =
-                format!("the rule on line {line} is called {name} too; give each its own `name`");
-            return Err(Mistake::new(at, text));
-        }
-        rules.push((name, rule));
+        line += line_of(&text.as_bytes()[counted..], at - counted) - 1;
+        counted = at;
+        entries.push((line, reader.rule(at, table)?));
     }
-    Ok(rules)
+    Ok(entries)
 }
 
 struct Reader<'a> {
@@ -89,13 +139,10 @@ impl Reader<'_> {
                 tables.push((item.span().start, item.get_ref().as_table().ok_or_else(misshapen)?));
             }
         }
-        if tables.is_empty() {
-            return Err(Mistake::new(0, "there is no rule; start one with [[rule]]"));
-        }
         Ok(tables)
     }
 
-    fn rule(&mut self, at: usize, table: &DeTable<'_>) -> Result<(String, WatchRule), Mistake> {
+    fn rule(&mut self, at: usize, table: &DeTable<'_>) -> Result<Entry, Mistake> {
         let in_target = table.get("in-target").and_then(|it| it.get_ref().as_bool()) == Some(true);
         let mut name = None;
         let mut words = Vec::new();
@@ -117,7 +164,10 @@ impl Reader<'_> {
         rule.check().map_err(|failure| Mistake::new(at, failure.to_string()))?;
         // A position would not do as a name: it is the key of the rule's record of what was done.
         let name = name.or_else(|| rule.files.first().map(|path| path.display().to_string()));
-        Ok((name.ok_or_else(|| Mistake::new(at, "give the rule a `name`"))?, rule))
+        let name = name.ok_or_else(|| Mistake::new(at, "give the rule a `name`"))?;
+        words.sort_by(|a, b| a.key.cmp(&b.key));
+        let words = Vec::from_iter(words.iter().map(|word| word.text.as_encoded_bytes()));
+        Ok(Entry { name, rule, digest: Digest::of(&words.join(&0)) })
     }
 
     fn read(&mut self, words: &[Word]) -> Result<WatchRule, clap::Error> {
@@ -328,12 +378,15 @@ mod tests {
     use super::*;
 
     fn rules(text: &str) -> Vec<(String, WatchRule)> {
-        parse(text, Path::new("/etc/afresh")).unwrap()
+        let entries = parse(text, Path::new("/etc/afresh")).unwrap();
+        entries.into_iter().map(|(_, entry)| (entry.name, entry.rule)).collect()
     }
 
     fn refusal(text: &str) -> String {
-        let Mistake { at, text: why } = parse(text, Path::new("/")).unwrap_err();
-        format!("{}: {why}", line_of(text.as_bytes(), at))
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        let refusal = load(file.path()).unwrap_err().to_string();
+        refusal.strip_prefix(&format!("{}:", file.path().display())).unwrap().to_owned()
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! Flags that need, or rule out, one another.
 
-use super::options::{Checks, Files, PacingOptions, RunOptions, WatchRule};
+use super::options::{Checks, PacingOptions, RunOptions, WatchRule};
 use super::values::{ReadySpec, VerifySpec};
 use crate::failure::Failure;
 
 impl WatchRule {
     pub fn check(&self) -> Result<(), Failure> {
-        let Self { files, target, actions, checks, pacing } = self;
+        let Self { files, target, actions, checks, pacing, .. } = self;
         let has_target = target.pid.is_some()
             || target.pid_file.is_some()
             || target.process_name.is_some()
@@ -35,13 +35,13 @@ impl WatchRule {
             checks.verify.iter().any(judges_reloads) && !actions.reloads() && !actions.restart,
             "--verify workers and metric: judge a reload, and this rule makes none; add --signal, --exec or --reload-url",
         )?;
-        check_shared(files, checks, pacing, actions.restart)
+        check_shared(files.first().is_some(), checks, pacing, actions.restart)
     }
 }
 
 impl RunOptions {
     pub fn check(&self) -> Result<(), Failure> {
-        let Self { files, actions, child, checks, pacing, command } = self;
+        let Self { files, actions, child, checks, pacing, command, .. } = self;
         refuse_if(
             command.is_empty(),
             "there is no command to run; give it after `--`, as in `afresh run --file app.conf -- app`",
@@ -64,19 +64,24 @@ impl RunOptions {
             child.exit && (actions.restart || child.overlap),
             "--exit leaves the restart to afresh's supervisor; give it without --restart and --overlap",
         )?;
-        check_shared(files, checks, pacing, self.restarts())
+        let has_files = files.first().or(child.env_file.first()).is_some();
+        check_shared(has_files, checks, pacing, self.restarts())
     }
 }
 
 fn check_shared(
-    files: &Files,
+    has_files: bool,
     checks: &Checks,
     pacing: &PacingOptions,
     restarts: bool,
 ) -> Result<(), Failure> {
     refuse_if(
-        files.first().is_none(),
+        !has_files,
         "there are no files to follow; give --file, --cert and --key, --ca or --token-file",
+    )?;
+    refuse_if(
+        !pacing.window.is_empty() && !restarts,
+        "--window is for restarts, and this rule makes none; add --restart, or leave --window out",
     )?;
     refuse_if(
         pacing.lease.is_some() && checks.ready.is_none(),

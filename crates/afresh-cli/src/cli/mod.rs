@@ -5,3 +5,4 @@ mod conflicts;
 pub mod errors;
 pub mod options;
 pub mod values;
+mod window;

@@ -3,21 +3,24 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
-use afresh_rules::Pacing;
+use afresh_rules::{Pacing, RestartWindow};
 use clap::{Args, ValueEnum};
 
 use super::values::{self, ReadySpec, VerifySpec};
+use super::window;
 use crate::duration;
 use crate::net::Url;
 use crate::preset::Preset;
+use crate::process::hook::Hook;
 use crate::process::{CommandLine, Signal};
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Files")]
 pub struct Files {
-    /// A file or directory to follow; certificates and keys in it are recognised
+    /// A file, a directory or a quoted glob to follow; certificates and keys are recognised
     #[arg(short, long, value_name = "PATH")]
     pub file: Vec<PathBuf>,
 
@@ -127,6 +130,10 @@ impl Actions {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Actions")]
 pub struct ChildOptions {
+    /// Give the child the variables in this .env file or directory, and restart it when they change
+    #[arg(long, value_name = "PATH", help_heading = "Files")]
+    pub env_file: Vec<PathBuf>,
+
     /// Leave the restart to our supervisor: stop the child, then exit with 75
     #[arg(long)]
     pub exit: bool,
@@ -199,6 +206,10 @@ pub struct PacingOptions {
     #[arg(long, value_name = "NAME", value_parser = values::lease)]
     pub lease: Option<String>,
 
+    /// Restart only at these times, such as 'Sat,Sun 02:00-04:00 Europe/Berlin'
+    #[arg(long, value_name = "SPEC", value_parser = window::parse)]
+    pub window: Vec<RestartWindow>,
+
     /// Report a certificate in use this long before it expires, or at a fifth of its lifetime
     #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = duration::parse)]
     pub before_expiry: Duration,
@@ -216,12 +227,26 @@ impl PacingOptions {
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Reporting")]
+pub struct Alerting {
+    /// Run this, with JSON on stdin, when a problem, `stale` or `invalid` begins or ends
+    #[arg(long, value_name = "CMD")]
+    pub on_problem: Option<CommandLine>,
+}
+
+impl Alerting {
+    pub fn hook(&self, timeout: Duration) -> Option<Rc<Hook>> {
+        Some(Rc::new(Hook::new("--on-problem", self.on_problem.clone()?, timeout)))
+    }
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Reporting")]
 pub struct Reporting {
     /// Serve /status, /metrics, /healthz and /readyz here: HOST:PORT, or :PORT for all addresses
     #[arg(long, value_name = "ADDR", env = "AFRESH_STATUS_ADDR", value_parser = values::socket_address)]
     pub status_addr: Option<SocketAddr>,
 
-    /// Keep what was delivered here, so that afresh's own restart repeats and loses nothing
+    /// Keep what was delivered here, so that afresh's own restart loses nothing; `afresh ctl` needs it
     #[arg(long, value_name = "DIR", env = "AFRESH_STATE_DIR")]
     pub state_dir: Option<PathBuf>,
 
@@ -264,6 +289,8 @@ pub struct WatchRule {
     pub checks: Checks,
     #[command(flatten)]
     pub pacing: PacingOptions,
+    #[command(flatten)]
+    pub alerting: Alerting,
 }
 
 /// The one rule of `afresh run`.
@@ -282,10 +309,17 @@ pub struct RunOptions {
     pub checks: Checks,
     #[command(flatten)]
     pub pacing: PacingOptions,
+    #[command(flatten)]
+    pub alerting: Alerting,
 }
 
 impl RunOptions {
     pub fn restarts(&self) -> bool {
+        self.restarts_for_files() || !self.child.env_file.is_empty()
+    }
+
+    /// For files other than the environment's.
+    pub fn restarts_for_files(&self) -> bool {
         self.actions.restart || self.child.exit || !self.actions.reloads()
     }
 }

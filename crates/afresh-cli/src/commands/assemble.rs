@@ -8,9 +8,10 @@ use afresh_core::{Input, Role, Spec};
 use afresh_rules::Uptake;
 
 use super::requirements;
-use crate::cli::options::{Actions, Checks, Files, PacingOptions};
+use crate::cli::options::{Actions, Alerting, Checks, Files, PacingOptions};
 use crate::cli::values::{ReadySpec, VerifySpec};
 use crate::driver::{FileSet, Rule};
+use crate::environment::Environment;
 use crate::failure::Failure;
 #[cfg(feature = "kube")]
 use crate::permit::lease::for_replica;
@@ -36,17 +37,30 @@ pub struct Parts<'a> {
     pub target: Option<Rc<dyn Target>>,
     /// What `afresh run` starts. Empty for `afresh watch`.
     pub command: &'a [OsString],
+    pub environment: Option<Rc<Environment>>,
     pub files: &'a Files,
     pub actions: &'a Actions,
     pub checks: &'a Checks,
     pub pacing: &'a PacingOptions,
+    pub alerting: &'a Alerting,
     pub restart: bool,
 }
 
 impl Parts<'_> {
     /// The rule and, if it has one, its signal. `--ready notify` is left to the caller.
     pub fn assemble(self) -> Result<(Rule, Option<Rc<SignalReload>>), Failure> {
-        let Self { name, target, command, files, actions, checks, pacing, restart } = self;
+        let Self {
+            name,
+            target,
+            command,
+            environment,
+            files,
+            actions,
+            checks,
+            pacing,
+            alerting,
+            restart,
+        } = self;
         let timeout = checks.timeout;
         let exec = |flag, line: &CommandLine| Rc::new(Hook::new(flag, line.clone(), timeout));
         let signal = actions.reload_signal().zip(target.as_ref());
@@ -92,6 +106,7 @@ impl Parts<'_> {
             Some(ReadySpec::Notify) | None => None,
         };
         let mut spec = spec(files, pacing.poll);
+        spec.inputs.extend(environment.iter().flat_map(|it| it.inputs()));
         requirements::add(&mut spec, checks)?;
         let stage = files.stage.as_ref().map(|path| Rc::new(Stage::new(path, &spec)));
         let set = FileSet {
@@ -107,6 +122,7 @@ impl Parts<'_> {
             validate,
             verify,
             verify_timeout: timeout,
+            environment,
             withheld: None,
             is_known: false,
             keeps_copy: false,
@@ -121,6 +137,8 @@ impl Parts<'_> {
             ready,
             permits: permits.collect::<Result<_, _>>()?,
             pacing: pacing.pacing(),
+            windows: pacing.window.clone(),
+            on_problem: alerting.hook(timeout),
             start_timeout: checks.start_timeout,
             min_healthy: checks.min_healthy,
             in_target: false,
@@ -148,7 +166,10 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.token_file, Role::Token),
         (&files.password_file, Role::Password),
     ];
-    let input = |path, role| Input { optional: files.may_be_absent, ..Input::new(path, role) };
+    let input = |path, role| match role {
+        Role::File if !files.may_be_absent => Input::pattern(path, role),
+        _ => Input { optional: files.may_be_absent, ..Input::new(path, role) },
+    };
     let inputs =
         roles.iter().flat_map(|&(paths, role)| paths.iter().map(move |it| input(it, role)));
     let provider = rustls::crypto::CryptoProvider::get_default();

@@ -1,6 +1,8 @@
 //! The commands. `run` and `watch` only build rules, and hand them to the driver.
 
 mod assemble;
+pub mod check;
+pub mod ctl;
 pub mod install;
 pub mod manual;
 mod mounts;

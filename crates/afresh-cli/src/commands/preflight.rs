@@ -86,6 +86,9 @@ pub async fn dry_run<'a>(
 async fn findings(rule: &Rule, search: &mut mounts::Search) -> Vec<Finding> {
     let mut findings = Vec::from_iter(rule.target.iter().flat_map(|target| target.preflight()));
     findings.extend(join_all(rule.ready.iter().map(|probe| probe.preflight())).await.concat());
+    // An alert that cannot be sent keeps nothing from being delivered.
+    let alerts = join_all(rule.on_problem.iter().map(|hook| hook.findings())).await.concat();
+    findings.extend(alerts.iter().map(|finding| Finding::Doubtful(finding.text().to_owned())));
     for set in &rule.sets {
         let checks = set.validate.iter().chain(&set.reloads).map(|step| step.preflight());
         let checks = checks.chain(set.verify.iter().map(|probe| probe.preflight()));
@@ -121,6 +124,13 @@ fn look(rule: &Rule, set: &FileSet, rows: &mut Vec<Row>, findings: &mut Vec<Find
                 let what = what.unwrap_or(subject + ",");
                 rows.push(("", format!("{}: {what} expires {not_after}", facts.path.display())));
             }
+            match set.environment.as_ref().map(|it| it.variables_in(&version)) {
+                Some(Ok(variables)) => {
+                    rows.push(("", format!("variables for the environment: {}", variables.len())))
+                }
+                Some(Err(problem)) => findings.push(Finding::Broken(problem.to_string())),
+                None => {}
+            }
             let needs_one = set.verify.iter().any(|probe| probe.needs_certificate());
             if needs_one && version.certificate_facts().is_empty() {
                 let text = "--verify tls:// has no certificate to compare; add it with --cert";
@@ -150,6 +160,9 @@ fn plan(rule: &Rule, set: &FileSet, restart: &str, rows: &mut Vec<Row>) {
     } else if set.reloads.is_empty() {
         rows.push(("action", "none: changes are only reported".to_owned()));
     }
+    if set.environment.is_some() && !set.reloads.is_empty() {
+        rows.push(("restart", format!("if --env-file changes: {restart}")));
+    }
     rows.extend(rule.ready.iter().map(|probe| ("ready", format!("when {}", probe.describe()))));
     rows.extend(set.verify.iter().map(|probe| ("verify", probe.describe())));
     let pacing = &rule.pacing;
@@ -160,7 +173,19 @@ fn plan(rule: &Rule, set: &FileSet, restart: &str, rows: &mut Vec<Row>) {
         }));
     };
     pace(!set.reloads.is_empty(), "reloads", pacing.reload_settle, pacing.reload_interval);
-    pace(set.restart, "restarts", pacing.restart_settle, pacing.restart_interval);
+    pace(
+        set.restart || set.environment.is_some(),
+        "restarts",
+        pacing.restart_settle,
+        pacing.restart_interval,
+    );
+    let now = jiff::Timestamp::now();
+    for window in &rule.windows {
+        let opens = window.opens(now).filter(|&opens| opens > now);
+        let opens = opens.map_or("is open now".to_owned(), |it| format!("next opens at {it}"));
+        rows.push(("window", format!("restarts wait for {window}, which {opens}")));
+    }
+    rows.extend(rule.on_problem.iter().map(|hook| ("problems", format!("run {}", hook.line))));
     if !rule.permits.is_empty() {
         rows.push(("lease", "restarts wait for the Lease, one replica at a time".to_owned()));
     }

@@ -15,11 +15,12 @@ use crate::cli::options::{Reporting, RunOptions};
 use crate::cli::values::ReadySpec;
 use crate::deadline::within;
 use crate::driver::{Engine, RuleHandle, store};
+use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::probe::notify::NotifyReady;
 use crate::process::{Instance, Signals, reaper};
 use crate::targets::child::{Child, Launch, Stopping, Style, forwarded_signals};
-use crate::{blocking, duration};
+use crate::{blocking, control, duration, state_file};
 
 #[derive(clap::Args, Debug)]
 #[command(override_usage = "afresh run [OPTIONS] -- COMMAND...", after_help = AFTER_HELP)]
@@ -32,20 +33,34 @@ pub struct Args {
 
 pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure> {
     options.check()?;
-    let RunOptions { command, files, actions, checks, pacing, .. } = &options;
+    let RunOptions { command, files, actions, checks, pacing, alerting, .. } = &options;
     let notify = (checks.ready == Some(ReadySpec::Notify)).then(Rc::<NotifyReady>::default);
     let sent = [actions.reload_signal(), Some(actions.stop_signal)];
     let mut launch = Launch::new(options.command.clone(), notify.clone(), &sent);
+    let env_files = Some(options.child.env_file.clone()).filter(|paths| !paths.is_empty());
+    let environment =
+        env_files.map(|paths| Rc::new(Environment::new(paths, files.stage.is_some())));
+    launch.environment.clone_from(&environment);
     if !reporting.dry_run {
         options.child.listen.iter().try_for_each(|address| launch.listen(*address))?;
     }
     let found = launch.check();
     let stopping = stopping(&options);
     let child = Child::new(launch, stopping);
-    let (target, restart) = (Some(child.clone() as _), options.restarts());
-    let (mut rule, signal) =
-        Parts { name: DEFAULT_RULE, target, command, files, actions, checks, pacing, restart }
-            .assemble()?;
+    let (target, restart) = (Some(child.clone() as _), options.restarts_for_files());
+    let (mut rule, signal) = Parts {
+        name: DEFAULT_RULE,
+        target,
+        command,
+        environment,
+        files,
+        actions,
+        checks,
+        pacing,
+        alerting,
+        restart,
+    }
+    .assemble()?;
     rule.ready = rule.ready.or(notify.map(|notify| notify as _));
     state_dir::check_apart(&reporting, [&rule]).await?;
     if let Some(stage) = &rule.stage {
@@ -68,7 +83,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let mut signals = Signals::catch(forwarded_signals())?;
     reaper::adopt_orphans();
     let engine = Engine::start(&reporting).await?;
-    let handle = Rc::new(engine.spawn(rule.clone()));
+    let handle = engine.spawn(rule.clone());
+    control::serve(&engine, None).await;
     let view = handle.clone();
     child.died_of_reload.get_or_init(|| {
         Box::new(move |process, status| {
@@ -118,7 +134,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
 /// A child outlives a KILL of afresh. Beside it, a second copy would share its port or its data.
 async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     let path = store::path_of(state_dir, DEFAULT_RULE);
-    let record = blocking::promptly(move || store::peek::<Record>(&path).ok()?).await.flatten();
+    let record =
+        blocking::promptly(move || state_file::peek::<Record>(&path).ok()?).await.flatten();
     let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
     let process = Instance::open(id.pid).ok().filter(|it| *it.id() == id);
     let Some(process) = process else { return Ok(()) };

@@ -18,15 +18,14 @@ pub async fn check_apart<'a>(
 ) -> Result<(), Failure> {
     let Some(given) = reporting.state_dir.clone() else { return Ok(()) };
     let sets = rules.into_iter().filter(|rule| !rule.in_target).flat_map(|rule| &rule.sets);
-    let watched =
-        Vec::from_iter(sets.flat_map(|set| &set.spec.inputs).map(|input| input.path.clone()));
+    let watched = Vec::from_iter(sets.flat_map(|set| &set.spec.inputs).cloned());
     let check = move || {
-        let records = resolve(&given.join("rules"));
-        let around = watched.iter().find(|path| is_watched(&records, path))?;
+        let written = ["rules", "history", "pauses.json"].map(|name| resolve(&given.join(name)));
+        let around = watched.iter().find(|input| written.iter().any(|it| is_watched(it, input)))?;
         Some(Failure::usage(format!(
             "--state-dir {} is inside the watched {}; move it out, or start its name with a dot",
             given.display(),
-            around.display()
+            around.path.display()
         )))
     };
     blocking::promptly(check).await.flatten().map_or(Ok(()), Err)

@@ -75,8 +75,8 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
             tokio::task::spawn_local(announce(path, target.presence(), handle.clone()));
         }
     };
-    let rules = vec![("file-watcher-watchdog".to_owned(), rule)];
-    super::watch::serve(rules, &args.reporting(), on_ready).await
+    let source = super::watch::Source::of_flags("file-watcher-watchdog", rule);
+    super::watch::serve(&source, &args.reporting(), on_ready).await
 }
 
 impl Args {

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use afresh_rules::status::RuleStatus;
-use afresh_rules::{Activity, Disk, Event, Finding};
-use tokio::sync::watch;
+use afresh_rules::status::{Notice, RuleStatus, State};
+use afresh_rules::{Activity, Disk, Event, Finding, Order, Pause, Record};
+use tokio::sync::{oneshot, watch};
 
 use super::store::Store;
 use super::work::{Inbox, Message};
@@ -26,6 +26,8 @@ pub(super) struct View {
     pub activity: Activity,
     /// Of a set that is unread, if any is, and else of the first.
     pub disk: Disk,
+    /// Once the rule has ended.
+    pub last_record: Option<Box<Record>>,
 }
 
 impl RuleHandle {
@@ -49,6 +51,40 @@ impl RuleHandle {
     /// Replaces the findings among the status's notes, and warns of the new ones.
     pub fn set_findings(&self, findings: Vec<Finding>) {
         let _ = self.inbox.send(Event::Findings(findings).into());
+    }
+
+    pub(super) fn set_pause(&self, pause: Option<Pause>) {
+        let until = pause.and_then(|pause| jiff::Timestamp::try_from(pause.until?).ok());
+        let end = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+        let verb = if pause.is_some() { "paused" } else { "resumed" };
+        self.reporter.notice(Notice::Ordered(format!("{verb} by an operator{end}")));
+        let _ = self.inbox.send(Event::Paused(pause).into());
+    }
+
+    /// Returns once the action has been made, or with the reason why it was not.
+    pub async fn order(&self, order: Order) -> Result<(), String> {
+        let (sender, answer) = oneshot::channel();
+        let _ = self.inbox.send(Message::Order(order, sender));
+        answer.await.unwrap_or_else(|_| Err("the rule has ended".to_owned()))
+    }
+
+    /// Ends the rule's holds, and says which there were.
+    pub async fn accept(&self) -> Vec<String> {
+        let (sender, answer) = oneshot::channel();
+        let _ = self.inbox.send(Message::Accept(sender));
+        answer.await.unwrap_or_default()
+    }
+
+    /// Waits until the probes have had their say, or the rule can do no more.
+    pub async fn judged(&self) {
+        let is_judged =
+            |view: &View| view.status.state != State::Pending || view.activity.is_at_rest;
+        let _ = self.view.clone().wait_for(is_judged).await;
+    }
+
+    /// What a rule that has ended knew, for the one that takes its place.
+    pub fn last_record(&self) -> Option<Record> {
+        self.view.borrow().last_record.as_deref().cloned()
     }
 
     pub async fn disk_where(&self, condition: impl Fn(&Disk) -> bool) {

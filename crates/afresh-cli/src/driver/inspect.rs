@@ -8,28 +8,33 @@ use afresh_rules::{Command, Event, Machine};
 use super::files::Files;
 use super::{Rule, now, store, work};
 use crate::probe::Question;
-use crate::process::Instance;
+use crate::state_file;
+use crate::targets::Presence;
 
-/// The machine once it has asked the probes about `process`, given what was `seen` of each set.
+/// The machine once it has asked the probes about the target, given what was `seen` of each set.
 pub async fn inspect(
     rule: &Rule,
-    state: &Path,
-    process: Instance,
+    state: Option<&Path>,
+    presence: Option<Presence>,
     seen: &[Observation],
 ) -> Machine {
-    let record = store::peek(&store::path_of(state, &rule.name)).ok().flatten();
-    let (mut machine, mut files, time) = (rule.machine(false, record), Files::new(rule), now());
-    let mut events = vec![Event::Started((&process).into())];
+    let path = state.map(|state| store::path_of(state, &rule.name));
+    let record = path.and_then(|path| state_file::peek(&path).ok().flatten());
+    let (mut machine, mut files, mut time) = (rule.machine(false, record), Files::new(rule), now());
+    let mut events = Vec::from_iter(presence.iter().map(|presence| match presence {
+        Presence::Running(process) => Event::Started(process.into()),
+        Presence::Absent(reason) | Presence::Died(reason, _) => Event::Absent(reason.clone()),
+    }));
     for (set, seen) in seen.iter().enumerate() {
         events.push(Event::Observed(set, files.take(set, seen.clone(), None, time)));
     }
     let verify = |set: usize, leaves| {
-        let process = Some(process.clone());
+        let process = presence.as_ref().and_then(Presence::process).cloned();
         let question = files.version(set).map(|version| Question { version, leaves, process });
         work::verify(rule.sets[set].clone(), question)
     };
-    // Time stands still, so each probe is asked once.
-    while !events.is_empty() {
+    // Time moves only to get through a large set, so each leaf is asked for once.
+    loop {
         events.drain(..).for_each(|event| machine.handle(event, time));
         for command in machine.advance(time).commands {
             events.extend(match command {
@@ -38,6 +43,10 @@ pub async fn inspect(
                 _ => None,
             });
         }
+        match machine.next_batch().filter(|&next| next > time.instant) {
+            _ if !events.is_empty() => {}
+            Some(next) => time.instant = next,
+            None => return machine,
+        }
     }
-    machine
 }

@@ -3,8 +3,8 @@
 mod engine;
 mod files;
 mod handle;
-#[cfg(feature = "kube")]
 mod inspect;
+mod pauses;
 mod plan;
 mod publish;
 mod reads;
@@ -13,12 +13,11 @@ pub mod store;
 mod task;
 mod work;
 
-pub use engine::{Engine, shutdown_requested};
+pub use engine::Engine;
 pub use handle::RuleHandle;
-#[cfg(feature = "kube")]
 pub use inspect::inspect;
 pub use plan::{FileSet, Rule};
 
-fn now() -> afresh_rules::Time {
+pub fn now() -> afresh_rules::Time {
     afresh_rules::Time { instant: std::time::Instant::now(), wall: std::time::SystemTime::now() }
 }

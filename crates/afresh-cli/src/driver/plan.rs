@@ -5,11 +5,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Spec};
-use afresh_rules::{Machine, Pacing, Record, RuleConfig, SetConfig, TargetKind, Uptake};
+use afresh_rules::{
+    Machine, Pacing, Record, RestartWindow, RuleConfig, SetConfig, TargetKind, Uptake,
+};
 
+use crate::environment::Environment;
 use crate::permit::Permit;
 use crate::probe::{Ready, Verify};
 use crate::process::Instance;
+use crate::process::hook::Hook;
 use crate::reload::Step;
 use crate::stage::Stage;
 use crate::targets::{Rollback, Target};
@@ -29,6 +33,8 @@ pub struct Rule {
     pub permits: Vec<Rc<dyn Permit>>,
     pub rollback: Option<Rc<dyn Rollback>>,
     pub pacing: Pacing,
+    pub windows: Vec<RestartWindow>,
+    pub on_problem: Option<Rc<Hook>>,
     pub start_timeout: Duration,
     pub min_healthy: Duration,
     pub before_expiry: Duration,
@@ -45,6 +51,8 @@ pub struct FileSet {
     /// Carried out in order.
     pub reloads: Vec<Rc<dyn Step>>,
     pub restart: bool,
+    /// Some of the files are the child's environment.
+    pub environment: Option<Rc<Environment>>,
     pub withheld: Option<String>,
     pub validate: Option<Rc<dyn Step>>,
     pub verify: Vec<Rc<dyn Verify>>,
@@ -70,7 +78,7 @@ impl Rule {
             start_timeout: self.start_timeout,
             min_healthy: self.min_healthy,
             before_expiry: self.before_expiry,
-            windows: Vec::new(),
+            windows: self.windows.clone(),
             has_ready: self.ready.is_some(),
             has_permits: !self.permits.is_empty(),
             has_store,
@@ -93,7 +101,7 @@ impl FileSet {
             inputs: Digest::of(&paths.join(&0)),
             uptake: self.uptake,
             restart: self.restart,
-            start_only: Vec::new(),
+            start_only: self.environment.iter().flat_map(|it| it.paths.clone()).collect(),
             withheld: self.withheld.clone(),
             validate: self.validate.is_some(),
             // No action may follow, and the next start would still read them.

@@ -103,7 +103,7 @@ impl Publisher {
             (status.name, status.target) = (old.name, old.target);
             status.last_action.clone_from(&self.last_action);
             self.reporter.publish(status.clone());
-            *view = View { status, activity, disk: machine.disk() };
+            *view = View { status, activity, disk: machine.disk(), last_record: None };
         });
         self.notices.drain(..).for_each(|notice| self.reporter.notice(notice));
     }

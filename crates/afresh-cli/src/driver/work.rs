@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use afresh_core::{Digest, Observation, Version, Watch};
-use afresh_rules::{Event, InstanceId, Layout, Need, Outcome, RollbackResult, StepError, Time};
+use afresh_rules::{
+    Event, InstanceId, Layout, Need, Order, Outcome, RollbackResult, StepError, Time,
+};
 use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
@@ -28,8 +30,18 @@ pub type Inbox = mpsc::UnboundedSender<Message>;
 pub enum Message {
     Observed(usize, Observation, Time),
     Event(Event, Time),
+    Order(Order, oneshot::Sender<Result<(), String>>),
+    /// The answer says what has ended.
+    Accept(oneshot::Sender<Vec<String>>),
+    /// What lies outside the machine has been accepted.
+    Accepted(Acceptance, oneshot::Sender<Vec<String>>),
     WindDown,
     Stop,
+}
+
+pub struct Acceptance {
+    pub has_released_files: bool,
+    pub has_forgiven: bool,
 }
 
 impl From<Event> for Message {

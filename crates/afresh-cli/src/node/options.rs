@@ -6,14 +6,14 @@ use std::time::Duration;
 use afresh_rules::Pacing;
 
 use super::knowledge::Sensitive;
-use crate::cli::options::{PacingOptions, Reporting};
+use crate::cli::options::{Alerting, PacingOptions, Reporting};
 use crate::duration;
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(mut_arg("lease", |lease| lease.help("Take turns with other nodes by this Lease: NAME or NAMESPACE/NAME [default: kube-system/afresh-node]")))]
 #[command(mut_arg("settle", |settle| settle.help("Quiet time before a restart [default: 5s, or 1s with --once]")))]
 #[command(mut_arg("min_interval", |interval| interval.help("Least time between restarts of one pod [default: 10s]")))]
-#[command(mut_arg("state_dir", |dir| dir.help("For records, locks, good copies and the pause file [default: /var/lib/afresh]")))]
+#[command(mut_arg("state_dir", |dir| dir.help("For records, locks, good copies, the pause file and `afresh ctl` [default: /var/lib/afresh]")))]
 #[command(mut_arg("kube_events", |events| events.help("Record Kubernetes Events on this node")))]
 pub struct Args {
     /// The kubelet's directory of static pods
@@ -62,6 +62,9 @@ pub struct Args {
     /// Do not take turns with other nodes
     #[arg(long, conflicts_with = "lease", help_heading = "Pacing")]
     no_lease: bool,
+
+    #[command(flatten)]
+    pub alerting: Alerting,
 
     #[command(flatten)]
     pub reporting: Reporting,

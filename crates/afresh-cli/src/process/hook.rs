@@ -1,8 +1,9 @@
-//! Runs commands: `--exec`, `--validate`, the `exec:` probes, and those of presets.
+//! Runs commands: `--exec`, `--validate`, `--on-problem`, the `exec:` probes, and those of presets.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, ExitStatus, Stdio};
@@ -64,6 +65,13 @@ impl Hook {
         if status.success() { Ok(()) } else { Err(failure()) }
     }
 
+    /// Runs a command that reads `input`, and has to exit with 0.
+    pub async fn tell(&self, input: Vec<u8>) -> Result<(), Failure> {
+        let status = self.run(Given { input: Some(input), ..Given::about(None) }).await?;
+        let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
+        if status.success() { Ok(()) } else { Err(failure()) }
+    }
+
     /// Runs a probe. That happens often, so what it prints is logged at the debug level.
     pub async fn ask(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
         self.run(Given::about(target)).await
@@ -99,7 +107,7 @@ impl Hook {
         let line = self.line.clone();
         let has_view = given.candidate.as_ref().is_some_and(|it| it.view.is_some());
         let forking = (has_view || given.stand_in.is_some()).then(Forking::begin);
-        let is_loud = given.list.is_some() || given.stand_in.is_some();
+        let is_loud = given.list.is_some() || given.input.is_some() || given.stand_in.is_some();
         let hidden = given.stand_in.as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
@@ -156,22 +164,31 @@ struct Given {
     pid: Option<u32>,
     candidate: Option<Candidate>,
     stand_in: Option<StandIn>,
+    /// For its stdin.
+    input: Option<Vec<u8>>,
 }
 
 impl Given {
     fn about(target: Option<&Instance>) -> Self {
-        Self { list: None, pid: target.map(Instance::pid), candidate: None, stand_in: None }
+        Self {
+            list: None,
+            pid: target.map(Instance::pid),
+            candidate: None,
+            stand_in: None,
+            input: None,
+        }
     }
 }
 
 fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
-    let Given { list, pid, candidate, stand_in } = given;
+    let Given { list, pid, candidate, stand_in, input } = given;
     let (reader, writer) = io::pipe()?;
     if let Some(stand_in) = stand_in {
         return Ok((Unclaimed(Some(stand_in.spawn(candidate.as_ref(), writer)?)), reader.into()));
     }
     let mut command = line.command();
-    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+    let stdin = input.as_deref().map(in_memory).transpose()?.map_or_else(Stdio::null, Stdio::from);
+    command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     for name in [
         "NOTIFY_SOCKET",
         "LISTEN_FDS",
@@ -189,6 +206,12 @@ fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
         view.impose_on(&mut command)?;
     }
     Ok((Unclaimed(Some(command.spawn()?)), reader.into()))
+}
+
+/// A file, since a pipe would fill if the command did not read it.
+fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(bytes, 0).map(|()| file)
 }
 
 /// Logs the first lines, and discards the rest so that the hook never blocks.

@@ -8,6 +8,7 @@ mod instance;
 pub mod mountinfo;
 pub mod procfs;
 pub mod reaper;
+pub mod requests;
 pub mod shortage;
 mod signal;
 pub mod sockets;

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char};
 use std::io::{self, Write};
 use std::net::TcpListener;
@@ -30,6 +31,8 @@ use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
 pub struct Inheritance<'a> {
+    /// They take the place of ours.
+    pub variables: &'a BTreeMap<OsString, OsString>,
     pub listeners: &'a [TcpListener],
     pub notify_socket: Option<&'a str>,
     /// Signals that it starts out ignoring.
@@ -44,6 +47,8 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     // Sockets that we were given ourselves stay open, and are the child's as well.
     let has_sockets = count > 0 || is_activated();
     let mut variables: Vec<(OsString, OsString)> = env::vars_os().collect();
+    variables.retain(|(name, _)| !inheritance.variables.contains_key(name));
+    variables.extend(inheritance.variables.clone());
     let mut set = |name: &str, value: Option<String>| {
         variables.retain(|(other, _)| other != name);
         variables.extend(value.map(|value| (name.into(), value.into())));

@@ -18,12 +18,11 @@ impl Board {
         self.entries.entry(rule.to_owned()).or_default().reporters += 1;
     }
 
-    pub fn leave(&mut self, rule: &str) {
-        let Some(entry) = self.entries.get_mut(rule) else { return };
+    /// Says whether the rule is gone.
+    pub fn leave(&mut self, rule: &str) -> bool {
+        let Some(entry) = self.entries.get_mut(rule) else { return true };
         entry.reporters -= 1;
-        if entry.reporters == 0 {
-            self.entries.remove(rule);
-        }
+        entry.reporters == 0 && self.entries.remove(rule).is_some()
     }
 
     pub fn publish(&mut self, rule: &str, status: RuleStatus) {

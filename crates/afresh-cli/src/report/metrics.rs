@@ -40,6 +40,14 @@ pub fn render(board: &Board, now: Timestamp) -> String {
         page.sample(&[("rule", &rule.name)], u8::from(rule.halted));
     }
 
+    page.family("afresh_hold", "gauge", "1 while the rule is paused, or waits for its window.");
+    for (rule, _) in &rules {
+        for kind in RuleStatus::HOLDS {
+            let has_it = rule.hold.as_deref() == Some(kind);
+            page.sample(&[("rule", &rule.name), ("kind", kind)], u8::from(has_it));
+        }
+    }
+
     page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
     for (rule, _) in &rules {
         for kind in Problem::KINDS {

@@ -1,8 +1,10 @@
 //! Reporting: the log, `/status`, metrics and Kubernetes Events.
 
+mod alerts;
 mod board;
 #[cfg(feature = "kube")]
 mod events;
+pub mod history;
 pub mod log;
 mod metrics;
 #[cfg(test)]
@@ -14,22 +16,28 @@ pub mod text;
 mod wording;
 
 use std::cell::{OnceCell, RefCell};
+use std::path::Path;
 use std::rc::Rc;
 
 use afresh_rules::status::{Notice, RuleStatus};
 use tracing::Level;
 
+use self::alerts::Alerts;
 use self::board::{Board, Lister};
 #[cfg(feature = "kube")]
 use self::events::Events;
+use self::history::History;
 use self::wording::Wording;
 use crate::cli::options::Reporting;
 use crate::failure::Failure;
+use crate::process::hook::Hook;
 
 /// Where all rules of this process report. No call blocks or waits for the network.
 #[derive(Clone, Default)]
 pub struct Reporter {
     board: Rc<RefCell<Board>>,
+    alerts: Rc<Alerts>,
+    history: Option<Rc<History>>,
     #[cfg(feature = "kube")]
     events: Option<Rc<Events>>,
 }
@@ -45,9 +53,9 @@ impl Reporter {
             ));
         }
         let reporter = Self {
-            board: Rc::default(),
             #[cfg(feature = "kube")]
             events: options.kube_events.then(|| Events::on_pod(options)).transpose()?,
+            ..Self::default()
         };
         reporter.serve(options)
     }
@@ -65,10 +73,16 @@ impl Reporter {
         node: &str,
     ) -> Result<Self, Failure> {
         let events = options.kube_events.then(|| Events::on_node(client, node)).transpose()?;
-        Self { board: Rc::default(), events }.serve(options)
+        Self { events, ..Self::default() }.serve(options)
     }
 
-    pub fn rule(&self, name: &str) -> RuleReporter {
+    /// For the rules that join from here on.
+    pub fn keep_history(&mut self, state_dir: &Path) {
+        self.history = Some(History::new(state_dir));
+    }
+
+    pub fn rule(&self, name: &str, on_problem: Option<Rc<Hook>>) -> RuleReporter {
+        self.alerts.join(name, on_problem);
         self.board.borrow_mut().join(name);
         RuleReporter(Rc::new(Member {
             name: name.to_owned(),
@@ -84,8 +98,15 @@ impl Reporter {
         }
     }
 
-    /// Gives queued Events a moment to leave before the process exits.
+    pub async fn flush_history(&self) {
+        if let Some(history) = &self.history {
+            history.flush().await;
+        }
+    }
+
+    /// Gives the history, alerts and Events a moment to leave before the process exits.
     pub async fn flush(&self) {
+        tokio::join!(self.flush_history(), self.alerts.flush());
         #[cfg(feature = "kube")]
         if let Some(events) = &self.events {
             events.flush().await;
@@ -110,6 +131,7 @@ pub struct RuleReporter(Rc<Member>);
 
 impl RuleReporter {
     pub fn publish(&self, status: RuleStatus) {
+        self.0.reporter.alerts.publish(&self.0.name, &status);
         self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
     }
 
@@ -123,12 +145,13 @@ impl RuleReporter {
         status
     }
 
-    /// Logs it, counts it, and records it as an Event.
+    /// Logs it, counts it, and records it in the history and as an Event.
     pub fn notice(&self, notice: Notice) {
         let (rule, reporter) = (self.0.name.as_str(), &self.0.reporter);
         if let Notice::Acted(acted) = &notice {
             reporter.board.borrow_mut().count(rule, acted.action, acted.result);
         }
+        reporter.history.iter().for_each(|history| history.record(rule, &notice));
         let wording = Wording::from(notice);
         match wording.level {
             Level::INFO => tracing::info!(rule, "{}", wording.message),
@@ -150,6 +173,8 @@ struct Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        self.reporter.board.borrow_mut().leave(&self.name);
+        if self.reporter.board.borrow_mut().leave(&self.name) {
+            self.reporter.alerts.leave(&self.name);
+        }
     }
 }

@@ -14,7 +14,12 @@ pub fn render(rules: &[RuleStatus], now: Timestamp) -> String {
     for rule in rules {
         let mut files = rule.certificates.iter().map(|file| certificate_cells(file, now));
         let [path, disk, in_use] = files.next().unwrap_or_else(|| [NONE; 3].map(str::to_owned));
-        let state = rule.state.as_ref().to_owned() + if rule.halted { " (halted)" } else { "" };
+        let mark = match rule.hold.as_deref() {
+            _ if rule.halted => " (halted)",
+            Some(RuleStatus::PAUSE) => " (paused)",
+            _ => "",
+        };
+        let state = rule.state.as_ref().to_owned() + mark;
         let action = rule.last_action.as_ref().map_or(NONE.to_owned(), |last| action(last, now));
         rows.push([rule.name.clone(), state, path, disk, in_use, action]);
         let none = String::new;

@@ -61,20 +61,19 @@ impl Stage {
         let (root, spec, names) = (self.root.clone(), self.spec.clone(), self.names.clone());
         let mistake = blocking::promptly(move || {
             let real = resolve(&root);
-            for Input { path, .. } in &spec.inputs {
+            for input @ Input { path, .. } in &spec.inputs {
                 if resolve(path).starts_with(&real) {
                     let path = path.display();
                     return Some(format!(
                         "the watched {path} is inside it; name the source, not its copy"
                     ));
-                } else if is_watched(&real, path) {
+                } else if is_watched(&real, input) {
                     let path = path.display();
                     return Some(format!("it is inside the watched {path}; move it out"));
                 }
             }
             // Whatever the files hold.
-            let opaque =
-                |it: &Input| Input { optional: true, ..Input::new(&it.path, Role::Opaque) };
+            let opaque = |it: &Input| Input { optional: true, role: Role::Opaque, ..it.clone() };
             let inputs = Vec::from_iter(spec.inputs.iter().map(opaque));
             match (inputs.len() > 1).then(|| afresh_core::read_once(&Spec::new(inputs)))? {
                 Observation::Valid(version) => names.tree(&version).err().map(|it| it.to_string()),

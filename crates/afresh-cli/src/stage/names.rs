@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
-use afresh_core::{File, Problem, Spec, Version};
+use afresh_core::{File, Glob, Problem, Reach, Spec, Version};
 
-/// A named file has its own name, and a named directory's tree is at the top.
+/// A named file has its own name, and a named directory's tree is at the top. So is what a glob
+/// matches below its base.
 #[derive(Clone)]
 pub struct Names {
     inputs: HashSet<PathBuf>,
+    globs: Vec<(PathBuf, Arc<Glob>)>,
 }
 
 /// By name in the stage.
@@ -17,16 +20,25 @@ pub type Tree<'a> = BTreeMap<&'a Path, &'a File>;
 
 impl Names {
     pub fn of(spec: &Spec) -> Self {
-        Self { inputs: spec.inputs.iter().map(|input| input.path.clone()).collect() }
+        let globs = spec.inputs.iter().filter_map(|it| Some((it.path.clone(), it.glob.clone()?)));
+        Self {
+            inputs: spec.inputs.iter().map(|it| it.path.clone()).collect(),
+            globs: globs.collect(),
+        }
     }
 
     /// One for each input that leads to it.
     pub fn all<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
         let inputs = path.ancestors().filter(|above| self.inputs.contains(*above));
-        inputs.filter_map(move |input| match input == path {
+        let named = inputs.filter_map(move |input| match input == path {
             true => path.file_name().map(Path::new),
             false => path.strip_prefix(input).ok(),
-        })
+        });
+        // A path with wildcards in its own name is no pattern.
+        let globs = self.globs.iter().filter(move |(input, glob)| {
+            !path.starts_with(input) && glob.reach(path) == Reach::Within
+        });
+        named.chain(globs.filter_map(move |(_, glob)| path.strip_prefix(glob.base()).ok()))
     }
 
     /// Fails if two files would have one name.

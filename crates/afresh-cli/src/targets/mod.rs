@@ -60,6 +60,9 @@ pub trait Rollback {
 
     async fn is_unfinished(&self) -> bool;
 
+    /// Lets the files that were rolled back have another try. Says whether there were any.
+    async fn forgive(&self) -> bool;
+
     /// Restores the copies, and waits until a process is ready with them.
     async fn roll_back(&self, progress: &Progress) -> RollbackResult;
 }

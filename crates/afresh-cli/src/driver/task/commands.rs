@@ -65,7 +65,7 @@ impl Task {
                 }
                 self.publisher.notices.push(notice);
             }
-            Command::OrderEnded(_) => {}
+            Command::OrderEnded(result) => _ = self.order_answer.take().map(|it| it.send(result)),
             Command::GiveUp => work.rule.target.iter().for_each(|target| target.give_up()),
             _ if self.ending != Ending::No => {}
             Command::Validate(set) => {

@@ -1,6 +1,7 @@
 //! The loop of one rule.
 
 mod commands;
+mod operator;
 mod reads;
 #[cfg(test)]
 mod tests;
@@ -12,10 +13,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Observation, Version, Watch};
-use afresh_rules::{Command, Disk, Event, Machine, Outcome, TargetKind, Time};
+use afresh_rules::{Command, Disk, Event, Machine, Outcome, Pause, Record, TargetKind, Time};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::sleep_until;
 
 use super::files::{Files, Rooting};
@@ -27,13 +28,19 @@ use super::{Rule, RuleHandle, now};
 use crate::report::RuleReporter;
 use crate::targets::{Presence, ending};
 
-pub fn spawn(
-    rule: Rule,
-    target_lock: Arc<Mutex<()>>,
-    siblings: Rc<Siblings>,
-    store: Option<Rc<Store>>,
-    reporter: RuleReporter,
-) -> RuleHandle {
+/// What a rule gets from the engine.
+pub struct Context {
+    pub target_lock: Arc<Mutex<()>>,
+    pub siblings: Rc<Siblings>,
+    pub store: Option<Rc<Store>>,
+    pub reporter: RuleReporter,
+    /// That of the rule which this one replaces.
+    pub record: Option<Record>,
+    pub pause: Option<Pause>,
+}
+
+pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
+    let Context { target_lock, siblings, store, reporter, record, pause } = context;
     let (inbox, messages) = mpsc::unbounded_channel();
     let publisher = Publisher::new(&rule, reporter.clone());
     let is_tracing = watch::Sender::new(true);
@@ -45,7 +52,8 @@ pub fn spawn(
         store: store.clone(),
     };
     tokio::task::spawn_local(async move {
-        let record = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
+        let stored = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
+        let record = record.or(stored);
         let (held, is_outdated, action_wait, permit_wait, reads, given_up) = Default::default();
         let mut task = Task {
             machine: Rc::new(rule.machine(store.is_some(), record).into()),
@@ -66,11 +74,13 @@ pub fn spawn(
             }),
             lanes: Lanes::default(),
             ending: Ending::No,
+            order_answer: None,
             siblings,
             inbox,
             store,
             publisher,
         };
+        task.tell(Event::Paused(pause), now());
         let machine = Rc::downgrade(&task.machine);
         task.publisher.reporter.add_lists_by(move |status| {
             machine.upgrade().into_iter().for_each(|machine| machine.borrow().add_lists(status));
@@ -95,6 +105,8 @@ struct Task {
     present: Presence,
     lanes: Lanes,
     ending: Ending,
+    /// For whoever waits for the order that is under way.
+    order_answer: Option<oneshot::Sender<Result<(), String>>>,
     siblings: Rc<Siblings>,
     inbox: Inbox,
     store: Option<Rc<Store>>,
@@ -193,6 +205,9 @@ impl Task {
                 self.tell_of_reads();
                 self.tell(event, at);
             }
+            Message::Order(order, answer) => self.order(order, answer),
+            Message::Accept(answer) => self.accept(answer),
+            Message::Accepted(acceptance, answer) => self.accepted(acceptance, answer),
             Message::WindDown => self.ending = self.ending.max(Ending::WindingDown),
             Message::Stop if self.ending > Ending::WindingDown => {}
             Message::Stop => self.ending = Ending::StopAsked(Instant::now()),
@@ -200,6 +215,12 @@ impl Task {
     }
 
     fn observe(&mut self, set: usize, mut seen: Observation, at: Time) {
+        if let (Some(environment), Observation::Valid(version)) =
+            (&self.work.rule.sets[set].environment, &seen)
+            && let Err(problem) = environment.variables_in(version)
+        {
+            seen = Observation::Invalid(problem);
+        }
         if let (Some(stage), Observation::Valid(version)) = (&self.work.rule.stage, seen.clone()) {
             if let Some(clash) = stage.clash(&version) {
                 seen = Observation::Invalid(clash);
@@ -257,6 +278,9 @@ impl Task {
     /// Tells the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine().record())));
+        for (set, files) in self.work.rule.sets.iter().enumerate() {
+            files.environment.iter().for_each(|it| it.set_checked(self.version(set)));
+        }
         if !self.machine().awaits_reads() {
             self.work.reads.end();
         } else if self.machine().watches_for_starts() {
@@ -321,6 +345,9 @@ impl Task {
     async fn finish(mut self) {
         self.lanes = Lanes::default();
         self.tell_siblings(None);
+        self.publisher
+            .view
+            .send_modify(|view| view.last_record = Some(self.machine().record().into()));
         if self.machine().activity().has_unused_permits {
             let _ = tokio::time::timeout(LAST_RELEASE, self.work.release(Outcome::Unused)).await;
         }

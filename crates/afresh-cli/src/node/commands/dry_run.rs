@@ -19,6 +19,7 @@ use crate::node::restart::{Turn, conditions};
 use crate::node::rule;
 use crate::permit::Need;
 use crate::report::{table, text};
+use crate::targets::Presence;
 
 /// No rule runs meanwhile, so it may read files on this thread.
 pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
@@ -38,7 +39,8 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     for (pod, found) in pods.iter().zip(found.pods) {
         let rule = found.outline.rule(pod, &Turn::new(pod.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
-        let machine = pod.process().map(|it| driver::inspect(&rule, &state_dir, it, &seen));
+        let presence = pod.process().map(Presence::Running);
+        let machine = presence.map(|it| driver::inspect(&rule, Some(&state_dir), Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
         let mut valid = true;
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {

@@ -13,11 +13,11 @@ pub use once::once;
 
 use self::supervisor::Supervisor;
 use super::pod::Node;
-use crate::driver;
 use crate::failure::Failure;
+use crate::process::requests::Requests;
 
 pub async fn agent(node: Rc<Node>) -> Result<ExitCode, Failure> {
-    let mut shutdown = std::pin::pin!(driver::shutdown_requested());
+    let mut shutdown = std::pin::pin!(Requests::catch().shutdown());
     let mut supervisor = tokio::select! {
         () = &mut shutdown => return Ok(ExitCode::SUCCESS),
         supervisor = Supervisor::start(node) => supervisor?,

@@ -11,9 +11,9 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::supervisor::{Managed, Supervisor};
-use crate::driver;
 use crate::failure::Failure;
 use crate::node::pod::{Activity, Node};
+use crate::process::requests::Requests;
 use crate::report::{table, text};
 
 #[derive(Serialize)]
@@ -28,7 +28,7 @@ struct Outcome {
 }
 
 pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
-    let mut shutdown = std::pin::pin!(driver::shutdown_requested());
+    let mut shutdown = std::pin::pin!(Requests::catch().shutdown());
     let mut supervisor = tokio::select! {
         () = &mut shutdown => bail!("stopped before the pods were read"),
         supervisor = Supervisor::start(node.clone()) => supervisor?,
@@ -64,7 +64,10 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
 
 fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool {
     let (args, status, activity) = (&pod.node.args, rule.status(), rule.activity());
-    if activity.wait.is_some_and(|wait| wait.end == WaitEnd::ByOperator) {
+    if activity
+        .wait
+        .is_some_and(|wait| matches!(wait.end, WaitEnd::ByOperator | WaitEnd::ByClock(_)))
+    {
         return true;
     }
     // Someone else may be restarting it, and the outcome of that is ours to report too.

@@ -14,6 +14,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::survey::{Survey, SurveyedPod, survey};
+use crate::control;
 use crate::driver::{Engine, RuleHandle};
 use crate::failure::Failure;
 use crate::node::discovery::endpoints;
@@ -27,7 +28,7 @@ use crate::report::Reporter;
 
 pub struct Supervisor {
     node: Rc<Node>,
-    engine: Engine,
+    engine: Rc<Engine>,
     client: Option<kube::Client>,
     pods: BTreeMap<String, Managed>,
     /// About manifests that cannot be read.
@@ -60,7 +61,7 @@ impl Supervisor {
             .map_err(|error| cannot_write(&turn_lock, &error))?;
         let client = cluster_client(&node).await?;
         let reporter = Reporter::start_on_node(&args.reporting, client.clone(), &node.name)?;
-        let engine = Engine::with_reporter(reporter, Some(args.state_dir()));
+        let engine = Rc::new(Engine::open(reporter, Some(args.state_dir())).await);
         let mut supervisor = Self {
             node,
             engine,
@@ -74,6 +75,10 @@ impl Supervisor {
             refreshed: Instant::now(),
         };
         supervisor.apply(found).await?;
+        // The socket is the agent's, which may run beside this.
+        if !supervisor.node.args.once {
+            control::serve(&supervisor.engine, None).await;
+        }
         let baselines = supervisor.pods().map(async |managed| {
             managed.rule.first_read().await;
             managed.rule.saved().await;
@@ -177,7 +182,7 @@ impl Supervisor {
     }
 
     fn spawn(&self, outline: &Outline, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
-        let rule = Rc::new(self.engine.spawn(outline.rule(pod, turn)));
+        let rule = self.engine.spawn(outline.rule(pod, turn));
         pod.rule.replace(Rc::downgrade(&rule));
         rule
     }

@@ -28,6 +28,10 @@ impl Rollback for StaticPod {
         self.pod.on_disk(PodFiles::unfinished_rollback).await.is_some()
     }
 
+    async fn forgive(&self) -> bool {
+        self.pod.on_disk(PodFiles::forgive).await
+    }
+
     async fn roll_back(&self, progress: &Progress) -> RollbackResult {
         let pod = &*self.pod;
         if !(pod.keeps_exiting() || self.is_unfinished().await) {

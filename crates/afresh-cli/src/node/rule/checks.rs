@@ -59,7 +59,7 @@ pub fn validate(files: &PodFiles, group: &Group, version: &Version) -> Result<()
         || files.good_copies().get(path).map(Vec::as_slice) == bytes_of(version, path).ok();
     match files.rejection_of(path) {
         Some(kept) if !is_good() => Err(format!(
-            "{}: this content was rolled back before; to try it again, delete {}",
+            "{}: this content was rolled back before; to try it again, run `afresh ctl accept` or delete {}",
             path.display(),
             kept.display()
         )),

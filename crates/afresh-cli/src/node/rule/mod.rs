@@ -46,6 +46,8 @@ impl Outline {
             permits: vec![turn.clone()],
             rollback: Some(target),
             pacing: args.pacing(),
+            windows: args.pacing.window.clone(),
+            on_problem: args.alerting.hook(Duration::from_secs(30)),
             start_timeout: args.start_timeout,
             min_healthy: Duration::from_secs(2),
             before_expiry: args.pacing.before_expiry,
@@ -101,7 +103,7 @@ fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
         Some(_) => 10,
     };
     let withheld = group.withheld(&pod.node.args.restart_for).map(|class| {
-        format!("its rotation has an order across nodes, so restart the pod yourself, or pass --restart-for {class}")
+        format!("its rotation has an order across nodes, so restart the pod yourself, as with `afresh ctl restart`, or pass --restart-for {class}")
     });
     FileSet {
         name: group.name(),
@@ -109,6 +111,7 @@ fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
         uptake: if group.proof().is_some() { Uptake::ByItself } else { Uptake::AtStart },
         reloads: Vec::new(),
         restart: withheld.is_none(),
+        environment: None,
         withheld,
         validate: group.kind.is_parsed().then(|| check.clone() as _),
         verify: Vec::from_iter(group.proof().map(|_| check as _)),

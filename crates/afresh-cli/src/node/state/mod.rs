@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 
 use super::Args;
 use super::discovery::Plan;
-use crate::driver::store;
+use crate::state_file;
 
 /// A pod's files, and its part of the state directory. Its methods block, so use `Pod::on_disk`.
 #[derive(Clone)]
@@ -66,13 +66,17 @@ impl PodFiles {
 
     fn load<R: PodRecord>(&self) -> R {
         let path = self.path(R::FILE);
-        if self.is_dry_run { store::peek(&path).ok().flatten() } else { store::load(&path) }
-            .unwrap_or_default()
+        if self.is_dry_run {
+            state_file::peek(&path).ok().flatten()
+        } else {
+            state_file::load(&path)
+        }
+        .unwrap_or_default()
     }
 
     fn save<R: PodRecord>(&self, record: &R) -> Result<(), String> {
         let path = self.path(R::FILE);
-        store::save(&path, record).map_err(|error| cannot_write(&path, &error))
+        state_file::save(&path, record).map_err(|error| cannot_write(&path, &error))
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -100,7 +104,7 @@ mod tests {
             let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(pod).join(R::FILE);
             let copy = tempfile::tempdir().unwrap();
             let copy = copy.path().join(R::FILE);
-            store::save(&copy, store::peek::<R>(&released).unwrap().unwrap()).unwrap();
+            state_file::save(&copy, state_file::peek::<R>(&released).unwrap().unwrap()).unwrap();
             let [released, copy] = [released, copy].map(|path| {
                 serde_json::from_slice::<serde_json::Value>(&std::fs::read(path).unwrap()).unwrap()
             });

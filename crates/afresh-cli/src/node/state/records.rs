@@ -31,7 +31,7 @@ pub struct Rollback {
     pub restored: BTreeMap<PathBuf, String>,
     /// It has not been carried out and reported yet.
     pub open: bool,
-    /// The pod did not come back, so the rejected files may not be at fault.
+    /// The rejected files may not be at fault: the pod did not come back, or an operator says so.
     pub inconclusive: bool,
 }
 

@@ -84,6 +84,17 @@ impl PodFiles {
         last.filter(|rollback| is_on_disk(&rollback.restored) && self.rejected(rollback).exists())
     }
 
+    /// Lets the content that was rolled back be put in place again. Says whether there was any.
+    pub fn forgive(&self) -> bool {
+        let mut record: Rollbacks = self.load();
+        let blamed = record.rollbacks.iter_mut().filter(|it| !it.open && !it.inconclusive);
+        let count = blamed
+            .filter(|it| is_on_disk(&it.rejected) || is_on_disk(&it.restored))
+            .map(|it| it.inconclusive = true)
+            .count();
+        count > 0 && self.save(&record).inspect_err(|reason| tracing::warn!("{reason}")).is_ok()
+    }
+
     /// Where the rejected files are kept, if `path` is one of them and all are on disk again.
     pub fn rejection_of(&self, path: &Path) -> Option<PathBuf> {
         let Rollbacks { rollbacks } = self.load();

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
+use crate::environment::Environment;
 use crate::failure::Failure;
 use crate::probe::notify::{NotifyReady, NotifySocket};
 use crate::process::terminal::Terminal;
@@ -19,6 +20,7 @@ use crate::process::{
 pub struct Launch {
     program: OsString,
     argv: Vec<OsString>,
+    pub environment: Option<Rc<Environment>>,
     listeners: Vec<TcpListener>,
     notify: Option<Rc<NotifyReady>>,
     ignored: Vec<i32>,
@@ -35,7 +37,7 @@ impl Launch {
         let is_sent = |number: &i32| send.iter().flatten().any(|signal| signal.number() == *number);
         let ignored = FORWARDED.into_iter().filter(|it| is_ignored(*it) && !is_sent(it)).collect();
         let program = argv.first().cloned().unwrap_or_default();
-        Self { program, argv, listeners: Vec::new(), ignored, notify }
+        Self { program, argv, environment: None, listeners: Vec::new(), ignored, notify }
     }
 
     /// Opens a socket that every run of the program inherits.
@@ -74,7 +76,9 @@ impl Launch {
             // Taken first: a change after this moment may have come too late for the program.
             let started = Instant::now();
             let (listeners, ignored) = (&self.listeners, &self.ignored);
-            let inheritance = Inheritance { listeners, notify_socket, ignored, foreground };
+            let variables = &self.environment.as_ref().map(|it| it.at_start()).unwrap_or_default();
+            let inheritance =
+                Inheritance { variables, listeners, notify_socket, ignored, foreground };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let group = Group::led_by(pid);
             let process = Instance::of_child(pid, started, group.fate.clone())?;

@@ -1,0 +1,184 @@
+//! `afresh check`: one look, reported as monitoring plugins do.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use afresh_core::{Observation, Root};
+use afresh_rules::Severity;
+use afresh_rules::status::RuleStatus;
+use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
+
+use super::watch::{self, Source};
+use crate::blocking;
+use crate::cli::config::Entry;
+use crate::cli::options::Reporting;
+use crate::deadline::within;
+use crate::driver::{self, Rule};
+use crate::failure::Failure;
+use crate::reload::Change;
+use crate::report::text;
+use crate::targets::foreign;
+
+#[derive(clap::Args, Debug)]
+#[command(after_help = AFTER_HELP)]
+#[command(mut_arg("state_dir", |it| it.help("Read what a running afresh has delivered from here")))]
+#[command(mut_args(|it| { let is_idle = IDLE.contains(&it.get_id().as_str()); it.hide(is_idle) }))]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+    #[command(flatten)]
+    pub reporting: Reporting,
+}
+
+struct Outcome {
+    rule: String,
+    severity: Severity,
+    text: String,
+    /// Of the certificate that ends first: the one in use, if that is known.
+    expiry: Option<Timestamp>,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode, Failure> {
+    let mut entries = args.source.load()?;
+    watch::make_room_for(entries.len());
+    let mut rules = Vec::new();
+    for Entry { name, rule: options, .. } in &mut entries {
+        options.check()?;
+        // These belong to actions.
+        (options.pacing.lease, options.pacing.catch_up) = (None, false);
+        let rule = watch::build(name, options)?;
+        rules.push((
+            rule.state_dir(args.reporting.state_dir.as_deref()),
+            rule,
+            options.checks.timeout,
+        ));
+    }
+    foreign::first_looks().await;
+    let check = async |(state_dir, rule, timeout): (Option<PathBuf>, Rule, _)| {
+        let late = || failure!("no answer within --timeout; look for a hung mount or server");
+        let result =
+            within(timeout, look(&rule, state_dir.as_deref())).await.unwrap_or_else(|| Err(late()));
+        let (severity, text, expiry) =
+            result.unwrap_or_else(|it| (Severity::Unknown, it.to_string(), None));
+        Outcome { rule: rule.name, severity, text, expiry }
+    };
+    let mut outcomes: Vec<_> = stream::iter(rules).map(check).buffered(AT_ONCE).collect().await;
+    outcomes.sort_by_key(|outcome| std::cmp::Reverse(outcome.severity));
+    Ok(report(&outcomes))
+}
+
+/// Whatever keeps the check from being made, a mistake in its flags too, is `UNKNOWN`.
+pub fn report_failure(failure: &Failure) -> ExitCode {
+    print(Severity::Unknown, &format!("{}\n", plain(&failure.to_string())))
+}
+
+async fn look(
+    rule: &Rule,
+    state_dir: Option<&Path>,
+) -> Result<(Severity, String, Option<Timestamp>), Failure> {
+    let (set, process) = (&rule.sets[0], rule.process());
+    let mut spec = set.spec.clone();
+    if let Some(pid) = process.as_ref().filter(|_| rule.in_target).map(|process| process.pid()) {
+        let closed = |error| foreign::unreadable(pid).unwrap_or(format!("process {pid}: {error}"));
+        spec.root = Some(Root::open(format!("/proc/{pid}/root")).map_err(closed)?);
+    }
+    let is_in_reach = !rule.in_target || process.is_some();
+    let seen =
+        blocking::run(move || Vec::from_iter(is_in_reach.then(|| afresh_core::read_once(&spec))))
+            .await;
+    let presence = rule.target.as_ref().map(|target| target.presence().borrow().clone());
+    let (machine, mut status) =
+        (driver::inspect(rule, state_dir, presence, &seen).await, RuleStatus::default());
+    machine.add_lists(&mut status);
+    let certificates =
+        status.certificates.iter().filter_map(|it| it.in_use.as_ref().or(it.disk.as_ref()));
+    // A trust store always has some that have ended, so bundles count only where there is no leaf.
+    let expiry =
+        certificates.map(|it| (it.count.is_some(), it.not_after)).min().map(|(_, end)| end);
+    let (severity, text) = machine.assess(driver::now());
+
+    // With a stage the validator judges a candidate, and only the afresh that has the stage can make one.
+    if let (Some(validator), None, [Observation::Valid(version)]) =
+        (&set.validate, &rule.stage, &seen[..])
+    {
+        let paths = version.files().map(|file| file.path().to_owned()).collect();
+        let change =
+            Change { version: version.clone(), paths, in_use: None, process, candidate: None };
+        if let Err(failure) = validator.perform(&change).await {
+            return Ok((Severity::Critical, format!("invalid: {failure}"), expiry));
+        }
+    }
+    Ok((severity, text, expiry))
+}
+
+/// `outcomes` are sorted, the worst first.
+fn report(outcomes: &[Outcome]) -> ExitCode {
+    let Some(worst) = outcomes.first() else { return ExitCode::SUCCESS };
+    let (all, unwell) =
+        (outcomes.len(), outcomes.iter().filter(|it| it.severity > Severity::Ok).count());
+    let mut first = match (all, unwell) {
+        (1, _) => worst.text.clone(),
+        (_, 0) => format!("all {all} rules are well"),
+        _ => format!("{unwell} of {all} rules; {}: {}", worst.rule, worst.text),
+    };
+    let mut figures = format!("rules={all} unwell={unwell}");
+    if let Some(expiry) = outcomes.iter().filter_map(|outcome| outcome.expiry).min() {
+        if unwell == 0 {
+            first += &format!("; the first certificate expires at {expiry}");
+        }
+        figures += &format!(" expires_in={}s", expiry.duration_since(Timestamp::now()).as_secs());
+    }
+    let line =
+        |it: &Outcome| plain(&format!("{} {}: {}", label(it.severity).0, it.rule, it.text)) + "\n";
+    let details = String::from_iter(outcomes.iter().filter(|_| all > 1).map(line));
+    print(worst.severity, &format!("{} | {figures}\n{details}", plain(&first)))
+}
+
+fn print(severity: Severity, text: &str) -> ExitCode {
+    let (label, code) = label(severity);
+    // The exit code is the answer, whoever reads the rest.
+    let _ = text::print(format!("AFRESH {label} - {text}"));
+    code.into()
+}
+
+fn label(severity: Severity) -> (&'static str, u8) {
+    match severity {
+        Severity::Ok => ("OK", 0),
+        Severity::Warning => ("WARNING", 1),
+        Severity::Critical => ("CRITICAL", 2),
+        Severity::Unknown => ("UNKNOWN", 3),
+    }
+}
+
+/// A monitor reads what follows a `|` as figures.
+fn plain(text: &str) -> String {
+    text::escape(text).replace('|', r"\u{7c}")
+}
+
+const AT_ONCE: usize = 8;
+/// Flags of `watch` that are accepted, and have no effect on one look.
+const IDLE: [&str; 17] = [
+    "exec",
+    "signal",
+    "reload_url",
+    "stop_signal",
+    "grace",
+    "start_timeout",
+    "min_healthy",
+    "settle",
+    "poll",
+    "min_interval",
+    "splay",
+    "lease",
+    "catch_up",
+    "on_problem",
+    "status_addr",
+    "kube_events",
+    "dry_run",
+];
+const AFTER_HELP: &str = "\
+It takes every flag of `afresh watch`, and does nothing to the target.
+Exits 0 for OK, 1 for WARNING, 2 for CRITICAL and 3 for UNKNOWN. Examples:
+  afresh check --file /etc/tls --verify tls://127.0.0.1:443
+  afresh check --config /etc/afresh/afresh.toml";

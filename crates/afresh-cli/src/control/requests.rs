@@ -1,0 +1,138 @@
+//! What each request of `afresh ctl` does.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use afresh_rules::Order;
+use afresh_rules::status::State;
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::{Request, Verb};
+use crate::driver::{Engine, RuleHandle};
+use crate::failure::Failure;
+
+/// Asks for the config to be read again. The answer says what has changed.
+pub type Reconfigure = mpsc::UnboundedSender<oneshot::Sender<Result<Vec<String>, Failure>>>;
+
+pub struct Handler {
+    pub engine: Rc<Engine>,
+    pub reconfigure: Option<Reconfigure>,
+}
+
+type Say<'a> = &'a dyn Fn(String);
+
+impl Handler {
+    pub async fn answer(
+        &self,
+        Request { verb, rule }: Request,
+        say: Say<'_>,
+    ) -> Result<(), Failure> {
+        let rule = rule.as_deref();
+        match (verb, &self.reconfigure) {
+            (Verb::Reload, Some(reconfigure)) if rule.is_none() => {
+                let (sender, answer) = oneshot::channel();
+                let _ = reconfigure.send(sender);
+                answer.await.map_err(|_| failure!("afresh is ending"))??.into_iter().for_each(say);
+                Ok(())
+            }
+            (Verb::Reload, _) => self.order(rule, Order::Reload, say).await,
+            (Verb::Restart, _) => self.order(rule, Order::Restart, say).await,
+            (Verb::Pause(length), _) => {
+                let until = length.map(|length| Timestamp::now() + length);
+                let end = until.map_or("`afresh ctl resume`".to_owned(), |it| format!("{it:.0}"));
+                say(format!("{}: paused until {end}", self.subject(rule)?));
+                self.engine.edit_pauses(|pauses| pauses.pause(rule, until)).await
+            }
+            (Verb::Resume, _) => {
+                say(format!("{}: not paused any more", self.subject(rule)?));
+                self.engine.edit_pauses(|pauses| pauses.resume(rule, Timestamp::now())).await
+            }
+            (Verb::Accept, _) => {
+                let (name, handle) = self.one(rule)?;
+                let ended = handle.accept().await;
+                ensure!(
+                    !ended.is_empty(),
+                    "{name}: nothing waits to be accepted; it is {}",
+                    state(&handle)
+                );
+                ended.into_iter().for_each(|what| say(format!("{name}: {what}")));
+                Ok(())
+            }
+            (Verb::History, _) => self.subject(rule).map(drop),
+        }
+    }
+
+    /// Tells what the order waits for, and how it has ended.
+    async fn order(&self, rule: Option<&str>, order: Order, say: Say<'_>) -> Result<(), Failure> {
+        let (name, handle) = self.one(rule)?;
+        let verb = if order == Order::Reload { "reload" } else { "restart" };
+        let tell_of_waits = async {
+            let mut told = None;
+            loop {
+                sleep(WORTH_A_LINE).await;
+                let reason = handle.status().reason;
+                reason
+                    .iter()
+                    .filter(|_| reason != told)
+                    .for_each(|it| say(format!("{name}: {it}")));
+                told = reason;
+            }
+        };
+        let carry_out = async {
+            handle
+                .order(order)
+                .await
+                .map_err(|it| failure!("{name}: the {verb} did not happen, or failed: {it}"))?;
+            let detail = handle.status().last_action.map(|it| it.detail).unwrap_or_default();
+            say(match order {
+                Order::Reload => format!("{name}: asked for a reload ({detail})"),
+                Order::Restart => format!("{name}: restarted ({detail})"),
+            });
+            let _ = timeout(LONGEST_VERIFICATION, handle.judged()).await;
+            ensure!(handle.status().state < State::Stale, "{name}: {}", state(&handle));
+            say(format!("{name}: {}", state(&handle)));
+            Ok(())
+        };
+        tokio::select! {
+            result = carry_out => result,
+            never = tell_of_waits => never,
+        }
+    }
+
+    /// The rule with this name, or the only one.
+    fn one(&self, rule: Option<&str>) -> Result<(String, Rc<RuleHandle>), Failure> {
+        let mut rules = self.engine.rules();
+        let found = match rule {
+            Some(name) => rules.remove_entry(name),
+            None if rules.len() == 1 => rules.pop_first(),
+            None => None,
+        };
+        found.ok_or_else(|| {
+            let names =
+                Vec::from_iter(rules.keys().take(MOST_NAMES).map(String::as_str)).join(", ");
+            let rest = if rules.len() > MOST_NAMES { ", and more in `afresh status`" } else { "" };
+            match rule {
+                _ if rules.is_empty() => failure!("afresh has no rule now"),
+                Some(name) => failure!("no rule is named {name}; name one of these: {names}{rest}"),
+                None => failure!("name one of the rules: {names}{rest}"),
+            }
+        })
+    }
+
+    /// For a request that is about all rules unless it names one.
+    fn subject(&self, rule: Option<&str>) -> Result<String, Failure> {
+        rule.map_or(Ok("all rules".to_owned()), |_| Ok(self.one(rule)?.0))
+    }
+}
+
+fn state(rule: &RuleHandle) -> String {
+    let status = rule.status();
+    let reason = status.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{}{reason}", status.state.as_ref())
+}
+
+const WORTH_A_LINE: Duration = Duration::from_secs(2);
+const LONGEST_VERIFICATION: Duration = Duration::from_secs(300);
+const MOST_NAMES: usize = 20;

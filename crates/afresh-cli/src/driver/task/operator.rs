@@ -1,0 +1,57 @@
+//! An operator's orders, on their way into the machine.
+
+use afresh_rules::Order;
+use afresh_rules::status::Notice;
+use futures_util::future::{OptionFuture, join_all};
+use tokio::sync::oneshot::{self, Sender};
+
+use super::{Ending, Task};
+use crate::driver::work::{Acceptance, Message};
+
+impl Task {
+    pub(super) fn order(&mut self, order: Order, answer: Sender<Result<(), String>>) {
+        // A rule that is ending drops the answer.
+        match (self.ending == Ending::No).then(|| self.machine.borrow_mut().order(order)) {
+            Some(Ok(())) => self.order_answer = Some(answer),
+            Some(refusal) => _ = answer.send(refusal),
+            None => {}
+        }
+    }
+
+    /// The watches and the record of rollbacks come first, since the machine acts on what they say.
+    pub(super) fn accept(&self, answer: Sender<Vec<String>>) {
+        let has_released_files = self.machine().holds_replacement();
+        let looks = self.files.watches.iter().filter(|_| has_released_files).map(|watch| {
+            let (done, look) = oneshot::channel();
+            watch.accept(move || _ = done.send(()));
+            look
+        });
+        let (looks, inbox) = (join_all(looks), self.inbox.clone());
+        let rollback = self.work.rule.rollback.clone();
+        tokio::task::spawn_local(async move {
+            looks.await;
+            let has_forgiven = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
+            let has_forgiven = has_forgiven == Some(true);
+            let _ = inbox
+                .send(Message::Accepted(Acceptance { has_released_files, has_forgiven }, answer));
+        });
+    }
+
+    pub(super) fn accepted(&mut self, acceptance: Acceptance, answer: Sender<Vec<String>>) {
+        let mut machine = self.machine.borrow_mut();
+        // Files that were held have yet to meet any other hold, which the operator cannot have meant.
+        let mut ended = if acceptance.has_released_files {
+            machine.acknowledge();
+            vec!["the replacement that was held is let through".to_owned()]
+        } else {
+            machine.accept()
+        };
+        if acceptance.has_forgiven {
+            ended.push("the files that were rolled back may be put in place again".to_owned());
+        }
+        let notices =
+            ended.iter().map(|what| Notice::Ordered(format!("accepted by an operator: {what}")));
+        self.publisher.notices.extend(notices);
+        let _ = answer.send(ended);
+    }
+}

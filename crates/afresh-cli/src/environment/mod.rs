@@ -1,0 +1,102 @@
+//! `--env-file`: variables that the child gets at each start. No value is ever shown.
+
+mod dotenv;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use afresh_core::{File, Input, Observation, Problem, Role, Spec, Version};
+
+pub struct Environment {
+    /// Of two with the same variable, the later wins.
+    pub paths: Vec<PathBuf>,
+    is_staged: bool,
+    /// The version that the rule would start a child on.
+    checked: RefCell<Option<Arc<Version>>>,
+}
+
+pub type Variables = BTreeMap<OsString, OsString>;
+
+impl Environment {
+    pub fn new(paths: Vec<PathBuf>, is_staged: bool) -> Self {
+        Self { paths, is_staged, checked: RefCell::default() }
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = Input> {
+        self.paths.iter().map(|path| Input::new(path, Role::Kept))
+    }
+
+    pub fn set_checked(&self, version: Option<Arc<Version>>) {
+        self.checked.replace(version);
+    }
+
+    /// For a child that starts now. It blocks.
+    ///
+    /// The rule takes a child to have every file that is older than its start, so they are read
+    /// again. A stage does not move meanwhile.
+    pub fn at_start(&self) -> Variables {
+        let read = || afresh_core::read_once(&Spec::new(self.inputs().collect()));
+        let on_disk = match (!self.is_staged).then(read) {
+            Some(Observation::Valid(version)) => self.variables_in(&version).ok(),
+            _ => None,
+        };
+        on_disk
+            .or_else(|| self.variables_in(self.checked.borrow().as_ref()?).ok())
+            .unwrap_or_default()
+    }
+
+    pub fn variables_in(&self, version: &Version) -> Result<Variables, Problem> {
+        let mut variables = Variables::new();
+        for path in &self.paths {
+            let files =
+                version.files().filter(|it| it.role() == Role::Kept && it.path().starts_with(path));
+            for file in files {
+                add(file, path, &mut variables)
+                    .map_err(|cause| Problem::new(file.path(), cause))?;
+            }
+            let sizes = || variables.iter().map(|(name, value)| name.len() + value.len() + 2);
+            if sizes().any(|size| size > LONGEST_VARIABLE) || sizes().sum::<usize>() > LARGEST {
+                let cause = "has a variable of more than 128 KiB, or more than 1 MiB of them, with which no program can start; pass that as a file";
+                return Err(Problem::new(path, cause));
+            }
+        }
+        Ok(variables)
+    }
+}
+
+/// `file` is what the user has `named`, or lies in that.
+fn add(file: &File, named: &Path, variables: &mut Variables) -> Result<(), String> {
+    let bytes = file.bytes().unwrap_or_default();
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    ensure!(
+        bytes.len() <= LARGEST,
+        "is larger than 1 MiB, which no environment can hold; check the path"
+    );
+    ensure!(!bytes.contains(&0), "holds a NUL byte, which no variable can; save it as UTF-8");
+    if file.path() == named {
+        let text = str::from_utf8(bytes).map_err(|_| "is not UTF-8; save it as UTF-8")?;
+        return dotenv::read(text, variables);
+    }
+    let name = file.path().file_name().unwrap_or_default();
+    ensure!(
+        file.path().parent() == Some(named),
+        "is in a subdirectory, so it names no variable; move it up or away"
+    );
+    ensure!(
+        !name.as_encoded_bytes().contains(&b'='),
+        "has = in its name, which no variable can; rename it"
+    );
+    // Editors and `echo` end a file with one.
+    let value = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
+    variables.insert(name.to_owned(), OsString::from_vec(value.to_vec()));
+    Ok(())
+}
+
+/// The kernel's limit for one.
+const LONGEST_VARIABLE: usize = 128 << 10;
+/// Half of what the kernel usually allows for the environment and the arguments together.
+const LARGEST: usize = 1 << 20;
