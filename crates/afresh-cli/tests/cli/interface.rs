@@ -20,6 +20,15 @@ fn the_help_texts_are_those_on_record() {
         "watch",
         "node",
         "status",
+        "ctl",
+        "ctl reload",
+        "ctl restart",
+        "ctl pause",
+        "ctl resume",
+        "ctl accept",
+        "ctl history",
+        "check",
+        "scan",
         "drill",
         "drill token",
         "file-watcher-watchdog",
@@ -188,6 +197,6 @@ fn a_rejected_revision_has_the_hash_of_format_1() {
     assert!(scene.read("live/..afresh/rejected.json").contains(&hash(both.as_bytes())));
 }
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released").join(name)
 }

@@ -1,11 +1,17 @@
 //! The binary as a black box: `afresh run`, `afresh watch` and `afresh drill`.
 
+mod alerts;
 mod bad_input;
 mod chains;
+mod check;
+mod control;
 mod drill;
+mod edits;
 mod endpoint;
+mod environment;
 mod evidence;
 mod fallback;
+mod globs;
 mod hooks;
 mod init;
 mod interface;

@@ -5,12 +5,13 @@ use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use afresh_testkit::process::Running;
+use afresh_testkit::process::{Running, Signal};
 use afresh_testkit::wait_until;
 use rustix::pty::{self, OpenptFlags};
 
 use crate::puppet::PUPPET;
-use crate::scene::{Scene, give_it_a_chance, process_field};
+use crate::reader::send;
+use crate::scene::{Scene, give_it_a_chance, is_dead, process_field};
 
 #[test]
 fn each_child_reads_the_terminal_and_ctrl_c_ends_it() {
@@ -82,6 +83,21 @@ fn a_background_job_leaves_the_terminal_to_the_shell() {
     scene.entry("start", 2);
     terminal.press("kill $!; wait $!; echo ended $? >> journal; exit\n");
     assert_eq!(scene.entry("ended", 1), "0");
+}
+
+#[test]
+fn a_watch_outlives_a_hangup_but_not_its_terminal() {
+    let scene = Scene::new();
+    let mut terminal = Terminal::open(
+        &scene,
+        "afresh watch $PAIR 2>log & echo \"watch $!\" >> journal; read -r _",
+    );
+    let pid = scene.entry("watch", 1);
+    scene.wait_for_rest();
+    send(&pid, Signal::HUP);
+    wait_until("its word on that", || scene.read("log").contains("SIGHUP changes nothing"));
+    terminal.press("\n");
+    wait_until("its end", || is_dead(&pid));
 }
 
 struct Terminal {

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "kube")]
 
+mod control;
 mod discovery;
 mod problems;
 mod restarts;

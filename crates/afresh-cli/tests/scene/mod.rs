@@ -117,6 +117,22 @@ impl Scene {
         (running.wait().code(), running.output())
     }
 
+    /// Runs `afresh ctl` on the state directory `state`. It must succeed.
+    #[track_caller]
+    pub fn ctl(&self, words: &str) -> String {
+        let (code, output) = self.finish(&format!("afresh ctl {words} --state-dir state"));
+        assert_eq!(code, Some(0), "{output}");
+        output
+    }
+
+    /// The same, and it must fail with 1.
+    #[track_caller]
+    pub fn ctl_refused(&self, words: &str) -> String {
+        let (code, output) = self.finish(&format!("afresh ctl {words} --state-dir state"));
+        assert_eq!(code, Some(1), "{output}");
+        output
+    }
+
     /// The rest of each line in the journal that starts with the word `kind`.
     pub fn entries(&self, kind: &str) -> Vec<String> {
         let journal = fs::read_to_string(self.path("journal")).unwrap();

@@ -8,6 +8,7 @@ mod load;
 #[path = "../mounts/mod.rs"]
 mod mounts;
 mod namespaces;
+mod operator;
 #[path = "../reader/mod.rs"]
 mod reader;
 mod reload_url;
