@@ -8,6 +8,14 @@ tests:
     input_series:
       - series: afresh_stale_seconds{instance="a",rule="web"}
         values: 0+60x20 0x5
+      - series: afresh_hold{instance="a",rule="web",kind="window"}
+        values: 0x25
+      - series: afresh_hold{instance="a",rule="web",kind="pause"}
+        values: 1x25
+      - series: afresh_stale_seconds{instance="b",rule="web"}
+        values: 0+60x25
+      - series: afresh_hold{instance="b",rule="web",kind="window"}
+        values: 1x25
     alert_rule_test:
       - { alertname: AfreshStale, eval_time: 15m }
       - alertname: AfreshStale

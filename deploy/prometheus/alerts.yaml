@@ -1,9 +1,10 @@
 groups:
   - name: afresh
     rules:
-      # By age and not by state, since a rule that keeps retrying passes through `pending`.
+      # By age and not by state, since a rule that keeps retrying passes through `pending`. A pause
+      # does count, since it may have been forgotten.
       - alert: AfreshStale
-        expr: afresh_stale_seconds > 15 * 60
+        expr: afresh_stale_seconds > 15 * 60 unless ignoring (kind) afresh_hold{kind="window"} == 1
         labels:
           severity: warning
         annotations:
