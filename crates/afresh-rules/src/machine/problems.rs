@@ -14,7 +14,7 @@ impl Machine {
     /// Ends the streaks that are over, and wakes the machine when a problem would begin.
     pub(super) fn watch_for_problems(&mut self, alarm: &mut Alarm, time: Time) {
         let is_pending = self.stage.as_ref().is_some_and(|stage| stage.pending().is_some());
-        let lags = is_pending || self.sets.iter().any(Set::lags);
+        let lags = is_pending || self.order.is_some() || self.sets.iter().any(Set::lags);
         if !lags {
             self.note_progress();
         }

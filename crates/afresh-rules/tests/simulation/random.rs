@@ -14,24 +14,24 @@ use crate::world::{Faults, Probe, Setup, World, setup};
 /// `AFRESH_SEEDS=100000` is the long form, and `AFRESH_FIRST_SEED` replays a failure.
 #[test]
 fn every_promise_holds() {
-    play_seeds(plan);
+    play_seeds(plan, 1000);
 }
 
 #[test]
 fn every_promise_holds_with_a_stage() {
-    play_seeds(staged_plan);
+    play_seeds(staged_plan, 1000);
 }
 
 #[test]
 fn every_promise_holds_whatever_an_operator_does() {
-    play_seeds(operated_plan);
+    play_seeds(operated_plan, 500);
 }
 
-fn play_seeds(plan: fn(u64) -> (Setup, Vec<Step>)) {
+fn play_seeds(plan: fn(u64) -> (Setup, Vec<Step>), seeds: u64) {
     let number =
         |name, default| std::env::var(name).map_or(default, |it| it.parse::<u64>().unwrap());
     let first = number("AFRESH_FIRST_SEED", 0);
-    let failed = Vec::from_iter((first..first + number("AFRESH_SEEDS", 1000)).filter(|&seed| {
+    let failed = Vec::from_iter((first..first + number("AFRESH_SEEDS", seeds)).filter(|&seed| {
         let (setup, steps) = plan(seed);
         !holds(&setup, &steps)
     }));

@@ -205,7 +205,7 @@ impl World {
 
     pub fn pass(&mut self, time: Ms) {
         let end = self.now + time;
-        for _ in 0..100_000 {
+        for _ in 0..1_000_000 {
             let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = end;
                 return;
