@@ -1,14 +1,15 @@
 //! A mistake in the command line, in one line.
 
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use crate::net::redact;
 
 pub fn one_line(mut error: clap::Error) -> String {
     // A value that was refused may be a URL with a password.
+    let is_about_a_value = error.kind() != ErrorKind::MissingSubcommand;
     for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand]
     {
-        if let Some(ContextValue::String(value)) = error.get(kind) {
+        if let Some(ContextValue::String(value)) = error.get(kind).filter(|_| is_about_a_value) {
             error.insert(kind, ContextValue::String(redact(value)));
         }
     }

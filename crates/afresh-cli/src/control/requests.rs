@@ -81,10 +81,7 @@ impl Handler {
             }
         };
         let carry_out = async {
-            handle
-                .order(order)
-                .await
-                .map_err(|it| failure!("{name}: the {verb} did not happen, or failed: {it}"))?;
+            handle.order(order).await.map_err(|it| failure!("{name}: cannot {verb}: {it}"))?;
             let detail = handle.status().last_action.map(|it| it.detail).unwrap_or_default();
             say(match order {
                 Order::Reload => format!("{name}: asked for a reload ({detail})"),

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use super::{LARGEST, Variables};
 
 pub fn read(text: &str, variables: &mut Variables) -> Result<(), String> {
-    let text = text.replace("\r\n", "\n");
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = text.trim_start();
     // What `${NAME}` repeats counts too.
     let mut room = LARGEST;
@@ -149,6 +149,7 @@ mod tests {
         for (text, value) in [
             ("V=a", "a"),
             ("# note\r\n\r\n  export V = a b  # note\r\n", "a b"),
+            ("V=a\rW=b\r", "a"),
             ("V=", ""),
             ("V= # note", ""),
             ("V=#a#b", "#a#b"),
