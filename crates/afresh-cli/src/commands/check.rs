@@ -103,8 +103,14 @@ async fn look(
         (&set.validate, &rule.stage, &seen[..])
     {
         let paths = version.files().map(|file| file.path().to_owned()).collect();
-        let change =
-            Change { version: version.clone(), paths, in_use: None, process, candidate: None };
+        let change = Change {
+            version: version.clone(),
+            paths,
+            in_use: None,
+            process,
+            candidate: None,
+            variables: Default::default(),
+        };
         if let Err(failure) = validator.perform(&change).await {
             return Ok((Severity::Critical, format!("invalid: {failure}"), expiry));
         }

@@ -68,6 +68,16 @@ impl Environment {
     }
 }
 
+/// What to keep out of the log if a command prints it, the longest first. The log goes by lines.
+pub fn secrets(variables: &Variables) -> Vec<String> {
+    let values = Vec::from_iter(variables.values().map(|value| value.to_string_lossy()));
+    let lines = values.iter().flat_map(|value| value.lines()).map(str::trim);
+    let mut secrets =
+        Vec::from_iter(lines.filter(|it| it.len() >= SHORTEST_SECRET).map(str::to_owned));
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
+}
+
 /// `file` is what the user has `named`, or lies in that.
 fn add(file: &File, named: &Path, variables: &mut Variables) -> Result<(), String> {
     let bytes = file.bytes().unwrap_or_default();
@@ -100,3 +110,5 @@ fn add(file: &File, named: &Path, variables: &mut Variables) -> Result<(), Strin
 const LONGEST_VARIABLE: usize = 128 << 10;
 /// Half of what the kernel usually allows for the environment and the arguments together.
 const LARGEST: usize = 1 << 20;
+/// Hiding each `1` would leave no message readable.
+const SHORTEST_SECRET: usize = 4;

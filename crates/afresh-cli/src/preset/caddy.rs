@@ -194,7 +194,7 @@ impl Step for Load {
         words.extend(launch.arguments.passing(CADDY_CONFIG));
         let program = launch.surroundings.executable.clone();
         let stand_in = blocking::run(move || launch.stand_in(&program, words)).await;
-        let status = self.hook.run_stand_in(stand_in, None).await?;
+        let status = self.hook.run_stand_in(stand_in, None, Default::default()).await?;
         let how = reaper::describe(status);
         ensure!(
             status.success(),

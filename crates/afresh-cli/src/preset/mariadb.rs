@@ -41,7 +41,7 @@ impl Step for FlushSsl {
         let launch = self.launch(change.process.as_ref()).await?;
         let pid = change.process.as_ref().map_or(0, Instance::pid);
         let stand_in = blocking::run(move || client(launch, pid)).await.map_err(remedy)?;
-        let status = self.hook.run_stand_in(stand_in, None).await?;
+        let status = self.hook.run_stand_in(stand_in, None, Default::default()).await?;
         let how = reaper::describe(status);
         let remedy =
             "see its output in the log; if access is denied, give root's password in MYSQL_PWD";

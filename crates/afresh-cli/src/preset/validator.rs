@@ -140,7 +140,8 @@ impl Check {
         let memory = || io::Result::Ok(File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?));
         let stdout = self.prints.map(|_| memory()).transpose().map_err(unheard)?;
         stand_in.stdout = stdout.as_ref().map(File::try_clone).transpose().map_err(unheard)?;
-        let status = hook.run_stand_in(stand_in, change.candidate.clone()).await?;
+        let status =
+            hook.run_stand_in(stand_in, change.candidate.clone(), change.variables.clone()).await?;
         let is_accepted = match self.prints.zip(stdout) {
             Some((words, mut stdout)) => {
                 let mut text = Vec::new();

@@ -44,7 +44,8 @@ impl Step for Hook {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        self.act(&change.paths, change.process.as_ref(), change.candidate.clone()).await
+        let Change { paths, process, candidate, variables, .. } = change;
+        self.act(paths, process.as_ref(), candidate.clone(), variables.clone()).await
     }
 
     async fn preflight(&self) -> Vec<Finding> {

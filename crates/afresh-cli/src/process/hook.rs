@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::reaper::Forking;
 use super::{CommandLine, Group, Instance, Signal, StandIn, View, reaper, shortage};
 use crate::deadline::Deadline;
+use crate::environment::{self, Variables};
 use crate::failure::Failure;
 use crate::{blocking, duration};
 
@@ -52,6 +53,7 @@ impl Hook {
         changed: &[PathBuf],
         of: Option<&Instance>,
         candidate: Option<Candidate>,
+        variables: Variables,
     ) -> Result<(), Failure> {
         let list = ChangedList::new(changed).map_err(|error| {
             self.failure(&format!(
@@ -59,7 +61,7 @@ impl Hook {
             ))
         })?;
         let status = self
-            .run(Given { list: Some(list.path.clone()), candidate, ..Given::about(of) })
+            .run(Given { list: Some(list.path.clone()), candidate, variables, ..Given::about(of) })
             .await?;
         let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
         if status.success() { Ok(()) } else { Err(failure()) }
@@ -82,8 +84,10 @@ impl Hook {
         &self,
         stand_in: StandIn,
         candidate: Option<Candidate>,
+        variables: Variables,
     ) -> Result<ExitStatus, Failure> {
-        self.run(Given { stand_in: Some(stand_in), candidate, ..Given::about(None) }).await
+        self.run(Given { stand_in: Some(stand_in), candidate, variables, ..Given::about(None) })
+            .await
     }
 
     pub fn failure(&self, what: &str) -> Failure {
@@ -108,7 +112,8 @@ impl Hook {
         let has_view = given.candidate.as_ref().is_some_and(|it| it.view.is_some());
         let forking = (has_view || given.stand_in.is_some()).then(Forking::begin);
         let is_loud = given.list.is_some() || given.input.is_some() || given.stand_in.is_some();
-        let hidden = given.stand_in.as_ref().map(|it| it.hidden.clone()).unwrap_or_default();
+        let mut hidden = environment::secrets(&given.variables);
+        hidden.extend(given.stand_in.iter().flat_map(|it| it.hidden.clone()));
         let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
         let started = deadline.limit(async {
             while self.hangs() {
@@ -159,6 +164,7 @@ impl Drop for Unclaimed {
 }
 
 /// What a command is told, besides our own environment.
+#[derive(Default)]
 struct Given {
     list: Option<PathBuf>,
     pid: Option<u32>,
@@ -166,29 +172,28 @@ struct Given {
     stand_in: Option<StandIn>,
     /// For its stdin.
     input: Option<Vec<u8>>,
+    variables: Variables,
 }
 
 impl Given {
     fn about(target: Option<&Instance>) -> Self {
-        Self {
-            list: None,
-            pid: target.map(Instance::pid),
-            candidate: None,
-            stand_in: None,
-            input: None,
-        }
+        Self { pid: target.map(Instance::pid), ..Self::default() }
     }
 }
 
 fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
-    let Given { list, pid, candidate, stand_in, input } = given;
+    let Given { list, pid, candidate, stand_in, input, variables } = given;
     let (reader, writer) = io::pipe()?;
     if let Some(stand_in) = stand_in {
-        return Ok((Unclaimed(Some(stand_in.spawn(candidate.as_ref(), writer)?)), reader.into()));
+        return Ok((
+            Unclaimed(Some(stand_in.spawn(candidate.as_ref(), variables, writer)?)),
+            reader.into(),
+        ));
     }
     let mut command = line.command();
     let stdin = input.as_deref().map(in_memory).transpose()?.map_or_else(Stdio::null, Stdio::from);
     command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer).process_group(0);
+    command.envs(variables);
     for name in [
         "NOTIFY_SOCKET",
         "LISTEN_FDS",

@@ -15,6 +15,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::hook::Candidate;
 use super::{Surroundings, View, sys};
+use crate::environment::Variables;
 
 pub struct StandIn {
     pub surroundings: Arc<Surroundings>,
@@ -32,6 +33,7 @@ impl StandIn {
     pub(super) fn spawn(
         &self,
         candidate: Option<&Candidate>,
+        newer: &Variables,
         stderr: io::PipeWriter,
     ) -> io::Result<Child> {
         let Surroundings { user, namespaces, variables, .. } = &*self.surroundings;
@@ -39,7 +41,12 @@ impl StandIn {
         let _ = fchown(&stderr, Some(Uid::from_raw(user.uid)), None);
         let stdout = self.stdout.as_ref().map(File::try_clone).transpose()?;
         let mut command = Command::new(&self.program);
-        command.args(&self.arguments).env_clear().envs(variables.iter().cloned()).process_group(0);
+        command
+            .args(&self.arguments)
+            .env_clear()
+            .envs(variables.iter().cloned())
+            .envs(newer)
+            .process_group(0);
         command.stdin(Stdio::null()).stdout(stdout.map_or_else(Stdio::null, Stdio::from));
         command.stderr(stderr).arg0(self.name.as_deref().unwrap_or(self.program.as_os_str()));
 

@@ -10,6 +10,7 @@ use afresh_core::Version;
 use afresh_rules::{Finding, Revision};
 use async_trait::async_trait;
 
+use crate::environment::Variables;
 use crate::failure::Failure;
 use crate::process::Instance;
 pub use crate::process::hook::Candidate;
@@ -24,6 +25,8 @@ pub struct Change {
     pub in_use: Option<Arc<Revision>>,
     pub process: Option<Instance>,
     pub candidate: Option<Candidate>,
+    /// For a validator: those that `--env-file` would give the next child.
+    pub variables: Variables,
 }
 
 /// A reload, or the validator that decides whether there is one.

@@ -66,6 +66,22 @@ fn a_mistake_stops_nothing_and_no_value_is_shown() {
 }
 
 #[test]
+fn the_validator_judges_the_new_variables_and_cannot_log_them() {
+    for stage in ["", "--stage live"] {
+        let scene = scene();
+        scene.write(".env", "A=good");
+        let validate = r#"--validate 'echo "A is $A"; test "$A" != poison'"#;
+        let afresh = scene
+            .start(&format!("afresh run --env-file .env {stage} {validate} $QUICK -- sh shows"));
+        scene.write(".env", "A=poison");
+        afresh.wait_for_output("validation failed");
+        assert!(afresh.output().contains("A is ...") && !afresh.output().contains("poison"));
+        scene.write(".env", "A=better");
+        assert_eq!(scene.entry("env", 2), hex("better|"));
+    }
+}
+
+#[test]
 fn beside_a_reload_only_the_environment_takes_a_restart() {
     for stage in ["", "--stage live"] {
         let scene = scene();

@@ -101,12 +101,14 @@ fn a_mistake_is_one_line_with_its_place_and_exit_code_2() {
     fs::write(scene.path("typo.toml"), "[[rule]]\nfile = 'config'\n\nsingal = 'HUP'\n").unwrap();
     fs::write(scene.path("aimless.toml"), "\n[[rule]]\nfile = 'config'\nsignal = 'HUP'\n").unwrap();
     fs::write(scene.path("latin1.toml"), b"[[rule]]\nfile = 'caf\xe9'\n").unwrap();
+    fs::create_dir(scene.path("empty")).unwrap();
     for (file, expected) in [
         ("typo.toml", "typo.toml:4: unknown key `singal`; did you mean `signal`?"),
         ("aimless.toml", "aimless.toml:2: "),
         ("latin1.toml", "latin1.toml:2: this is not UTF-8"),
         ("missing.toml", "missing.toml: cannot read it"),
-        (".", "cannot read it"),
+        (".", "./aimless.toml:2: "),
+        ("empty", "empty: no *.toml file in it has a rule"),
         ("/dev/zero", "larger than 16 MiB"),
     ] {
         let (code, output) = scene.outcome(&["watch", "--config", file]);

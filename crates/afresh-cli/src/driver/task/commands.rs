@@ -1,7 +1,9 @@
 //! Starts the work that each of the machine's commands asks for.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
+use afresh_core::Version;
 use afresh_rules::status::{Action, Notice};
 use afresh_rules::{Answer, Command, Event, Outcome, RollbackResult};
 use futures_util::future::OptionFuture;
@@ -9,6 +11,7 @@ use futures_util::future::OptionFuture;
 use super::{Ending, Lanes, Task};
 use crate::driver::reads::Request;
 use crate::driver::work::{self, CRASHED};
+use crate::environment::Variables;
 use crate::probe::Question;
 use crate::reload::{Change, Step};
 
@@ -39,7 +42,13 @@ impl Task {
         };
         let change = |set, version| {
             let (paths, in_use) = (staged(machine.changed_paths(set)), machine.in_use_of(set));
-            Change { version, paths, in_use, process: process.clone(), candidate: None }
+            let (process, variables) = (process.clone(), Variables::new());
+            Change { version, paths, in_use, process, candidate: None, variables }
+        };
+        let to_validate = |set: usize, version: Arc<Version>| {
+            let environment = work.rule.sets[set].environment.as_ref();
+            let variables = environment.and_then(|it| it.variables_in(&version).ok());
+            Change { variables: variables.unwrap_or_default(), ..change(set, version) }
         };
         let Lanes { action, look, permit, probe, .. } = &mut self.lanes;
         match command {
@@ -70,14 +79,15 @@ impl Task {
             _ if self.ending != Ending::No => {}
             Command::Validate(set) => {
                 let Some(version) = version else { return };
-                action.run(inbox, work.validate(set, change(set, version)), work::crashed);
+                let change = to_validate(set, version);
+                action.run(inbox, work.validate(set, change), work::crashed);
             }
             Command::ValidateCandidate(candidate, paths) => {
                 let Some(version) = stage.as_ref().and_then(|it| it.version(candidate)) else {
                     return;
                 };
                 let present = machine.newest_of(0).map(|it| it.digest);
-                let change = Change { paths, ..change(0, version) };
+                let change = Change { paths, ..to_validate(0, version) };
                 action.run(
                     inbox,
                     work.validate_candidate(change, present, inbox.clone()),
