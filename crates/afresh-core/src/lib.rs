@@ -34,7 +34,7 @@ pub use problem::Problem;
 pub use snapshot::{File, StoredFile, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
-pub use tls::{CertificateInfo, ChainLink, Material, Pair};
+pub use tls::{CertificateInfo, ChainLink, Leaf, Material, Pair};
 #[cfg(feature = "tls")]
 pub use version::{CertificateFacts, CertificateKind, Facts, Found};
 pub use version::{Observation, Version};
