@@ -98,7 +98,7 @@ fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
 }
 
 /// In the largest unit that there are two of.
-fn roughly(duration: SignedDuration) -> String {
+pub fn roughly(duration: SignedDuration) -> String {
     let seconds = duration.as_secs().max(0);
     let units = [("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("m", 60)];
     let (unit, size) = units.into_iter().find(|(_, size)| seconds >= 2 * size).unwrap_or(("s", 1));
