@@ -4,7 +4,7 @@ mod ldap;
 mod mail;
 mod mysql;
 mod postgres;
-pub(super) mod recognise;
+pub(crate) mod recognise;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -161,7 +161,7 @@ pub(super) fn quote(words: &[u8]) -> String {
 }
 
 /// The kind of error when a server speaks the protocol, and will not start TLS.
-pub(super) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
+pub(crate) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
 /// Shorter than a probe's own limit, so that the error can say what was awaited.

@@ -40,7 +40,7 @@ pub fn note_tls(address: &Address) {
     note(address, Known::Tls);
 }
 
-pub(super) fn by_greeting(heard: &[u8]) -> Option<StartTls> {
+pub fn by_greeting(heard: &[u8]) -> Option<StartTls> {
     let has = |word: &[u8]| heard.windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
     match heard {
         // FTP greets with the same code.

@@ -1,0 +1,189 @@
+//! Asks one port for its certificates, with as few connections as will do.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use afresh_core::Leaf;
+use rustls::SignatureScheme;
+use rustls::pki_types::DnsName;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use super::config::ports::Approach;
+use super::files::Candidate;
+use crate::deadline::{Deadline, within};
+use crate::net::starttls::{REFUSED, recognise};
+use crate::net::{StartTls, tls};
+use crate::process::sockets::Listener;
+
+/// What a port showed. A plain one has no leaf and no trouble.
+pub struct Answer {
+    /// The way that led to it.
+    pub route: Listener,
+    pub approach: Approach,
+    pub leaves: Vec<Leaf>,
+    /// Why there may be more.
+    pub trouble: Option<String>,
+}
+
+/// `routes` are tried until one connects. The names of `candidates` bring out virtual hosts.
+pub async fn ask(
+    routes: &[Listener],
+    approach: Approach,
+    candidates: &[Candidate],
+) -> Option<Answer> {
+    let mut answer =
+        Answer { route: *routes.first()?, approach, leaves: Vec::new(), trouble: None };
+    let mut first = answer.question(None, None).await;
+    for &route in &routes[1..] {
+        if matches!(first, Err(Miss::Unreachable(_))) {
+            answer.route = route;
+            first = answer.question(None, None).await;
+        }
+    }
+    match first {
+        Ok(_) => {}
+        Err(Miss::Plain) => return Some(answer),
+        // It may insist on a name.
+        Err(Miss::Declined) => {}
+        Err(Miss::Unreachable(why) | Miss::Failed(why)) => {
+            return Some(Answer { trouble: Some(why), ..answer });
+        }
+    }
+    if Deadline::after(ALL_NAMES).limit(answer.ask_by_name(candidates)).await.is_none() {
+        answer.trouble = Some("there was no time to ask for each of its names".to_owned());
+    } else if answer.leaves.is_empty() {
+        let why =
+            "it speaks TLS, but showed no certificate; it may want a name that no file of it has";
+        answer.trouble = Some(why.to_owned());
+    }
+    Some(answer)
+}
+
+enum Miss {
+    Plain,
+    /// It answered in TLS, with no certificate.
+    Declined,
+    Unreachable(String),
+    Failed(String),
+}
+
+impl Answer {
+    async fn ask_by_name(&mut self, candidates: &[Candidate]) {
+        // These have one certificate, and MySQL logs each visit.
+        if matches!(self.approach, Approach::StartTls(StartTls::Mysql | StartTls::Postgres)) {
+            return;
+        }
+        for Candidate { leaf, .. } in candidates.iter().filter(|it| it.leaf.can_serve()) {
+            let is_alike = |it: &Leaf| it.has_names_of(leaf) && leaf.has_names_of(it);
+            let is_twin = |it: &Leaf| is_alike(it) && !it.has_key_type_of(leaf);
+            if self.leaves.iter().any(|it| is_alike(it) && !is_twin(it)) {
+                continue;
+            }
+            let name = server_name(leaf);
+            let scheme = match self.question(name.as_deref(), None).await {
+                Ok(scheme) => scheme,
+                Err(Miss::Plain | Miss::Declined) => continue,
+                Err(Miss::Unreachable(why) | Miss::Failed(why)) => return self.trouble = Some(why),
+            };
+            // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
+            if self.leaves.iter().any(is_twin) && candidates.iter().any(|it| is_twin(&it.leaf)) {
+                let _ = self.question(name.as_deref(), scheme.map(unlike)).await;
+            }
+        }
+    }
+
+    /// One connection. It notes the leaf, and gives the scheme with which the server signed.
+    async fn question(
+        &mut self,
+        name: Option<&str>,
+        schemes: Option<Vec<SignatureScheme>>,
+    ) -> Result<Option<SignatureScheme>, Miss> {
+        let connected = within(ANSWER, self.route.connect()).await;
+        let mut stream = connected.unwrap_or(Err(ErrorKind::TimedOut.into())).map_err(|error| {
+            Miss::Unreachable(match error.kind() {
+                ErrorKind::PermissionDenied => "cannot enter its network; run as root".to_owned(),
+                _ => format!("cannot connect: {error}"),
+            })
+        })?;
+        let is_guess = self.prepare(&mut stream).await?;
+        let starttls = if let Approach::StartTls(it) = self.approach { Some(it) } else { None };
+        let address = self.route.destination().ip().to_string();
+        let mut heard = Vec::new();
+        let handshake =
+            tls::handshake_on(stream, starttls, name.unwrap_or(&address), schemes, &mut heard);
+        let shown = match within(ANSWER, handshake).await {
+            Some(Ok(shown)) => shown,
+            _ if recognise::is_tls(&heard) => return Err(Miss::Declined),
+            Some(Err(error)) if error.kind() == REFUSED => return Err(Miss::Plain),
+            _ if let Some(protocol) = recognise::by_greeting(&heard).filter(|_| is_guess) => {
+                // The greeting was only late.
+                self.approach = Approach::StartTls(protocol);
+                return Box::pin(self.question(name, None)).await;
+            }
+            Some(Err(_)) if is_guess => return Err(Miss::Plain),
+            Some(Err(error)) => return Err(Miss::Failed(format!("the handshake failed: {error}"))),
+            None if heard.is_empty() => return Err(silent()),
+            None => return Err(Miss::Plain),
+        };
+        let leaf = Leaf::from_der(&shown.chain[0]);
+        let leaf = leaf.ok_or_else(|| Miss::Failed("its certificate cannot be read".to_owned()))?;
+        if !self.leaves.contains(&leaf) {
+            self.leaves.push(leaf);
+        }
+        Ok(shown.scheme)
+    }
+
+    /// Settles the protocol. True if TLS is only a guess, since the server has said nothing.
+    async fn prepare(&mut self, stream: &mut TcpStream) -> Result<bool, Miss> {
+        let patience = match self.approach {
+            Approach::Plain | Approach::Avoid => return Err(Miss::Plain),
+            Approach::Tls | Approach::StartTls(_) => return Ok(false),
+            Approach::Proxied => {
+                let sent = send_proxy_header(stream).await;
+                return sent.map(|()| false).map_err(|it| Miss::Failed(it.to_string()));
+            }
+            Approach::Greeting => ANSWER,
+            Approach::GreetingOrTls => GREETING,
+        };
+        let mut greeting = [0; 256];
+        self.approach = match within(patience, stream.peek(&mut greeting)).await {
+            None if self.approach == Approach::Greeting => return Err(silent()),
+            None => Approach::Tls,
+            Some(length) => {
+                let protocol = recognise::by_greeting(&greeting[..length.unwrap_or(0)]);
+                Approach::StartTls(protocol.ok_or(Miss::Plain)?)
+            }
+        };
+        Ok(self.approach == Approach::Tls)
+    }
+}
+
+async fn send_proxy_header(stream: &mut TcpStream) -> io::Result<()> {
+    let (from, to) = (stream.local_addr()?, stream.peer_addr()?);
+    let family = if to.is_ipv4() { "TCP4" } else { "TCP6" };
+    let header =
+        format!("PROXY {family} {} {} {} {}\r\n", from.ip(), to.ip(), from.port(), to.port());
+    stream.write_all(header.as_bytes()).await
+}
+
+fn silent() -> Miss {
+    Miss::Failed(format!("it did not answer in {} s", ANSWER.as_secs()))
+}
+
+fn server_name(leaf: &Leaf) -> Option<String> {
+    let names = leaf.info().dns_names.iter();
+    let exact = names.clone().filter(|name| !name.contains('*')).cloned();
+    let mut all = exact.chain(names.map(|name| name.replace('*', "afresh")));
+    all.find(|name| DnsName::try_from(&**name).is_ok())
+}
+
+/// The schemes that a key of another type would need.
+fn unlike(used: SignatureScheme) -> Vec<SignatureScheme> {
+    let family = |scheme: &SignatureScheme| scheme.as_str().and_then(|it| it.split('_').next());
+    tls::all_schemes().into_iter().filter(|it| family(it) != family(&used)).collect()
+}
+
+const GREETING: Duration = Duration::from_millis(500);
+const ANSWER: Duration = Duration::from_secs(4);
+const ALL_NAMES: Duration = Duration::from_secs(30);

@@ -1,0 +1,141 @@
+//! Decides what may be sent to a port, before anything is.
+
+use std::collections::HashMap;
+
+use super::{Setting, Settings};
+use crate::net::StartTls;
+use crate::scan::programs::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Approach {
+    /// Its config says that it has no TLS.
+    Plain,
+    /// Bytes may do harm there, and nothing suggests TLS.
+    Avoid,
+    Tls,
+    /// TLS after a header in the PROXY protocol.
+    Proxied,
+    StartTls(StartTls),
+    /// Wait for a greeting, and send nothing if none comes.
+    Greeting,
+    /// Wait for a greeting, and try TLS if none comes.
+    GreetingOrTls,
+}
+
+impl Approach {
+    /// For a process whose files could not be read.
+    pub fn without_config(kind: Kind, ports: &[u16]) -> HashMap<u16, Self> {
+        ports.iter().map(|&port| (port, Self::usual(kind, port, false))).collect()
+    }
+
+    fn usual(kind: Kind, port: u16, has_certificates: bool) -> Self {
+        match (kind, port) {
+            (Kind::Postgres, _) | (Kind::Other, 5432 | 6432) => Self::StartTls(StartTls::Postgres),
+            (Kind::Slapd | Kind::Other, 389) => Self::StartTls(StartTls::Ldap),
+            (Kind::Postfix, 465) => Self::Tls,
+            (Kind::Mysql | Kind::Postfix, _)
+            | (Kind::Other | Kind::Dovecot, 21 | 25 | 110 | 143 | 587 | 3306) => Self::Greeting,
+            _ if DELICATE.contains(&port) && !has_certificates => Self::Avoid,
+            _ => Self::GreetingOrTls,
+        }
+    }
+}
+
+impl Settings<'_> {
+    /// The approach for each of `ports`.
+    pub fn approaches(&self, ports: &[u16], has_certificates: bool) -> HashMap<u16, Approach> {
+        let configured = self.configured();
+        let choose = |port: u16| match configured.get(&port) {
+            // A part of the config that was not read may turn TLS on.
+            Some(&it) if it != Approach::Plain || self.gaps.is_empty() => it,
+            _ => Approach::usual(self.program.kind, port, has_certificates),
+        };
+        ports.iter().map(|&port| (port, choose(port))).collect()
+    }
+
+    fn configured(&self) -> HashMap<u16, Approach> {
+        let mut ports = HashMap::new();
+        // Several lines may be about one port, and one that turns TLS on holds for all.
+        let mut note = |port: Option<u16>, approach| {
+            if let Some(known) = port.map(|port| ports.entry(port).or_insert(approach))
+                && (*known == Approach::Plain || approach == Approach::Proxied)
+            {
+                *known = approach;
+            }
+        };
+        let tls_if = |is_tls| if is_tls { Approach::Tls } else { Approach::Plain };
+        let has = |name: &str, value| self.all.iter().any(|it| it.name == name && it.has(value));
+        let is_all_tls = has("ssl", "on");
+        // The port of the block that a line is in.
+        let (mut block, mut is_tls_outside) = (None, false);
+        for line in &self.all {
+            let port = || port_of(&self.substitute(line.value())?);
+            match (self.program.kind, &*line.name) {
+                (Kind::Nginx, "listen") if line.has("ssl") || is_all_tls => {
+                    note(port(), tls_behind(line, "proxy_protocol"));
+                }
+                // Its mail proxy may offer STARTTLS.
+                (Kind::Nginx, "listen") if matches!(port(), Some(25 | 110 | 143 | 587)) => {
+                    note(port(), Approach::Greeting);
+                }
+                (Kind::Nginx, "listen") | (Kind::Redis, "port") => note(port(), Approach::Plain),
+                (Kind::Haproxy, "bind") => {
+                    let approach = match line.has("ssl") {
+                        true => tls_behind(line, "accept-proxy"),
+                        false => Approach::Plain,
+                    };
+                    let addresses = self.substitute(line.value()).unwrap_or_default();
+                    addresses.split(',').for_each(|it| note(port_of(it), approach));
+                }
+                (Kind::Redis, "tls-port") => note(port(), Approach::Tls),
+                (Kind::Mosquitto, "listener" | "port") | (Kind::Apache, "<virtualhost") => {
+                    block = port();
+                    note(block, tls_if(is_tls_outside));
+                }
+                (Kind::Apache, "</virtualhost>") => block = None,
+                (Kind::Apache, "listen") if line.has("https") => note(port(), Approach::Tls),
+                (Kind::Apache, "sslengine") if line.has("on") && block.is_none() => {
+                    is_tls_outside = true
+                }
+                (Kind::Apache, "sslengine") if line.has("on") => note(block, Approach::Tls),
+                (Kind::Mosquitto, "certfile") => note(block, Approach::Tls),
+                (Kind::Postfix, "inet") if line.has("smtpd_tls_wrappermode=yes") => {
+                    note(port(), Approach::Tls);
+                }
+                (Kind::Slapd, "h") => {
+                    for url in line.value().split_whitespace() {
+                        let port = |usual| Some(port_of(url).unwrap_or(usual));
+                        if url.starts_with("ldaps:") {
+                            note(port(636), Approach::Tls);
+                        } else if url.starts_with("ldap:") {
+                            note(port(389), Approach::StartTls(StartTls::Ldap));
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        if is_tls_outside {
+            ports.retain(|_, approach| *approach != Approach::Plain);
+        }
+        ports
+    }
+}
+
+fn tls_behind(line: &Setting, proxy_option: &str) -> Approach {
+    if line.has(proxy_option) { Approach::Proxied } else { Approach::Tls }
+}
+
+fn port_of(address: &str) -> Option<u16> {
+    match address.trim_end_matches(['/', '>']).rsplit(':').next()? {
+        "smtps" | "submissions" => Some(465),
+        port => port.parse().ok(),
+    }
+}
+
+/// SSH, Telnet, S7, Modbus, rsh and syslog, LPD, serial bridges, the Java debugger, VNC, raw
+/// printers, DNP3 and EtherNet/IP. They print, log or obey what they get, or hold it against the sender.
+const DELICATE: [u16; 20] = [
+    22, 23, 102, 502, 512, 513, 514, 515, 601, 2000, 2001, 4001, 5005, 5900, 5901, 9100, 9101,
+    9102, 20000, 44818,
+];

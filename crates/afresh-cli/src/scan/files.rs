@@ -1,0 +1,246 @@
+//! Reads the certificates and keys that a process's settings lead to.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use afresh_core::{Leaf, Material};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use secrecy::SecretString;
+
+use super::config::Settings;
+use super::config::leads::{Lead, unreadable};
+use super::config::ports::Approach;
+use super::process::Process;
+use super::programs::Program;
+use super::root::Root;
+use crate::targets::foreign::pid_file;
+
+/// All that the disk says about one server.
+#[derive(Default)]
+pub struct Files {
+    pub candidates: Vec<Candidate>,
+    /// What could not be read, and so may hide the true file.
+    pub gaps: Vec<String>,
+    pub has_config: bool,
+    pub approaches: HashMap<u16, Approach>,
+    /// One that holds its ID, as afresh sees both.
+    pub pid_file: Option<PathBuf>,
+    /// Its paths mean something else to afresh.
+    pub is_contained: bool,
+}
+
+/// A certificate in a file that the process names.
+pub struct Candidate {
+    pub leaf: Leaf,
+    pub path: PathBuf,
+    pub key: Key,
+    pub lock: Lock,
+    /// See [`Lead::is_sure`].
+    pub is_sure: bool,
+    /// The file, or the way to it, has changed since the process started.
+    pub is_changed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Key {
+    In(PathBuf),
+    /// None fits, and the process names one that fits nothing.
+    Mismatched,
+    Unknown,
+}
+
+/// What it takes to open a certificate's file and its key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lock {
+    None,
+    PasswordIn(PathBuf),
+    Password,
+}
+
+impl Files {
+    pub fn of(process: &Process, program: &'static Program, ports: &[u16]) -> Self {
+        let settings = Settings::gather(process, program, ports);
+        let mut reader =
+            Reader { process, settings: &settings, read: Vec::new(), gaps: Vec::new() };
+        reader.read_all(settings.leads());
+        // A descriptor has the path behind any links, which a rotation may leave behind.
+        if reader.read.iter().all(|file| file.leaves.is_empty()) {
+            reader.read_all(settings.open_leads());
+        }
+        let Reader { mut read, mut gaps, .. } = reader;
+        gaps.extend(settings.gaps.iter().cloned());
+        if process.root.is_exhausted() {
+            gaps = vec!["it names more files than a scan reads".to_owned()];
+        }
+
+        let ours = Root::open("/").ok();
+        let is_shared = |path: &Path, identity| {
+            ours.as_ref()
+                .and_then(|it| it.find(path).ok())
+                .is_some_and(|it| it.identity() == identity)
+        };
+        let holds_pid = |path: &PathBuf| {
+            let Ok(node) = process.root.find(path) else { return false };
+            let pid = process.root.read(&node).ok().and_then(|it| pid_file::parse(&it));
+            pid == Some(process.pid)
+                && node.changed >= process.started - SLACK
+                && is_shared(path, node.identity())
+        };
+        let is_contained =
+            process.is_contained || read.iter().any(|it| !is_shared(&it.lead.path, it.identity));
+        let candidates = pair(&mut read, process.started);
+        Self {
+            approaches: settings.approaches(ports, !candidates.is_empty()),
+            candidates,
+            gaps,
+            has_config: settings.has_config(),
+            pid_file: settings.pid_files().into_iter().find(holds_pid),
+            is_contained,
+        }
+    }
+}
+
+struct Reader<'a> {
+    process: &'a Process,
+    settings: &'a Settings<'a>,
+    read: Vec<Read>,
+    gaps: Vec<String>,
+}
+
+struct Read {
+    lead: Lead,
+    identity: (u64, u64),
+    changed: SystemTime,
+    leaves: Vec<Leaf>,
+    /// `None` if it has a key that stays closed.
+    material: Option<Material>,
+    lock: Lock,
+}
+
+impl Reader<'_> {
+    fn read_all(&mut self, leads: Vec<Lead>) {
+        let root = &self.process.root;
+        let mut seen = std::collections::HashSet::new();
+        for lead in leads {
+            let node = match root.find(&lead.path) {
+                Ok(node) if node.metadata.is_file() && seen.insert(node.identity()) => node,
+                // The path is not shown: with no file there, it may be any value, even a secret.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.gaps
+                        .push("a file that it names is in a closed directory; run as root".into());
+                    continue;
+                }
+                _ => continue,
+            };
+            // A key that only root can read hides no certificate.
+            let is_key = lead.path.file_name().is_some_and(|it| {
+                let name = it.to_string_lossy();
+                name.contains("key") && !name.contains("store")
+            });
+            let bytes = match root.read(&node) {
+                Ok(bytes) => bytes,
+                Err(error)
+                    if is_key || error.kind() == ErrorKind::FileTooLarge && !lead.is_sure =>
+                {
+                    continue;
+                }
+                Err(error) => {
+                    self.gaps.push(unreadable(&lead.path, &error));
+                    continue;
+                }
+            };
+            let (material, lock) = self.open(&lead.path, &bytes);
+            let leaves = match &material {
+                Some(material) => material.server_leaves(),
+                None => {
+                    let first = CertificateDer::from_pem_slice(&bytes).ok();
+                    Vec::from_iter(first.and_then(|der| Leaf::from_der(&der)))
+                }
+            };
+            if material.is_none() && leaves.is_empty() {
+                let path = lead.path.display();
+                if is_keystore(&bytes) && !is_key {
+                    self.gaps.push(format!("no password that the process was given opens {path}"));
+                } else if lead.is_sure && !is_key {
+                    self.gaps.push(format!("{path} holds no certificate that can be read"));
+                }
+                continue;
+            }
+            let changed = node.changed.max(lead.named.unwrap_or(node.changed));
+            self.read.push(Read {
+                identity: node.identity(),
+                changed,
+                lead,
+                leaves,
+                material,
+                lock,
+            });
+        }
+    }
+
+    fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
+        if let Ok(material) = Material::parse(path, bytes, None) {
+            return (Some(material), Lock::None);
+        }
+        // Java's own default.
+        let usual = (SecretString::from("changeit"), None);
+        let is_sealed = is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED");
+        let passwords = is_sealed.then(|| self.settings.passwords().into_iter().chain([usual]));
+        for (password, file) in passwords.into_iter().flatten() {
+            if let Ok(material) = Material::parse(path, bytes, Some(&password)) {
+                return (Some(material), file.map_or(Lock::Password, Lock::PasswordIn));
+            }
+        }
+        (None, Lock::Password)
+    }
+}
+
+/// PKCS#12, JKS and JCEKS, by their first bytes.
+fn is_keystore(bytes: &[u8]) -> bool {
+    matches!(
+        bytes,
+        [0x30, 0x80..=0x84, ..] | [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..]
+    )
+}
+
+/// Finds the key of each certificate.
+fn pair(files: &mut [Read], started: SystemTime) -> Vec<Candidate> {
+    let leaves: Vec<_> = files.iter_mut().map(|file| std::mem::take(&mut file.leaves)).collect();
+    let fits = |file: &Read, leaf| file.material.as_ref().is_some_and(|it| it.has_key_of(leaf));
+    let keys = Vec::from_iter(
+        files.iter().filter(|it| it.material.as_ref().is_some_and(Material::has_key)),
+    );
+    let has_spare_key = keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| fits(key, leaf)));
+    let mates: Vec<Vec<_>> = (files.iter().zip(&leaves))
+        .map(|(file, leaves)| {
+            let mate =
+                |leaf| [file].into_iter().chain(keys.iter().copied()).find(|it| fits(it, leaf));
+            leaves.iter().map(mate).collect()
+        })
+        .collect();
+    let mut candidates = Vec::new();
+    for ((file, leaves), mates) in files.iter().zip(leaves).zip(mates) {
+        for (leaf, mate) in leaves.into_iter().zip(mates) {
+            let (key, lock) = match mate {
+                // The certificate can be followed alone, with no password.
+                Some(key) if key.lock == Lock::Password && file.lock == Lock::None => {
+                    (Key::Unknown, &file.lock)
+                }
+                Some(key) if file.lock == Lock::None => (Key::In(key.lead.path.clone()), &key.lock),
+                Some(key) => (Key::In(key.lead.path.clone()), &file.lock),
+                None if has_spare_key => (Key::Mismatched, &file.lock),
+                None => (Key::Unknown, &file.lock),
+            };
+            let Lead { path, is_sure, .. } = &file.lead;
+            let (path, lock, is_changed) = (path.clone(), lock.clone(), file.changed >= started);
+            candidates.push(Candidate { leaf, path, key, lock, is_sure: *is_sure, is_changed });
+        }
+    }
+    candidates
+}
+
+/// The clock of a process's start is coarser than that of files.
+const SLACK: std::time::Duration = std::time::Duration::from_secs(1);
