@@ -1,16 +1,19 @@
 //! Asks one port for its certificates, with as few connections as will do.
 
+use std::convert::Infallible;
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use afresh_core::Leaf;
+use rustix::net::Shutdown;
 use rustls::SignatureScheme;
 use rustls::pki_types::DnsName;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::config::ports::Approach;
-use super::files::Candidate;
+use super::files::{Candidate, Files};
 use crate::deadline::{Deadline, within};
 use crate::net::starttls::{REFUSED, recognise};
 use crate::net::{StartTls, tls};
@@ -26,12 +29,8 @@ pub struct Answer {
     pub trouble: Option<String>,
 }
 
-/// `routes` are tried until one connects. The names of `candidates` bring out virtual hosts.
-pub async fn ask(
-    routes: &[Listener],
-    approach: Approach,
-    candidates: &[Candidate],
-) -> Option<Answer> {
+/// `routes` are tried until one connects. The names in `files` bring out virtual hosts.
+pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Option<Answer> {
     let mut answer =
         Answer { route: *routes.first()?, approach, leaves: Vec::new(), trouble: None };
     let mut first = answer.question(None, None).await;
@@ -50,7 +49,7 @@ pub async fn ask(
             return Some(Answer { trouble: Some(why), ..answer });
         }
     }
-    if Deadline::after(ALL_NAMES).limit(answer.ask_by_name(candidates)).await.is_none() {
+    if Deadline::after(ALL_NAMES).limit(answer.ask_by_name(files)).await.is_none() {
         answer.trouble = Some("there was no time to ask for each of its names".to_owned());
     } else if answer.leaves.is_empty() {
         let why =
@@ -69,26 +68,32 @@ enum Miss {
 }
 
 impl Answer {
-    async fn ask_by_name(&mut self, candidates: &[Candidate]) {
+    async fn ask_by_name(&mut self, files: &Files) {
         // These have one certificate, and MySQL logs each visit.
         if matches!(self.approach, Approach::StartTls(StartTls::Mysql | StartTls::Postgres)) {
             return;
         }
+        let candidates = &files.candidates;
         for Candidate { leaf, .. } in candidates.iter().filter(|it| it.leaf.can_serve()) {
             let is_alike = |it: &Leaf| it.has_names_of(leaf) && leaf.has_names_of(it);
             let is_twin = |it: &Leaf| is_alike(it) && !it.has_key_type_of(leaf);
-            if self.leaves.iter().any(|it| is_alike(it) && !is_twin(it)) {
-                continue;
-            }
-            let name = server_name(leaf);
-            let scheme = match self.question(name.as_deref(), None).await {
-                Ok(scheme) => scheme,
-                Err(Miss::Plain | Miss::Declined) => continue,
-                Err(Miss::Unreachable(why) | Miss::Failed(why)) => return self.trouble = Some(why),
-            };
-            // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
-            if self.leaves.iter().any(is_twin) && candidates.iter().any(|it| is_twin(&it.leaf)) {
-                let _ = self.question(name.as_deref(), scheme.map(unlike)).await;
+            for name in server_names(leaf, &files.host_names) {
+                if self.leaves.iter().any(|it| is_alike(it) && !is_twin(it)) {
+                    break;
+                }
+                let scheme = match self.question(name.as_deref(), None).await {
+                    Ok(scheme) => scheme,
+                    Err(Miss::Plain | Miss::Declined) => continue,
+                    Err(Miss::Unreachable(why) | Miss::Failed(why)) => {
+                        self.trouble = Some(why);
+                        return;
+                    }
+                };
+                // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
+                if self.leaves.iter().any(is_twin) && candidates.iter().any(|it| is_twin(&it.leaf))
+                {
+                    let _ = self.question(name.as_deref(), scheme.map(unlike)).await;
+                }
             }
         }
     }
@@ -110,8 +115,15 @@ impl Answer {
         let starttls = if let Approach::StartTls(it) = self.approach { Some(it) } else { None };
         let address = self.route.destination().ip().to_string();
         let mut heard = Vec::new();
+        let socket = stream.as_fd().try_clone_to_owned().ok().filter(|_| is_guess);
         let handshake =
             tls::handshake_on(stream, starttls, name.unwrap_or(&address), schemes, &mut heard);
+        let handshake = async {
+            tokio::select! {
+                shown = handshake => shown,
+                never = give_up_sending(socket) => match never {},
+            }
+        };
         let shown = match within(ANSWER, handshake).await {
             Some(Ok(shown)) => shown,
             _ if recognise::is_tls(&heard) => return Err(Miss::Declined),
@@ -171,11 +183,29 @@ fn silent() -> Miss {
     Miss::Failed(format!("it did not answer in {} s", ANSWER.as_secs()))
 }
 
-fn server_name(leaf: &Leaf) -> Option<String> {
-    let names = leaf.info().dns_names.iter();
-    let exact = names.clone().filter(|name| !name.contains('*')).cloned();
-    let mut all = exact.chain(names.map(|name| name.replace('*', "afresh")));
-    all.find(|name| DnsName::try_from(&**name).is_ok())
+/// A few names that may bring out this certificate, those of virtual hosts first. Or else no name.
+fn server_names(leaf: &Leaf, hosts: &[String]) -> Vec<Option<String>> {
+    let own = &leaf.info().dns_names;
+    let is_covered = |host: &&String| {
+        let domain = host.split_once('.').map(|(_, domain)| domain);
+        own.iter().any(|it| it == *host || domain.is_some() && it.strip_prefix("*.") == domain)
+    };
+    let mut names = Vec::new();
+    for name in hosts.iter().filter(is_covered).chain(own).map(|it| it.replace('*', "afresh")) {
+        if names.len() < NAMES_EACH && DnsName::try_from(&*name).is_ok() && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() }
+}
+
+/// A plain server may take a hello for the start of a request, and wait. It closes once we have.
+async fn give_up_sending(socket: Option<OwnedFd>) -> Infallible {
+    tokio::time::sleep(ANSWER / 2).await;
+    if let Some(socket) = socket {
+        let _ = rustix::net::shutdown(socket, Shutdown::Write);
+    }
+    std::future::pending().await
 }
 
 /// The schemes that a key of another type would need.
@@ -187,3 +217,4 @@ fn unlike(used: SignatureScheme) -> Vec<SignatureScheme> {
 const GREETING: Duration = Duration::from_millis(500);
 const ANSWER: Duration = Duration::from_secs(4);
 const ALL_NAMES: Duration = Duration::from_secs(30);
+const NAMES_EACH: usize = 3;

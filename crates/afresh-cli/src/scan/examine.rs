@@ -47,6 +47,7 @@ impl Examined {
         }
         examined.files = read_files(examined.server.clone()).await;
         examined.ask_ports(connections).await;
+        examined.note_unserved_files();
         if procfs::start_ticks(examined.server.pid) != Some(examined.server.start_ticks) {
             // The answers may have come from its successor.
             (examined.answers, examined.unseen) = Default::default();
@@ -72,16 +73,16 @@ impl Examined {
 
     async fn ask_ports(&mut self, connections: &Semaphore) {
         let server = self.server.clone();
-        let Files { approaches, candidates, .. } = &self.files;
+        let files = &self.files;
         let routes = blocking::run(move || server.routes()).await;
         let questions = routes.iter().map(async |(listener, routes)| {
             let address = listener.address;
-            let answer = match approaches[&address.port()] {
+            let answer = match files.approaches[&address.port()] {
                 Approach::Plain => return None,
                 Approach::Avoid => Err("not asked, since bytes may do harm on this port"),
                 approach => {
                     let _turn = connections.acquire().await;
-                    let answer = ask(routes, approach, candidates).await;
+                    let answer = ask(routes, approach, files).await;
                     answer.ok_or("not asked, since another process would answer at that address")
                 }
             };
@@ -95,6 +96,22 @@ impl Examined {
                 }
                 Err(why) => self.note(Some(address), why.to_owned()),
             }
+        }
+    }
+
+    /// A virtual host that no name has brought out may be stale, and must not pass for absent.
+    fn note_unserved_files(&mut self) {
+        let served = Vec::from_iter(self.answers.iter().flat_map(|(_, answer)| &answer.leaves));
+        let unserved = self.files.candidates.iter().filter(|file| {
+            file.is_sure
+                && !served.is_empty()
+                && !served.iter().any(|leaf| file.leaf.has_names_of(leaf))
+        });
+        for path in Vec::from_iter(unserved.map(|file| file.path.clone())) {
+            self.note(
+                None,
+                format!("no port served a certificate with the names in {}", path.display()),
+            );
         }
     }
 

@@ -1,9 +1,9 @@
 //! Reads the certificates and keys that a process's settings lead to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use afresh_core::{Leaf, Material};
 use rustls::pki_types::CertificateDer;
@@ -25,6 +25,8 @@ pub struct Files {
     /// What could not be read, and so may hide the true file.
     pub gaps: Vec<String>,
     pub has_config: bool,
+    /// Those of its virtual hosts, for a certificate that has only a wildcard.
+    pub host_names: Vec<String>,
     pub approaches: HashMap<u16, Approach>,
     /// One that holds its ID, as afresh sees both.
     pub pid_file: Option<PathBuf>,
@@ -61,6 +63,11 @@ pub enum Lock {
 }
 
 impl Files {
+    /// A certificate that the server is sure to load at a reload, and that lacks its key.
+    pub fn broken(&self) -> Option<&Candidate> {
+        self.candidates.iter().find(|it| it.is_sure && it.key == Key::Mismatched)
+    }
+
     pub fn of(process: &Process, program: &'static Program, ports: &[u16]) -> Self {
         let settings = Settings::gather(process, program, ports);
         let mut reader =
@@ -97,7 +104,12 @@ impl Files {
             candidates,
             gaps,
             has_config: settings.has_config(),
-            pid_file: settings.pid_files().into_iter().find(holds_pid),
+            host_names: settings.host_names(),
+            pid_file: settings
+                .pid_files()
+                .into_iter()
+                .find(holds_pid)
+                .map(|it| process.root.tidy(&it)),
             is_contained,
         }
     }
@@ -123,8 +135,9 @@ struct Read {
 impl Reader<'_> {
     fn read_all(&mut self, leads: Vec<Lead>) {
         let root = &self.process.root;
-        let mut seen = std::collections::HashSet::new();
-        for lead in leads {
+        let mut seen = HashSet::new();
+        for mut lead in leads {
+            lead.path = root.tidy(&lead.path);
             let node = match root.find(&lead.path) {
                 Ok(node) if node.metadata.is_file() && seen.insert(node.identity()) => node,
                 // The path is not shown: with no file there, it may be any value, even a secret.
@@ -202,7 +215,11 @@ impl Reader<'_> {
 fn is_keystore(bytes: &[u8]) -> bool {
     matches!(
         bytes,
-        [0x30, 0x80..=0x84, ..] | [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..]
+        [0x30, 0x80, 2, 1, 3, ..]
+            | [0x30, 0x82, _, _, 2, 1, 3, ..]
+            | [0x30, 0x83, _, _, _, 2, 1, 3, ..]
+            | [0xfe, 0xed, 0xfe, 0xed, ..]
+            | [0xce, 0xce, 0xce, 0xce, ..]
     )
 }
 
@@ -243,4 +260,4 @@ fn pair(files: &mut [Read], started: SystemTime) -> Vec<Candidate> {
 }
 
 /// The clock of a process's start is coarser than that of files.
-const SLACK: std::time::Duration = std::time::Duration::from_secs(1);
+const SLACK: Duration = Duration::from_secs(1);

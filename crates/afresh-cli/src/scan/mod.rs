@@ -68,10 +68,11 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     if args.rules {
         let mut parts = rules::of(&examined, now);
         let has_rules = !parts.is_empty();
-        parts.push(report.remarks().map(|line| format!("# {line}\n")).collect());
+        let remarks = report.remarks().chain(rules::withheld(&examined));
+        parts.push(remarks.map(|line| format!("# {line}\n")).collect());
         parts.retain(|part| !part.is_empty());
         text::print(parts.join("\n"))?;
-        ensure!(has_rules, "there is no rule to print, since no server's file is known");
+        ensure!(has_rules, "there is no rule to print; run it without --rules to see why");
     } else {
         text::print(if args.json { report.json() } else { report.table(jiff::Timestamp::now()) })?;
     }
@@ -80,4 +81,4 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
 
 /// Most of the time goes to waiting. These stay well within the usual 1024 descriptors.
 const SERVERS_AT_ONCE: usize = 64;
-const PORTS_AT_ONCE: usize = 256;
+const PORTS_AT_ONCE: usize = 200;

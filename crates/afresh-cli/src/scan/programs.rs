@@ -54,7 +54,7 @@ const OTHER: Program = Program {
     names: &[],
     config_options: &[],
     default_configs: &[],
-    in_directory: &["*"],
+    in_directory: &["*.conf", "*.cfg", "*.hcl", "*.ini", "*.json", "*.toml", "*.yaml", "*.yml"],
     certificates: &[],
     keys: &[],
     default_pid_files: &[],
@@ -71,10 +71,10 @@ const ALL: &[Program] = &[
             "/etc/httpd/conf/httpd.conf",
             "/usr/local/apache2/conf/httpd.conf",
         ],
+        in_directory: &["*"],
         certificates: &["sslcertificatefile"],
         keys: &["sslcertificatekeyfile"],
         default_pid_files: &["/run/apache2/apache2.pid", "/run/httpd/httpd.pid"],
-        ..OTHER
     },
     Program {
         kind: Kind::Caddy,
@@ -179,7 +179,7 @@ const ALL: &[Program] = &[
     Program {
         kind: Kind::Redis,
         names: &["redis-server", "valkey-server"],
-        // It overwrites its arguments. Of these, only one that has its port counts.
+        // It overwrites its arguments. Of these, only one that has its TLS port counts.
         default_configs: &[
             "/etc/redis/*.conf",
             "/etc/redis.conf",

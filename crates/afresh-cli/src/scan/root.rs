@@ -105,9 +105,13 @@ impl Root {
 
     /// The paths that a pattern stands for. One with no wildcard stands for itself.
     pub fn expand(&self, pattern: &Path) -> Vec<PathBuf> {
+        let is_wild = |text: &&str| text.contains(['*', '?', '[']);
+        if pattern.to_str().filter(is_wild).is_none() || self.find(pattern).is_ok() {
+            return vec![pattern.to_owned()];
+        }
         let mut paths = vec![PathBuf::new()];
         for part in pattern {
-            let wild = part.to_str().filter(|part| part.contains(['*', '?', '[']));
+            let wild = part.to_str().filter(is_wild);
             match wild.and_then(|part| glob::Pattern::new(part).ok()) {
                 None => paths.iter_mut().for_each(|path| path.push(part)),
                 Some(wild) => {
@@ -119,6 +123,19 @@ impl Root {
             }
         }
         paths
+    }
+
+    /// `path` without `.` and `..`, unless a link gives that another meaning.
+    pub fn tidy(&self, path: &Path) -> PathBuf {
+        let mut tidy = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::ParentDir => _ = tidy.pop(),
+                part => tidy.push(part),
+            }
+        }
+        let identity = |path| self.find(path).map(|node| node.identity()).ok();
+        if tidy == path || identity(&tidy) == identity(path) { tidy } else { path.to_owned() }
     }
 
     /// Whether something was left unread because of the limits.

@@ -12,14 +12,25 @@ use crate::preset::Preset;
 use crate::process::sockets::other_network;
 use crate::report::text::{escape, escape_json};
 
-/// One rule for each server of which a file is known.
+/// One rule for each server of which a file is known, unless a reload could bring it down.
 pub fn of(servers: &[Examined], now: SystemTime) -> Vec<String> {
     let mut names = HashSet::new();
     servers.iter().filter_map(|server| rule(server, &server.findings(now), &mut names)).collect()
 }
 
+/// The servers that get no rule although their files are known, as escaped lines.
+pub fn withheld(servers: &[Examined]) -> impl Iterator<Item = String> {
+    servers.iter().filter_map(|Examined { server, files, .. }| {
+        let (name, pid, path) = (&server.name, server.pid, files.broken()?.path.display());
+        Some(escape(&format!("{name}[{pid}]: no rule until {path} and its key match")))
+    })
+}
+
 fn rule(examined: &Examined, findings: &[Finding], names: &mut HashSet<String>) -> Option<String> {
     let Examined { server, files, .. } = examined;
+    if files.broken().is_some() {
+        return None;
+    }
     let known = findings.iter().filter_map(|finding| match finding.verdict {
         Verdict::Current(file) | Verdict::Stale(file) => Some((finding, file)),
         Verdict::Unknown(_) => None,

@@ -70,6 +70,10 @@ pub async fn find(
         let reason = format!("cannot look into {closed} of the processes; {remedy} to see them");
         unseen.push(Unseen { pid: None, process: None, address: None, reason });
     }
+    if pids.is_empty() && procfs::state(1).is_none() {
+        let reason = "/proc hides the processes of other users; run as root to see them".to_owned();
+        unseen.push(Unseen { pid: None, process: None, address: None, reason });
+    }
     Ok((group(&holders), unseen))
 }
 
@@ -143,6 +147,7 @@ impl Holder {
         // Postfix's name is too common to go by.
         names.retain(|name| name != "master" || exe.iter().any(|part| part == "postfix"));
         let name = procfs::read(master.pid, "comm").unwrap_or_default().trim_end().to_owned();
+        let name = if names.iter().any(|it| it == "master") { "postfix".to_owned() } else { name };
         Ok(Some(Self { master, names, name, listeners }))
     }
 
@@ -153,8 +158,10 @@ impl Holder {
 
 /// The parent of a worker: a process that was forked, and runs the same program still.
 fn master_of(worker: &Entry) -> Option<(Entry, Vec<String>)> {
-    let exe = |pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok();
-    let is_worker = worker.only_forked && exe(worker.pid)? == exe(worker.parent)?;
+    let link = |pid, name| std::fs::read_link(format!("/proc/{pid}/{name}")).ok();
+    let is_same =
+        |name| link(worker.pid, name).is_some_and(|own| Some(own) == link(worker.parent, name));
+    let is_worker = worker.only_forked && ["exe", "ns/net", "ns/mnt"].into_iter().all(is_same);
     let parent = Entry::read_with_names(is_worker.then_some(worker.parent)?)?;
     (parent.0.start_ticks <= worker.start_ticks).then_some(parent)
 }
@@ -174,7 +181,10 @@ fn group(holders: &[Holder]) -> Vec<Server> {
     for holder in holders {
         for &listener in &holder.listeners {
             let owner = owners.entry(listener.inode).or_insert((holder, listener));
-            if rank(holder) < rank(owner.0) {
+            // The way into its network is by a process, and a master outlasts its workers.
+            if rank(holder) < rank(owner.0)
+                || rank(holder) == rank(owner.0) && listener.pid == holder.master.pid
+            {
                 *owner = (holder, listener);
             }
         }

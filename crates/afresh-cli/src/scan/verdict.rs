@@ -73,6 +73,7 @@ fn obstacle(
 ) -> Option<String> {
     let is_rival = |other: &&Leaf| {
         *other != served
+            && renewal.leaf.has_names_of(other)
             && files.candidates.iter().all(|it| it.leaf != **other)
             && namesakes(other, all, files).iter().any(|it| std::ptr::eq(*it, renewal))
     };

@@ -4,50 +4,54 @@ use std::collections::HashSet;
 
 use super::certificate::{Certificate, CertificateInfo};
 use super::material::Material;
+use super::names::Name;
 
 /// One certificate that a server presents, or could.
-#[derive(Debug)]
-pub struct Leaf(Certificate);
+pub struct Leaf {
+    certificate: Certificate,
+    names: HashSet<Name>,
+}
 
 impl Leaf {
     /// Reads one certificate.
     pub fn from_der(der: &[u8]) -> Option<Self> {
-        Certificate::from_der(der).map(Self)
+        let certificate = Certificate::from_der(der)?;
+        Some(Self { names: certificate.names().collect(), certificate })
     }
 
     /// Its public facts.
     pub fn info(&self) -> &CertificateInfo {
-        &self.0.info
+        &self.certificate.info
     }
 
     /// False for a signing CA and for a client's certificate.
     pub fn can_serve(&self) -> bool {
-        self.0.can_serve
+        self.certificate.can_serve
     }
 
     /// Whether it has each name and address of `other`, or its subject if that has none.
     pub fn has_names_of(&self, other: &Self) -> bool {
-        let own: HashSet<_> = self.0.names().collect();
-        match other.0.names().next() {
-            Some(_) => other.0.names().all(|name| own.contains(&name)),
-            None => self.0.subject == other.0.subject,
+        match other.names.is_empty() {
+            false => self.names.is_superset(&other.names),
+            true => self.certificate.subject == other.certificate.subject,
         }
     }
 
     /// Goes by name, so a CA with a new key counts, and so does another intermediate of a public CA.
     pub fn has_issuer_of(&self, other: &Self) -> bool {
-        self.0.issuer == other.0.issuer || self.0.shares_public_authority(&other.0)
+        self.certificate.issuer == other.certificate.issuer
+            || self.certificate.shares_public_authority(&other.certificate)
     }
 
     /// Whether both keys are RSA, or both ECDSA, and so on.
     pub fn has_key_type_of(&self, other: &Self) -> bool {
-        self.0.public.blurred() == other.0.public.blurred()
+        self.certificate.public.blurred() == other.certificate.public.blurred()
     }
 }
 
 impl PartialEq for Leaf {
     fn eq(&self, other: &Self) -> bool {
-        self.0.digest == other.0.digest
+        self.certificate.digest == other.certificate.digest
     }
 }
 
@@ -66,7 +70,7 @@ impl Material {
 
     /// A key that does not carry its public half counts if it is of the right type.
     pub fn has_key_of(&self, leaf: &Leaf) -> bool {
-        let wanted = leaf.0.public;
+        let wanted = leaf.certificate.public;
         self.public_halves(None).any(|key| key == wanted || key == wanted.blurred())
     }
 }

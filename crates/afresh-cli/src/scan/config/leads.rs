@@ -29,6 +29,7 @@ impl Settings<'_> {
                 let inside = self.process.root.list(&path);
                 let mut paths = if inside.is_empty() { vec![path] } else { inside };
                 if self.program.kind == Kind::Haproxy {
+                    paths.retain(|it| !has_extension(it, &["issuer", "ocsp", "sctl"]));
                     let keys = paths.iter().map(|it| it.with_added_extension("key"));
                     let keys: Vec<_> =
                         keys.filter(|it| self.process.root.find(it).is_ok()).collect();
@@ -65,6 +66,12 @@ impl Settings<'_> {
             })
         };
         self.all.iter().filter(is_for_keys).take(MOST_PASSWORDS).map(password).collect()
+    }
+
+    pub fn host_names(&self) -> Vec<String> {
+        let is_name =
+            |it: &&Setting| ["server-name", "servername", "serveralias"].contains(&&*it.name);
+        self.all.iter().filter(is_name).flat_map(|it| it.values.clone()).collect()
     }
 
     /// Files that may hold its ID.
@@ -172,19 +179,9 @@ pub fn unreadable(path: &Path, error: &io::Error) -> String {
 
 /// Whether a name is about whom the program trusts, or what it shows to other servers.
 fn is_for_peers(name: &str) -> bool {
-    const PARTS: [&str; 12] = [
-        "cafile",
-        "cacert",
-        "capath",
-        "cabundle",
-        "trust",
-        "client",
-        "upstream",
-        "backend",
-        "verify",
-        "authorit",
-        "issuer",
-        "chainfile",
+    const PARTS: [&str; 11] = [
+        "cafile", "cacert", "capath", "cabundle", "trust", "client", "upstream", "backend",
+        "verify", "authorit", "issuer",
     ];
     let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
     PARTS.iter().any(|part| name.contains(part))

@@ -30,11 +30,11 @@ pub struct Settings<'a> {
 impl<'a> Settings<'a> {
     /// `ports` are those on which the process listens.
     pub fn gather(process: &'a Process, program: &'static Program, ports: &[u16]) -> Self {
-        let mut given = setting::of_environment(&process.environment);
-        match program.kind {
-            Kind::Other | Kind::Gunicorn => {}
-            _ => given.clear(),
-        }
+        let mut given = match (program.kind, process.variable("GUNICORN_CMD_ARGS")) {
+            (Kind::Other, _) => setting::of_environment(&process.environment),
+            (Kind::Gunicorn, Some(options)) => setting::of_arguments(options.split_whitespace()),
+            _ => Vec::new(),
+        };
         given.extend(setting::of_arguments(process.arguments.iter().map(String::as_str)));
         let mut settings = Self::empty(process, program);
         for config in settings.first_configs(&given, ports) {
@@ -84,6 +84,8 @@ impl<'a> Settings<'a> {
         }
         match program.kind {
             Kind::Redis if !is_named => {
+                configs.sort();
+                configs.dedup();
                 configs.retain(|config| self.is_for(config, ports));
                 // Two configs for one port leave it open which was read.
                 configs.truncate(if configs.len() == 1 { 1 } else { 0 });
@@ -113,12 +115,12 @@ impl<'a> Settings<'a> {
         configs
     }
 
-    /// Whether a config of Redis has one of these ports.
+    /// Whether a config of Redis has TLS on one of these ports.
     fn is_for(&self, config: &Path, ports: &[u16]) -> bool {
         let mut trial = Self::empty(self.process, self.program);
         trial.follow(config, 0);
-        let last = |name| trial.all.iter().rfind(|it| it.name == name)?.value().parse().ok();
-        last("tls-port").or_else(|| last("port")).is_some_and(|port| ports.contains(&port))
+        let port = trial.all.iter().rfind(|it| it.name == "tls-port");
+        port.and_then(|it| it.value().parse().ok()).is_some_and(|port| ports.contains(&port))
     }
 
     fn follow(&mut self, path: &Path, depth: usize) {
@@ -230,5 +232,5 @@ impl<'a> Settings<'a> {
 }
 
 const DEEPEST: usize = 12;
-const MOST_SETTINGS: usize = 1_000_000;
+const MOST_SETTINGS: usize = 200_000;
 const LONGEST_PATH: usize = 4096;

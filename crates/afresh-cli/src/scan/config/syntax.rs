@@ -117,7 +117,9 @@ fn statements<'a>(text: &'a str, syntax: &Syntax) -> Vec<Statement<'a>> {
         } else if syntax.ends.contains(&first) {
             all.extend((!words.is_empty()).then(|| Statement { words: words.split_off(0), line }));
             1
-        } else if first.is_whitespace() || syntax.gaps.contains(&first) {
+        } else if first.is_whitespace()
+            || syntax.gaps.contains(&first) && !syntax.quotes.contains(&first)
+        {
             first.len_utf8()
         } else {
             let (word, length) = word(rest, syntax);
@@ -135,8 +137,14 @@ fn statements<'a>(text: &'a str, syntax: &Syntax) -> Vec<Statement<'a>> {
 
 /// The word that `text` starts with, and the length that it takes there.
 fn word<'a>(text: &'a str, syntax: &Syntax) -> (&'a str, usize) {
-    if let Some(quote) = text.chars().next().filter(|it| ['"', '\'', '`'].contains(it)) {
-        let end = text[1..].find([quote, '\n']).map_or(text.len(), |at| at + 1);
+    if let Some(quote) = text.chars().next().filter(|it| syntax.quotes.contains(it)) {
+        let mut is_escaped = false;
+        let end = text[1..].find(|c| {
+            let is_end = c == quote && !is_escaped || c == '\n' && syntax.ends.contains(&c);
+            is_escaped = c == '\\' && !is_escaped;
+            is_end
+        });
+        let end = end.map_or(text.len(), |at| at + 1);
         return (&text[1..end], end + usize::from(text[end..].starts_with(quote)));
     }
     let (mut is_in_variable, mut before) = (false, ' ');
@@ -157,13 +165,16 @@ struct Syntax {
     ends: &'static [char],
     /// What parts words, as white space does.
     gaps: &'static [char],
+    quotes: &'static [char],
 }
 
-const LINES: Syntax = Syntax { comments: &[("#", "\n")], ends: &['\n'], gaps: &[] };
+const LINES: Syntax =
+    Syntax { comments: &[("#", "\n")], ends: &['\n'], gaps: &[], quotes: &['"', '\''] };
 const NGINX: Syntax = Syntax { ends: &[';', '{', '}'], ..LINES };
 const INI: Syntax = Syntax { comments: &[("#", "\n"), (";", "\n")], gaps: &['=', '<'], ..LINES };
 const ANY: Syntax = Syntax {
     ends: &['\n', ',', ';', '{', '}', '<', '>'],
-    gaps: &['=', '(', ')', '[', ']'],
+    gaps: &['=', '(', ')', '[', ']', '"', '\'', '`'],
+    quotes: &['"', '\'', '`'],
     ..LINES
 };

@@ -1,0 +1,171 @@
+//! From arguments and configs to files and ports.
+
+use super::Scene;
+use crate::net::StartTls;
+use crate::scan::config::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
+
+/// With certificates `/tls/a.pem`, `/tls/b.pem` and `/tls/no.pem`.
+fn scene(configs: &[(&str, &str)]) -> Scene {
+    let scene = Scene::new();
+    for name in ["a", "b", "no"] {
+        scene.issue(&format!("/tls/{name}.pem"));
+    }
+    configs.iter().for_each(|(path, text)| scene.write(path, text));
+    scene
+}
+
+fn approaches(scene: &Scene, line: &str) -> [Approach; 3] {
+    let files = scene.files(line);
+    [1001, 1002, 1003].map(|port| files.approaches[&port])
+}
+
+#[test]
+fn nginx_has_includes_from_its_first_config_and_no_comments_backups_or_client_certificates() {
+    let scene = scene(&[
+        ("/etc/nginx/nginx.conf", "http { include sites/*; proxy_ssl_certificate /tls/no.pem; }"),
+        (
+            "/etc/nginx/sites/a",
+            "server { listen [::]:1001 ssl; # ssl_certificate /tls/no.pem;\n\
+             add_header X \"a \\\" b\n c\"; ssl_certificate\n '/tls/a.pem'; include more.conf; }\n\
+             server { listen 1001; listen 1002; listen 127.0.0.1:1003 ssl proxy_protocol; }",
+        ),
+        ("/etc/nginx/sites/a.dpkg-old", "ssl_certificate /tls/no.pem;"),
+        ("/etc/nginx/sites/a~", "ssl_certificate /tls/no.pem;"),
+        ("/etc/nginx/more.conf", "ssl_certificate ../../tls/b.pem; include nginx.conf;"),
+        ("/srv/own.conf", "ssl_certificate /tls/b.pem;"),
+    ]);
+    assert_eq!(scene.found("nginx"), "/tls/a.pem /tls/b.pem");
+    assert_eq!(approaches(&scene, "nginx"), [Tls, Plain, Proxied]);
+    assert_eq!(scene.found("nginx -p /srv -c own.conf"), "/tls/b.pem");
+    assert_eq!(scene.found("nginx -c /gone.conf"), "");
+}
+
+#[test]
+fn apache_has_a_server_root_and_variables() {
+    let scene = scene(&[
+        ("/etc/httpd/conf/httpd.conf", "Define NAME a\nIncludeOptional conf.d/\n"),
+        (
+            "/etc/httpd/conf.d/ssl.conf",
+            "<VirtualHost *:1001>\n SSLEngine On\n SSLCertificateFile \\\n \"${DIR}/${NAME}.pem\"\n\
+             SSLCACertificateFile /tls/no.pem\n</VirtualHost>\n<VirtualHost *:1002>\n</VirtualHost>",
+        ),
+    ]);
+    assert_eq!(scene.found("DIR=/tls httpd"), "/tls/a.pem");
+    assert_eq!(scene.found("httpd"), "");
+    assert_eq!(approaches(&scene, "httpd"), [Tls, Plain, GreetingOrTls]);
+}
+
+#[test]
+fn haproxy_has_directories_and_lists() {
+    let scene = scene(&[
+        ("/conf/1.cfg", "global\n crt-base /tls\n"),
+        (
+            "/conf/2.cfg",
+            "frontend f\n bind :1001 ssl crt a.pem crt /certs accept-proxy\n bind :1002\n\
+             bind :1003 ssl crt-list /list\nbackend b\n server s 127.0.0.1:1 ssl crt no.pem",
+        ),
+        ("/conf/3.txt", "bind :1002 ssl crt no.pem"),
+        ("/list", "# no.pem\nb.pem [alpn h2] b.test\n"),
+        ("/certs/c.pem.ocsp", "not a certificate"),
+    ]);
+    scene.issue("/certs/c.pem");
+    scene.issue("/certs/c.pem.20260101");
+    assert_eq!(scene.found("haproxy -f /conf"), "/tls/a.pem /certs/c.pem /tls/b.pem");
+    assert_eq!(scene.files("haproxy -f /conf").gaps, [""; 0]);
+    assert_eq!(approaches(&scene, "haproxy -f /conf"), [Proxied, Plain, Tls]);
+}
+
+#[test]
+fn the_last_setting_of_a_database_wins() {
+    let scene = scene(&[
+        ("/pg/postgresql.conf", "ssl_cert_file = '/tls/no.pem'\ninclude_dir 'conf.d' # more"),
+        ("/pg/conf.d/tls.conf", "ssl_cert_file='/tls/a.pem'"),
+        ("/etc/mysql/my.cnf", "[client-server]\n!includedir /etc/mysql/conf.d/"),
+        (
+            "/etc/mysql/conf.d/a.cnf",
+            "[mysqld]\nssl_cert=/tls/a.pem\n[client]\nssl-cert=/tls/no.pem",
+        ),
+    ]);
+    scene.issue("/work/server.crt");
+    assert_eq!(scene.found("postgres -c config_file=/pg/postgresql.conf"), "/tls/a.pem");
+    assert_eq!(scene.found("postgres -D/pg -c ssl_cert_file=/tls/b.pem"), "/tls/b.pem");
+    assert_eq!(scene.found("postgres"), "/work/server.crt");
+    assert_eq!(scene.found("mariadbd"), "/tls/a.pem");
+    assert_eq!(scene.found("mariadbd --ssl-cert=/tls/b.pem"), "/tls/b.pem");
+    assert_eq!(scene.found("mariadbd --no-defaults"), "");
+}
+
+#[test]
+fn a_default_config_of_redis_counts_only_if_it_alone_has_the_tls_port() {
+    let scene = scene(&[
+        ("/etc/redis/redis.conf", "port 1001\ntls-port 6380\ntls-cert-file /tls/no.pem"),
+        ("/etc/redis/mine.conf", "port 1002\ntls-port 1001\ntls-cert-file /tls/a.pem"),
+    ]);
+    assert_eq!(scene.found("redis-server *:1002"), "/tls/a.pem");
+    assert_eq!(approaches(&scene, "redis-server"), [Tls, Plain, GreetingOrTls]);
+    scene.write("/etc/redis/twin.conf", "tls-port 1001\ntls-cert-file /tls/b.pem");
+    assert_eq!(scene.found("redis-server *:1002"), "");
+    assert_eq!(approaches(&scene, "redis-server"), [GreetingOrTls; 3]);
+}
+
+#[test]
+fn mail_and_directory_servers_have_their_own_forms() {
+    let scene = scene(&[
+        (
+            "/tls/main.cf",
+            "smtp_tls_cert_file = /tls/no.pem\nsmtpd_tls_chain_files =\n# /tls/no.pem\n  \
+             $config_directory/a.pem,",
+        ),
+        (
+            "/tls/master.cf",
+            "1001 inet n - y - - smtpd\n1002 inet n - y - - smtpd\n  -o smtpd_tls_wrappermode=yes\n  \
+             -o smtpd_tls_cert_file=/tls/b.pem\n#  -o smtpd_tls_cert_file=/tls/no.pem",
+        ),
+        ("/etc/dovecot/dovecot.conf", "!include_try conf.d/*.conf"),
+        ("/etc/dovecot/conf.d/ssl.conf", "ssl_cert = </tls/a.pem\nssl_ca = </tls/no.pem"),
+        ("/etc/ldap/slapd.d/cn=config.ldif", "olcTLSCertificateFile: /tls/\n b.pem\n"),
+    ]);
+    assert_eq!(scene.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
+    assert_eq!(approaches(&scene, "MAIL_CONFIG=/tls master")[..2], [Approach::Greeting, Tls]);
+    assert_eq!(scene.found("dovecot"), "/tls/a.pem");
+    assert_eq!(scene.found("slapd"), "/tls/b.pem");
+    let slapd = approaches(&scene, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
+    assert_eq!(slapd[..2], [Approach::StartTls(StartTls::Ldap), Tls]);
+}
+
+#[test]
+fn an_unknown_program_is_followed_through_the_common_formats() {
+    for (name, text) in [
+        ("a.yaml", "tls:\n  # cert: /tls/no.pem\n  cert: /tls/a.pem\nclient:\n  cert: /tls/no.pem"),
+        ("a.toml", "[upstream]\ncert = '/tls/no.pem'\n[tls]\ncert = \"../tls/a.pem\""),
+        ("a.ini", "; cert = /tls/no.pem\ncert=/tls/a.pem\nca_file=/tls/no.pem"),
+        ("a.json", r#"{"ca":"/tls/no.pem","cert":"/tls/a.pem"}"#),
+        ("a.xml", "<!-- <C file='/tls/no.pem'/>\n -->\n<C certificateFile=\"/tls/a.pem\"/>"),
+        ("a.properties", "!a=/tls/no.pem\nserver.ssl.certificate=file:/tls/a.pem"),
+        ("a.js", "/*\n'/tls/no.pem' */ f({cert:read(`/tls/a.pem`)}) // '/tls/no.pem'"),
+        ("a.py", "\"\"\"\nUse /tls/no.pem\n\"\"\"\nc.load_cert_chain('/tls/a.pem')"),
+        ("a.conf", "include more/*.conf"),
+    ] {
+        let scene =
+            scene(&[(&format!("/app/{name}"), text), ("/app/more/b.conf", "cert /tls/a.pem")]);
+        assert_eq!(scene.found(&format!("app /app/{name}")), "/tls/a.pem", "{name}");
+    }
+}
+
+#[test]
+fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors() {
+    let scene = scene(&[]);
+    for line in [
+        "app --tls-cert /tls/a.pem --client-ca-file=/tls/no.pem",
+        "app ../tls/a.pem /tls",
+        "app LISTEN:1,cert=/tls/a.pem,cafile=/tls/no.pem",
+        "TLS_CERT=/tls/a.pem SSL_CERT_FILE=/tls/no.pem NODE_EXTRA_CA_CERTS=/tls/no.pem app",
+        "JAVA_TOOL_OPTIONS=-Dssl.keyStore=/tls/a.pem+-Dssl.trustStore=/tls/no.pem java",
+    ] {
+        assert_eq!(scene.found(line), "/tls/a.pem", "{line}");
+    }
+    scene.issue("/open/tls.pem");
+    scene.issue("/open/tls.old.pem");
+    assert_eq!(scene.found("app"), "/open/tls.pem");
+    assert_eq!(scene.found("app /tls/a.pem"), "/tls/a.pem");
+}

@@ -1,0 +1,102 @@
+//! A renewal, and all that only looks like one.
+
+use std::time::{Duration, SystemTime};
+
+use afresh_core::Leaf;
+use afresh_testkit::pki::{Ca, Pair, params};
+use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
+
+use super::Scene;
+use crate::scan::verdict::{Verdict, judge};
+
+/// Of the first of `served`.
+fn verdict(scene: &Scene, line: &str, served: &[&Pair]) -> String {
+    let leaves = Vec::from_iter(served.iter().map(|it| Leaf::from_der(&it.der).unwrap()));
+    match judge(&leaves[0], &Vec::from_iter(&leaves), &scene.files(line), SystemTime::now()) {
+        Verdict::Current(file) => format!("current {}", file.path.display()),
+        Verdict::Stale(file) => format!("stale {}", file.path.display()),
+        Verdict::Unknown(reason) => reason,
+    }
+}
+
+fn issue(ca: &Ca, change: impl FnOnce(&mut CertificateParams)) -> Pair {
+    let mut params = params("localhost", &["localhost", "127.0.0.1"]);
+    change(&mut params);
+    ca.issue_with(params)
+}
+
+#[test]
+fn one_holder_is_current_and_one_renewal_is_stale() {
+    let scene = Scene::new();
+    let served = scene.issue("/a");
+    std::fs::hard_link(scene.path("/a"), scene.path("/same")).unwrap();
+    assert_eq!(verdict(&scene, "app /a /same", &[&served]), "current /a");
+    let wider = scene.ca.issue_with(params("new", &["new.test", "LOCALHOST", "127.0.0.1"]));
+    scene.write("/a", wider.cert);
+    assert_eq!(verdict(&scene, "app /a", &[&served]), "stale /a");
+}
+
+#[test]
+fn several_candidates_name_no_file() {
+    let scene = Scene::new();
+    let (served, other) = (scene.issue("/a"), scene.issue("/b"));
+    scene.write("/copy", &served.cert);
+    assert_eq!(verdict(&scene, "app /a /copy", &[&served]), "several files hold it: /a, /copy");
+    assert_eq!(verdict(&scene, "app /a /b", &[&served]), "/a holds it, but /b holds a renewal");
+    assert_eq!(verdict(&scene, "app /a /b", &[&served, &other]), "current /a");
+
+    scene.issue("/a");
+    assert_eq!(verdict(&scene, "app /a /b", &[&served, &other]), "stale /a");
+    assert!(verdict(&scene, "app /a /b", &[&served]).starts_with("several files could be"));
+    assert!(verdict(&scene, "app /a", &[&served, &other]).contains("another certificate"));
+}
+
+#[test]
+fn a_look_alike_is_no_renewal() {
+    let mut scene = Scene::new();
+    let (ca, served) = (&scene.ca, scene.ca.issue());
+    let for_clients = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    for (pair, reason) in [
+        (issue(ca, |it| it.not_before = date_time_ymd(1974, 1, 1)), "is older"),
+        (issue(ca, |it| it.not_before = date_time_ymd(4000, 1, 1)), "not valid now"),
+        (issue(ca, |it| it.extended_key_usages = for_clients), "no file that it names"),
+        (issue(ca, |it| it.subject_alt_names.truncate(1)), "no file that it names"),
+        (Ca::new("other").issue(), "another issuer"),
+    ] {
+        scene.write("/a", pair.cert);
+        let verdict = verdict(&scene, "app /a", &[&served]);
+        assert!(verdict.contains(reason), "{reason}: {verdict}");
+    }
+    // A known setting leaves no doubt that the server has moved to another CA.
+    assert_eq!(verdict(&scene, "gunicorn --certfile /a", &[&served]), "stale /a");
+
+    scene.started = SystemTime::now() + Duration::from_secs(1);
+    assert!(verdict(&scene, "gunicorn --certfile /a", &[&served]).contains("has not changed"));
+}
+
+#[test]
+fn half_a_rotation_does_not_call_for_a_reload() {
+    let scene = Scene::new();
+    let (served, next) = (scene.ca.issue(), scene.ca.issue());
+    scene.write("/a", &next.cert);
+    scene.write("/key", &served.key);
+    assert!(verdict(&scene, "app /a /key", &[&served]).contains("its key does not match"));
+    scene.write("/key", &next.key);
+    assert_eq!(verdict(&scene, "app /a /key", &[&served]), "stale /a");
+}
+
+#[test]
+fn of_two_types_of_key_each_has_its_own_renewal() {
+    let scene = Scene::new();
+    let edwards = || {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+        let params = params("localhost", &["localhost", "127.0.0.1"]);
+        let cert = params.signed_by(&key, &scene.ca.issuer).unwrap();
+        Pair { cert: cert.pem(), key: key.serialize_pem(), der: cert.der().to_vec() }
+    };
+    let (ecdsa, other) = (scene.ca.issue(), edwards());
+    scene.issue("/ecdsa");
+    scene.write("/other", edwards().cert);
+    assert_eq!(verdict(&scene, "app /ecdsa /other", &[&ecdsa, &other]), "stale /ecdsa");
+    assert_eq!(verdict(&scene, "app /ecdsa /other", &[&other, &ecdsa]), "stale /other");
+}
