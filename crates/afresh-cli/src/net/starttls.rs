@@ -161,7 +161,6 @@ pub fn quote(words: &[u8]) -> String {
 }
 
 /// The kind of error when a server speaks the protocol, and will not start TLS.
-pub(crate) const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 pub const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
