@@ -100,7 +100,7 @@ impl Files {
             process.is_contained || read.iter().any(|it| !is_shared(&it.lead.path, it.identity));
         let candidates = pair(&mut read, process.started);
         Self {
-            approaches: settings.approaches(ports, !candidates.is_empty()),
+            approaches: settings.approaches(ports, candidates.iter().any(Candidate::suggests_tls)),
             candidates,
             gaps,
             has_config: settings.has_config(),
@@ -112,6 +112,13 @@ impl Files {
                 .map(|it| process.root.tidy(&it)),
             is_contained,
         }
+    }
+}
+
+impl Candidate {
+    /// A certificate alone may be one that the process trusts.
+    pub fn suggests_tls(&self) -> bool {
+        self.is_sure || self.leaf.can_serve() && self.key != Key::Unknown
     }
 }
 

@@ -97,7 +97,7 @@ const ALL: &[Program] = &[
     },
     Program {
         kind: Kind::Gunicorn,
-        names: &["gunicorn"],
+        names: &["gunicorn", "gunicorn3"],
         config_options: &["config", "c"],
         default_configs: &["gunicorn.conf.py"],
         certificates: &["certfile"],

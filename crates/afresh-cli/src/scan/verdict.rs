@@ -90,11 +90,13 @@ fn obstacle(
 }
 
 fn nothing_found(files: &Files) -> String {
-    let reason = match (files.gaps.first(), &files.candidates[..]) {
+    let reason = match (files.gaps.first(), files.candidates.iter().any(|it| it.leaf.can_serve())) {
         (Some(gap), _) => gap,
-        (None, [_, ..]) => "no file that it names holds this certificate or a renewal",
-        (None, []) if files.has_config => "its arguments and configs lead to no certificate file",
-        (None, []) => "its arguments and environment lead to no config or certificate file",
+        (None, true) => "no file that it names holds this certificate or a renewal",
+        (None, false) if files.has_config => {
+            "its arguments and configs lead to no certificate file"
+        }
+        (None, false) => "its arguments and environment lead to no config or certificate file",
     };
     reason.to_owned()
 }

@@ -35,6 +35,8 @@ impl Approach {
             (Kind::Postfix, 465) => Self::Tls,
             (Kind::Mysql | Kind::Postfix, _)
             | (Kind::Other | Kind::Dovecot, 21 | 25 | 110 | 143 | 587 | 3306) => Self::Greeting,
+            // Its exporters share the printers' ports.
+            (Kind::Prometheus, _) => Self::GreetingOrTls,
             _ if DELICATE.contains(&port) && !has_certificates => Self::Avoid,
             _ => Self::GreetingOrTls,
         }

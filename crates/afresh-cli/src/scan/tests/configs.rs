@@ -169,3 +169,11 @@ fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors(
     assert_eq!(scene.found("app"), "/open/tls.pem");
     assert_eq!(scene.found("app /tls/a.pem"), "/tls/a.pem");
 }
+
+#[test]
+fn a_printer_s_port_is_asked_only_if_the_process_has_a_pair() {
+    let scene = scene(&[]);
+    scene.write("/trusted.pem", scene.ca.issue().cert);
+    assert_eq!(scene.files("app /trusted.pem").approaches[&9100], Approach::Avoid);
+    assert_eq!(scene.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
+}

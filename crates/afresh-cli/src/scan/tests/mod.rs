@@ -44,8 +44,9 @@ impl Scene {
         pair
     }
 
-    /// `line` may start with variables. The process runs in `/work`, and listens on 1001 to 1003.
+    /// `line` may start with variables. The process runs in `/work`, and has four ports.
     fn files(&self, line: &str) -> Files {
+        fs::create_dir_all(self.path("/work")).unwrap();
         let mut words = line.split(' ').map(|word| word.replace('+', " ")).peekable();
         let variables = std::iter::from_fn(|| words.next_if(|word| word.contains('=')));
         let variable = |word: String| word.split_once('=').map(|(a, b)| (a.into(), b.into()));
@@ -61,7 +62,7 @@ impl Scene {
             started: self.started,
             is_contained: false,
         };
-        Files::of(&process, program, &[1001, 1002, 1003])
+        Files::of(&process, program, &[1001, 1002, 1003, 9100])
     }
 
     /// The certificate files that it leads to.

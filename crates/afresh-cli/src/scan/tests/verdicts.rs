@@ -59,7 +59,7 @@ fn a_look_alike_is_no_renewal() {
     for (pair, reason) in [
         (issue(ca, |it| it.not_before = date_time_ymd(1974, 1, 1)), "is older"),
         (issue(ca, |it| it.not_before = date_time_ymd(4000, 1, 1)), "not valid now"),
-        (issue(ca, |it| it.extended_key_usages = for_clients), "no file that it names"),
+        (issue(ca, |it| it.extended_key_usages = for_clients), "no config or certificate file"),
         (issue(ca, |it| it.subject_alt_names.truncate(1)), "no file that it names"),
         (Ca::new("other").issue(), "another issuer"),
     ] {
