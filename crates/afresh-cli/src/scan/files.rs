@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use afresh_core::{Leaf, Material};
@@ -11,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
 
 use super::config::Settings;
-use super::config::leads::{Lead, unreadable};
+use super::config::leads::{Lead, unreachable, unreadable};
 use super::config::ports::Approach;
 use super::process::Process;
 use super::programs::Program;
@@ -74,7 +75,7 @@ impl Files {
             Reader { process, settings: &settings, read: Vec::new(), gaps: Vec::new() };
         reader.read_all(settings.leads());
         // A descriptor has the path behind any links, which a rotation may leave behind.
-        if reader.read.iter().all(|file| file.leaves.is_empty()) {
+        if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
             reader.read_all(settings.open_leads());
         }
         let Reader { mut read, mut gaps, .. } = reader;
@@ -142,18 +143,16 @@ struct Read {
 impl Reader<'_> {
     fn read_all(&mut self, leads: Vec<Lead>) {
         let root = &self.process.root;
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::<_>::from_iter(self.read.iter().map(|it| it.identity));
         for mut lead in leads {
             lead.path = root.tidy(&lead.path);
             let node = match root.find(&lead.path) {
                 Ok(node) if node.metadata.is_file() && seen.insert(node.identity()) => node,
-                // The path is not shown: with no file there, it may be any value, even a secret.
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    self.gaps
-                        .push("a file that it names is in a closed directory; run as root".into());
+                Ok(_) => continue,
+                Err(error) => {
+                    self.gaps.extend(unreachable(&error));
                     continue;
                 }
-                _ => continue,
             };
             // A key that only root can read hides no certificate.
             let is_key = lead.path.file_name().is_some_and(|it| {
@@ -202,12 +201,15 @@ impl Reader<'_> {
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
+        let is_sealed = is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED");
+        // A file can ask for a gigabyte to derive its key, so only one at a time may.
+        static DECRYPTING: Mutex<()> = Mutex::new(());
+        let _turn = is_sealed.then(|| DECRYPTING.lock());
         if let Ok(material) = Material::parse(path, bytes, None) {
             return (Some(material), Lock::None);
         }
         // Java's own default.
         let usual = (SecretString::from("changeit"), None);
-        let is_sealed = is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED");
         let passwords = is_sealed.then(|| self.settings.passwords().into_iter().chain([usual]));
         for (password, file) in passwords.into_iter().flatten() {
             if let Ok(material) = Material::parse(path, bytes, Some(&password)) {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::net::TcpListener;
 
 use afresh_core::CertificateInfo;
 use afresh_testkit::pki::{Pair, params};
@@ -12,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::json;
 
 use crate::server::Manner::Tls;
+use crate::server::Server;
 use crate::{Scene, afresh, report, run, scan, scan_command};
 
 const PAIR: &[&str] = &["--cert", "tls.crt", "--key", "tls.key"];
@@ -60,13 +62,17 @@ fn rules_have_unique_names_and_a_pid_file_only_if_it_is_right() {
     let scene = Scene::new();
     let pair = scene.install("tls", scene.ca.issue());
     let arguments = [PAIR, &["--pid-file", "app.pid"]].concat();
-    let servers = [(); 2].map(|()| scene.start("app", &arguments, Tls(vec![pair.clone()])));
+    let first = scene.start("app", &arguments, Tls(vec![pair.clone()]));
+    let same_port = TcpListener::bind(("127.0.0.2", first.port)).unwrap();
+    let servers =
+        [first, Server::on(same_port, scene.directory.path(), "app", &arguments, Tls(vec![pair]))];
     scene.write("app.pid", servers[0].pid().to_string());
     let rules = scan(&servers.each_ref(), &["--rules"]).stdout;
     for line in [
         format!("pid-file = {:?}", scene.path("app.pid")),
         format!("pid = {}", servers[1].pid()),
-        format!("verify = \"tls://127.0.0.1:{}\"", servers[1].port),
+        format!("verify = \"tls://127.0.0.2:{}\"", servers[1].port),
+        format!("name = \"app-{}-2\"", servers[1].port),
     ] {
         assert_eq!(rules.lines().filter(|it| *it == line).count(), 1, "{line}\n{rules}");
     }

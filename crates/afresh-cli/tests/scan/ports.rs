@@ -7,9 +7,9 @@ use afresh_testkit::wait_until;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use serde_json::json;
 
-use crate::server::Manner::{Hangs, Says, Tls};
+use crate::server::Manner::{Hangs, LatePop3, Says, Tls};
 use crate::server::Server;
-use crate::{Scene, report};
+use crate::{Scene, report, scan};
 
 #[test]
 fn each_name_and_each_type_of_key_is_asked_for() {
@@ -49,6 +49,14 @@ fn a_port_that_greets_in_another_protocol_is_sent_nothing() {
     assert_eq!(report(&[&server]), json!({"certificates": [], "unseen": []}));
     wait_until("the visit to end", || !server.visits.lock().unwrap().is_empty());
     assert_eq!(*server.visits.lock().unwrap(), [b""]);
+}
+
+#[test]
+fn a_late_greeting_still_tells_the_protocol() {
+    let scene = Scene::new();
+    let server = scene.start("app", &["tls.crt"], LatePop3(scene.install("tls", scene.ca.issue())));
+    let rules = scan(&[&server], &["--rules"]).stdout;
+    assert!(rules.contains(&format!(":{}?starttls=pop3", server.port)), "{rules}");
 }
 
 #[test]

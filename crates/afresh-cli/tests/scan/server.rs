@@ -29,6 +29,8 @@ pub struct Server {
 pub enum Manner {
     /// The first pair that has the name and a key that the client accepts, or else the first.
     Tls(Vec<Pair>),
+    /// POP3. It greets its first client only once that has spoken, as if it were slow.
+    LatePop3(Pair),
     /// It says this, and reads to the end.
     Says(&'static str),
     /// It keeps each connection open, and never reads.
@@ -66,10 +68,10 @@ impl Server {
             (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
         let record = visits.clone();
         thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
+            for (count, stream) in listener.incoming().flatten().enumerate() {
                 let (manner, record) = (manner.clone(), record.clone());
                 thread::spawn(move || {
-                    let heard = answer(stream, manner);
+                    let heard = answer(stream, manner, count == 0);
                     record.lock().unwrap().push(heard);
                 });
             }
@@ -89,7 +91,7 @@ impl Drop for Server {
     }
 }
 
-fn answer(mut stream: TcpStream, manner: Manner) -> Vec<u8> {
+fn answer(mut stream: TcpStream, manner: Manner, is_first: bool) -> Vec<u8> {
     let mut heard = Vec::new();
     match manner {
         Manner::Tls(pairs) => {
@@ -99,6 +101,16 @@ fn answer(mut stream: TcpStream, manner: Manner) -> Vec<u8> {
                 .with_no_client_auth()
                 .with_cert_resolver(Arc::new(Pairs(pairs)));
             let _ = ServerConnection::new(config.into()).unwrap().complete_io(&mut stream);
+        }
+        Manner::LatePop3(_) if is_first => {
+            let _ = stream.peek(&mut [0]);
+            return answer(stream, Manner::Says("+OK\r\n"), is_first);
+        }
+        Manner::LatePop3(pair) => {
+            stream.write_all(b"+OK\r\n").unwrap();
+            stream.read_exact(&mut [0; "STLS\r\n".len()]).unwrap();
+            stream.write_all(b"+OK\r\n").unwrap();
+            return answer(stream, Manner::Tls(vec![pair]), is_first);
         }
         Manner::Says(words) => {
             let _ = stream.write_all(words.as_bytes());

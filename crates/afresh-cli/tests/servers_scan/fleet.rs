@@ -230,7 +230,7 @@ server.serve_forever()
     server.start("python3 server.py")
 }
 
-fn openssl() -> Server {
+pub fn openssl() -> Server {
     let mut server = on_host("openssl");
     server.has_preset = false;
     server.start(

@@ -6,17 +6,17 @@ mod machine;
 mod sandbox;
 mod server;
 
-use std::fs;
 use std::path::Path;
 use std::process::{Command, Output};
 use std::time::Instant;
+use std::{fs, thread};
 
 use afresh_testkit::process::http_get;
 use afresh_testkit::wait_until;
 use serde_json::Value;
 
 use self::machine::Machine;
-use self::server::{Place, Server};
+use self::server::{Form, Place, Server};
 
 #[test]
 #[ignore = "needs root, unshare, and the servers of `.ci/run install`"]
@@ -30,6 +30,52 @@ fn it_names_the_files_finds_the_stale_and_its_rules_make_them_current() {
         says_what_it_cannot_see_without_root();
         finds_the_stale(&mut servers);
         the_rules_make_them_current(&mut servers);
+        // Several take seconds to end.
+        thread::scope(|scope| servers.into_iter().for_each(|it| _ = scope.spawn(|| drop(it))));
+    });
+}
+
+#[test]
+#[ignore = "needs root, unshare and haproxy"]
+fn a_master_with_no_socket_and_a_server_that_has_jailed_itself_are_found_by_pid() {
+    sandbox::run(|| {
+        for flags in ["-W", "-db"] {
+            let server = Server::new("haproxy", Place::Host, Form::Combined);
+            let frontend = "bind 127.0.0.1:443 ssl crt /etc/tls/tls.crt\nglobal\n chroot /run/";
+            machine::programs::configure_haproxy(&server.machine, frontend);
+            let mut server = server.start(&format!("haproxy {flags} -f /etc/haproxy/haproxy.cfg"));
+            server.served();
+            let output = afresh(&["--json", "--pid", &server.pid().to_string()]);
+            let report = serde_json::from_slice(&output.stdout).unwrap();
+            let row = row_of(&report, &server);
+            assert!(row["pid"] == server.pid() && row["container"] == false, "{row:#}");
+            assert_eq!(row["file"].as_str(), server.file().to_str(), "{row:#}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root, unshare, openssl and FUSE"]
+fn a_hung_mount_costs_only_the_file_that_is_behind_it() {
+    sandbox::run(|| {
+        let mut servers = [(); 2].map(|()| fleet::openssl());
+        servers.iter_mut().for_each(|server| _ = server.served());
+        // Nothing ever answers on the descriptor.
+        let machine = &servers[0].machine;
+        let options = "fd=3,rootmode=40000,user_id=0,group_id=0";
+        let script = format!(
+            "exec 3<>/dev/fuse; mount -nit fuse -o {options} hung etc/tls; echo done; exec sleep 600"
+        );
+        machine.write_exactly("/hang", &script);
+        let holder = machine.start("sh -e hang");
+        holder.wait_for_output("done");
+
+        let (report, _) = scan();
+        drop(holder);
+        machine.run("umount -ncl /etc/tls");
+        let reason = row_of(&report, &servers[0])["reason"].to_string();
+        assert!(reason.contains("look for a hung disk"), "{reason}");
+        assert_eq!(row_of(&report, &servers[1])["state"], "current");
     });
 }
 

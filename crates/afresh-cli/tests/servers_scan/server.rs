@@ -136,6 +136,10 @@ impl Server {
         })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.running.as_ref().unwrap().pid()
+    }
+
     pub fn log(&self) -> String {
         let file = fs::read_to_string(self.machine.path("/var/log/mail.log")).unwrap_or_default();
         self.running.as_ref().unwrap().output() + &file

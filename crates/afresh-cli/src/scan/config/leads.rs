@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::io::Errno;
 use secrecy::SecretString;
 
 use super::{Setting, Settings};
@@ -168,6 +169,19 @@ pub(super) fn is_include(setting: &Setting) -> bool {
     let is_config = has_extension(setting.value(), CONFIGS);
     setting.mentions(&["include"]) && (is_config || setting.value().contains('/'))
         || is_config && setting.mentions(&["conf", "import", "file", "open"])
+}
+
+/// `None` if there is just no such file. The path is not shown: it may be any value, even a secret.
+pub fn unreachable(error: &io::Error) -> Option<String> {
+    match Errno::from_io_error(error) {
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::INVAL) => {
+            None
+        }
+        Some(Errno::ACCESS) => {
+            Some("a file that it names is in a closed directory; run as root".into())
+        }
+        _ => Some(format!("cannot look for a file that it names: {error}")),
+    }
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> String {

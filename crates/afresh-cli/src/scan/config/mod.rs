@@ -6,7 +6,6 @@ mod setting;
 mod syntax;
 
 use std::collections::{HashMap, HashSet};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -127,11 +126,7 @@ impl<'a> Settings<'a> {
         let root = &self.process.root;
         let node = match root.find(path) {
             Ok(node) => node,
-            // The path is not shown: with no file there, it may be any value, even a secret.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                return self.gaps.push("a config is in a closed directory; run as root".to_owned());
-            }
-            Err(_) => return,
+            Err(error) => return self.gaps.extend(leads::unreachable(&error)),
         };
         if depth > DEEPEST || self.all.len() > MOST_SETTINGS {
             return self.gaps.push("its configs are too large, or nested too deeply".to_owned());

@@ -70,6 +70,8 @@ impl Settings<'_> {
         let is_all_tls = has("ssl", "on");
         // The port of the block that a line is in.
         let (mut block, mut is_tls_outside) = (None, false);
+        // The approach of the listener of Dovecot's that a line is in.
+        let mut mail = None;
         for line in &self.all {
             let port = || port_of(&self.substitute(line.value())?);
             match (self.program.kind, &*line.name) {
@@ -103,6 +105,18 @@ impl Settings<'_> {
                 (Kind::Mosquitto, "certfile") => note(block, Approach::Tls),
                 (Kind::Postfix, "inet") if line.has("smtpd_tls_wrappermode=yes") => {
                     note(port(), Approach::Tls);
+                }
+                (Kind::Dovecot, "inet-listener") => {
+                    mail = match line.value() {
+                        "imap" | "pop3" | "submission" => Some(Approach::Greeting),
+                        "imaps" | "pop3s" | "submissions" => Some(Approach::Tls),
+                        _ => None,
+                    };
+                }
+                (Kind::Dovecot, "ssl") if line.has("yes") => mail = mail.and(Some(Approach::Tls)),
+                (Kind::Dovecot, "port") if mail.is_some() => block = port(),
+                (Kind::Dovecot, "}") => {
+                    mail.take().into_iter().for_each(|it| note(block.take(), it))
                 }
                 (Kind::Slapd, "h") => {
                     for url in line.value().split_whitespace() {

@@ -122,12 +122,18 @@ fn mail_and_directory_servers_have_their_own_forms() {
              -o smtpd_tls_cert_file=/tls/b.pem\n#  -o smtpd_tls_cert_file=/tls/no.pem",
         ),
         ("/etc/dovecot/dovecot.conf", "!include_try conf.d/*.conf"),
+        (
+            "/etc/dovecot/conf.d/ports.conf",
+            "inet_listener imap {\n port = 1001\n}\nssl = yes\n\
+             inet_listener pop3 {\n port = 1002\n ssl = yes\n}",
+        ),
         ("/etc/dovecot/conf.d/ssl.conf", "ssl_cert = </tls/a.pem\nssl_ca = </tls/no.pem"),
         ("/etc/ldap/slapd.d/cn=config.ldif", "olcTLSCertificateFile: /tls/\n b.pem\n"),
     ]);
     assert_eq!(scene.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
     assert_eq!(approaches(&scene, "MAIL_CONFIG=/tls master")[..2], [Approach::Greeting, Tls]);
     assert_eq!(scene.found("dovecot"), "/tls/a.pem");
+    assert_eq!(approaches(&scene, "dovecot"), [Approach::Greeting, Tls, GreetingOrTls]);
     assert_eq!(scene.found("slapd"), "/tls/b.pem");
     let slapd = approaches(&scene, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
     assert_eq!(slapd[..2], [Approach::StartTls(StartTls::Ldap), Tls]);
