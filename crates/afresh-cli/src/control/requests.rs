@@ -39,15 +39,10 @@ impl Handler {
             }
             (Verb::Reload, _) => self.order(rule, Order::Reload, say).await,
             (Verb::Restart, _) => self.order(rule, Order::Restart, say).await,
-            (Verb::Pause(length), _) => {
-                let until = length.map(|length| Timestamp::now() + length);
-                let end = until.map_or("`afresh ctl resume`".to_owned(), |it| format!("{it:.0}"));
-                say(format!("{}: paused until {end}", self.subject(rule)?));
-                self.engine.edit_pauses(|pauses| pauses.pause(rule, until)).await
-            }
+            (Verb::Pause(length), _) => self.pause(rule, length, say).await,
             (Verb::Resume, _) => {
                 say(format!("{}: not paused any more", self.subject(rule)?));
-                self.engine.edit_pauses(|pauses| pauses.resume(rule, Timestamp::now())).await
+                self.engine.edit_pauses(rule, |pauses| pauses.resume(rule)).await
             }
             (Verb::Accept, _) => {
                 let (name, handle) = self.one(rule)?;
@@ -62,6 +57,30 @@ impl Handler {
             }
             (Verb::History, _) => self.subject(rule).map(drop),
         }
+    }
+
+    async fn pause(
+        &self,
+        rule: Option<&str>,
+        length: Option<Duration>,
+        say: Say<'_>,
+    ) -> Result<(), Failure> {
+        let (subject, until) =
+            (self.subject(rule)?, length.map(|length| Timestamp::now() + length));
+        let saved = self.engine.edit_pauses(rule, |pauses| pauses.pause(rule, until)).await;
+        let end = |until: Option<Timestamp>| {
+            until.map_or("`afresh ctl resume`".to_owned(), |it| format!("{it:.0}"))
+        };
+        say(format!("{subject}: paused until {}", end(until)));
+        for name in self.engine.rules().into_keys().filter(|name| rule.is_none_or(|it| it == name))
+        {
+            let longer =
+                self.engine.pause_of(&name).map(|it| it.until.and_then(|it| it.try_into().ok()));
+            if let Some(longer) = longer.filter(|longer| *longer != until) {
+                say(format!("{name}: an earlier pause lasts longer, until {}", end(longer)));
+            }
+        }
+        saved
     }
 
     /// Tells what the order waits for, and how it has ended.

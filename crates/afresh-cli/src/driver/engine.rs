@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use afresh_rules::Record;
+use afresh_rules::{Pause, Record};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
@@ -73,7 +73,7 @@ impl Engine {
             store: store.map(|directory| Store::new(&directory, &name).into()),
             reporter: self.reporter.rule(&name, rule.on_problem.clone()),
             record,
-            pause: self.pauses.borrow().of(&name, Timestamp::now()),
+            pause: self.pause_of(&name),
         };
         let handle = Rc::new(task::spawn(rule, context));
         self.rules.borrow_mut().insert(name, Rc::downgrade(&handle));
@@ -87,14 +87,25 @@ impl Engine {
         rules.iter().filter_map(|(name, handle)| Some((name.clone(), handle.upgrade()?))).collect()
     }
 
-    /// The change holds at once, also if it cannot be saved.
-    pub async fn edit_pauses(&self, edit: impl FnOnce(&mut Pauses)) -> Result<(), Failure> {
-        let (before, now) = (self.pauses.borrow().clone(), Timestamp::now());
+    pub fn pause_of(&self, rule: &str) -> Option<Pause> {
+        self.pauses.borrow().of(rule, Timestamp::now())
+    }
+
+    /// `edit` is about `rule`, or about all. It holds at once, also if it cannot be saved.
+    pub async fn edit_pauses(
+        &self,
+        rule: Option<&str>,
+        edit: impl FnOnce(&mut Pauses),
+    ) -> Result<(), Failure> {
+        let rules =
+            self.rules().into_iter().filter(|(name, _)| rule.is_none_or(|rule| rule == name));
+        let rules =
+            Vec::from_iter(rules.map(|(name, handle)| (self.pause_of(&name), name, handle)));
         edit(&mut self.pauses.borrow_mut());
-        for (name, rule) in self.rules() {
-            let pause = self.pauses.borrow().of(&name, now);
-            if pause.is_some() || before.of(&name, now).is_some() {
-                rule.set_pause(pause);
+        for (before, name, handle) in rules {
+            let pause = self.pause_of(&name);
+            if pause.or(before).is_some() {
+                handle.set_pause(pause);
             }
         }
         let _saving = self.saving.lock().await;

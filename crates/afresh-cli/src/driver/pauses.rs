@@ -2,7 +2,7 @@
 //!
 //! It is apart from the records, since a pause of all rules holds for those that come later too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,8 @@ use crate::state_file;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pauses {
     all: Option<Entry>,
-    /// These take the place of `all`.
+    /// The rules that `all` does not hold any more.
+    resumed: BTreeSet<String>,
     rules: BTreeMap<String, Entry>,
 }
 
@@ -36,26 +37,34 @@ impl Pauses {
         state_file::save(&path_in(state_dir), self)
     }
 
+    /// Its own pause or that of all rules, whichever lasts longer.
     pub fn of(&self, rule: &str, now: Timestamp) -> Option<Pause> {
-        let entry = self.rules.get(rule).or(self.all.as_ref()).filter(|entry| entry.lasts(now))?;
-        Some(Pause { until: entry.until.map(Into::into) })
+        let all = self.all.iter().filter(|_| !self.resumed.contains(rule));
+        let lasting = all.chain(self.rules.get(rule)).filter(|entry| entry.lasts(now));
+        let longest = lasting.max_by_key(|entry| entry.until.unwrap_or(Timestamp::MAX))?;
+        Some(Pause { until: longest.until.map(Into::into) })
     }
 
-    /// With no `rule`, this takes the place of every earlier pause.
+    /// It takes the place of an earlier pause of that rule or, with none, of all rules.
     pub fn pause(&mut self, rule: Option<&str>, until: Option<Timestamp>) {
         match rule {
             Some(rule) => _ = self.rules.insert(rule.to_owned(), Entry { until }),
-            None => *self = Self { all: Some(Entry { until }), rules: BTreeMap::new() },
+            None => (self.all, self.resumed) = (Some(Entry { until }), BTreeSet::new()),
         }
     }
 
-    pub fn resume(&mut self, rule: Option<&str>, now: Timestamp) {
-        match rule {
-            Some(rule) if self.all.is_some_and(|all| all.lasts(now)) => {
-                self.pause(Some(rule), Some(now))
-            }
-            Some(rule) => _ = self.rules.remove(rule),
-            None => *self = Self::default(),
+    pub fn resume(&mut self, rule: Option<&str>) {
+        let Some(rule) = rule else { return *self = Self::default() };
+        self.rules.remove(rule);
+        self.resumed.extend(self.all.map(|_| rule.to_owned()));
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        if let Some(entry) = self.rules.remove(old) {
+            self.rules.insert(new.to_owned(), entry);
+        }
+        if self.resumed.remove(old) {
+            self.resumed.insert(new.to_owned());
         }
     }
 }
@@ -78,9 +87,20 @@ mod tests {
     fn one_rule_can_be_resumed_out_of_a_pause_of_all() {
         let (mut pauses, now) = (Pauses::default(), Timestamp::UNIX_EPOCH);
         pauses.pause(None, None);
-        pauses.resume(Some("a"), now);
+        pauses.resume(Some("a"));
         assert_eq!(["a", "b"].map(|rule| pauses.of(rule, now).is_some()), [false, true]);
         pauses.pause(None, None);
         assert!(pauses.of("a", now).is_some());
+    }
+
+    #[test]
+    fn a_short_pause_ends_no_longer_one_of_another_scope() {
+        let now = Timestamp::UNIX_EPOCH;
+        for (first, second) in [(None, Some("a")), (Some("a"), None)] {
+            let mut pauses = Pauses::default();
+            pauses.pause(first, None);
+            pauses.pause(second, Some(now + jiff::SignedDuration::from_secs(1)));
+            assert_eq!(pauses.of("a", now), Some(Pause { until: None }));
+        }
     }
 }

@@ -112,6 +112,24 @@ fn a_pause_for_a_time_ends_by_itself() {
 }
 
 #[test]
+fn the_history_has_each_pause_for_the_rules_that_it_was_about() {
+    let scene = Scene::new();
+    scene.write(
+        "afresh.toml",
+        ["a", "b"].map(|it| format!("[[rule]]\nname = '{it}'\nfile = 'tls'\n")).concat(),
+    );
+    let _afresh = scene.start("afresh watch --config afresh.toml --state-dir state");
+    scene.ctl("pause");
+    assert!(scene.ctl("pause a --for 1s").contains("a: an earlier pause lasts longer"));
+    scene.ctl("resume a");
+    let last = history(&scene, "a").pop().unwrap();
+    assert_eq!(
+        (&last["message"], history(&scene, "b").len()),
+        (&"resumed by an operator".into(), 1)
+    );
+}
+
+#[test]
 fn a_held_replacement_is_delivered_once_it_is_accepted() {
     for stage in ["", "--stage live"] {
         let scene = Scene::bare();
