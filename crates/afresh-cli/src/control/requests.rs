@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_rules::Order;
-use afresh_rules::status::State;
+use afresh_rules::status::{ActionStatus, State};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -49,13 +49,16 @@ impl Handler {
                 let ended = handle.accept().await;
                 ensure!(
                     !ended.is_empty(),
-                    "{name}: nothing waits to be accepted; it is {}",
+                    "{name}: nothing waits to be accepted, and a new try takes `reload` or `restart`; it is {}",
                     state(&handle)
                 );
                 ended.into_iter().for_each(|what| say(format!("{name}: {what}")));
                 Ok(())
             }
-            (Verb::History, _) => self.subject(rule).map(drop),
+            (Verb::History, _) => {
+                self.engine.reporter.flush_history().await;
+                self.subject(rule).map(drop)
+            }
         }
     }
 
@@ -100,8 +103,18 @@ impl Handler {
             }
         };
         let carry_out = async {
+            let before = handle.status().last_action;
             handle.order(order).await.map_err(|it| failure!("{name}: cannot {verb}: {it}"))?;
-            let detail = handle.status().last_action.map(|it| it.detail).unwrap_or_default();
+            let made = handle
+                .status()
+                .last_action
+                .filter(|it| Some(it) != before.as_ref() && it.action.as_ref() == verb);
+            let Some(ActionStatus { detail, .. }) = made else {
+                say(format!(
+                    "{name}: afresh stops the child and exits, for its supervisor to start it again"
+                ));
+                return Ok(());
+            };
             say(match order {
                 Order::Reload => format!("{name}: asked for a reload ({detail})"),
                 Order::Restart => format!("{name}: restarted ({detail})"),

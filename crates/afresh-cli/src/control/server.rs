@@ -71,7 +71,6 @@ async fn attend(client: UnixStream, handler: Rc<Handler>) -> io::Result<()> {
                 Err("the running afresh does not know that request; use its own binary".into())
             }
         };
-        handler.engine.reporter.flush_history().await;
         let _ = sender.send(Reply::End(result));
     });
     while let Some(reply) = replies.recv().await {

@@ -40,6 +40,17 @@ fn a_reload_and_a_restart_are_made_on_request_and_told_of() {
 }
 
 #[test]
+fn with_exit_a_restart_is_left_to_the_supervisor() {
+    let scene = Scene::with_reader();
+    let mut afresh = scene.start("afresh run -f conf --exit --state-dir state -- sh reader");
+    scene.entry("ready", 1);
+    scene.hold("stop");
+    assert!(scene.ctl("restart").contains("for its supervisor to start it again"));
+    scene.release("stop");
+    assert_eq!(afresh.wait().code(), Some(75));
+}
+
+#[test]
 fn an_order_that_could_do_harm_is_refused() {
     for stage in ["", "--stage live"] {
         let scene = Scene::with_reader();

@@ -187,6 +187,9 @@ impl Machine {
         let old = self.target.id().cloned();
         (self.burst, self.accepted, self.target.launched) = (None, None, now);
         self.begin_order(Order::Restart);
+        if self.config.target == TargetKind::OnlyChild {
+            self.finish_order(Order::Restart, Some(Ok(())));
+        }
         self.dismiss(old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
