@@ -107,7 +107,7 @@ fn an_edit_waits_for_an_action_that_is_under_way() {
     scene.wait_for_status("the reload", |rule| rule["reason"] == "reloading");
     scene.write("afresh.toml", rule("a", "edited"));
     assert!(
-        scene.ctl("reload").contains("a: it stays as it is until its reload or restart has ended")
+        scene.ctl("reload").contains("a: the edit waits until its reload or restart has ended")
     );
     scene.remove("busy");
     afresh.wait_for_output("changed in the config");
@@ -125,12 +125,36 @@ fn an_edit_lets_no_held_replacement_through() {
     let afresh = scene.start(WATCH);
     publish(issuer.issue());
     afresh.wait_for_output("held: ");
-    scene.write("afresh.toml", rule("tls", "new"));
-    assert!(scene.ctl("reload").contains("until the hold on its new files has ended"));
+    let renamed = rule("tls", "new").replace("name = 'tls'", "name = 'other'");
+    let inside = renamed.replace("file = 'tls'", "file = ['tls/tls.crt', 'tls/tls.key']");
+    for config in [inside, rule("tls", "old") + &renamed, rule("tls", "new"), renamed] {
+        scene.write("afresh.toml", config);
+        assert!(scene.ctl("reload").contains("until the rule tls holds no replacement"));
+        wait_for_names(&scene, &["tls"]);
+    }
     give_it_a_chance();
     assert_eq!(scene.story(), "");
     publish(issuer.issue().with_chain(&[&issuer]));
     afresh.wait_for_output("changed in the config");
+}
+
+#[test]
+fn a_rule_with_another_name_keeps_its_pause_and_what_it_owes() {
+    let unnamed = |files| format!("[[rule]]\nfile = {files}\nexec = 'echo reload >> journal'\n");
+    for (before, after) in
+        [(unnamed("'b'"), unnamed("['a', 'b']")), (rule("b", "reload"), unnamed("'b'"))]
+    {
+        let scene = scene_with(&[before]);
+        let _afresh = scene.start(WATCH);
+        scene.ctl(&format!("pause {}", rules(&scene)[0]["name"]));
+        scene.write("b", "two");
+        scene.wait_for_state("pending");
+        scene.write("afresh.toml", after);
+        assert!(scene.ctl("reload").contains("where it was called"));
+        assert_eq!(scene.wait_for_state("pending")["hold"], "pause");
+        scene.ctl("resume");
+        scene.entry("reload", 1);
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `afresh watch`.
 
+mod edits;
 mod rules;
 
 use std::path::PathBuf;
@@ -14,7 +15,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use self::rules::{Built, Edit, Rules};
+use self::edits::{Built, Outcome};
+use self::rules::Rules;
 use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
 use crate::cli::config::{self, Entry};
@@ -168,10 +170,10 @@ async fn read_again(
         .map_err(|it| it.within("the config was not taken, so the rules run as before"))?;
     let (mut lines, mut failures) = (Vec::new(), Vec::new());
     for (rule, edit) in rules.edit().await {
-        if let Edit::Postponed(_) = edit {
+        if let Outcome::AwaitsAction | Outcome::AwaitsHold(_) = edit {
             tracing::warn!(rule, "{edit}");
         }
-        let list = if let Edit::Failed(_) = edit { &mut failures } else { &mut lines };
+        let list = if let Outcome::Failed(_) = edit { &mut failures } else { &mut lines };
         list.push(format!("{rule}: {edit}"));
     }
     let summary = format!("read {path} again: {kept} unchanged");

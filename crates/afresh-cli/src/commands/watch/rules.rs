@@ -1,6 +1,6 @@
 //! The rules that `afresh watch` runs, and how an edited config takes their place.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use afresh_core::Digest;
@@ -8,20 +8,17 @@ use afresh_rules::status::Notice;
 use futures_util::future::join_all;
 use tokio::task::{JoinHandle, spawn_local};
 
+use super::edits::{self, Built, Edit, Outcome};
 use crate::commands::preflight;
 use crate::driver::{Engine, Rule, RuleHandle};
 use crate::failure::Failure;
-use crate::paths::resolve;
 
 pub struct Rules {
     engine: Rc<Engine>,
     running: BTreeMap<String, Running>,
-    /// What has yet to take the place of each name. `None` removes the rule.
-    edits: BTreeMap<String, Option<Built>>,
+    /// Those that have yet to be made.
+    edits: Vec<Edit>,
 }
-
-/// A rule, with the digest of its part of the config.
-pub type Built = (Rule, Digest);
 
 struct Running {
     rule: Rule,
@@ -32,7 +29,7 @@ struct Running {
 
 impl Rules {
     pub fn new(engine: Rc<Engine>) -> Self {
-        Self { engine, running: BTreeMap::new(), edits: BTreeMap::new() }
+        Self { engine, running: BTreeMap::new(), edits: Vec::new() }
     }
 
     pub fn handles(&self) -> impl Iterator<Item = (&Rule, &Rc<RuleHandle>)> {
@@ -54,32 +51,10 @@ impl Rules {
 
     /// Checks what can be without touching a rule, and notes the edits. `kept` names the other rules.
     pub async fn plan(&mut self, changed: Vec<Built>, kept: &[String]) -> Result<(), Failure> {
-        let kept = kept.iter().filter_map(|name| self.running.get_key_value(name));
-        let kept = HashMap::<_, _>::from_iter(kept.map(|(name, running)| (name, &running.rule)));
-        let all = kept.values().copied().chain(changed.iter().map(|(rule, _)| rule));
-        let stages = Vec::from_iter(
-            all.filter_map(|it| Some((it.name.clone(), it.stage.as_ref()?.path.clone()))),
-        );
-        let shared = crate::blocking::promptly(move || {
-            let mut owners = HashMap::new();
-            stages
-                .into_iter()
-                .find_map(|(name, path)| Some((owners.insert(resolve(&path), name.clone())?, name)))
-        });
-        if let Some((first, second)) = shared.await.flatten() {
-            bail!("the rules {first} and {second} have the same stage; give each its own");
-        }
-        for (rule, _) in &changed {
-            if let Some(stage) = &rule.stage {
-                stage
-                    .preflight()
-                    .await
-                    .map_or(Ok(()), |it| Err(it.within(&format!("rule {}", rule.name))))?;
-            }
-        }
-        let gone = self.running.keys().filter(|name| !kept.contains_key(name));
-        self.edits = gone.map(|name| (name.clone(), None)).collect();
-        self.edits.extend(changed.into_iter().map(|built| (built.0.name.clone(), Some(built))));
+        let mut gone = BTreeMap::from_iter(self.running.iter().map(|(name, it)| (name, &it.rule)));
+        let kept = Vec::from_iter(kept.iter().filter_map(|name| gone.remove(name)));
+        edits::check_stages(&kept, &changed).await?;
+        self.edits = edits::pair(gone, changed);
         Ok(())
     }
 
@@ -88,55 +63,74 @@ impl Rules {
     }
 
     /// Makes the edits that can be made now, and says what has become of each.
-    pub async fn edit(&mut self) -> Vec<(String, Edit)> {
-        let mut outcomes = Vec::new();
-        let mut ready = Vec::new();
-        for (name, next) in std::mem::take(&mut self.edits) {
-            match self.running.get(&name).map(|running| running.handle.activity()) {
-                Some(it) if it.is_acting => {
-                    outcomes.push((name.clone(), Edit::Postponed("its reload or restart")))
-                }
-                // A new rule would take the files on disk as they are.
-                Some(it) if it.holds_replacement && next.is_some() => {
-                    outcomes.push((name.clone(), Edit::Postponed("the hold on its new files")))
-                }
-                _ => {
-                    let old = self.running.remove(&name).map(|running| running.handle.clone());
-                    ready.push((name, old, next));
-                    continue;
-                }
+    pub async fn edit(&mut self) -> Vec<(String, Outcome)> {
+        let (mut outcomes, mut ready) = (Vec::new(), Vec::new());
+        let obstacles = self.obstacles();
+        for (edit, obstacle) in std::mem::take(&mut self.edits).into_iter().zip(obstacles) {
+            if let Some(obstacle) = obstacle {
+                outcomes.push((edit.name(), obstacle));
+                self.edits.push(edit);
+            } else {
+                let old = edit.old.as_ref().and_then(|name| self.running.remove(name));
+                ready.push((edit, old.map(|running| running.handle.clone())));
             }
-            self.edits.insert(name, next);
         }
         // All first, since a stage may pass from one rule to another.
-        join_all(ready.iter().flat_map(|(_, old, _)| old).map(|old| old.stop())).await;
-        for (name, old, next) in ready {
-            let outcome = self.replace(old, next).await;
-            outcomes.push((name, outcome));
+        join_all(ready.iter().flat_map(|(_, old)| old).map(|old| old.stop())).await;
+        for (edit, old) in ready {
+            outcomes.push((edit.name(), self.replace(edit, old).await));
         }
         outcomes
     }
 
-    async fn replace(&mut self, old: Option<Rc<RuleHandle>>, next: Option<Built>) -> Edit {
-        let note = |rule: &RuleHandle, edit: Edit| {
-            rule.reporter.notice(Notice::Ordered(edit.to_string()));
-            edit
+    /// For each edit, what it has to wait for.
+    fn obstacles(&self) -> Vec<Option<Outcome>> {
+        // A new rule takes the files on disk as they are.
+        let is_at_risk = |it: &&Running| {
+            it.handle.activity().holds_replacement
+                && self.edits.iter().any(|edit| edit.overlaps(&it.rule))
         };
-        let Some(built) = next else {
-            return old.map_or(Edit::Removed, |old| note(&old, Edit::Removed));
+        let holders = Vec::from_iter(self.running.values().filter(is_at_risk).map(|it| &it.rule));
+        let obstacle = |edit: &Edit| {
+            let old = edit.old.as_ref().and_then(|name| self.running.get(name));
+            let holder =
+                holders.iter().find(|it| edit.overlaps(it) || edit.old.as_ref() == Some(&it.name));
+            let action =
+                old.filter(|it| it.handle.activity().is_acting).map(|_| Outcome::AwaitsAction);
+            action.or(holder.map(|it| Outcome::AwaitsHold(it.name.clone())))
         };
-        let name = built.0.name.clone();
-        if let Some(stage) = built.0.stage.clone()
-            && let Err(failure) = stage.open().await
-        {
-            self.edits.insert(name, Some(built));
-            return Edit::Failed(failure);
+        self.edits.iter().map(obstacle).collect()
+    }
+
+    async fn replace(&mut self, edit: Edit, old: Option<Rc<RuleHandle>>) -> Outcome {
+        let name = edit.name();
+        let outcome = match (&edit.old, &edit.new) {
+            (_, None) => Outcome::Removed,
+            (None, _) => Outcome::Added,
+            (Some(old), _) if *old == name => Outcome::Changed,
+            (Some(old), _) => {
+                let renamed =
+                    self.engine.edit_pauses(Some(&name), |it| it.rename(old, &name)).await;
+                let _ = renamed
+                    .inspect_err(|failure| tracing::warn!(rule = name, "its pause: {failure}"));
+                Outcome::Renamed(old.clone())
+            }
+        };
+        let mut handle = old.clone();
+        if let Some(built) = edit.new {
+            if let Some(stage) = built.0.stage.clone()
+                && let Err(failure) = stage.open().await
+            {
+                self.edits.push(Edit { old: None, new: Some(built) });
+                return Outcome::Failed(failure);
+            }
+            self.start(built, old.as_deref());
+            let new = handle.insert(self.running[&name].handle.clone());
+            // A change before the first reading would be taken for the baseline.
+            let _ = tokio::time::timeout(super::FIRST_READ, new.first_read()).await;
         }
-        self.start(built, old.as_deref());
-        let handle = &self.running[&name].handle;
-        // A change before the first reading would be taken for the baseline.
-        let _ = tokio::time::timeout(super::FIRST_READ, handle.first_read()).await;
-        note(handle, if old.is_some() { Edit::Changed } else { Edit::Added })
+        handle.iter().for_each(|it| it.reporter.notice(Notice::Ordered(outcome.to_string())));
+        outcome
     }
 
     pub async fn stop(&self) {
@@ -148,18 +142,4 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.preflight.abort();
     }
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Edit {
-    #[error("added to the config")]
-    Added,
-    #[error("changed in the config")]
-    Changed,
-    #[error("removed from the config")]
-    Removed,
-    #[error("it stays as it is until {0} has ended")]
-    Postponed(&'static str),
-    #[error("it does not run, and is tried again: {0}")]
-    Failed(Failure),
 }
