@@ -132,8 +132,7 @@ fn split_line(text: &str) -> (&str, &str) {
 type Cause = &'static str;
 
 const BLANKS: [char; 2] = [' ', '\t'];
-const UNSET: Cause =
-    "has ${NAME} of no variable that is set; set it above, or use single quotes for the text";
+const UNSET: Cause = "has ${NAME} of no variable that is set, and there are no defaults; set it above, or use single quotes for the text";
 
 #[cfg(test)]
 mod tests {

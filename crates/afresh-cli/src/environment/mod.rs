@@ -55,6 +55,7 @@ impl Environment {
             let files =
                 version.files().filter(|it| it.role() == Role::Kept && it.path().starts_with(path));
             for file in files {
+                self.check_not_emptied(file, path)?;
                 add(file, path, &mut variables)
                     .map_err(|cause| Problem::new(file.path(), cause))?;
             }
@@ -65,6 +66,23 @@ impl Environment {
             }
         }
         Ok(variables)
+    }
+
+    /// That is what a `fetch-secrets > .env` that fails leaves behind.
+    fn check_not_emptied(&self, file: &File, named: &Path) -> Result<(), Problem> {
+        let is_empty = |file: &File| file.bytes().is_some_and(|it| it.trim_ascii().is_empty());
+        let had_text =
+            |version: &Version| version.files().any(|it| it.path() == named && !is_empty(it));
+        if file.path() == named
+            && is_empty(file)
+            && self.checked.borrow().as_deref().is_some_and(had_text)
+        {
+            return Err(Problem::new(
+                named,
+                "has become empty; if you mean that, leave a # comment in it",
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -228,14 +228,22 @@ async fn log_output(
 ) -> io::Result<()> {
     let mut output = BufReader::with_capacity(4096, pipe::Receiver::from_owned_fd(output)?);
     let mut line = Vec::new();
-    let mut budget = MOST_BYTES;
+    let (mut budget, mut is_cut) = (MOST_BYTES, false);
     for _ in 0..MOST_LINES {
         line.clear();
         if (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
         let text = String::from_utf8_lossy(line.trim_ascii_end()).into_owned();
-        let text = hidden.iter().fold(text, |text, word| text.replace(word, "..."));
+        let was_cut = std::mem::replace(
+            &mut is_cut,
+            line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n"),
+        );
+        // A secret that a cut goes through would not be recognised.
+        let text = match (is_cut || was_cut) && !hidden.is_empty() {
+            true => "(part of a long line is left out)".to_owned(),
+            false => hidden.iter().fold(text, |text, word| text.replace(word, "...")),
+        };
         if loud {
             tracing::info!("{flag}: {text}");
         } else {

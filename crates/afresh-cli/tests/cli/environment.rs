@@ -46,6 +46,7 @@ fn a_mistake_stops_nothing_and_no_value_is_shown() {
     let afresh = scene.start(&format!("env AFRESH_LOG=trace afresh run {flags}"));
     let (_, plan) = scene.finish(&format!("afresh run --dry-run {flags}"));
     for (text, cause) in [
+        (Vec::new(), "has become empty"),
         (b"A=1\nB=\"hunter2".to_vec(), ".env: line 2 opens a quote"),
         ("A=hunter2".encode_utf16().flat_map(u16::to_le_bytes).collect(), "save it as UTF-8"),
         (format!("A={}", "hunter2".repeat(20_000)).into(), "more than 128 KiB"),
@@ -66,6 +67,26 @@ fn a_mistake_stops_nothing_and_no_value_is_shown() {
 }
 
 #[test]
+fn a_mistake_while_the_old_child_stops_leaves_the_new_one_the_last_valid_variables() {
+    let scene = Scene::with_reader();
+    scene.write(".env", "A=one");
+    let _afresh = scene.start(
+        r#"afresh run --env-file .env $QUICK -- sh -c 'echo "env $A" >> journal; exec sh reader'"#,
+    );
+    scene.entry("ready", 1);
+    scene.hold("stop");
+    scene.write(".env", "A=two");
+    scene.entry("stop", 1);
+    scene.write(".env", "A='three");
+    scene.wait_for_state("invalid");
+    scene.release("stop");
+    assert_eq!(scene.entry("env", 2), "two");
+    scene.entry("ready", 2);
+    scene.write(".env", "A='three'");
+    assert_eq!(scene.entry("env", 3), "three");
+}
+
+#[test]
 fn the_validator_judges_the_new_variables_and_cannot_log_them() {
     for stage in ["", "--stage live"] {
         let scene = scene();
@@ -76,8 +97,11 @@ fn the_validator_judges_the_new_variables_and_cannot_log_them() {
         scene.write(".env", "A=poison");
         afresh.wait_for_output("validation failed");
         assert!(afresh.output().contains("A is ...") && !afresh.output().contains("poison"));
+        scene.write(".env", format!("A={}", "poison".repeat(1000)));
+        scene.entry("env", 2);
+        assert!(!afresh.output().contains("poison"));
         scene.write(".env", "A=better");
-        assert_eq!(scene.entry("env", 2), hex("better|"));
+        assert_eq!(scene.entry("env", 3), hex("better|"));
     }
 }
 

@@ -19,8 +19,12 @@ impl Machine {
         for set in &mut self.sets {
             set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
-        // Suspicious files are better than no process.
-        let is_sound = |set: &Set| set.history.is_valid() || set.history.disk.suspicion().is_some();
+        // Suspicious files are better than no process, and so is the last valid environment.
+        let is_sound = |set: &Set| {
+            set.history.is_valid()
+                || set.history.disk.suspicion().is_some()
+                || set.has_flaw_in_start_only()
+        };
         let is_usable = self.sets.iter().all(is_sound)
             && alarm.reached(self.burst.map(|burst| burst.settled(settle)))
             && self.is_free(alarm)

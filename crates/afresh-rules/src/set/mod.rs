@@ -361,6 +361,14 @@ impl Set {
             && self.loaded.ranked(BEHIND).any(|row| is_start_only(&self.config, row))
     }
 
+    /// The caller hands such files to a child, and so can give it the last valid ones.
+    pub fn has_flaw_in_start_only(&self) -> bool {
+        let Disk::Invalid(problem) = &self.history.disk else { return false };
+        let is_inside =
+            |path: &std::path::Path| self.config.start_only.iter().any(|it| path.starts_with(it));
+        self.history.newest.is_some() && problem.path().is_some_and(is_inside)
+    }
+
     pub fn wants_restart(&self) -> bool {
         let gentler_way_left =
             self.config.uptake == Uptake::OnReload && self.attempt.failure.is_none();
