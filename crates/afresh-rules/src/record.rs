@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use afresh_core::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::InstanceId;
 use crate::set::{Evidence, Validity};
+use crate::{InstanceId, SetConfig};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -60,6 +60,13 @@ pub(crate) struct SetRecord {
     /// The set has had no valid revision since `process` started, so this speaks of an earlier one.
     #[serde(default, rename = "outdated")]
     pub is_of_another_process: bool,
+}
+
+impl Record {
+    /// Whether it is of this very list of paths.
+    pub fn is_about(&self, set: &SetConfig) -> bool {
+        self.sets.get(&set.name).is_some_and(|it| it.inputs == set.inputs.expose_hex())
+    }
 }
 
 impl SetRecord {

@@ -1,11 +1,11 @@
 //! `afresh check`: one look, reported as monitoring plugins do.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use afresh_core::{Observation, Root};
-use afresh_rules::Severity;
 use afresh_rules::status::RuleStatus;
+use afresh_rules::{Finding, Record, Severity, Uptake};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
@@ -14,7 +14,7 @@ use crate::blocking;
 use crate::cli::config::Entry;
 use crate::cli::options::Reporting;
 use crate::deadline::within;
-use crate::driver::{self, Rule};
+use crate::driver::{self, Rule, store};
 use crate::failure::Failure;
 use crate::reload::Change;
 use crate::report::text;
@@ -48,17 +48,14 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         // These belong to actions.
         (options.pacing.lease, options.pacing.catch_up) = (None, false);
         let rule = watch::build(name, options)?;
-        rules.push((
-            rule.state_dir(args.reporting.state_dir.as_deref()),
-            rule,
-            options.checks.timeout,
-        ));
+        rules.push((rule, options.checks.timeout));
     }
     foreign::first_looks().await;
-    let check = async |(state_dir, rule, timeout): (Option<PathBuf>, Rule, _)| {
+    let state_dir = args.reporting.state_dir.as_deref();
+    let check = async |(mut rule, timeout): (Rule, _)| {
         let late = || failure!("no answer within --timeout; look for a hung mount or server");
         let result =
-            within(timeout, look(&rule, state_dir.as_deref())).await.unwrap_or_else(|| Err(late()));
+            within(timeout, look(&mut rule, state_dir)).await.unwrap_or_else(|| Err(late()));
         let (severity, text, expiry) =
             result.unwrap_or_else(|it| (Severity::Unknown, it.to_string(), None));
         Outcome { rule: rule.name, severity, text, expiry }
@@ -74,9 +71,14 @@ pub fn report_failure(failure: &Failure) -> ExitCode {
 }
 
 async fn look(
-    rule: &Rule,
+    rule: &mut Rule,
     state_dir: Option<&Path>,
 ) -> Result<(Severity, String, Option<Timestamp>), Failure> {
+    let record = record_of(rule, state_dir).await;
+    // The afresh that keeps the record may have an action that these flags leave out.
+    if matches!(record, Ok(Some(_))) && rule.sets[0].uptake == Uptake::ByItself {
+        rule.sets[0].uptake = Uptake::OnReload;
+    }
     let (set, process) = (&rule.sets[0], rule.process());
     let mut spec = set.spec.clone();
     if let Some(pid) = process.as_ref().filter(|_| rule.in_target).map(|process| process.pid()) {
@@ -88,8 +90,10 @@ async fn look(
         blocking::run(move || Vec::from_iter(is_in_reach.then(|| afresh_core::read_once(&spec))))
             .await;
     let presence = rule.target.as_ref().map(|target| target.presence().borrow().clone());
-    let (machine, mut status) =
-        (driver::inspect(rule, state_dir, presence, &seen).await, RuleStatus::default());
+    let (machine, mut status) = (
+        driver::inspect(rule, record.clone().ok().flatten(), presence, &seen).await,
+        RuleStatus::default(),
+    );
     machine.add_lists(&mut status);
     let certificates =
         status.certificates.iter().filter_map(|it| it.in_use.as_ref().or(it.disk.as_ref()));
@@ -112,10 +116,40 @@ async fn look(
             variables: Default::default(),
         };
         if let Err(failure) = validator.perform(&change).await {
+            // One that cannot be run says nothing about the files.
+            if failure.is_shortage() || validator.preflight().await.iter().any(Finding::is_broken) {
+                return if severity > Severity::Unknown {
+                    Ok((severity, text, expiry))
+                } else {
+                    Err(failure)
+                };
+            }
             return Ok((Severity::Critical, format!("invalid: {failure}"), expiry));
         }
     }
-    Ok((severity, text, expiry))
+    // With no probe, the record was the only way to know.
+    match record {
+        Err(failure) if severity == Severity::Ok && set.verify.is_empty() => Err(failure),
+        _ => Ok((severity, text, expiry)),
+    }
+}
+
+/// What a running afresh has delivered. Only a `given` state directory has to have that.
+async fn record_of(rule: &Rule, given: Option<&Path>) -> Result<Option<Record>, Failure> {
+    let Some(directory) = rule.state_dir(given) else { return Ok(None) };
+    let (name, path) = (rule.name.clone(), directory.clone());
+    let cause = match blocking::run(move || store::peek(&path, &name)).await {
+        Ok(Some(record)) if record.is_about(&rule.sets[0].config()) => return Ok(Some(record)),
+        _ if given.is_none() => return Ok(None),
+        Ok(Some(_)) => "has its record of other paths; write them as for `afresh watch`".to_owned(),
+        Ok(None) => {
+            format!("has no record of the rule {}; give that of a running afresh", rule.name)
+        }
+        Err(error) => {
+            format!("cannot be read: {error}; run the check as the user that afresh runs as")
+        }
+    };
+    bail!("--state-dir {} {cause}", directory.display())
 }
 
 /// `outcomes` are sorted, the worst first.
@@ -164,7 +198,7 @@ fn plain(text: &str) -> String {
 
 const AT_ONCE: usize = 8;
 /// Flags of `watch` that are accepted, and have no effect on one look.
-const IDLE: [&str; 17] = [
+const IDLE: [&str; 16] = [
     "exec",
     "signal",
     "reload_url",
@@ -175,7 +209,6 @@ const IDLE: [&str; 17] = [
     "settle",
     "poll",
     "min_interval",
-    "splay",
     "lease",
     "catch_up",
     "on_problem",

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_rules::Disk;
 use afresh_rules::status::State;
-use afresh_rules::{Disk, Record};
 use tokio::time::timeout;
 
 use super::assemble::{DEFAULT_RULE, Parts};
@@ -20,7 +20,7 @@ use crate::failure::Failure;
 use crate::probe::notify::NotifyReady;
 use crate::process::{Instance, Signals, reaper};
 use crate::targets::child::{Child, Launch, Stopping, Style, forwarded_signals};
-use crate::{blocking, control, duration, state_file};
+use crate::{blocking, control, duration};
 
 #[derive(clap::Args, Debug)]
 #[command(override_usage = "afresh run [OPTIONS] -- COMMAND...", after_help = AFTER_HELP)]
@@ -133,9 +133,9 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
 
 /// A child outlives a KILL of afresh. Beside it, a second copy would share its port or its data.
 async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
-    let path = store::path_of(state_dir, DEFAULT_RULE);
+    let state_dir = state_dir.to_owned();
     let record =
-        blocking::promptly(move || state_file::peek::<Record>(&path).ok()?).await.flatten();
+        blocking::promptly(move || store::peek(&state_dir, DEFAULT_RULE).ok()?).await.flatten();
     let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
     let process = Instance::open(id.pid).ok().filter(|it| *it.id() == id);
     let Some(process) = process else { return Ok(()) };

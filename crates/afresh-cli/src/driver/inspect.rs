@@ -1,25 +1,20 @@
 //! One look at a rule, with no action and no write.
 
-use std::path::Path;
-
 use afresh_core::Observation;
-use afresh_rules::{Command, Event, Machine};
+use afresh_rules::{Command, Event, Machine, Record};
 
 use super::files::Files;
-use super::{Rule, now, store, work};
+use super::{Rule, now, work};
 use crate::probe::Question;
-use crate::state_file;
 use crate::targets::Presence;
 
 /// The machine once it has asked the probes about the target, given what was `seen` of each set.
 pub async fn inspect(
     rule: &Rule,
-    state: Option<&Path>,
+    record: Option<Record>,
     presence: Option<Presence>,
     seen: &[Observation],
 ) -> Machine {
-    let path = state.map(|state| store::path_of(state, &rule.name));
-    let record = path.and_then(|path| state_file::peek(&path).ok().flatten());
     let (mut machine, mut files, mut time) = (rule.machine(false, record), Files::new(rule), now());
     let mut events = Vec::from_iter(presence.iter().map(|presence| match presence {
         Presence::Running(process) => Event::Started(process.into()),

@@ -92,7 +92,7 @@ impl Rule {
 }
 
 impl FileSet {
-    fn config(&self) -> SetConfig {
+    pub fn config(&self) -> SetConfig {
         let paths = self.spec.inputs.iter().map(|it| it.path.as_os_str().as_encoded_bytes());
         let mut paths = Vec::from_iter(paths);
         paths.sort_unstable();

@@ -101,7 +101,12 @@ async fn write_each(path: PathBuf, mut queue: watch::Receiver<Numbered>, done: w
     }
 }
 
-pub fn path_of(directory: &Path, rule: &str) -> PathBuf {
+/// Reads a rule's record, and leaves it where it is whatever it holds. It blocks.
+pub fn peek(directory: &Path, rule: &str) -> std::io::Result<Option<Record>> {
+    state_file::peek(&path_of(directory, rule))
+}
+
+fn path_of(directory: &Path, rule: &str) -> PathBuf {
     directory.join(RECORDS).join(state_file::name_for(rule))
 }
 

@@ -46,6 +46,7 @@ fn files_alone_are_judged_by_their_contents_and_dates() {
     let scene = Scene::new();
     expect(&scene, "$PAIR", 0, "valid; no probe shows what is in use");
     expect(&scene, "$PAIR --validate false", 2, "invalid: --validate: `false` exited with 1");
+    expect(&scene, "$PAIR --validate ./absent", 3, "cannot start");
     for (hours_left, code, word) in [(1, 1, "expiring"), (-1_i64, 2, "expired")] {
         let (mut params, day) = (params("localhost", &["localhost"]), Duration::from_hours(24));
         params.not_before = (SystemTime::now() - 30 * day).into();
@@ -81,6 +82,10 @@ fn the_record_of_a_running_afresh_tells_what_no_probe_can() {
     scene.write_later("conf/app", "two");
     expect(&scene, flags, 1, "conf/app is newer than the process");
     expect(&scene, &format!("{flags} --state-dir state"), 2, "stale: conf/app has changed");
+    expect(&scene, "-f conf --state-dir state", 2, "stale: conf/app has changed");
+    expect(&scene, "-f conf --state-dir state --splay 1h", 1, "may wait for --splay");
+    expect(&scene, "-f ./conf --state-dir state", 3, "has its record of other paths");
+    expect(&scene, "-f conf --state-dir absent", 3, "has no record of the rule default");
     scene.ctl("resume");
     afresh_testkit::wait_until("the record of the reload", || {
         scene.finish(&format!("afresh check {flags} --state-dir state")).0 == Some(0)

@@ -30,8 +30,10 @@ impl Machine {
             .absence
             .iter()
             .map(|(reason, _)| (Severity::Critical, format!("down: {reason}")));
-        let sets =
-            self.sets.iter().flat_map(|set| [self.assess_set(set), self.assess_dates(set, time)]);
+        let sets = self
+            .sets
+            .iter()
+            .flat_map(|set| [self.assess_set(set, time), self.assess_dates(set, time)]);
         // Of equals, the last is taken.
         let all = sets.flatten().chain(problems).chain(absence);
         all.max_by_key(|(severity, _)| *severity)
@@ -48,7 +50,7 @@ impl Machine {
         self.sets.iter().filter_map(next).min()
     }
 
-    fn assess_set(&self, set: &Set) -> Option<(Severity, String)> {
+    fn assess_set(&self, set: &Set, time: Time) -> Option<(Severity, String)> {
         if let Some(flaw) = set.flaw() {
             return Some(match set.history.disk {
                 Disk::Unread | Disk::Unreadable(_) => (Severity::Unknown, flaw),
@@ -62,6 +64,8 @@ impl Machine {
                 || (row.evidence == Evidence::Assumed
                     && started.is_some_and(|it| row.since.touched > it))
         });
+        let is_splayed =
+            doubted.is_some_and(|row| time.instant < row.since.touched + self.config.pacing.splay);
         let doubted = doubted.map(|row| row.path.display());
         let stale =
             |reason| match self.closed_window().filter(|_| set.config.uptake == Uptake::AtStart) {
@@ -72,6 +76,10 @@ impl Machine {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
                 stale(reason.clone())
             }
+            (_, Some(path)) if set.loaded.is_surely_behind() && is_splayed => (
+                Severity::Warning,
+                format!("pending: {path} has changed, and may wait for --splay"),
+            ),
             (_, Some(path)) if set.loaded.is_surely_behind() => {
                 stale(format!("{path} has changed, and has not been delivered"))
             }

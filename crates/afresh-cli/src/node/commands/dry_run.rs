@@ -39,8 +39,9 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     for (pod, found) in pods.iter().zip(found.pods) {
         let rule = found.outline.rule(pod, &Turn::new(pod.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
+        let record = driver::store::peek(&state_dir, &rule.name).ok().flatten();
         let presence = pod.process().map(Presence::Running);
-        let machine = presence.map(|it| driver::inspect(&rule, Some(&state_dir), Some(it), &seen));
+        let machine = presence.map(|it| driver::inspect(&rule, record, Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
         let mut valid = true;
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {
