@@ -81,7 +81,13 @@ impl Part {
     fn of(name: &OsStr) -> Self {
         match name.to_str().filter(|name| name.contains(['*', '?', '['])) {
             Some("**") => Self::Levels,
-            text => Self::Name(name.into(), text.and_then(|text| glob::Pattern::new(text).ok())),
+            // Within a name, as in a shell, several stars are one.
+            Some(text) => {
+                let mut text = Vec::from_iter(text.chars());
+                text.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+                Self::Name(name.into(), glob::Pattern::new(&String::from_iter(text)).ok())
+            }
+            None => Self::Name(name.into(), None),
         }
     }
 
@@ -108,6 +114,7 @@ mod tests {
             ("/a/**/*.pem", "/a/b.pem", Within),
             ("/a/**/*.pem", "/a/b/c/d.pem", Within),
             ("/a/**/*.pem", "/a/b/c.txt", Above),
+            ("/a/**.pem", "/a/b.pem", Within),
             ("*.[ck]*", "tls.crt", Within),
             ("/a[1]/*", "/a[1]/b", Within),
         ] {

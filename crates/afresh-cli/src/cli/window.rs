@@ -16,7 +16,7 @@ pub fn parse(text: &str) -> Result<RestartWindow, String> {
         .transpose()?;
     let name = words.next();
     ensure!((days.is_some() || hours.is_some()) && words.next().is_none(), "{REMEDY}");
-    let zone = name.map_or_else(|| Ok(TimeZone::system()), zone)?;
+    let zone = name.map_or_else(own_zone, zone)?;
     let text = match name {
         Some(_) => text.clone(),
         None => format!("{text} {}", zone.iana_name().unwrap_or("local time")),
@@ -50,6 +50,13 @@ fn hours(word: &str) -> Result<(Time, Time), String> {
         (Some(start), Some(end)) if start != end => Ok((start, end)),
         (Some(_), Some(_)) => bail!("it ends when it begins; for whole days, give only the days"),
         _ => bail!("write the hours as on a 24-hour clock, such as 22:00-04:30"),
+    }
+}
+
+fn own_zone() -> Result<TimeZone, String> {
+    match (TimeZone::try_system(), std::env::var_os("TZ")) {
+        (Err(_), Some(_)) => bail!("the time zone in TZ is not known; mend that, or name one here"),
+        (zone, _) => Ok(zone.unwrap_or(TimeZone::UTC)),
     }
 }
 

@@ -3,6 +3,21 @@
 use crate::scene::Scene;
 
 #[test]
+fn a_window_that_cannot_be_meant_is_a_usage_error() {
+    let scene = Scene::new();
+    for (line, remedy) in [
+        ("afresh watch $PAIR --exec true --window Sat", "--window is for restarts"),
+        (
+            "env TZ=Europe/Berln afresh run $PAIR --window Sat -- true",
+            "the time zone in TZ is not known",
+        ),
+    ] {
+        let (code, output) = scene.finish(line);
+        assert!(code == Some(2) && output.contains(remedy), "{line}: {output}");
+    }
+}
+
+#[test]
 fn a_wrong_command_line_is_a_usage_error_that_names_the_flag() {
     let scene = Scene::new();
     for (arguments, named) in [
