@@ -72,7 +72,7 @@ impl Parts<'_> {
         let worker_age = checks.min_healthy.min(timeout / 2);
         let preset = actions.preset.zip(target.as_ref()).map(|(preset, target)| {
             let limits = preset::Limits { command: timeout, attempt, worker_age };
-            preset::Parts::new(preset, command, target.presence(), limits)
+            preset::Parts::new(preset, command, &**target, limits)
         });
 
         // The command goes first, since it may prepare what the others make the target read.

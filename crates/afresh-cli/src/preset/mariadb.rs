@@ -1,6 +1,5 @@
 //! No signal makes MariaDB read its certificate again, but `FLUSH SSL` does.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,6 +24,10 @@ impl FlushSsl {
         Self { server, hook: Hook::new("--preset", CommandLine::label(CLIENT), timeout) }
     }
 
+    fn password(&self) -> Result<Option<OsString>, Failure> {
+        self.server.password(PASSWORD).map_err(|failure| failure.within("--preset"))
+    }
+
     async fn launch(&self, process: Option<&Instance>) -> Result<Launch, Failure> {
         let launch = self.server.launch(process).await.map_err(remedy)?;
         launch.ok_or_else(|| failure!("--preset: there is no process to reload"))
@@ -40,7 +43,9 @@ impl Step for FlushSsl {
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let launch = self.launch(change.process.as_ref()).await?;
         let pid = change.process.as_ref().map_or(0, Instance::pid);
-        let stand_in = blocking::run(move || client(launch, pid)).await.map_err(remedy)?;
+        let password = self.password()?;
+        let stand_in =
+            blocking::run(move || client(launch, pid, password)).await.map_err(remedy)?;
         let status = self.hook.run_stand_in(stand_in, None, Default::default()).await?;
         let how = reaper::describe(status);
         let remedy =
@@ -50,6 +55,9 @@ impl Step for FlushSsl {
     }
 
     async fn preflight(&self) -> Vec<Finding> {
+        if let Err(failure) = self.password() {
+            return vec![Finding::Broken(failure.to_string())];
+        }
         let Some(process) = self.server.target() else { return Vec::new() };
         let failure = self.launch(Some(&process)).await.err().filter(|_| !process.has_exited());
         Vec::from_iter(failure.map(|it| Finding::Broken(it.to_string())))
@@ -57,7 +65,7 @@ impl Step for FlushSsl {
 }
 
 /// A new installation lets the server's user in by its socket. The image has a password for root.
-fn client(mut launch: Launch, pid: u32) -> Result<StandIn, Failure> {
+fn client(mut launch: Launch, pid: u32, password: Option<OsString>) -> Result<StandIn, Failure> {
     let surroundings = &mut launch.surroundings;
     let program =
         surroundings.find(CLIENT.as_ref()).ok_or_else(|| failure!("the server has no {CLIENT}"))?;
@@ -68,7 +76,7 @@ fn client(mut launch: Launch, pid: u32) -> Result<StandIn, Failure> {
     let mut words = Vec::from(["--no-defaults", "--protocol=socket"].map(OsString::from));
     words.push([OsStr::new("--socket="), &socket].join(OsStr::new("")));
     let of_image = IMAGE_PASSWORDS.iter().find_map(|name| surroundings.variable(name));
-    if let Some(password) = env::var_os(PASSWORD).or(of_image.map(OsStr::to_owned)) {
+    if let Some(password) = password.or(of_image.map(OsStr::to_owned)) {
         surroundings.variables.push((PASSWORD.into(), password));
         words.push("--user=root".into());
     }

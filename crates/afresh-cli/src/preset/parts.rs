@@ -4,8 +4,6 @@ use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-
 use super::probes::{Aimed, Certificates};
 use super::reload::GuardedReload;
 use super::server::Server;
@@ -17,7 +15,7 @@ use crate::probe::ports::Ports;
 use crate::probe::workers::WorkersProbe;
 use crate::reload::Step;
 use crate::reload::signal::SignalReload;
-use crate::targets::Presence;
+use crate::targets::Target;
 
 pub struct Parts {
     server: Rc<Server>,
@@ -40,10 +38,11 @@ impl Parts {
     pub fn new(
         preset: &'static Preset,
         command: &[OsString],
-        presence: watch::Receiver<Presence>,
+        target: &dyn Target,
         limits: Limits,
     ) -> Self {
-        let server = Rc::new(Server { preset, command: command.to_vec(), presence });
+        let (presence, goes_by_name) = (target.presence(), target.goes_by_name());
+        let server = Rc::new(Server { preset, command: command.to_vec(), presence, goes_by_name });
         let ports = Rc::new(Ports::new(preset.opening, limits.attempt));
         Self { admin: caddy::Admin::new(server.clone()), server, ports, limits }
     }

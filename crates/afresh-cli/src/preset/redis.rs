@@ -1,11 +1,12 @@
 //! Redis has no reload, but reads its certificate again when the setting is written as it is.
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
-use std::{env, io};
 
 use afresh_core::{Pair, Version};
+use afresh_rules::Finding;
 use async_trait::async_trait;
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -76,7 +77,7 @@ impl SetAgain {
             match within(GREETING, greet).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
                 Ok((client, reply)) => {
                     self.known.replace(Some(way));
-                    return client.set_again(reply).await;
+                    return client.set_again(reply, &self.server).await;
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -100,6 +101,12 @@ impl Step for SetAgain {
         let result = within(self.timeout, Box::pin(self.set_again(process, &change.version))).await;
         let result = result.unwrap_or_else(|| Err(failure!("Redis does not answer; see its log")));
         result.map_err(|failure| failure.within("--preset"))
+    }
+
+    async fn preflight(&self) -> Vec<Finding> {
+        // This server may want no login.
+        let failure = self.server.password(PASSWORD).err();
+        Vec::from_iter(failure.map(|it| Finding::Doubtful(it.within("--preset").to_string())))
     }
 }
 
@@ -128,12 +135,12 @@ type Reply = Result<Vec<Vec<u8>>, Vec<u8>>;
 
 impl Client {
     /// `reply` is that to a CONFIG GET.
-    async fn set_again(mut self, mut reply: Reply) -> Result<(), Failure> {
+    async fn set_again(mut self, mut reply: Reply, server: &Server) -> Result<(), Failure> {
         let lost = |error| failure!("the connection to Redis was lost: {error}; see its log");
         if reply.as_ref().is_err_and(|text| text.starts_with(b"NOAUTH")) {
-            let remedy = "give its password in REDISCLI_AUTH";
+            let remedy = format!("give its password in {PASSWORD}");
             let password =
-                env::var_os("REDISCLI_AUTH").ok_or(format!("Redis wants a login; {remedy}"))?;
+                server.password(PASSWORD)?.ok_or(format!("Redis wants a login; {remedy}"))?;
             let login = self.call(&[b"AUTH", password.as_encoded_bytes()]).await.map_err(lost)?;
             ensure!(login.is_ok(), "Redis refused the login; {remedy}");
             reply = self.call(&[b"CONFIG", b"GET", SETTING]).await.map_err(lost)?;
@@ -181,6 +188,7 @@ fn foreign() -> io::Error {
     io::Error::other("its answer was not that of Redis")
 }
 
+const PASSWORD: &str = "REDISCLI_AUTH";
 const SETTING: &[u8] = b"tls-cert-file";
 const GREETING: Duration = Duration::from_secs(3);
 const LONGEST_LINE: u64 = 8192;

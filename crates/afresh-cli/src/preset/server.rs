@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use tokio::sync::watch;
 
@@ -23,6 +23,7 @@ pub struct Server {
     /// What `afresh run` starts. Empty for `afresh watch`.
     pub command: Vec<OsString>,
     pub presence: watch::Receiver<Presence>,
+    pub goes_by_name: bool,
 }
 
 /// How a server was started.
@@ -34,6 +35,17 @@ pub struct Launch {
 impl Server {
     pub fn target(&self) -> Option<Instance> {
         self.presence.borrow().process().cloned()
+    }
+
+    /// The password in one of afresh's own variables. It is not for whoever takes the server's name.
+    pub fn password(&self, variable: &str) -> Result<Option<OsString>, Failure> {
+        let password = env::var_os(variable);
+        ensure!(
+            password.is_none() || !self.goes_by_name,
+            "{variable} is not given to a process that is found by its name, which any user can \
+             take; name it with --pid-file or --pid alone"
+        );
+        Ok(password)
     }
 
     /// The target itself, or the one server that it has started, as a script or an init does.

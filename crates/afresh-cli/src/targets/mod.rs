@@ -44,6 +44,11 @@ pub trait Target {
         None
     }
 
+    /// Any user of the machine could start a process that is taken for it.
+    fn goes_by_name(&self) -> bool {
+        false
+    }
+
     fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }

@@ -80,3 +80,38 @@ fn redis_is_reloaded_on_a_plain_port_or_a_unix_socket() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root, unshare, openssl and redis-server"]
+fn a_password_goes_only_to_a_process_that_was_named() {
+    isolated(|| {
+        let machine = Machine::new();
+        let first = machine.renew();
+        let redis = machine.start(&programs::redis(&machine, "--port 0 --requirepass hunter2"));
+        machine.wait_until_served(None, &first);
+        let line = "env REDISCLI_AUTH=hunter2 afresh watch --preset redis --file /etc/tls";
+        let by_name = machine.afresh(line);
+        machine.wait_for_proof(None, &first);
+        let next = machine.renew();
+        machine.wait_for_refusal("reload", "name it with --pid-file");
+        drop(by_name);
+
+        let _afresh = machine.afresh(&format!("{line} --pid {}", redis.pid()));
+        machine.wait_for_proof(None, &next);
+    });
+}
+
+#[test]
+#[ignore = "needs root, unshare, setpriv, openssl and mariadb"]
+fn mariadb_gets_no_password_if_it_was_found_by_name() {
+    isolated(|| {
+        let machine = Machine::new();
+        let (first, line) = (machine.renew(), programs::mariadb(&machine));
+        let _mariadb = machine.start(&line);
+        machine.wait_until_served(Some("mysql"), &first);
+        let line = "env MYSQL_PWD=hunter2 afresh watch --preset mariadb --file /etc/tls --dry-run";
+        let output = machine.command(line).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!output.status.success() && text.contains("name it with --pid-file"), "{text}");
+    });
+}

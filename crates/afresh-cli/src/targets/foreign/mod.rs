@@ -106,6 +106,10 @@ impl Target for Foreign {
         self.follower.selector.to_string()
     }
 
+    fn goes_by_name(&self) -> bool {
+        !matches!(self.follower.selector, Selector::Pid(_) | Selector::PidFile(_))
+    }
+
     fn kind(&self) -> TargetKind {
         TargetKind::Followed
     }
