@@ -64,8 +64,18 @@ struct Check {
     last_words: &'static [&'static str],
     /// For a program with no exit code for a good config: what it prints only then.
     prints: Option<&'static str>,
-    /// The server leaves the directory in which it was started, where its relative paths begin.
-    starts_in_pwd: bool,
+    start: Start,
+}
+
+/// The directory in which the server was started, where its relative paths begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Start {
+    /// It stays there.
+    Present,
+    /// It always leaves, so only `$PWD` tells.
+    Pwd,
+    /// It may leave. A supervisor may hand on its own `$PWD`, so an argument has to lead there.
+    PwdIfNeeded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

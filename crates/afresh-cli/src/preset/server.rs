@@ -94,7 +94,7 @@ impl Server {
         let arguments = self.arguments(process).ok_or_else(|| {
             failure!("process {pid} has overwritten its arguments, so its config is not known")
         })?;
-        let surroundings = match (Surroundings::of(pid), User::of(pid)) {
+        let mut surroundings = match (Surroundings::of(pid), User::of(pid)) {
             (Ok(surroundings), _) => surroundings,
             // In a container, root may not look into its own child once that has changed its user.
             (Err(_), Some(user)) if process.is_child() && self.is_command() => {
@@ -104,6 +104,10 @@ impl Server {
             }
             (Err(reason), _) => bail!("process {pid} {reason}"),
         };
+        if process.is_child() && self.is_command() {
+            surroundings.variables.retain(|(name, _)| name != "PWD");
+            surroundings.variables.extend(env::current_dir().map(|it| ("PWD".into(), it.into())));
+        }
         // Or what was read may be of the next owner of its PID.
         ensure!(!process.has_exited(), "process {pid} has exited");
         Ok(Some(Launch::new(arguments, surroundings)))

@@ -1,7 +1,7 @@
 //! The presets. `docs/presets.md` has the same facts for people.
 
 use super::Passed::{All, Options, Value};
-use super::{Check, Preset, Reload, Sign, Tool};
+use super::{Check, Preset, Reload, Sign, Start, Tool};
 use crate::net::StartTls;
 use crate::probe::ports::Opening;
 use crate::process::Signal;
@@ -57,7 +57,7 @@ pub(super) static ALL: &[Preset] = &[
         checks: &[Check {
             words: &["-C", "ssl"],
             passes: Options(&["-D", "-c", "--config-file", "--config_file"]),
-            starts_in_pwd: true,
+            start: Start::Pwd,
             ..CHECK
         }],
         opening: Opening::StartTls(StartTls::Postgres),
@@ -117,7 +117,7 @@ pub(super) static ALL: &[Preset] = &[
             tool: Tool::Other("doveconf"),
             words: &["-n", "-x"],
             passes: Options(&["-c"]),
-            starts_in_pwd: true,
+            start: Start::Pwd,
             ..CHECK
         }],
         needs_usable_keys: true,
@@ -143,6 +143,7 @@ pub(super) static ALL: &[Preset] = &[
             tool: Tool::Command,
             passes: All,
             last_words: &["--check-config"],
+            start: Start::PwdIfNeeded,
             ..CHECK
         }],
         needs_check: true,
@@ -172,5 +173,5 @@ const CHECK: Check = Check {
     passes: Options(&[]),
     last_words: &[],
     prints: None,
-    starts_in_pwd: false,
+    start: Start::Present,
 };

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::server::{Launch, Server};
-use super::{Check, Passed, Reload, Tool, caddy, keys};
+use super::{Check, Passed, Reload, Start, Tool, caddy, keys};
 use crate::blocking;
 use crate::failure::Failure;
 use crate::probe::ports::Ports;
@@ -162,7 +162,16 @@ impl Check {
     fn stand_in(&self, mut launch: Launch) -> Result<StandIn, Failure> {
         let Launch { arguments, surroundings } = &mut launch;
         let pwd = surroundings.variable("PWD").map(Path::new).filter(|it| it.is_absolute());
-        if let Some(pwd) = pwd.filter(|pwd| self.starts_in_pwd && surroundings.has(pwd)) {
+        let is_start = |pwd: &&Path| match self.start {
+            Start::Present => false,
+            Start::Pwd => surroundings.has(pwd),
+            Start::PwdIfNeeded => arguments.0[1..].iter().any(|word| {
+                let word = word.to_string_lossy();
+                let path = Path::new(word.split_once('=').map_or(&*word, |(_, value)| value));
+                !surroundings.has(path) && surroundings.has(&pwd.join(path))
+            }),
+        };
+        if let Some(pwd) = pwd.filter(is_start) {
             surroundings.directory = pwd.to_owned();
         }
         let program = match self.tool {

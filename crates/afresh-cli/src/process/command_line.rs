@@ -94,6 +94,7 @@ impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.trim();
         match line.split_whitespace().next().filter(|word| !word.contains('=')) {
+            _ if self.words.as_ref().is_some_and(|words| words == &[line]) => write!(f, "`{line}`"),
             Some(word) if word == line => write!(f, "`{word}`"),
             Some(word) => write!(f, "`{word} ...`"),
             None => f.write_str("the command"),

@@ -131,7 +131,7 @@ fn a_child_that_afresh_may_not_trace_is_still_checked_and_probed() {
         crate::renew_and_prove(&machine, None, &first);
         programs::configure_mosquitto(&machine, "no_such_option 1");
         machine.renew();
-        machine.wait_for_refusal("validate", "`mosquitto ...`");
+        machine.wait_for_refusal("validate", "`mosquitto -h`");
     });
 }
 

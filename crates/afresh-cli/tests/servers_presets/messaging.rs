@@ -32,7 +32,7 @@ fn mosquitto() {
 
     append(&machine, "/etc/mosquitto/mosquitto.conf", "no_such_option 1");
     machine.renew();
-    machine.wait_for_refusal("validate", "`mosquitto ...`");
+    machine.wait_for_refusal("validate", "`mosquitto -h`");
     assert!(machine.serves(None, &next));
     assert_eq!(afresh.output().matches("protocol error").count(), 1, "{}", afresh.output());
 }
@@ -92,10 +92,10 @@ fn postfix() {
     // The master would exit on either.
     let config = machine.read("/etc/postfix/main.cf");
     append(&machine, "/etc/postfix/main.cf", "default_process_limit = many");
-    machine.wait_for_refusal("validate", "`master ...` exited with 1");
+    machine.wait_for_refusal("validate", "`master -d -t` exited with 1");
     machine.write_exactly("/etc/postfix/main.cf", &config);
     append(&machine, "/etc/postfix/master.cf", "too few fields");
-    machine.wait_for_refusal("validate", "`postconf ...` exited with 1");
+    machine.wait_for_refusal("validate", "`postconf -n` exited with 1");
     machine.wait_until_served(SMTP, &good);
     assert!(afresh.is_running());
 }

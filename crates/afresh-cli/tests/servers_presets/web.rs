@@ -20,7 +20,7 @@ fn nginx() {
     let good = renew_and_prove(&machine, None, &first);
 
     install_weak_pair(&machine);
-    machine.wait_for_refusal("validate", "`nginx ...` exited with 1");
+    machine.wait_for_refusal("validate", "`nginx -t -q` exited with 1");
     assert!(machine.serves(None, &good));
     machine.wait_for_proof(None, &machine.renew());
     // One handshake has shown that the other port is plain, unless nginx was not yet taking any.
@@ -99,7 +99,7 @@ fn apache() {
     machine.wait_for_refusal("validate", "an RSA key of 1024 bits");
     programs::configure_apache(&machine, "second", "NoSuchDirective on");
     let next = machine.renew();
-    machine.wait_for_refusal("validate", "`apache2 ...` exited with 1");
+    machine.wait_for_refusal("validate", "`apache2 -t` exited with 1");
     assert!(machine.serves(None, &good) && afresh.is_running());
 
     programs::configure_apache(&machine, "third", "");
@@ -191,6 +191,21 @@ fn gunicorn() {
     programs::configure_gunicorn(&machine, "'");
     machine.wait_for_refusal("validate", "gunicorn");
     assert!(says("second"));
+}
+
+#[test]
+#[ignore = "needs root, openssl and gunicorn"]
+fn gunicorn_is_checked_in_the_directory_that_it_has_left() {
+    let machine = Machine::new();
+    let says = |word| http_get(machine.port, "/").as_deref() == Some(word);
+    programs::configure_gunicorn(&machine, "first");
+    machine.write("/src/app.py", &machine.read("/app.py"));
+    let _afresh = machine.afresh(&format!(
+        "env PWD=/ afresh run --preset gunicorn --file /etc/gunicorn -- {GUNICORN} --chdir src"
+    ));
+    wait_until("gunicorn", || says("first"));
+    programs::configure_gunicorn(&machine, "second");
+    wait_until("the new config", || says("second"));
 }
 
 #[test]

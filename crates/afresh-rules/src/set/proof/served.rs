@@ -59,7 +59,8 @@ pub fn compare(
         ))
     } else {
         Comparison::Unrelated(format!(
-            "serves \"{}\", which is no version of {path}; check the address and ?sni= of --verify",
+            "serves \"{}\", which is no version of {path}; check that the server uses that file, \
+             and the address and ?sni= of any --verify",
             leaf.subject
         ))
     }
