@@ -16,13 +16,15 @@ use super::config::leads::{Lead, unreachable, unreadable};
 use super::config::ports::Approach;
 use super::process::Process;
 use super::programs::Program;
-use super::root::Root;
+use super::root::{Root, is_backup};
 use crate::targets::foreign::pid_file;
 
 /// All that the disk says about one server.
 #[derive(Default)]
 pub struct Files {
     pub candidates: Vec<Candidate>,
+    /// Backups of candidates. A server that loads a whole directory loads them, but serves the original.
+    pub backups: Vec<Candidate>,
     /// What could not be read, and so may hide the true file.
     pub gaps: Vec<String>,
     pub has_config: bool,
@@ -50,7 +52,7 @@ pub struct Candidate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
     In(PathBuf),
-    /// None fits, and the process names one that fits nothing.
+    /// None fits, and the process names one that fits nothing or is damaged.
     Mismatched,
     Unknown,
 }
@@ -64,21 +66,26 @@ pub enum Lock {
 }
 
 impl Files {
-    /// A certificate that the server is sure to load at a reload, and that lacks its key.
-    pub fn broken(&self) -> Option<&Candidate> {
-        self.candidates.iter().find(|it| it.is_sure && it.key == Key::Mismatched)
+    /// What the server is sure to load at a reload.
+    pub fn sure(&self) -> impl Iterator<Item = &Candidate> {
+        self.candidates.iter().chain(&self.backups).filter(|it| it.is_sure)
     }
 
     pub fn of(process: &Process, program: &'static Program, ports: &[u16]) -> Self {
         let settings = Settings::gather(process, program, ports);
-        let mut reader =
-            Reader { process, settings: &settings, read: Vec::new(), gaps: Vec::new() };
+        let mut reader = Reader {
+            process,
+            settings: &settings,
+            read: Vec::new(),
+            gaps: Vec::new(),
+            has_damaged_key: false,
+        };
         reader.read_all(settings.leads());
         // A descriptor has the path behind any links, which a rotation may leave behind.
         if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
             reader.read_all(settings.open_leads());
         }
-        let Reader { mut read, mut gaps, .. } = reader;
+        let Reader { mut read, mut gaps, has_damaged_key, .. } = reader;
         gaps.extend(settings.gaps.iter().cloned());
         if process.root.is_exhausted() {
             gaps = vec!["it names more files than a scan reads".to_owned()];
@@ -99,10 +106,20 @@ impl Files {
         };
         let is_contained =
             process.is_contained || read.iter().any(|it| !is_shared(&it.lead.path, it.identity));
-        let candidates = pair(&mut read, process.started);
+        let (mut backups, mut candidates): (Vec<_>, Vec<_>) =
+            pair(&mut read, has_damaged_key, process.started)
+                .into_iter()
+                .partition(|it| is_backup(&it.path));
+        let has_original = |backup: &Candidate| {
+            let is_beside = |it: &&Candidate| it.path.parent() == backup.path.parent();
+            candidates.iter().filter(is_beside).any(|it| it.leaf.has_names_of(&backup.leaf))
+        };
+        let originals = Vec::from_iter(backups.extract_if(.., |it| !has_original(it)));
+        candidates.extend(originals);
         Self {
             approaches: settings.approaches(ports, candidates.iter().any(Candidate::suggests_tls)),
             candidates,
+            backups,
             gaps,
             has_config: settings.has_config(),
             host_names: settings.host_names(),
@@ -117,6 +134,11 @@ impl Files {
 }
 
 impl Candidate {
+    pub fn is_valid_at(&self, time: SystemTime) -> bool {
+        let info = self.leaf.info();
+        (info.not_before..info.not_after).contains(&time)
+    }
+
     /// A certificate alone may be one that the process trusts.
     pub fn suggests_tls(&self) -> bool {
         self.is_sure || self.leaf.can_serve() && self.key != Key::Unknown
@@ -128,6 +150,7 @@ struct Reader<'a> {
     settings: &'a Settings<'a>,
     read: Vec<Read>,
     gaps: Vec<String>,
+    has_damaged_key: bool,
 }
 
 struct Read {
@@ -179,6 +202,9 @@ impl Reader<'_> {
                     Vec::from_iter(first.and_then(|der| Leaf::from_der(&der)))
                 }
             };
+            let has_key = material.as_ref().is_some_and(Material::has_key);
+            self.has_damaged_key |=
+                lead.is_sure && is_key && leaves.is_empty() && !has_key && !is_sealed(&bytes);
             if material.is_none() && leaves.is_empty() {
                 let path = lead.path.display();
                 if is_keystore(&bytes) && !is_key {
@@ -201,7 +227,7 @@ impl Reader<'_> {
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
-        let is_sealed = is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED");
+        let is_sealed = is_sealed(bytes);
         // A file can ask for a gigabyte to derive its key, so only one at a time may.
         static DECRYPTING: Mutex<()> = Mutex::new(());
         let _turn = is_sealed.then(|| DECRYPTING.lock());
@@ -220,6 +246,10 @@ impl Reader<'_> {
     }
 }
 
+fn is_sealed(bytes: &[u8]) -> bool {
+    is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED")
+}
+
 /// PKCS#12, JKS and JCEKS, by their first bytes.
 fn is_keystore(bytes: &[u8]) -> bool {
     matches!(
@@ -233,13 +263,14 @@ fn is_keystore(bytes: &[u8]) -> bool {
 }
 
 /// Finds the key of each certificate.
-fn pair(files: &mut [Read], started: SystemTime) -> Vec<Candidate> {
+fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<Candidate> {
     let leaves: Vec<_> = files.iter_mut().map(|file| std::mem::take(&mut file.leaves)).collect();
     let fits = |file: &Read, leaf| file.material.as_ref().is_some_and(|it| it.has_key_of(leaf));
     let keys = Vec::from_iter(
         files.iter().filter(|it| it.material.as_ref().is_some_and(Material::has_key)),
     );
-    let has_spare_key = keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| fits(key, leaf)));
+    let has_spare_key = has_damaged_key
+        || keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| fits(key, leaf)));
     let mates: Vec<Vec<_>> = (files.iter().zip(&leaves))
         .map(|(file, leaves)| {
             let mate =
@@ -251,7 +282,7 @@ fn pair(files: &mut [Read], started: SystemTime) -> Vec<Candidate> {
     for ((file, leaves), mates) in files.iter().zip(leaves).zip(mates) {
         for (leaf, mate) in leaves.into_iter().zip(mates) {
             let (key, lock) = match mate {
-                // The certificate can be followed alone, with no password.
+                // No rule could open this key.
                 Some(key) if key.lock == Lock::Password && file.lock == Lock::None => {
                     (Key::Unknown, &file.lock)
                 }

@@ -68,7 +68,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     if args.rules {
         let mut parts = rules::of(&examined, now);
         let has_rules = !parts.is_empty();
-        let remarks = report.remarks().chain(rules::withheld(&examined));
+        let remarks = report.remarks().chain(rules::withheld(&examined, now));
         parts.push(remarks.map(|line| format!("# {line}\n")).collect());
         parts.retain(|part| !part.is_empty());
         text::print(parts.join("\n"))?;

@@ -91,14 +91,13 @@ impl Root {
         Ok(bytes)
     }
 
-    /// The paths in a directory, sorted, without hidden files and backups.
+    /// The paths in a directory, sorted, without hidden files.
     pub fn list(&self, directory: &Path) -> Vec<PathBuf> {
         let entries = self.find(directory).and_then(|node| node.reachable().read_dir());
         let names = entries.into_iter().flatten().map_while(Result::ok).map(|it| it.file_name());
         let names = names.take_while(|_| spend(&self.steps_left, 1).is_ok());
         let shown = names.filter(|name| !name.as_bytes().starts_with(b"."));
         let mut paths = Vec::from_iter(shown.map(|name| directory.join(name)));
-        paths.retain(|path| !is_backup(path));
         paths.sort();
         paths
     }

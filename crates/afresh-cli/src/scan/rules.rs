@@ -4,9 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::SystemTime;
 
+use afresh_core::Leaf;
+
 use super::config::ports::Approach;
 use super::examine::{Examined, Finding};
-use super::files::{Candidate, Key, Lock};
+use super::files::{Candidate, Files, Key, Lock};
 use super::verdict::Verdict;
 use crate::preset::Preset;
 use crate::process::sockets::other_network;
@@ -15,20 +17,33 @@ use crate::report::text::{escape, escape_json};
 /// One rule for each server of which a file is known, unless a reload could bring it down.
 pub fn of(servers: &[Examined], now: SystemTime) -> Vec<String> {
     let mut names = HashSet::new();
-    servers.iter().filter_map(|server| rule(server, &server.findings(now), &mut names)).collect()
+    servers.iter().filter_map(|server| rule(server, now, &mut names)).collect()
 }
 
 /// The servers that get no rule although their files are known, as escaped lines.
-pub fn withheld(servers: &[Examined]) -> impl Iterator<Item = String> {
-    servers.iter().filter_map(|Examined { server, files, .. }| {
-        let (name, pid, path) = (&server.name, server.pid, files.broken()?.path.display());
-        Some(escape(&format!("{name}[{pid}]: no rule until {path} and its key match")))
+pub fn withheld(servers: &[Examined], now: SystemTime) -> impl Iterator<Item = String> {
+    servers.iter().filter_map(move |examined| {
+        let (name, pid) = (&examined.server.name, examined.server.pid);
+        let served = Vec::from_iter(examined.answers.iter().flat_map(|(_, it)| &it.leaves));
+        let condition = hazard(&examined.files, &served, now)?;
+        Some(escape(&format!("{name}[{pid}]: no rule until {condition}")))
     })
 }
 
-fn rule(examined: &Examined, findings: &[Finding], names: &mut HashSet<String>) -> Option<String> {
+/// What has to be mended before a reload, which loads all of a server's files.
+pub(super) fn hazard(files: &Files, served: &[&Leaf], now: SystemTime) -> Option<String> {
+    if let Some(file) = files.sure().find(|it| it.key == Key::Mismatched) {
+        return Some(format!("{} and its key match", file.path.display()));
+    }
+    let is_new = |it: &&Candidate| it.is_sure && !served.contains(&&it.leaf);
+    let file = files.candidates.iter().filter(is_new).find(|it| !it.is_valid_at(now))?;
+    Some(format!("{} holds a certificate that is valid now", file.path.display()))
+}
+
+fn rule(examined: &Examined, now: SystemTime, names: &mut HashSet<String>) -> Option<String> {
     let Examined { server, files, .. } = examined;
-    if files.broken().is_some() {
+    let findings = examined.findings(now);
+    if hazard(files, &Vec::from_iter(findings.iter().map(|it| it.leaf)), now).is_some() {
         return None;
     }
     let known = findings.iter().filter_map(|finding| match finding.verdict {
@@ -36,8 +51,10 @@ fn rule(examined: &Examined, findings: &[Finding], names: &mut HashSet<String>) 
         Verdict::Unknown(_) => None,
     });
     // TOML has no way to write other paths.
-    let (findings, known): (Vec<_>, Vec<_>) =
+    let (findings, mut known): (Vec<_>, Vec<_>) =
         known.filter(|(_, it)| it.path.to_str().is_some()).unzip();
+    // A reload loads the others too, so it has to wait while one of them is broken.
+    known.extend(files.candidates.iter().filter(|it| it.is_sure));
     let port = findings.first()?.answers.first()?.0.port();
     let preset = server.names.iter().find_map(|name| Preset::of_program(name));
 
@@ -61,7 +78,17 @@ fn rule(examined: &Examined, findings: &[Finding], names: &mut HashSet<String>) 
         }
     }
     if files.is_contained {
+        if preset.is_some() {
+            rule.comment(
+                "The preset runs programs of this container without its seccomp filter or AppArmor \
+                 profile. If you do not trust it, see \"Checks\" in docs/presets.md.",
+            );
+        }
         rule.line("in-target = true".to_owned());
+    }
+    // The rule's own probe may not find a name that brings out the old certificate.
+    if preset.is_some() && findings.iter().any(|it| matches!(it.verdict, Verdict::Stale(_))) {
+        rule.line("catch-up = true".to_owned());
     }
     let can_compare = rule.files(&known);
     if preset.is_none() {
@@ -93,7 +120,7 @@ impl Rule {
     /// Reports whether the rule can read a certificate, for a probe to compare with.
     fn files(&mut self, known: &[&Candidate]) -> bool {
         let (closed, open): (Vec<&Candidate>, Vec<_>) =
-            known.iter().partition(|it| it.lock == Lock::Password);
+            known.iter().partition(|it| it.lock == Lock::Password || !matches!(it.key, Key::In(_)));
         self.set("cert", open.iter().filter_map(|it| it.path.to_str()));
         let keys = open.iter().filter_map(|it| match &it.key {
             Key::In(path) if *path != it.path => path.to_str(),
@@ -107,7 +134,8 @@ impl Rule {
         self.set("password-file", passwords);
         if !closed.is_empty() {
             self.comment(
-                "Add `password-file`, so that afresh can check and verify what is in `file`.",
+                "afresh found or opened no key for `file`. To have it checked and verified, make it \
+                 `cert`, and add `key` or `password-file`.",
             );
             self.set("file", closed.iter().filter_map(|it| it.path.to_str()));
         }

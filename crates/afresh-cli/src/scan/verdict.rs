@@ -77,12 +77,11 @@ fn obstacle(
             && files.candidates.iter().all(|it| it.leaf != **other)
             && namesakes(other, all, files).iter().any(|it| std::ptr::eq(*it, renewal))
     };
-    let info = renewal.leaf.info();
     if all.iter().any(is_rival) {
         Some("also like that of another certificate of this process".to_owned())
     } else if renewal.key == Key::Mismatched {
         Some("its key does not match; mend that before any reload".to_owned())
-    } else if !(info.not_before..info.not_after).contains(&now) {
+    } else if !renewal.is_valid_at(now) {
         Some("it is not valid now; mend that before any reload".to_owned())
     } else {
         files.gaps.first().cloned()

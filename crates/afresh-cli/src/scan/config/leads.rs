@@ -27,7 +27,8 @@ impl Settings<'_> {
         for setting in if is_sure { self.known() } else { self.likely() } {
             let named = setting.config.as_ref().map(|it| it.changed);
             for path in setting.values.iter().flat_map(|value| self.paths(&setting, value)) {
-                let inside = self.process.root.list(&path);
+                let mut inside = self.process.root.list(&path);
+                inside.retain(|path| self.may_read(path));
                 let mut paths = if inside.is_empty() { vec![path] } else { inside };
                 if self.program.kind == Kind::Haproxy {
                     paths.retain(|it| !has_extension(it, &["issuer", "ocsp", "sctl"]));

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use self::setting::{Config, Setting};
 use super::process::Process;
 use super::programs::{Kind, Program};
+use super::root::is_backup;
 
 pub struct Settings<'a> {
     process: &'a Process,
@@ -75,7 +76,7 @@ impl<'a> Settings<'a> {
                 Kind::Postgres => option("D").map(|it| here(it).join("postgresql.conf")),
                 _ => None,
             };
-            let defaults = program.default_configs.iter().map(|it| process.root.expand(&here(it)));
+            let defaults = program.default_configs.iter().map(|it| self.expand(&here(it)));
             configs.extend(elsewhere.filter(exists));
             if configs.is_empty() {
                 configs.extend(defaults.flatten());
@@ -137,8 +138,10 @@ impl<'a> Settings<'a> {
         }
         if node.metadata.is_dir() {
             let inside =
-                self.program.in_directory.iter().flat_map(|it| root.expand(&path.join(it)));
-            return inside.for_each(|path| self.follow(&path, depth + 1));
+                self.program.in_directory.iter().flat_map(|it| self.expand(&path.join(it)));
+            return Vec::from_iter(inside)
+                .into_iter()
+                .for_each(|path| self.follow(&path, depth + 1));
         }
         let bytes = match root.read(&node) {
             Ok(bytes) if bytes.contains(&0) => return,
@@ -199,8 +202,18 @@ impl<'a> Settings<'a> {
             Kind::Postgres | Kind::Caddy if self.is_include(setting) => vec![beside.unwrap_or(own)],
             _ => vec![own],
         };
-        let paths = bases.into_iter().flat_map(|base| self.process.root.expand(&base.join(value)));
-        paths.collect()
+        bases.into_iter().flat_map(|base| self.expand(&base.join(value))).collect()
+    }
+
+    fn expand(&self, pattern: &Path) -> Vec<PathBuf> {
+        let mut paths = self.process.root.expand(pattern);
+        paths.retain(|path| path == pattern || self.may_read(path));
+        paths
+    }
+
+    /// A known program reads all that a wildcard matches, whatever its name. For Redis that is a guess.
+    fn may_read(&self, matched: &Path) -> bool {
+        !matches!(self.program.kind, Kind::Other | Kind::Redis) || !is_backup(matched)
     }
 
     /// Fills in `$NAME`, `${NAME}`, and Caddy's `{$NAME}` and `{env.NAME}`. `None` if one is not set.

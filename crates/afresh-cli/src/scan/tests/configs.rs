@@ -20,7 +20,7 @@ fn approaches(scene: &Scene, line: &str) -> [Approach; 3] {
 }
 
 #[test]
-fn nginx_has_includes_from_its_first_config_and_no_comments_backups_or_client_certificates() {
+fn nginx_has_includes_from_its_first_config_and_no_comments_or_client_certificates() {
     let scene = scene(&[
         ("/etc/nginx/nginx.conf", "http { include sites/*; proxy_ssl_certificate /tls/no.pem; }"),
         (
@@ -29,8 +29,7 @@ fn nginx_has_includes_from_its_first_config_and_no_comments_backups_or_client_ce
              add_header X \"a \\\" b\n c\"; ssl_certificate\n '/tls/a.pem'; include more.conf; }\n\
              server { listen 1001; listen 1002; listen 127.0.0.1:1003 ssl proxy_protocol; }",
         ),
-        ("/etc/nginx/sites/a.dpkg-old", "ssl_certificate /tls/no.pem;"),
-        ("/etc/nginx/sites/a~", "ssl_certificate /tls/no.pem;"),
+        ("/etc/nginx/sites/.a.swp", "ssl_certificate /tls/no.pem;"),
         ("/etc/nginx/more.conf", "ssl_certificate ../../tls/b.pem; include nginx.conf;"),
         ("/srv/own.conf", "ssl_certificate /tls/b.pem;"),
     ]);
@@ -182,4 +181,17 @@ fn a_printer_s_port_is_asked_only_if_the_process_has_a_pair() {
     scene.write("/trusted.pem", scene.ca.issue().cert);
     assert_eq!(scene.files("app /trusted.pem").approaches[&9100], Approach::Avoid);
     assert_eq!(scene.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
+}
+
+#[test]
+fn a_known_program_reads_what_is_named_like_a_backup() {
+    let scene = scene(&[
+        ("/etc/nginx/nginx.conf", "include sites/*;"),
+        ("/etc/nginx/sites/restic-backup.conf", "ssl_certificate /tls/a.pem;"),
+        ("/haproxy.cfg", "bind :1001 ssl crt /certs"),
+    ]);
+    scene.issue("/certs/db-backup.pem");
+    assert_eq!(scene.found("nginx"), "/tls/a.pem");
+    assert_eq!(scene.found("haproxy -f /haproxy.cfg"), "/certs/db-backup.pem");
+    assert_eq!(scene.found("app --cert-dir /certs"), "");
 }

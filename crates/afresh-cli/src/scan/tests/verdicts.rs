@@ -7,6 +7,7 @@ use afresh_testkit::pki::{Ca, Pair, params};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 
 use super::Scene;
+use crate::scan::rules::hazard;
 use crate::scan::verdict::{Verdict, judge};
 
 /// Of the first of `served`.
@@ -99,4 +100,27 @@ fn of_two_types_of_key_each_has_its_own_renewal() {
     scene.write("/other", edwards().cert);
     assert_eq!(verdict(&scene, "app /ecdsa /other", &[&ecdsa, &other]), "stale /ecdsa");
     assert_eq!(verdict(&scene, "app /ecdsa /other", &[&other, &ecdsa]), "stale /other");
+}
+
+#[test]
+fn there_is_no_rule_while_a_reload_would_load_a_bad_file() {
+    let scene = Scene::new();
+    let config = "ssl_certificate /a.crt; ssl_certificate_key /a.key; ssl_certificate /b.pem;";
+    scene.write("/etc/nginx/nginx.conf", config);
+    let hazard = |served: &[&Leaf]| hazard(&scene.files("nginx"), served, SystemTime::now());
+    let pair = scene.ca.issue();
+    scene.write("/a.crt", &pair.cert);
+    scene.issue("/b.pem");
+    for damaged in ["", &pair.key[..100]] {
+        scene.write("/a.key", damaged);
+        assert_eq!(hazard(&[]).unwrap(), "/a.crt and its key match");
+    }
+    scene.write("/a.key", &pair.key);
+    assert_eq!(hazard(&[]), None);
+
+    let expired = issue(&scene.ca, |it| it.not_after = date_time_ymd(2001, 1, 1));
+    scene.write("/b.pem", expired.cert + &expired.key);
+    assert_eq!(hazard(&[]).unwrap(), "/b.pem holds a certificate that is valid now");
+    // A reload makes nothing worse if that is served already.
+    assert_eq!(hazard(&[&Leaf::from_der(&expired.der).unwrap()]), None);
 }
