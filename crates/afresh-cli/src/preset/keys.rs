@@ -17,13 +17,13 @@ use x509_parser::prelude::FromDer;
 use x509_parser::public_key::PublicKey;
 
 use super::server::Server;
-use crate::blocking;
 use crate::failure::Failure;
 use crate::probe::Question;
 use crate::probe::ports::Ports;
 use crate::process::Instance;
 use crate::process::surroundings::{User, open_as};
 use crate::reload::Change;
+use crate::{blocking, scan};
 
 /// Refuses a flawed pair that the server would load. A directory may hold those of others too.
 pub async fn check(
@@ -33,8 +33,11 @@ pub async fn check(
     ports: &Ports,
 ) -> Result<(), Failure> {
     let (version, pid) = (change.version.clone(), process.pid());
-    let flaws = blocking::promptly(move || flaws(&version, pid)).await;
-    let flaws = flaws.ok_or_else(|| failure!("--preset: the keys' file system does not answer"))?;
+    let flaws =
+        blocking::promptly(move || check_source(&version, pid).map(|()| flaws(&version, pid)))
+            .await;
+    let flaws =
+        flaws.ok_or_else(|| failure!("--preset: the keys' file system does not answer"))??;
     if flaws.is_empty() {
         return Ok(());
     }
@@ -55,6 +58,19 @@ pub async fn check(
         if *is_weak { (replaces || is_new) && !takes_weak } else { replaces }
     };
     flaws.into_iter().find(matters).map_or(Ok(()), |flaw| Err(flaw.failure))
+}
+
+/// Only the stage has the good files in place of a broken pair. This blocks.
+fn check_source(version: &Version, pid: u32) -> Result<(), Failure> {
+    let paths = version.files().map(|file| file.path());
+    match version.flaw().and_then(|_| scan::first_named(pid, paths)) {
+        Some(path) => bail!(
+            "--preset: process {pid} reads {} and not the stage, so a reload would load the broken \
+             pair too; mend that pair, and point the server at the stage",
+            path.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 struct Flaw {

@@ -124,6 +124,35 @@ fn apache_gets_no_weak_key_that_came_before_afresh() {
 }
 
 #[test]
+#[ignore = "needs root, unshare, openssl and apache2"]
+fn apache_that_passes_the_stage_by_is_not_reloaded_while_a_pair_is_broken() {
+    isolated(|| {
+        let machine = Machine::new();
+        let first = machine.renew();
+        let other = machine.install("/etc/tls/other", machine.ca.issue(), NOBODY);
+        let host = "<VirtualHost 127.0.0.2>
+                    ServerName other.test
+                    SSLEngine on
+                    SSLCertificateFile /etc/tls/other/tls.crt
+                    SSLCertificateKeyFile /etc/tls/other/tls.key
+                    </VirtualHost>";
+        programs::configure_apache(&machine, "first", host);
+        let mut apache = machine.start(APACHE);
+        machine.wait_until_served(None, &first);
+        let afresh =
+            machine.afresh("afresh watch --preset apache --file /etc/tls --stage /var/stage");
+        wait_until("the stage", || machine.read("/var/stage/tls.crt") == first.cert);
+
+        machine.write_exactly("/etc/tls/other/tls.crt", &machine.ca.issue().cert);
+        let next = machine.renew();
+        wait_until("the refusal", || afresh.output().contains("and not the stage"));
+        assert!(machine.serves(None, &first) && apache.is_running());
+        machine.write_exactly("/etc/tls/other/tls.crt", &other.cert);
+        machine.wait_until_served(None, &next);
+    });
+}
+
+#[test]
 #[ignore = "needs root, unshare, openssl and caddy"]
 fn caddy() {
     isolated(|| {
