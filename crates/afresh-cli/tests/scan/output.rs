@@ -81,6 +81,19 @@ fn rules_have_unique_names_and_a_pid_file_only_if_it_is_right() {
 }
 
 #[test]
+fn only_the_rule_of_a_stale_server_catches_up() {
+    let scene = Scene::new();
+    let pair = scene.install("tls", scene.ca.issue());
+    let arguments = ["--certfile", "tls.crt", "--keyfile", "tls.key"];
+    let server = scene.start("gunicorn", &arguments, Tls(vec![pair]));
+    let rules = scan(&[&server], &["--rules"]).stdout;
+    assert!(rules.contains("[[rule]]") && !rules.contains("catch-up"), "{rules}");
+    scene.install("tls", scene.ca.issue());
+    let rules = scan(&[&server], &["--rules"]).stdout;
+    assert!(rules.contains("\ncatch-up = true\n"), "{rules}");
+}
+
+#[test]
 fn a_server_that_a_reload_would_break_gets_no_rule() {
     let scene = Scene::new();
     let pair = scene.install("tls", scene.ca.issue());
@@ -111,7 +124,8 @@ fn a_keystore_opens_with_the_process_s_password_which_is_never_shown() {
     let [table, _, rules] = outputs;
     assert_eq!(table.matches(" current ").count(), 2, "{table}");
     assert!(table.contains("no password that the process was given opens"), "{table}");
-    assert!(rules.contains("\npassword-file = ") && rules.contains("# Add `password-file`"));
+    assert!(rules.contains("\npassword-file = "), "{rules}");
+    assert!(rules.contains("add `key` or `password-file`.\nfile = "), "{rules}");
     scene.dry_run(&rules);
 }
 
