@@ -2,6 +2,7 @@
 
 mod certbot;
 mod databases;
+mod fallback;
 mod java;
 #[path = "../machine/mod.rs"]
 mod machine;
