@@ -34,6 +34,7 @@ mod progress;
 mod reload;
 mod report;
 mod scan;
+mod settings;
 mod stage;
 mod state_file;
 pub mod targets;

@@ -23,7 +23,7 @@ use crate::probe::ports::Ports;
 use crate::process::Instance;
 use crate::process::surroundings::{User, open_as};
 use crate::reload::Change;
-use crate::{blocking, scan};
+use crate::{blocking, settings};
 
 /// Refuses a flawed pair that the server would load. A directory may hold those of others too.
 pub async fn check(
@@ -63,7 +63,7 @@ pub async fn check(
 /// Only the stage has the good files in place of a broken pair. This blocks.
 fn check_source(version: &Version, pid: u32) -> Result<(), Failure> {
     let paths = version.files().map(|file| file.path());
-    match version.flaw().and_then(|_| scan::first_named(pid, paths)) {
+    match version.flaw().and_then(|_| settings::first_named(pid, paths)) {
         Some(path) => bail!(
             "--preset: process {pid} reads {} and not the stage, so a reload would load the broken \
              pair too; mend that pair, and point the server at the stage",

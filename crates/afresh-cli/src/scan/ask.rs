@@ -12,12 +12,12 @@ use rustls::pki_types::DnsName;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::config::ports::Approach;
 use super::files::{Candidate, Files};
 use crate::deadline::{Deadline, within};
 use crate::net::starttls::{REFUSED, recognise};
 use crate::net::{StartTls, tls};
 use crate::process::sockets::Listener;
+use crate::settings::ports::Approach;
 
 /// What a port showed. A plain one has no leaf and no trouble.
 pub struct Answer {

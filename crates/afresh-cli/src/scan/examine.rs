@@ -9,16 +9,16 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
 use super::ask::{Answer, ask};
-use super::config::ports::Approach;
 use super::files::Files;
-use super::process::Process;
-use super::programs::Program;
 use super::report::Unseen;
 use super::servers::Server;
 use super::verdict::{Verdict, judge};
 use crate::blocking;
 use crate::deadline::within;
 use crate::process::procfs;
+use crate::settings::ports::Approach;
+use crate::settings::process::Process;
+use crate::settings::programs::Program;
 
 pub struct Examined {
     pub server: Arc<Server>,

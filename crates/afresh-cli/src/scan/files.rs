@@ -11,12 +11,12 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
 
-use super::config::Settings;
-use super::config::leads::{Lead, unreachable, unreadable};
-use super::config::ports::Approach;
-use super::process::Process;
-use super::programs::Program;
-use super::root::{Root, is_backup};
+use crate::settings::Settings;
+use crate::settings::leads::{Lead, unreachable, unreadable};
+use crate::settings::ports::Approach;
+use crate::settings::process::Process;
+use crate::settings::programs::Program;
+use crate::settings::root::{Root, is_backup};
 use crate::targets::foreign::pid_file;
 
 /// All that the disk says about one server.

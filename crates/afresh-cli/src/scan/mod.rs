@@ -3,44 +3,33 @@
 //! | Module | Job |
 //! |---|---|
 //! | `servers` | Which processes listen, and on what |
-//! | `process`, `config`, `files` | From a process to the certificates that it names, through `root` |
+//! | `files` | The certificates that the settings of a process lead to |
 //! | `ask` | What its ports serve |
 //! | `verdict` | Which file a served certificate came from |
 //! | `report`, `rules` | The output |
 
 mod ask;
-mod config;
 mod examine;
 mod files;
-mod process;
-mod programs;
 mod progress;
 mod report;
-mod root;
 mod rules;
 mod servers;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
-use self::config::Settings;
 use self::examine::Examined;
-use self::process::Process;
-use self::programs::Program;
 use self::progress::Progress;
 use self::report::Report;
 use crate::failure::Failure;
 use crate::report::text;
-use crate::targets::foreign::table::Entry;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "It only reads. Run it as root to see every process.\n\
@@ -84,17 +73,6 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         text::print(if args.json { report.json() } else { report.table(jiff::Timestamp::now()) })?;
     }
     Ok(if report.is_well() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-/// The first of these files that a server's settings lead to, as it sees them. This blocks.
-pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> Option<&'a Path> {
-    let (process, (_, names)) = (Process::read(pid).ok()?, Entry::read_with_names(pid)?);
-    let leads = Settings::gather(&process, Program::of(&names), &[]).leads();
-    let nodes = leads.iter().filter_map(|lead| process.root.find(&lead.path).ok());
-    let named = HashSet::<_>::from_iter(nodes.map(|node| node.identity()));
-    let is_named =
-        |path: &&Path| path.metadata().is_ok_and(|it| named.contains(&(it.dev(), it.ino())));
-    files.into_iter().find(is_named)
 }
 
 /// Most of the time goes to waiting. These stay well within the usual 1024 descriptors.

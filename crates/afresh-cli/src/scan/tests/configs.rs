@@ -2,7 +2,7 @@
 
 use super::Scene;
 use crate::net::StartTls;
-use crate::scan::config::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
+use crate::settings::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
 
 /// With certificates `/tls/a.pem`, `/tls/b.pem` and `/tls/no.pem`.
 fn scene(configs: &[(&str, &str)]) -> Scene {

@@ -12,9 +12,9 @@ use afresh_testkit::pki::{Ca, Pair};
 use tempfile::TempDir;
 
 use super::files::Files;
-use super::process::Process;
-use super::programs::Program;
-use super::root::Root;
+use crate::settings::process::Process;
+use crate::settings::programs::Program;
+use crate::settings::root::Root;
 
 struct Scene {
     root: TempDir,

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use super::programs::Kind;
 use super::setting::{Setting, of_arguments};
-use crate::scan::programs::Kind;
 
 pub fn parse(text: &str, kind: Kind, path: &Path) -> Vec<Setting> {
     let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default();

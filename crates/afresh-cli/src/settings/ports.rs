@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::programs::Kind;
 use super::{Setting, Settings};
 use crate::net::StartTls;
-use crate::scan::programs::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approach {

@@ -2,17 +2,33 @@
 
 pub mod leads;
 pub mod ports;
+pub mod process;
+pub mod programs;
+pub mod root;
 mod setting;
 mod syntax;
 
 use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use self::process::Process;
+use self::programs::{Kind, Program};
+use self::root::is_backup;
 use self::setting::{Config, Setting};
-use super::process::Process;
-use super::programs::{Kind, Program};
-use super::root::is_backup;
+use crate::targets::foreign::table::Entry;
+
+/// The first of these files that a server's settings lead to, as it sees them. This blocks.
+pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> Option<&'a Path> {
+    let (process, (_, names)) = (Process::read(pid).ok()?, Entry::read_with_names(pid)?);
+    let leads = Settings::gather(&process, Program::of(&names), &[]).leads();
+    let nodes = leads.iter().filter_map(|lead| process.root.find(&lead.path).ok());
+    let named = HashSet::<_>::from_iter(nodes.map(|node| node.identity()));
+    let is_named =
+        |path: &&Path| path.metadata().is_ok_and(|it| named.contains(&(it.dev(), it.ino())));
+    files.into_iter().find(is_named)
+}
 
 pub struct Settings<'a> {
     process: &'a Process,

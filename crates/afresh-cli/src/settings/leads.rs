@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use rustix::io::Errno;
 use secrecy::SecretString;
 
+use super::programs::Kind;
+use super::root::is_backup;
 use super::{Setting, Settings};
-use crate::scan::programs::Kind;
-use crate::scan::root::is_backup;
 
 /// A path that may hold a certificate or key of the server.
 pub struct Lead {
