@@ -134,12 +134,12 @@ impl Rule {
         self.set("password-file", passwords);
         if !closed.is_empty() {
             self.comment(
-                "afresh found or opened no key for `file`. To have it checked and verified, make it \
+                "afresh found or opened no key for `file`. To have the pair checked, make it \
                  `cert`, and add `key` or `password-file`.",
             );
             self.set("file", closed.iter().filter_map(|it| it.path.to_str()));
         }
-        !open.is_empty()
+        !open.is_empty() || closed.iter().any(|it| it.lock == Lock::None)
     }
 
     /// Writes nothing for no value, and a list for several.

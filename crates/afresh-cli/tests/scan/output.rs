@@ -145,7 +145,7 @@ fn outside_text_is_escaped_in_each_form() {
     let file = scene.path(&format!("{ODD}.crt"));
     assert_eq!(report(&[&known])["certificates"][0]["file"], json!(file));
     let config: toml::Table = toml::from_str(&outputs[2]).unwrap();
-    assert_eq!(config["rule"][0]["cert"].as_str(), file.to_str());
+    assert_eq!(config["rule"][0]["file"].as_str(), file.to_str());
 }
 
 #[test]

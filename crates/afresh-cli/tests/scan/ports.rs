@@ -57,6 +57,7 @@ fn a_late_greeting_still_tells_the_protocol() {
     let server = scene.start("app", &["tls.crt"], LatePop3(scene.install("tls", scene.ca.issue())));
     let rules = scan(&[&server], &["--rules"]).stdout;
     assert!(rules.contains(&format!(":{}?starttls=pop3", server.port)), "{rules}");
+    assert!(scene.dry_run(&rules).contains("compare the certificate"));
 }
 
 #[test]
