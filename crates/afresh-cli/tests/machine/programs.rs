@@ -123,11 +123,13 @@ pub fn postgresql(machine: &Machine) -> String {
 }
 
 pub fn mariadb(machine: &Machine) -> String {
-    let data = "--no-defaults --datadir /var/lib/mysql --innodb-log-file-size=4M";
-    machine.give_to_nobody("/var/lib/mysql");
-    machine.give_to_nobody("/run/mysqld");
+    // A server that starts deletes all temporary tables in its tmpdir, so two cannot share one.
+    let data = "--no-defaults --datadir /var/lib/mysql --tmpdir /var/cache/mysql --innodb-log-file-size=4M";
+    for dir in ["/var/lib/mysql", "/var/cache/mysql", "/run/mysqld"] {
+        machine.give_to_nobody(dir);
+    }
     // This script takes a value only after a `=`, where no path is localised.
-    let joined = machine.localise(data).replace("--datadir ", "--datadir=");
+    let joined = machine.localise(data).replace("dir /", "dir=/");
     machine.run(&format!(
         "{AS_NOBODY} mariadb-install-db {joined} --skip-test-db --auth-root-socket-user=nobody"
     ));
