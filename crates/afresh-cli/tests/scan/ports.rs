@@ -27,7 +27,7 @@ fn each_name_and_each_type_of_key_is_asked_for() {
     let rows = report["certificates"].as_array().unwrap().iter();
     let found = Vec::from_iter(rows.map(|row| json!([row["state"], row["file"]])));
     let expected = [("current", "a.crt"), ("stale", "b.crt"), ("current", "twin.crt")];
-    assert_eq!(found, expected.map(|(state, name)| json!([state, scene.path(name)])));
+    assert_eq!(found, expected.map(|(state, name)| json!([state, scene.path(name)])), "{report}");
 }
 
 #[test]

@@ -63,6 +63,11 @@ impl Server {
         wait_until("the shell", || {
             std::fs::read(&cmdline).unwrap().windows(4).any(|it| it == b"\0-s\0")
         });
+        // Files get their times from a clock that lags, and a renewal has to count as later.
+        let started = std::time::SystemTime::now();
+        wait_until("the clock of files", || {
+            tempfile::tempfile().unwrap().metadata().unwrap().modified().unwrap() > started
+        });
 
         let (port, visits) =
             (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<_>>>::default());
