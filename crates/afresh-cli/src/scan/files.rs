@@ -25,6 +25,8 @@ pub struct Files {
     pub candidates: Vec<Candidate>,
     /// Backups of candidates. A server that loads a whole directory loads them, but serves the original.
     pub backups: Vec<Candidate>,
+    /// A file that the server is sure to load, with a certificate that has no key, or the reverse.
+    pub unpaired: Option<PathBuf>,
     /// What could not be read, and so may hide the true file.
     pub gaps: Vec<String>,
     pub has_config: bool,
@@ -79,12 +81,14 @@ impl Files {
             read: Vec::new(),
             gaps: Vec::new(),
             has_damaged_key: false,
+            has_closed_key: false,
         };
         reader.read_all(settings.leads());
         // A descriptor has the path behind any links, which a rotation may leave behind.
         if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
             reader.read_all(settings.open_leads());
         }
+        let unpaired = reader.unpaired();
         let Reader { mut read, mut gaps, has_damaged_key, .. } = reader;
         gaps.extend(settings.gaps.iter().cloned());
         if process.root.is_exhausted() {
@@ -120,6 +124,7 @@ impl Files {
             approaches: settings.approaches(ports, candidates.iter().any(Candidate::suggests_tls)),
             candidates,
             backups,
+            unpaired,
             gaps,
             has_config: settings.has_config(),
             host_names: settings.host_names(),
@@ -151,6 +156,8 @@ struct Reader<'a> {
     read: Vec<Read>,
     gaps: Vec<String>,
     has_damaged_key: bool,
+    /// It may be the key of any certificate.
+    has_closed_key: bool,
 }
 
 struct Read {
@@ -161,6 +168,16 @@ struct Read {
     /// `None` if it has a key that stays closed.
     material: Option<Material>,
     lock: Lock,
+}
+
+impl Read {
+    fn has_key(&self) -> bool {
+        self.material.as_ref().is_some_and(Material::has_key)
+    }
+
+    fn fits(&self, leaf: &Leaf) -> bool {
+        self.material.as_ref().is_some_and(|it| it.has_key_of(leaf))
+    }
 }
 
 impl Reader<'_> {
@@ -187,6 +204,7 @@ impl Reader<'_> {
                 Err(error)
                     if is_key || error.kind() == ErrorKind::FileTooLarge && !lead.is_sure =>
                 {
+                    self.has_closed_key |= is_key;
                     continue;
                 }
                 Err(error) => {
@@ -205,6 +223,7 @@ impl Reader<'_> {
             let has_key = material.as_ref().is_some_and(Material::has_key);
             self.has_damaged_key |=
                 lead.is_sure && is_key && leaves.is_empty() && !has_key && !is_sealed(&bytes);
+            self.has_closed_key |= material.is_none() && is_sealed(&bytes);
             if material.is_none() && leaves.is_empty() {
                 let path = lead.path.display();
                 if is_keystore(&bytes) && !is_key {
@@ -224,6 +243,19 @@ impl Reader<'_> {
                 lock,
             });
         }
+    }
+
+    fn unpaired(&self) -> Option<PathBuf> {
+        let has_key =
+            |file: &Read, leaf: &Leaf| [file].into_iter().chain(&self.read).any(|it| it.fits(leaf));
+        let lacks_key = |file: &Read| !file.leaves.iter().all(|leaf| has_key(file, leaf));
+        let lacks_leaf = |file: &Read| {
+            let mut leaves = [file].into_iter().chain(&self.read).flat_map(|it| &it.leaves);
+            file.has_key() && !leaves.any(|leaf| file.fits(leaf))
+        };
+        let mut sure = self.read.iter().filter(|it| it.lead.is_sure);
+        let file = sure.find(|it| (!self.has_closed_key && lacks_key(it)) || lacks_leaf(it))?;
+        Some(file.lead.path.clone())
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
@@ -265,16 +297,13 @@ fn is_keystore(bytes: &[u8]) -> bool {
 /// Finds the key of each certificate.
 fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<Candidate> {
     let leaves: Vec<_> = files.iter_mut().map(|file| std::mem::take(&mut file.leaves)).collect();
-    let fits = |file: &Read, leaf| file.material.as_ref().is_some_and(|it| it.has_key_of(leaf));
-    let keys = Vec::from_iter(
-        files.iter().filter(|it| it.material.as_ref().is_some_and(Material::has_key)),
-    );
+    let keys = Vec::from_iter(files.iter().filter(|it| it.has_key()));
     let has_spare_key = has_damaged_key
-        || keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| fits(key, leaf)));
+        || keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| key.fits(leaf)));
     let mates: Vec<Vec<_>> = (files.iter().zip(&leaves))
         .map(|(file, leaves)| {
             let mate =
-                |leaf| [file].into_iter().chain(keys.iter().copied()).find(|it| fits(it, leaf));
+                |leaf| [file].into_iter().chain(keys.iter().copied()).find(|it| it.fits(leaf));
             leaves.iter().map(mate).collect()
         })
         .collect();

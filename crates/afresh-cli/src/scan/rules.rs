@@ -35,6 +35,9 @@ pub(super) fn hazard(files: &Files, served: &[&Leaf], now: SystemTime) -> Option
     if let Some(file) = files.sure().find(|it| it.key == Key::Mismatched) {
         return Some(format!("{} and its key match", file.path.display()));
     }
+    if let Some(path) = &files.unpaired {
+        return Some(format!("{} is part of a matching pair of files", path.display()));
+    }
     let is_new = |it: &&Candidate| it.is_sure && !served.contains(&&it.leaf);
     let file = files.candidates.iter().filter(is_new).find(|it| !it.is_valid_at(now))?;
     Some(format!("{} holds a certificate that is valid now", file.path.display()))

@@ -103,6 +103,25 @@ fn of_two_types_of_key_each_has_its_own_renewal() {
 }
 
 #[test]
+fn there_is_no_rule_while_any_pair_lacks_a_half() {
+    let scene = Scene::new();
+    let site = |name| format!("ssl_certificate /{name}.crt; ssl_certificate_key /{name}.key;");
+    scene.write("/etc/nginx/nginx.conf", site("a") + &site("b"));
+    let (a, b) = (scene.ca.issue(), scene.ca.issue());
+    scene.write("/a.crt", &a.cert);
+    scene.write("/a.key", &a.key);
+    let hazard = || hazard(&scene.files("nginx"), &[], SystemTime::now());
+    // The first has no key file yet.
+    for (cert, key) in [(&*b.cert, None), (&b.cert, Some(&a.key)), (&b.key, Some(&b.key))] {
+        scene.write("/b.crt", cert);
+        key.inspect(|key| scene.write("/b.key", key));
+        assert_eq!(hazard().unwrap(), "/b.crt is part of a matching pair of files");
+    }
+    scene.write("/b.crt", &b.cert);
+    assert_eq!(hazard(), None);
+}
+
+#[test]
 fn there_is_no_rule_while_a_reload_would_load_a_bad_file() {
     let scene = Scene::new();
     let config = "ssl_certificate /a.crt; ssl_certificate_key /a.key; ssl_certificate /b.pem;";
