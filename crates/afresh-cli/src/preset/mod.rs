@@ -74,8 +74,9 @@ enum Start {
     Present,
     /// It always leaves, so only `$PWD` tells.
     Pwd,
-    /// It may leave. A supervisor may hand on its own `$PWD`, so an argument has to lead there.
-    PwdIfNeeded,
+    /// It may leave. A supervisor may hand on its own `$PWD`, so an argument has to lead there,
+    /// or the config that it reads if none of these options names one.
+    PwdIfNeeded { config: &'static str, options: &'static [&'static str] },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

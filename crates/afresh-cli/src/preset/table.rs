@@ -143,7 +143,7 @@ pub(super) static ALL: &[Preset] = &[
             tool: Tool::Command,
             passes: All,
             last_words: &["--check-config"],
-            start: Start::PwdIfNeeded,
+            start: Start::PwdIfNeeded { config: "gunicorn.conf.py", options: &["-c", "--config"] },
             ..CHECK
         }],
         needs_check: true,

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -43,13 +43,14 @@ impl Validator {
         &self,
         check: &'static Check,
         target: Option<&Instance>,
+        changed: Vec<PathBuf>,
     ) -> Result<Option<StandIn>, Failure> {
         let process = target.map(|target| self.server.within(target)).transpose()?;
         let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
         if self.server.preset.reload == Reload::Caddy {
             caddy::check_source(&launch.arguments)?;
         }
-        let stand_in = blocking::promptly(move || check.stand_in(launch)).await;
+        let stand_in = blocking::promptly(move || check.stand_in(launch, &changed)).await;
         stand_in.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
     }
 
@@ -92,11 +93,12 @@ impl Step for Validator {
             keys::check(change, &process, &self.server, &self.ports).await?;
         }
         for (check, hook) in &self.checks {
-            let prepared = self.prepare(check, change.process.as_ref()).await;
+            let prepared =
+                self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
             match prepared.map_err(|cause| self.finding(&cause)) {
                 Ok(Some(stand_in)) => check.judge(hook, stand_in, change).await?,
                 Ok(None) => {}
-                Err(Finding::Broken(reason)) => return Err(Failure::new(reason)),
+                Err(Finding::Broken(reason)) => return Err(Failure::new(reason).not_run()),
                 Err(finding) => {
                     if self.noted.replace(finding.text().to_owned()) != finding.text() {
                         tracing::info!("{}", finding.text());
@@ -112,7 +114,7 @@ impl Step for Validator {
         let target = self.server.target().filter(|it| self.server.within(it).is_ok());
         let Some(target) = target else { return Vec::new() };
         for (check, _) in &self.checks {
-            if let Err(cause) = self.prepare(check, Some(&target)).await
+            if let Err(cause) = self.prepare(check, Some(&target), Vec::new()).await
                 && !target.has_exited()
             {
                 return vec![self.finding(&cause)];
@@ -159,13 +161,21 @@ impl Check {
     }
 
     /// This blocks.
-    fn stand_in(&self, mut launch: Launch) -> Result<StandIn, Failure> {
+    fn stand_in(&self, mut launch: Launch, changed: &[PathBuf]) -> Result<StandIn, Failure> {
         let Launch { arguments, surroundings } = &mut launch;
+        let default = match self.start {
+            Start::PwdIfNeeded { config, options } if arguments.options(options).is_empty() => {
+                // Options may come in a variable too.
+                let mut values = surroundings.variables.iter().map(|(_, it)| it.to_string_lossy());
+                (!values.any(|it| it.contains(config))).then(|| OsString::from(config))
+            }
+            _ => None,
+        };
         let pwd = surroundings.variable("PWD").map(Path::new).filter(|it| it.is_absolute());
         let is_start = |pwd: &&Path| match self.start {
             Start::Present => false,
             Start::Pwd => surroundings.has(pwd),
-            Start::PwdIfNeeded => arguments.0[1..].iter().any(|word| {
+            Start::PwdIfNeeded { .. } => arguments.0[1..].iter().chain(&default).any(|word| {
                 let word = word.to_string_lossy();
                 let path = Path::new(word.split_once('=').map_or(&*word, |(_, value)| value));
                 !surroundings.has(path) && surroundings.has(&pwd.join(path))
@@ -173,6 +183,15 @@ impl Check {
         };
         if let Some(pwd) = pwd.filter(is_start) {
             surroundings.directory = pwd.to_owned();
+        }
+        // The check would pass without having read it.
+        if let Some(name) = default.filter(|name| changed.iter().any(|it| it.ends_with(name))) {
+            let moved = arguments.value("--chdir").map(PathBuf::from).unwrap_or_default();
+            ensure!(
+                surroundings.has(&moved.join(&name)),
+                "no argument names {}, and it is not in the server's directory or its $PWD",
+                name.display()
+            );
         }
         let program = match self.tool {
             Tool::Own | Tool::OwnAs(_) => Some(surroundings.executable.clone()),

@@ -238,6 +238,29 @@ fn gunicorn_is_checked_in_the_directory_that_it_has_left() {
 }
 
 #[test]
+#[ignore = "needs root, openssl and gunicorn"]
+fn gunicorn_is_not_reloaded_on_a_bad_default_config_that_it_has_left_behind() {
+    for (env, refusal) in [("", "exited with 1"), ("env -u PWD", "no argument names")] {
+        let machine = Machine::new();
+        let is_up = || http_get(machine.port, "/").as_deref() == Some("first");
+        programs::configure_gunicorn(&machine, "first");
+        machine.write("/src/app.py", &machine.read("/app.py"));
+        let config = machine.read("/etc/gunicorn/gunicorn.conf.py") + "chdir = 'src'\n";
+        machine.write("/gunicorn.conf.py", &config);
+        let gunicorn = machine.start(&format!("{env} gunicorn --bind 127.0.0.1:PORT"));
+        wait_until("gunicorn", is_up);
+        let _afresh = machine.afresh(&format!(
+            "afresh watch --preset gunicorn --pid {} --file gunicorn.conf.py",
+            gunicorn.pid()
+        ));
+        machine.wait_for_state("current");
+        machine.write("/gunicorn.conf.py", &(config + "workers = ("));
+        machine.wait_for_refusal("validate", refusal);
+        assert!(is_up());
+    }
+}
+
+#[test]
 #[ignore = "needs root, unshare, openssl and gunicorn"]
 fn gunicorn_with_a_stage_never_sees_a_weak_key() {
     isolated(|| {
