@@ -49,6 +49,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    pub(crate) fn is_about_kept_file(&self, problem: &crate::Problem) -> bool {
+        let mut kept = self.inputs.iter().filter(|input| input.role == Role::Kept);
+        problem.path().is_some_and(|path| kept.any(|input| path.starts_with(&input.path)))
+    }
+
     /// A set with the default settings.
     pub fn new(inputs: Vec<Input>) -> Self {
         Self {

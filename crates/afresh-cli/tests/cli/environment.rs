@@ -87,6 +87,27 @@ fn a_mistake_while_the_old_child_stops_leaves_the_new_one_the_last_valid_variabl
 }
 
 #[test]
+fn a_missing_file_of_variables_hides_no_broken_pair() {
+    let scene = Scene::with_reader();
+    scene.write(".env", "A=one");
+    let _afresh = scene.start("afresh run --env-file .env $PAIR $QUICK -- sh reader");
+    scene.entry("ready", 1);
+    scene.hold("stop");
+    scene.write(".env", "A=two");
+    scene.entry("stop", 1);
+    scene.remove(".env");
+    scene.wait_for_state("invalid");
+    scene.write("tls/tls.crt", "junk");
+    let is_about_pair = |reason: &str| reason.contains("tls.crt");
+    scene.wait_for_status("the pair", |rule| rule["reason"].as_str().is_some_and(is_about_pair));
+    scene.release("stop");
+    give_it_a_chance();
+    assert_eq!(scene.entries("ready").len(), 1);
+    scene.rotate();
+    scene.entry("ready", 2);
+}
+
+#[test]
 fn the_validator_judges_the_new_variables_and_cannot_log_them() {
     for stage in ["", "--stage live"] {
         let scene = scene();

@@ -57,8 +57,10 @@ impl Pass<'_> {
 
         // The passwords come first, since the keys are parsed with them.
         let inputs = self.spec.inputs.iter().enumerate();
-        let (passwords, others): (Vec<_>, Vec<_>) =
+        let (passwords, mut others): (Vec<_>, Vec<_>) =
             inputs.partition(|(_, input)| input.role == Role::Password);
+        // Only the first problem is told, and that of a kept file must hide no other.
+        others.sort_by_key(|(_, input)| input.role == Role::Kept);
         passwords.into_iter().for_each(|(index, input)| self.input(index, input));
         self.snapshot.passwords =
             secret::passwords(self.spec, self.snapshot.files().map(|it| &**it));

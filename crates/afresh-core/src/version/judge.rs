@@ -91,6 +91,10 @@ impl Judge {
             Ok(version)
         };
         let result = match &snapshot.problem {
+            // The caller can do without such a file, so it has to learn of any other flaw.
+            Some(problem) if !spec.is_staged && spec.is_about_kept_file(problem) => {
+                examine(files.clone()).and(Err(Observation::from(problem.clone())))
+            }
             Some(problem) => Err(Observation::from(problem.clone())),
             None => examine(files.clone()),
         };
