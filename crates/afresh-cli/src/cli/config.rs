@@ -28,6 +28,8 @@ pub struct Entry {
     pub rule: WatchRule,
     /// Of its keys and values, whatever their order and layout.
     pub digest: Digest,
+    /// The same, without the files that it follows.
+    pub action: Digest,
 }
 
 /// The rules of a file, or of each `*.toml` in a directory. It blocks.
@@ -166,8 +168,11 @@ impl Reader<'_> {
         let name = name.or_else(|| rule.files.first().map(|path| path.display().to_string()));
         let name = name.ok_or_else(|| Mistake::new(at, "give the rule a `name`"))?;
         words.sort_by(|a, b| a.key.cmp(&b.key));
-        let words = Vec::from_iter(words.iter().map(|word| word.text.as_encoded_bytes()));
-        Ok(Entry { name, rule, digest: Digest::of(&words.join(&0)) })
+        let digest_without = |keys: &[&str]| {
+            let words = words.iter().filter(|word| !keys.contains(&&*word.key));
+            Digest::of(&Vec::from_iter(words.map(|word| word.text.as_encoded_bytes())).join(&0))
+        };
+        Ok(Entry { name, rule, digest: digest_without(&[]), action: digest_without(&FILE_KEYS) })
     }
 
     fn read(&mut self, words: &[Word]) -> Result<WatchRule, clap::Error> {
@@ -362,6 +367,7 @@ fn line_of(text: &[u8], at: usize) -> usize {
 type Table<'t> = &'t DeTable<'t>;
 type Value<'t> = Spanned<DeValue<'t>>;
 
+const FILE_KEYS: [&str; 6] = ["file", "cert", "key", "ca", "token-file", "password-file"];
 const NAME: &str = "name";
 const LONGEST_NAME: usize = 200;
 const LONGEST_KEY: usize = 30;

@@ -40,8 +40,8 @@ impl Pauses {
     /// Its own pause or that of all rules, whichever lasts longer.
     pub fn of(&self, rule: &str, now: Timestamp) -> Option<Pause> {
         let all = self.all.iter().filter(|_| !self.resumed.contains(rule));
-        let lasting = all.chain(self.rules.get(rule)).filter(|entry| entry.lasts(now));
-        let longest = lasting.max_by_key(|entry| entry.until.unwrap_or(Timestamp::MAX))?;
+        let lasting = all.chain(self.rules.get(rule)).filter(|entry| now < entry.end());
+        let longest = lasting.max_by_key(|entry| entry.end())?;
         Some(Pause { until: longest.until.map(Into::into) })
     }
 
@@ -59,10 +59,17 @@ impl Pauses {
         self.resumed.extend(self.all.map(|_| rule.to_owned()));
     }
 
-    pub fn rename(&mut self, old: &str, new: &str) {
-        if let Some(entry) = self.rules.remove(old) {
-            self.rules.insert(new.to_owned(), entry);
+    /// Gives `taker` the pause of `giver`, unless its own lasts longer.
+    pub fn share(&mut self, giver: &str, taker: &str) {
+        let both = [giver, taker].into_iter().filter_map(|rule| self.rules.get(rule));
+        if let Some(&longest) = both.max_by_key(|entry| entry.end()) {
+            self.rules.insert(taker.to_owned(), longest);
         }
+    }
+
+    pub fn rename(&mut self, old: &str, new: &str) {
+        self.share(old, new);
+        self.rules.remove(old);
         if self.resumed.remove(old) {
             self.resumed.insert(new.to_owned());
         }
@@ -70,8 +77,8 @@ impl Pauses {
 }
 
 impl Entry {
-    fn lasts(&self, now: Timestamp) -> bool {
-        self.until.is_none_or(|until| now < until)
+    fn end(&self) -> Timestamp {
+        self.until.unwrap_or(Timestamp::MAX)
     }
 }
 

@@ -157,6 +157,55 @@ fn a_rule_with_another_name_keeps_its_pause_and_what_it_owes() {
     }
 }
 
+/// Its reload records `word`.
+fn rule_of(name: &str, files: &[&str], word: &str) -> String {
+    rule(name, word).replace(&format!("file = '{name}'"), &format!("file = {files:?}"))
+}
+
+#[test]
+fn a_shared_path_does_not_make_one_rule_of_two() {
+    let both = |db, web| [rule_of(web, &["c", "b"], "web"), rule_of(db, &["c", "a"], "db")];
+    let scene = scene_with(&both("db", "web"));
+    let _afresh = scene.start(WATCH);
+    scene.ctl("pause db");
+    scene.write("a", "two");
+    scene.wait_for_state("pending");
+    scene.write("afresh.toml", both("postgres", "nginx").concat());
+    assert!(
+        scene.ctl("reload").contains("postgres: changed in the config, where it was called db")
+    );
+    let holds = Vec::from_iter(rules(&scene).iter().map(|rule| rule["hold"] == "pause"));
+    assert_eq!(holds, [false, true]);
+
+    let [_, postgres] = both("postgres", "nginx");
+    scene.write("afresh.toml", postgres + &rule_of("worker", &["c"], "worker"));
+    assert!(scene.ctl("reload").contains("worker: added"));
+    give_it_a_chance();
+    assert_eq!(scene.story(), "");
+}
+
+#[test]
+fn a_pause_and_what_is_owed_go_with_a_file_to_another_rule() {
+    let (whole, apart) = (rule_of("one", &["a", "b"], "x"), rule("a", "x") + &rule("b", "taker"));
+    for (before, paused, after) in [
+        (whole.clone(), "one", apart),
+        (whole, "one", rule_of("one", &["a"], "x") + &rule("b", "taker")),
+        (rule("b", "x") + &rule("c", "taker"), "b", rule_of("c", &["c", "b"], "taker")),
+    ] {
+        let scene = scene_with(&[before]);
+        let _afresh = scene.start(WATCH);
+        scene.ctl(&format!("pause {paused}"));
+        scene.write("b", "two");
+        scene.wait_for_state("pending");
+        scene.write("afresh.toml", &after);
+        scene.ctl("reload");
+        give_it_a_chance();
+        assert_eq!(scene.story(), "", "{after}");
+        scene.ctl("resume");
+        scene.entry("taker", 1);
+    }
+}
+
 #[test]
 fn a_pause_of_all_rules_holds_for_one_that_is_added() {
     let scene = scene_with(&[rule("a", "a")]);

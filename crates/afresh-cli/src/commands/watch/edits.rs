@@ -1,6 +1,6 @@
 //! What an edited config means for the rules that run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use afresh_core::Digest;
@@ -10,8 +10,12 @@ use crate::driver::Rule;
 use crate::failure::Failure;
 use crate::paths::resolve;
 
-/// A rule, with the digest of its part of the config.
-pub type Built = (Rule, Digest);
+/// A rule, with the digests of its [`Entry`](crate::cli::config::Entry).
+pub struct Built {
+    pub rule: Rule,
+    pub digest: Digest,
+    pub action: Digest,
+}
 
 /// One of the two is always there.
 pub struct Edit {
@@ -40,47 +44,97 @@ pub enum Outcome {
 
 impl Edit {
     pub fn name(&self) -> String {
-        self.new
-            .as_ref()
-            .map(|(rule, _)| &rule.name)
-            .or(self.old.as_ref())
-            .cloned()
-            .unwrap_or_default()
+        self.new.as_ref().map(|it| &it.rule.name).or(self.old.as_ref()).cloned().unwrap_or_default()
     }
 
     /// Whether the new rule has files of `other`.
     pub fn overlaps(&self, other: &Rule) -> bool {
         let is_near = |a: &Path| places(other).any(|b| a.starts_with(b) || b.starts_with(a));
-        self.new.iter().flat_map(|(rule, _)| places(rule)).any(is_near)
+        self.new.iter().flat_map(|it| places(&it.rule)).any(is_near)
     }
 }
 
-/// Gives each new rule the one that it replaces: that of its name, or else one that had a path of its.
+/// Gives each new rule the one that it replaces: that of its name, or else the one most like it.
 /// A rule with no `name` gets another when its first path changes.
-pub fn pair(mut gone: BTreeMap<&String, &Rule>, changed: Vec<Built>) -> Vec<Edit> {
-    let by_name = |built: Built| Edit {
-        old: gone.remove(&built.0.name).map(|it| it.name.clone()),
-        new: Some(built),
-    };
-    let mut edits = Vec::from_iter(changed.into_iter().map(by_name));
-    let mut by_place = HashMap::<_, Vec<_>>::new();
-    for (&name, rule) in gone.iter().rev() {
-        places(rule).for_each(|place| by_place.entry(place).or_default().push(name));
+pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edit> {
+    let mut olds = Vec::from_iter(changed.iter().map(|it| gone.remove(&it.rule.name)));
+    for likeness in [Likeness::Both, Likeness::ActionAndAPath, Likeness::Paths] {
+        let mut alike = HashMap::<_, Vec<_>>::new();
+        for (&name, old) in gone.iter().rev() {
+            likeness.keys(old).into_iter().for_each(|key| alike.entry(key).or_default().push(name));
+        }
+        for (old, new) in olds.iter_mut().zip(&changed).filter(|(old, _)| old.is_none()) {
+            *old = likeness.keys(new).iter().find_map(|key| {
+                let names = alike.get_mut(key)?;
+                std::iter::from_fn(|| names.pop()).find_map(|name| gone.remove(name))
+            });
+        }
     }
-    for Edit { old, new } in edits.iter_mut().filter(|edit| edit.old.is_none()) {
-        let mut places = new.iter().flat_map(|(rule, _)| places(rule));
-        *old = places.find_map(|place| {
-            let names = by_place.get_mut(place)?;
-            std::iter::from_fn(|| names.pop()).find(|name| gone.remove(name).is_some()).cloned()
+    let olds = olds.into_iter().map(|old| old.map(|it| it.rule.name.clone()));
+    let replaced = olds.zip(changed).map(|(old, new)| Edit { old, new: Some(new) });
+    replaced
+        .chain(gone.into_keys().map(|name| Edit { old: Some(name.clone()), new: None }))
+        .collect()
+}
+
+/// What a renamed rule has in common with its old self. One path is too little: many share a CA.
+#[derive(Clone, Copy)]
+enum Likeness {
+    Both,
+    ActionAndAPath,
+    Paths,
+}
+
+impl Likeness {
+    fn keys(self, built: &Built) -> Vec<(Option<Digest>, BTreeSet<&Path>)> {
+        let (action, places) = (Some(built.action), places(&built.rule));
+        match self {
+            Self::Both => vec![(action, places.collect())],
+            Self::ActionAndAPath => places.map(|place| (action, [place].into())).collect(),
+            Self::Paths => vec![(None, places.collect())],
+        }
+    }
+}
+
+/// The files that pass from one rule to another, as when a rule is split or two are joined.
+pub struct Moves<'a> {
+    /// The places that are new to a rule, with the index of its edit.
+    taken: BTreeSet<(&'a Path, usize)>,
+}
+
+impl<'a> Moves<'a> {
+    /// Each item has the old and the new rule of one edit.
+    pub fn of(edits: &[[Option<&'a Rule>; 2]]) -> Self {
+        let taken = edits.iter().enumerate().flat_map(|(index, &[old, new])| {
+            places_only_in(new, old).map(move |place| (place, index))
         });
+        Self { taken: taken.collect() }
     }
-    edits.extend(gone.into_keys().map(|name| Edit { old: Some(name.clone()), new: None }));
-    edits
+
+    /// The edits that take over what this one gives up.
+    pub fn takers(&self, [old, new]: [Option<&'a Rule>; 2]) -> BTreeSet<usize> {
+        let near = |place: &'a Path| {
+            let above =
+                place.ancestors().flat_map(|it| self.taken.range((it, 0)..(it, usize::MAX)));
+            let below =
+                self.taken.range((place, 0)..).take_while(move |it| it.0.starts_with(place));
+            above.chain(below).map(|&(_, index)| index)
+        };
+        places_only_in(old, new).flat_map(near).collect()
+    }
+}
+
+fn places_only_in<'a>(
+    one: Option<&'a Rule>,
+    other: Option<&'a Rule>,
+) -> impl Iterator<Item = &'a Path> {
+    let others = BTreeSet::from_iter(other.into_iter().flat_map(places));
+    one.into_iter().flat_map(places).filter(move |it| !it.ancestors().any(|it| others.contains(it)))
 }
 
 /// Finds what would keep a new rule's stage from opening, and writes nothing.
 pub async fn check_stages(kept: &[&Rule], changed: &[Built]) -> Result<(), Failure> {
-    let all = kept.iter().copied().chain(changed.iter().map(|(rule, _)| rule));
+    let all = kept.iter().copied().chain(changed.iter().map(|it| &it.rule));
     let stages = Vec::from_iter(
         all.filter_map(|it| Some((it.name.clone(), it.stage.as_ref()?.path.clone()))),
     );
@@ -93,7 +147,7 @@ pub async fn check_stages(kept: &[&Rule], changed: &[Built]) -> Result<(), Failu
     if let Some((first, second)) = shared.await.flatten() {
         bail!("the rules {first} and {second} have the same stage; give each its own");
     }
-    for (rule, stage) in changed.iter().filter_map(|(rule, _)| Some((rule, rule.stage.as_ref()?))) {
+    for (rule, stage) in changed.iter().filter_map(|it| Some((&it.rule, it.rule.stage.as_ref()?))) {
         if let Some(failure) = stage.preflight().await {
             return Err(failure.within(&format!("rule {}", rule.name)));
         }

@@ -60,6 +60,7 @@ impl Source {
                 name: self.name.to_owned(),
                 rule: self.rule.clone(),
                 digest: Digest::of(&[]),
+                action: Digest::of(&[]),
             }]);
         };
         let mut entries = config::load(path)?;
@@ -84,7 +85,8 @@ pub async fn serve(
     let mut requests = Requests::catch();
     let built = build_all(&entries, entries.len(), reporting).await?;
     // A process that is gone cannot come back under its ID. But one such rule must not end others.
-    if let ([only], [(Rule { target: Some(target), .. }, _)]) = (&entries[..], &built[..])
+    if let ([only], [Built { rule: Rule { target: Some(target), .. }, .. }]) =
+        (&entries[..], &built[..])
         && let (Some(_), Presence::Absent(reason)) =
             (only.rule.target.pid, &*target.presence().borrow())
     {
@@ -96,11 +98,11 @@ pub async fn serve(
             format!("send {signal}, and KILL after {grace}; its supervisor has to start it again")
         });
         return Ok(
-            preflight::dry_run(built.iter().map(|(rule, _)| rule).zip(restarts), reporting).await
+            preflight::dry_run(built.iter().map(|it| &it.rule).zip(restarts), reporting).await
         );
     }
     drop(entries);
-    for (rule, _) in &built {
+    for Built { rule, .. } in &built {
         if let Some(stage) = &rule.stage {
             stage.open().await.map_err(|failure| of_rule(failure, &rule.name, built.len()))?;
         }
@@ -209,15 +211,15 @@ async fn build_all(
 ) -> Result<Vec<Built>, Failure> {
     make_room_for(count);
     let mut built = Vec::new();
-    for Entry { name, rule, digest } in entries {
+    for Entry { name, rule, digest, action } in entries {
         let rule = build(name, rule).map_err(|it| of_rule(it, name, count))?;
         if let Some(stage) = &rule.stage {
             stage.check_paths().await.map_err(|it| of_rule(it, name, count))?;
         }
-        built.push((rule, *digest));
+        built.push(Built { rule, digest: *digest, action: *action });
     }
     foreign::first_looks().await;
-    state_dir::check_apart(reporting, built.iter().map(|(rule, _)| rule)).await?;
+    state_dir::check_apart(reporting, built.iter().map(|it| &it.rule)).await?;
     Ok(built)
 }
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use afresh_core::Digest;
-use afresh_rules::status::Notice;
+use afresh_rules::status::{Notice, State};
 use futures_util::future::join_all;
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::edits::{self, Built, Edit, Outcome};
+use super::edits::{self, Built, Edit, Moves, Outcome};
 use crate::commands::preflight;
 use crate::driver::{Engine, Rule, RuleHandle};
 use crate::failure::Failure;
@@ -21,8 +21,7 @@ pub struct Rules {
 }
 
 struct Running {
-    rule: Rule,
-    digest: Digest,
+    built: Built,
     handle: Rc<RuleHandle>,
     preflight: JoinHandle<()>,
 }
@@ -33,26 +32,27 @@ impl Rules {
     }
 
     pub fn handles(&self) -> impl Iterator<Item = (&Rule, &Rc<RuleHandle>)> {
-        self.running.values().map(|it| (&it.rule, &it.handle))
+        self.running.values().map(|it| (&it.built.rule, &it.handle))
     }
 
     pub fn is_running(&self, name: &str, digest: Digest) -> bool {
-        self.running.get(name).is_some_and(|running| running.digest == digest)
+        self.running.get(name).is_some_and(|running| running.built.digest == digest)
     }
 
     /// Its stage has to be open.
-    pub fn start(&mut self, (rule, digest): Built, forerunner: Option<&RuleHandle>) {
+    pub fn start(&mut self, built: Built, forerunner: Option<&RuleHandle>) {
+        let rule = &built.rule;
         let handle =
             self.engine.spawn_after(rule.clone(), forerunner.and_then(RuleHandle::last_record));
         let (own_rule, own_handle) = (rule.clone(), handle.clone());
         let preflight = spawn_local(async move { preflight::follow(&own_rule, &own_handle).await });
-        self.running.insert(rule.name.clone(), Running { rule, digest, handle, preflight });
+        self.running.insert(rule.name.clone(), Running { built, handle, preflight });
     }
 
     /// Checks what can be without touching a rule, and notes the edits. `kept` names the other rules.
     pub async fn plan(&mut self, changed: Vec<Built>, kept: &[String]) -> Result<(), Failure> {
-        let mut gone = BTreeMap::from_iter(self.running.iter().map(|(name, it)| (name, &it.rule)));
-        let kept = Vec::from_iter(kept.iter().filter_map(|name| gone.remove(name)));
+        let mut gone = BTreeMap::from_iter(self.running.iter().map(|(name, it)| (name, &it.built)));
+        let kept = Vec::from_iter(kept.iter().filter_map(|name| Some(&gone.remove(name)?.rule)));
         edits::check_stages(&kept, &changed).await?;
         self.edits = edits::pair(gone, changed);
         Ok(())
@@ -66,6 +66,7 @@ impl Rules {
     pub async fn edit(&mut self) -> Vec<(String, Outcome)> {
         let (mut outcomes, mut ready) = (Vec::new(), Vec::new());
         let obstacles = self.obstacles();
+        self.hand_over(|index| obstacles[index].is_none()).await;
         for (edit, obstacle) in std::mem::take(&mut self.edits).into_iter().zip(obstacles) {
             if let Some(obstacle) = obstacle {
                 outcomes.push((edit.name(), obstacle));
@@ -83,14 +84,44 @@ impl Rules {
         outcomes
     }
 
+    /// A pause and an owed delivery go with the files, when the first of two rules is edited.
+    async fn hand_over(&mut self, is_ready: impl Fn(usize) -> bool) {
+        let olds = self.edits.iter().map(|edit| self.running.get(edit.old.as_ref()?));
+        let olds = Vec::from_iter(olds);
+        let rules = Vec::from_iter(olds.iter().zip(&self.edits).map(|(old, edit)| {
+            [old.map(|it| &it.built), edit.new.as_ref()].map(|it| Some(&it?.rule))
+        }));
+        let (moves, mut behind, mut paused) = (Moves::of(&rules), Vec::new(), Vec::new());
+        for (giver, old) in olds.iter().enumerate().filter_map(|(at, old)| Some((at, (*old)?))) {
+            let name = &old.built.rule.name;
+            let owes = !matches!(old.handle.status().state, State::Current | State::Unverified);
+            let is_paused = self.engine.pause_of(name).is_some();
+            let takers = (owes || is_paused).then(|| moves.takers(rules[giver]));
+            for taker in takers.into_iter().flatten().filter(|&it| is_ready(it) || is_ready(giver))
+            {
+                behind.extend(owes.then_some(taker));
+                paused.extend(is_paused.then(|| (name.clone(), self.edits[taker].name())));
+            }
+        }
+        for taker in behind {
+            self.edits[taker].new.iter_mut().for_each(|it| it.rule.catch_up = true);
+        }
+        for (giver, taker) in paused {
+            let shared = self.engine.edit_pauses(Some(&taker), |it| it.share(&giver, &taker)).await;
+            let _ =
+                shared.inspect_err(|failure| tracing::warn!(rule = taker, "its pause: {failure}"));
+        }
+    }
+
     /// For each edit, what it has to wait for.
     fn obstacles(&self) -> Vec<Option<Outcome>> {
         // A new rule takes the files on disk as they are.
         let is_at_risk = |it: &&Running| {
             it.handle.activity().holds_replacement
-                && self.edits.iter().any(|edit| edit.overlaps(&it.rule))
+                && self.edits.iter().any(|edit| edit.overlaps(&it.built.rule))
         };
-        let holders = Vec::from_iter(self.running.values().filter(is_at_risk).map(|it| &it.rule));
+        let holders =
+            Vec::from_iter(self.running.values().filter(is_at_risk).map(|it| &it.built.rule));
         let obstacle = |edit: &Edit| {
             let old = edit.old.as_ref().and_then(|name| self.running.get(name));
             let holder =
@@ -118,7 +149,7 @@ impl Rules {
         };
         let mut handle = old.clone();
         if let Some(built) = edit.new {
-            if let Some(stage) = built.0.stage.clone()
+            if let Some(stage) = built.rule.stage.clone()
                 && let Err(failure) = stage.open().await
             {
                 self.edits.push(Edit { old: None, new: Some(built) });
