@@ -28,6 +28,7 @@ enum Kind {
     Usage,
     Shortage,
     Unsupported,
+    NotRun,
 }
 
 impl Failure {
@@ -48,6 +49,15 @@ impl Failure {
     /// This machine does not allow that way of doing it.
     pub fn unsupported(self) -> Self {
         Self { kind: Kind::Unsupported, ..self }
+    }
+
+    /// A command did not get as far as its work.
+    pub fn not_run(self) -> Self {
+        Self { kind: Kind::NotRun, ..self }
+    }
+
+    pub fn is_not_run(&self) -> bool {
+        matches!(self.kind, Kind::NotRun | Kind::Shortage | Kind::Unsupported)
     }
 
     pub fn is_unsupported(&self) -> bool {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use afresh_core::{Observation, Root};
 use afresh_rules::status::RuleStatus;
-use afresh_rules::{Finding, Record, Severity, Uptake};
+use afresh_rules::{Record, Severity, Uptake};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
@@ -79,6 +79,7 @@ async fn look(
     if matches!(record, Ok(Some(_))) && rule.sets[0].uptake == Uptake::ByItself {
         rule.sets[0].uptake = Uptake::OnReload;
     }
+    rule.sets[0].verify.retain(|probe| !probe.needs_reload());
     let (set, process) = (&rule.sets[0], rule.process());
     let mut spec = set.spec.clone();
     if let Some(pid) = process.as_ref().filter(|_| rule.in_target).map(|process| process.pid()) {
@@ -115,21 +116,20 @@ async fn look(
             candidate: None,
             variables: Default::default(),
         };
-        if let Err(failure) = validator.perform(&change).await {
-            // One that cannot be run says nothing about the files.
-            if failure.is_shortage() || validator.preflight().await.iter().any(Finding::is_broken) {
-                return if severity > Severity::Unknown {
-                    Ok((severity, text, expiry))
-                } else {
-                    Err(failure)
-                };
-            }
-            return Ok((Severity::Critical, format!("invalid: {failure}"), expiry));
+        let obstacle = match validator.perform(&change).await {
+            Err(failure) if failure.is_not_run() => Some(failure),
+            Err(failure) => return Ok((Severity::Critical, format!("invalid: {failure}"), expiry)),
+            // A preset leaves out a check that it cannot make.
+            Ok(()) => validator.preflight().await.first().map(|it| Failure::new(it.text())),
+        };
+        // A validator that cannot be run says nothing about the files.
+        if let Some(failure) = obstacle.filter(|_| severity <= Severity::Unknown) {
+            return Err(failure);
         }
     }
     // With no probe, the record was the only way to know.
     match record {
-        Err(failure) if severity == Severity::Ok && set.verify.is_empty() => Err(failure),
+        Err(failure) if severity == Severity::Ok && !machine.is_probed() => Err(failure),
         _ => Ok((severity, text, expiry)),
     }
 }

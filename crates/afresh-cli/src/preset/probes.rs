@@ -93,6 +93,10 @@ impl<T: Verify> Verify for Aimed<T> {
         self.probe.describe()
     }
 
+    fn needs_reload(&self) -> bool {
+        self.probe.needs_reload()
+    }
+
     async fn before_reload(&self, process: Option<&Instance>) {
         self.probe.before_reload(self.server.to_probe(process).as_ref()).await
     }

@@ -81,6 +81,10 @@ impl Verify for MetricProbe {
         format!("see {} at {} go up after a reload", self.series.name, self.page)
     }
 
+    fn needs_reload(&self) -> bool {
+        true
+    }
+
     async fn before_reload(&self, process: Option<&Instance>) {
         let before = self.read(process).await;
         // A timestamp in whole seconds would not move within the same one.

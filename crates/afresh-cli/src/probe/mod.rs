@@ -44,6 +44,11 @@ pub trait Verify {
         false
     }
 
+    /// It tells only whether a reload has worked.
+    fn needs_reload(&self) -> bool {
+        false
+    }
+
     fn needs_certificate(&self) -> bool {
         false
     }

@@ -55,6 +55,10 @@ impl Verify for WorkersProbe {
         format!("see new workers live for {} after a reload", duration::format(self.min_age))
     }
 
+    fn needs_reload(&self) -> bool {
+        true
+    }
+
     async fn before_reload(&self, process: Option<&Instance>) {
         let last = self.last.take();
         let Some(process) = process else { return };

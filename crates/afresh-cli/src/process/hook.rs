@@ -63,15 +63,13 @@ impl Hook {
         let status = self
             .run(Given { list: Some(list.path.clone()), candidate, variables, ..Given::about(of) })
             .await?;
-        let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
-        if status.success() { Ok(()) } else { Err(failure()) }
+        self.expect_success(status)
     }
 
     /// Runs a command that reads `input`, and has to exit with 0.
     pub async fn tell(&self, input: Vec<u8>) -> Result<(), Failure> {
         let status = self.run(Given { input: Some(input), ..Given::about(None) }).await?;
-        let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
-        if status.success() { Ok(()) } else { Err(failure()) }
+        self.expect_success(status)
     }
 
     /// Runs a probe. That happens often, so what it prints is logged at the debug level.
@@ -101,6 +99,16 @@ impl Hook {
         let (line, flag, starting) = (self.line.clone(), self.flag, self.starting.clone());
         let findings = blocking::promptly(move || (line.preflight(flag), drop(starting)).0);
         findings.await.unwrap_or_default()
+    }
+
+    fn expect_success(&self, status: ExitStatus) -> Result<(), Failure> {
+        let failure = || self.failure(&(reaper::describe(status) + "; see its output in the log"));
+        match status.code() {
+            Some(0) => Ok(()),
+            // A shell or `env` could not run the program, or found none.
+            Some(126 | 127) => Err(failure().not_run()),
+            _ => Err(failure()),
+        }
     }
 
     fn hangs(&self) -> bool {
@@ -133,7 +141,7 @@ impl Hook {
             let cause = format!("cannot start: {error}; check its path and its mode");
             match error.raw_os_error() {
                 Some(View::UNAVAILABLE) => self.failure(&cause).unsupported(),
-                _ => shortage::of(&error).unwrap_or_else(|| self.failure(&cause)),
+                _ => shortage::of(&error).unwrap_or_else(|| self.failure(&cause).not_run()),
             }
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));

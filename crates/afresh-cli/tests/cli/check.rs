@@ -47,6 +47,7 @@ fn files_alone_are_judged_by_their_contents_and_dates() {
     expect(&scene, "$PAIR", 0, "valid; no probe shows what is in use");
     expect(&scene, "$PAIR --validate false", 2, "invalid: --validate: `false` exited with 1");
     expect(&scene, "$PAIR --validate ./absent", 3, "cannot start");
+    expect(&scene, "$PAIR --validate 'cd / && ./absent'", 3, "exited with 127");
     for (hours_left, code, word) in [(1, 1, "expiring"), (-1_i64, 2, "expired")] {
         let (mut params, day) = (params("localhost", &["localhost"]), Duration::from_hours(24));
         params.not_before = (SystemTime::now() - 30 * day).into();
@@ -78,9 +79,11 @@ fn the_record_of_a_running_afresh_tells_what_no_probe_can() {
     let flags = "-f conf --pid-file pid --signal HUP $QUICK";
     let _afresh = scene.start(&format!("afresh watch {flags} --state-dir state"));
     expect(&scene, flags, 0, "unchanged since the process started");
+    expect(&scene, &format!("{flags} --verify workers --state-dir absent"), 3, "has no record");
     scene.ctl("pause");
     scene.write_later("conf/app", "two");
     expect(&scene, flags, 1, "conf/app is newer than the process");
+    expect(&scene, &format!("{flags} --verify workers"), 1, "conf/app is newer than the process");
     expect(&scene, &format!("{flags} --state-dir state"), 2, "stale: conf/app has changed");
     expect(&scene, "-f conf --state-dir state", 2, "stale: conf/app has changed");
     expect(&scene, "-f conf --state-dir state --splay 1h", 1, "may wait for --splay");

@@ -40,6 +40,11 @@ impl Machine {
             .unwrap_or((Severity::Ok, "it has no files".into()))
     }
 
+    /// Whether a probe has shown that the files are in use.
+    pub fn is_probed(&self) -> bool {
+        self.sets.iter().any(|set| matches!(set.verdict(), Some(Verdict::Match)))
+    }
+
     /// When the probes go on to leaves of a large set that they have not asked for yet.
     pub fn next_batch(&self) -> Option<Instant> {
         let next = |set: &Set| {
