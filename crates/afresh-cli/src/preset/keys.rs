@@ -33,6 +33,16 @@ pub async fn check(
     ports: &Ports,
 ) -> Result<(), Failure> {
     let (version, pid) = (change.version.clone(), process.pid());
+    // A stage does not have the new files yet, and it has a way back.
+    if change.candidate.is_none()
+        && let Some(Some(path)) = blocking::promptly(move || settings::with_wrong_key(pid)).await
+    {
+        bail!(
+            "--preset: the key that the server's config names for {} is missing, or is another \
+             certificate's; mend the config or the key",
+            path.display()
+        );
+    }
     let flaws =
         blocking::promptly(move || check_source(&version, pid).map(|()| flaws(&version, pid)))
             .await;

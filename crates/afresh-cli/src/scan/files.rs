@@ -25,7 +25,7 @@ pub struct Files {
     pub candidates: Vec<Candidate>,
     /// Backups of candidates. A server that loads a whole directory loads them, but serves the original.
     pub backups: Vec<Candidate>,
-    /// A file that the server is sure to load, with a certificate that has no key, or the reverse.
+    /// A file that the server is sure to load, with a certificate that lacks its key, or the reverse.
     pub unpaired: Option<PathBuf>,
     /// What could not be read, and so may hide the true file.
     pub gaps: Vec<String>,
@@ -88,7 +88,7 @@ impl Files {
         if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
             reader.read_all(settings.open_leads());
         }
-        let unpaired = reader.unpaired();
+        let unpaired = reader.unpaired().or_else(|| settings.with_wrong_key());
         let Reader { mut read, mut gaps, has_damaged_key, .. } = reader;
         gaps.extend(settings.gaps.iter().cloned());
         if process.root.is_exhausted() {

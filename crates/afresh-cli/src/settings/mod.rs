@@ -1,6 +1,7 @@
 //! Gathers what a process was told, from its arguments through its configs and their includes.
 
 pub mod leads;
+mod pairs;
 pub mod ports;
 pub mod process;
 pub mod programs;
@@ -28,6 +29,12 @@ pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> O
     let is_named =
         |path: &&Path| path.metadata().is_ok_and(|it| named.contains(&(it.dev(), it.ino())));
     files.into_iter().find(is_named)
+}
+
+/// See [`Settings::with_wrong_key`]. This blocks.
+pub fn with_wrong_key(pid: u32) -> Option<PathBuf> {
+    let (process, (_, names)) = (Process::read(pid).ok()?, Entry::read_with_names(pid)?);
+    Settings::gather(&process, Program::of(&names), &[]).with_wrong_key()
 }
 
 pub struct Settings<'a> {

@@ -194,3 +194,36 @@ fn a_wrong_name_gets_its_remedy() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(remedy), "{output:?}");
     }
 }
+
+#[test]
+#[ignore = "needs root, openssl, apache2, mosquitto and dovecot"]
+fn a_config_that_names_the_wrong_key_is_refused() {
+    for (preset, config, wrong, starttls) in [
+        ("apache", "/etc/apache2/apache2.conf", "other/tls.key", None),
+        ("mosquitto", "/etc/mosquitto/mosquitto.conf", "other/tls.key", None),
+        ("mosquitto", "/etc/mosquitto/mosquitto.conf", "tls/absent.key", None),
+        ("dovecot", "/etc/dovecot/dovecot.conf", "other/tls.key", Some("imap")),
+    ] {
+        let machine = Machine::new();
+        let first = machine.renew();
+        machine.install("/etc/other", machine.ca.issue(), NOBODY);
+        programs::configure_apache(&machine, "first", "");
+        programs::configure_mosquitto(&machine, "");
+        let line = match preset {
+            "apache" => APACHE,
+            "mosquitto" => programs::MOSQUITTO,
+            _ => programs::dovecot(&machine).line,
+        };
+        let _afresh =
+            machine.afresh(&format!("afresh run --preset {preset} --file /etc/tls -- {line}"));
+        let good = crate::renew_and_prove(&machine, starttls, &first);
+
+        let right = machine.read(config);
+        machine.write_exactly(config, &right.replace("tls/tls.key", wrong));
+        let next = machine.renew();
+        machine.wait_for_refusal("validate", "is missing, or is another certificate's");
+        assert!(machine.serves(starttls, &good), "{preset}");
+        machine.write_exactly(config, &right);
+        machine.wait_for_proof(starttls, &next);
+    }
+}

@@ -119,6 +119,9 @@ fn there_is_no_rule_while_any_pair_lacks_a_half() {
     }
     scene.write("/b.crt", &b.cert);
     assert_eq!(hazard(), None);
+    scene.write("/a.key", &b.key);
+    scene.write("/b.key", &a.key);
+    assert_eq!(hazard().unwrap(), "/a.crt is part of a matching pair of files");
 }
 
 #[test]
