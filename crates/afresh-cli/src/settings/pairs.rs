@@ -29,7 +29,9 @@ impl Settings<'_> {
 
     fn mismatch(&self, certificate: &Setting, key: &Setting) -> Option<PathBuf> {
         let (root, started) = (&self.process.root, self.process.started);
-        let path_of = |setting: &Setting| self.paths(setting, setting.value()).pop();
+        let path_of = |setting: &Setting| {
+            self.paths(setting, setting.value()).pop().filter(|_| !setting.is_computed)
+        };
         let (path, key_path) = (path_of(certificate)?, path_of(key)?);
         let (node, key_node) = (root.find(&path).ok()?, root.find(&key_path));
         let configs = [certificate, key].into_iter().flat_map(|it| &it.config);

@@ -12,6 +12,8 @@ pub struct Setting {
     pub values: Vec<String>,
     /// The INI section, or the parent key in YAML or JSON.
     pub section: String,
+    /// The value is one word of an expression, and so only a hint.
+    pub is_computed: bool,
     /// `None` for an argument or a variable.
     pub config: Option<Rc<Config>>,
 }

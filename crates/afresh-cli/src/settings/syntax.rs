@@ -8,9 +8,8 @@ use super::setting::{Setting, of_arguments};
 pub fn parse(text: &str, kind: Kind, path: &Path) -> Vec<Setting> {
     let extension = path.extension().and_then(|it| it.to_str()).unwrap_or_default();
     match (kind, extension) {
-        (Kind::Other | Kind::Prometheus | Kind::Gunicorn, _) | (Kind::Caddy, "json") => {
-            any(text, extension)
-        }
+        (Kind::Gunicorn, _) => any(text, "py"),
+        (Kind::Other | Kind::Prometheus, _) | (Kind::Caddy, "json") => any(text, extension),
         (Kind::Nginx, _) => directives(text, &NGINX),
         (Kind::Slapd, "ldif") => directives(&text.replace("\n ", ""), &LINES),
         (Kind::Postfix, _) => postfix(text),
@@ -89,10 +88,18 @@ fn any(text: &str, extension: &str) -> Vec<Setting> {
             }
         }
         let section = parents.last().map_or("", |(_, title)| title);
+        let is_quoted =
+            |word: &str| ['"', '\''].iter().any(|it| line.contains(&format!("{it}{word}{it}")));
+        let is_computed =
+            extension == "py" && !matches!(&words[..], [_, value] if is_quoted(value));
         for (at, word) in words.iter().enumerate().filter(|(_, word)| !word.ends_with(':')) {
             let before = words[..at].iter().rev().take(2).take_while(|it| !it.contains('/'));
             let name = before.map(|it| it.trim_end_matches(':')).collect::<Vec<_>>().join(" ");
-            settings.push(Setting { section: section.to_owned(), ..Setting::new(&name, [word]) });
+            settings.push(Setting {
+                section: section.to_owned(),
+                is_computed,
+                ..Setting::new(&name, [word])
+            });
         }
     }
     settings

@@ -261,6 +261,33 @@ fn gunicorn_is_not_reloaded_on_a_bad_default_config_that_it_has_left_behind() {
 }
 
 #[test]
+#[ignore = "needs root, openssl and gunicorn"]
+fn gunicorn_may_compute_the_path_of_its_key() {
+    let (machine, path) = (Machine::new(), "/etc/gunicorn/gunicorn.conf.py");
+    let first = machine.renew();
+    programs::configure_gunicorn(&machine, "first");
+    let (tls, start) = (machine.path("/etc/tls").display().to_string(), machine.read(path));
+    let name_key = |key: &str| {
+        let config =
+            format!("{start}certfile = '{tls}/tls.crt'\nKEY = '{tls}/tls.key'\nkeyfile = {key}\n");
+        machine.write_exactly(path, &config);
+    };
+    name_key("certfile.replace('.crt', '.key')");
+    let _afresh =
+        machine.afresh(&format!("afresh run --preset gunicorn --file /etc/tls -- {GUNICORN}"));
+    machine.wait_for_proof(None, &first);
+    for key in ["KEY".to_owned(), format!("'{tls}/%s.key' % 'tls'")] {
+        name_key(&key);
+        let next = machine.renew();
+        // It serves a new pair with no reload, so only the status shows a refusal.
+        machine.wait_for_proof(None, &next);
+    }
+    name_key(&format!("'{tls}/absent.key'"));
+    machine.renew();
+    machine.wait_for_refusal("validate", "is missing");
+}
+
+#[test]
 #[ignore = "needs root, unshare, openssl and gunicorn"]
 fn gunicorn_with_a_stage_never_sees_a_weak_key() {
     isolated(|| {
