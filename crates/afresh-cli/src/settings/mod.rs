@@ -22,8 +22,8 @@ use crate::targets::foreign::table::Entry;
 
 /// The first of these files that a server's settings lead to, as it sees them. This blocks.
 pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> Option<&'a Path> {
-    let (process, (_, names)) = (Process::read(pid).ok()?, Entry::read_with_names(pid)?);
-    let leads = Settings::gather(&process, Program::of(&names), &[]).leads();
+    let (process, program) = identify(pid)?;
+    let leads = Settings::gather(&process, program, &[]).leads();
     let nodes = leads.iter().filter_map(|lead| process.root.find(&lead.path).ok());
     let named = HashSet::<_>::from_iter(nodes.map(|node| node.identity()));
     let is_named =
@@ -33,8 +33,13 @@ pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> O
 
 /// See [`Settings::with_wrong_key`]. This blocks.
 pub fn with_wrong_key(pid: u32) -> Option<PathBuf> {
+    let (process, program) = identify(pid)?;
+    Settings::gather(&process, program, &[]).with_wrong_key()
+}
+
+fn identify(pid: u32) -> Option<(Process, &'static Program)> {
     let (process, (_, names)) = (Process::read(pid).ok()?, Entry::read_with_names(pid)?);
-    Settings::gather(&process, Program::of(&names), &[]).with_wrong_key()
+    Some((process, Program::of(&names)))
 }
 
 pub struct Settings<'a> {
