@@ -58,7 +58,7 @@ impl Edit {
 /// A rule with no `name` gets another when its first path changes.
 pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edit> {
     let mut olds = Vec::from_iter(changed.iter().map(|it| gone.remove(&it.rule.name)));
-    for likeness in [Likeness::Both, Likeness::ActionAndAPath, Likeness::Paths] {
+    for likeness in [Likeness::ActionAndAllPaths, Likeness::ActionAndOnePath, Likeness::AllPaths] {
         let mut alike = HashMap::<_, Vec<_>>::new();
         for (&name, old) in gone.iter().rev() {
             likeness.keys(old).into_iter().for_each(|key| alike.entry(key).or_default().push(name));
@@ -77,21 +77,21 @@ pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edi
         .collect()
 }
 
-/// What a renamed rule has in common with its old self. One path is too little: many share a CA.
+/// What a renamed rule has in common with its old self. One path alone is too little: many share a CA.
 #[derive(Clone, Copy)]
 enum Likeness {
-    Both,
-    ActionAndAPath,
-    Paths,
+    ActionAndAllPaths,
+    ActionAndOnePath,
+    AllPaths,
 }
 
 impl Likeness {
     fn keys(self, built: &Built) -> Vec<(Option<Digest>, BTreeSet<&Path>)> {
         let (action, places) = (Some(built.action), places(&built.rule));
         match self {
-            Self::Both => vec![(action, places.collect())],
-            Self::ActionAndAPath => places.map(|place| (action, [place].into())).collect(),
-            Self::Paths => vec![(None, places.collect())],
+            Self::ActionAndAllPaths => vec![(action, places.collect())],
+            Self::ActionAndOnePath => places.map(|place| (action, [place].into())).collect(),
+            Self::AllPaths => vec![(None, places.collect())],
         }
     }
 }
