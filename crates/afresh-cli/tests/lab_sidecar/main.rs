@@ -193,11 +193,11 @@ fn the_watchdog_keeps_its_arguments() {
     wait_until("one restart", || namespace.container_status("web", "nginx")["restartCount"] == 1);
 }
 
-/// The sidecar's rule, or null while it does not answer.
+/// The sidecar's rule, or null while it does not answer or has not listed it yet.
 fn status(address: &str) -> Value {
     let body = lab::http_get(&format!("http://{address}:9779/status")).unwrap_or_default();
     serde_json::from_str::<Value>(&body)
-        .map(|mut status| status["rules"][0].take())
+        .map(|status| status["rules"][0].clone())
         .unwrap_or_default()
 }
 

@@ -91,9 +91,13 @@ impl Namespace {
         serde_json::from_str(&json).unwrap()
     }
 
+    #[track_caller]
     pub fn container_status(&self, pod: &str, container: &str) -> Value {
-        let all = self.pod_status(pod)["containerStatuses"].take();
-        all.as_array().unwrap().iter().find(|status| status["name"] == container).unwrap().clone()
+        wait_for("the container's status", || {
+            let status = self.pod_status(pod);
+            let mut all = status["containerStatuses"].as_array()?.iter();
+            all.find(|status| status["name"] == container).cloned()
+        })
     }
 
     #[track_caller]
