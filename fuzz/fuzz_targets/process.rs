@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use afresh_cli::targets::foreign;
-use afresh_cli::targets::foreign::table::Entry;
+use afresh_engine::targets::foreign;
+use afresh_engine::targets::foreign::table::Entry;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // kill(2) takes any other number for a group, or for every process.

@@ -4,10 +4,10 @@
 
 use std::path::Path;
 
-use afresh_cli::node::discovery::{Manifest, endpoints};
-use afresh_cli::node::host::annotate::{KEY, annotate};
-use afresh_cli::node::knowledge::Kind;
-use afresh_cli::{duration, net, node};
+use afresh_engine::{duration, net};
+use afresh_node::discovery::{Manifest, endpoints};
+use afresh_node::host::annotate::{KEY, annotate};
+use afresh_node::knowledge::Kind;
 
 /// afresh catches the YAML parser's panics, which libFuzzer's hook would turn into aborts.
 fn excuse_the_parser() {
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
         Kind::ServiceAccountPublicKeys,
         Kind::TokenTable,
     ] {
-        let _ = node::validate::check(kind, &[bytes], None);
+        let _ = afresh_node::validate::check(kind, &[bytes], None);
     }
     if let Ok(text) = str::from_utf8(bytes) {
         net::prometheus::samples(text, "a").count();

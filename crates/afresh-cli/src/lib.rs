@@ -3,51 +3,24 @@
 //! This is no API. What is public is so for `main` and the fuzz targets, and may change in any
 //! release.
 
-// Without Kubernetes, parts of the driver have no caller. The default build finds what is dead.
-#![cfg_attr(not(feature = "kube"), allow(dead_code))]
-
 #[macro_use]
-mod failure;
+extern crate afresh_engine;
 
-mod blocking;
 pub mod cli;
-#[cfg(feature = "kube")]
-mod cluster;
 mod commands;
-mod control;
-mod deadline;
-mod dns_name;
 mod drill;
-mod driver;
-pub mod duration;
-mod environment;
-pub mod net;
-#[cfg(feature = "kube")]
-pub mod node;
-mod paths;
-mod permit;
-mod preset;
-mod private_file;
-mod probe;
-mod process;
-mod progress;
-mod reload;
-mod report;
 mod scan;
-mod settings;
-mod stage;
-mod state_file;
-pub mod targets;
 
 use std::process::ExitCode;
 
+use afresh_engine::failure::Failure;
+use afresh_engine::options::LogFormat;
+pub use afresh_engine::process::use_built_in_name_lookup;
+use afresh_engine::{process, report};
 use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
-use crate::cli::options::LogFormat;
 use crate::commands::{check, ctl, install, manual, run, watch, watchdog};
-use crate::failure::Failure;
-pub use crate::process::use_built_in_name_lookup;
 
 /// Gets rotated certificates, tokens and config files into use, and proves it
 #[derive(Parser)]
@@ -63,7 +36,7 @@ enum Command {
     Watch(watch::Args),
     /// Keep the static pods of a Kubernetes node current with their files
     #[cfg(feature = "kube")]
-    Node(node::Args),
+    Node(afresh_node::Args),
     /// Show what is on disk, and what is in use
     Status(commands::status::Args),
     /// Reload, restart, pause or resume a running afresh's rules, end a hold, or show the history
@@ -141,7 +114,7 @@ impl Command {
             Self::Run(args) => block_on(Box::pin(run::main(args))),
             Self::Watch(args) => block_on(Box::pin(watch::main(args))),
             #[cfg(feature = "kube")]
-            Self::Node(args) => block_on(Box::pin(node::main(args))),
+            Self::Node(args) => block_on(Box::pin(afresh_node::main(args))),
             Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
             Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
             Self::Ctl(args) => ctl::main(args),

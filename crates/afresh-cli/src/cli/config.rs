@@ -13,13 +13,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use afresh_core::Digest;
+use afresh_engine::failure::Failure;
+use afresh_engine::options::{Reporting, WatchRule};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-
-use super::options::{Reporting, WatchRule};
-use crate::failure::Failure;
 
 /// One `[[rule]]`.
 #[derive(Debug)]

@@ -1,8 +1,7 @@
 //! A mistake in the command line, in one line.
 
+use afresh_engine::net::redact;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-
-use crate::net::redact;
 
 pub fn one_line(mut error: clap::Error) -> String {
     // A value that was refused may be a URL with a password.

@@ -1,8 +1,4 @@
-//! The command line and the config file, parsed and checked.
+//! The config file, and the command line's errors.
 
 pub mod config;
-mod conflicts;
 pub mod errors;
-pub mod options;
-pub mod values;
-mod window;

@@ -5,29 +5,27 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_core::{Input, Role, Spec};
+use afresh_engine::driver::{FileSet, Rule};
+use afresh_engine::environment::Environment;
+use afresh_engine::failure::Failure;
+use afresh_engine::options::values::{ReadySpec, VerifySpec};
+use afresh_engine::options::{Actions, Alerting, Checks, Files, PacingOptions};
+use afresh_engine::preset;
+use afresh_engine::probe::metric::MetricProbe;
+use afresh_engine::probe::network::NetworkReady;
+use afresh_engine::probe::tls::TlsProbe;
+use afresh_engine::probe::workers::WorkersProbe;
+use afresh_engine::probe::{Ready, Verify};
+use afresh_engine::process::CommandLine;
+use afresh_engine::process::hook::Hook;
+use afresh_engine::reload::Step;
+use afresh_engine::reload::signal::SignalReload;
+use afresh_engine::reload::url::UrlReload;
+use afresh_engine::stage::Stage;
+use afresh_engine::targets::Target;
 use afresh_rules::Uptake;
 
-use super::requirements;
-use crate::cli::options::{Actions, Alerting, Checks, Files, PacingOptions};
-use crate::cli::values::{ReadySpec, VerifySpec};
-use crate::driver::{FileSet, Rule};
-use crate::environment::Environment;
-use crate::failure::Failure;
-#[cfg(feature = "kube")]
-use crate::permit::lease::for_replica;
-use crate::preset;
-use crate::probe::metric::MetricProbe;
-use crate::probe::network::NetworkReady;
-use crate::probe::tls::TlsProbe;
-use crate::probe::workers::WorkersProbe;
-use crate::probe::{Ready, Verify};
-use crate::process::CommandLine;
-use crate::process::hook::Hook;
-use crate::reload::Step;
-use crate::reload::signal::SignalReload;
-use crate::reload::url::UrlReload;
-use crate::stage::Stage;
-use crate::targets::Target;
+use super::{cluster, requirements};
 
 /// The name of the one rule that flags describe.
 pub const DEFAULT_RULE: &str = "default";
@@ -127,7 +125,7 @@ impl Parts<'_> {
             is_known: false,
             keeps_copy: false,
         };
-        let permits = pacing.lease.iter().map(|lease| for_replica(lease, name));
+        let permits = pacing.lease.iter().map(|lease| cluster::lease(lease, name));
         let rule = Rule {
             name: name.to_owned(),
             preset: actions.preset.map(|preset| preset.name),
@@ -148,13 +146,6 @@ impl Parts<'_> {
         };
         Ok((rule, signal))
     }
-}
-
-#[cfg(not(feature = "kube"))]
-fn for_replica(_lease: &str, _rule: &str) -> Result<Rc<dyn crate::permit::Permit>, Failure> {
-    Err(Failure::usage(
-        "--lease: this afresh was built without Kubernetes support; build it with the feature `kube`",
-    ))
 }
 
 fn spec(files: &Files, poll: Duration) -> Spec {

@@ -4,21 +4,21 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use afresh_core::{Observation, Root};
+use afresh_engine::blocking;
+use afresh_engine::deadline::within;
+use afresh_engine::driver::{self, Rule, store};
+use afresh_engine::failure::Failure;
+use afresh_engine::options::Reporting;
+use afresh_engine::reload::Change;
+use afresh_engine::report::text;
+use afresh_engine::targets::foreign;
 use afresh_rules::status::RuleStatus;
 use afresh_rules::{Record, Severity, Uptake};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::watch::{self, Source};
-use crate::blocking;
 use crate::cli::config::Entry;
-use crate::cli::options::Reporting;
-use crate::deadline::within;
-use crate::driver::{self, Rule, store};
-use crate::failure::Failure;
-use crate::reload::Change;
-use crate::report::text;
-use crate::targets::foreign;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]

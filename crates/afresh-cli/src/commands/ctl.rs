@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::control::{self, Reply, Request, Verb};
-use crate::duration;
-use crate::failure::Failure;
-use crate::report::{history, table, text};
+use afresh_engine::control::{self, Reply, Request, Verb};
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
+use afresh_engine::report::{history, table, text};
 
 #[derive(clap::Args, Debug)]
 #[command(

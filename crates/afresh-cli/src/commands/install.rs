@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::failure::Failure;
+use afresh_engine::failure::Failure;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {

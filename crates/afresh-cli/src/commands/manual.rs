@@ -3,11 +3,10 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use afresh_engine::failure::Failure;
+use afresh_engine::report::text::print;
 use clap_complete::Shell;
 use clap_mangen::Man;
-
-use crate::failure::Failure;
-use crate::report::text::print;
 
 pub fn completions(shell: Shell, mut definition: clap::Command) -> Result<ExitCode, Failure> {
     let mut script = Vec::new();

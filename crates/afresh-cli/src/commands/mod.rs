@@ -2,6 +2,7 @@
 
 mod assemble;
 pub mod check;
+mod cluster;
 pub mod ctl;
 pub mod install;
 pub mod manual;

@@ -8,11 +8,10 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use afresh_engine::blocking::Call;
+use afresh_engine::process::mountinfo::{self, Mount};
 use afresh_rules::Finding;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
-
-use crate::blocking::Call;
-use crate::process::mountinfo::{self, Mount};
 
 /// A search that can be made again and again.
 #[derive(Default)]
@@ -27,7 +26,7 @@ impl Search {
     ) -> Vec<Finding> {
         let mounts = mountinfo::read(pid);
         // Most machines have none, and then no path is touched.
-        if mounts.iter().all(|mount| mount.sub_path().is_none()) {
+        if mounts.iter().all(|mount| sub_path(mount).is_none()) {
             return Vec::new();
         }
         let mut findings = Vec::new();
@@ -38,7 +37,7 @@ impl Search {
                 None => std::path::absolute(path).ok(),
             });
             for mount in real.iter().flat_map(|path| affecting(path, &mounts)) {
-                findings.extend(mount.finding().filter(|finding| !findings.contains(finding)));
+                findings.extend(finding(mount).filter(|finding| !findings.contains(finding)));
             }
         }
         findings
@@ -67,27 +66,25 @@ fn affecting<'a>(path: &Path, mounts: &'a [Mount]) -> Vec<&'a Mount> {
     found
 }
 
-impl Mount {
-    fn finding(&self) -> Option<Finding> {
-        Some(Finding::Broken(format!(
-            "{} is a subPath mount, which the kubelet never updates; remove `subPath: {}` from \
+fn finding(mount: &Mount) -> Option<Finding> {
+    Some(Finding::Broken(format!(
+        "{} is a subPath mount, which the kubelet never updates; remove `subPath: {}` from \
              its volumeMounts entry, and mount the whole volume as a directory",
-            self.point.display(),
-            self.sub_path()?.display()
-        )))
-    }
+        mount.point.display(),
+        sub_path(mount)?.display()
+    )))
+}
 
-    /// The part below one of the kubelet's generations, `..2026_01_31_12_00_00.123456789`.
-    fn sub_path(&self) -> Option<&Path> {
-        let mut rest = self.source.components();
-        rest.find(|part| {
-            let stamp = part.as_os_str().to_str().and_then(|name| name.strip_prefix(".."));
-            stamp.is_some_and(|stamp| {
-                stamp.matches('_').count() == 5 && stamp.starts_with(|c: char| c.is_ascii_digit())
-            })
-        })?;
-        Some(rest.as_path())
-    }
+/// The part below one of the kubelet's generations, `..2026_01_31_12_00_00.123456789`.
+fn sub_path(mount: &Mount) -> Option<&Path> {
+    let mut rest = mount.source.components();
+    rest.find(|part| {
+        let stamp = part.as_os_str().to_str().and_then(|name| name.strip_prefix(".."));
+        stamp.is_some_and(|stamp| {
+            stamp.matches('_').count() == 5 && stamp.starts_with(|c: char| c.is_ascii_digit())
+        })
+    })?;
+    Some(rest.as_path())
 }
 
 /// `path` with no symlink left in it, as a process with this root would name it.
@@ -123,7 +120,7 @@ mod tests {
 
     fn check(path: &str) -> Vec<Finding> {
         let mounts = mountinfo::parse(TABLE.as_bytes());
-        affecting(Path::new(path), &mounts).into_iter().filter_map(Mount::finding).collect()
+        affecting(Path::new(path), &mounts).into_iter().filter_map(finding).collect()
     }
 
     #[test]

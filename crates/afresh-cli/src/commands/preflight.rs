@@ -5,16 +5,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use afresh_core::{CertificateInfo, Observation, Role, Root};
+use afresh_engine::driver::{FileSet, Rule, RuleHandle};
+use afresh_engine::duration;
+use afresh_engine::options::Reporting;
+use afresh_engine::report::text::{escape, print};
 use afresh_rules::Finding;
 use afresh_rules::status::Certificate;
 use futures_util::future::{OptionFuture, join_all};
 
-use super::{mounts, state_dir};
-use crate::cli::options::Reporting;
-use crate::driver::{FileSet, Rule, RuleHandle};
-use crate::duration;
-use crate::report::Reporter;
-use crate::report::text::{escape, print};
+use super::{cluster, mounts, state_dir};
 
 /// Keeps a rule's findings up to date: some show only once there is a process. Never returns.
 pub async fn follow(rule: &Rule, handle: &RuleHandle) {
@@ -40,7 +39,7 @@ pub async fn dry_run<'a>(
 ) -> ExitCode {
     let (mut text, mut broken) = (String::new(), false);
     let mut shared = Vec::from_iter(reporting.state_dir.as_deref().and_then(state_dir::finding));
-    shared.extend(Reporter::check(reporting).err().map(|it| Finding::Broken(it.to_string())));
+    shared.extend(cluster::events(reporting).err().map(|it| Finding::Broken(it.to_string())));
     for (rule, restart) in rules {
         let mut rows = Vec::new();
         let mut findings = findings(rule, &mut mounts::Search::default()).await;

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use afresh_core::{Input, Observation, Role, Spec};
+use afresh_engine::failure::Failure;
+use afresh_engine::options::Checks;
+use afresh_engine::options::values::VerifySpec;
 use rustls::pki_types::CertificateDer;
-
-use crate::cli::options::Checks;
-use crate::cli::values::VerifySpec;
-use crate::failure::Failure;
 
 pub fn add(spec: &mut Spec, checks: &Checks) -> Result<(), Failure> {
     spec.required_names.clone_from(&checks.require_name);

@@ -5,22 +5,22 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_engine::deadline::within;
+use afresh_engine::driver::{Engine, RuleHandle, store};
+use afresh_engine::environment::Environment;
+use afresh_engine::failure::Failure;
+use afresh_engine::options::values::ReadySpec;
+use afresh_engine::options::{Reporting, RunOptions};
+use afresh_engine::probe::notify::NotifyReady;
+use afresh_engine::process::{Instance, Signals, reaper};
+use afresh_engine::targets::child::{Child, Launch, Stopping, Style, forwarded_signals};
+use afresh_engine::{blocking, control, duration};
 use afresh_rules::Disk;
 use afresh_rules::status::State;
 use tokio::time::timeout;
 
 use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
-use crate::cli::options::{Reporting, RunOptions};
-use crate::cli::values::ReadySpec;
-use crate::deadline::within;
-use crate::driver::{Engine, RuleHandle, store};
-use crate::environment::Environment;
-use crate::failure::Failure;
-use crate::probe::notify::NotifyReady;
-use crate::process::{Instance, Signals, reaper};
-use crate::targets::child::{Child, Launch, Stopping, Style, forwarded_signals};
-use crate::{blocking, control, duration};
 
 #[derive(clap::Args, Debug)]
 #[command(override_usage = "afresh run [OPTIONS] -- COMMAND...", after_help = AFTER_HELP)]
@@ -82,7 +82,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     }
     let mut signals = Signals::catch(forwarded_signals())?;
     reaper::adopt_orphans();
-    let engine = Engine::start(&reporting).await?;
+    let engine = Engine::start(&reporting, super::cluster::events(&reporting)?).await?;
     let handle = engine.spawn(rule.clone());
     control::serve(&engine, None).await;
     let view = handle.clone();

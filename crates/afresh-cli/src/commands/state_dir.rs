@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
+use afresh_engine::blocking;
+use afresh_engine::driver::Rule;
+use afresh_engine::failure::Failure;
+use afresh_engine::options::Reporting;
+use afresh_engine::paths::{is_watched, resolve};
 use afresh_rules::Finding;
 use rustix::fs::{Access, access};
-
-use crate::blocking;
-use crate::cli::options::Reporting;
-use crate::driver::Rule;
-use crate::failure::Failure;
-use crate::paths::{is_watched, resolve};
 
 /// In a watched directory, the record of each action would be the change that causes the next.
 pub async fn check_apart<'a>(

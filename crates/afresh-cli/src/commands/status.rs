@@ -3,13 +3,12 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use afresh_engine::failure::Failure;
+use afresh_engine::net::{self, Address, Trust, Url};
+use afresh_engine::report::{table, text};
 use afresh_rules::status::{Overview, Problem, RuleStatus, State};
 use http::Method;
 use serde_json::Value;
-
-use crate::failure::Failure;
-use crate::net::{self, Address, Trust, Url};
-use crate::report::{table, text};
 
 #[derive(clap::Args, Debug)]
 #[command(

@@ -7,15 +7,14 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_engine::driver::RuleHandle;
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
+use afresh_engine::options::values;
+use afresh_engine::options::{Reporting, WatchRule};
+use afresh_engine::targets::{Presence, foreign};
 use clap::{Args as _, Command, FromArgMatches};
 use tokio::sync::watch;
-
-use crate::cli::options::{Reporting, WatchRule};
-use crate::cli::values;
-use crate::driver::RuleHandle;
-use crate::duration;
-use crate::failure::Failure;
-use crate::targets::{Presence, foreign};
 
 // As in Go, an empty value means none, and the last of a repeated flag counts.
 #[derive(clap::Args, Debug)]

@@ -4,7 +4,7 @@ use std::env;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use crate::failure::Failure;
+use afresh_engine::failure::Failure;
 
 /// The values are those that select the tone on a terminal.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -14,9 +14,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::duration;
-use crate::failure::Failure;
-use crate::process::Signals;
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
+use afresh_engine::process::Signals;
 
 #[derive(clap::Args, Debug)]
 #[command(

@@ -7,11 +7,10 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use afresh_engine::failure::Failure;
+use afresh_engine::process::procfs;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::sync::watch;
-
-use crate::failure::Failure;
-use crate::process::procfs;
 
 /// Dropping it ends the program and all its descendants. Only one may exist at a time.
 pub struct Program {
@@ -128,7 +127,7 @@ fn keep_tail(mut output: PipeReader, tail: &watch::Sender<Vec<u8>>) {
 }
 
 fn describe(status: ExitStatus) -> String {
-    match (status.code(), status.signal().and_then(crate::process::Signal::from_number)) {
+    match (status.code(), status.signal().and_then(afresh_engine::process::Signal::from_number)) {
         (Some(code), _) => format!("exited with code {code}"),
         (None, Some(signal)) => format!("was ended by {signal}"),
         (None, None) => format!("ended with {status}"),

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use crate::failure::Failure;
+use afresh_engine::failure::Failure;
 
 /// A directory of files, published again and again by one kind of writer.
 pub struct Volume {

@@ -6,6 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use afresh_core::Leaf;
+use afresh_engine::deadline::{Deadline, within};
+use afresh_engine::net::starttls::{REFUSED, recognise};
+use afresh_engine::net::{StartTls, tls};
+use afresh_engine::process::sockets::Listener;
+use afresh_engine::settings::ports::Approach;
 use rustix::net::Shutdown;
 use rustls::SignatureScheme;
 use rustls::pki_types::DnsName;
@@ -13,11 +18,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::files::{Candidate, Files};
-use crate::deadline::{Deadline, within};
-use crate::net::starttls::{REFUSED, recognise};
-use crate::net::{StartTls, tls};
-use crate::process::sockets::Listener;
-use crate::settings::ports::Approach;
 
 /// What a port showed. A plain one has no leaf and no trouble.
 pub struct Answer {

@@ -5,6 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use afresh_core::Leaf;
+use afresh_engine::blocking;
+use afresh_engine::deadline::within;
+use afresh_engine::process::procfs;
+use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::process::Process;
+use afresh_engine::settings::programs::Program;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
@@ -13,12 +19,6 @@ use super::files::Files;
 use super::report::Unseen;
 use super::servers::Server;
 use super::verdict::{Verdict, judge};
-use crate::blocking;
-use crate::deadline::within;
-use crate::process::procfs;
-use crate::settings::ports::Approach;
-use crate::settings::process::Process;
-use crate::settings::programs::Program;
 
 pub struct Examined {
     pub server: Arc<Server>,

@@ -7,17 +7,16 @@ use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use afresh_core::{Leaf, Material};
+use afresh_engine::settings::Settings;
+use afresh_engine::settings::leads::{Lead, unreachable, unreadable};
+use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::process::Process;
+use afresh_engine::settings::programs::Program;
+use afresh_engine::settings::root::{Root, is_backup};
+use afresh_engine::targets::foreign::pid_file;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use secrecy::SecretString;
-
-use crate::settings::Settings;
-use crate::settings::leads::{Lead, unreachable, unreadable};
-use crate::settings::ports::Approach;
-use crate::settings::process::Process;
-use crate::settings::programs::Program;
-use crate::settings::root::{Root, is_backup};
-use crate::targets::foreign::pid_file;
 
 /// All that the disk says about one server.
 #[derive(Default)]

@@ -22,14 +22,14 @@ mod verdict;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use afresh_engine::failure::Failure;
+use afresh_engine::report::text;
 use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use self::examine::Examined;
 use self::progress::Progress;
 use self::report::Report;
-use crate::failure::Failure;
-use crate::report::text;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "It only reads. Run it as root to see every process.\n\

@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
+use afresh_engine::report::table::{align, roughly};
+use afresh_engine::report::text::{escape, escape_json, shorten};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::examine::{Examined, Finding};
 use super::files::Key;
 use super::verdict::Verdict;
-use crate::report::table::{align, roughly};
-use crate::report::text::{escape, escape_json, shorten};
 
 /// The names of these fields are a promise.
 #[derive(Serialize)]

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use afresh_core::Leaf;
+use afresh_engine::preset::Preset;
+use afresh_engine::process::sockets::other_network;
+use afresh_engine::report::text::{escape, escape_json};
+use afresh_engine::settings::ports::Approach;
 
 use super::examine::{Examined, Finding};
 use super::files::{Candidate, Files, Key, Lock};
 use super::verdict::Verdict;
-use crate::preset::Preset;
-use crate::process::sockets::other_network;
-use crate::report::text::{escape, escape_json};
-use crate::settings::ports::Approach;
 
 /// One rule for each server of which a file is known, unless a reload could bring it down.
 pub fn of(servers: &[Examined], now: SystemTime) -> Vec<String> {

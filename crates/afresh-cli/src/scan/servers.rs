@@ -6,16 +6,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use ::procfs::net::TcpState;
+use afresh_engine::blocking;
+use afresh_engine::deadline::within;
+use afresh_engine::failure::Failure;
+use afresh_engine::process::procfs;
+use afresh_engine::process::sockets::{self, Listener};
+use afresh_engine::targets::foreign::table::Entry;
 use futures_util::{StreamExt, stream};
 
 use super::progress::Progress;
 use super::report::Unseen;
-use crate::blocking;
-use crate::deadline::within;
-use crate::failure::Failure;
-use crate::process::procfs;
-use crate::process::sockets::{self, Listener};
-use crate::targets::foreign::table::Entry;
 
 pub struct Server {
     pub pid: u32,

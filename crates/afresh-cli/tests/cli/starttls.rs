@@ -5,8 +5,8 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use afresh_cli::net::tls::{Presented, handshake};
-use afresh_cli::net::{Address, StartTls};
+use afresh_engine::net::tls::{Presented, handshake};
+use afresh_engine::net::{Address, StartTls};
 use afresh_testkit::pki::{Ca, Pair};
 use afresh_testkit::{listener, wait_until};
 use rustls::crypto::aws_lc_rs::{default_provider, kx_group};

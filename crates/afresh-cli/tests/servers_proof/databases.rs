@@ -3,8 +3,8 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 
-use afresh_cli::net::tls::handshake;
-use afresh_cli::net::{Address, StartTls};
+use afresh_engine::net::tls::handshake;
+use afresh_engine::net::{Address, StartTls};
 use afresh_testkit::{docs, listener};
 use rustix::net::{AddressFamily, SocketType};
 

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use afresh_core::Digest;
-
-use crate::blocking;
-use crate::driver::Rule;
-use crate::failure::Failure;
-use crate::paths::resolve;
+use afresh_engine::blocking;
+use afresh_engine::driver::Rule;
+use afresh_engine::failure::Failure;
+use afresh_engine::paths::resolve;
 
 /// A rule, with the digests of its [`Entry`](crate::cli::config::Entry).
 pub struct Built {

@@ -9,6 +9,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_core::Digest;
+use afresh_engine::driver::{Engine, Rule, RuleHandle};
+use afresh_engine::failure::Failure;
+use afresh_engine::options::{Reporting, WatchRule};
+use afresh_engine::process::requests::{Request, Requests};
+use afresh_engine::targets::{Presence, foreign};
+use afresh_engine::{blocking, control, duration};
 use afresh_rules::Disk;
 use futures_util::future::join_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,12 +26,6 @@ use self::rules::Rules;
 use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
 use crate::cli::config::{self, Entry};
-use crate::cli::options::{Reporting, WatchRule};
-use crate::driver::{Engine, Rule, RuleHandle};
-use crate::failure::Failure;
-use crate::process::requests::{Request, Requests};
-use crate::targets::{Presence, foreign};
-use crate::{blocking, control, duration};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]
@@ -107,7 +107,7 @@ pub async fn serve(
             stage.open().await.map_err(|failure| of_rule(failure, &rule.name, built.len()))?;
         }
     }
-    let engine = Engine::start(reporting).await?;
+    let engine = Engine::start(reporting, super::cluster::events(reporting)?).await?;
     let mut rules = Rules::new(engine.clone());
     built.into_iter().for_each(|built| rules.start(built, None));
     let (reconfigure, mut asked) = mpsc::unbounded_channel();

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use afresh_core::Digest;
+use afresh_engine::driver::{Engine, Rule, RuleHandle};
+use afresh_engine::failure::Failure;
 use afresh_rules::status::{Notice, State};
 use futures_util::future::join_all;
 use tokio::task::{JoinHandle, spawn_local};
 
 use super::edits::{self, Built, Edit, Moves, Outcome};
 use crate::commands::preflight;
-use crate::driver::{Engine, Rule, RuleHandle};
-use crate::failure::Failure;
 
 pub struct Rules {
     engine: Rc<Engine>,

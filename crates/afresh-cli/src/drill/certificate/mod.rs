@@ -11,12 +11,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
+
 use self::style::STYLES;
 use self::trial::{Outcome, ROUNDS, Subject, Trial};
 use super::authority::Authority;
 use super::console::{self, Column, Tone};
-use crate::duration;
-use crate::failure::Failure;
 
 /// Drills the user's server. Gives whether it picked every rotation up.
 pub async fn drill(scratch: &Path, words: &[OsString], timeout: Duration) -> Result<bool, Failure> {

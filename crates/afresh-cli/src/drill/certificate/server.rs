@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use afresh_engine::failure::Failure;
 use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -16,7 +17,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::drill::authority;
-use crate::failure::Failure;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -39,14 +39,14 @@ pub async fn serve(args: &Args) -> Result<(), Failure> {
 }
 
 async fn accept_until_stopped(acceptor: TlsAcceptor, port: u16) -> io::Result<()> {
-    let listener = match crate::process::inherited_listener() {
+    let listener = match afresh_engine::process::inherited_listener() {
         Some(listener) => listener,
         None => std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?,
     };
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     let mut stop = signal(SignalKind::terminate())?;
-    crate::report::systemd::notify_ready();
+    afresh_engine::report::systemd::notify_ready();
 
     let mut connections = JoinSet::new();
     loop {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use afresh_engine::failure::Failure;
+
 use crate::drill::authority::Pair;
 use crate::drill::volume::{Volume, Writer};
-use crate::failure::Failure;
 
 pub struct Style {
     pub name: &'static str,

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use afresh_engine::failure::Failure;
+use afresh_engine::net::{Address, Trust, tls};
 use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncWriteExt;
 use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
-
-use crate::failure::Failure;
-use crate::net::{Address, Trust, tls};
 
 /// Runs until it is dropped, which closes its connections: a server that is told to stop may be
 /// waiting for that. It has a thread of its own, so that it also knocks while files are written.

@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
 use tokio::time::sleep;
 
 use super::style::{self, CERT, KEY, Mishap, Style};
@@ -14,8 +16,6 @@ use crate::drill::authority::{Authority, Pair};
 use crate::drill::program::{Program, START_TIMEOUT, TICK};
 use crate::drill::template;
 use crate::drill::volume::{self, Volume};
-use crate::duration;
-use crate::failure::Failure;
 
 /// A server, and how patiently to treat it.
 pub struct Subject<'a> {

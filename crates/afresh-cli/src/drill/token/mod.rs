@@ -8,6 +8,8 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -19,8 +21,6 @@ use super::console::{self, Column, Tone};
 use super::program::{Program, START_TIMEOUT, TICK};
 use super::template;
 use super::volume::{self, Volume, Writer};
-use crate::duration;
-use crate::failure::Failure;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "\

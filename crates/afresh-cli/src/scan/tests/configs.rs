@@ -1,8 +1,9 @@
 //! From arguments and configs to files and ports.
 
+use afresh_engine::net::StartTls;
+use afresh_engine::settings::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
+
 use super::Scene;
-use crate::net::StartTls;
-use crate::settings::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
 
 /// With certificates `/tls/a.pem`, `/tls/b.pem` and `/tls/no.pem`.
 fn scene(configs: &[(&str, &str)]) -> Scene {

@@ -8,13 +8,13 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use afresh_engine::settings::process::Process;
+use afresh_engine::settings::programs::Program;
+use afresh_engine::settings::root::Root;
 use afresh_testkit::pki::{Ca, Pair};
 use tempfile::TempDir;
 
 use super::files::Files;
-use crate::settings::process::Process;
-use crate::settings::programs::Program;
-use crate::settings::root::Root;
 
 struct Scene {
     root: TempDir,

@@ -1,0 +1,27 @@
+//! Permits: what a rule must hold before it restarts its target.
+
+pub use afresh_rules::{Need, Outcome};
+use async_trait::async_trait;
+
+use crate::progress::Progress;
+
+/// A rule takes its permits in order, and gives them back in reverse.
+#[async_trait(?Send)]
+pub trait Permit {
+    /// Waits, for as long as it takes, until the restart may begin, and says why it waits.
+    ///
+    /// The future is dropped if the restart is no longer needed, and `release` follows.
+    async fn acquire(&self, need: Need, progress: &Progress);
+
+    /// Ends a turn. It may come with nothing held: after a dropped `acquire`, or when afresh
+    /// finishes a restart that an earlier run of it began. The rule acts on nothing until this
+    /// returns, so a permit that cannot be given back soon keeps trying in a task of its own.
+    async fn release(&self, outcome: Outcome);
+
+    /// The target is ready, has the newest valid files, and no probe says otherwise. Called the
+    /// first time that holds after afresh starts, and the first time after a failed restart.
+    async fn recovered(&self) {}
+
+    /// A new valid version is on disk.
+    fn files_changed(&self) {}
+}

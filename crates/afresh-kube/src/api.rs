@@ -1,0 +1,142 @@
+//! Plain JSON calls, each bounded in time.
+//!
+//! Callers name the few fields that they read. The generated types would add much to the binary,
+//! and would drop, from an object that is written back, any field newer than they are.
+
+use std::cell::RefCell;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use afresh::kube_5::ClientBuilder;
+use afresh_engine::duration;
+use afresh_engine::failure::Failure;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, Request, StatusCode};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+#[derive(Clone)]
+pub struct Api(pub kube::Client);
+
+impl Api {
+    /// By `kubeconfig` if given, or else as `kubectl` would. It sends no request.
+    ///
+    /// All rules share one client, and so its connections.
+    pub fn connect(kubeconfig: Option<&Path>) -> Result<Self, Failure> {
+        thread_local! {
+            static SHARED: RefCell<Option<(Option<PathBuf>, Api)>> = const { RefCell::new(None) };
+        }
+        SHARED.with_borrow_mut(|shared| match shared {
+            Some((source, api)) if source.as_deref() == kubeconfig => Ok(api.clone()),
+            _ => {
+                let api = Self(client(kubeconfig)?);
+                *shared = Some((kubeconfig.map(Path::to_owned), api.clone()));
+                Ok(api)
+            }
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.default_namespace()
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        parse(&self.call(Method::GET, path, Vec::new()).await?)
+    }
+
+    /// Gives the object as it was stored.
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
+        parse(&self.call(Method::POST, collection, object.to_string().into()).await?)
+    }
+
+    /// Fails with [`ApiError::Conflict`] unless `object` has the stored resource version.
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
+        parse(&self.call(Method::PUT, path, object.to_string().into()).await?)
+    }
+
+    async fn call(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Vec<u8>, ApiError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.into())
+            .map_err(|error| ApiError::Refused(error.to_string()))?;
+        let exchange = async {
+            let response = self.0.send(request).await?;
+            Ok((response.status(), response.into_body().collect_bytes().await?))
+        };
+        let late = |_| ApiError::Unavailable(format!("no answer in {}", duration::format(TIMEOUT)));
+        let answer = tokio::time::timeout(TIMEOUT, exchange).await.map_err(late)?;
+        let (status, body) = answer.map_err(|error| ApiError::Unavailable(root_cause(&error)))?;
+        if status.is_success() {
+            return Ok(body.into());
+        }
+        let answer = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let message = answer["message"].as_str().map_or_else(|| status.to_string(), str::to_owned);
+        Err(match status {
+            // A proxy's 404 says nothing about the object.
+            StatusCode::NOT_FOUND if answer["reason"] == "NotFound" => ApiError::NotFound(message),
+            StatusCode::CONFLICT => ApiError::Conflict,
+            StatusCode::FORBIDDEN => ApiError::Forbidden(message),
+            StatusCode::UNAUTHORIZED | StatusCode::TOO_MANY_REQUESTS => {
+                ApiError::Unavailable(message)
+            }
+            _ if status.is_server_error() => ApiError::Unavailable(message),
+            _ => ApiError::Refused(message),
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("someone else wrote it first")]
+    Conflict,
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the Kubernetes API refused the request: {0}")]
+    Refused(String),
+    /// It may work later, and a write may have been carried out all the same.
+    #[error("the Kubernetes API is not available: {0}")]
+    Unavailable(String),
+}
+
+fn client(kubeconfig: Option<&Path>) -> Result<kube::Client, Failure> {
+    // Callers have their own deadlines and retries, which kube's would only hide errors from.
+    let mut builder = ClientBuilder::new().configure(|config| config.default_retry = false);
+    if let Some(path) = kubeconfig {
+        builder = builder.kubeconfig(path);
+    }
+    // It only reads files. Waiting for it makes a missing kubeconfig an error at start-up.
+    let runtime = tokio::runtime::Handle::current();
+    let build = std::thread::Builder::new().spawn(move || runtime.block_on(builder.build()));
+    match build.map(std::thread::JoinHandle::join) {
+        Ok(Ok(client)) => client.map_err(|error| Failure::new(error.to_string())),
+        _ => Err(Failure::new("cannot start a thread; raise the limit on processes")),
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
+    // serde's own message would quote the value, and a pod's spec may hold secrets.
+    serde_json::from_slice(body)
+        .map_err(|_| ApiError::Unavailable("its answer is not the JSON expected".to_owned()))
+}
+
+fn root_cause(error: &kube::Error) -> String {
+    let mut cause: &dyn Error = error;
+    loop {
+        // These quote what a credential plugin printed.
+        if cause.is::<kube::client::AuthError>() {
+            return "the kubeconfig's credentials cannot be loaded".to_owned();
+        }
+        match cause.source() {
+            Some(source) => cause = source,
+            None => return cause.to_string(),
+        }
+    }
+}
+
+const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,0 +1,203 @@
+//! Kubernetes Events, sent from a bounded queue by a task of their own.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use afresh_engine::failure::Failure;
+use afresh_engine::options::Reporting;
+use afresh_engine::report::text::{escape, shorten};
+use afresh_engine::report::{self, Wording};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, sleep_until, timeout};
+use tracing::Level;
+
+use crate::{Api, ApiError, ThisPod};
+
+#[derive(Default)]
+pub struct Events {
+    waiting: RefCell<VecDeque<Event>>,
+    flow: watch::Sender<Flow>,
+}
+
+impl Events {
+    pub fn on_pod(options: &Reporting) -> Result<Rc<Self>, Failure> {
+        let in_context = |cause| failure!("--kube-events: {cause}");
+        let api = Api::connect(options.kubeconfig.as_deref()).map_err(in_context)?;
+        let ThisPod { name, namespace, uid } =
+            ThisPod::find(options.namespace.as_deref(), api.namespace()).map_err(in_context)?;
+        Ok(Self::start(api, Subject { kind: "Pod", name, namespace: Some(namespace), uid }))
+    }
+
+    pub fn on_node(client: Option<kube::Client>, node: &str) -> Result<Rc<Self>, Failure> {
+        let client = client.ok_or_else(|| {
+            Failure::new("--kube-events: found no way to the Kubernetes API; give a kubeconfig")
+        })?;
+        // The kubelet gives a Node's name for its uid, and `kubectl describe node` looks for that.
+        let (name, uid) = (node.to_owned(), Some(node.to_owned()));
+        Ok(Self::start(Api(client), Subject { kind: "Node", name, namespace: None, uid }))
+    }
+
+    fn start(api: Api, subject: Subject) -> Rc<Self> {
+        let queue = Rc::<Self>::default();
+        spawn_local(Sender { api, subject, queue: queue.clone(), trouble: None }.run());
+        queue
+    }
+}
+
+#[async_trait(?Send)]
+impl report::Events for Events {
+    fn record(&self, rule: &str, wording: &Wording) {
+        let Some(reason) = wording.event else { return };
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.len() >= QUEUE {
+            let expendable = waiting.iter().position(|event| !event.warning);
+            waiting.remove(expendable.unwrap_or(0));
+        }
+        waiting.push_back(Event {
+            reason,
+            warning: wording.level != Level::INFO,
+            message: shorten(escape(&format!("[{rule}] {}", wording.message)), LONGEST_MESSAGE),
+            time: Timestamp::now(),
+            id: fastrand::u32(..),
+        });
+        if *self.flow.borrow() == Flow::Idle {
+            self.flow.send_replace(Flow::Sending);
+        }
+    }
+
+    async fn flush(&self) {
+        _ = timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Flow {
+    #[default]
+    Idle,
+    Sending,
+    /// The API is out of reach, so a flush has nothing to wait for.
+    Stuck,
+}
+
+struct Event {
+    reason: &'static str,
+    warning: bool,
+    message: String,
+    time: Timestamp,
+    id: u32,
+}
+
+struct Subject {
+    kind: &'static str,
+    name: String,
+    namespace: Option<String>,
+    uid: Option<String>,
+}
+
+struct Sender {
+    api: Api,
+    subject: Subject,
+    queue: Rc<Events>,
+    /// What was last complained of, so that it is said once.
+    trouble: Option<std::mem::Discriminant<ApiError>>,
+}
+
+impl Sender {
+    async fn run(mut self) {
+        // When the Events sent so far would have been through at the steady rate.
+        let mut paid_until = Instant::now();
+        loop {
+            let next = self.queue.waiting.borrow_mut().pop_front();
+            let Some(event) = next else {
+                self.queue.flow.send_replace(Flow::Idle);
+                let _ = self.queue.flow.subscribe().wait_for(|it| *it != Flow::Idle).await;
+                continue;
+            };
+            paid_until = paid_until.max(Instant::now()) + STEADY_GAP;
+            if let Some(turn) = paid_until.checked_sub(STEADY_GAP * BURST) {
+                sleep_until(turn.into()).await;
+            }
+            self.deliver(&event).await;
+        }
+    }
+
+    async fn deliver(&mut self, event: &Event) {
+        let mut pause = Duration::from_secs(1);
+        loop {
+            let error = match self.send(event).await {
+                // A conflict means that an earlier attempt did arrive.
+                Ok(()) | Err(ApiError::Conflict) => break self.trouble = None,
+                Err(error) => error,
+            };
+            let kind = std::mem::discriminant(&error);
+            if self.trouble.replace(kind) != Some(kind) {
+                let remedy = match error {
+                    ApiError::Forbidden(_) => "; grant create on events",
+                    ApiError::Unavailable(_) => "; the newest are kept until it answers",
+                    _ => "",
+                };
+                tracing::warn!("cannot record Kubernetes Events: {error}{remedy}");
+            }
+            if !matches!(error, ApiError::Unavailable(_)) {
+                break;
+            }
+            self.queue.flow.send_replace(Flow::Stuck);
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+        self.queue.flow.send_replace(Flow::Sending);
+    }
+
+    async fn send(&mut self, event: &Event) -> Result<(), ApiError> {
+        let Subject { kind, name, namespace, uid } = &mut self.subject;
+        let home = namespace.as_deref().unwrap_or("default");
+        if uid.is_none() {
+            // `kubectl describe pod` shows only Events that carry the pod's uid.
+            match self.api.get::<Value>(&format!("/api/v1/namespaces/{home}/pods/{name}")).await {
+                Ok(pod) => *uid = pod["metadata"]["uid"].as_str().map(str::to_owned),
+                Err(error @ ApiError::Unavailable(_)) => return Err(error),
+                Err(error) => {
+                    tracing::warn!(
+                        "cannot look up the pod {name}: {error}; for its Events to show in \
+                         `kubectl describe`, set POD_NAME and POD_UID"
+                    );
+                    *uid = Some(String::new());
+                }
+            }
+        }
+        let stem = name.get(..name.len().min(200)).unwrap_or_default().trim_end_matches(['.', '-']);
+        let time = format!("{:.0}", event.time);
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            // Events of one second are listed by name, so the name carries the exact time.
+            "metadata": {"name": format!("{stem}.{:x}{:08x}", event.time.as_nanosecond(), event.id)},
+            "involvedObject": {
+                "apiVersion": "v1", "kind": kind, "name": name, "namespace": namespace, "uid": uid,
+            },
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": "afresh"},
+            "reportingComponent": "afresh",
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+            "count": 1,
+        });
+        self.api.create(&format!("/api/v1/namespaces/{home}/events"), &body).await.map(drop)
+    }
+}
+
+const QUEUE: usize = 64;
+/// A flapping file must not fill etcd: after a burst, Events keep a steady gap.
+const BURST: u32 = 50;
+const STEADY_GAP: Duration = Duration::from_secs(5);
+const LONGEST_MESSAGE: usize = 1024;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);

@@ -1,0 +1,43 @@
+//! The replicas that share a Lease, and how their health is learnt.
+
+mod nodes;
+mod objects;
+mod pods;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+pub use nodes::Nodes;
+pub use pods::Pods;
+
+use super::record::{Record, Replica};
+use super::turns::{Health, Peer};
+use crate::ApiError;
+
+#[async_trait(?Send)]
+pub trait Fleet {
+    /// Long enough for a dead holder to show as down.
+    fn lease_duration(&self) -> Duration;
+
+    /// This replica and, for a pod, when it was created. It succeeds before any other call.
+    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError>;
+
+    /// As the cluster sees it. `Up` if there will never be a way to tell.
+    async fn own_health(&self) -> Health;
+
+    async fn health(&self, replica: &Replica) -> Health;
+
+    async fn peers(&self, record: &Record) -> Result<Vec<Peer>, String>;
+}
+
+fn unanswered(error: ApiError) -> Health {
+    match error {
+        ApiError::Forbidden(_) => unknowable(error),
+        _ => Health::Unknown(format!("cannot be checked for now ({error})")),
+    }
+}
+
+fn unknowable(cause: impl std::fmt::Display) -> Health {
+    Health::Unknowable(format!("cannot be checked ({cause})"))
+}

@@ -1,0 +1,42 @@
+//! One replica at a time, by a Kubernetes Lease.
+//!
+//! `turns` decides, from the Lease as `record` reads it and from what a `fleet` knows of the
+//! replicas' health. `keeper` is the task that asks, writes and waits on its behalf.
+
+mod fleet;
+mod keeper;
+mod news;
+mod record;
+mod store;
+mod turns;
+
+use std::rc::Rc;
+
+use afresh_engine::failure::Failure;
+use afresh_engine::permit::Permit;
+
+use crate::{Api, ThisPod};
+
+/// The permit for `--lease` in `run` and `watch`. It does not wait for the API.
+pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
+    let in_context = |cause| failure!("--lease {lease}: {cause}");
+    let api = Api::connect(None).map_err(in_context)?;
+    let pod = ThisPod::find(None, api.namespace()).map_err(in_context)?;
+    let store = store::Store::new(api.clone(), lease, &pod.namespace);
+    Ok(keeper::start(store, Box::new(fleet::Pods::new(api, pod)), rule))
+}
+
+/// The permit of one rule of `afresh node`. It does not wait for the API.
+///
+/// `api_server` is where other nodes reach this node's kube-apiserver, if it has one.
+pub fn for_node(
+    lease: &str,
+    rule: &str,
+    client: kube::Client,
+    node: &str,
+    api_server: Option<std::net::SocketAddr>,
+) -> Result<Rc<dyn Permit>, Failure> {
+    let api = Api(client);
+    let store = store::Store::new(api.clone(), lease, "kube-system");
+    Ok(keeper::start(store, Box::new(fleet::Nodes::new(api, node, api_server)?), rule))
+}

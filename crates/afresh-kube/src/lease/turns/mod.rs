@@ -1,0 +1,455 @@
+//! Whose turn it is to restart: the decisions, with no I/O and no clock.
+//!
+//! The rule's calls come in through [`Turns::want`], [`Turns::finish`] and [`Turns::recovered`].
+//! After each, and whenever a decision says so, read the Lease and call [`Turns::decide`]. Every
+//! decision follows from the Lease as it is, so a write may be refused, lost or late, and its
+//! outcome need not be reported.
+
+mod relapse;
+#[cfg(test)]
+mod simulation;
+mod survey;
+mod suspicion;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use afresh_engine::permit::Outcome;
+use afresh_engine::report::text::shorten;
+use jiff::{SignedDuration, Timestamp};
+
+pub use self::survey::{Health, Peer, Question, Survey, Surveyed};
+use self::suspicion::Suspicion;
+use super::record::{Halt, Lease, Member, Replica, Turn};
+
+#[derive(Default)]
+pub struct Turns {
+    me: Member,
+    /// When the API created this pod.
+    created: Option<Timestamp>,
+    duration: Duration,
+    stage: Stage,
+    /// The first look at the Lease has been taken.
+    started: bool,
+    /// The number of this start of afresh within a turn that an earlier one began.
+    start: u32,
+    /// A failure that the Lease does not show yet.
+    failure: Option<String>,
+    /// The target has been seen to work, and has not been restarted since.
+    well: bool,
+    /// The last renewal that was tried, and when.
+    renewal: Option<(Timestamp, Instant)>,
+    silence: Option<Silence>,
+    suspicion: Suspicion,
+    wanted_at: Option<Timestamp>,
+}
+
+impl Turns {
+    /// `duration` is how long others are asked to bear with this member's silence.
+    pub fn new(rule: &str, duration: Duration) -> Self {
+        let me = Member { rule: rule.to_owned(), ..Member::default() };
+        Self { me, duration, ..Self::default() }
+    }
+
+    /// Must come before the first decision.
+    pub fn introduce(&mut self, replica: Replica, created: Option<Timestamp>) {
+        (self.me.replica, self.created) = (replica, created);
+    }
+
+    pub fn want(&mut self) {
+        (self.stage, self.wanted_at) = (Stage::Wanting, None);
+        // Only a new write shuts out an earlier release that may still be on its way.
+        self.renewal = None;
+    }
+
+    pub fn finish(&mut self, outcome: Outcome, now: Instant) {
+        self.stage = Stage::Leaving(now);
+        match outcome {
+            Outcome::Unused => {}
+            Outcome::Succeeded => (self.well, self.failure) = (true, None),
+            Outcome::Failed(reason) => {
+                (self.stage, self.well) = (Stage::Idle, false);
+                self.failure = Some(shorten(reason, LONGEST_REASON));
+            }
+        }
+    }
+
+    pub fn recovered(&mut self, now: Instant) {
+        if !matches!(self.stage, Stage::Wanting | Stage::Holding) {
+            self.finish(Outcome::Succeeded, now);
+        }
+    }
+
+    pub fn files_changed(&mut self) {
+        self.suspicion.files_changed();
+    }
+
+    /// The Lease could not be read, so nothing is known of the time since the last look.
+    pub fn lost_sight(&mut self) {
+        if let Some(silence) = &mut self.silence {
+            silence.calm_since = None;
+        }
+    }
+
+    pub fn decide(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
+        self.observe(lease, now.instant);
+        if let Some(next) = self.report_failure(lease, survey)? {
+            return Ok(Decision::write(next));
+        }
+        let lifted = self.lift_halts_of_the_replaced(lease, survey, now)?;
+        if let Some(next) = lifted.or_else(|| self.sign_in(lease)) {
+            return Ok(Decision::write(next));
+        }
+        Ok(match self.stage {
+            Stage::Idle => self.idle(lease),
+            Stage::Wanting => self.queue(lease, survey, now)?,
+            // An operator deleted the Lease in mid-restart.
+            Stage::Holding if lease.holder.is_none() => self.hold(lease.clone(), now),
+            Stage::Holding => self.keep(lease, now, self.renewal_period()),
+            Stage::Inherited(since) => self.linger(lease, since, now, self.renewal_period()),
+            Stage::Leaving(since) => self.leave(lease, survey, since, now)?,
+        })
+    }
+
+    fn observe(&mut self, lease: &Lease, now: Instant) {
+        if !std::mem::replace(&mut self.started, true)
+            && let Some(turn) = self.own_turn(lease)
+            && self.stage == Stage::Idle
+            && self.failure.is_none()
+        {
+            self.stage = Stage::Inherited(now);
+            self.start = turn.starts.saturating_add(1);
+        }
+        let sign = (lease.holder.clone(), lease.renewed);
+        if self.silence.as_ref().is_none_or(|silence| silence.sign != sign) {
+            self.silence = Some(Silence { sign, since: now, calm_since: None });
+        }
+    }
+
+    fn report_failure(&mut self, lease: &Lease, survey: &Survey) -> Surveyed<Option<Lease>> {
+        // Under `run --exit`, a program that fails takes afresh along before it can say so.
+        let inherited = matches!(self.stage, Stage::Inherited(_));
+        if inherited && self.start > 1 && self.own_turn(lease).is_some() && !self.has_halt(lease) {
+            self.failure.get_or_insert_with(|| "it keeps exiting before it is ready".to_owned());
+        }
+        let Some(reason) = &self.failure else { return Ok(None) };
+        let is_told = |halt: &Halt| halt.member.is(&self.me) && halt.reason == *reason;
+        if lease.record.halts.iter().any(is_told)
+            || lease.record.halts.len() >= MOST_HALTS
+            // A pod that is being deleted proves nothing by failing. Its successor's health decides.
+            || *survey.own()? == Health::Gone
+        {
+            self.failure = None;
+            return Ok(None);
+        }
+        let newest_pod = survey.peers()?.iter().flatten().filter_map(|peer| peer.created).max();
+        let mut next = lease.clone();
+        next.record.halts.retain(|halt| !halt.member.is(&self.me));
+        let (member, reason) = (self.me.clone(), reason.clone());
+        next.record.halts.push(Halt { member, reason, newest_pod, ..Halt::default() });
+        if self.stage == Stage::Idle {
+            self.vacate(&mut next);
+        }
+        Ok(Some(next))
+    }
+
+    /// A Deployment's pod recovers under another name: a pod made after the failure that works.
+    fn lift_halts_of_the_replaced(
+        &self,
+        lease: &Lease,
+        survey: &Survey,
+        now: Now,
+    ) -> Surveyed<Option<Lease>> {
+        for (index, halt) in lease.record.halts.iter().enumerate() {
+            if self.may_succeed(halt)
+                && *survey.health(&halt.member.replica)? == Health::Gone
+                && *survey.own()? == Health::Up
+            {
+                let mut next = lease.clone();
+                next.record.halts.remove(index);
+                relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+                return Ok(Some(next));
+            }
+        }
+        Ok(None)
+    }
+
+    fn sign_in(&self, lease: &Lease) -> Option<Lease> {
+        let me = &self.me.replica;
+        let is_current = |node: &Replica| {
+            node.is(me) && (&node.uid, node.api_server) == (&me.uid, me.api_server)
+        };
+        if !self.is_node() || lease.record.nodes.iter().any(is_current) {
+            return None;
+        }
+        let mut next = lease.clone();
+        match next.record.nodes.iter_mut().find(|node| node.is(me)) {
+            Some(node) => (node.uid, node.api_server) = (me.uid.clone(), me.api_server),
+            None => next.record.nodes.push(me.clone()),
+        }
+        Some(next)
+    }
+
+    fn idle(&mut self, lease: &Lease) -> Decision {
+        if self.own_turn(lease).is_some() && self.has_halt(lease) {
+            let mut next = lease.clone();
+            self.vacate(&mut next);
+            return Decision::write(next);
+        }
+        // A node signs in again after an operator has deleted the Lease.
+        let has_chores =
+            self.is_node() || lease.record.halts.iter().any(|halt| self.may_succeed(halt));
+        Decision::Rest(has_chores.then_some(CHORE_PERIOD))
+    }
+
+    fn queue(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
+        let wanted = *self.wanted_at.get_or_insert(now.wall);
+        // A member's own halt does not stop it, or a failed replica that still serves could not recover.
+        if let Some(halt) = lease.record.halts.iter().find(|halt| !halt.member.is(&self.me)) {
+            self.lost_sight();
+            self.suspicion.saw(halt, now.instant);
+            let (replica, reason) = (halt.member.replica.name.clone(), halt.reason.clone());
+            return Ok(Decision::Wait(Obstacle::Failed(replica, reason)));
+        }
+        if self.own_turn(lease).is_none() && self.suspicion.holds(&lease.record, now.instant) {
+            return Ok(Decision::Wait(Obstacle::Unmended));
+        }
+        let Some(holder) = lease.holder.clone() else {
+            return Ok(match relapse::find(&lease.record, &self.me.replica, wanted, survey)? {
+                Some(obstacle) => Decision::Wait(obstacle),
+                None => self.hold(lease.clone(), now),
+            });
+        };
+        if self.own_turn(lease).is_some() {
+            if self.renewed_ago(lease, now).is_none_or(|age| age > self.duration / 3) {
+                return Ok(self.hold(lease.clone(), now));
+            }
+            (self.stage, self.well) = (Stage::Holding, false);
+            return Ok(Decision::Go);
+        }
+        let patience = lease.duration.unwrap_or(self.duration);
+        if self.silence.as_ref().is_none_or(|silence| now.instant - silence.since < patience) {
+            return Ok(Decision::Wait(Obstacle::Held(holder)));
+        }
+        self.take_over(lease, holder, survey, now)
+    }
+
+    fn take_over(
+        &mut self,
+        lease: &Lease,
+        holder: String,
+        survey: &Survey,
+        now: Now,
+    ) -> Surveyed<Decision> {
+        if let Some(trouble) = self.trouble(lease, survey)? {
+            self.lost_sight();
+            return Ok(Decision::Wait(Obstacle::Abandoned(holder, trouble)));
+        }
+        // One good look is not enough: a program that keeps crashing is up now and then.
+        let calm_since = self.silence.as_mut().map(|it| *it.calm_since.get_or_insert(now.instant));
+        if calm_since.is_none_or(|since| now.instant - since < CALM) {
+            return Ok(Decision::Wait(Obstacle::TakingOver(holder)));
+        }
+        let mut next = lease.clone();
+        let gone = survey.peers()?.iter().flatten().filter(|peer| peer.health == Health::Gone);
+        for peer in gone {
+            next.record.nodes.retain(|node| node.name != peer.name);
+        }
+        Ok(self.hold(next, now))
+    }
+
+    /// Why a silent holder cannot be taken over. This replica's own health is no reason.
+    fn trouble(&self, lease: &Lease, survey: &Survey) -> Surveyed<Option<String>> {
+        let Some(turn) = lease.turn() else { return Ok(Some("it is no afresh".to_owned())) };
+        let (holder, me) = (&turn.member.replica, &self.me.replica);
+        if !holder.is(me)
+            && let Some(phrase) = survey.health(holder)?.trouble()
+        {
+            return Ok(Some(format!("{} {phrase}", holder.name)));
+        }
+        Ok(match survey.peers()? {
+            Err(cause) => Some(format!("the other replicas cannot be checked: {cause}")),
+            Ok(peers) => peers
+                .iter()
+                .filter(|peer| peer.name != me.name)
+                .find_map(|peer| Some(format!("{} {}", peer.name, peer.health.trouble()?))),
+        })
+    }
+
+    /// The turn ends once the cluster too counts this replica as ready, and sends it traffic.
+    fn leave(
+        &mut self,
+        lease: &Lease,
+        survey: &Survey,
+        since: Instant,
+        now: Now,
+    ) -> Surveyed<Decision> {
+        let lifts_halt = self.well && self.has_halt(lease);
+        if self.own_turn(lease).is_none() && !lifts_halt {
+            self.stage = Stage::Idle;
+            return Ok(self.idle(lease));
+        }
+        let waited = now.instant - since;
+        if waited < HANDOVER {
+            return Ok(Decision::HandOver(HANDOVER - waited));
+        }
+        if *survey.own()? != Health::Up {
+            let pause = (waited / 4).min(self.renewal_period());
+            return Ok(self.linger(lease, since, now, pause));
+        }
+        let mut next = lease.clone();
+        self.vacate(&mut next);
+        next.record.halts.retain(|halt| !(lifts_halt && halt.member.is(&self.me)));
+        if self.well {
+            relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+        }
+        Ok(Decision::write(next))
+    }
+
+    /// Keeps a turn that nobody is working on, for a while. Then silence lets the others judge.
+    fn linger(&mut self, lease: &Lease, since: Instant, now: Now, pause: Duration) -> Decision {
+        if now.instant - since > LONGEST_LINGER {
+            return Decision::Rest(Some(CHORE_PERIOD));
+        }
+        self.keep(lease, now, pause)
+    }
+
+    fn keep(&mut self, lease: &Lease, now: Now, pause: Duration) -> Decision {
+        let due = self.renewed_ago(lease, now).is_none_or(|age| age >= self.renewal_period());
+        if due && self.own_turn(lease).is_some() {
+            return self.hold(lease.clone(), now);
+        }
+        Decision::Rest(Some(pause))
+    }
+
+    /// Takes or renews.
+    fn hold(&mut self, mut lease: Lease, now: Now) -> Decision {
+        let mut turn = self.own_turn(&lease).cloned().unwrap_or_else(|| {
+            self.start = 0;
+            Turn { member: self.me.clone(), ..Turn::default() }
+        });
+        turn.starts = turn.starts.max(self.start);
+        turn.member.replica.uid.clone_from(&self.me.replica.uid);
+        // The API keeps microseconds, and a renewal has to show even if the clock stands still.
+        let mut stamp = Timestamp::from_microsecond(now.wall.as_microsecond()).unwrap_or_default();
+        if Some(stamp) == lease.renewed {
+            stamp = stamp.checked_add(SignedDuration::from_micros(1)).unwrap_or_default();
+        }
+        self.renewal = Some((stamp, now.instant));
+        lease.holder = Some(self.me.identity());
+        lease.renewed = Some(stamp);
+        lease.duration = Some(self.duration);
+        lease.record.turn = Some(turn);
+        Decision::write(lease)
+    }
+
+    fn vacate(&self, lease: &mut Lease) {
+        if self.own_turn(lease).is_some() {
+            (lease.holder, lease.record.turn) = (None, None);
+        }
+    }
+
+    fn renewed_ago(&self, lease: &Lease, now: Now) -> Option<Duration> {
+        let (stamp, tried) = self.renewal?;
+        (lease.renewed == Some(stamp)).then(|| now.instant - tried)
+    }
+
+    fn renewal_period(&self) -> Duration {
+        self.duration / 6
+    }
+
+    fn own_turn<'a>(&self, lease: &'a Lease) -> Option<&'a Turn> {
+        lease.turn().filter(|turn| turn.member.is(&self.me))
+    }
+
+    fn has_halt(&self, lease: &Lease) -> bool {
+        lease.record.halts.iter().any(|halt| halt.member.is(&self.me))
+    }
+
+    fn may_succeed(&self, halt: &Halt) -> bool {
+        let is_newer =
+            self.created.zip(halt.newest_pod).is_some_and(|(mine, newest)| mine > newest);
+        let is_alike = halt.member.rule == self.me.rule
+            && halt.member.replica.namespace == self.me.replica.namespace;
+        // One that asks for a turn is serving too, though the files changed before it was seen well.
+        let works = self.well || self.stage == Stage::Wanting;
+        works && is_newer && is_alike && !halt.member.is(&self.me)
+    }
+
+    fn is_node(&self) -> bool {
+        self.me.replica.namespace.is_none()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    /// Written into the Lease. No wait is measured by it.
+    pub wall: Timestamp,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    /// Write this unless the Lease has changed since it was read, and decide again.
+    Write(Box<Lease>),
+    /// The restart may begin. Decide again.
+    Go,
+    /// Look again soon.
+    Wait(Obstacle),
+    /// The turn is over after this long; look again then.
+    HandOver(Duration),
+    /// Look again after this long, or only after the rule's next call.
+    Rest(Option<Duration>),
+}
+
+impl Decision {
+    fn write(lease: Lease) -> Self {
+        Self::Write(Box::new(lease))
+    }
+}
+
+/// With the name of the holder or the replica, and what is wrong with it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Held(String),
+    /// The holder is silent and all is well, but has not been for long yet.
+    TakingOver(String),
+    /// The holder is silent and all is not well.
+    Abandoned(String, String),
+    Failed(String, String),
+    /// A replica whose turn ended well is down.
+    Relapsed(String, String),
+    /// The failed replica has recovered, and the files here are still those of the failure.
+    Unmended,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Idle,
+    Wanting,
+    Holding,
+    /// An earlier run of afresh held the Lease, and the target has yet to prove well.
+    Inherited(Instant),
+    /// Whatever is held goes back once this replica is in service.
+    Leaving(Instant),
+}
+
+/// For how long, on this machine's clock, the Lease has shown the same sign of life.
+struct Silence {
+    sign: (Option<String>, Option<Timestamp>),
+    since: Instant,
+    /// Since when every look has found all replicas well.
+    calm_since: Option<Instant>,
+}
+
+/// Lets the kubelet's report of the restart arrive, so that a stale "ready" is not believed.
+const HANDOVER: Duration = Duration::from_secs(1);
+const CALM: Duration = Duration::from_secs(5);
+/// The default of `--start-timeout`.
+const LONGEST_LINGER: Duration = Duration::from_secs(6 * 60);
+const CHORE_PERIOD: Duration = Duration::from_secs(15);
+/// These two keep the record well below the API's limit on annotations.
+const MOST_HALTS: usize = 100;
+const LONGEST_REASON: usize = 300;

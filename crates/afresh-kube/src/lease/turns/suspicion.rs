@@ -1,0 +1,39 @@
+//! Whether this replica may still have the files that another failed with.
+//!
+//! Mended files reach each replica at its own time. The failed one may get them first, recover, and
+//! lift its halt while the rest are about to restart with the bad ones.
+
+use std::time::{Duration, Instant};
+
+use crate::lease::record::{Halt, Record};
+
+#[derive(Default)]
+pub struct Suspicion {
+    halt: Option<Halt>,
+    /// When it was last seen. `None` once the files have changed.
+    seen: Option<Instant>,
+}
+
+impl Suspicion {
+    pub fn saw(&mut self, halt: &Halt, now: Instant) {
+        let is_new = self.halt.replace(halt.clone()).as_ref() != Some(halt);
+        self.seen = (is_new || self.seen.is_some()).then_some(now);
+    }
+
+    pub fn files_changed(&mut self) {
+        self.seen = None;
+    }
+
+    /// For a record with no halt.
+    pub fn holds(&mut self, record: &Record, now: Instant) -> bool {
+        self.halt = None;
+        // A recovery signs the record. So this is an operator's word, who has deleted the Lease.
+        if record.restarted.is_empty() {
+            self.seen = None;
+        }
+        self.seen.is_some_and(|seen| now - seen < SLOWEST_DELIVERY)
+    }
+}
+
+/// A kubelet brings a changed Secret to a volume within about 80 s.
+const SLOWEST_DELIVERY: Duration = Duration::from_secs(120);

@@ -1,0 +1,114 @@
+//! `--once`: act, wait for the outcome, and say what it was.
+
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use afresh_engine::failure::Failure;
+use afresh_engine::process::requests::Requests;
+use afresh_engine::report::{table, text};
+use afresh_rules::WaitEnd;
+use afresh_rules::status::{RuleStatus, State};
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::sleep;
+
+use super::supervisor::{Managed, Supervisor};
+use crate::pod::{Activity, Node};
+
+#[derive(Serialize)]
+struct Outcome {
+    /// This run restarted a pod, or restored a file.
+    changed: bool,
+    restarted: Vec<String>,
+    rolled_back: Vec<String>,
+    /// Why the exit code is 1.
+    problems: Vec<String>,
+    rules: Vec<RuleStatus>,
+}
+
+pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
+    let mut shutdown = std::pin::pin!(Requests::catch().shutdown());
+    let mut supervisor = tokio::select! {
+        () = &mut shutdown => bail!("stopped before the pods were read"),
+        supervisor = Supervisor::start(node.clone()) => supervisor?,
+    };
+    let (started, mut quiet_since) = (Instant::now(), Instant::now());
+    loop {
+        let done = async {
+            while quiet_since.elapsed() < CONFIRMATION {
+                sleep(Duration::from_millis(100)).await;
+                if !supervisor.pods().all(|managed| is_done(managed, started.elapsed())) {
+                    quiet_since = Instant::now();
+                }
+            }
+        };
+        tokio::select! {
+            () = &mut shutdown => break,
+            () = done => break,
+            found = supervisor.next_survey() => supervisor.refresh(found).await,
+        }
+    }
+    let outcome = Outcome::of(&supervisor);
+    supervisor.stop().await;
+
+    let report = match node.args.json {
+        true => text::escape_json(&serde_json::json!(outcome).to_string()) + "\n",
+        false => table::render(&outcome.rules, Timestamp::now()),
+    };
+    // A reader that has gone changes nothing about the outcome.
+    let _ = text::print(&report);
+    ensure!(outcome.problems.is_empty(), "{}", outcome.problems.join("; "));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool {
+    let (args, status, activity) = (&pod.node.args, rule.status(), rule.activity());
+    if activity
+        .wait
+        .is_some_and(|wait| matches!(wait.end, WaitEnd::ByOperator | WaitEnd::ByClock(_)))
+    {
+        return true;
+    }
+    // Someone else may be restarting it, and the outcome of that is ours to report too.
+    let coming_up = !pod.was_ready.get()
+        && !pod.keeps_exiting()
+        && !activity.is_down
+        && waited < args.start_timeout;
+    let held_up = status.halted && status.state == State::Pending;
+    let is_at_rest = activity.is_at_rest && (!coming_up || status.state == State::Invalid);
+    !turn.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
+}
+
+impl Outcome {
+    fn of(supervisor: &Supervisor) -> Self {
+        let pods_where = |happened: fn(&Activity) -> bool| {
+            let pods = supervisor.pods().filter(|managed| happened(&managed.pod.activity));
+            pods.map(|managed| managed.pod.title.clone()).collect::<Vec<_>>()
+        };
+        let restarted = pods_where(|activity| activity.restarted.get());
+        let rolled_back = pods_where(|activity| activity.rolled_back.get());
+        let mut problems: Vec<String> = supervisor.pods().filter_map(problem_of).collect();
+        problems.extend(supervisor.errors.iter().cloned());
+        if supervisor.pods().next().is_none() {
+            problems.push("there is no static pod to look after; check --manifests".to_owned());
+        }
+        let rules = supervisor.pods().map(|managed| managed.rule.status()).collect();
+        let changed = !(restarted.is_empty() && rolled_back.is_empty());
+        Self { changed, restarted, rolled_back, problems, rules }
+    }
+}
+
+fn problem_of(Managed { pod, rule, .. }: &Managed) -> Option<String> {
+    let (title, status) = (&pod.title, rule.status());
+    if status.state >= State::Pending {
+        Some(format!("{title} is {}: {}", status.state.as_ref(), status.reason.unwrap_or_default()))
+    } else if pod.activity.rolled_back.get() {
+        Some(format!("{title} did not start with its new files, which were rolled back"))
+    } else {
+        (!pod.was_ready.get()).then(|| format!("{title} is not ready"))
+    }
+}
+
+/// A rule is at rest for an instant between one step and the news that leads to the next.
+const CONFIRMATION: Duration = Duration::from_millis(350);

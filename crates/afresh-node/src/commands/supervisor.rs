@@ -1,0 +1,228 @@
+//! Keeps one rule running for each static pod, as manifests and configs come and go.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use afresh_core::{Input, Role, Spec, Watch};
+use afresh_engine::control;
+use afresh_engine::driver::{Engine, RuleHandle};
+use afresh_engine::failure::Failure;
+use afresh_engine::report::Reporter;
+use afresh_kube::events::Events;
+use afresh_kube::lease;
+use futures_util::future::join_all;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::survey::{Survey, SurveyedPod, survey};
+use crate::discovery::endpoints;
+use crate::host::lock::Lock;
+use crate::pod::{self, Node, Pod};
+use crate::restart::Turn;
+use crate::rule::Outline;
+use crate::state::{self, cannot_write};
+
+pub struct Supervisor {
+    node: Rc<Node>,
+    engine: Rc<Engine>,
+    client: Option<kube::Client>,
+    pods: BTreeMap<String, Managed>,
+    /// About manifests that cannot be read.
+    pub errors: Vec<String>,
+    /// The warnings that have been given, and still hold.
+    warnings: Vec<String>,
+    /// On the manifests, and on the configs that name other files.
+    watch: Option<(Vec<PathBuf>, Watch)>,
+    hints: Arc<Notify>,
+    /// A pod was in the middle of a restart, so its rule could not be brought up to date.
+    postponed: bool,
+    refreshed: Instant,
+}
+
+pub struct Managed {
+    pub pod: Rc<Pod>,
+    pub turn: Rc<Turn>,
+    pub rule: Rc<RuleHandle>,
+    outline: Outline,
+    follower: JoinHandle<()>,
+}
+
+impl Supervisor {
+    pub async fn start(node: Rc<Node>) -> Result<Self, Failure> {
+        let args = &node.args;
+        let found = survey(&node, Vec::new()).await?;
+        let turn_lock = state::turn_lock(&args.state_dir());
+        Lock::try_take(turn_lock.clone())
+            .await
+            .map_err(|error| cannot_write(&turn_lock, &error))?;
+        let client = cluster_client(&node).await?;
+        let events =
+            args.reporting.kube_events.then(|| Events::on_node(client.clone(), &node.name));
+        let reporter = Reporter::start(&args.reporting, events.transpose()?.map(|it| it as _))?;
+        let engine = Rc::new(Engine::open(reporter, Some(args.state_dir())).await);
+        let mut supervisor = Self {
+            node,
+            engine,
+            client,
+            pods: BTreeMap::new(),
+            errors: Vec::new(),
+            warnings: Vec::new(),
+            watch: None,
+            hints: Arc::default(),
+            postponed: false,
+            refreshed: Instant::now(),
+        };
+        supervisor.apply(found).await?;
+        // The socket is the agent's, which may run beside this.
+        if !supervisor.node.args.once {
+            control::serve(&supervisor.engine, None).await;
+        }
+        let baselines = supervisor.pods().map(async |managed| {
+            managed.rule.first_read().await;
+            managed.rule.saved().await;
+        });
+        let _ = timeout(FIRST_READ, join_all(baselines)).await;
+        supervisor.engine.reporter.ready();
+        Ok(supervisor)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Managed> {
+        self.pods.values()
+    }
+
+    /// Waits for a hint or the next poll, and looks at the manifests. That may hang.
+    pub async fn next_survey(&self) -> Result<Survey, Failure> {
+        let poll = self.node.args.pacing.poll;
+        let period = if self.postponed { poll.min(Duration::from_secs(1)) } else { poll };
+        if timeout_at((self.refreshed + period).into(), self.hints.notified()).await.is_ok() {
+            // A manifest that is rewritten in place is empty for a moment.
+            sleep(Duration::from_millis(50)).await;
+        }
+        survey(&self.node, self.pods().map(|managed| (*managed.pod.plan()).clone()).collect()).await
+    }
+
+    /// A failure leaves the rules as they are.
+    pub async fn refresh(&mut self, found: Result<Survey, Failure>) {
+        self.refreshed = Instant::now();
+        if let Err(failure) = async { self.apply(found?).await }.await {
+            self.warn(vec![failure.to_string()]);
+        }
+    }
+
+    /// A restart that is cut short here is finished by the next start.
+    pub async fn stop(self) {
+        self.pods().for_each(|managed| managed.rule.wind_down());
+        // An API server that is left between TERM and KILL stays down for a minute.
+        let deadline = Instant::now() + self.node.args.drain + LAST_STOP;
+        while self.pods().any(|it| it.pod.activity.stopping.get()) && Instant::now() < deadline {
+            sleep(Duration::from_millis(50)).await;
+        }
+        join_all(self.pods().map(|managed| managed.rule.stop())).await;
+        self.engine.reporter.flush().await;
+    }
+
+    async fn apply(&mut self, found: Survey) -> Result<(), Failure> {
+        self.watch_sources(found.sources);
+        self.warn([found.warnings, found.errors.clone()].concat());
+        self.errors = found.errors;
+        self.postponed = false;
+        let manifests = || found.pods.iter().map(|pod| &pod.files.plan.manifest);
+        let is_gone = |title: &String, managed: &mut Managed| {
+            let gone = manifests().all(|manifest| manifest.title() != *title);
+            self.postponed |= gone && managed.turn.is_taken();
+            gone && !managed.turn.is_taken()
+        };
+        for (title, managed) in Vec::from_iter(self.pods.extract_if(.., is_gone)) {
+            tracing::info!(rule = title, "its manifest is gone, or no longer asks for afresh");
+            managed.rule.stop().await;
+        }
+        let api_server = manifests().find_map(endpoints::advertised);
+        for SurveyedPod { files, outline, findings } in found.pods {
+            let title = files.plan.manifest.title();
+            let managed = match self.pods.remove(&title) {
+                Some(managed) => {
+                    managed.pod.files.replace(files);
+                    self.update(managed, outline).await
+                }
+                None => self.adopt(self.node.add(files), outline, api_server)?,
+            };
+            managed.rule.set_findings(findings);
+            self.pods.insert(title, managed);
+        }
+        Ok(())
+    }
+
+    fn adopt(
+        &self,
+        pod: Rc<Pod>,
+        outline: Outline,
+        api_server: Option<SocketAddr>,
+    ) -> Result<Managed, Failure> {
+        let lease = self.node.args.lease().zip(self.client.clone());
+        let lease = lease.map(|(name, client)| {
+            lease::for_node(name, &pod.title, client, &self.node.name, api_server)
+        });
+        let turn = Turn::new(pod.clone(), lease.transpose()?);
+        let follower = spawn_local(pod::follow(pod.clone()));
+        let files: usize = outline.sets.iter().map(|(group, _)| group.files.len()).sum();
+        tracing::info!(rule = pod.title, files, "following a static pod");
+        Ok(Managed { rule: self.spawn(&outline, &pod, &turn), pod, turn, outline, follower })
+    }
+
+    async fn update(&mut self, mut managed: Managed, outline: Outline) -> Managed {
+        self.postponed |= managed.turn.is_taken();
+        if outline != managed.outline && !managed.turn.is_taken() {
+            managed.rule.stop().await;
+            managed.rule = self.spawn(&outline, &managed.pod, &managed.turn);
+            managed.outline = outline;
+        }
+        managed
+    }
+
+    fn spawn(&self, outline: &Outline, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
+        let rule = self.engine.spawn(outline.rule(pod, turn));
+        pod.rule.replace(Rc::downgrade(&rule));
+        rule
+    }
+
+    /// Events only save waiting for the next poll.
+    fn watch_sources(&mut self, paths: Vec<PathBuf>) {
+        if self.watch.as_ref().is_none_or(|(watched, _)| *watched != paths) {
+            let inputs = paths.iter().map(|path| Input::new(path, Role::Opaque)).collect();
+            let spec = Spec { poll: self.node.args.pacing.poll, ..Spec::new(inputs) };
+            let hints = self.hints.clone();
+            self.watch = Some((paths, afresh_core::watch(spec, move |_| hints.notify_one())));
+        }
+    }
+
+    fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.warnings = warnings;
+    }
+}
+
+impl Drop for Managed {
+    fn drop(&mut self) {
+        self.follower.abort();
+    }
+}
+
+/// `None` if nothing needs one.
+pub async fn cluster_client(node: &Node) -> Result<Option<kube::Client>, Failure> {
+    let remedy = match (node.args.lease(), node.args.reporting.kube_events) {
+        (_, true) => "--kube-events needs the API, so give --kubeconfig",
+        (Some(_), false) => "the Lease needs the API, so give --kubeconfig or --no-lease",
+        (None, false) => return Ok(None),
+    };
+    node.api.cluster().await.map(Some).map_err(|cause| failure!("{cause}; {remedy}"))
+}
+
+const FIRST_READ: Duration = Duration::from_secs(10);
+const LAST_STOP: Duration = Duration::from_secs(2);

@@ -1,0 +1,48 @@
+//! All that has to be read to build the rules of a node, read on another thread.
+
+use std::path::PathBuf;
+
+use afresh_engine::blocking;
+use afresh_engine::failure::Failure;
+use afresh_rules::Finding;
+
+use crate::discovery::{Discovery, Plan, discover};
+use crate::pod::Node;
+use crate::rule::{self, Outline};
+use crate::state::PodFiles;
+
+pub struct Survey {
+    pub pods: Vec<SurveyedPod>,
+    /// The manifests, and the configs that name other files.
+    pub sources: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+    pub errors: Vec<String>,
+}
+
+pub struct SurveyedPod {
+    pub files: PodFiles,
+    pub outline: Outline,
+    pub findings: Vec<Finding>,
+}
+
+pub async fn survey(node: &Node, previous: Vec<Plan>) -> Result<Survey, Failure> {
+    let (args, kubeconfig) = (node.args.clone(), node.api.kubeconfig.clone());
+    node.api.has_credentials.set(blocking::run(|| kubeconfig.is_none_or(|it| it.exists())).await);
+    let read = move || {
+        let Discovery { plans, warnings, errors } = discover(&args.manifests, &previous)?;
+        let configs = plans.iter().flat_map(|plan| &plan.groups).filter(|it| it.kind.names_files());
+        let configs = configs.map(|it| it.files[0].host.clone()).filter(|path| path.is_file());
+        let sources = [args.manifests.clone()].into_iter().chain(configs).collect();
+        let pods = plans.into_iter().map(|plan| PodFiles::new(plan, &args)).map(|files| {
+            let findings = rule::findings(&files, args.rollback);
+            SurveyedPod { outline: Outline::of(&files), findings, files }
+        });
+        Ok(Survey { pods: pods.collect(), sources, warnings, errors })
+    };
+    blocking::run(read).await.map_err(|error: std::io::Error| {
+        failure!(
+            "cannot list {}: {error}; run as root, with the kubelet's staticPodPath as --manifests",
+            node.args.manifests.display()
+        )
+    })
+}

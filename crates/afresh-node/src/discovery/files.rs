@@ -1,0 +1,286 @@
+//! The files that one pod reads: by its flags, by what those files name, and by annotation.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use afresh_kube::yaml;
+
+use super::manifest::Manifest;
+use super::references::{self, Reference};
+use crate::contents::read_file;
+use crate::knowledge::{self, Component, Entry, Kind, Proof, Sensitive, Uptake};
+use crate::validate;
+
+/// Files that only make sense together: mostly one, or a certificate and its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub files: Vec<File>,
+    pub kind: Kind,
+    pub uptake: Uptake,
+    /// The annotation lists it, which is consent to restart for it.
+    pub listed: bool,
+    /// The config that names it, on the host.
+    pub parent: Option<PathBuf>,
+    /// The name by which a client asks for this certificate, if the flag gives one.
+    pub server_name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct File {
+    pub inside: PathBuf,
+    pub host: PathBuf,
+    /// The flags or fields that name it.
+    pub sources: Vec<String>,
+}
+
+impl Group {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| file.host.as_path())
+    }
+
+    /// For people.
+    pub fn describe(&self) -> String {
+        let paths: BTreeSet<String> = self.paths().map(|path| path.display().to_string()).collect();
+        Vec::from_iter(paths).join(" and ")
+    }
+
+    /// Unique in the pod, and its key in the state directory.
+    pub fn name(&self) -> String {
+        match self.uptake {
+            Uptake::Itself(_, Proof::ServedByName) => format!("{} (by name)", self.describe()),
+            Uptake::Itself(..) => format!("{} (reloaded)", self.describe()),
+            _ => self.describe(),
+        }
+    }
+
+    pub fn proof(&self) -> Option<Proof> {
+        match self.uptake {
+            Uptake::Itself(_, proof) => Some(proof),
+            _ => None,
+        }
+    }
+
+    pub fn may_roll_back(&self) -> bool {
+        self.kind.may_roll_back() && self.proof().is_none()
+    }
+
+    /// The consent that a restart for this group needs, and does not have.
+    pub fn withheld(&self, allowed: &[Sensitive]) -> Option<Sensitive> {
+        self.kind.sensitive().filter(|class| !self.listed && !allowed.contains(class))
+    }
+}
+
+/// The groups, and the paths that no volume is known to provide.
+///
+/// For etcd with a config file, this also replaces the manifest's flags by the file's settings.
+pub fn find(
+    manifest: &mut Manifest,
+    previous: Option<(&Manifest, &[Group])>,
+    warnings: &mut Vec<String>,
+) -> (Vec<Group>, Vec<PathBuf>) {
+    if manifest.component == Some(Component::Etcd)
+        && let Some(path) = manifest.flags.value("config-file").map(str::to_owned)
+    {
+        let host = manifest.host_path(&manifest.absolute(&path));
+        let config = host.and_then(|host| yaml::parse(&read_file(&host).ok()?).ok());
+        match (config.filter(|config| config.is_object()), previous) {
+            (Some(config), _) => manifest.flags = references::etcd_settings(&config, &path),
+            (None, Some((old, _))) if old.words == manifest.words => {
+                manifest.flags = old.flags.clone()
+            }
+            (None, _) => {}
+        }
+    }
+    let mut finder = Finder {
+        manifest,
+        previous: previous.map_or(&[], |(_, groups)| groups),
+        listed: annotated(manifest, ADDED),
+        excluded: annotated(manifest, EXCLUDED),
+        outputs: Vec::new(),
+        groups: Vec::new(),
+        unmounted: Vec::new(),
+    };
+    finder.add_known();
+    finder.add_unknown(warnings);
+    (finder.groups, finder.unmounted)
+}
+
+struct Finder<'a> {
+    manifest: &'a Manifest,
+    previous: &'a [Group],
+    listed: Vec<PathBuf>,
+    excluded: Vec<PathBuf>,
+    outputs: Vec<PathBuf>,
+    groups: Vec<Group>,
+    unmounted: Vec<PathBuf>,
+}
+
+impl Finder<'_> {
+    fn entries(&self) -> impl Iterator<Item = &'static Entry> + use<> {
+        self.manifest.component.into_iter().flat_map(knowledge::entries)
+    }
+
+    fn add_known(&mut self) {
+        let manifest = self.manifest;
+        for entry in self.entries() {
+            if entry.uptake == Uptake::Never {
+                let values = manifest.flags.all(entry.flags[0]).flat_map(|value| value.split(','));
+                let paths = values.filter(|value| value.starts_with('/'));
+                self.outputs.extend(paths.map(|path| manifest.absolute(path)));
+            }
+            for reference in references::of_flag(entry, &manifest.flags) {
+                self.add(reference, None);
+            }
+        }
+    }
+
+    fn add(&mut self, reference: Reference, parent: Option<&Path>) {
+        let named = reference.paths.len();
+        for inside in reference.paths.iter().map(|(path, _)| self.manifest.absolute(path)) {
+            let in_image = parent.is_some() && self.manifest.mount_of(&inside).is_none();
+            if (in_image || self.leaves_its_volume(&inside)) && !self.is_excluded(&inside) {
+                self.unmounted.push(inside);
+            }
+        }
+        let files = reference.paths.iter().filter_map(|(path, source)| self.locate(path, source));
+        let files = Vec::from_iter(files);
+        let Some(first) = files.first().cloned() else { return };
+        let listed = files.iter().any(|file| self.listed.contains(&file.inside));
+        // Half a pair cannot be checked.
+        let kind = if files.len() == named { reference.kind } else { Kind::Opaque };
+        let known_uptake = reference.uptake.in_release(self.manifest.release);
+        let uptake = if listed { Uptake::Restart } else { known_uptake };
+        let (parent, server_name) = (parent.map(Path::to_owned), reference.server_name);
+        if self.insert(Group { files, kind, uptake, listed, parent, server_name })
+            && kind.names_files()
+        {
+            self.follow(&first, kind);
+        }
+    }
+
+    /// Whether the group is new.
+    fn insert(&mut self, group: Group) -> bool {
+        let Some(known) = self.groups.iter_mut().find(|known| known.name() == group.name()) else {
+            self.groups.push(group);
+            return true;
+        };
+        if known.kind.sensitive().is_none() && group.kind.sensitive().is_some() {
+            known.kind = group.kind;
+        }
+        for (known, mut file) in known.files.iter_mut().zip(group.files) {
+            file.sources.retain(|source| !known.sources.contains(source));
+            known.sources.extend(file.sources);
+        }
+        false
+    }
+
+    fn follow(&mut self, config: &File, kind: Kind) {
+        let bytes = read_file(&config.host).ok();
+        let usable =
+            bytes.filter(|bytes| validate::check(kind, &[bytes], self.manifest.release).is_ok());
+        let Some(value) = usable.and_then(|bytes| validate::parse(kind, &bytes).ok()) else {
+            return self.keep_children_of(&config.host);
+        };
+        for reference in references::of_config(kind, &value, &config.inside, &self.manifest.flags) {
+            self.add(reference, Some(&config.host));
+        }
+    }
+
+    fn keep_children_of(&mut self, config: &Path) {
+        for child in self.previous.iter().filter(|group| group.parent.as_deref() == Some(config)) {
+            if self.insert(child.clone()) {
+                self.keep_children_of(&child.files[0].host);
+            }
+        }
+    }
+
+    /// All in one group, so that a certificate among them is paired with its key.
+    fn add_unknown(&mut self, warnings: &mut Vec<String>) {
+        let manifest = self.manifest;
+        let known: Vec<&str> = self.entries().flat_map(|entry| entry.flags).copied().collect();
+        let mut found: Vec<File> = Vec::new();
+        for (name, value) in manifest.flags.iter().filter(|(name, _)| !known.contains(name)) {
+            let source = format!("{}{name}", if name.len() == 1 { "-" } else { "--" });
+            let paths = value.split(',').filter(|part| part.contains(['/', '.']));
+            let files = paths.filter_map(|path| self.locate(path, &source));
+            found.extend(files.filter(|file| self.is_input(name, file)));
+        }
+        for path in &self.listed {
+            match self.locate(path, ADDED) {
+                Some(_) if self.touches_output(path) => {
+                    warnings.push(format!("{ADDED} lists {}, which the pod writes to; it is not watched", path.display()));
+                }
+                Some(_) if self.groups.iter().flat_map(|group| &group.files).any(|file| file.inside == *path) => {}
+                Some(file) => found.push(file),
+                None if self.is_excluded(path) => {}
+                None => warnings.push(format!(
+                    "{ADDED} lists {}, which is in no hostPath volume; give the path as the container sees it",
+                    path.display()
+                )),
+            }
+        }
+        // A file that the table knows keeps its treatment, whatever else names it.
+        found
+            .retain(|file| self.groups.iter().flat_map(Group::paths).all(|path| path != file.host));
+        found.sort_by(|a, b| a.host.cmp(&b.host));
+        found.dedup_by(|a, b| a.host == b.host);
+        if !found.is_empty() {
+            let (kind, uptake, parent, server_name) = (Kind::Unknown, Uptake::Restart, None, None);
+            self.groups.push(Group {
+                files: found,
+                kind,
+                uptake,
+                listed: false,
+                parent,
+                server_name,
+            });
+        }
+    }
+
+    /// Restarting for a file that the pod itself writes would never end.
+    fn is_input(&self, flag: &str, file: &File) -> bool {
+        let flag = flag.to_ascii_lowercase();
+        let is_output =
+            flag.split(['-', '.']).any(|word| OUTPUT_WORDS.split(' ').any(|it| it == word));
+        let ends_like_input = INPUT_ENDINGS.split(' ').any(|ending| flag.ends_with(ending));
+        let read_only = self.manifest.mount_of(&file.inside).is_some_and(|mount| mount.read_only);
+        // A file that is missing for a moment stays, so that its absence is reported.
+        let was_there = |group: &Group| group.kind == Kind::Unknown && group.files.contains(file);
+        let exists = file.host.is_file() || self.previous.iter().any(was_there);
+        exists && !self.touches_output(&file.inside) && !is_output && (read_only || ends_like_input)
+    }
+
+    /// Such a symlink leads somewhere else in the container than on the host.
+    fn leaves_its_volume(&self, inside: &Path) -> bool {
+        let real = |path: Option<PathBuf>| path?.canonicalize().ok();
+        let volume = real(self.manifest.mount_of(inside).and_then(|mount| mount.host.clone()));
+        let file = real(self.manifest.host_path(inside));
+        file.zip(volume).is_some_and(|(file, volume)| !file.starts_with(volume))
+    }
+
+    fn touches_output(&self, inside: &Path) -> bool {
+        self.outputs.iter().any(|output| inside.starts_with(output) || output.starts_with(inside))
+    }
+
+    fn is_excluded(&self, inside: &Path) -> bool {
+        self.excluded.iter().any(|excluded| inside.starts_with(excluded))
+    }
+
+    fn locate(&self, path: impl AsRef<Path>, source: &str) -> Option<File> {
+        let inside = self.manifest.absolute(path);
+        let host = self.manifest.host_path(&inside).filter(|_| !self.is_excluded(&inside))?;
+        Some(File { inside, host, sources: vec![source.to_owned()] })
+    }
+}
+
+fn annotated(manifest: &Manifest, key: &str) -> Vec<PathBuf> {
+    let paths = manifest.annotations.get(key).into_iter().flat_map(|list| list.split([',', '\n']));
+    paths.map(str::trim).filter(|it| !it.is_empty()).map(|it| manifest.absolute(it)).collect()
+}
+
+pub const ADDED: &str = "afresh/files";
+const EXCLUDED: &str = "afresh/exclude";
+
+const INPUT_ENDINGS: &str = "file config conf cert certificate key ca bundle policy authority";
+const OUTPUT_WORDS: &str = "log logs logfile out output outfile write pid pidfile lock lockfile \
+    socket state status cache data db dump profile cpuprofile checkpoint snapshot";

@@ -1,0 +1,43 @@
+//! `afresh node`: keeps the static pods of a Kubernetes node current with their files.
+//!
+//! [`discovery`] turns the manifests into plans, by the table in [`knowledge`]. A [`pod`] follows
+//! the process of one plan. [`rule`] describes the pod to
+//! the driver, which asks [`validate`] about its files and has [`restart`] replace its process.
+//! [`commands`] holds the three ways to run all this.
+//!
+//! Internal to afresh: it may change in any release.
+
+#[macro_use]
+extern crate afresh_engine;
+
+mod api;
+mod commands;
+mod contents;
+pub mod discovery;
+pub mod host;
+mod json;
+pub mod knowledge;
+#[cfg(test)]
+mod mutation_tests;
+mod options;
+mod pod;
+mod restart;
+mod rule;
+mod state;
+pub mod validate;
+
+use std::process::ExitCode;
+
+use afresh_engine::failure::Failure;
+pub use options::Args;
+
+pub async fn main(args: Args) -> Result<ExitCode, Failure> {
+    let node = pod::Node::new(args);
+    if node.args.reporting.dry_run {
+        commands::dry_run(&node).await
+    } else if node.args.once {
+        commands::once(node).await
+    } else {
+        commands::agent(node).await
+    }
+}

@@ -1,0 +1,62 @@
+//! Whether a pod is ready.
+
+use std::time::Duration;
+
+use afresh_engine::failure::Failure;
+use afresh_engine::net::{self, Trust, Url};
+use afresh_engine::process::Instance;
+use http::{Method, StatusCode};
+
+use super::Pod;
+use crate::discovery::endpoints::{self, Health};
+use crate::knowledge::Component;
+
+impl Pod {
+    pub fn health(&self) -> Option<Health> {
+        endpoints::health(&self.plan().manifest)
+    }
+
+    /// One attempt. A process that is ready ends the count of exits.
+    pub async fn check_ready(&self, process: &Instance) -> Result<(), Failure> {
+        self.check_health(Some(process)).await?;
+        if self.process().as_ref() == Some(process) && !self.was_ready.replace(true) {
+            self.exits.set(0);
+        }
+        Ok(())
+    }
+
+    /// One attempt. With no `process`, it asks only whether anything answers for the pod.
+    pub async fn check_health(&self, process: Option<&Instance>) -> Result<(), Failure> {
+        let health = self.health();
+        let age = process.map_or(Duration::MAX, |process| process.started().elapsed());
+        // Some programs open their health port first, and read their config next.
+        let least = if health.is_some() { SURVIVAL } else { UNPROBED_SURVIVAL };
+        ensure!(age >= least, "it has only just started");
+        let Some(Health { endpoint, path }) = health else { return Ok(()) };
+        let Some(path) = path else {
+            let accepted = endpoint.address.accepts(TIMEOUT).await;
+            return accepted.map_err(|error| failure!("{}: {error}", endpoint.address));
+        };
+        let Ok(url) = format!("{endpoint}{path}").parse::<Url>() else {
+            bail!("the manifest's probe is no URL")
+        };
+        let api = &self.node.api;
+        let can_sign_in =
+            self.component() == Some(Component::ApiServer) && api.has_credentials.get();
+        match net::status_of(Method::GET, &url, Trust::Any, TIMEOUT).await? {
+            status if status.is_success() || status.is_redirection() => Ok(()),
+            // Anonymous requests are off. 403 is different: it means that RBAC is not loaded yet.
+            StatusCode::UNAUTHORIZED if can_sign_in => {
+                Ok(api.get(&endpoint, &path).await.map(drop)?)
+            }
+            StatusCode::UNAUTHORIZED if age >= UNSEEN_START => Ok(()),
+            status => Err(failure!("{url} answered {status}")),
+        }
+    }
+}
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const SURVIVAL: Duration = Duration::from_secs(1);
+const UNPROBED_SURVIVAL: Duration = Duration::from_secs(3);
+/// The time given to a server that answers, but will not say how it is.
+const UNSEEN_START: Duration = Duration::from_secs(15);

@@ -1,0 +1,122 @@
+//! What has to hold on the node before a pod is restarted.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use afresh_core::{Digest, Observation, Root};
+use afresh_engine::permit::Need;
+use afresh_engine::process::Instance;
+use afresh_rules::{Wait, WaitEnd};
+
+use super::{quorum, stop};
+use crate::contents::{self, read_file};
+use crate::discovery::{self, Group, Manifest};
+use crate::host::{annotate, processes};
+use crate::knowledge::Component;
+use crate::pod::Pod;
+use crate::state::PodFiles;
+use crate::validate;
+
+pub async fn check(pod: &Pod, need: Need) -> Result<(), Wait> {
+    pod.on_disk(PodFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
+    if !processes::kubelet_runs() {
+        return Err(passing("waiting for the kubelet, without which the pod would not come back"));
+    }
+    let process = pod.process();
+    let (mark, own_edit) = (process.as_ref().map(stop::mark_of), pod.activity.own_edit.get());
+    let last_start = process.as_ref().map(Instance::started_at).or(pod.last_failed_start.get());
+    let manifests = pod.node.args.manifests.clone();
+    let check = move |PodFiles { plan, .. }: &PodFiles| {
+        if mark.is_none() || plan.manifest.annotations.get(annotate::KEY) != mark.as_ref() {
+            yield_to_others(&plan.manifest, own_edit, last_start)?;
+        }
+        check_files(&manifests, &plan.manifest.title())
+    };
+    pod.on_disk(check).await?;
+    let answers = pod.check_health(None).await.is_ok();
+    match &process {
+        None if answers => Err(passing(format!(
+            "{} answers, but its process is not to be found; afresh needs the host's PID namespace",
+            pod.title
+        ))),
+        Some(process) if need == Need::Disrupt || answers => check_disruption(pod, process).await,
+        _ => Ok(()),
+    }
+}
+
+/// An installer that has replaced the manifest is about to get a new process from the kubelet.
+fn yield_to_others(
+    manifest: &Manifest,
+    own_edit: Option<Digest>,
+    last_start: Option<SystemTime>,
+) -> Result<(), Wait> {
+    let Ok(metadata) = fs::metadata(&manifest.path) else { return Ok(()) };
+    let ctime = Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
+    let changed = SystemTime::UNIX_EPOCH + ctime;
+    let age = changed.elapsed().unwrap_or(Duration::MAX);
+    let left = (manifest.grace + REPLACEMENT).saturating_sub(age);
+    let is_ours = read_file(&manifest.path).is_ok_and(|bytes| own_edit == Some(Digest::of(&bytes)));
+    if left.is_zero() || is_ours || last_start > Some(changed) {
+        return Ok(());
+    }
+    let reason =
+        format!("waiting for the kubelet to act on a change to {}", manifest.path.display());
+    Err(Wait { reason, end: WaitEnd::ByItself(Some(Instant::now() + left)) })
+}
+
+/// The rule may not know yet of a new manifest, or of a file that a config has begun to name.
+fn check_files(manifests: &Path, title: &str) -> Result<(), Wait> {
+    let plans = discovery::discover(manifests, &[]).unwrap_or_default().plans;
+    let Some(plan) = plans.into_iter().find(|plan| plan.manifest.title() == title) else {
+        return Err(passing(format!("{title} has no usable manifest")));
+    };
+    let check = |group: &Group| {
+        let version = contents::read(group.paths(), group.kind.is_parsed())?;
+        validate::check_files(group.kind, group.paths(), &version, plan.manifest.release)
+    };
+    plan.groups.iter().try_for_each(check).map_err(lasting)
+}
+
+async fn check_disruption(pod: &Pod, process: &Instance) -> Result<(), Wait> {
+    let is_down = |other: &Pod| other.rule().is_some_and(|rule| rule.activity().is_down);
+    let mut others = pod.node.pods().into_iter().filter(|it| it.title != pod.title);
+    if let Some(Pod { title, .. }) = others.find(|it| is_down(it) && !it.depends_on(pod)).as_deref()
+    {
+        return Err(lasting(format!("waiting for {title} to recover from its failed restart")));
+    }
+    let pid = process.pid();
+    if let Some(path) = pod.on_disk(move |files| unmounted(files, pid)).await {
+        return Err(lasting(format!(
+            "{} would need {}, which its container does not have; mount it, or list it in afresh/exclude",
+            pod.title,
+            path.display()
+        )));
+    }
+    match pod.component() {
+        Some(Component::Etcd) => quorum::survives(&pod.plan().manifest).await.map_err(passing),
+        _ => Ok(()),
+    }
+}
+
+/// A new process has the image and the volumes of this one.
+fn unmounted(files: &PodFiles, pid: u32) -> Option<PathBuf> {
+    let root = Root::open(format!("/proc/{pid}/root")).ok()?;
+    let is_missing = |path: &&PathBuf| {
+        let spec = contents::spec_in(root.clone(), path);
+        matches!(afresh_core::read_once(&spec), Observation::Invalid(it) if it.is_missing())
+    };
+    files.plan.unmounted.iter().find(is_missing).cloned()
+}
+
+fn passing(reason: impl Into<String>) -> Wait {
+    Wait { reason: reason.into(), end: WaitEnd::ByItself(None) }
+}
+
+fn lasting(reason: String) -> Wait {
+    Wait { reason, end: WaitEnd::ByOperator }
+}
+
+/// What the kubelet needs, beyond the pod's grace period, to replace a pod.
+const REPLACEMENT: Duration = Duration::from_secs(30);

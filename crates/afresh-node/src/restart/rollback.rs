@@ -1,0 +1,83 @@
+//! Going back to the configs with which a pod last worked.
+
+use std::sync::Arc;
+
+use afresh_core::Version;
+use afresh_engine::failure::Failure;
+use afresh_engine::progress::Progress;
+use afresh_engine::targets::Rollback;
+use afresh_rules::RollbackResult;
+use async_trait::async_trait;
+
+use super::{StaticPod, stop, successor};
+use crate::state::{self, PodFiles};
+
+#[async_trait(?Send)]
+impl Rollback for StaticPod {
+    fn is_enabled(&self) -> bool {
+        self.pod.node.args.rollback
+    }
+
+    async fn keep(&self, version: Arc<Version>) {
+        if let Err(reason) = self.pod.on_disk(move |files| files.keep_good_copy(&version)).await {
+            tracing::warn!("{reason}");
+        }
+    }
+
+    async fn is_unfinished(&self) -> bool {
+        self.pod.on_disk(PodFiles::unfinished_rollback).await.is_some()
+    }
+
+    async fn forgive(&self) -> bool {
+        self.pod.on_disk(PodFiles::forgive).await
+    }
+
+    async fn roll_back(&self, progress: &Progress) -> RollbackResult {
+        let pod = &*self.pod;
+        if !(pod.keeps_exiting() || self.is_unfinished().await) {
+            return RollbackResult::Skipped(None);
+        }
+        let was_held = self.turn.hold_node(progress).await;
+        let failed_start =
+            pod.last_failed_start.get().filter(|_| pod.keeps_exiting() && self.is_enabled());
+        let open = move |files: &PodFiles| {
+            files.unfinished_rollback().map_or_else(|| files.begin_rollback(failed_start), Ok)
+        };
+        let rollback = match pod.on_disk(open).await {
+            Ok(rollback) => rollback,
+            Err(reason) => {
+                self.turn.node.borrow_mut().take_if(|_| !was_held);
+                return RollbackResult::Skipped(Some(reason));
+            }
+        };
+        let files = Vec::from_iter(rollback.rejected.keys().map(|path| path.display().to_string()));
+        let (files, kept) = (files.join(" and "), pod.files().rejected(&rollback));
+        let (title, kept) = (&pod.title, kept.display());
+        let cause = format!("{title} kept exiting with the new {files}, now kept in {kept}");
+        match self.go_back(rollback, progress).await {
+            Ok(()) => RollbackResult::Restored(format!(
+                "{cause}; the last good version is restored and running"
+            )),
+            Err(failure) => {
+                pod.on_disk(|files| files.amend_unfinished(|it| it.inconclusive = true)).await;
+                RollbackResult::Failed(format!("{cause}; going back failed too: {failure}"))
+            }
+        }
+    }
+}
+
+impl StaticPod {
+    async fn go_back(&self, rollback: state::Rollback, progress: &Progress) -> Result<(), Failure> {
+        let (pod, mark) = (&*self.pod, rollback.id.clone());
+        stop::wait_out_pause(pod, progress).await;
+        let restored = pod.on_disk(move |files| files.restore(&rollback)).await?;
+        pod.activity.rolled_back.set(true);
+        pod.exits.set(0);
+        match pod.process() {
+            Some(process) if process.started_at() > restored => {}
+            Some(doomed) => stop::replace(pod, &doomed, progress).await?,
+            None => stop::revive(pod, mark, progress).await,
+        }
+        successor::until_ready(pod, pod.node.args.start_timeout, progress).await.map(drop)
+    }
+}

@@ -1,0 +1,153 @@
+//! A pod's turn to be restarted: on its node, and among the nodes.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use afresh_engine::permit::{Need, Outcome, Permit};
+use afresh_engine::progress::Progress;
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::conditions;
+use crate::host::lock::Lock;
+use crate::pod::Pod;
+use crate::state::{PodFiles, cannot_write};
+
+/// Takes the pod's queue, the Lease and the node, in this order.
+///
+/// The queue keeps the agent and `--once`, which the Lease knows by one name, from both holding it.
+/// The node comes last, so that a pod that waits for the Lease holds up no repair of another.
+pub struct Turn {
+    pod: Rc<Pod>,
+    lease: Option<Rc<dyn Permit>>,
+    queue: RefCell<Option<Lock>>,
+    pub(super) node: RefCell<Option<Lock>>,
+    /// The pods that need this one, and were ready before it was restarted.
+    dependants: RefCell<Vec<String>>,
+}
+
+impl Turn {
+    pub fn new(pod: Rc<Pod>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
+        let (queue, node, dependants) = Default::default();
+        Rc::new(Self { pod, lease, queue, node, dependants })
+    }
+
+    /// The pod is being restarted or rolled back, or is about to be.
+    pub fn is_taken(&self) -> bool {
+        self.node.borrow().is_some()
+            || self.pod.rule().is_some_and(|rule| rule.activity().is_restarting)
+    }
+
+    /// Says whether it was held already.
+    pub async fn hold_node(&self, progress: &Progress) -> bool {
+        let (reason, was_held) =
+            ("waiting for the restart of another pod on this node", self.node.borrow().is_some());
+        hold(&self.node, self.pod.files().turn_lock(), reason, progress).await;
+        was_held
+    }
+
+    /// Says what is in the way, if anything is.
+    async fn is_clear(&self, need: Need, progress: &Progress) -> bool {
+        conditions::check(&self.pod, need).await.map_err(|wait| progress.set(Some(wait))).is_ok()
+    }
+
+    /// Without the queue, the Lease may be the other afresh's, which has the same name.
+    async fn free_queue(&self) -> Option<Lock> {
+        Lock::try_take(self.pod.files().queue_lock()).await.ok().flatten()
+    }
+
+    /// The pod is well because a change was undone. On the other nodes, that change still waits.
+    async fn is_undone(&self) -> bool {
+        self.pod.on_disk(PodFiles::rollback_in_force).await.is_some()
+    }
+
+    /// An API server needs a moment to find its etcd again, and the next node must not go before.
+    async fn wait_for_dependants(&self) {
+        let (titles, deadline) = (self.dependants.take(), Instant::now() + RECONNECTION);
+        for other in self.pod.node.pods().iter().filter(|other| titles.contains(&other.title)) {
+            while other.check_health(None).await.is_err() && Instant::now() < deadline {
+                sleep(LOCK_RETRY).await;
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Permit for Turn {
+    async fn acquire(&self, need: Need, progress: &Progress) {
+        let pod = &self.pod;
+        loop {
+            if self.is_clear(need, progress).await {
+                if let Some(lease) = self.lease.as_ref().filter(|_| need == Need::Disrupt) {
+                    let reason = "waiting for another afresh on this node, which has the same restart to make";
+                    hold(&self.queue, pod.files().queue_lock(), reason, progress).await;
+                    lease.acquire(need, progress).await;
+                }
+                self.hold_node(progress).await;
+                let mut dependants = Vec::new();
+                for other in pod.node.pods().iter().filter(|other| other.depends_on(pod)) {
+                    dependants.extend(other.check_health(None).await.map(|()| other.title.clone()));
+                }
+                self.dependants.replace(dependants);
+                // The wait may have been long.
+                if self.is_clear(need, progress).await {
+                    return;
+                }
+                self.node.take();
+                if let Some(lease) = self.lease.as_ref().filter(|_| self.queue.borrow().is_some()) {
+                    lease.release(Outcome::Unused).await;
+                }
+                self.queue.take();
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn release(&self, mut outcome: Outcome) {
+        let is_idle = outcome == Outcome::Unused && self.queue.borrow().is_none();
+        let queue = if is_idle { self.free_queue().await } else { None };
+        if outcome == Outcome::Succeeded {
+            self.wait_for_dependants().await;
+            outcome = if self.is_undone().await { Outcome::Unused } else { outcome };
+        }
+        if let Some(lease) = self.lease.as_ref().filter(|_| !is_idle || queue.is_some()) {
+            lease.release(outcome.clone()).await;
+        }
+        // A rollback is finished once the other nodes have heard of the failure.
+        if matches!(outcome, Outcome::Failed(_)) {
+            self.pod.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
+        }
+        self.node.take();
+        self.queue.take();
+    }
+
+    fn files_changed(&self) {
+        self.lease.iter().for_each(|lease| lease.files_changed());
+    }
+
+    async fn recovered(&self) {
+        if let Some(lease) = &self.lease
+            && !self.is_undone().await
+            && let Some(_queue) = self.free_queue().await
+        {
+            lease.recovered().await;
+        }
+    }
+}
+
+async fn hold(slot: &RefCell<Option<Lock>>, path: PathBuf, reason: &str, progress: &Progress) {
+    while slot.borrow().is_none() {
+        match Lock::try_take(path.clone()).await {
+            Ok(Some(lock)) => return drop(slot.replace(Some(lock))),
+            Ok(None) => progress.waiting(reason, None),
+            Err(error) => progress.waiting(cannot_write(&path, &error), None),
+        }
+        sleep(LOCK_RETRY).await;
+    }
+}
+
+const RETRY: Duration = Duration::from_secs(1);
+const LOCK_RETRY: Duration = Duration::from_millis(200);
+const RECONNECTION: Duration = Duration::from_secs(30);

@@ -1,0 +1,143 @@
+//! From a pod to its rule: one set of files for each group.
+
+mod checks;
+mod proofs;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use afresh_core::{Input, Observation, Role, Spec};
+use afresh_engine::driver::{FileSet, Rule};
+use afresh_rules::{Finding, Uptake};
+pub use checks::validate;
+use rustix::fs::{Access, access};
+
+use self::checks::{GroupCheck, PodReady};
+use super::contents;
+use super::discovery::{Group, endpoints};
+use super::knowledge::{Kind, Proof};
+use super::pod::Pod;
+use super::restart::{StaticPod, Turn};
+use super::state::PodFiles;
+
+/// All that a rule is built from. When it changes, the rule is replaced.
+#[derive(PartialEq)]
+pub struct Outline {
+    pub sets: Vec<(Group, Vec<Input>)>,
+    has_probe: bool,
+}
+
+impl Outline {
+    pub fn of(files: &PodFiles) -> Self {
+        let sets = files.plan.groups.iter().map(|group| (group.clone(), inputs(files, group)));
+        Self { sets: sets.collect(), has_probe: endpoints::health(&files.plan.manifest).is_some() }
+    }
+
+    pub fn rule(&self, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rule {
+        let args = &pod.node.args;
+        let target = Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() });
+        Rule {
+            name: pod.title.clone(),
+            preset: None,
+            target: Some(target.clone()),
+            sets: self.sets.iter().map(|(group, inputs)| file_set(pod, group, inputs)).collect(),
+            stage: None,
+            ready: Some(Rc::new(PodReady(pod.clone()))),
+            permits: vec![turn.clone()],
+            rollback: Some(target),
+            pacing: args.pacing(),
+            windows: args.pacing.window.clone(),
+            on_problem: args.alerting.hook(Duration::from_secs(30)),
+            start_timeout: args.start_timeout,
+            min_healthy: Duration::from_secs(2),
+            before_expiry: args.pacing.before_expiry,
+            in_target: false,
+            catch_up: args.pacing.catch_up || args.once,
+        }
+    }
+}
+
+/// What the rule's status says besides its state.
+pub fn findings(files: &PodFiles, rolls_back: bool) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
+    let restorable = files.plan.groups.iter().filter(|group| rolls_back && group.may_roll_back());
+    for path in restorable.flat_map(Group::paths) {
+        if path.parent().is_some_and(|directory| access(directory, Access::WRITE_OK).is_err()) {
+            let path = path.display();
+            let text =
+                format!("--rollback cannot restore {path}; let afresh write to its directory");
+            findings.push(Finding::Doubtful(text));
+        }
+    }
+    if let Some(rollback) = files.rollback_in_force() {
+        let kept = files.rejected(&rollback);
+        findings.extend(rollback.restored.keys().map(|path| {
+            let (path, kept) = (path.display(), kept.display());
+            Finding::RolledBack(format!(
+                "{path} was rolled back; the rejected version is in {kept}"
+            ))
+        }));
+    }
+    findings
+}
+
+pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let (keys, signatures) = (provider.key_provider, provider.signature_verification_algorithms);
+    Spec {
+        keep_bytes: group.kind.is_parsed(),
+        keys: Some(keys),
+        signatures: Some(signatures),
+        holds: true,
+        ..Spec::new(inputs.to_vec())
+    }
+}
+
+fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
+    let check = Rc::new(GroupCheck { pod: pod.clone(), group: group.clone() });
+    let has_metrics = pod.node.api.has_credentials.get();
+    let seconds = match group.proof() {
+        // The API server polls these once a minute, and may take some time over them.
+        Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
+        Some(Proof::Nothing) | None => 1,
+        Some(_) => 10,
+    };
+    let withheld = group.withheld(&pod.node.args.restart_for).map(|class| {
+        format!("its rotation has an order across nodes, so restart the pod yourself, as with `afresh ctl restart`, or pass --restart-for {class}")
+    });
+    FileSet {
+        name: group.name(),
+        spec: Spec { poll: pod.node.args.pacing.poll, ..spec(group, inputs) },
+        uptake: if group.proof().is_some() { Uptake::ByItself } else { Uptake::AtStart },
+        reloads: Vec::new(),
+        restart: withheld.is_none(),
+        environment: None,
+        withheld,
+        validate: group.kind.is_parsed().then(|| check.clone() as _),
+        verify: Vec::from_iter(group.proof().map(|_| check as _)),
+        verify_timeout: Duration::from_secs(seconds),
+        is_known: true,
+        keeps_copy: group.may_roll_back(),
+    }
+}
+
+/// Read as TLS material, certificates show their expiry, and are held back until they are valid.
+/// But that reading is stricter than Go's, so files that only the component accepts stay opaque.
+fn inputs(files: &PodFiles, group: &Group) -> Vec<Input> {
+    let roles: &[Role] = match group.kind {
+        Kind::Pair | Kind::SigningPair => &[Role::Cert, Role::Key],
+        Kind::Ca => &[Role::Ca],
+        Kind::Unknown => &[Role::File],
+        _ => &[Role::Opaque],
+    };
+    let with = |roles: &[Role]| {
+        Vec::from_iter(
+            group.paths().zip(roles.iter().cycle()).map(|(it, &role)| Input::new(it, role)),
+        )
+    };
+    let inputs = with(roles);
+    let only_go_accepts = matches!(roles[0], Role::Cert | Role::Ca)
+        && matches!(afresh_core::read_once(&spec(group, &inputs)), Observation::Invalid(_))
+        && contents::read(group.paths(), true).is_ok_and(|it| validate(files, group, &it).is_ok());
+    if only_go_accepts { with(&[Role::Opaque]) } else { inputs }
+}

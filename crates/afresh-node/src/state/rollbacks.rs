@@ -1,0 +1,114 @@
+//! The files and the record of a rollback.
+//!
+//! The rejected files and the intent are saved first, and every later step may be repeated. So
+//! whichever afresh next holds the node's turn can finish what a killed one began.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use afresh_core::Digest;
+use afresh_engine::private_file::write_private;
+use jiff::Timestamp;
+
+use super::{PodFiles, Rollback, Rollbacks, cannot_write};
+use crate::contents::{self, read_file};
+use crate::host::replace::{remove_leftover, replace_if_unchanged};
+
+impl PodFiles {
+    /// Records a rollback of whatever differs from its good copy. The error says why there is none.
+    pub fn begin_rollback(&self, failed_start: Option<SystemTime>) -> Result<Rollback, String> {
+        if let Some(reason) = self.pause() {
+            return Err(reason);
+        }
+        let id = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
+        let mut record: Rollbacks = self.load();
+        // One that could not restore its files is tried again under the same name.
+        let earlier = record.rollbacks.pop_if(|it| it.inconclusive && is_on_disk(&it.rejected));
+        let id = earlier.map_or(id, |earlier| earlier.id);
+        let mut rollback = Rollback { id, open: true, ..Rollback::default() };
+        let mut suspects = Vec::new();
+        for (path, good) in self.good_copies() {
+            let Ok(version) = contents::read([path.as_path()], true) else { continue };
+            let Ok(current) = contents::bytes_of(&version, &path) else { continue };
+            if failed_start.is_none_or(|started| version.modified() >= started) {
+                bail!("{} was edited after the last process started", path.display());
+            }
+            suspects.extend((current != good).then(|| (path, good, current.to_vec())));
+        }
+        for (path, good, current) in suspects {
+            let copy = self.rejected(&rollback).join(path.strip_prefix("/").unwrap_or(&path));
+            write_private(&copy, &current).map_err(|error| cannot_write(&copy, &error))?;
+            rollback.rejected.insert(path.clone(), hash(&current));
+            rollback.restored.insert(path, hash(&good));
+        }
+        ensure!(
+            !rollback.rejected.is_empty(),
+            "no file that may be restored differs from a good copy"
+        );
+        record.rollbacks.push(rollback.clone());
+        self.save(&record).map(|()| rollback)
+    }
+
+    /// Puts the good copies in place, and gives the time of the last.
+    pub fn restore(&self, rollback: &Rollback) -> Result<SystemTime, String> {
+        remove_leftover(&self.plan.manifest.path);
+        let copies = self.good_copies();
+        for (path, rejected) in &rollback.rejected {
+            remove_leftover(path);
+            let current = read_file(path)?;
+            // Anything else there is the good copy already, or someone's newer attempt.
+            if let Some(good) = copies.get(path).filter(|_| hash(&current) == *rejected) {
+                let cannot_restore = |error| format!("cannot restore {}: {error}", path.display());
+                replace_if_unchanged(path, &current, good).map_err(cannot_restore)?;
+            }
+        }
+        Ok(contents::read(rollback.rejected.keys().map(PathBuf::as_path), false)?.modified())
+    }
+
+    pub fn unfinished_rollback(&self) -> Option<Rollback> {
+        self.load::<Rollbacks>().rollbacks.pop().filter(|rollback| rollback.open)
+    }
+
+    pub fn amend_unfinished(&self, amend: fn(&mut Rollback)) {
+        let mut record: Rollbacks = self.load();
+        if let Some(rollback) = record.rollbacks.last_mut().filter(|rollback| rollback.open) {
+            amend(rollback);
+            let _ = self.save(&record).inspect_err(|reason| tracing::warn!("{reason}"));
+        }
+    }
+
+    /// The last rollback, for as long as no one has replaced the files that it restored.
+    pub fn rollback_in_force(&self) -> Option<Rollback> {
+        let last = self.load::<Rollbacks>().rollbacks.pop();
+        last.filter(|rollback| is_on_disk(&rollback.restored) && self.rejected(rollback).exists())
+    }
+
+    /// Lets the content that was rolled back be put in place again. Says whether there was any.
+    pub fn forgive(&self) -> bool {
+        let mut record: Rollbacks = self.load();
+        let blamed = record.rollbacks.iter_mut().filter(|it| !it.open && !it.inconclusive);
+        let count = blamed
+            .filter(|it| is_on_disk(&it.rejected) || is_on_disk(&it.restored))
+            .map(|it| it.inconclusive = true)
+            .count();
+        count > 0 && self.save(&record).inspect_err(|reason| tracing::warn!("{reason}")).is_ok()
+    }
+
+    /// Where the rejected files are kept, if `path` is one of them and all are on disk again.
+    pub fn rejection_of(&self, path: &Path) -> Option<PathBuf> {
+        let Rollbacks { rollbacks } = self.load();
+        let same = rollbacks.iter().filter(|it| !it.inconclusive && it.rejected.contains_key(path));
+        same.filter(|it| is_on_disk(&it.rejected))
+            .map(|it| self.rejected(it))
+            .find(|kept| kept.exists())
+    }
+}
+
+fn is_on_disk(hashes: &BTreeMap<PathBuf, String>) -> bool {
+    hashes.iter().all(|(path, known)| read_file(path).is_ok_and(|bytes| hash(&bytes) == *known))
+}
+
+fn hash(bytes: &[u8]) -> String {
+    Digest::of(bytes).expose_hex()
+}
