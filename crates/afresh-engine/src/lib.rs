@@ -9,6 +9,7 @@ pub mod blocking;
 pub mod control;
 pub mod deadline;
 pub mod dns_name;
+pub mod drain;
 pub mod driver;
 pub mod duration;
 pub mod environment;

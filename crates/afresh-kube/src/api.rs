@@ -13,6 +13,8 @@ use afresh_engine::duration;
 use afresh_engine::failure::Failure;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -45,6 +47,45 @@ impl Api {
         parse(&self.call(Method::GET, path, Vec::new()).await?)
     }
 
+    /// `query` goes into the URL as it is.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        query: &str,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut all = Vec::new();
+        self.for_each(collection, query, |item| all.push(item)).await?;
+        Ok(all)
+    }
+
+    /// Like [`list`](Self::list), and holds one page at a time.
+    pub async fn for_each<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        query: &str,
+        mut take: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: Value,
+            items: Vec<T>,
+        }
+        let first = format!("{collection}?limit=100&{query}");
+        let mut path = first.clone();
+        loop {
+            let page: Page<T> = self.get(&path).await?;
+            page.items.into_iter().for_each(&mut take);
+            let token = page.metadata["continue"].as_str().filter(|token| !token.is_empty());
+            let Some(token) = token else { return Ok(()) };
+            path = format!("{first}&continue={}", utf8_percent_encode(token, NON_ALPHANUMERIC));
+        }
+    }
+
+    /// A JSON merge patch. With a resource version in it, it can fail as [`replace`](Self::replace) does.
+    pub async fn patch(&self, path: &str, patch: &Value) -> Result<Value, ApiError> {
+        parse(&self.call(Method::PATCH, path, patch.to_string().into()).await?)
+    }
+
     /// Gives the object as it was stored.
     pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
         parse(&self.call(Method::POST, collection, object.to_string().into()).await?)
@@ -56,11 +97,16 @@ impl Api {
     }
 
     async fn call(&self, method: Method, path: &str, body: Vec<u8>) -> Result<Vec<u8>, ApiError> {
+        let format = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = Request::builder()
             .method(method)
             .uri(path)
             .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_TYPE, format)
             .body(body.into())
             .map_err(|error| ApiError::Refused(error.to_string()))?;
         let exchange = async {

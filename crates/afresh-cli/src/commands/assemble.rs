@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use afresh_core::{Input, Role, Spec};
+use afresh_engine::drain::Drain;
 use afresh_engine::driver::{FileSet, Rule};
 use afresh_engine::environment::Environment;
 use afresh_engine::failure::Failure;
@@ -70,7 +71,7 @@ impl Parts<'_> {
         let worker_age = checks.min_healthy.min(timeout / 2);
         let preset = actions.preset.zip(target.as_ref()).map(|(preset, target)| {
             let limits = preset::Limits { command: timeout, attempt, worker_age };
-            preset::Parts::new(preset, command, &**target, limits)
+            preset::Parts::new(preset, command, &**target, files.stage.is_some(), limits)
         });
 
         // The command goes first, since it may prepare what the others make the target read.
@@ -106,7 +107,8 @@ impl Parts<'_> {
         let mut spec = spec(files, pacing.poll);
         spec.inputs.extend(environment.iter().flat_map(|it| it.inputs()));
         requirements::add(&mut spec, checks)?;
-        let stage = files.stage.as_ref().map(|path| Rc::new(Stage::new(path, &spec)));
+        let stage =
+            files.stage.as_ref().map(|path| Rc::new(Stage::new(path, &spec, &files.stage_link)));
         let set = FileSet {
             name: "files".to_owned(),
             spec,
@@ -126,6 +128,11 @@ impl Parts<'_> {
             keeps_copy: false,
         };
         let permits = pacing.lease.iter().map(|lease| cluster::lease(lease, name));
+        // Whoever has a Lease may read pods.
+        let drain = |duration| Drain {
+            duration,
+            pod: pacing.lease.as_ref().and_then(|_| cluster::own_pod()),
+        };
         let rule = Rule {
             name: name.to_owned(),
             preset: actions.preset.map(|preset| preset.name),
@@ -134,6 +141,7 @@ impl Parts<'_> {
             stage,
             ready,
             permits: permits.collect::<Result<_, _>>()?,
+            drain: actions.drain.map(drain),
             pacing: pacing.pacing(),
             windows: pacing.window.clone(),
             on_problem: alerting.hook(timeout),

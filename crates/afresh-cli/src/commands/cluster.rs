@@ -18,11 +18,16 @@ pub fn events(options: &Reporting) -> Result<Option<Rc<dyn Events>>, Failure> {
 }
 
 #[cfg(feature = "kube")]
-pub use afresh_kube::lease::for_replica as lease;
+pub use afresh_kube::lease::{for_replica as lease, own_pod};
 
 #[cfg(not(feature = "kube"))]
 pub fn lease(_lease: &str, _rule: &str) -> Result<Rc<dyn afresh_engine::permit::Permit>, Failure> {
     Err(left_out("--lease"))
+}
+
+#[cfg(not(feature = "kube"))]
+pub fn own_pod() -> Option<Rc<dyn afresh_engine::drain::PodReadiness>> {
+    None
 }
 
 #[cfg(not(feature = "kube"))]

@@ -188,6 +188,13 @@ fn plan(rule: &Rule, set: &FileSet, restart: &str, rows: &mut Vec<Row>) {
     if !rule.permits.is_empty() {
         rows.push(("lease", "restarts wait for the Lease, one replica at a time".to_owned()));
     }
+    rows.extend(rule.drain.iter().map(|drain| {
+        let time = duration::format(drain.duration);
+        (
+            "drain",
+            format!("before a restart, fail /serving, and wait {time} once the pod is unready"),
+        )
+    }));
 }
 
 fn label(role: Role) -> &'static str {

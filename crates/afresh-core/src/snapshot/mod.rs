@@ -18,7 +18,10 @@ mod trail;
 use std::path::{Path, PathBuf};
 
 pub use file::File;
+#[cfg(target_os = "linux")]
+pub(crate) use lookout::Interest;
 pub(crate) use lookout::{Blind, Lookout};
+pub use names::is_member;
 pub use order::path_order;
 use pass::{Pass, Tally};
 pub(crate) use request::{Depth, Request};
@@ -26,8 +29,6 @@ use state::Rewrite;
 pub(crate) use state::Snapshot;
 pub use stored::StoredFile;
 pub(crate) use stored::revive;
-#[cfg(target_os = "linux")]
-pub(crate) use {lookout::Interest, names::is_member};
 
 use crate::disk::Disk;
 use crate::spec::Spec;

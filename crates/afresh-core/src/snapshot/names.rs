@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 pub(super) const KUBELET_LINK: &str = "..data";
 
 /// False for dot-names, editor leftovers and the names under which writers stage a file.
-pub(crate) fn is_member(name: &OsStr) -> bool {
+pub fn is_member(name: &OsStr) -> bool {
     const SUFFIXES: [&str; 9] =
         ["~", ".new", ".tmp", "_tmp", ".swp", ".swo", ".swx", "___jb_tmp___", "___jb_old___"];
     match name.as_bytes() {

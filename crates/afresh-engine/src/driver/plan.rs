@@ -9,6 +9,7 @@ use afresh_rules::{
     Machine, Pacing, Record, RestartWindow, RuleConfig, SetConfig, TargetKind, Uptake,
 };
 
+use crate::drain::Drain;
 use crate::environment::Environment;
 use crate::permit::Permit;
 use crate::probe::{Ready, Verify};
@@ -31,6 +32,7 @@ pub struct Rule {
     pub stage: Option<Rc<Stage>>,
     pub ready: Option<Rc<dyn Ready>>,
     pub permits: Vec<Rc<dyn Permit>>,
+    pub drain: Option<Drain>,
     pub rollback: Option<Rc<dyn Rollback>>,
     pub pacing: Pacing,
     pub windows: Vec<RestartWindow>,

@@ -22,6 +22,7 @@ use crate::probe::Question;
 use crate::process::{Instance, shortage};
 use crate::progress::Progress;
 use crate::reload::Change;
+use crate::report::serving::OutOfService;
 use crate::targets::Restart;
 
 pub type Inbox = mpsc::UnboundedSender<Message>;
@@ -87,6 +88,8 @@ pub struct Work {
     /// Shared with the other rules of the same target.
     pub target_lock: Arc<Mutex<()>>,
     pub held: RefCell<Option<OwnedMutexGuard<()>>>,
+    /// From the start of a drain until its restart begins, or is no longer needed.
+    pub drained: RefCell<Option<OutOfService>>,
     /// See [`Restart::is_outdated`].
     pub is_outdated: Rc<Cell<bool>>,
     pub action_wait: Progress,
@@ -219,6 +222,10 @@ impl Work {
         for permit in &self.rule.permits {
             permit.acquire(need, &self.permit_wait).await;
         }
+        if let (Some(drain), Need::Disrupt) = (&self.rule.drain, need) {
+            self.drained.replace(Some(OutOfService::begin()));
+            drain.wait(&self.permit_wait).await;
+        }
         // Last, since reloads need this lock too, and go on while the permits are awaited.
         if self.target_lock.try_lock().is_err() {
             self.permit_wait.waiting(OTHER_RULE, None);
@@ -241,6 +248,7 @@ impl Work {
 
     pub async fn release(self: Rc<Self>, outcome: Outcome) -> Event {
         self.held.take();
+        self.drained.take();
         self.permit_wait.clear();
         for permit in self.rule.permits.iter().rev() {
             permit.release(outcome.clone()).await;

@@ -1,7 +1,7 @@
 //! Flags that need, or rule out, one another.
 
 use super::values::{ReadySpec, VerifySpec};
-use super::{Checks, PacingOptions, RunOptions, WatchRule};
+use super::{Actions, Checks, Files, PacingOptions, RunOptions, WatchRule};
 use crate::failure::Failure;
 
 impl WatchRule {
@@ -10,6 +10,7 @@ impl WatchRule {
         let has_target = target.pid.is_some()
             || target.pid_file.is_some()
             || target.process_name.is_some()
+            || target.container.is_some()
             || actions.preset.is_some();
         let needs_target = [
             ("--signal", actions.signal.is_some()),
@@ -35,7 +36,7 @@ impl WatchRule {
             checks.verify.iter().any(judges_reloads) && !actions.reloads() && !actions.restart,
             "--verify workers and metric: judge a reload, and this rule makes none; add --signal, --exec or --reload-url",
         )?;
-        check_shared(files.first().is_some(), checks, pacing, actions.restart)
+        check_shared(files.first().is_some(), files, actions, checks, pacing, actions.restart)
     }
 }
 
@@ -64,13 +65,19 @@ impl RunOptions {
             child.exit && (actions.restart || child.overlap),
             "--exit leaves the restart to afresh's supervisor; give it without --restart and --overlap",
         )?;
+        refuse_if(
+            child.overlap && actions.drain.is_some(),
+            "--overlap restarts with no gap, so there is nothing to drain; leave --drain out",
+        )?;
         let has_files = files.first().or(child.env_file.first()).is_some();
-        check_shared(has_files, checks, pacing, self.restarts())
+        check_shared(has_files, files, actions, checks, pacing, self.restarts())
     }
 }
 
 fn check_shared(
     has_files: bool,
+    files: &Files,
+    actions: &Actions,
     checks: &Checks,
     pacing: &PacingOptions,
     restarts: bool,
@@ -82,6 +89,14 @@ fn check_shared(
     refuse_if(
         !pacing.window.is_empty() && !restarts,
         "--window is for restarts, and this rule makes none; add --restart, or leave --window out",
+    )?;
+    refuse_if(
+        !files.stage_link.is_empty() && files.stage.is_none(),
+        "--stage-link shows a part of the stage; add --stage",
+    )?;
+    refuse_if(
+        actions.drain.is_some() && !restarts,
+        "--drain is for restarts, and this rule makes none; add --restart, or leave --drain out",
     )?;
     refuse_if(
         pacing.lease.is_some() && checks.ready.is_none(),

@@ -19,6 +19,7 @@ use crate::net::Url;
 use crate::preset::Preset;
 use crate::process::hook::Hook;
 use crate::process::{CommandLine, Signal};
+use crate::stage::Link;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Files")]
@@ -51,6 +52,10 @@ pub struct Files {
     #[arg(long, value_name = "DIR")]
     pub stage: Option<PathBuf>,
 
+    /// Also show the stage's directory NAME at DIR, by links
+    #[arg(long, value_name = "NAME=DIR", value_parser = values::stage_link)]
+    pub stage_link: Vec<Link>,
+
     /// A file's absence is a version like any other, as `file-watcher-watchdog` has it.
     #[arg(skip)]
     pub may_be_absent: bool,
@@ -77,6 +82,10 @@ pub struct TargetOptions {
     /// The process whose executable or script has this name
     #[arg(long, value_name = "NAME", group = "selector", value_parser = values::process_name)]
     pub process_name: Option<String>,
+
+    /// The main process of this container of the pod, or the one in it that a name or preset selects
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["pid", "pid_file"])]
+    pub container: Option<String>,
 
     /// Read the files as the target sees them, through /proc/PID/root
     #[arg(long)]
@@ -109,6 +118,10 @@ pub struct Actions {
     /// The signal that asks the process to stop
     #[arg(long, value_name = "NAME", default_value = "TERM")]
     pub stop_signal: Signal,
+
+    /// Before a restart, fail /serving, and wait this long once the pod is unready
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pub drain: Option<Duration>,
 
     /// How long the process may take to stop, before KILL
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]

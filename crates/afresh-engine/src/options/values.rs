@@ -9,6 +9,7 @@ use crate::dns_name;
 use crate::net::{Address, StartTls, Url};
 use crate::probe::metric::Series;
 use crate::process::{CommandLine, Signal};
+use crate::stage::Link;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ReadySpec {
@@ -96,6 +97,18 @@ pub fn process_name(text: &str) -> Result<String, String> {
     }
     let example = text.rsplit('/').find(|part| !part.is_empty()).unwrap_or("nginx");
     Err(format!("give a file name with no directory, such as {example}"))
+}
+
+pub fn stage_link(text: &str) -> Result<Link, String> {
+    let is_name = |name: &str| !name.is_empty() && !name.contains('/') && !name.starts_with('.');
+    match text.split_once('=') {
+        Some((name, path)) if is_name(name) && path.starts_with('/') => {
+            Ok(Link { name: name.into(), directory: path.into() })
+        }
+        _ => {
+            bail!("give a directory at the top of the stage and a full path, such as tls=/etc/tls")
+        }
+    }
 }
 
 pub fn lease(text: &str) -> Result<String, String> {

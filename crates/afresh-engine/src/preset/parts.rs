@@ -39,10 +39,19 @@ impl Parts {
         preset: &'static Preset,
         command: &[OsString],
         target: &dyn Target,
+        is_staged: bool,
         limits: Limits,
     ) -> Self {
         let (presence, goes_by_name) = (target.presence(), target.goes_by_name());
-        let server = Rc::new(Server { preset, command: command.to_vec(), presence, goes_by_name });
+        let is_beside = target.is_in_other_container();
+        let server = Rc::new(Server {
+            preset,
+            command: command.to_vec(),
+            presence,
+            goes_by_name,
+            is_beside,
+            is_staged,
+        });
         let ports = Rc::new(Ports::new(preset.opening, limits.attempt));
         Self { admin: caddy::Admin::new(server.clone()), server, ports, limits }
     }

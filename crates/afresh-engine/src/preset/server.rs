@@ -24,6 +24,9 @@ pub struct Server {
     pub command: Vec<OsString>,
     pub presence: watch::Receiver<Presence>,
     pub goes_by_name: bool,
+    /// It is in another container of the pod, and afresh's own may have the same image and volumes.
+    pub is_beside: bool,
+    pub is_staged: bool,
 }
 
 /// How a server was started.
@@ -102,6 +105,18 @@ impl Server {
                 own.user = user;
                 own
             }
+            (Err(reason), Some(user)) if self.is_beside => {
+                let programs = self.preset.programs;
+                let find = || programs.iter().find_map(|it| Surroundings::of_command(it.as_ref()));
+                let mut own = blocking::run(find).await.ok_or_else(|| {
+                    failure!(
+                        "process {pid} {reason}, and afresh's container has no {}",
+                        programs[0]
+                    )
+                })?;
+                own.user = user;
+                own
+            }
             (Err(reason), _) => bail!("process {pid} {reason}"),
         };
         if process.is_child() && self.is_command() {
@@ -115,7 +130,7 @@ impl Server {
 
     /// Its TCP ports, each once.
     pub async fn listeners(&self, process: &Instance) -> Result<Vec<Listener>, Failure> {
-        let (pid, is_ours) = (process.pid(), !self.command.is_empty());
+        let (pid, is_ours) = (process.pid(), !self.command.is_empty() || self.is_beside);
         let is_master = matches!(self.preset.reload, Reload::MasterSignal(..));
         let list = move || match sockets::listening(pid) {
             Ok(own) if !own.is_empty() && !is_master => Ok(own),

@@ -47,11 +47,26 @@ impl Validator {
     ) -> Result<Option<StandIn>, Failure> {
         let process = target.map(|target| self.server.within(target)).transpose()?;
         let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
+        // Only the revision in use can show whether a refusal here means anything.
+        ensure!(
+            !self.server.is_beside || self.server.is_staged || launch.surroundings.is_apart(),
+            "it is in another container, and there is no --stage"
+        );
         if self.server.preset.reload == Reload::Caddy {
             caddy::check_source(&launch.arguments)?;
         }
         let stand_in = blocking::promptly(move || check.stand_in(launch, &changed)).await;
         stand_in.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
+    }
+
+    fn leave_out(&self, cause: &Failure) -> Result<(), Failure> {
+        let finding = self.finding(cause);
+        if finding.is_broken() {
+            return Err(Failure::new(finding.text()).not_run());
+        } else if self.noted.replace(finding.text().to_owned()) != finding.text() {
+            tracing::info!("{}", finding.text());
+        }
+        Ok(())
     }
 
     /// What follows from a check that cannot be made.
@@ -87,6 +102,14 @@ impl Step for Validator {
         format!("{keys}run {lines} as the server's user, with its {passed}")
     }
 
+    fn runs_apart(&self) -> bool {
+        self.server.is_beside
+    }
+
+    fn without_check(&self) -> Result<(), Failure> {
+        self.leave_out(&failure!("in afresh's container the check refuses the files in use too"))
+    }
+
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let process = self.server.to_probe(change.process.as_ref());
         if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
@@ -95,15 +118,10 @@ impl Step for Validator {
         for (check, hook) in &self.checks {
             let prepared =
                 self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
-            match prepared.map_err(|cause| self.finding(&cause)) {
+            match prepared {
                 Ok(Some(stand_in)) => check.judge(hook, stand_in, change).await?,
                 Ok(None) => {}
-                Err(Finding::Broken(reason)) => return Err(Failure::new(reason).not_run()),
-                Err(finding) => {
-                    if self.noted.replace(finding.text().to_owned()) != finding.text() {
-                        tracing::info!("{}", finding.text());
-                    }
-                }
+                Err(cause) => self.leave_out(&cause)?,
             }
         }
         Ok(())

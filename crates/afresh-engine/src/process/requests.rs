@@ -21,7 +21,11 @@ impl Requests {
     /// SIGTERM, SIGINT and SIGHUP are caught from here on.
     pub fn catch() -> Self {
         let ends_with_terminal = has_terminal() && !is_ignored(libc::SIGHUP);
-        let signals = Signals::catch([libc::SIGTERM, libc::SIGINT, libc::SIGHUP]).ok();
+        // A sidecar that runs from a server's image is stopped with that image's STOPSIGNAL.
+        let is_sidecar = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && !has_terminal();
+        let stop_signals = [libc::SIGQUIT, libc::SIGUSR1, libc::SIGWINCH].into_iter();
+        let usual = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
+        let signals = Signals::catch(stop_signals.filter(|_| is_sidecar).chain(usual)).ok();
         Self { signals, ends_with_terminal }
     }
 

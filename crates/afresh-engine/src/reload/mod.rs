@@ -50,6 +50,16 @@ pub trait Step {
         false
     }
 
+    /// Whether it is a check in another container than the target's, where files may be missing.
+    fn runs_apart(&self) -> bool {
+        false
+    }
+
+    /// The verdict of such a check if it refuses the revision in use too.
+    fn without_check(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+
     /// A reload's success means that the request was made and not refused. It proves nothing.
     async fn perform(&self, change: &Change) -> Result<(), Failure>;
 

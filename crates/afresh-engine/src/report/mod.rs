@@ -8,6 +8,7 @@ mod metrics;
 #[cfg(test)]
 mod samples;
 mod server;
+pub mod serving;
 pub mod systemd;
 pub mod table;
 pub mod text;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use afresh_rules::status::Overview;
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::header::{ALLOW, CONTENT_TYPE, USER_AGENT, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -21,8 +21,8 @@ use tokio::task::{JoinHandle, spawn_local, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::board::Board;
-use super::metrics;
 use super::text::escape_json;
+use super::{metrics, serving};
 use crate::failure::Failure;
 use crate::process::shortage;
 
@@ -67,7 +67,7 @@ async fn accept(listener: TcpListener, board: Rc<RefCell<Board>>) {
 
 async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {
     let service = service_fn(|request| {
-        let response = respond(request.method(), request.uri().path(), &board.borrow());
+        let response = respond(&request, &board.borrow());
         std::future::ready(Ok::<_, Infallible>(response))
     });
     let connection = http1::Builder::new()
@@ -79,13 +79,15 @@ async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {
     let _ = timeout(CONNECTION_LIMIT, connection).await;
 }
 
-fn respond(method: &Method, path: &str, board: &Board) -> Response<Full<Bytes>> {
-    if !matches!(*method, Method::GET | Method::HEAD) {
+fn respond<B>(request: &Request<B>, board: &Board) -> Response<Full<Bytes>> {
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = page(StatusCode::METHOD_NOT_ALLOWED, PLAIN, "read-only\n");
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
-    match path {
+    let agent = request.headers().get(USER_AGENT);
+    let is_kubelet = agent.is_some_and(|agent| agent.as_bytes().starts_with(b"kube-probe/"));
+    match request.uri().path() {
         "/status" => {
             let rules = board.rules().into_iter().map(|(status, _)| status).collect();
             let version = env!("CARGO_PKG_VERSION").to_owned();
@@ -99,8 +101,15 @@ fn respond(method: &Method, path: &str, board: &Board) -> Response<Full<Bytes>> 
             page(StatusCode::OK, metrics::CONTENT_TYPE, text)
         }
         "/readyz" if !board.ready => page(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "starting\n"),
-        "/healthz" | "/readyz" => page(StatusCode::OK, PLAIN, "ok\n"),
-        _ => page(StatusCode::NOT_FOUND, PLAIN, "try /status, /metrics, /healthz or /readyz\n"),
+        "/serving" if !serving::answer(is_kubelet) => {
+            page(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "restarting\n")
+        }
+        "/healthz" | "/readyz" | "/serving" => page(StatusCode::OK, PLAIN, "ok\n"),
+        _ => page(
+            StatusCode::NOT_FOUND,
+            PLAIN,
+            "try /status, /metrics, /healthz, /readyz or /serving\n",
+        ),
     }
 }
 

@@ -22,6 +22,7 @@ use afresh_rules::{Confidence, Rejection};
 
 use super::access::Sources;
 use super::claim::{OWN, claim, list};
+use super::links::Link;
 use super::names::Names;
 use super::record::{self, Entry, Index, Rejected};
 use super::revision::{self, Context, Written, make_directory};
@@ -39,6 +40,9 @@ pub struct Directory {
     in_place: Option<u64>,
     /// The entries of `root` that are links of ours.
     links: HashSet<OsString>,
+    linked: Vec<Link>,
+    /// The revision that those show, once they are known to show any.
+    shown: Option<Option<u64>>,
     last_number: u64,
     index: Index,
     rejected: Vec<Rejection>,
@@ -56,7 +60,11 @@ impl Directory {
     /// Takes the stage, and finishes or undoes what an earlier afresh left half done.
     ///
     /// Gives its contents, and when the last revision got there.
-    pub fn open(root: PathBuf, spec: Spec) -> io::Result<(Self, Contents, SystemTime)> {
+    pub fn open(
+        root: PathBuf,
+        spec: Spec,
+        linked: Vec<Link>,
+    ) -> io::Result<(Self, Contents, SystemTime)> {
         let (lock, own) = (claim(&root)?, root.join(OWN));
         let sources = Sources::find(&spec);
         let context = Context { names: Names::of(&spec), shared: sources.shared(&root)?, spec };
@@ -115,6 +123,8 @@ impl Directory {
             written,
             in_place,
             links,
+            linked,
+            shown: None,
             last_number,
             index,
             rejected,
@@ -122,6 +132,7 @@ impl Directory {
         if let Some(last) = this.written.last().map(|it| it.number) {
             this.switch(Some(last))?;
         }
+        this.update_linked()?;
         if has_twins {
             let kept = this.written.iter().zip(&contents.kept);
             let entries =
@@ -270,7 +281,24 @@ impl Directory {
             self.links
                 .retain(|name| tops.contains(name) || fs::remove_file(root.join(name)).is_err());
         }
-        result
+        result.and(self.update_linked())
+    }
+
+    fn update_linked(&mut self) -> io::Result<()> {
+        if self.shown != Some(self.in_place) {
+            for link in &self.linked {
+                link.update(&self.root, &self.context.spec, self.in_place.is_none()).map_err(
+                    |error| {
+                        io::Error::new(
+                            error.kind(),
+                            format!("{}: {error}", link.directory.display()),
+                        )
+                    },
+                )?;
+            }
+            self.shown = Some(self.in_place);
+        }
+        Ok(())
     }
 
     /// It comes before any write, since it may make the room for that.

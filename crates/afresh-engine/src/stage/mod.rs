@@ -4,6 +4,7 @@
 mod access;
 mod claim;
 mod directory;
+mod links;
 mod names;
 mod record;
 mod revision;
@@ -18,6 +19,7 @@ use std::time::{Duration, SystemTime};
 use afresh_core::{Digest, Input, Observation, Problem, Role, Spec, Version};
 use afresh_rules::{Kept, Layout, Revision};
 use directory::{Contents, Directory};
+pub use links::Link;
 use names::Names;
 use rustix::fs::Access;
 use validation::Method;
@@ -34,6 +36,7 @@ pub struct Stage {
     root: PathBuf,
     spec: Spec,
     names: Names,
+    links: Vec<Link>,
     directory: OnceCell<Arc<Mutex<Directory>>>,
     /// What it held when it was opened, and since when, until the rule takes that.
     opened: RefCell<Option<(Layout, SystemTime)>>,
@@ -43,24 +46,37 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn new(path: &Path, spec: &Spec) -> Self {
+    pub fn new(path: &Path, spec: &Spec, links: &[Link]) -> Self {
         Self {
             path: path.to_owned(),
             root: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
             spec: spec.clone(),
             names: Names::of(spec),
+            links: links.to_vec(),
             directory: OnceCell::new(),
             opened: RefCell::default(),
             versions: RefCell::default(),
-            method: Cell::default(),
+            // No mount namespace would show the entries that a candidate adds to a linked directory.
+            method: Cell::new(if links.is_empty() { Method::Mounts } else { Method::Exposure }),
         }
     }
 
     /// Finds the mistakes of a command line. It writes nothing.
     pub async fn check_paths(&self) -> Result<(), Failure> {
         let (root, spec, names) = (self.root.clone(), self.spec.clone(), self.names.clone());
+        let links = self.links.clone();
         let mistake = blocking::promptly(move || {
             let real = resolve(&root);
+            for Link { directory, .. } in &links {
+                let linked = resolve(directory);
+                if linked.starts_with(&real) || spec.inputs.iter().any(|it| is_watched(&linked, it))
+                {
+                    let directory = directory.display();
+                    return Some(format!(
+                        "the linked {directory} is inside it or its source; give another directory"
+                    ));
+                }
+            }
             for input @ Input { path, .. } in &spec.inputs {
                 if resolve(path).starts_with(&real) {
                     let path = path.display();
@@ -97,8 +113,8 @@ impl Stage {
     }
 
     pub async fn open(&self) -> Result<(), Failure> {
-        let (root, spec) = (self.root.clone(), self.spec.clone());
-        let opened = within(PATIENCE, blocking::run(|| Directory::open(root, spec))).await;
+        let (root, spec, links) = (self.root.clone(), self.spec.clone(), self.links.clone());
+        let opened = within(PATIENCE, blocking::run(|| Directory::open(root, spec, links))).await;
         let opened = opened.unwrap_or(Err(ErrorKind::TimedOut.into()));
         let (directory, Contents { kept, rejected, .. }, moved) =
             opened.map_err(|it| self.failure(&it))?;

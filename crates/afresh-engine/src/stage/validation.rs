@@ -13,10 +13,9 @@ use crate::process::{Instance, View, mountinfo};
 use crate::reload::{Candidate, Change, Step};
 
 /// How the validator gets to see the candidate. The first that works here stays.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     /// A mount namespace, in which the stage has the candidate in place.
-    #[default]
     Mounts,
     /// The same, within a user namespace, which needs no privilege. It takes away any that the
     /// validator has, as by sudo, so that has yet to show that it works there.
@@ -40,6 +39,13 @@ impl Stage {
         loop {
             let method = self.method.get();
             let result = run(candidate, method).await;
+            if result.as_ref().is_err_and(|failure| !failure.is_not_run())
+                && validator.runs_apart()
+                && let Some(present) = present
+                && run(present, method).await.is_err()
+            {
+                return (validator.without_check(), method == Method::Exposure);
+            }
             let is_unavailable = result.as_ref().is_err_and(Failure::is_unsupported);
             let next = match (method, &result, present) {
                 (Method::Mounts, ..) if is_unavailable => Method::UntriedUser,

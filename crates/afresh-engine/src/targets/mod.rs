@@ -49,6 +49,11 @@ pub trait Target {
         false
     }
 
+    /// It was selected by its container, of which afresh's own may be a copy.
+    fn is_in_other_container(&self) -> bool {
+        false
+    }
+
     fn preflight(&self) -> Vec<Finding> {
         Vec::new()
     }

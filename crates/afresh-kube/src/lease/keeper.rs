@@ -191,6 +191,7 @@ impl Keeper {
                     let health = self.fleet.health(&replica).await;
                     survey.others.push((*replica, health));
                 }
+                Err(Question::Budget) => survey.budget = Some(self.fleet.budget().await),
                 Err(Question::Peers) => survey.peers = Some(self.fleet.peers(&lease.record).await),
             }
         }

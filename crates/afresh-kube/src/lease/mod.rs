@@ -12,6 +12,7 @@ mod turns;
 
 use std::rc::Rc;
 
+use afresh_engine::drain::PodReadiness;
 use afresh_engine::failure::Failure;
 use afresh_engine::permit::Permit;
 
@@ -24,6 +25,13 @@ pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
     let pod = ThisPod::find(None, api.namespace()).map_err(in_context)?;
     let store = store::Store::new(api.clone(), lease, &pod.namespace);
     Ok(keeper::start(store, Box::new(fleet::Pods::new(api, pod)), rule))
+}
+
+/// For `--drain`. `None` where [`for_replica`] fails too.
+pub fn own_pod() -> Option<Rc<dyn PodReadiness>> {
+    let api = Api::connect(None).ok()?;
+    let pod = ThisPod::find(None, api.namespace()).ok()?;
+    Some(Rc::new(fleet::Pods::new(api, pod)))
 }
 
 /// The permit of one rule of `afresh node`. It does not wait for the API.

@@ -36,6 +36,7 @@ impl News {
                 "the rollout is halted: {replica} {trouble}, and was among the last to restart; \
                  it goes on when that replica is ready, or after `{command}`"
             )),
+            Obstacle::Budget(budget) => Self::Waiting(format!("waiting for {budget}")),
             Obstacle::Unmended => Self::Waiting(
                 "the halt is lifted; waiting a while for mended files to arrive here too"
                     .to_owned(),

@@ -96,6 +96,9 @@ pub struct Turn {
     /// How often the holder's afresh has started since the turn began.
     #[serde(default)]
     pub starts: u32,
+    /// The holder's pod was unready before the turn, so its readiness says nothing of the restart.
+    #[serde(default, rename = "wasDown", skip_serializing_if = "std::ops::Not::not")]
+    pub was_down: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }

@@ -44,6 +44,7 @@ impl Outline {
             stage: None,
             ready: Some(Rc::new(PodReady(pod.clone()))),
             permits: vec![turn.clone()],
+            drain: None,
             rollback: Some(target),
             pacing: args.pacing(),
             windows: args.pacing.window.clone(),

@@ -96,6 +96,19 @@ impl Machine {
         self.sets_want_restart() || self.needs_restart_to_stage()
     }
 
+    pub fn restart_has_begun(&self) -> bool {
+        self.restart.is_some()
+    }
+
+    /// From the start of a restart until a process is ready again. An overlap leaves no such gap.
+    pub fn is_out_of_service(&self) -> bool {
+        let has_gap = self.restart.is_some() && self.config.target != TargetKind::OverlappingChild;
+        match self.target.is_ready() {
+            true => has_gap && self.delivery != Delivery::Verifying,
+            false => has_gap || self.failure.is_some(),
+        }
+    }
+
     fn sets_want_restart(&self) -> bool {
         (self.target.process.is_some() || self.config.target == TargetKind::Repairable)
             && (self.sets.iter().any(Set::wants_restart) || self.is_due(Order::Restart))

@@ -26,6 +26,7 @@ use super::store::Store;
 use super::work::{Inbox, Lane, Message, Work};
 use super::{Rule, RuleHandle, now};
 use crate::report::RuleReporter;
+use crate::report::serving::OutOfService;
 use crate::targets::{Presence, ending};
 
 /// What a rule gets from the engine.
@@ -54,7 +55,8 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
     tokio::task::spawn_local(async move {
         let stored = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
         let record = record.or(stored);
-        let (held, is_outdated, action_wait, permit_wait, reads, given_up) = Default::default();
+        let (held, drained, is_outdated, action_wait, permit_wait, reads, given_up) =
+            Default::default();
         let mut task = Task {
             machine: Rc::new(rule.machine(store.is_some(), record).into()),
             tracing_epoch: None,
@@ -65,6 +67,7 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
                 rule,
                 target_lock,
                 held,
+                drained,
                 is_outdated,
                 action_wait,
                 permit_wait,
@@ -75,6 +78,7 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
             lanes: Lanes::default(),
             ending: Ending::No,
             order_answer: None,
+            out_of_service: None,
             siblings,
             inbox,
             store,
@@ -107,6 +111,7 @@ struct Task {
     ending: Ending,
     /// For whoever waits for the order that is under way.
     order_answer: Option<oneshot::Sender<Result<(), String>>>,
+    out_of_service: Option<OutOfService>,
     siblings: Rc<Siblings>,
     inbox: Inbox,
     store: Option<Rc<Store>>,
@@ -294,6 +299,15 @@ impl Task {
         let (watches, inbox) = (self.watches(), self.inbox.clone());
         self.tell_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
         self.publisher.publish(&self.machine.borrow());
+        self.report_service();
+    }
+
+    fn report_service(&mut self) {
+        let is_out = self.machine().is_out_of_service();
+        self.out_of_service = is_out.then(OutOfService::begin);
+        if self.machine().restart_has_begun() {
+            self.work.drained.take();
+        }
     }
 
     fn machine(&self) -> Ref<'_, Machine> {

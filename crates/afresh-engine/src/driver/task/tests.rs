@@ -54,6 +54,7 @@ async fn a_rule_that_has_panicked_says_so_in_its_status() {
         stage: None,
         ready: None,
         permits: vec![Rc::new(Buggy)],
+        drain: None,
         rollback: None,
         pacing: Pacing::new(None, None, Duration::ZERO),
         windows: Vec::new(),

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Instant;
 
 use afresh_rules::Finding;
 
 use super::table::{Entry, Table};
-use super::{access, pod, selector};
+use super::{access, container, pod, selector};
 use crate::preset::Preset;
 use crate::process::{Instance, procfs};
 
@@ -35,15 +36,32 @@ impl<'a> Wanted<'a> {
 }
 
 /// Finds the master among the processes of that name, in a table no older than `moment`.
-pub fn find(wanted: Wanted, known: Known, moment: Instant) -> Result<Instance, Finding> {
-    let table = Table::since(moment).map_err(|error| {
+pub fn find(
+    wanted: Wanted,
+    container: Option<&str>,
+    known: Known,
+    moment: Instant,
+) -> Result<Instance, Finding> {
+    let table = table(moment)?;
+    open(choose(wanted, container, known, &table)?)?.ok_or_else(|| nothing_named(wanted.name()))
+}
+
+/// Finds the main process of the container of that name.
+pub fn find_main(name: &str, moment: Instant) -> Result<Instance, Finding> {
+    let table = table(moment)?;
+    let main = container::main_process(name, &table).map(open).transpose()?.flatten();
+    main.ok_or_else(|| pod::not_found(format!("no container named {name} is running")))
+}
+
+fn table(moment: Instant) -> Result<Rc<Table>, Finding> {
+    Table::since(moment).map_err(|error| {
         Finding::Broken(format!("cannot list the processes in /proc: {error}; mount it"))
-    })?;
-    let master = choose(wanted, known, &table)?;
-    selector::open(master.pid)
-        .map_err(Finding::Broken)?
-        .filter(|process| process.id().start_ticks == master.start_ticks)
-        .ok_or_else(|| nothing_named(wanted.name()))
+    })
+}
+
+fn open(entry: &Entry) -> Result<Option<Instance>, Finding> {
+    let process = selector::open(entry.pid).map_err(Finding::Broken)?;
+    Ok(process.filter(|process| process.id().start_ticks == entry.start_ticks))
 }
 
 /// The masters that were found before.
@@ -53,11 +71,17 @@ pub struct Known<'a> {
     pub departed: &'a [Departed],
 }
 
-fn choose<'a>(wanted: Wanted, known: Known, table: &'a Table) -> Result<&'a Entry, Finding> {
+fn choose<'a>(
+    wanted: Wanted,
+    container: Option<&str>,
+    known: Known,
+    table: &'a Table,
+) -> Result<&'a Entry, Finding> {
     let name = wanted.name();
     let inherited = INHERITED.get_or_init(|| table.children(std::process::id()).collect());
     let mut matches = wanted.among(table);
     matches.retain(|it| !is_ours(it, table, inherited));
+    matches.retain(|it| container.is_none_or(|name| container::has(name, it)));
     // A process loses its name early in its exit, before its pidfd tells of it.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
     let leaving = leaving.cloned().map(Departed::now);
@@ -171,8 +195,8 @@ mod tests {
 
     fn chosen(known: Known, namesakes: &[Entry]) -> Result<u32, String> {
         let table = Table::of_namesakes("server", namesakes);
-        let master =
-            choose(Wanted::Name("server"), known, &table).map_err(|miss| miss.text().to_owned())?;
+        let master = choose(Wanted::Name("server"), None, known, &table)
+            .map_err(|miss| miss.text().to_owned())?;
         Ok(master.pid - BASE)
     }
 

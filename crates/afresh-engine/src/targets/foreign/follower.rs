@@ -90,11 +90,12 @@ impl Follower {
     /// A namesake may have come since the last look, or have been taken in a gap between two runs.
     pub fn ambiguity(&self) -> Option<String> {
         let wanted = match &self.selector {
-            Selector::Name(name) => Wanted::Name(name),
-            Selector::Preset(preset) => Wanted::Preset(preset),
+            Selector::Name(name, _) => Wanted::Name(name),
+            Selector::Preset(preset, _) => Wanted::Preset(preset),
             _ => return None,
         };
-        match by_name::find(wanted, self.state.borrow().known(), Instant::now()) {
+        let container = self.selector.container();
+        match by_name::find(wanted, container, self.state.borrow().known(), Instant::now()) {
             Err(Finding::Broken(reason)) => Some(reason),
             _ => None,
         }
@@ -136,9 +137,9 @@ impl Follower {
     /// Whether the selector may come to mean another process while this one lives.
     fn may_move_on(&self) -> bool {
         match self.selector {
-            Selector::Pid(_) => false,
+            Selector::Pid(_) | Selector::Container(_) => false,
             // A start script may yet start the program that it is named after.
-            Selector::Name(_) | Selector::Preset(_) => {
+            Selector::Name(..) | Selector::Preset(..) => {
                 self.state.borrow().held.as_ref().is_some_and(|held| {
                     held.entry.as_ref().is_some_and(|entry| entry.is_shell)
                         && held.process.started().elapsed() < START_SCRIPT
@@ -152,14 +153,16 @@ impl Follower {
     /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
     /// for another.
     async fn look(&self, reader: &mut Call<Reading>, moment: Instant) {
-        let named = |wanted| by_name::find(wanted, self.state.borrow().known(), moment);
+        let container = self.selector.container();
+        let named = |wanted| by_name::find(wanted, container, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
         let (mut is_hung, mut newcomer) = (false, None);
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
-            Selector::Name(name) => named(Wanted::Name(name)),
-            Selector::Preset(preset) => named(Wanted::Preset(preset)),
+            Selector::Container(name) => by_name::find_main(name, moment),
+            Selector::Name(name, _) => named(Wanted::Name(name)),
+            Selector::Preset(preset, _) => named(Wanted::Preset(preset)),
             Selector::PidFile(path) | Selector::PidFileOrName(path, _) => {
                 let reading = pid_file::read(reader, path).await;
                 let error = reading.as_ref().err().map(io::Error::kind);

@@ -1,7 +1,8 @@
-//! Someone else's process, found by its ID, its pid file or its name.
+//! Someone else's process, found by its ID, its pid file, its name or its container.
 
 mod access;
 mod by_name;
+mod container;
 mod follower;
 pub mod names;
 pub mod pid_file;
@@ -30,13 +31,11 @@ use crate::process::{Instance, Signal};
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
     Some(Rc::new(Foreign {
-        follower: Follower::shared(
-            Selector::of(&rule.target).or(rule.actions.preset.map(Selector::Preset))?,
-        ),
+        follower: Follower::shared(Selector::of(&rule.target, rule.actions.preset)?),
         stop_signal: rule.actions.stop_signal,
         grace: rule.actions.grace,
         restarts: rule.actions.restart,
-        signals: rule.actions.reload_signal().is_some(),
+        signal: rule.actions.reload_signal(),
         reads: rule.target.in_target,
     }))
 }
@@ -47,7 +46,7 @@ struct Foreign {
     stop_signal: Signal,
     grace: Duration,
     restarts: bool,
-    signals: bool,
+    signal: Option<Signal>,
     reads: bool,
 }
 
@@ -92,6 +91,19 @@ impl Foreign {
         }
     }
 
+    /// A container's start script would die of the signal, and take the program along.
+    fn bare_shell(&self) -> Option<String> {
+        let Selector::Container(name) = &self.follower.selector else { return None };
+        let (signal, process) = (self.signal?, self.presence().borrow().process().cloned()?);
+        let (entry, _) = table::Entry::read_with_names(process.pid())?;
+        (entry.is_shell && !process.catches(signal)).then(|| {
+            format!(
+                "the main process of the container {name} is a shell that {signal} would end; have \
+                 it `exec` the program, or add --process-name"
+            )
+        })
+    }
+
     /// Resolves when the follower has moved from `process` to another live one.
     async fn superseded(&self, process: &Instance) {
         let other = |now: &Presence| now.process().is_some_and(|now| now != process);
@@ -107,6 +119,10 @@ impl Target for Foreign {
 
     fn goes_by_name(&self) -> bool {
         !matches!(self.follower.selector, Selector::Pid(_) | Selector::PidFile(_))
+    }
+
+    fn is_in_other_container(&self) -> bool {
+        self.follower.selector.container().is_some()
     }
 
     fn kind(&self) -> TargetKind {
@@ -154,7 +170,8 @@ impl Target for Foreign {
     }
 
     fn ambiguity(&self) -> Option<String> {
-        (self.signals || self.restarts).then(|| self.follower.ambiguity()).flatten()
+        let is_signalled = self.signal.is_some() || self.restarts;
+        is_signalled.then(|| self.follower.ambiguity()).flatten().or_else(|| self.bare_shell())
     }
 
     fn preflight(&self) -> Vec<Finding> {
@@ -165,7 +182,7 @@ impl Target for Foreign {
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
         // The remedy for reading covers signals too, and two would contradict each other.
         let unreadable = self.reads.then(|| unreadable(process.pid())).flatten();
-        let is_signalled = self.signals || self.restarts;
+        let is_signalled = self.signal.is_some() || self.restarts;
         let denied =
             unreadable.or_else(|| access::unsignallable(process.pid()).filter(|_| is_signalled));
         findings.extend(denied.map(Finding::Broken));

@@ -13,19 +13,35 @@ use crate::process::Instance;
 pub enum Selector {
     Pid(u32),
     PidFile(PathBuf),
-    Name(String),
+    /// This and a preset may come with the container to look in.
+    Name(String, Option<String>),
     /// The name counts while the file names no live process.
     PidFileOrName(PathBuf, String),
-    Preset(&'static Preset),
+    Preset(&'static Preset, Option<String>),
+    /// Its main process.
+    Container(String),
 }
 
 impl Selector {
-    pub fn of(options: &TargetOptions) -> Option<Self> {
+    pub fn of(options: &TargetOptions, preset: Option<&'static Preset>) -> Option<Self> {
+        let container = options.container.clone();
         match (options.pid, options.pid_file.clone(), options.process_name.clone()) {
             (Some(pid), _, _) => Some(Self::Pid(pid)),
             (None, Some(path), Some(name)) => Some(Self::PidFileOrName(path, name)),
             (None, Some(path), None) => Some(Self::PidFile(path)),
-            (None, None, name) => name.map(Self::Name),
+            (None, None, Some(name)) => Some(Self::Name(name, container)),
+            (None, None, None) => match preset {
+                Some(preset) => Some(Self::Preset(preset, container)),
+                None => container.map(Self::Container),
+            },
+        }
+    }
+
+    pub fn container(&self) -> Option<&str> {
+        match self {
+            Self::Name(_, container) | Self::Preset(_, container) => container.as_deref(),
+            Self::Container(name) => Some(name),
+            Self::Pid(_) | Self::PidFile(_) | Self::PidFileOrName(..) => None,
         }
     }
 
@@ -40,12 +56,16 @@ impl fmt::Display for Selector {
         match self {
             Self::Pid(pid) => write!(f, "process {pid}"),
             Self::PidFile(path) => write!(f, "the process in {}", path.display()),
-            Self::Name(name) => write!(f, "the process named {name}"),
-            Self::Preset(preset) => write!(f, "the process named {}", preset.programs.join(" or ")),
+            Self::Name(name, _) => write!(f, "the process named {name}"),
+            Self::Preset(preset, _) => {
+                write!(f, "the process named {}", preset.programs.join(" or "))
+            }
+            Self::Container(_) => write!(f, "the main process"),
             Self::PidFileOrName(path, name) => {
                 write!(f, "the process in {}, or else the one named {name}", path.display())
             }
-        }
+        }?;
+        self.container().map_or(Ok(()), |name| write!(f, " in the container {name}"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The replicas that share a Lease, and how their health is learnt.
 
+mod budgets;
 mod nodes;
 mod objects;
 mod pods;
@@ -12,7 +13,7 @@ pub use nodes::Nodes;
 pub use pods::Pods;
 
 use super::record::{Record, Replica};
-use super::turns::{Health, Peer};
+use super::turns::{Budget, Health, Peer};
 use crate::ApiError;
 
 #[async_trait(?Send)]
@@ -29,6 +30,10 @@ pub trait Fleet {
     async fn health(&self, replica: &Replica) -> Health;
 
     async fn peers(&self, record: &Record) -> Result<Vec<Peer>, String>;
+
+    async fn budget(&self) -> Budget {
+        Budget::Allows
+    }
 }
 
 fn unanswered(error: ApiError) -> Health {

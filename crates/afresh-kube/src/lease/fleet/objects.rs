@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use crate::{Api, ApiError};
@@ -34,8 +33,6 @@ pub struct Metadata {
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     owner_references: Vec<Owner>,
-    /// Where the next page of a list starts.
-    r#continue: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,22 +57,7 @@ struct Condition {
     status: String,
 }
 
-/// Pages through the pods of a namespace. `query` goes into the URL as it is.
+/// `query` goes into the URL as it is.
 pub async fn list_pods(api: &Api, namespace: &str, query: &str) -> Result<Vec<Object>, ApiError> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: Metadata,
-        items: Vec<Object>,
-    }
-    let first = format!("/api/v1/namespaces/{namespace}/pods?limit=100&{query}");
-    let (mut pods, mut path) = (Vec::new(), first.clone());
-    loop {
-        let page: Page = api.get(&path).await?;
-        pods.extend(page.items);
-        if page.metadata.r#continue.is_empty() {
-            return Ok(pods);
-        }
-        let token = utf8_percent_encode(&page.metadata.r#continue, NON_ALPHANUMERIC);
-        path = format!("{first}&continue={token}");
-    }
+    api.list(&format!("/api/v1/namespaces/{namespace}/pods"), query).await
 }

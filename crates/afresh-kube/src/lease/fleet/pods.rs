@@ -1,15 +1,17 @@
 //! The pods of one workload, judged by their Ready condition.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use afresh_engine::dns_name;
+use afresh_engine::drain::PodReadiness;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::objects::{Object, list_pods};
-use super::{Fleet, unanswered, unknowable};
+use super::{Fleet, budgets, unanswered, unknowable};
 use crate::lease::record::{Record, Replica};
-use crate::lease::turns::{Health, Peer};
+use crate::lease::turns::{Budget, Health, Peer};
 use crate::{Api, ApiError, ThisPod};
 
 pub struct Pods {
@@ -17,11 +19,12 @@ pub struct Pods {
     this: ThisPod,
     /// `None` outside a pod, or with no right to read pods.
     object: Option<Object>,
+    has_warned: Cell<bool>,
 }
 
 impl Pods {
     pub fn new(api: Api, this: ThisPod) -> Self {
-        Self { api, this, object: None }
+        Self { api, this, object: None, has_warned: Cell::new(false) }
     }
 
     async fn get(&self, namespace: &str, name: &str) -> Result<Object, ApiError> {
@@ -92,6 +95,35 @@ impl Fleet for Pods {
             created: pod.metadata.creation_timestamp,
         };
         Ok(pods.iter().filter(|pod| is_sibling(me, pod)).map(peer).collect())
+    }
+
+    async fn budget(&self) -> Budget {
+        let Some(me) = &self.object else { return Budget::Allows };
+        let path =
+            format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.this.namespace);
+        match self.api.list(&path, "").await {
+            Ok(all) => budgets::judge(&all, &me.metadata.labels),
+            Err(error @ ApiError::Unavailable(_)) => {
+                Budget::Forbids(format!("the PodDisruptionBudgets, which cannot be read: {error}"))
+            }
+            // A Role that was written for an earlier release lacks this right.
+            Err(error) => {
+                if !self.has_warned.replace(true) {
+                    tracing::warn!(
+                        "--lease: restarts ignore PodDisruptionBudgets: {error}; grant list on \
+                         poddisruptionbudgets"
+                    );
+                }
+                Budget::Allows
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl PodReadiness for Pods {
+    async fn is_ready(&self) -> Option<bool> {
+        self.get(&self.this.namespace, &self.this.name).await.ok().map(|pod| pod.is_ready())
     }
 }
 

@@ -19,7 +19,7 @@ use afresh_engine::permit::Outcome;
 use afresh_engine::report::text::shorten;
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::survey::{Health, Peer, Question, Survey, Surveyed};
+pub use self::survey::{Budget, Health, Peer, Question, Survey, Surveyed};
 use self::suspicion::Suspicion;
 use super::record::{Halt, Lease, Member, Replica, Turn};
 
@@ -216,10 +216,10 @@ impl Turns {
             return Ok(Decision::Wait(Obstacle::Unmended));
         }
         let Some(holder) = lease.holder.clone() else {
-            return Ok(match relapse::find(&lease.record, &self.me.replica, wanted, survey)? {
-                Some(obstacle) => Decision::Wait(obstacle),
-                None => self.hold(lease.clone(), now),
-            });
+            return match relapse::find(&lease.record, &self.me.replica, wanted, survey)? {
+                Some(obstacle) => Ok(Decision::Wait(obstacle)),
+                None => self.take(lease.clone(), survey, now),
+            };
         };
         if self.own_turn(lease).is_some() {
             if self.renewed_ago(lease, now).is_none_or(|age| age > self.duration / 3) {
@@ -256,7 +256,20 @@ impl Turns {
         for peer in gone {
             next.record.nodes.retain(|node| node.name != peer.name);
         }
-        Ok(self.hold(next, now))
+        self.take(next, survey, now)
+    }
+
+    /// Begins a turn. A pod that takes no traffic disrupts nothing, and so needs no budget.
+    fn take(&mut self, lease: Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
+        let was_down = !self.is_node() && matches!(survey.own()?, Health::Down(_));
+        if !was_down && let Budget::Forbids(budget) = survey.budget()? {
+            return Ok(Decision::Wait(Obstacle::Budget(budget.clone())));
+        }
+        let mut decision = self.hold(lease, now);
+        if let Decision::Write(next) = &mut decision {
+            next.record.turn.iter_mut().for_each(|turn| turn.was_down = was_down);
+        }
+        Ok(decision)
     }
 
     /// Why a silent holder cannot be taken over. This replica's own health is no reason.
@@ -295,6 +308,9 @@ impl Turns {
             return Ok(Decision::HandOver(HANDOVER - waited));
         }
         if *survey.own()? != Health::Up {
+            if let Some(next) = self.give_back_unready(lease, survey, waited, now)? {
+                return Ok(Decision::write(next));
+            }
             let pause = (waited / 4).min(self.renewal_period());
             return Ok(self.linger(lease, since, now, pause));
         }
@@ -305,6 +321,28 @@ impl Turns {
             relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
         }
         Ok(Decision::write(next))
+    }
+
+    /// A pod that stays unready has no use for the Lease. If its restart may be the cause, it signs
+    /// the record, and the others wait for it as for a relapse.
+    fn give_back_unready(
+        &self,
+        lease: &Lease,
+        survey: &Survey,
+        waited: Duration,
+        now: Now,
+    ) -> Surveyed<Option<Lease>> {
+        let Some(turn) = self.own_turn(lease).filter(|_| !self.is_node()) else { return Ok(None) };
+        // The successor of a deleted pod has another name, which only a take-over waits for.
+        if !turn.was_down && (waited < BACK_IN_SERVICE || *survey.own()? == Health::Gone) {
+            return Ok(None);
+        }
+        let mut next = lease.clone();
+        self.vacate(&mut next);
+        if self.well && !turn.was_down {
+            relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+        }
+        Ok(Some(next))
     }
 
     /// Keeps a turn that nobody is working on, for a while. Then silence lets the others judge.
@@ -422,6 +460,8 @@ pub enum Obstacle {
     Relapsed(String, String),
     /// The failed replica has recovered, and the files here are still those of the failure.
     Unmended,
+    /// With the phrase of [`Budget::Forbids`].
+    Budget(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -446,6 +486,8 @@ struct Silence {
 
 /// Lets the kubelet's report of the restart arrive, so that a stale "ready" is not believed.
 const HANDOVER: Duration = Duration::from_secs(1);
+/// Ample for a readiness probe to notice a program that is ready.
+const BACK_IN_SERVICE: Duration = Duration::from_secs(60);
 const CALM: Duration = Duration::from_secs(5);
 /// The default of `--start-timeout`.
 const LONGEST_LINGER: Duration = Duration::from_secs(6 * 60);

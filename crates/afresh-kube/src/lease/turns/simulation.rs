@@ -198,6 +198,11 @@ impl<'a> World<'a> {
                 Err(Question::Health(it)) => {
                     survey.others.push((*it.clone(), self.health(&it.name)))
                 }
+                Err(Question::Budget) => {
+                    let is_spent = faults && self.one_in(8);
+                    survey.budget =
+                        Some(if is_spent { Budget::Forbids(String::new()) } else { Budget::Allows })
+                }
                 Err(Question::Peers) => {
                     survey.peers = Some(Ok(self.pods.iter().map(Pod::peer).collect()))
                 }

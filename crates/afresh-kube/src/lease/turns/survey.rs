@@ -13,6 +13,7 @@ pub struct Survey {
     pub own: Option<Health>,
     pub others: Vec<(Replica, Health)>,
     pub peers: Option<Result<Vec<Peer>, String>>,
+    pub budget: Option<Budget>,
 }
 
 impl Survey {
@@ -28,6 +29,10 @@ impl Survey {
     pub(super) fn peers(&self) -> Surveyed<&Result<Vec<Peer>, String>> {
         self.peers.as_ref().ok_or(Question::Peers)
     }
+
+    pub(super) fn budget(&self) -> Surveyed<&Budget> {
+        self.budget.as_ref().ok_or(Question::Budget)
+    }
 }
 
 #[derive(Debug)]
@@ -37,6 +42,15 @@ pub enum Question {
     Health(Box<Replica>),
     /// Every replica of the fleet, this one too.
     Peers,
+    /// May this replica be disrupted?
+    Budget,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Budget {
+    Allows,
+    /// With what is waited for: "the PodDisruptionBudget web, which allows no disruption".
+    Forbids(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,11 +8,17 @@ struct Scene {
     now: Instant,
     /// Those not named here are up.
     health: Vec<(&'static str, Health)>,
+    budget: Budget,
 }
 
 impl Scene {
     fn new() -> Self {
-        Self { lease: Lease::default(), now: Instant::now(), health: Vec::new() }
+        Self {
+            lease: Lease::default(),
+            now: Instant::now(),
+            health: Vec::new(),
+            budget: Budget::Allows,
+        }
     }
 
     fn set(&mut self, name: &'static str, health: Health) {
@@ -36,6 +42,7 @@ impl Scene {
                 Err(Question::Health(it)) => {
                     survey.others.push((*it.clone(), self.health(&it.name)))
                 }
+                Err(Question::Budget) => survey.budget = Some(self.budget.clone()),
                 Err(Question::Peers) => {
                     let created = Timestamp::from_second(OLD).ok();
                     let peer =
@@ -120,13 +127,55 @@ fn a_turn_lasts_until_the_cluster_counts_the_replica_as_ready() {
     let (mut a, mut b) = (scene.begin(pod("a", OLD)), wanting(pod("b", OLD)));
     scene.set("a", down());
     a.finish(Outcome::Succeeded, scene.now);
-    for _ in 0..30 {
+    for _ in 0..5 {
         scene.look_for(10, &mut a);
         assert_eq!(scene.look(&mut b), Decision::Wait(Obstacle::Held("a/web".into())));
     }
     scene.set("a", Health::Up);
     assert_eq!(scene.look(&mut a), Decision::Rest(None));
     assert_eq!(scene.look(&mut b), Decision::Go);
+}
+
+#[test]
+fn a_pod_that_stays_unready_after_its_restart_gives_the_lease_back_and_is_waited_for() {
+    let mut scene = Scene::new();
+    let (mut a, mut b) = (scene.begin(pod("a", OLD)), wanting(pod("b", OLD)));
+    scene.set("a", down());
+    a.finish(Outcome::Succeeded, scene.now);
+    scene.look_for(61, &mut a);
+    assert_eq!(scene.lease.holder, None);
+    assert!(matches!(scene.look_for(1000, &mut b), Decision::Wait(Obstacle::Relapsed(..))));
+    scene.set("a", Health::Up);
+    assert_eq!(scene.look(&mut b), Decision::Go);
+}
+
+#[test]
+fn a_pod_that_was_unready_before_its_turn_holds_nobody_up() {
+    let mut scene = Scene::new();
+    scene.set("a", down());
+    drop(scene.begin(pod("a", OLD)));
+    // The Lease remembers it for a container that was restarted meanwhile.
+    let mut a = pod("a", OLD);
+    scene.look(&mut a);
+    a.recovered(scene.now);
+    scene.look_for(2, &mut a);
+    scene.begin(pod("b", OLD));
+}
+
+#[test]
+fn a_spent_budget_holds_up_only_pods_that_serve_and_leaves_the_lease_free() {
+    let mut scene = Scene::new();
+    scene.budget = Budget::Forbids("the budget".into());
+    let waits = Decision::Wait(Obstacle::Budget("the budget".into()));
+    assert_eq!(scene.look_for(1000, &mut wanting(pod("a", OLD))), waits);
+    assert_eq!(scene.lease.holder, None);
+    scene.set("b", down());
+    drop(scene.begin(pod("b", OLD)));
+    scene.set("b", Health::Up);
+    let mut a = wanting(pod("a", OLD));
+    assert_eq!(scene.look_for(1000, &mut a), waits);
+    scene.budget = Budget::Allows;
+    assert_eq!(scene.look(&mut a), Decision::Go);
 }
 
 #[test]
