@@ -4,14 +4,14 @@
 
 use std::sync::LazyLock;
 
-use afresh_cli::cli;
+use afresh_cli::config;
 use tempfile::NamedTempFile;
 
 static FILE: LazyLock<NamedTempFile> = LazyLock::new(|| NamedTempFile::new().unwrap());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     std::fs::write(FILE.path(), bytes).unwrap();
-    match cli::config::load(FILE.path()) {
+    match config::load(FILE.path()) {
         Ok(rules) => assert!(!rules.is_empty()),
         Err(failure) => {
             let place = format!("{}:", FILE.path().display());

@@ -6,8 +6,8 @@
 #[macro_use]
 extern crate afresh_engine;
 
-pub mod cli;
 mod commands;
+pub mod config;
 mod drill;
 mod scan;
 
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use afresh_engine::failure::Failure;
 use afresh_engine::options::LogFormat;
 pub use afresh_engine::process::use_built_in_name_lookup;
-use afresh_engine::{process, report};
+use afresh_engine::{options, process, report};
 use clap::error::ErrorKind;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 
@@ -37,6 +37,12 @@ enum Command {
     /// Keep the static pods of a Kubernetes node current with their files
     #[cfg(feature = "kube")]
     Node(afresh_node::Args),
+    /// Add afresh to the workloads on stdin that have afresh/reload; also a Helm post-renderer
+    #[cfg(feature = "kube")]
+    Inject(commands::inject::Args),
+    /// Inject into a cluster's pods, hurry their volumes, and roll workloads when their Secrets change
+    #[cfg(feature = "kube")]
+    Controller(afresh_kube::controller::Args),
     /// Show what is on disk, and what is in use
     Status(commands::status::Args),
     /// Reload, restart, pause or resume a running afresh's rules, end a hold, or show the history
@@ -69,7 +75,7 @@ pub fn main() -> ExitCode {
         {
             error.exit()
         }
-        Err(error) => Err(Failure::usage(cli::errors::one_line(error))),
+        Err(error) => Err(Failure::usage(options::errors::one_line(error))),
     };
     report::log::init(command.as_ref().map_or(LogFormat::Text, Command::log_format));
     // It fails only if there is a default already.
@@ -94,7 +100,9 @@ impl Command {
             false => arg,
         };
         let command = Self::command().mut_subcommands(|command| command.mut_args(unset));
-        Self::from_arg_matches(&command.try_get_matches()?)
+        Self::from_arg_matches(
+            &command.try_get_matches_from(commands::status::for_kubectl(std::env::args_os()))?,
+        )
     }
 
     fn log_format(&self) -> LogFormat {
@@ -104,6 +112,8 @@ impl Command {
             Self::Check(args) => args.reporting.log_format,
             #[cfg(feature = "kube")]
             Self::Node(args) => args.reporting.log_format,
+            #[cfg(feature = "kube")]
+            Self::Controller(args) => args.log_format,
             Self::FileWatcherWatchdog(args) => args.reporting.log_format,
             _ => LogFormat::Text,
         }
@@ -115,13 +125,17 @@ impl Command {
             Self::Watch(args) => block_on(Box::pin(watch::main(args))),
             #[cfg(feature = "kube")]
             Self::Node(args) => block_on(Box::pin(afresh_node::main(args))),
+            #[cfg(feature = "kube")]
+            Self::Inject(args) => commands::inject::main(args),
+            #[cfg(feature = "kube")]
+            Self::Controller(args) => block_on(Box::pin(afresh_kube::controller::main(args))),
             Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
             Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
             Self::Ctl(args) => ctl::main(args),
             Self::Check(args) => block_on(Box::pin(check::main(args))),
             Self::Scan(args) => block_on(Box::pin(scan::main(args))),
             Self::Drill(args) => drill::main(args),
-            Self::Install(args) => install::main(args),
+            Self::Install(args) => block_on(Box::pin(install::main(args))),
             Self::Completions { shell } => manual::completions(shell, Self::command()),
             Self::Man => manual::man(Self::command()),
         }

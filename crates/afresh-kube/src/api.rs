@@ -32,11 +32,16 @@ impl Api {
         SHARED.with_borrow_mut(|shared| match shared {
             Some((source, api)) if source.as_deref() == kubeconfig => Ok(api.clone()),
             _ => {
-                let api = Self(client(kubeconfig)?);
+                let api = Self(client(kubeconfig, None)?);
                 *shared = Some((kubeconfig.map(Path::to_owned), api.clone()));
                 Ok(api)
             }
         })
+    }
+
+    /// The same, with a client of its own.
+    pub fn in_context(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Failure> {
+        client(kubeconfig, context).map(Self)
     }
 
     pub fn namespace(&self) -> &str {
@@ -150,11 +155,14 @@ pub enum ApiError {
     Unavailable(String),
 }
 
-fn client(kubeconfig: Option<&Path>) -> Result<kube::Client, Failure> {
+fn client(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<kube::Client, Failure> {
     // Callers have their own deadlines and retries, which kube's would only hide errors from.
     let mut builder = ClientBuilder::new().configure(|config| config.default_retry = false);
     if let Some(path) = kubeconfig {
         builder = builder.kubeconfig(path);
+    }
+    if let Some(name) = context {
+        builder = builder.context(name);
     }
     // It only reads files. Waiting for it makes a missing kubeconfig an error at start-up.
     let runtime = tokio::runtime::Handle::current();
@@ -167,11 +175,15 @@ fn client(kubeconfig: Option<&Path>) -> Result<kube::Client, Failure> {
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     // serde's own message would quote the value, and a pod's spec may hold secrets.
-    serde_json::from_slice(body)
-        .map_err(|_| ApiError::Unavailable("its answer is not the JSON expected".to_owned()))
+    serde_json::from_slice(body).map_err(|_| ApiError::Unavailable(UNEXPECTED.to_owned()))
 }
 
-fn root_cause(error: &kube::Error) -> String {
+pub fn root_cause(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => return status.message.clone(),
+        kube::Error::SerdeError(_) => return UNEXPECTED.to_owned(),
+        _ => {}
+    }
     let mut cause: &dyn Error = error;
     loop {
         // These quote what a credential plugin printed.
@@ -185,4 +197,5 @@ fn root_cause(error: &kube::Error) -> String {
     }
 }
 
+const UNEXPECTED: &str = "its answer is not the JSON expected";
 const TIMEOUT: Duration = Duration::from_secs(5);

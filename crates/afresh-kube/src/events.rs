@@ -17,6 +17,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::Level;
 
+use crate::workloads::{Id, Kind, POD};
 use crate::{Api, ApiError, ThisPod};
 
 #[derive(Default)]
@@ -31,7 +32,7 @@ impl Events {
         let api = Api::connect(options.kubeconfig.as_deref()).map_err(in_context)?;
         let ThisPod { name, namespace, uid } =
             ThisPod::find(options.namespace.as_deref(), api.namespace()).map_err(in_context)?;
-        Ok(Self::start(api, Subject { kind: "Pod", name, namespace: Some(namespace), uid }))
+        Ok(Self::start(api, Some(Subject { kind: POD, name, namespace: Some(namespace), uid })))
     }
 
     pub fn on_node(client: Option<kube::Client>, node: &str) -> Result<Rc<Self>, Failure> {
@@ -40,10 +41,41 @@ impl Events {
         })?;
         // The kubelet gives a Node's name for its uid, and `kubectl describe node` looks for that.
         let (name, uid) = (node.to_owned(), Some(node.to_owned()));
-        Ok(Self::start(Api(client), Subject { kind: "Node", name, namespace: None, uid }))
+        Ok(Self::start(Api(client), Some(Subject { kind: NODE, name, namespace: None, uid })))
     }
 
-    fn start(api: Api, subject: Subject) -> Rc<Self> {
+    /// For [`record_on`](Self::record_on) alone.
+    pub fn on_workloads(api: Api) -> Rc<Self> {
+        Self::start(api, None)
+    }
+
+    pub fn record_on(&self, id: &Id, uid: &str, wording: &Wording) {
+        let (namespace, uid) = (Some(id.namespace.clone()), Some(uid.to_owned()));
+        let subject = Subject { kind: id.kind, name: id.name.clone(), namespace, uid };
+        self.queue(Some(subject), wording, &wording.message);
+    }
+
+    fn queue(&self, subject: Option<Subject>, wording: &Wording, message: &str) {
+        let Some(reason) = wording.event else { return };
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.len() >= QUEUE {
+            let expendable = waiting.iter().position(|event| !event.warning);
+            waiting.remove(expendable.unwrap_or(0));
+        }
+        waiting.push_back(Event {
+            subject,
+            reason,
+            warning: wording.level != Level::INFO,
+            message: shorten(escape(message), LONGEST_MESSAGE),
+            time: Timestamp::now(),
+            id: fastrand::u32(..),
+        });
+        if *self.flow.borrow() == Flow::Idle {
+            self.flow.send_replace(Flow::Sending);
+        }
+    }
+
+    fn start(api: Api, subject: Option<Subject>) -> Rc<Self> {
         let queue = Rc::<Self>::default();
         spawn_local(Sender { api, subject, queue: queue.clone(), trouble: None }.run());
         queue
@@ -53,22 +85,7 @@ impl Events {
 #[async_trait(?Send)]
 impl report::Events for Events {
     fn record(&self, rule: &str, wording: &Wording) {
-        let Some(reason) = wording.event else { return };
-        let mut waiting = self.waiting.borrow_mut();
-        if waiting.len() >= QUEUE {
-            let expendable = waiting.iter().position(|event| !event.warning);
-            waiting.remove(expendable.unwrap_or(0));
-        }
-        waiting.push_back(Event {
-            reason,
-            warning: wording.level != Level::INFO,
-            message: shorten(escape(&format!("[{rule}] {}", wording.message)), LONGEST_MESSAGE),
-            time: Timestamp::now(),
-            id: fastrand::u32(..),
-        });
-        if *self.flow.borrow() == Flow::Idle {
-            self.flow.send_replace(Flow::Sending);
-        }
+        self.queue(None, wording, &format!("[{rule}] {}", wording.message));
     }
 
     async fn flush(&self) {
@@ -86,6 +103,7 @@ enum Flow {
 }
 
 struct Event {
+    subject: Option<Subject>,
     reason: &'static str,
     warning: bool,
     message: String,
@@ -94,7 +112,7 @@ struct Event {
 }
 
 struct Subject {
-    kind: &'static str,
+    kind: &'static Kind,
     name: String,
     namespace: Option<String>,
     uid: Option<String>,
@@ -102,7 +120,8 @@ struct Subject {
 
 struct Sender {
     api: Api,
-    subject: Subject,
+    /// Of the Events that name none.
+    subject: Option<Subject>,
     queue: Rc<Events>,
     /// What was last complained of, so that it is said once.
     trouble: Option<std::mem::Discriminant<ApiError>>,
@@ -114,7 +133,7 @@ impl Sender {
         let mut paid_until = Instant::now();
         loop {
             let next = self.queue.waiting.borrow_mut().pop_front();
-            let Some(event) = next else {
+            let Some(mut event) = next else {
                 self.queue.flow.send_replace(Flow::Idle);
                 let _ = self.queue.flow.subscribe().wait_for(|it| *it != Flow::Idle).await;
                 continue;
@@ -123,11 +142,11 @@ impl Sender {
             if let Some(turn) = paid_until.checked_sub(STEADY_GAP * BURST) {
                 sleep_until(turn.into()).await;
             }
-            self.deliver(&event).await;
+            self.deliver(&mut event).await;
         }
     }
 
-    async fn deliver(&mut self, event: &Event) {
+    async fn deliver(&mut self, event: &mut Event) {
         let mut pause = Duration::from_secs(1);
         loop {
             let error = match self.send(event).await {
@@ -154,8 +173,9 @@ impl Sender {
         self.queue.flow.send_replace(Flow::Sending);
     }
 
-    async fn send(&mut self, event: &Event) -> Result<(), ApiError> {
-        let Subject { kind, name, namespace, uid } = &mut self.subject;
+    async fn send(&mut self, event: &mut Event) -> Result<(), ApiError> {
+        let subject = event.subject.as_mut().or(self.subject.as_mut());
+        let Some(Subject { kind, name, namespace, uid }) = subject else { return Ok(()) };
         let home = namespace.as_deref().unwrap_or("default");
         if uid.is_none() {
             // `kubectl describe pod` shows only Events that carry the pod's uid.
@@ -179,7 +199,7 @@ impl Sender {
             // Events of one second are listed by name, so the name carries the exact time.
             "metadata": {"name": format!("{stem}.{:x}{:08x}", event.time.as_nanosecond(), event.id)},
             "involvedObject": {
-                "apiVersion": "v1", "kind": kind, "name": name, "namespace": namespace, "uid": uid,
+                "apiVersion": kind.api, "kind": kind.name, "name": name, "namespace": namespace, "uid": uid,
             },
             "type": if event.warning { "Warning" } else { "Normal" },
             "reason": event.reason,
@@ -194,6 +214,7 @@ impl Sender {
     }
 }
 
+const NODE: &Kind = &Kind { name: "Node", api: "v1", plural: "nodes" };
 const QUEUE: usize = 64;
 /// A flapping file must not fill etcd: after a burst, Events keep a steady gap.
 const BURST: u32 = 50;

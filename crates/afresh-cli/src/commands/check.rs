@@ -18,7 +18,7 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::watch::{self, Source};
-use crate::cli::config::Entry;
+use crate::config::Entry;
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]

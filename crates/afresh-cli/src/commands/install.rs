@@ -7,19 +7,28 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use afresh_engine::failure::Failure;
+use afresh_engine::process::requests::Requests;
+use futures_util::future::OptionFuture;
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
     /// The directory that gets the file `afresh`
     #[arg(value_name = "DIR")]
     directory: PathBuf,
+
+    /// Then keep running, as a sidecar that carries the wrapper's readiness probe
+    #[arg(long)]
+    stay: bool,
 }
 
-pub fn main(Args { directory }: Args) -> Result<ExitCode, Failure> {
+pub async fn main(Args { directory, stay }: Args) -> Result<ExitCode, Failure> {
     let remedy = "give a directory that exists and is writable";
     let failure =
         |error| failure!("{}: cannot put afresh there: {error}; {remedy}", directory.display());
-    copy_self(&directory).map(|()| ExitCode::SUCCESS).map_err(failure)
+    let requests = stay.then(Requests::catch);
+    copy_self(&directory).map_err(failure)?;
+    OptionFuture::from(requests.map(Requests::shutdown)).await;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// By rename, since a copy that is running cannot be written to.

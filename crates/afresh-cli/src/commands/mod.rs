@@ -4,6 +4,8 @@ mod assemble;
 pub mod check;
 mod cluster;
 pub mod ctl;
+#[cfg(feature = "kube")]
+pub mod inject;
 pub mod install;
 pub mod manual;
 mod mounts;

@@ -1,10 +1,13 @@
 //! `afresh status`.
 
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use afresh_engine::failure::Failure;
 use afresh_engine::net::{self, Address, Trust, Url};
+use afresh_engine::options::values;
 use afresh_engine::report::{table, text};
 use afresh_rules::status::{Overview, Problem, RuleStatus, State};
 use http::Method;
@@ -22,13 +25,59 @@ pub struct Args {
     /// Print the JSON of /status instead of a table
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Kubernetes")]
+struct Cluster {
+    /// List the workloads of all namespaces, the worst first
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
+    /// List the workloads of this namespace
+    #[arg(short, long, value_name = "NAME", value_parser = values::object_name)]
+    namespace: Option<String>,
+
+    /// How to reach the API [default: as kubectl would]
+    #[arg(long, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The context of the kubeconfig to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+/// As a plugin of kubectl, afresh needs no command for its status.
+pub fn for_kubectl(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut words = Vec::from_iter(words);
+    let is_of_status = |word: &OsString| {
+        word.as_encoded_bytes().starts_with(b"-")
+            && !["-h", "--help", "-V", "--version"].iter().any(|it| word == it)
+    };
+    if is_plugin() && words.get(1).is_none_or(is_of_status) {
+        words.insert(1, "status".into());
+    }
+    words
+}
+
+fn is_plugin() -> bool {
+    std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("kubectl-afresh"))
 }
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
+    let Cluster { all_namespaces, namespace, kubeconfig, context } = &args.cluster;
+    let names_cluster =
+        *all_namespaces || namespace.is_some() || kubeconfig.is_some() || context.is_some();
+    if names_cluster || is_plugin() && args.address.is_none() {
+        return of_fleet(args.cluster, args.json).await;
+    }
     let url = args.address.ok_or_else(|| {
         Failure::usage(
             "give the --status-addr of a running afresh, as in `afresh status :9779`, \
-             or set AFRESH_STATUS_ADDR",
+             or set AFRESH_STATUS_ADDR; for a cluster, give -A",
         )
     })?;
     let response = net::request(Method::GET, &url, Trust::System(&[]), TIMEOUT).await;
@@ -53,6 +102,25 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let is_well =
         |it: &RuleStatus| it.state < State::Stale && !it.problems.iter().any(Problem::is_failure);
     Ok(if overview.rules.iter().all(is_well) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[cfg(feature = "kube")]
+async fn of_fleet(cluster: Cluster, is_json: bool) -> Result<ExitCode, Failure> {
+    let api =
+        afresh_kube::Api::in_context(cluster.kubeconfig.as_deref(), cluster.context.as_deref())?;
+    let namespace = cluster.namespace.as_deref().unwrap_or(api.namespace());
+    let namespace = Some(namespace).filter(|_| !cluster.all_namespaces);
+    let fleet = afresh_kube::fleet::Fleet::survey(&api, namespace).await?;
+    text::print(match is_json {
+        true => text::escape_json(&format!("{:#}\n", serde_json::json!(fleet))),
+        false => fleet.render(jiff::Timestamp::now()),
+    })?;
+    Ok(if fleet.is_well() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[cfg(not(feature = "kube"))]
+async fn of_fleet(_: Cluster, _is_json: bool) -> Result<ExitCode, Failure> {
+    Err(super::cluster::left_out("-A and -n"))
 }
 
 /// Takes what `--status-addr` takes, so that one variable serves both.

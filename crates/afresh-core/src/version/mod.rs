@@ -31,6 +31,8 @@ mod namesakes;
 mod notes;
 mod observation;
 #[cfg(feature = "tls")]
+mod outline;
+#[cfg(feature = "tls")]
 mod pairing;
 #[cfg(feature = "tls")]
 mod removals;
@@ -59,3 +61,5 @@ pub use found::Found;
 pub use generation::Version;
 pub(crate) use judge::{Judge, Verdict};
 pub use observation::Observation;
+#[cfg(feature = "tls")]
+pub use outline::Outline;

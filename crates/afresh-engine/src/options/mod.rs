@@ -1,6 +1,7 @@
 //! The flags that several commands share. A config file's keys have the same names.
 
 mod conflicts;
+pub mod errors;
 pub mod values;
 pub mod window;
 
@@ -284,6 +285,15 @@ pub struct Reporting {
 
     #[arg(skip)]
     pub namespace: Option<String>,
+}
+
+impl Reporting {
+    /// A status port, if there is an address, and nothing else.
+    pub fn only_at(status_addr: Option<SocketAddr>) -> Self {
+        let (state_dir, kube_events, dry_run, kubeconfig, namespace) = Default::default();
+        let log_format = LogFormat::Text;
+        Self { status_addr, state_dir, kube_events, log_format, dry_run, kubeconfig, namespace }
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]

@@ -111,6 +111,11 @@ pub fn stage_link(text: &str) -> Result<Link, String> {
     }
 }
 
+pub fn object_name(text: &str) -> Result<String, String> {
+    ensure!(dns_name::is_valid(text), "give one name, in lower-case letters, digits, '-' and '.'");
+    Ok(text.to_owned())
+}
+
 pub fn lease(text: &str) -> Result<String, String> {
     let is_valid = text.splitn(2, '/').all(dns_name::is_valid);
     ensure!(is_valid, "give NAME or NAMESPACE/NAME, in lower-case letters, digits, '-' and '.'");

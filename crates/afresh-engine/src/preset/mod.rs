@@ -111,6 +111,10 @@ impl Preset {
         Parser
     }
 
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        ALL.iter().map(|preset| preset.name)
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         ALL.iter().find(|preset| preset.name == name)
     }

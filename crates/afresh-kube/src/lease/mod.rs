@@ -7,7 +7,7 @@ mod fleet;
 mod keeper;
 mod news;
 mod record;
-mod store;
+pub(crate) mod store;
 mod turns;
 
 use std::rc::Rc;

@@ -9,7 +9,7 @@ use afresh_engine::driver::Rule;
 use afresh_engine::failure::Failure;
 use afresh_engine::paths::resolve;
 
-/// A rule, with the digests of its [`Entry`](crate::cli::config::Entry).
+/// A rule, with the digests of its [`Entry`](crate::config::Entry).
 pub struct Built {
     pub rule: Rule,
     pub digest: Digest,

@@ -25,7 +25,7 @@ use self::edits::{Built, Outcome};
 use self::rules::Rules;
 use super::assemble::{DEFAULT_RULE, Parts};
 use super::{preflight, state_dir};
-use crate::cli::config::{self, Entry};
+use crate::config::{self, Entry};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]

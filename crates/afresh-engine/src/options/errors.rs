@@ -1,6 +1,6 @@
 //! A mistake in the command line, in one line.
 
-use afresh_engine::net::redact;
+use crate::net::redact;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 pub fn one_line(mut error: clap::Error) -> String {

@@ -4,12 +4,15 @@
 //! `sigs.k8s.io/yaml`: the first document alone counts, a repeated key overrides, and plain scalars
 //! have their YAML 1.1 types. Errors give a position and never the text, which may be a key.
 
+mod write;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use libyaml_safer::{Encoding, Event, EventData as Data, Parser, ScalarStyle};
 use serde_json::{Map, Value};
+pub use write::write;
 
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).ok_or("it is not text; save it as UTF-8")?;

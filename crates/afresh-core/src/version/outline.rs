@@ -1,0 +1,52 @@
+//! What a file's successor is compared with, for a caller that may not keep the file.
+
+use std::time::SystemTime;
+
+use super::generation::Version;
+use super::review::Side;
+use crate::spec::Spec;
+
+/// The kinds of TLS material in one file. None of it is secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outline {
+    /// It has a certificate.
+    pub has_certificate: bool,
+    /// It has a private key.
+    pub has_key: bool,
+    /// It has a revocation list.
+    pub has_list: bool,
+    /// It is part of a pair.
+    pub is_paired: bool,
+    /// It holds certificates to trust.
+    pub is_bundle: bool,
+    /// It has a leaf that signs itself.
+    pub is_self_signed: bool,
+    /// It has a leaf, and after that its issuer, which is no root.
+    pub has_intermediate: bool,
+    /// The name of its leaf's issuer.
+    pub issuer: Option<String>,
+    /// When its leaf is valid. For a bundle, from its first start to its last end.
+    pub validity: Option<(SystemTime, SystemTime)>,
+}
+
+impl Version {
+    /// `None` if the file at `position` holds no TLS material that can be read.
+    pub fn outline(&self, spec: &Spec, position: usize) -> Option<Outline> {
+        let side @ Side { material, holding, .. } = Side::of(self, position)?;
+        let leaves = side.leaves();
+        let path = leaves.first().map(|leaf| leaf.path()).unwrap_or_default();
+        Some(Outline {
+            has_certificate: !material.certificates.is_empty(),
+            has_key: !material.keys.is_empty(),
+            has_list: !material.crls.is_empty(),
+            is_paired: holding.key_file.is_some() || holding.cert_file.is_some(),
+            is_bundle: holding.is_bundle,
+            is_self_signed: path
+                .first()
+                .is_some_and(|it| it.is_self_signed(spec.signatures.as_ref())),
+            has_intermediate: path.get(1).is_some_and(|issuer| !issuer.link().is_root),
+            issuer: path.first().map(|leaf| leaf.issuer_name()),
+            validity: holding.validity,
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Leader election by a Lease. Two leaders for a moment do no harm: each write names its version.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use crate::lease::store::Store;
+use crate::yaml::text;
+use crate::{Api, ApiError, ThisPod};
+
+pub struct Election {
+    store: Store,
+    identity: String,
+}
+
+/// The holder and its last renewal, and since when this machine's clock has seen them.
+type Sighting = Option<([Value; 2], Instant)>;
+
+impl Election {
+    pub fn new(api: Api, name: &str, pod: &ThisPod) -> Self {
+        // A container that starts again has the same, and need not wait for its own turn to expire.
+        let identity = format!("{}_{}", pod.name, std::process::id());
+        Self { store: Store::new(api, name, &pod.namespace), identity }
+    }
+
+    /// Runs `work` while this replica leads, and drops it when that ends.
+    pub async fn whenever_leading<F: Future>(&self, work: impl Fn() -> F) -> Infallible {
+        let name = &self.store.name;
+        loop {
+            let (mut sighting, mut trouble) = (None, None);
+            loop {
+                match self.try_to_hold(&mut sighting).await {
+                    Ok(true) => break,
+                    Ok(false) | Err(ApiError::Conflict) => {}
+                    Err(error) if trouble.replace(error.to_string()) == trouble => {}
+                    Err(error) => tracing::warn!("cannot use the Lease {name} for now: {error}"),
+                }
+                sleep(PERIOD).await;
+            }
+            tracing::info!("leading, by the Lease {name}");
+            tokio::select! {
+                _ = work() => {}
+                () = self.keep() => tracing::warn!("no longer leading: the Lease {name} could not be renewed"),
+            }
+        }
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&self) {
+        let resign = async {
+            let mut lease = self.store.read().await.ok()?;
+            (lease["spec"]["holderIdentity"].take() == self.identity).then_some(())?;
+            self.store.write(&lease).await.ok()
+        };
+        let _ = timeout(PERIOD, resign).await;
+    }
+
+    async fn keep(&self) {
+        let mut renewed = Instant::now();
+        while renewed.elapsed() < LONGEST_SILENCE {
+            sleep(PERIOD).await;
+            match self.try_to_hold(&mut None).await {
+                Ok(true) => renewed = Instant::now(),
+                Ok(false) => return,
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn try_to_hold(&self, sighting: &mut Sighting) -> Result<bool, ApiError> {
+        let mut lease = self.store.read().await?;
+        let spec = &mut lease["spec"];
+        let sign = ["holderIdentity", "renewTime"].map(|field| spec[field].clone());
+        let (is_free, is_ours) = (text(&sign[0]).is_empty(), sign[0] == self.identity);
+        sighting.take_if(|(known, _)| *known != sign);
+        let (_, since) = sighting.get_or_insert((sign, Instant::now()));
+        if !is_free && !is_ours && since.elapsed() < DURATION {
+            return Ok(false);
+        }
+        let now = Value::from(format!("{:.6}", Timestamp::now()));
+        if !is_ours {
+            spec["acquireTime"] = now.clone();
+        }
+        spec["renewTime"] = now;
+        spec["holderIdentity"] = self.identity.clone().into();
+        spec["leaseDurationSeconds"] = DURATION.as_secs().into();
+        self.store.write(&lease).await.map(|_| true)
+    }
+}
+
+// Those of Kubernetes' own controllers.
+const PERIOD: Duration = Duration::from_secs(2);
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+const DURATION: Duration = Duration::from_secs(15);

@@ -1,0 +1,60 @@
+//! What is kept of each Secret and ConfigMap. Its annotations are not: one may hold all its data.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::api::ObjectMeta;
+
+use super::watch::Seen;
+use crate::annotations;
+use crate::workloads::Id;
+
+#[derive(Default)]
+pub struct Objects(pub BTreeMap<Id, Object>);
+
+#[derive(Default, PartialEq)]
+pub struct Object {
+    pub version: String,
+    /// When it was last written, by the API's clock.
+    pub written: Option<Timestamp>,
+    /// These two are Reloader's marks.
+    pub is_match: bool,
+    pub is_ignored: bool,
+}
+
+impl Objects {
+    /// Gives the object that has a new version, or is gone.
+    pub fn take(&mut self, seen: Seen<ObjectMeta>) -> Option<Id> {
+        match seen {
+            Seen::Present(id, metadata) => {
+                let object = Object::of(metadata);
+                (self.0.get(&id) != Some(&object)).then(|| {
+                    self.0.insert(id.clone(), object);
+                    id
+                })
+            }
+            Seen::Gone(id) => self.0.remove(&id).map(|_| id),
+            Seen::Listed => None,
+        }
+    }
+
+    pub fn version(&self, id: &Id) -> Option<&str> {
+        self.0.get(id).map(|object| object.version.as_str())
+    }
+}
+
+impl Object {
+    fn of(metadata: ObjectMeta) -> Self {
+        let is_set = |key| {
+            let value = metadata.annotations.as_ref().and_then(|all| all.get(key));
+            value.and_then(|value| annotations::flag(value)) == Some(true)
+        };
+        let writes = metadata.managed_fields.iter().flatten().filter_map(|it| it.time.as_ref());
+        Self {
+            written: writes.map(|time| time.0).max(),
+            is_match: is_set("reloader.stakater.com/match"),
+            is_ignored: is_set("reloader.stakater.com/ignore"),
+            version: metadata.resource_version.unwrap_or_default(),
+        }
+    }
+}

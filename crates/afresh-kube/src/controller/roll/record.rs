@@ -1,0 +1,105 @@
+//! What a workload's pods were started with, in its annotation `afresh/record`.
+//!
+//! One write changes it and starts the rollout, so no crash can repeat a rollout or lose one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::annotations::RECORD;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    format: u64,
+    /// Which key made the digests.
+    pub key: String,
+    /// A rollout began on these contents. Until then they are only assumed to be in use.
+    #[serde(default)]
+    pub started: bool,
+    /// By kind and name, as in `secret/tls`.
+    pub objects: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// A resource version that had these contents, so that it need not be read again.
+    pub version: String,
+    /// `None` if the pods have other contents than were ever seen.
+    pub digest: Option<String>,
+    /// Those that the digest covers. `None` for all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<BTreeSet<String>>,
+    /// By key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tls: BTreeMap<String, Outline>,
+}
+
+/// The public facts that a replacement is judged by.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outline {
+    pub traits: BTreeSet<Trait>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub validity: Option<(Timestamp, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trait {
+    Certificate,
+    Key,
+    RevocationList,
+    Paired,
+    Bundle,
+    SelfSigned,
+    Intermediate,
+}
+
+impl Outline {
+    pub fn has(&self, wanted: Trait) -> bool {
+        self.traits.contains(&wanted)
+    }
+}
+
+impl Record {
+    pub fn new(key: String) -> Self {
+        Self { format: FORMAT, key, started: false, objects: BTreeMap::new() }
+    }
+
+    pub fn read(text: &str) -> Result<Self, String> {
+        let damaged = |_| format!("its annotation {RECORD} is damaged; remove it");
+        let value: Value = serde_json::from_str(text).map_err(damaged)?;
+        if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT) {
+            bail!("a newer afresh wrote its {RECORD} in format {format}; upgrade the controller");
+        }
+        serde_json::from_value(value).map_err(damaged)
+    }
+
+    /// A new version of the same contents is not worth a write.
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        let without_versions = |record: &Self| {
+            let mut record = record.clone();
+            record.objects.values_mut().for_each(|entry| entry.version.clear());
+            record
+        };
+        without_versions(self) == without_versions(other)
+    }
+}
+
+const FORMAT: u64 = 1;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = include_str!("format-1.json");
+        let again = serde_json::to_value(Record::read(stored).unwrap()).unwrap();
+        assert_eq!(again, serde_json::from_str::<Value>(stored).unwrap());
+        assert!(Record::read(r#"{"format":2}"#).unwrap_err().contains("upgrade"));
+    }
+}

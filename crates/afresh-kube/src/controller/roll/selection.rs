@@ -1,0 +1,202 @@
+//! Which Secrets and ConfigMaps a workload is rolled for, and which of their keys it uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex_lite::{Regex, RegexBuilder};
+use serde_json::Value;
+
+use crate::annotations::{self, ROLL};
+use crate::controller::objects::{Object, Objects};
+use crate::inject::{SIDECAR, followed_container};
+use crate::workloads::{
+    CONFIG_MAP, Id, Kind, Reference, SECRET, containers, is_followable, is_partial, volume_of,
+};
+use crate::yaml::{items, text};
+
+pub struct Selection {
+    references: BTreeMap<Id, Use>,
+    /// `None` under `afresh/roll`, which selects every reference.
+    reloader: Option<Reloader>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Use {
+    /// `None` for all.
+    pub keys: Option<BTreeSet<String>>,
+    /// No pod starts without the object and these keys. `None` if it is optional.
+    pub required: Option<BTreeSet<String>>,
+    /// Otherwise afresh in the pod delivers it, and here it can only hold a rollout up.
+    pub rolls: bool,
+}
+
+/// Whether the controller follows a workload.
+pub fn is_rolled(workload: &Value, honours_reloader: bool) -> bool {
+    match annotations::get(workload, ROLL) {
+        Some(value) => annotations::flag(value) != Some(false),
+        None => honours_reloader && Reloader::annotated(workload).is_some(),
+    }
+}
+
+impl Selection {
+    pub fn of(workload: &Value, namespace: &str) -> Result<Self, String> {
+        let annotated =
+            Reloader::annotated(workload).filter(|_| annotations::get(workload, ROLL).is_none());
+        let reloader = annotated.map(Reloader::read).transpose()?;
+        Ok(Self { references: references(&workload["spec"]["template"], namespace), reloader })
+    }
+
+    /// Whether a change of `id` may matter.
+    pub fn may_include(&self, id: &Id) -> bool {
+        self.references.contains_key(id) || self.reloader.as_ref().is_some_and(|it| it.names(id))
+    }
+
+    pub fn uses(&self, workload: &Id, objects: &Objects) -> Result<BTreeMap<Id, Use>, String> {
+        let mut uses = self.references.clone();
+        if let Some(reloader) = &self.reloader {
+            let has_patterns = reloader.kinds.iter().any(|it| !it.patterns.is_empty());
+            let all = workload.neighbours(&objects.0).take_while(|_| has_patterns);
+            for (id, _) in all.filter(|(id, _)| reloader.names(id)).take(MOST_OBJECTS + 1) {
+                // Whoever names an object means all of it.
+                let required = uses.remove(id).and_then(|it| it.required);
+                uses.insert(id.clone(), Use { keys: None, required, rolls: true });
+            }
+            uses.retain(|id, _| {
+                reloader.selects(id, objects.0.get(id).unwrap_or(&Object::default()))
+            });
+        }
+        ensure!(
+            uses.len() <= MOST_OBJECTS,
+            "it follows more than {MOST_OBJECTS} Secrets and ConfigMaps; use fewer"
+        );
+        Ok(uses)
+    }
+}
+
+fn references(template: &Value, namespace: &str) -> BTreeMap<Id, Use> {
+    let (spec, followed) = (&template["spec"], followed_container(template));
+    let mut uses = BTreeMap::<Id, Use>::new();
+    let mut add = |reference: &Reference<'_>, used: Option<BTreeSet<&str>>, rolls| {
+        let owned =
+            |keys: &BTreeSet<&str>| BTreeSet::from_iter(keys.iter().map(|&key| key.to_owned()));
+        let none = Use { keys: Some(BTreeSet::new()), required: None, rolls: false };
+        let known = uses.entry(reference.id(namespace)).or_insert(none);
+        known.keys = known.keys.take().zip(used).map(|(known, used)| &known | &owned(&used));
+        if reference.is_required {
+            known.required.get_or_insert_default().extend(reference.keys.iter().flat_map(owned));
+        }
+        known.rolls |= rolls;
+    };
+    for container in containers(spec) {
+        let name = text(&container["name"]);
+        let is_followed = followed.as_ref().is_some_and(|it| it == name || name == SIDECAR);
+        for reference in Reference::of_environment(container) {
+            add(&reference, reference.keys.clone(), true);
+        }
+        for mount in items(&container["volumeMounts"]) {
+            let volume = volume_of(spec, mount);
+            let rolls = is_partial(mount) || !is_followed || !is_followable(volume);
+            let all = Reference::of_volume(volume);
+            // With no `items`, a subPath is the name of a key. Of several sources, any may have it.
+            let key =
+                Some(text(&mount["subPath"]).trim_start_matches("./")).filter(|it| is_key(it));
+            for reference in
+                all.iter().filter(|it| it.name != "kube-root-ca.crt" || is_followable(volume))
+            {
+                add(reference, reference.keys.clone().or(key.map(|key| [key].into())), rolls);
+            }
+        }
+    }
+    uses
+}
+
+fn is_key(path: &str) -> bool {
+    !path.is_empty() && path != "." && !path.starts_with("..") && !path.contains('/')
+}
+
+/// What Reloader's annotations ask for.
+struct Reloader {
+    searches: bool,
+    kinds: [OfKind; 2],
+}
+
+struct OfKind {
+    kind: &'static Kind,
+    is_auto: bool,
+    patterns: Vec<Regex>,
+    excluded: Vec<String>,
+}
+
+impl Reloader {
+    /// The workload or else its pod template, whichever has them.
+    fn annotated(workload: &Value) -> Option<&Value> {
+        let asks = |object: &&Value| {
+            let lists =
+                ["secret.", "configmap."].iter().any(|it| get(object, it, "reload").is_some());
+            let autos = ["", "secret.", "configmap."].iter().any(|it| is_set(object, it, "auto"));
+            lists || autos || is_set(object, "", "search")
+        };
+        let is_off =
+            |object: &Value| get(object, "", "auto").and_then(annotations::flag) == Some(false);
+        let found = [workload, &workload["spec"]["template"]].into_iter().find(asks);
+        found.filter(|object| !is_off(workload) && !is_off(object))
+    }
+
+    fn read(object: &Value) -> Result<Self, String> {
+        let of_kind = |kind: &'static Kind| {
+            let list = |prefix: &str| {
+                let names =
+                    get(object, prefix, "reload").unwrap_or_default().split(',').map(str::trim);
+                Vec::from_iter(names.filter(|name| !name.is_empty()).map(str::to_owned))
+            };
+            let prefix = kind.name.to_lowercase() + ".";
+            let pattern = |text: &String| {
+                let regex =
+                    RegexBuilder::new(&format!("^(?:{text})$")).size_limit(LARGEST_PATTERN).build();
+                regex.map_err(|_| {
+                    format!("{prefix}{RELOADER}/reload has the bad pattern {text}; correct it")
+                })
+            };
+            Ok::<_, String>(OfKind {
+                kind,
+                is_auto: is_set(object, "", "auto") || is_set(object, &prefix, "auto"),
+                patterns: list(&prefix)
+                    .iter()
+                    .take(MOST_OBJECTS + 1)
+                    .map(pattern)
+                    .collect::<Result<_, _>>()?,
+                excluded: list(&format!("{}.exclude.", kind.plural)),
+            })
+        };
+        Ok(Self {
+            searches: is_set(object, "", "search"),
+            kinds: [of_kind(SECRET)?, of_kind(CONFIG_MAP)?],
+        })
+    }
+
+    fn names(&self, id: &Id) -> bool {
+        let mut patterns =
+            self.kinds.iter().filter(|it| it.kind == id.kind).flat_map(|it| &it.patterns);
+        patterns.any(|pattern| pattern.is_match(&id.name))
+    }
+
+    /// For an object that is referenced or named.
+    fn selects(&self, id: &Id, object: &Object) -> bool {
+        self.kinds.iter().filter(|it| it.kind == id.kind).any(|of_kind| {
+            let is_wanted = of_kind.is_auto || self.names(id) || self.searches && object.is_match;
+            is_wanted && !object.is_ignored && !of_kind.excluded.contains(&id.name)
+        })
+    }
+}
+
+fn get<'a>(object: &'a Value, prefix: &str, name: &str) -> Option<&'a str> {
+    annotations::get(object, &format!("{prefix}{RELOADER}/{name}"))
+}
+
+fn is_set(object: &Value, prefix: &str, name: &str) -> bool {
+    get(object, prefix, name).and_then(annotations::flag) == Some(true)
+}
+
+const RELOADER: &str = "reloader.stakater.com";
+/// The record has to fit into an annotation.
+const MOST_OBJECTS: usize = 100;
+const LARGEST_PATTERN: usize = 64 << 10;

@@ -1,0 +1,125 @@
+//! What is kept of a workload that is rolled. Its pod template is not.
+
+use afresh_core::Digest;
+use afresh_engine::options::window;
+use serde_json::Value;
+
+use super::decide::Timing;
+use super::selection::Selection;
+use crate::annotations::{self, ROLL, ROLLED_AT, WINDOW};
+use crate::workloads::Id;
+use crate::yaml::{items, text};
+
+pub struct Workload {
+    pub uid: String,
+    pub version: String,
+    pub generation: u64,
+    /// Of the template, without `rolled_at`.
+    pub template: Digest,
+    pub rolled_at: Option<String>,
+    /// Of the annotations, which say what to follow and hold the record.
+    pub annotations: Digest,
+    pub settings: Result<(Selection, Timing), String>,
+    pub rollout: Rollout,
+    pub has_ready_pods: bool,
+}
+
+/// How far the pods are with the present template.
+#[derive(Debug, PartialEq)]
+pub enum Rollout {
+    Complete,
+    /// Each has the reason.
+    UnderWay(String),
+    Stalled(String),
+    /// No old pod is left, and not all new ones are available.
+    Unavailable(String),
+}
+
+impl Workload {
+    pub fn read(id: &Id, mut object: Value) -> Self {
+        let settings =
+            timing(&object).and_then(|it| Ok((Selection::of(&object, &id.namespace)?, it)));
+        let rolled_at = annotations::get(&object["spec"]["template"], ROLLED_AT).map(str::to_owned);
+        let mut template = object["spec"]["template"].take();
+        // So that one with no annotations equals one that has only ours.
+        template["metadata"]["annotations"][ROLLED_AT] = Value::Null;
+        let (metadata, status) = (&object["metadata"], &object["status"]);
+        let digest = |value: &Value| Digest::of(value.to_string().as_bytes());
+        Self {
+            uid: text(&metadata["uid"]).to_owned(),
+            version: text(&metadata["resourceVersion"]).to_owned(),
+            generation: metadata["generation"].as_u64().unwrap_or_default(),
+            template: digest(&template),
+            annotations: digest(&metadata["annotations"]),
+            has_ready_pods: ["readyReplicas", "numberReady"]
+                .iter()
+                .any(|it| status[it].as_u64() > Some(0)),
+            rollout: rollout(id, &object),
+            rolled_at,
+            settings,
+        }
+    }
+}
+
+fn timing(workload: &Value) -> Result<Timing, String> {
+    let roll = annotations::get(workload, ROLL);
+    let is_paused = roll == Some("paused");
+    ensure!(
+        is_paused || roll.is_none_or(|value| annotations::flag(value).is_some()),
+        "{ROLL} has to be \"true\", \"false\" or \"paused\""
+    );
+    let specs = annotations::get(workload, WINDOW).into_iter().flat_map(|all| all.split(';'));
+    let windows = specs.map(window::parse).collect::<Result<_, _>>();
+    Ok(Timing { is_paused, windows: windows.map_err(|cause| format!("{WINDOW}: {cause}"))? })
+}
+
+fn rollout(id: &Id, workload: &Value) -> Rollout {
+    let (spec, status) = (&workload["spec"], &workload["status"]);
+    let count = |value: &Value| value.as_u64().unwrap_or_default();
+    let [present, updated, available, wanted] = match id.kind.name {
+        "DaemonSet" => [
+            "currentNumberScheduled",
+            "updatedNumberScheduled",
+            "numberAvailable",
+            "desiredNumberScheduled",
+        ]
+        .map(|it| &status[it]),
+        _ => [
+            &status["replicas"],
+            &status["updatedReplicas"],
+            &status["availableReplicas"],
+            &spec["replicas"],
+        ],
+    }
+    .map(count);
+    let progress = format!("{updated} of {wanted} pods are new");
+    let is_late = |it: &Value| it["reason"] == "ProgressDeadlineExceeded";
+    let strategy = &spec["updateStrategy"];
+    if status["observedGeneration"].as_u64() < workload["metadata"]["generation"].as_u64() {
+        Rollout::UnderWay("the rollout has not begun".to_owned())
+    } else if items(&status["conditions"]).iter().any(is_late) {
+        let remedy = format!(
+            "see the new pods' logs, then mend the cause or run `kubectl rollout undo {}`",
+            id.short()
+        );
+        Rollout::Stalled(format!(
+            "the rollout has stopped, as {available} of {wanted} pods are available and {updated} are new; {remedy}"
+        ))
+    } else if present > updated {
+        let why = match () {
+            () if spec["paused"] == true => "the Deployment is paused",
+            () if strategy["type"] == "OnDelete" => {
+                "its pods are replaced only when they are deleted"
+            }
+            () if count(&strategy["rollingUpdate"]["partition"]) > 0 => {
+                "the rollout has a partition"
+            }
+            () => "the rollout is under way",
+        };
+        Rollout::UnderWay(format!("{why}: {progress}"))
+    } else if available < wanted {
+        Rollout::Unavailable(format!("{available} of {wanted} pods are available"))
+    } else {
+        Rollout::Complete
+    }
+}

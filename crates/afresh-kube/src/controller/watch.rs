@@ -1,0 +1,152 @@
+//! Follows a collection with kube's watcher. It keeps only names, to notice what left unseen.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::pin::pin;
+
+use afresh_engine::report::RuleReporter;
+use afresh_rules::status::{Problem, RuleStatus, State};
+use futures_util::StreamExt;
+use jiff::Timestamp;
+use kube::Resource;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::core::DynamicResourceScope;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Error, Event, watcher};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::api::root_cause;
+use crate::workloads::{Id, Kind};
+
+pub enum Seen<T> {
+    Present(Id, T),
+    Gone(Id),
+    /// The first list is complete.
+    Listed,
+}
+
+pub struct Watcher<'a> {
+    pub context: &'a Context,
+    pub namespace: Option<&'a str>,
+}
+
+impl Watcher<'_> {
+    /// The API sends no data.
+    pub async fn follow_metadata(&self, kind: &'static Kind, sink: impl FnMut(Seen<ObjectMeta>)) {
+        self.run(kind, "", |it: PartialObjectMeta<DynamicObject>| it.metadata, sink).await
+    }
+
+    pub async fn follow(&self, kind: &'static Kind, labels: &str, sink: impl FnMut(Seen<Value>)) {
+        let whole = |DynamicObject { mut metadata, mut data, .. }| {
+            metadata.managed_fields = None;
+            data["metadata"] = json!(metadata);
+            data
+        };
+        self.run(kind, labels, whole, sink).await
+    }
+
+    async fn run<K, T>(
+        &self,
+        kind: &'static Kind,
+        labels: &str,
+        convert: fn(K) -> T,
+        mut sink: impl FnMut(Seen<T>),
+    ) where
+        K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
+        K: Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let (client, resource) = (self.context.api.0.clone(), resource(kind));
+        let api = match self.namespace {
+            Some(namespace) => kube::Api::<K>::namespaced_with(client, namespace, &resource),
+            None => kube::Api::all_with(client, &resource),
+        };
+        let config = Config::default().labels(labels).page_size(PAGE);
+        let mut events = pin!(watcher(api, config).default_backoff());
+        let (mut known, mut unconfirmed) = (HashSet::<Id>::new(), HashSet::new());
+        let (mut is_listed, mut _trouble, mut told) = (false, None, String::new());
+        let id = |object: &K| {
+            let ObjectMeta { namespace, name, .. } = object.meta();
+            Id {
+                namespace: namespace.clone().unwrap_or_default(),
+                kind,
+                name: name.clone().unwrap_or_default(),
+            }
+        };
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(Event::Init) => unconfirmed.extend(known.drain()),
+                Ok(Event::InitApply(object) | Event::Apply(object)) => {
+                    let id = id(&object);
+                    unconfirmed.remove(&id);
+                    known.insert(id.clone());
+                    sink(Seen::Present(id, convert(object)));
+                }
+                Ok(Event::Delete(object)) => {
+                    known.remove(&id(&object));
+                    sink(Seen::Gone(id(&object)));
+                }
+                Ok(Event::InitDone) => {
+                    std::mem::take(&mut unconfirmed)
+                        .into_iter()
+                        .for_each(|id| sink(Seen::Gone(id)));
+                    (_trouble, told) = (None, String::new());
+                    if !std::mem::replace(&mut is_listed, true) {
+                        sink(Seen::Listed);
+                    }
+                }
+                // A watch ends now and then. Only a list that fails leaves the controller blind for sure.
+                Err(Error::InitialListFailed(error)) => {
+                    let message = self.explain(kind, &error);
+                    if std::mem::replace(&mut told, message.clone()) != message {
+                        tracing::warn!("{message}");
+                        _trouble = Some(self.report(kind, message));
+                    }
+                }
+                Err(Error::WatchStartFailed(error)) => {
+                    let message = self.explain(kind, &error);
+                    if std::mem::replace(&mut told, message.clone()) != message {
+                        tracing::warn!("{message}");
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn explain(&self, kind: &Kind, error: &kube::Error) -> String {
+        let is_forbidden = matches!(error, kube::Error::Api(status) if status.code == 403);
+        let remedy = if is_forbidden { "; grant list and watch on them" } else { "" };
+        format!("cannot follow {}: {}{remedy}", kind.plural, root_cause(error))
+    }
+
+    /// As a rule of its own, for as long as the result lives.
+    fn report(&self, kind: &Kind, message: String) -> RuleReporter {
+        let (name, since) =
+            (format!("{}/{}", self.namespace.unwrap_or("*"), kind.plural), Timestamp::now());
+        let reporter = self.context.reporter.rule(&name, None);
+        let problems =
+            vec![Problem { kind: Problem::STUCK.into(), message: message.clone(), since }];
+        let status = RuleStatus {
+            name,
+            state: State::Stale,
+            reason: Some(message),
+            since,
+            problems,
+            ..RuleStatus::default()
+        };
+        reporter.publish(status);
+        reporter
+    }
+}
+
+fn resource(kind: &Kind) -> ApiResource {
+    let (group, version) = kind.api.split_once('/').unwrap_or(("", kind.api));
+    let [group, version, api_version, kind, plural] =
+        [group, version, kind.api, kind.name, kind.plural].map(str::to_owned);
+    ApiResource { group, version, api_version, kind, plural }
+}
+
+/// A page is in memory whole.
+const PAGE: u32 = 100;

@@ -1,0 +1,82 @@
+//! The table of `afresh status -A`.
+
+use std::collections::BTreeSet;
+
+use afresh_engine::report::table::{align, roughly};
+use afresh_engine::report::text::escape;
+use afresh_rules::status::State;
+use jiff::Timestamp;
+
+use super::{Fleet, Member, Standing, Workload};
+
+impl Fleet {
+    /// A row for each workload, and then what those that need a look have to say.
+    pub fn render(&self, now: Timestamp) -> String {
+        if self.workloads.is_empty() {
+            return "no workload has afresh/reload or afresh/roll\n".to_owned();
+        }
+        let header = ["NAMESPACE", "WORKLOAD", "STATE", "PODS CURRENT", "EXPIRES IN", "PROBLEMS"];
+        let rows = self.workloads.iter().map(|workload| workload.row(now));
+        let table = align(&Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows)));
+        let remarks = self.workloads.iter().flat_map(Workload::remarks);
+        let remarks = String::from_iter(remarks.map(|remark| escape(&remark) + "\n"));
+        if remarks.is_empty() { table } else { table + "\n" + &remarks }
+    }
+}
+
+impl Workload {
+    fn title(&self) -> String {
+        format!("{}/{}", self.kind.to_lowercase(), self.name)
+    }
+
+    fn row(&self, now: Timestamp) -> [String; 6] {
+        let pods = Vec::from_iter(self.members.iter().filter(|member| member.pod.is_some()));
+        let current = pods.iter().filter(|pod| pod.state == Standing::Current).count();
+        let pods = (!pods.is_empty()).then(|| format!("{current}/{}", pods.len()));
+        let in_use = self.rules().flat_map(|rule| &rule.certificates).flat_map(|it| &it.in_use);
+        let left = in_use.map(|it| it.not_after.duration_since(now)).min();
+        let left =
+            left.map(|left| if left.is_negative() { "EXPIRED".to_owned() } else { roughly(left) });
+        let kinds = BTreeSet::from_iter(self.problems().map(|problem| problem.kind.as_str()));
+        let kinds = Some(Vec::from_iter(kinds).join(",")).filter(|kinds| !kinds.is_empty());
+        let [pods, left, kinds] =
+            [pods, left, kinds].map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+        [self.namespace.clone(), self.title(), self.state.as_ref().to_owned(), pods, left, kinds]
+    }
+
+    /// Replicas mostly say the same, so each text comes once.
+    fn remarks(&self) -> Vec<String> {
+        let mut members = Vec::from_iter(&self.members);
+        members.sort_by_key(|member| std::cmp::Reverse(member.state));
+        let mut said = Vec::<(&str, &Member, usize)>::new();
+        for (text, member) in
+            members.into_iter().flat_map(|it| it.texts().into_iter().map(move |text| (text, it)))
+        {
+            match said.iter().position(|(known, ..)| *known == text) {
+                Some(index) => said[index].2 += 1,
+                None if said.len() < MOST_REMARKS => said.push((text, member, 0)),
+                None => {}
+            }
+        }
+        let line = |(text, member, more): (&str, &Member, usize)| {
+            let who = match (&member.pod, more) {
+                (None, _) => String::new(),
+                (Some(pod), 0) => format!(", pod {pod}"),
+                (Some(pod), _) => format!(", pod {pod} and {more} more"),
+            };
+            format!("{}/{}{who}: {text}", self.namespace, self.title())
+        };
+        said.into_iter().map(line).collect()
+    }
+}
+
+impl Member {
+    fn texts(&self) -> BTreeSet<&str> {
+        let waiting = self.rules.iter().filter(|rule| rule.state > State::Unverified);
+        let problems = self.rules.iter().flat_map(|rule| &rule.problems).map(|it| &it.message);
+        let reasons = waiting.flat_map(|rule| &rule.reason).chain(&self.reason);
+        reasons.chain(problems).map(String::as_str).collect()
+    }
+}
+
+const MOST_REMARKS: usize = 3;

@@ -1,0 +1,105 @@
+//! Warnings of what will not work as its author may expect.
+
+use afresh_engine::options::window;
+use serde_json::Value;
+
+use super::request::{Action, Request};
+use crate::annotations::{self, ARGS, INJECT, OF_POD, OF_WORKLOAD, RELOAD, ROLL, WINDOW, WRITTEN};
+use crate::workloads::{ROLLED, Reference, is_followable, is_partial, template_pointer, volume_of};
+use crate::yaml::{items, text};
+
+/// Finds annotations that are misspelt or in the wrong place, and so do nothing.
+pub fn on_annotations(object: &Value) -> Vec<String> {
+    let kind = text(&object["kind"]);
+    let template =
+        object.pointer(template_pointer(kind)).filter(|it| it["spec"]["containers"].is_array());
+    let Some(template) = template else { return Vec::new() };
+    let mut warnings = Vec::new();
+    for (key, value) in ours(template) {
+        warnings.extend(match key {
+            _ if OF_WORKLOAD.contains(&key) => Some(format!("{key} does nothing on a pod; put it in the metadata of the Deployment, StatefulSet or DaemonSet")),
+            _ if !OF_POD.contains(&key) => Some(unknown(key, &OF_POD)),
+            _ if !value.is_string() => Some(format!("{key} has to be a string; put its value in quotes")),
+            _ => annotations::get(template, RELOAD).is_none().then(|| format!("{key} does nothing without a value in {RELOAD}")),
+        });
+    }
+    for (key, value) in ours(object).filter(|_| kind != "Pod") {
+        let value = text(value).trim();
+        warnings.extend(match key {
+            _ if OF_POD.contains(&key) => {
+                (annotations::get(template, key) != Some(value)).then(|| {
+                    format!(
+                        "{key} does nothing on a {kind}; put it in the metadata of the pod template"
+                    )
+                })
+            }
+            _ if !OF_WORKLOAD.contains(&key) => Some(unknown(key, &OF_WORKLOAD)),
+            _ if ROLLED.iter().all(|it| it.name != kind) => {
+                Some(format!("{key} does nothing on a {kind}, which has no rollouts"))
+            }
+            ROLL => (value != "paused" && annotations::flag(value).is_none())
+                .then(|| format!("{ROLL} has to be \"true\", \"false\" or \"paused\"")),
+            _ => value
+                .split(';')
+                .find_map(|it| window::parse(it.trim()).err())
+                .map(|cause| format!("{WINDOW}: {cause}")),
+        });
+    }
+    warnings
+}
+
+/// `is_rolled`: the workload has `afresh/roll`, which covers what no reload can.
+pub fn on_request(template: &Value, request: &Request, is_rolled: bool) -> Vec<String> {
+    let spec = &template["spec"];
+    let (container, mut warnings) = (&spec["containers"][request.index], Vec::new());
+    let remedy = format!("put {ROLL}: \"true\" on the workload");
+    for mount in items(&container["volumeMounts"]).iter().filter(|_| !is_rolled) {
+        let (volume, path) = (volume_of(spec, mount), text(&mount["mountPath"]));
+        let references = Reference::of_volume(volume);
+        if is_partial(mount) && !references.is_empty() {
+            warnings.push(format!("{path} is a subPath mount, which never changes; mount the whole volume, or {remedy}"));
+        } else if !is_followable(volume)
+            && references
+                .iter()
+                .any(|it| it.name != "kube-root-ca.crt" && it.name != "openshift-service-ca.crt")
+        {
+            warnings.push(format!("{path} is not followed, as it also holds a token or pod fields; give those a volume of their own"));
+        }
+    }
+    if let Some(first) = Reference::of_environment(container).first().filter(|_| !is_rolled) {
+        let (kind, name) = (first.kind.name, first.name);
+        warnings.push(format!(
+            "no reload changes variables, such as those from the {kind} {name}; {remedy}"
+        ));
+    }
+    for volume in items(&spec["volumes"]).iter().filter(|_| request.is_staged) {
+        let sources = items(&volume["projected"]["sources"]).iter().chain([volume]);
+        let listed = sources
+            .flat_map(|it| [&it["secret"], &it["configMap"]])
+            .flat_map(|it| items(&it["items"]));
+        let is_lost = |path: &&str| {
+            !path.split('/').skip(1).all(|name| afresh_core::is_member(name.as_ref()))
+        };
+        let lost = listed.map(|item| text(&item["path"])).find(is_lost);
+        if let Some(path) =
+            lost.filter(|_| request.volumes.iter().any(|it| volume["name"] == it.name))
+        {
+            warnings.push(format!("{path} will be missing, as afresh stages no such name; rename it, or set {}: \"false\"", annotations::STAGE));
+        }
+    }
+    let is_mariadb = matches!(request.action, Action::Preset(preset) if preset.name == "mariadb");
+    if is_mariadb && !request.is_wrapper && !request.has("--exec") {
+        warnings.push(format!("a sidecar reaches MariaDB's socket only on a shared volume; otherwise set {INJECT}: wrapper, or {ARGS}: --exec=CMD"));
+    }
+    warnings
+}
+
+fn ours(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let all = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    let all = all.map(|(key, value)| (key.as_str(), value));
+    all.filter(|(key, _)| key.starts_with("afresh/") && !WRITTEN.contains(key))
+}
+
+fn unknown(key: &str, known: &[&str]) -> String {
+    format!("afresh knows no annotation {key}; here it reads {}", known.join(", "))
+}

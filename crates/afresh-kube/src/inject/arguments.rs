@@ -1,0 +1,176 @@
+//! afresh's command line in the pod. A sidecar that refused it would keep the pod from starting, so
+//! it is parsed and checked here as it will be there.
+
+use std::net::SocketAddr;
+
+use afresh_engine::failure::Failure;
+use afresh_engine::options::{Reporting, RunOptions, WatchRule, errors};
+use clap::{Args, Command, FromArgMatches};
+use serde_json::Value;
+
+use super::request::{Action, Request};
+use super::{SOURCES, STAGE};
+use crate::annotations::{ARGS, INJECT};
+use crate::yaml::{items, text};
+
+pub struct Arguments {
+    /// From `watch` or `run` on, without the wrapped command.
+    pub words: Vec<String>,
+    pub status_port: u16,
+    pub drains: bool,
+    pub lease: Option<String>,
+    pub uses_api: bool,
+}
+
+impl Arguments {
+    pub fn new(template: &Value, request: &Request, workload: &str) -> Result<Self, String> {
+        let spec = &template["spec"];
+        let container = &spec["containers"][request.index];
+        let is_asked = ["--restart", "--exit", "--env-file"].iter().any(|flag| request.has(flag));
+        let restarts = is_asked || matches!(request.action, Action::Restart);
+
+        let mut words = vec![format!("--file={SOURCES}")];
+        if request.is_staged {
+            words.push(format!("--stage={STAGE}"));
+            words.extend(
+                request.volumes.iter().map(|it| format!("--stage-link={}={}", it.name, it.path)),
+            );
+        }
+        if !request.is_wrapper && !request.has("--pid-file") && !request.has("--pid") {
+            words.push(format!("--container={}", request.name));
+        }
+        words.extend(match request.action {
+            Action::Preset(preset) => Some(format!("--preset={}", preset.name)),
+            Action::Signal(signal) => Some(format!("--signal={signal}")),
+            Action::Restart => (!is_asked).then(|| "--restart".to_owned()),
+        });
+        if restarts {
+            words.extend(restart_defaults(spec, container, request, workload)?);
+        }
+        words.extend(request.words.iter().cloned());
+
+        let (reporting, drains, lease) =
+            parse(&words, request.is_wrapper).map_err(|cause| format!("{ARGS}: {cause}"))?;
+        let status_port = status_port(spec, &reporting)?;
+        let uses_api = lease.is_some() || reporting.kube_events;
+        ensure!(
+            !uses_api || spec["automountServiceAccountToken"] != false,
+            "--lease and --kube-events need the API, and automountServiceAccountToken is false; \
+             remove that, or use afresh/roll on the workload"
+        );
+        words.insert(0, if request.is_wrapper { "run" } else { "watch" }.to_owned());
+        Ok(Self { words, status_port, drains, lease, uses_api })
+    }
+}
+
+/// One replica at a time, drained first.
+fn restart_defaults(
+    spec: &Value,
+    container: &Value,
+    request: &Request,
+    workload: &str,
+) -> Result<Vec<String>, String> {
+    let policy = container["restartPolicy"].as_str().or(spec["restartPolicy"].as_str());
+    ensure!(
+        request.is_wrapper || matches!(policy, None | Some("Always")),
+        "the kubelet would not start the container again, as restartPolicy is not Always; set {INJECT}: wrapper"
+    );
+    let mut words = Vec::new();
+    if !request.has("--ready") {
+        let probe = ready_probe(container).ok_or_else(|| {
+            format!(
+                "a restart needs a sign of readiness; give the container a port, or set {ARGS}: \
+                 --ready=exec:CMD, or use afresh/roll on the workload"
+            )
+        })?;
+        words.push(format!("--ready={probe}"));
+    }
+    let stem = workload.get(..LONGEST_STEM).unwrap_or(workload);
+    let lease = format!("afresh-{stem}");
+    let grace = spec["terminationGracePeriodSeconds"].as_u64();
+    let defaults = [
+        Some(format!("--lease={}", lease.trim_end_matches(['-', '.']))),
+        (!request.has("--overlap")).then(|| "--drain=5s".to_owned()),
+        grace.filter(|&seconds| seconds != 30).map(|seconds| format!("--grace={seconds}s")),
+        Some("--kube-events".to_owned()),
+    ];
+    let is_open = |word: &String| !request.has(word.split('=').next().unwrap_or_default());
+    words.extend(defaults.into_iter().flatten().filter(is_open));
+    Ok(words)
+}
+
+/// As near to the container's own readiness probe as afresh can ask.
+fn ready_probe(container: &Value) -> Option<String> {
+    let ports = items(&container["ports"]);
+    let number = |port: &Value| {
+        let named = || ports.iter().find(|it| port.is_string() && it["name"] == *port);
+        port.as_u64().or_else(|| named()?["containerPort"].as_u64())
+    };
+    let (probe, http) = (&container["readinessProbe"], &container["readinessProbe"]["httpGet"]);
+    if let Some(port) = number(&http["port"]).filter(|_| items(&http["httpHeaders"]).is_empty()) {
+        let scheme = http["scheme"].as_str().unwrap_or("http").to_lowercase();
+        let path = text(&http["path"]).trim_start_matches('/');
+        return Some(format!("{scheme}://127.0.0.1:{port}/{path}"));
+    }
+    let probed = ["httpGet", "tcpSocket", "grpc"].iter().find_map(|it| number(&probe[it]["port"]));
+    let is_tcp = |port: &&Value| matches!(text(&port["protocol"]), "" | "TCP");
+    let port = probed.or_else(|| ports.iter().find(is_tcp)?["containerPort"].as_u64())?;
+    Some(format!("tcp://127.0.0.1:{port}"))
+}
+
+/// Also says whether it drains, and gives its Lease.
+fn parse(words: &[String], is_wrapper: bool) -> Result<(Reporting, bool, Option<String>), Failure> {
+    ensure!(words.iter().all(|word| word != "--"), "give flags only, with no `--`");
+    // The parser would look a name up, and the webhook must not wait for that.
+    let joined = words.windows(2).map(|pair| (&*pair[0], &*pair[1]));
+    for (flag, value) in joined.chain(words.iter().filter_map(|word| word.split_once('='))) {
+        match flag {
+            "--status-addr" => {
+                ensure!(value.starts_with(':'), "give {flag} as :PORT, for the kubelet to reach it")
+            }
+            "--listen" => ensure!(
+                value.starts_with(':') || value.parse::<SocketAddr>().is_ok(),
+                "give {flag} as :PORT or IP:PORT"
+            ),
+            _ => {}
+        }
+    }
+    let rule = if is_wrapper { RunOptions::augment_args } else { WatchRule::augment_args };
+    let command = Reporting::augment_args(rule(Command::new("afresh")));
+    // The variables of this process are not the pod's.
+    let command =
+        command.mut_args(|arg| arg.env(None)).no_binary_name(true).disable_help_flag(true);
+    let wrapped = ["--", "program"].into_iter().filter(|_| is_wrapper);
+    let matches = command.try_get_matches_from(words.iter().map(String::as_str).chain(wrapped));
+    let matches = matches.map_err(errors::one_line)?;
+    let (actions, pacing) = if is_wrapper {
+        let options = RunOptions::from_arg_matches(&matches).map_err(errors::one_line)?;
+        options.check().map(|()| (options.actions, options.pacing))?
+    } else {
+        let options = WatchRule::from_arg_matches(&matches).map_err(errors::one_line)?;
+        options.check().map(|()| (options.actions, options.pacing))?
+    };
+    let reporting = Reporting::from_arg_matches(&matches).map_err(errors::one_line)?;
+    ensure!(!reporting.dry_run, "--dry-run would keep the pod from starting; leave it out");
+    Ok((reporting, actions.drain.is_some(), pacing.lease))
+}
+
+fn status_port(spec: &Value, reporting: &Reporting) -> Result<u16, String> {
+    let remedy = format!("choose a free one with {ARGS}: --status-addr=:PORT");
+    let given = reporting.status_addr.map(|address| address.port());
+    ensure!(
+        given.is_some() || spec["hostNetwork"] != true,
+        "with hostNetwork its status port could be taken on the node; {remedy}"
+    );
+    let port = given.unwrap_or(DEFAULT_PORT);
+    let mut declared = crate::workloads::containers(spec).flat_map(|it| items(&it["ports"]));
+    ensure!(
+        port != 0 && !declared.any(|it| it["containerPort"] == port),
+        "its status port cannot be {port}; {remedy}"
+    );
+    Ok(port)
+}
+
+const DEFAULT_PORT: u16 = 9779;
+/// A Lease's name may have 253 characters.
+const LONGEST_STEM: usize = 240;

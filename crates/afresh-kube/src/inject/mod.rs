@@ -1,0 +1,115 @@
+//! Adds afresh to a pod template. It does no I/O, so the webhook and `afresh inject` agree.
+//!
+//! `request` reads what the annotations ask for, `arguments` makes a command line of it, and
+//! `edit` changes the template. `advice` has the warnings that stop nothing.
+
+mod advice;
+mod arguments;
+mod edit;
+pub mod manifests;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+use self::arguments::Arguments;
+use self::request::Request;
+use crate::annotations::{self, RELOAD};
+use crate::workloads::{containers, owner, template_pointer};
+use crate::yaml::text;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Injection")]
+pub struct Settings {
+    /// The image of afresh, from which each pod copies the binary
+    #[arg(long, value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub image: Option<String>,
+
+    /// The `resources` of the added containers, as JSON [default: those kinds that the program declares]
+    #[arg(long, value_name = "JSON", value_parser = resources)]
+    pub resources: Option<Value>,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub is_changed: bool,
+    /// Each names its remedy.
+    pub warnings: Vec<String>,
+    /// The Lease that the pod's service account has to be able to use.
+    pub lease: Option<String>,
+}
+
+/// Injects into a pod, or into the template of any workload that asks for it. If that cannot work,
+/// the object stays as it is.
+pub fn inject(object: &mut Value, settings: &Settings) -> Outcome {
+    let mut outcome = Outcome { warnings: advice::on_annotations(object), ..Outcome::default() };
+    let (kind, is_rolled) =
+        (text(&object["kind"]), annotations::get(object, annotations::ROLL).is_some());
+    let workload = if kind == "Pod" { owner(object).1 } else { text(&object["metadata"]["name"]) };
+    let (workload, pointer) = (workload.to_owned(), template_pointer(kind));
+    let Some(template) = object.pointer_mut(pointer) else { return outcome };
+    if annotations::get(template, RELOAD).is_none() || is_injected(template) {
+        return outcome;
+    }
+    match plan(template, &workload) {
+        Ok((request, arguments)) => {
+            outcome.warnings.extend(advice::on_request(template, &request, is_rolled));
+            outcome.lease.clone_from(&arguments.lease);
+            edit::apply(template, &request, &arguments, settings);
+            outcome.is_changed = true;
+        }
+        Err(reason) => outcome.warnings.push(format!("afresh is not added: {reason}")),
+    }
+    outcome
+}
+
+/// By this function or by hand.
+pub fn is_injected(template: &Value) -> bool {
+    let has_port = |container: &Value| {
+        crate::yaml::items(&container["ports"]).iter().any(|port| port["name"] == PORT_NAME)
+    };
+    containers(&template["spec"]).any(has_port)
+}
+
+/// Why a template that asks for afresh cannot have it.
+pub fn refusal(template: &Value) -> Option<String> {
+    plan(template, "any").err()
+}
+
+/// The container whose volumes afresh follows, or will once the webhook has added it.
+pub fn followed_container(template: &Value) -> Option<String> {
+    annotations::get(template, RELOAD)?;
+    match is_injected(template) {
+        true => annotations::get(template, annotations::CONTAINER).map(str::to_owned),
+        false => plan(template, "any").ok().map(|(request, _)| request.name),
+    }
+}
+
+fn plan(template: &Value, workload: &str) -> Result<(Request, Arguments), String> {
+    let request = Request::read(template)?;
+    let arguments = Arguments::new(template, &request, workload)?;
+    edit::check_room(template, &request)?;
+    Ok((request, arguments))
+}
+
+fn resources(json: &str) -> Result<Value, String> {
+    let is_section = |(key, value): (&String, &Value)| {
+        matches!(&**key, "requests" | "limits") && value.is_object()
+    };
+    let value = serde_json::from_str::<Value>(json).ok();
+    value.filter(|it| it.as_object().is_some_and(|it| it.iter().all(is_section))).ok_or_else(|| {
+        r#"give requests, limits or both, such as {"requests":{"memory":"32Mi"}}"#.to_owned()
+    })
+}
+
+/// The name of the status port, and of the sidecar.
+pub const PORT_NAME: &str = "afresh";
+pub const SIDECAR: &str = "afresh";
+
+// Where things are in the containers.
+const HOME: &str = "/afresh";
+const BINARY: &str = "/afresh/afresh";
+const STATE: &str = "/afresh/state";
+const STAGE: &str = "/afresh/stage";
+const SOURCES: &str = "/afresh/source";
