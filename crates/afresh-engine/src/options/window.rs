@@ -64,12 +64,7 @@ fn zone(name: &str) -> Result<TimeZone, String> {
     // Without its rules such a string is an offset, and POSIX has UTC+2 west of Greenwich.
     let by_rules = || TimeZone::posix(name).ok().filter(|_| name.contains(','));
     TimeZone::get(name).ok().or_else(by_rules).ok_or_else(|| {
-        match jiff::tz::db().is_definitively_empty() {
-            true => "this machine has no time zones; install tzdata, or give UTC".to_owned(),
-            false => {
-                "that time zone is not known; give a name such as Europe/Berlin, or UTC".to_owned()
-            }
-        }
+        "that time zone is not known; give a name such as Europe/Berlin, or UTC".to_owned()
     })
 }
 

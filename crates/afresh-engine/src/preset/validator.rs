@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
+use afresh_core::Digest;
 use afresh_rules::Finding;
 use async_trait::async_trait;
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -27,6 +28,8 @@ pub struct Validator {
     ports: Rc<Ports>,
     /// The last reason that was logged for leaving the check out.
     noted: RefCell<String>,
+    /// The last version that the check refused. That stands while there is no server to ask again.
+    refused: RefCell<Option<(Digest, Failure)>>,
 }
 
 impl Validator {
@@ -35,7 +38,8 @@ impl Validator {
             Hook::new("--preset", CommandLine::label(&check.line(&server)), timeout)
         };
         let checks = Vec::from_iter(server.preset.checks.iter().map(|check| (check, hook(check))));
-        (!checks.is_empty()).then(|| Self { server, checks, ports, noted: RefCell::default() })
+        let (noted, refused) = Default::default();
+        (!checks.is_empty()).then(|| Self { server, checks, ports, noted, refused })
     }
 
     /// `None` if there is no server, and so nothing to harm.
@@ -107,6 +111,7 @@ impl Step for Validator {
     }
 
     fn without_check(&self) -> Result<(), Failure> {
+        self.refused.take();
         self.leave_out(&failure!("in afresh's container the check refuses the files in use too"))
     }
 
@@ -115,12 +120,21 @@ impl Step for Validator {
         if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
             keys::check(change, &process, &self.server, &self.ports).await?;
         }
+        let version = change.version.digest();
         for (check, hook) in &self.checks {
             let prepared =
                 self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
             match prepared {
-                Ok(Some(stand_in)) => check.judge(hook, stand_in, change).await?,
-                Ok(None) => {}
+                Ok(Some(stand_in)) => {
+                    let verdict = check.judge(hook, stand_in, change).await;
+                    let mut refused = self.refused.borrow_mut();
+                    refused.take_if(|(known, _)| *known == version);
+                    verdict.inspect_err(|it| *refused = Some((version, it.clone())))?;
+                }
+                Ok(None) => match self.refused.borrow().clone() {
+                    Some((known, refusal)) if known == version => return Err(refusal),
+                    _ => {}
+                },
                 Err(cause) => self.leave_out(&cause)?,
             }
         }

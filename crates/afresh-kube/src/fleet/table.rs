@@ -7,7 +7,7 @@ use afresh_engine::report::text::escape;
 use afresh_rules::status::State;
 use jiff::Timestamp;
 
-use super::{Fleet, Member, Standing, Workload};
+use super::{Fleet, Member, Workload};
 
 impl Fleet {
     /// A row for each workload, and then what those that need a look have to say.
@@ -15,7 +15,7 @@ impl Fleet {
         if self.workloads.is_empty() {
             return "no workload has afresh/reload or afresh/roll\n".to_owned();
         }
-        let header = ["NAMESPACE", "WORKLOAD", "STATE", "PODS CURRENT", "EXPIRES IN", "PROBLEMS"];
+        let header = ["NAMESPACE", "WORKLOAD", "STATE", "PODS", "EXPIRES IN", "PROBLEMS"];
         let rows = self.workloads.iter().map(|workload| workload.row(now));
         let table = align(&Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows)));
         let remarks = self.workloads.iter().flat_map(Workload::remarks);
@@ -31,8 +31,8 @@ impl Workload {
 
     fn row(&self, now: Timestamp) -> [String; 6] {
         let pods = Vec::from_iter(self.members.iter().filter(|member| member.pod.is_some()));
-        let current = pods.iter().filter(|pod| pod.state == Standing::Current).count();
-        let pods = (!pods.is_empty()).then(|| format!("{current}/{}", pods.len()));
+        let alike = pods.iter().filter(|pod| pod.state == self.state).count();
+        let pods = (!pods.is_empty()).then(|| format!("{alike}/{}", pods.len()));
         let in_use = self.rules().flat_map(|rule| &rule.certificates).flat_map(|it| &it.in_use);
         let left = in_use.map(|it| it.not_after.duration_since(now)).min();
         let left =

@@ -199,8 +199,9 @@ impl Follower {
                     (Finding::Doubtful(_), Some((kubelet, _))) => kubelet,
                     _ => miss.text().to_owned(),
                 };
-                // Between two runs of a process, its absence is no finding.
-                let expected = !state.departed.is_empty() && matches!(miss, Finding::Doubtful(_));
+                // Between two runs of a process, its absence is no finding. A sidecar starts first.
+                let may_come = !state.departed.is_empty() || container.is_some();
+                let expected = may_come && matches!(miss, Finding::Doubtful(_));
                 state.miss = Some(miss).filter(|_| !expected);
                 self.publish(
                     match newcomer.filter(|&pid| matches!(selector::open(pid), Ok(None))) {

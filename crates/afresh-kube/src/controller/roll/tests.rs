@@ -1,1 +1,210 @@
+use std::time::SystemTime;
 
+use afresh_engine::options::window;
+use afresh_testkit::pki::{Ca, Pair, params};
+use jiff::SignedDuration;
+
+use super::key::Signer;
+use super::selection::Selection;
+use super::*;
+use crate::controller::objects::Object;
+use crate::workloads::{CONFIG_MAP, Kind, SECRET};
+
+/// A workload that needs all of one ConfigMap.
+struct Scene {
+    record: Record,
+    usage: Use,
+    timing: Timing,
+    now: Timestamp,
+}
+
+impl Scene {
+    fn on(data: &Value) -> Self {
+        let usage = Use { keys: None, required: Some(BTreeSet::new()), rolls: true };
+        let mut scene = Self {
+            record: Record::new("key".into()),
+            usage,
+            timing: Timing::default(),
+            now: Timestamp::now(),
+        };
+        scene.change(data);
+        scene
+    }
+
+    /// "roll", "nothing", or the obstacle.
+    fn change(&mut self, data: &Value) -> String {
+        let id = id(CONFIG_MAP, "tls");
+        let contents = Contents::of(&id, &json!({"data": data}), &self.usage, &Signer::new(b"key"));
+        let found = if data.is_null() { Found::Missing(contents) } else { Found::Read(contents) };
+        let look = Look { id, usage: self.usage.clone(), found, started_with: None };
+        let situation = Situation {
+            timing: &self.timing,
+            is_settled: true,
+            has_running_pods: true,
+            now: self.now,
+        };
+        let decision = decide(&self.record, vec![look], &situation);
+        self.record = Record::read(&json!(decision.record).to_string()).unwrap();
+        match decision.obstacle {
+            Some(obstacle) => format!("{obstacle:?}"),
+            None if decision.changed.is_empty() => "nothing".into(),
+            None => "roll".into(),
+        }
+    }
+}
+
+fn id(kind: &'static Kind, name: &str) -> Id {
+    Id { namespace: "shop".into(), kind, name: name.into() }
+}
+
+fn data(pair: &Pair) -> Value {
+    json!({"tls.crt": pair.cert, "tls.key": pair.key})
+}
+
+/// Valid between those days from now.
+fn dated(ca: &Ca, from: i64, to: i64) -> Pair {
+    let day =
+        |days| SystemTime::from(Timestamp::now() + SignedDuration::from_hours(24 * days)).into();
+    let mut params = params("web", &["web"]);
+    (params.not_before, params.not_after) = (day(from), day(to));
+    ca.issue_with(params)
+}
+
+#[test]
+fn what_would_fail_is_never_rolled_out_and_holds_nothing_up_afterwards() {
+    let root = Ca::new("root");
+    let ca = root.intermediate("issuing");
+    let (old, new) = (dated(&ca, -1, 30).with_chain(&[&ca]), dated(&ca, -1, 60).with_chain(&[&ca]));
+    let mut scene = Scene::on(&data(&old));
+    for (bad, expected) in [
+        (json!({"tls.crt": new.cert, "tls.key": old.key}), "Invalid"),
+        (json!({"tls.crt": new.cert[..200], "tls.key": new.key}), "Invalid"),
+        (json!({"tls.crt": "", "tls.key": ""}), "Invalid"),
+        (json!({"tls.crt": new.cert}), "Invalid"),
+        (data(&dated(&ca, -9, -1)), "expired"),
+        (Value::Null, "does not exist"),
+        (data(&dated(&ca, 1, 60)), "NotValidYet"),
+        (data(&Pair::self_signed(params("web", &["web"]))), "self-signed"),
+        (data(&dated(&ca, -1, 60)), "intermediate"),
+    ] {
+        let outcome = scene.change(&bad);
+        assert!(outcome.contains(expected), "{expected}: {outcome}");
+        assert_eq!(scene.change(&data(&old)), "nothing");
+    }
+    assert_eq!(scene.change(&data(&new)), "roll");
+    assert_eq!(scene.change(&data(&new)), "nothing");
+}
+
+#[test]
+fn a_hold_on_suspicion_ends_with_the_certificate_in_use() {
+    let mut scene = Scene::on(&data(&dated(&Ca::new("ca"), -1, 1)));
+    let placeholder = data(&Pair::self_signed(params("web", &["web"])));
+    assert!(scene.change(&placeholder).starts_with("Suspicious"));
+    scene.now += SignedDuration::from_hours(25);
+    assert_eq!(scene.change(&placeholder), "roll");
+}
+
+#[test]
+fn what_is_invalid_at_first_sight_is_not_taken_for_what_the_pods_have() {
+    let ca = Ca::new("ca");
+    let broken = json!({"tls.crt": ca.issue().cert, "tls.key": ca.issue().key});
+    let mut scene = Scene::on(&broken);
+    assert!(scene.change(&broken).starts_with("Invalid"));
+    assert_eq!(scene.change(&data(&ca.issue())), "roll");
+}
+
+#[test]
+fn a_window_gives_way_to_an_expiry_and_a_pause_does_not() {
+    let ca = Ca::new("ca");
+    let in_four_days =
+        (Timestamp::now() + SignedDuration::from_hours(96)).strftime("%a UTC").to_string();
+    for (days_left, is_paused, expected) in
+        [(30, false, "Window"), (2, false, "roll"), (2, true, "Paused")]
+    {
+        let mut scene = Scene::on(&data(&dated(&ca, -1, days_left)));
+        scene.timing = Timing { is_paused, windows: vec![window::parse(&in_four_days).unwrap()] };
+        let outcome = scene.change(&data(&dated(&ca, -1, 90)));
+        assert!(outcome.starts_with(expected), "{outcome}");
+    }
+}
+
+#[test]
+fn only_the_keys_in_use_count() {
+    let mut scene = Scene::on(&Value::Null);
+    let keys = Some(BTreeSet::from(["a".to_owned()]));
+    scene.usage = Use { keys: keys.clone(), required: keys, rolls: true };
+    assert_eq!(scene.change(&json!({"a": "1", "b": "1"})), "nothing");
+    assert_eq!(scene.change(&json!({"a": "1", "b": "2"})), "nothing");
+    assert!(scene.change(&json!({"b": "2"})).contains("has no key a"));
+    assert_eq!(scene.change(&json!({"a": "2"})), "roll");
+}
+
+#[test]
+fn an_optional_object_rolls_when_it_comes_and_not_when_it_goes() {
+    let mut scene = Scene::on(&Value::Null);
+    (scene.usage.required, scene.record.objects) = Default::default();
+    assert_eq!(scene.change(&Value::Null), "nothing");
+    assert_eq!(scene.change(&json!({"a": "1"})), "roll");
+    assert_eq!(scene.change(&Value::Null), "nothing");
+    assert_eq!(scene.change(&json!({"a": "1"})), "nothing");
+}
+
+/// The objects that roll it. `marked` has Reloader's `match`, and `ignored` its `ignore`.
+fn selected(annotations: Value, template_annotations: Value) -> String {
+    let workload = json!({"metadata": {"annotations": annotations}, "spec": {"template": {
+        "metadata": {"annotations": template_annotations},
+        "spec": {
+            "initContainers": [{"name": "init", "env": [{"valueFrom": {"configMapKeyRef": {"name": "marked", "key": "a"}}}]}],
+            "containers": [{"name": "app", "envFrom": [{"secretRef": {"name": "ignored"}}], "volumeMounts": [{"name": "v", "mountPath": "/v"}]}],
+            "volumes": [{"name": "v", "projected": {"sources": [{"secret": {"name": "tls"}}]}}, {"name": "idle", "secret": {"secretName": "idle"}}],
+        },
+    }}});
+    if !is_rolled(&workload, true) {
+        return "off".into();
+    }
+    let objects = Objects(BTreeMap::from([
+        (id(CONFIG_MAP, "marked"), Object { is_match: true, ..Object::default() }),
+        (id(SECRET, "ignored"), Object { is_ignored: true, ..Object::default() }),
+        (id(SECRET, "db-1"), Object::default()),
+        (id(SECRET, "old-db-1"), Object::default()),
+        (Id { namespace: "tea".into(), ..id(SECRET, "db-2") }, Object::default()),
+    ]));
+    let uses =
+        Selection::of(&workload, "shop").and_then(|it| it.uses(&id(ROLLED[0], "web"), &objects));
+    uses.map_or_else(
+        |error| error,
+        |uses| {
+            Vec::from_iter(uses.into_iter().filter(|(_, it)| it.rolls).map(|(id, _)| id.name))
+                .join(" ")
+        },
+    )
+}
+
+#[test]
+fn annotations_select_the_objects() {
+    for (pairs, expected) in [
+        (&[("afresh/roll", "true")][..], "marked ignored tls"),
+        (&[("afresh/roll", "false"), ("R/auto", "true")], "off"),
+        (&[("R/auto", "true")], "marked tls"),
+        (&[("R/auto", "false"), ("secret.R/reload", "tls")], "off"),
+        (&[("secret.R/auto", "true")], "tls"),
+        (&[("configmap.R/auto", "true")], "marked"),
+        (&[("R/auto", "true"), ("secrets.exclude.R/reload", "a, tls")], "marked"),
+        (&[("R/auto", "true"), ("configmaps.exclude.R/reload", "marked")], "tls"),
+        (&[("secret.R/reload", "db-.*, ignored")], "db-1"),
+        (&[("R/search", "true")], "marked"),
+        (
+            &[("secret.R/reload", "db-(")],
+            "secret.reloader.stakater.com/reload has the bad pattern db-(; correct it",
+        ),
+    ] {
+        let annotations =
+            pairs.iter().map(|&(key, value)| (key.replace('R', "reloader.stakater.com"), value));
+        assert_eq!(selected(annotations.collect(), Value::Null), expected, "{pairs:?}");
+    }
+    assert_eq!(selected(Value::Null, json!({"reloader.stakater.com/auto": "true"})), "marked tls");
+    assert_eq!(
+        selected(json!({"afresh/roll": "true"}), json!({"afresh/reload": "HUP"})),
+        "marked ignored"
+    );
+}
