@@ -16,6 +16,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
+  # No restart begins while a budget allows no disruption.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

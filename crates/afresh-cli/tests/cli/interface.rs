@@ -19,6 +19,8 @@ fn the_help_texts_are_those_on_record() {
         "run",
         "watch",
         "node",
+        "inject",
+        "controller",
         "status",
         "ctl",
         "ctl reload",

@@ -1,4 +1,4 @@
-//! What both kinds of test need from the lab.
+//! What the tests need from the lab.
 
 use std::sync::{LazyLock, RwLock};
 
@@ -38,6 +38,39 @@ pub static IMAGE_REPOSITORY: LazyLock<&str> = LazyLock::new(|| {
     repository
 });
 
+/// It also goes by the name that the sidecar's patch gives it.
+pub static NGINX_IMAGE: LazyLock<()> = LazyLock::new(|| {
+    let image = lab::image("deploy-nginx", &["nginx"]);
+    lab::sh(&format!("ctr images tag --force {image} registry.example/nginx:1"));
+});
+
+/// A page of a pod's afresh.
+pub fn fetch(pod: &Value, path: &str) -> Option<String> {
+    lab::http_get(&format!("http://{}:9779/{path}", ip(pod)))
+}
+
+/// The status of a pod's one rule. `Null` until it has one.
+pub fn rule(pod: &Value) -> Value {
+    let status = fetch(pod, "status").map(|it| serde_json::from_str::<Value>(&it).unwrap());
+    status.unwrap_or_default()["rules"][0].clone()
+}
+
+pub fn ip(pod: &Value) -> &str {
+    pod["status"]["podIP"].as_str().unwrap()
+}
+
+/// Of all its containers together.
+pub fn restarts(pod: &Value) -> u64 {
+    let lists = ["containerStatuses", "initContainerStatuses"].map(|it| &pod["status"][it]);
+    let containers = lists.iter().flat_map(|list| list.as_array().unwrap());
+    containers.map(|container| container["restartCount"].as_u64().unwrap()).sum()
+}
+
+pub fn serves(pod: &Value, certificate: &str) -> bool {
+    let ask = format!("openssl s_client -connect {}:8443 </dev/null 2>&1 || true", ip(pod));
+    lab::sh(&ask).contains(certificate)
+}
+
 /// A namespace that is deleted with all in it, and shows its logs if the test failed.
 pub struct Namespace(pub String);
 
@@ -71,17 +104,40 @@ impl Namespace {
         list["items"].as_array().unwrap().clone()
     }
 
+    /// Applies an object here, and gives the warnings.
+    #[track_caller]
+    pub fn apply(&self, manifest: impl ToString) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, manifest.to_string()).unwrap();
+        let mut kubectl = lab::command("kubectl");
+        kubectl.args(["--kubeconfig", lab::KUBECONFIG, "-n", &self.0, "apply", "-f"]);
+        let output = kubectl.arg(file.path()).output().unwrap();
+        let warnings = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{warnings}");
+        warnings
+    }
+
+    /// Applies a Secret or a ConfigMap.
+    pub fn put(&self, kind: &str, name: &str, data: Value) {
+        let field = if kind == "Secret" { "stringData" } else { "data" };
+        self.apply(
+            json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: data}),
+        );
+    }
+
+    /// Those with the label `app`, unless they are being deleted.
+    pub fn pods(&self, app: &str) -> Vec<Value> {
+        let mut pods = self.list(&format!("pods -l app={app}"));
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    }
+
     /// Checks, in the API server's audit log, that the RBAC was enough for all that `account` did,
     /// and that it did each of `expected`. Also checks that it cannot do what it has no need to.
     pub fn assert_rbac_fits(&self, account: &str, expected: &[&str]) {
         let user = format!("system:serviceaccount:{}:{account}", self.0);
-        let log = lab::sh(&format!(
-            r#"cat /var/log/kubernetes/audit*.log | grep -F '"username":"{user}"'"#
-        ));
-        // The line that a killed server was writing may be cut off.
-        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let mut allowed = Vec::new();
-        for entry in entries.filter(|entry| entry["user"]["username"] == user) {
+        for entry in self.requests_of(account) {
             let resource = entry["objectRef"]["resource"].as_str().or(entry["requestURI"].as_str());
             let request = format!("{} {}", entry["verb"].as_str().unwrap(), resource.unwrap());
             match entry["annotations"]["authorization.k8s.io/decision"].as_str() {
@@ -101,6 +157,17 @@ impl Namespace {
                 assert_eq!(answer, None, "{request} in {namespace}");
             }
         }
+    }
+
+    /// The entries of the API server's audit log.
+    pub fn requests_of(&self, account: &str) -> Vec<Value> {
+        let user = format!("system:serviceaccount:{}:{account}", self.0);
+        let log = lab::sh(&format!(
+            r#"cat /var/log/kubernetes/audit*.log | grep -F '"username":"{user}"'"#
+        ));
+        // The line that a killed server was writing may be cut off.
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries.filter(|entry| entry["user"]["username"] == user).collect()
     }
 
     fn may(&self, user: &str, request: &str, entry: &Value) -> bool {

@@ -1,6 +1,10 @@
-//! The chart and the patches of `deploy/`, applied as they are shipped to a real cluster.
+//! The charts and the patches of `deploy/`, applied as they are shipped to a real cluster.
 #![cfg(feature = "kube")]
 
 mod chart;
 mod cluster;
+mod controller;
+mod injection;
 mod patches;
+mod restarts;
+mod rollouts;

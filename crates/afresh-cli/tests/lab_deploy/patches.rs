@@ -3,10 +3,12 @@
 use std::sync::LazyLock;
 
 use afresh_testkit::pki::{Ca, Pair};
-use afresh_testkit::{lab, wait_for, wait_until};
+use afresh_testkit::{lab, wait_until};
 use serde_json::{Value, json};
 
-use crate::cluster::{CONTROL_PLANE, IMAGE_REPOSITORY, Namespace};
+use crate::cluster::{
+    CONTROL_PLANE, IMAGE_REPOSITORY, NGINX_IMAGE, Namespace, fetch, restarts, rule, serves,
+};
 
 #[test]
 #[ignore = "needs the lab, nginx, openssl and AFRESH_STATIC_BINARY"]
@@ -15,7 +17,7 @@ fn the_sidecar_reloads_nginx() {
     let app = App::deploy("sidecar", &["events"], 1);
     app.rotate();
 
-    let status = app.namespace.exec("deployment/app -c afresh -- afresh status");
+    let status = app.namespace.exec("deployment/app -c afresh -- /afresh/afresh status");
     assert!(status.contains("current"), "{status}");
     assert_eq!(app.actions(&app.pods()[0], "reload"), 1);
     app.wait_for_an_event();
@@ -33,12 +35,16 @@ fn the_wrapper_restarts_each_replica_under_the_lease() {
         assert_eq!(app.actions(&pod, "restart"), 1);
     }
     app.wait_for_an_event();
-    app.namespace.assert_rbac_fits("app", &["create events", "create leases", "update leases"]);
+    app.namespace.assert_rbac_fits(
+        "app",
+        &["create events", "create leases", "update leases", "list poddisruptionbudgets"],
+    );
 
-    // This pod has every kind of series, so it can show that the alerts ask for real ones.
+    // This pod has every kind of series, so it can show that the alerts and panels ask for real ones.
     let metrics = fetch(&app.pods()[0], "metrics").unwrap();
-    let alerts = std::fs::read_to_string(lab::repository().join("deploy/prometheus/alerts.yaml"));
-    let alerts = alerts.unwrap();
+    let files = lab::repository().join("deploy/helm/afresh/files");
+    let read = |name| std::fs::read_to_string(files.join(name)).unwrap();
+    let alerts = read("alerts.yaml") + &read("dashboard.json");
     let words = alerts.split(|c: char| !(c.is_ascii_lowercase() || c == '_'));
     let names = words.filter(|word| word.starts_with("afresh_")).map(|name| format!("\n{name}{{"));
     for needed in names.chain([r#"source="in_use""#.into(), r#"state="invalid""#.into()]) {
@@ -53,8 +59,7 @@ struct App {
 
 impl App {
     fn deploy(patch: &str, roles: &[&str], replicas: usize) -> Self {
-        static NGINX: LazyLock<String> = LazyLock::new(|| lab::image("deploy-nginx", &["nginx"]));
-        LazyLock::force(&NGINX);
+        LazyLock::force(&NGINX_IMAGE);
         LazyLock::force(&IMAGE_REPOSITORY);
         let app = Self { namespace: Namespace::create(patch), ca: Ca::new("deploy") };
         let namespace = &app.namespace;
@@ -89,9 +94,7 @@ impl App {
         self.wait_until_served(&pair);
         for pod in self.pods() {
             assert_eq!(pod["spec"]["containers"][0]["name"], "app");
-            let lists = ["containerStatuses", "initContainerStatuses"].map(|it| &pod["status"][it]);
-            let mut containers = lists.iter().flat_map(|list| list.as_array().unwrap());
-            assert!(containers.all(|container| container["restartCount"] == 0), "{pod}");
+            assert_eq!(restarts(&pod), 0, "{pod}");
         }
     }
 
@@ -109,13 +112,8 @@ impl App {
 
     fn wait_until_served(&self, pair: &Pair) {
         for pod in self.pods() {
-            let ask =
-                format!("openssl s_client -connect {}:8443 </dev/null 2>&1 || true", ip(&pod));
-            wait_until("nginx to serve the certificate", || lab::sh(&ask).contains(&pair.cert));
-            wait_for("the state current", || {
-                let status: Value = serde_json::from_str(&fetch(&pod, "status")?).unwrap();
-                (status["rules"][0]["state"] == "current").then_some(())
-            });
+            wait_until("nginx to serve the certificate", || serves(&pod, &pair.cert));
+            wait_until("the state current", || rule(&pod)["state"] == "current");
         }
     }
 
@@ -134,12 +132,4 @@ impl App {
     fn pods(&self) -> Vec<Value> {
         self.namespace.list("pods")
     }
-}
-
-fn fetch(pod: &Value, path: &str) -> Option<String> {
-    lab::http_get(&format!("http://{}:9779/{path}", ip(pod)))
-}
-
-fn ip(pod: &Value) -> &str {
-    pod["status"]["podIP"].as_str().unwrap()
 }

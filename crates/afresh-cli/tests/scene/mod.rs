@@ -22,7 +22,7 @@ pub struct Scene {
     pub first: Pair,
     /// For the server under test. Command lines know it as `$PORT`.
     pub port: u16,
-    status_port: u16,
+    pub status_port: u16,
 }
 
 impl Scene {

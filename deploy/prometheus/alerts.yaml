@@ -1,0 +1,1 @@
+../helm/afresh/files/alerts.yaml
