@@ -33,7 +33,7 @@ pub use burst::Burst;
 pub use digest::Digest;
 pub use disk::{Access, Permissions, Root};
 pub use problem::Problem;
-pub use snapshot::{File, StoredFile, is_member, path_order};
+pub use snapshot::{File, StoredFile, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
 pub use tls::{CertificateInfo, ChainLink, Leaf, Material, Pair};

@@ -25,6 +25,8 @@ pub struct Spec {
     /// The files are copied for their reader. Each comes with its contents and its permissions, and
     /// a version may hold the last good files in the place of a broken pair.
     pub is_staged: bool,
+    /// A listed directory gives dot-files and editors' leftovers too, since its reader gets no others.
+    pub lists_all: bool,
     /// The version that the first one has to follow.
     pub previous: Option<Arc<Version>>,
     /// Opens encrypted keys when there is no [`Role::Password`] input.
@@ -62,6 +64,7 @@ impl Spec {
             root: None,
             keep_bytes: false,
             is_staged: false,
+            lists_all: false,
             previous: None,
             password: None,
             events: true,

@@ -165,7 +165,10 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.token_file, Role::Token),
         (&files.password_file, Role::Password),
     ];
+    // A linked directory stands in for its source, so it has all of that, and is empty when that is.
+    let is_linked = !files.stage_link.is_empty();
     let input = |path, role| match role {
+        Role::File if is_linked => Input { optional: true, ..Input::pattern(path, role) },
         Role::File if !files.may_be_absent => Input::pattern(path, role),
         _ => Input { optional: files.may_be_absent, ..Input::new(path, role) },
     };
@@ -180,6 +183,7 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         signatures,
         holds: true,
         is_staged: files.stage.is_some(),
+        lists_all: is_linked,
         ..Spec::new(inputs.collect())
     }
 }

@@ -94,7 +94,11 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         })
     });
     let serve = async {
-        await_files(&handle, checks.start_timeout).await?;
+        match files.stage_link.is_empty() {
+            true => await_files(&handle, checks.start_timeout).await?,
+            // With nothing staged the links show the source, as the program would find it alone.
+            false => handle.first_read().await,
+        }
         handle.traced().await;
         match child.start_first() {
             Ok(()) => engine.reporter.ready(),

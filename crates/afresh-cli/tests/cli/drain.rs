@@ -10,7 +10,7 @@ use crate::scene::{Scene, give_it_a_chance};
 const RUN: &str =
     "afresh run --file app.conf --ready 'exec:test -e ready && touch seen' --min-healthy 0s";
 /// It takes longer to start than the half second for which any process counts as loading.
-const PROGRAM: &str = "sh -c 'rm -f ready seen; sleep 0.6; sh hook; exec sleep 600'";
+const PROGRAM: &str = "sh -c 'rm -f seen; sleep 0.6; sh hook; exec sleep 600'";
 
 #[test]
 fn the_program_is_stopped_only_once_the_kubelet_has_been_refused() {
@@ -21,6 +21,7 @@ fn the_program_is_stopped_only_once_the_kubelet_has_been_refused() {
 
     scene.write("app.conf", "two");
     wait_until("the drain", || !ask(&scene, "/serving", "curl"));
+    scene.remove("ready");
     for _ in 0..3 {
         give_it_a_chance();
         assert_eq!(scene.entries("hook").len(), 1);

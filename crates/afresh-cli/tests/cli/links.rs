@@ -4,6 +4,7 @@ use std::fs;
 
 use afresh_testkit::pki::Ca;
 use afresh_testkit::process::stdout_of;
+use afresh_testkit::wait_until;
 use afresh_testkit::writers::kubelet_publish;
 
 use crate::scene::Scene;
@@ -25,9 +26,9 @@ fn a_linked_directory_shows_what_the_validator_has_accepted() {
     let accepted = ".hidden=i mounted=m new=4 one=3 ";
     assert_eq!(shown(&scene, "a"), accepted);
 
-    publish(&scene, "a", &[("one", "5"), ("bad", ""), (".hidden", "i")]);
+    publish(&scene, "a", &[("one", "5"), ("bad", ""), (".hidden", "j")]);
     scene.wait_for_state("invalid");
-    afresh_testkit::wait_until("the last good files", || shown(&scene, "a") == accepted);
+    wait_until("the last good files", || shown(&scene, "a") == accepted);
 }
 
 #[test]
@@ -41,11 +42,32 @@ fn while_nothing_can_be_staged_it_shows_the_source() {
     let key = || fs::read_to_string(scene.path("a/tls.key")).unwrap();
     assert_eq!((key(), shown(&scene, "b")), (other.key.clone(), "one=b ".into()));
 
+    publish(&scene, "b", &[("new", "c")]);
+    wait_until("the new name", || shown(&scene, "b") == "new=c ");
+
     publish(&scene, "a", &[("tls.crt", &pair.cert), ("tls.key", &pair.key)]);
     scene.entry("hook", 1);
     publish(&scene, "a", &[("tls.crt", &pair.cert), ("tls.key", &other.key)]);
     scene.wait_for_state("invalid");
     assert_eq!(key(), pair.key);
+}
+
+#[test]
+fn a_wrapped_program_starts_on_an_empty_or_a_broken_volume_and_gets_what_comes() {
+    let (pair, other) = (Ca::new("a").issue(), Ca::new("b").issue());
+    for (files, state) in [
+        (vec![], "unverified"),
+        (vec![("tls.crt", &*pair.cert), ("tls.key", &other.key)], "invalid"),
+    ] {
+        let scene = Scene::new();
+        publish(&scene, "a", &files);
+        let _afresh = scene.spawn("afresh run -f source --stage stage --stage-link a=$PWD/a --poll 1s -- sh -c 'sh hook; exec sleep 600'");
+        scene.entry("hook", 1);
+        scene.wait_for_state(state);
+        publish(&scene, "a", &[(".env", "A=1")]);
+        scene.entry("hook", 2);
+        assert_eq!(shown(&scene, "a"), ".env=A=1 ");
+    }
 }
 
 #[test]

@@ -10,10 +10,15 @@ use super::pass::is_unchanged;
 use super::request::Depth;
 use super::state::{Entry, Listing, Snapshot};
 use crate::disk::Disk;
+use crate::spec::Spec;
 
 /// The first directory whose members are no longer the same.
-pub(super) fn relisted<'a>(disk: &Disk, snapshot: &'a Snapshot) -> Option<&'a Listing> {
-    snapshot.listings.values().flatten().find(|listing| !is_unchanged(disk, listing))
+pub(super) fn relisted<'a>(
+    disk: &Disk,
+    spec: &Spec,
+    snapshot: &'a Snapshot,
+) -> Option<&'a Listing> {
+    snapshot.listings.values().flatten().find(|listing| !is_unchanged(disk, spec, listing))
 }
 
 /// The real paths of the files that have to be read again.

@@ -18,10 +18,7 @@ mod trail;
 use std::path::{Path, PathBuf};
 
 pub use file::File;
-#[cfg(target_os = "linux")]
-pub(crate) use lookout::Interest;
 pub(crate) use lookout::{Blind, Lookout};
-pub use names::is_member;
 pub use order::path_order;
 use pass::{Pass, Tally};
 pub(crate) use request::{Depth, Request};
@@ -29,6 +26,8 @@ use state::Rewrite;
 pub(crate) use state::Snapshot;
 pub use stored::StoredFile;
 pub(crate) use stored::revive;
+#[cfg(target_os = "linux")]
+pub(crate) use {lookout::Interest, names::is_member};
 
 use crate::disk::Disk;
 use crate::spec::Spec;
@@ -117,7 +116,7 @@ impl Scanner {
             Depth::Anew => false,
             Depth::Content if lookout.has_gaps() => false,
 
-            _ if audit::relisted(&self.disk, &self.snapshot).is_some() => false,
+            _ if audit::relisted(&self.disk, &self.spec, &self.snapshot).is_some() => false,
             depth => {
                 let mut touched = request.touched.clone();
                 touched.extend(audit::doubted(&self.disk, &self.snapshot, depth));
@@ -158,7 +157,7 @@ impl Scanner {
             .filter(|entry| self.disk.stat(&entry.real) != Ok(entry.stamp))
             .map(|entry| entry.real.to_path_buf());
         if !self.snapshot.is_large() {
-            let relisted = audit::relisted(&self.disk, &self.snapshot);
+            let relisted = audit::relisted(&self.disk, &self.spec, &self.snapshot);
             let relisted = relisted.map(|listing| listing.place.real.clone());
             return moved.next().or(relisted).map_or(Ok(()), Err);
         }

@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 
 use super::file::{Origin, Reader};
 use super::lookout::{Interest, Lookout};
-use super::names::{KUBELET_LINK, is_member};
+use super::names::{KUBELET_LINK, filter};
 use super::order::Key;
 use super::request::{Depth, Request};
 use super::secret;
@@ -84,7 +84,7 @@ impl Pass<'_> {
             if self.snapshot.trail.passes(real) {
                 return None;
             }
-            let name = real.file_name().filter(|name| is_member(name))?;
+            let name = real.file_name().filter(|name| filter(self.spec)(name))?;
             for listing in self.snapshot.listings.get(real.parent()?)?.clone() {
                 let input = &self.spec.inputs[listing.input];
                 let path = listing.path.join(name);
@@ -192,7 +192,8 @@ impl Pass<'_> {
             // Its parent tells when it becomes readable.
             self.lookout.watch(self.disk, &place.real, Interest::Name);
         }
-        let names = members(self.disk, &place.real).map_err(|errno| Problem::io(path, errno))?;
+        let names =
+            members(self.disk, self.spec, &place.real).map_err(|errno| Problem::io(path, errno))?;
         if names.len() > MAX_NAMES {
             return Err(self.too_many(input));
         }
@@ -226,7 +227,7 @@ impl Pass<'_> {
             && self.snapshot.trail.passes(&data)
             && let Ok(target) = self.disk.read_link(&data)
         {
-            let published = members(self.disk, &place.real.join(target));
+            let published = members(self.disk, self.spec, &place.real.join(target));
             self.snapshot.is_half_linked |= published.as_ref() != Ok(&names);
         }
         let listing = Listing {
@@ -387,12 +388,12 @@ impl Pass<'_> {
 }
 
 /// Whether a directory still has the members that a pass saw.
-pub(super) fn is_unchanged(disk: &Disk, listing: &Listing) -> bool {
-    members(disk, &listing.place.real).is_ok_and(|names| hash(&names) == listing.names)
+pub(super) fn is_unchanged(disk: &Disk, spec: &Spec, listing: &Listing) -> bool {
+    members(disk, spec, &listing.place.real).is_ok_and(|names| hash(&names) == listing.names)
 }
 
-fn members(disk: &Disk, real: &Path) -> Result<Vec<OsString>, Errno> {
-    disk.list(real, is_member, MAX_NAMES + 1)
+fn members(disk: &Disk, spec: &Spec, real: &Path) -> Result<Vec<OsString>, Errno> {
+    disk.list(real, filter(spec), MAX_NAMES + 1)
 }
 
 fn hash(names: &[OsString]) -> u64 {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use zeroize::Zeroizing;
 
 use super::file::{File, Origin, Reader};
-use super::names::is_member;
+use super::names::filter;
 use super::order::Key;
 use super::secret;
 use crate::digest::Digest;
@@ -36,7 +36,7 @@ pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
     let mut wanted = BTreeMap::new();
     for file in stored {
         let is_within = |above: &&Path| {
-            file.path.strip_prefix(above).is_ok_and(|rest| rest.iter().all(is_member))
+            file.path.strip_prefix(above).is_ok_and(|rest| rest.iter().all(filter(spec)))
         };
         let above = file.path.ancestors().filter(is_within).filter_map(|path| inputs.get(path));
         let is_match = |input: &Input| {

@@ -41,8 +41,8 @@ pub struct Directory {
     /// The entries of `root` that are links of ours.
     links: HashSet<OsString>,
     linked: Vec<Link>,
-    /// The revision that those show, once they are known to show any.
-    shown: Option<Option<u64>>,
+    /// The revision that those show.
+    shown: Option<u64>,
     last_number: u64,
     index: Index,
     rejected: Vec<Rejection>,
@@ -284,8 +284,12 @@ impl Directory {
         result.and(self.update_linked())
     }
 
-    fn update_linked(&mut self) -> io::Result<()> {
-        if self.shown != Some(self.in_place) {
+    pub fn is_empty(&self) -> bool {
+        self.index.revisions.is_empty()
+    }
+
+    pub fn update_linked(&mut self) -> io::Result<()> {
+        if self.in_place.is_none() || self.shown != self.in_place {
             for link in &self.linked {
                 link.update(&self.root, &self.context.spec, self.in_place.is_none()).map_err(
                     |error| {
@@ -296,7 +300,7 @@ impl Directory {
                     },
                 )?;
             }
-            self.shown = Some(self.in_place);
+            self.shown = self.in_place;
         }
         Ok(())
     }

@@ -5,17 +5,16 @@
 //! ```text
 //! ENTRY -> ..data/ENTRY
 //! ..data -> STAGE/NAME         or SOURCE/NAME, while the stage is empty
-//! .ENTRY -> SOURCE/NAME/.ENTRY for a name that is never staged
 //! ```
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use afresh_core::{Spec, is_member};
+use afresh_core::Spec;
 
 use super::claim::list;
 
@@ -32,36 +31,25 @@ impl Link {
         let sources =
             spec.inputs.iter().flat_map(|it| std::path::absolute(it.path.join(&self.name)));
         let source = sources.into_iter().find(|path| path.is_dir());
-        let shown = source.clone().filter(|_| is_empty).unwrap_or_else(|| root.join(&self.name));
-        let unstaged = source.iter().flat_map(|source| {
-            let names = entries(source).filter(|name| !is_member(name));
-            names.map(|name| (name.clone(), source.join(name)))
-        });
-        let staged = entries(&shown).map(|name| (name.clone(), Path::new(DATA).join(name)));
-        let wanted: HashMap<_, _> = unstaged.chain(staged).collect();
+        let shown = source.filter(|_| is_empty).unwrap_or_else(|| root.join(&self.name));
+        let mut missing = HashSet::<OsString>::from_iter(entries(&shown));
 
         fs::create_dir_all(&self.directory)?;
-        // Also if it leads where it did, since programs watch for this rename.
-        let next = self.directory.join(NEXT);
-        let _ = fs::remove_file(&next);
-        symlink(&shown, &next)?;
-        fs::rename(next, self.directory.join(DATA))?;
+        let (data, next) = (self.directory.join(DATA), self.directory.join(NEXT));
+        // After a switch it may lead where it did, but programs watch for this rename.
+        if !is_empty || fs::read_link(&data).ok().as_ref() != Some(&shown) {
+            let _ = fs::remove_file(&next);
+            symlink(&shown, &next)?;
+            fs::rename(next, data)?;
+        }
         for name in entries(&self.directory) {
             let path = self.directory.join(&name);
-            let is_outdated = |target: PathBuf| {
-                let is_ours = target.starts_with(DATA) || target.parent() == source.as_deref();
-                is_ours && wanted.get(&name) != Some(&target)
-            };
-            if fs::read_link(&path).is_ok_and(is_outdated) {
+            if !missing.remove(&name) && fs::read_link(&path).is_ok_and(|it| it.starts_with(DATA)) {
                 fs::remove_file(path)?;
             }
         }
-        wanted.into_iter().try_for_each(|(name, target)| {
-            match symlink(target, self.directory.join(name)) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-                result => result,
-            }
-        })
+        let link = |name| symlink(Path::new(DATA).join(&name), self.directory.join(&name));
+        missing.into_iter().try_for_each(link)
     }
 }
 

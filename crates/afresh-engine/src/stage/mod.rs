@@ -13,7 +13,7 @@ mod validation;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
 use afresh_core::{Digest, Input, Observation, Problem, Role, Spec, Version};
@@ -118,7 +118,10 @@ impl Stage {
         let opened = opened.unwrap_or(Err(ErrorKind::TimedOut.into()));
         let (directory, Contents { kept, rejected, .. }, moved) =
             opened.map_err(|it| self.failure(&it))?;
-        self.directory.get_or_init(|| Arc::new(Mutex::new(directory)));
+        let directory = self.directory.get_or_init(|| Arc::new(Mutex::new(directory)));
+        if !self.links.is_empty() {
+            tokio::task::spawn_local(mirror_source(Arc::downgrade(directory)));
+        }
         self.versions.replace(kept.iter().map(|(version, _)| version.clone()).collect());
         let kept = kept.into_iter().map(|(version, confidence)| Kept {
             revision: Revision::of(&version, None).into(),
@@ -214,5 +217,23 @@ impl Stage {
     }
 }
 
+/// Until something is staged, linked directories show the source, whose names may change.
+async fn mirror_source(directory: Weak<Mutex<Directory>>) {
+    loop {
+        tokio::time::sleep(MIRROR_PERIOD).await;
+        let Some(directory) = directory.upgrade() else { return };
+        let update = move || {
+            let mut directory = directory.lock().unwrap_or_else(PoisonError::into_inner);
+            // It worked when the stage was opened, and is tried again.
+            let _ = directory.update_linked();
+            directory.is_empty()
+        };
+        if !blocking::run(update).await {
+            return;
+        }
+    }
+}
+
+const MIRROR_PERIOD: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(60);
 const MOST_REVISIONS: usize = 3;

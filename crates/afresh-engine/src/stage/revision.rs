@@ -94,7 +94,7 @@ impl Written {
 
     fn fill(&self, tree: &Tree<'_>, beside: Option<&Self>, context: &Context) -> io::Result<()> {
         let directories: BTreeSet<_> =
-            tree.keys().flat_map(|name| name.ancestors().skip(1)).collect();
+            tree.keys().flat_map(|name| name.ancestors().skip(1)).chain([Path::new("")]).collect();
         directories.iter().try_for_each(|name| make_directory(&self.path.join(name)))?;
         let (mut narrowed, mut copies) = (access::Narrowed::new(&context.shared), 0);
         let earlier = beside.iter().flat_map(|it| it.version.files());
