@@ -8,6 +8,7 @@ use afresh_core::{CertificateInfo, Observation, Role, Root};
 use afresh_engine::driver::{FileSet, Rule, RuleHandle};
 use afresh_engine::duration;
 use afresh_engine::options::Reporting;
+use afresh_engine::reload::signal::YOUTH;
 use afresh_engine::report::text::{escape, print};
 use afresh_rules::Finding;
 use afresh_rules::status::Certificate;
@@ -24,9 +25,14 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
         // What cannot work is a problem until it is mended, so it is looked at again.
         let is_broken = findings.iter().any(Finding::is_broken);
         handle.set_findings(findings);
+        // In another container a process is judged only at this age.
+        let is_beside = rule.target.as_ref().is_some_and(|target| target.is_in_other_container());
+        let age = rule.process().filter(|_| is_beside).map(|process| process.started().elapsed());
+        let youth = age.and_then(|age| YOUTH.checked_sub(age));
         tokio::select! {
             Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
             () = tokio::time::sleep(Duration::from_secs(10)), if is_broken => {}
+            Some(()) = OptionFuture::from(youth.map(tokio::time::sleep)) => {}
             else => std::future::pending().await,
         }
     }

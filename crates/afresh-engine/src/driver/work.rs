@@ -90,6 +90,8 @@ pub struct Work {
     pub held: RefCell<Option<OwnedMutexGuard<()>>>,
     /// From the start of a drain until its restart begins, or is no longer needed.
     pub drained: RefCell<Option<OutOfService>>,
+    /// `--ready` has passed at some time.
+    pub probe_works: Cell<bool>,
     /// See [`Restart::is_outdated`].
     pub is_outdated: Rc<Cell<bool>>,
     pub action_wait: Progress,
@@ -219,6 +221,7 @@ impl Work {
 
     pub async fn acquire(self: Rc<Self>, need: Need) -> Event {
         self.await_sole_target(&self.permit_wait).await;
+        self.await_working_probe().await;
         for permit in &self.rule.permits {
             permit.acquire(need, &self.permit_wait).await;
         }
@@ -233,6 +236,22 @@ impl Work {
         self.held.replace(Some(self.target_lock.clone().lock_owned().await));
         self.permit_wait.clear();
         Event::Permitted
+    }
+
+    /// A probe that fails for a ready pod would keep it drained after a restart that went well.
+    async fn await_working_probe(&self) {
+        let pod = self.rule.drain.as_ref().and_then(|drain| drain.pod.as_ref());
+        let (Some(pod), Some(probe)) = (pod, &self.rule.ready) else { return };
+        while let Some(process) = self.rule.process().filter(|_| !self.probe_works.get())
+            && let Err(failure) = self.reads.ignoring(probe.check(Some(&process))).await
+            && pod.is_ready().await == Some(true)
+        {
+            let reason = format!(
+                "no restart, as --ready has never passed though the pod is ready: {failure}; correct --ready"
+            );
+            self.permit_wait.waiting(reason, None);
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
     }
 
     /// Says whether it had to wait.
@@ -263,10 +282,12 @@ impl Work {
     }
 
     pub async fn check_ready(self: Rc<Self>, process: Option<Instance>) -> Event {
-        Event::Readiness(match &self.rule.ready {
+        let is_ready = match &self.rule.ready {
             Some(probe) => self.reads.ignoring(probe.check(process.as_ref())).await.is_ok(),
             None => true,
-        })
+        };
+        self.probe_works.update(|works| works || is_ready);
+        Event::Readiness(is_ready)
     }
 
     pub async fn verify(self: Rc<Self>, set: usize, question: Option<Question>) -> Event {

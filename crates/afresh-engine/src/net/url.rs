@@ -41,10 +41,12 @@ impl FromStr for Url {
         let address =
             if has_port { authority.parse() } else { format!("{authority}:{port}").parse() };
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let address: Address = address.map_err(|_: String| remedy())?;
+        let needs_brackets = address.host.contains(':');
         Ok(Self {
             secure,
-            address: address.map_err(|_: String| remedy())?,
-            authority: authority.to_owned(),
+            address,
+            authority: authority.replace(|c| !needs_brackets && matches!(c, '[' | ']'), ""),
             path_and_query: format!("{}{query}", uri.path()),
             authorization: user.and_then(basic_authorization),
         })
@@ -65,7 +67,8 @@ impl fmt::Debug for Url {
     }
 }
 
-/// `HOST:PORT`, with an IPv6 address in brackets. The name is looked up at each connection.
+/// `HOST:PORT`, with an IPv6 address in brackets. An IPv4 one may have them too, so that one template
+/// serves both. The name is looked up at each connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub host: String,
@@ -94,7 +97,7 @@ impl FromStr for Address {
         let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let host = match bracketed {
-            Some(ip) if ip.parse::<std::net::Ipv6Addr>().is_ok() => ip,
+            Some(ip) if ip.parse::<std::net::IpAddr>().is_ok() => ip,
             _ if !host.is_empty() && host.chars().all(is_name) => host,
             _ => return Err(remedy()),
         };

@@ -1,6 +1,6 @@
 //! Judges new files with the server's own check, before it is asked to load them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -28,6 +28,8 @@ pub struct Validator {
     ports: Rc<Ports>,
     /// The last reason that was logged for leaving the check out.
     noted: RefCell<String>,
+    /// The last validation ran no check.
+    was_skipped: Cell<bool>,
     /// The last version that the check refused. That stands while there is no server to ask again.
     refused: RefCell<Option<(Digest, Failure)>>,
 }
@@ -38,8 +40,8 @@ impl Validator {
             Hook::new("--preset", CommandLine::label(&check.line(&server)), timeout)
         };
         let checks = Vec::from_iter(server.preset.checks.iter().map(|check| (check, hook(check))));
-        let (noted, refused) = Default::default();
-        (!checks.is_empty()).then(|| Self { server, checks, ports, noted, refused })
+        let (noted, was_skipped, refused) = Default::default();
+        (!checks.is_empty()).then(|| Self { server, checks, ports, noted, was_skipped, refused })
     }
 
     /// `None` if there is no server, and so nothing to harm.
@@ -92,6 +94,9 @@ impl Validator {
 #[async_trait(?Send)]
 impl Step for Validator {
     fn describe(&self) -> String {
+        if self.was_skipped.get() {
+            return "the preset's own check could not run".to_owned();
+        }
         let passed = match self.checks[0].0.passes {
             Passed::Options(names) => names.join(" "),
             Passed::Value(name, _) => name.to_owned(),
@@ -112,6 +117,7 @@ impl Step for Validator {
 
     fn without_check(&self) -> Result<(), Failure> {
         self.refused.take();
+        self.was_skipped.set(true);
         self.leave_out(&failure!("in afresh's container the check refuses the files in use too"))
     }
 
@@ -121,11 +127,13 @@ impl Step for Validator {
             keys::check(change, &process, &self.server, &self.ports).await?;
         }
         let version = change.version.digest();
+        self.was_skipped.set(true);
         for (check, hook) in &self.checks {
             let prepared =
                 self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
             match prepared {
                 Ok(Some(stand_in)) => {
+                    self.was_skipped.set(false);
                     let verdict = check.judge(hook, stand_in, change).await;
                     let mut refused = self.refused.borrow_mut();
                     refused.take_if(|(known, _)| *known == version);

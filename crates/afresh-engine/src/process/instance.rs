@@ -98,6 +98,15 @@ impl Instance {
         mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
+    /// Whether a thread of it is in `sigwait`, as an init is. Only its own user can tell.
+    pub fn awaits_signals(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
+        threads.flatten().any(|thread| {
+            let place = fs::read_to_string(thread.path().join("wchan"));
+            place.is_ok_and(|place| place.contains("sigtimedwait"))
+        })
+    }
+
     pub fn has_exited(&self) -> bool {
         match &self.0.pidfd {
             Some(pidfd) => {

@@ -142,7 +142,9 @@ impl Step for SignalReload {
 
     async fn preflight(&self) -> Vec<Finding> {
         let (signal, process) = (self.signal, self.presence.borrow().process().cloned());
-        let deaf = process.filter(|it| it.started().elapsed() >= YOUTH && !it.catches(signal));
+        let deaf = process.filter(|it| {
+            it.started().elapsed() >= YOUTH && !it.catches(signal) && !it.awaits_signals()
+        });
         let Some(pid) = deaf.map(|process| process.pid()) else { return Vec::new() };
         vec![Finding::Doubtful(format!(
             "--signal: process {pid} shows no handler for {signal}, so the signal may end it or do \
@@ -152,7 +154,7 @@ impl Step for SignalReload {
 }
 
 /// By this age a program has the handlers that it will have. One that uses `sigwait` shows none.
-const YOUTH: Duration = Duration::from_secs(5);
+pub const YOUTH: Duration = Duration::from_secs(5);
 /// How long after the signal an exit counts as its result.
 const EXIT_WINDOW: Duration = Duration::from_millis(200);
 const LONG_EXIT_WINDOW: Duration = Duration::from_secs(2);

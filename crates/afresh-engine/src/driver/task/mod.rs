@@ -68,6 +68,7 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
                 target_lock,
                 held,
                 drained,
+                probe_works: false.into(),
                 is_outdated,
                 action_wait,
                 permit_wait,

@@ -77,7 +77,9 @@ fn why_unsignallable(own: &Credentials, target: &Credentials, in_pod: bool) -> S
 fn other_user(own: &Credentials, target: &Credentials, in_pod: bool, group: &str) -> String {
     let uid = target.uid();
     let remedy = match in_pod {
-        true => format!("set `runAsUser: {uid}`{group} {IN_CONTEXT}"),
+        true => format!(
+            "set `runAsUser: {uid}`{group} {IN_CONTEXT}, or for an injected one in the program's"
+        ),
         false if uid == 0 => "run afresh as root".to_owned(),
         false => format!("run afresh as uid {uid}, or as root with its capabilities"),
     };

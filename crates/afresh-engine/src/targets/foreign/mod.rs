@@ -27,6 +27,7 @@ use crate::duration;
 use crate::failure::Failure;
 use crate::options::WatchRule;
 use crate::process::{Instance, Signal};
+use crate::reload::signal::YOUTH;
 
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
@@ -91,15 +92,15 @@ impl Foreign {
         }
     }
 
-    /// A container's start script would die of the signal, and take the program along.
-    fn bare_shell(&self) -> Option<String> {
-        let Selector::Container(name) = &self.follower.selector else { return None };
+    /// All replicas get their files together, so a signal that ends one would end them all.
+    fn deafness(&self) -> Option<String> {
+        self.follower.selector.container().filter(|_| !self.restarts)?;
         let (signal, process) = (self.signal?, self.presence().borrow().process().cloned()?);
-        let (entry, _) = table::Entry::read_with_names(process.pid())?;
-        (entry.is_shell && !process.catches(signal)).then(|| {
+        (!process.catches(signal) && !process.awaits_signals() && !process.has_exited()).then(|| {
             format!(
-                "the main process of the container {name} is a shell that {signal} would end; have \
-                 it `exec` the program, or add --process-name"
+                "process {} has no handler for {signal}, which would end it; give the signal that the \
+                 program reloads on, or restart it; if it is a start script, have it `exec` the program",
+                process.pid()
             )
         })
     }
@@ -119,6 +120,7 @@ impl Target for Foreign {
 
     fn goes_by_name(&self) -> bool {
         !matches!(self.follower.selector, Selector::Pid(_) | Selector::PidFile(_))
+            && !self.is_in_other_container()
     }
 
     fn is_in_other_container(&self) -> bool {
@@ -171,7 +173,7 @@ impl Target for Foreign {
 
     fn ambiguity(&self) -> Option<String> {
         let is_signalled = self.signal.is_some() || self.restarts;
-        is_signalled.then(|| self.follower.ambiguity()).flatten().or_else(|| self.bare_shell())
+        is_signalled.then(|| self.follower.ambiguity()).flatten().or_else(|| self.deafness())
     }
 
     fn preflight(&self) -> Vec<Finding> {
@@ -180,6 +182,11 @@ impl Target for Foreign {
             findings.push(Finding::Doubtful(format!("--restart will stop it, but {NO_SUCCESSOR}")));
         }
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
+        // The runtime has a container's process as root at first, and a script may be yet to `exec`.
+        if self.is_in_other_container() && process.started().elapsed() < YOUTH {
+            return findings;
+        }
+        findings.extend(self.deafness().map(Finding::Broken));
         // The remedy for reading covers signals too, and two would contradict each other.
         let unreadable = self.reads.then(|| unreadable(process.pid())).flatten();
         let is_signalled = self.signal.is_some() || self.restarts;

@@ -11,12 +11,29 @@ use crate::{Api, ApiError};
 pub struct Object {
     pub metadata: Metadata,
     #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
     pub status: Status,
 }
 
 impl Object {
     pub fn is_ready(&self) -> bool {
         self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
+    }
+
+    /// A sidecar that has just started again, or drained, makes a pod unready too.
+    pub fn is_unready_by_itself(&self) -> bool {
+        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        let follows_afresh = |it: &&Container| {
+            // A mesh rewrites the path, and leaves the names.
+            it.readiness_probe["httpGet"]["path"] == "/serving" || it.name.contains("afresh")
+        };
+        let ours = Vec::from_iter(containers.filter(follows_afresh).map(|it| &it.name));
+        let statuses =
+            self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        let unready = Vec::from_iter(statuses.filter(|it| !it.ready).map(|it| &it.name));
+        // With every container ready, the cause is a readiness gate.
+        !self.is_ready() && (unready.is_empty() || unready.iter().any(|name| !ours.contains(name)))
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -44,9 +61,27 @@ pub struct Owner {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+/// In a pod's spec, or in its status.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    readiness_probe: serde_json::Value,
+    ready: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub phase: String,
+    container_statuses: Vec<Container>,
+    init_container_statuses: Vec<Container>,
     conditions: Vec<Condition>,
 }
 

@@ -98,7 +98,12 @@ impl Fleet for Pods {
     }
 
     async fn budget(&self) -> Budget {
-        let Some(me) = &self.object else { return Budget::Allows };
+        let Some(introduced) = &self.object else { return Budget::Allows };
+        let present = self.get(&self.this.namespace, &self.this.name).await.ok();
+        if present.as_ref().is_some_and(Object::is_unready_by_itself) {
+            return Budget::Needless;
+        }
+        let me = present.as_ref().unwrap_or(introduced);
         let path =
             format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.this.namespace);
         match self.api.list(&path, "").await {
@@ -176,6 +181,21 @@ mod tests {
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         }))
         .unwrap()
+    }
+
+    #[test]
+    fn a_pod_is_not_unready_by_itself_while_only_afresh_is() {
+        for (app, afresh, expected) in
+            [(false, true, true), (false, false, true), (true, false, false), (true, true, true)]
+        {
+            let pod: Object = serde_json::from_value(json!({
+                "metadata": {},
+                "spec": {"containers": [{"name": "app"}], "initContainers": [{"name": "side", "readinessProbe": {"httpGet": {"path": "/serving"}}}]},
+                "status": {"containerStatuses": [{"name": "app", "ready": app}], "initContainerStatuses": [{"name": "side", "ready": afresh}]},
+            }))
+            .unwrap();
+            assert_eq!(pod.is_unready_by_itself(), expected, "{app} {afresh}");
+        }
     }
 
     #[test]

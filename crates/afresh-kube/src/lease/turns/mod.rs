@@ -259,12 +259,12 @@ impl Turns {
         self.take(next, survey, now)
     }
 
-    /// Begins a turn. A pod that takes no traffic disrupts nothing, and so needs no budget.
+    /// Begins a turn.
     fn take(&mut self, lease: Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
-        let was_down = !self.is_node() && matches!(survey.own()?, Health::Down(_));
-        if !was_down && let Budget::Forbids(budget) = survey.budget()? {
-            return Ok(Decision::Wait(Obstacle::Budget(budget.clone())));
-        }
+        let was_down = match survey.budget()? {
+            Budget::Forbids(budget) => return Ok(Decision::Wait(Obstacle::Budget(budget.clone()))),
+            budget => *budget == Budget::Needless,
+        };
         let mut decision = self.hold(lease, now);
         if let Decision::Write(next) = &mut decision {
             next.record.turn.iter_mut().for_each(|turn| turn.was_down = was_down);

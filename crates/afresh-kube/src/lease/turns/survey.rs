@@ -49,6 +49,8 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Budget {
     Allows,
+    /// The pod is unready, and afresh is not the cause. So its restart disrupts nothing.
+    Needless,
     /// With what is waited for: "the PodDisruptionBudget web, which allows no disruption".
     Forbids(String),
 }

@@ -42,7 +42,11 @@ impl Scene {
                 Err(Question::Health(it)) => {
                     survey.others.push((*it.clone(), self.health(&it.name)))
                 }
-                Err(Question::Budget) => survey.budget = Some(self.budget.clone()),
+                Err(Question::Budget) => {
+                    let is_down = self.health(&turns.me.replica.name) == down();
+                    survey.budget =
+                        Some(if is_down { Budget::Needless } else { self.budget.clone() });
+                }
                 Err(Question::Peers) => {
                     let created = Timestamp::from_second(OLD).ok();
                     let peer =
