@@ -56,7 +56,7 @@ spec:
             - {name: afresh, containerPort: 9779}
           # The program starts once the stage is filled.
           startupProbe:
-            httpGet: {path: /readyz, port: 9779}
+            exec: {command: [/afresh/afresh, status, --started]}
             periodSeconds: 1
             timeoutSeconds: 10
             failureThreshold: 120

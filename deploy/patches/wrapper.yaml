@@ -22,8 +22,8 @@ spec:
           startupProbe:
             exec: {command: [/afresh/afresh, --version]}
             periodSeconds: 1
-            timeoutSeconds: 5
-            failureThreshold: 60
+            timeoutSeconds: 10
+            failureThreshold: 120
           readinessProbe:
             httpGet: {path: /serving, port: 9779}
             periodSeconds: 1

@@ -88,7 +88,8 @@ impl Api {
 
     /// A JSON merge patch. With a resource version in it, it can fail as [`replace`](Self::replace) does.
     pub async fn patch(&self, path: &str, patch: &Value) -> Result<Value, ApiError> {
-        parse(&self.call(Method::PATCH, path, patch.to_string().into()).await?)
+        let path = format!("{path}?fieldManager={MANAGER}");
+        parse(&self.call(Method::PATCH, &path, patch.to_string().into()).await?)
     }
 
     /// Gives the object as it was stored.
@@ -197,5 +198,7 @@ pub fn root_cause(error: &kube::Error) -> String {
     }
 }
 
+/// The name under which the API lists our patches.
+pub const MANAGER: &str = "afresh";
 const UNEXPECTED: &str = "its answer is not the JSON expected";
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -26,6 +26,10 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
+    /// Only say whether afresh has started, as /readyz does; for a startup probe
+    #[arg(long, conflicts_with_all = ["json", "Cluster"])]
+    started: bool,
+
     #[command(flatten)]
     cluster: Cluster,
 }
@@ -58,6 +62,12 @@ pub fn for_kubectl(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
             && !["-h", "--help", "-V", "--version"].iter().any(|it| word == it)
     };
     if is_plugin() && words.get(1).is_none_or(is_of_status) {
+        // kubectl's users put flags before the command too.
+        let takes_value = |flag: &OsString| {
+            ["-n", "--namespace", "--context", "--kubeconfig"].iter().any(|it| flag == it)
+        };
+        let given = words.windows(2).position(|pair| pair[1] == "status" && !takes_value(&pair[0]));
+        given.into_iter().for_each(|before| _ = words.remove(before + 1));
         words.insert(1, "status".into());
     }
     words
@@ -91,6 +101,10 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     };
     let overview: Overview = serde_json::from_slice(response.body()).map_err(foreign)?;
 
+    if args.started {
+        ensure!(overview.ready, "afresh is still starting");
+        return Ok(ExitCode::SUCCESS);
+    }
     text::print(if args.json {
         // As it came, with any field that a newer afresh has added.
         let document: Value = serde_json::from_slice(response.body()).map_err(foreign)?;
@@ -113,7 +127,7 @@ async fn of_fleet(cluster: Cluster, is_json: bool) -> Result<ExitCode, Failure> 
     let fleet = afresh_kube::fleet::Fleet::survey(&api, namespace).await?;
     text::print(match is_json {
         true => text::escape_json(&format!("{:#}\n", serde_json::json!(fleet))),
-        false => fleet.render(jiff::Timestamp::now()),
+        false => fleet.render(namespace, jiff::Timestamp::now()),
     })?;
     Ok(if fleet.is_well() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

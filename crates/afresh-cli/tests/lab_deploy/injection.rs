@@ -96,6 +96,17 @@ fn a_signal_arrives_a_job_ends_and_what_cannot_work_is_told() {
     let script = "trap 'cat /etc/app/* >/tmp/loaded' HUP; while :; do sleep 0.1; done";
     assert_eq!(namespace.apply(with_reload(deployment("app", 1, script), "app", "HUP")), "");
 
+    // Neither a signal that would end it nor a restart that could never be seen to work is tried.
+    namespace.apply(with_reload(deployment("deaf", 1, "exec sleep 999"), "app", "USR1"));
+    let mut unprobed = with_reload(deployment("unprobed", 1, "exec sleep 999"), "app", "restart");
+    unprobed["spec"]["template"]["spec"]["containers"][0]["ports"] =
+        json!([{"containerPort": 8080}]);
+    namespace.kubectl(&format!(
+        "create rolebinding pods --clusterrole={0}-restarts --serviceaccount={0}:default",
+        namespace.0
+    ));
+    assert!(namespace.apply(unprobed).contains("with one replica"));
+
     // A set that is invalid from the start must not keep a program from files that it had without afresh.
     let (one, other) = (Ca::new("a").issue(), Ca::new("b").issue());
     namespace.put("ConfigMap", "broken", json!({"tls.crt": one.cert, "tls.key": other.key}));
@@ -106,11 +117,21 @@ fn a_signal_arrives_a_job_ends_and_what_cannot_work_is_told() {
         json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "job"}, "spec": spec}),
     );
 
-    namespace.kubectl("rollout status deployment/app --timeout=90s");
+    namespace.kubectl("rollout status deployment --timeout=90s");
     let pod = &namespace.pods("app")[0];
     namespace.put("ConfigMap", "app", json!({"level": "2", "more": "3", ".hidden": "kept"}));
     wait_until("the reload", || read(namespace, pod, "/tmp/loaded") == "23");
     assert_eq!(read(namespace, pod, "/etc/app/.hidden"), "kept");
+    for (name, reason) in [("deaf", "no handler for SIGUSR1"), ("unprobed", "correct --ready")] {
+        release.wait_for(name, |it| {
+            it["members"][0]["rules"][0]["reason"].to_string().contains(reason)
+        });
+        assert_eq!(restarts(&namespace.pods(name)[0]), 0);
+    }
+    release.wait_for("deaf", |it| {
+        it["members"][0]["rules"][0]["problems"][0]["kind"] == "misconfigured"
+    });
+    namespace.kubectl("delete deployment deaf");
     namespace.kubectl("wait --for=condition=complete job/job --timeout=90s");
     assert_eq!(namespace.pods("job")[0]["spec"]["initContainers"][1]["name"], "afresh");
 

@@ -20,7 +20,6 @@ fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
         namespace.apply(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "app"}, "spec": spec}));
     };
     budget(0);
-    let client = Client::start(&release);
     namespace.put("ConfigMap", "app", json!({"version": "2"}));
     let reason = "waiting for the PodDisruptionBudget app, which allows no disruption";
     release.wait_for("app", |app| {
@@ -28,12 +27,20 @@ fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
     });
     let table = String::from_utf8(release.status(&[]).stdout).unwrap();
     assert!(table.contains(reason), "{table}");
+
+    // A sidecar that starts again makes its pod unready, which is no licence for a restart.
+    let name = namespace.pods("app")[0]["metadata"]["name"].as_str().unwrap().to_owned();
+    lab::exec(&namespace.0, &[&name, "-c", "app", "--", "killall", "afresh"]).unwrap();
+    wait_until("the sidecar's restart", || restarts(&namespace.pods("app")[0]) == 1);
+    namespace.kubectl(&format!("wait --for=condition=ready pod/{name} --timeout=60s"));
+    release.wait_for("app", |app| all(app, |rule| rule["reason"].to_string().contains(reason)));
     assert_eq!(versions(&release), ["1"; 3]);
 
+    let client = Client::start(&release);
     budget(1);
     wait_for_the_restarts(&release);
     assert_eq!(versions(&release), ["2"; 3]);
-    assert!(namespace.pods("app").iter().all(|pod| restarts(pod) == 1));
+    assert_eq!(Vec::from_iter(namespace.pods("app").iter().map(restarts)), [2, 1, 1]);
     client.assert_no_failure();
     let refused = namespace.kubectl("logs -l app=app -c afresh --tail=-1");
     assert!(!refused.contains("grant "), "{refused}");
@@ -66,7 +73,7 @@ fn deploy(purpose: &str, replicas: usize, seconds: u32, annotations: Value) -> R
     let namespace = &release.namespace;
     namespace.put("ConfigMap", "app", json!({"version": "1"}));
     let script =
-        format!("cp /etc/app/version /tmp/; sleep {seconds}; exec httpd -f -p 8080 -h /tmp");
+        format!("cp /etc/app/version /tmp/; sleep {seconds}; exec httpd -f -p $IP:8080 -h /tmp");
     let mut app = with_reload(deployment("app", replicas, &script), "app", "restart");
     let template = &mut app["spec"]["template"];
     template["metadata"]["annotations"]
@@ -74,8 +81,10 @@ fn deploy(purpose: &str, replicas: usize, seconds: u32, annotations: Value) -> R
         .unwrap()
         .extend(annotations.as_object().unwrap().clone());
     let container = &mut template["spec"]["containers"][0];
+    container["env"] =
+        json!([{"name": "IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]);
     container["ports"] = json!([{"containerPort": 8080}]);
-    let check = "test ! -e /tmp/unwell && wget -qO- http://127.0.0.1:8080/version";
+    let check = "test ! -e /tmp/unwell && wget -qO- http://$IP:8080/version";
     container["readinessProbe"] =
         json!({"exec": {"command": ["sh", "-c", check]}, "periodSeconds": 2, "timeoutSeconds": 10});
 

@@ -96,6 +96,34 @@ fn without_the_controller_pods_start_and_a_change_waits_for_its_return() {
 
 #[test]
 #[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+fn a_rollout_that_is_undone_is_neither_repeated_nor_called_current() {
+    let _stable = CONTROL_PLANE.read();
+    let release = Release::install("undo", "webhook.enabled=false");
+    let namespace = &release.namespace;
+    publish(namespace, &Ca::new("undo").issue());
+    namespace.put("ConfigMap", "settings", json!({"LEVEL": "good"}));
+    let mut app = workload("Deployment", "app", &json!({"afresh/roll": "true"}), false);
+    let check =
+        json!({"exec": {"command": ["sh", "-c", "test $LEVEL != bad"]}, "periodSeconds": 1});
+    app["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = check;
+    namespace.apply(app);
+    namespace.kubectl("rollout status deployment/app --timeout=90s");
+    release.wait_for_state("app", "unverified");
+
+    namespace.put("ConfigMap", "settings", json!({"LEVEL": "bad"}));
+    release.wait_for("app", |it| {
+        it["members"][0]["rules"][0]["reason"].to_string().contains("under way")
+    });
+    namespace.kubectl("rollout undo deployment/app");
+    release
+        .wait_for("app", |it| it["members"][0]["rules"][0]["problems"][0]["kind"] == "rolled_back");
+    namespace.put("ConfigMap", "settings", json!({"LEVEL": "better"}));
+    release.wait_for_state("app", "current");
+    assert_eq!(revisions(namespace, "app"), 3);
+}
+
+#[test]
+#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
 fn one_change_costs_the_same_requests_among_many_workloads() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("many", "webhook.enabled=false");

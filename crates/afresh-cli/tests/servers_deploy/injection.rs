@@ -72,9 +72,10 @@ fn as_a_post_renderer_it_gives_the_defaults_of_the_patches() {
         let patch = documents(&read(&format!("deploy/patches/{patch}.yaml"))).remove(0);
         let [injected, patch] = [injected, patch].map(|it| defaults(&it["spec"]["template"]));
         assert!(injected.len() > 8, "{injected:?}");
-        // The patches leave these two to their user.
-        for default in
-            injected.iter().filter(|it| !it.contains("--lease") && !it.contains("--grace"))
+        // The patches leave these to their user.
+        for default in injected
+            .iter()
+            .filter(|it| !["--lease", "--grace", "POD_IP"].iter().any(|own| it.contains(own)))
         {
             assert!(patch.contains(default), "{default} is not in {patch:?}");
         }

@@ -85,6 +85,7 @@ struct Context {
     reporter: Reporter,
     events: Rc<Events>,
     honours_reloader: bool,
+    has_webhook: bool,
 }
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
@@ -95,6 +96,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let context = Context {
         events: Events::on_workloads(api.clone()),
         honours_reloader: args.reloader_annotations,
+        has_webhook: args.webhook_addr.is_some(),
         reporter,
         api,
     };

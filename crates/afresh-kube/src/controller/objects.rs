@@ -38,6 +38,11 @@ impl Objects {
         }
     }
 
+    /// False if either time is not known.
+    pub fn is_newer(&self, id: &Id, than: Option<Timestamp>) -> bool {
+        than.is_some() && self.0.get(id).and_then(|object| object.written) > than
+    }
+
     pub fn version(&self, id: &Id) -> Option<&str> {
         self.0.get(id).map(|object| object.version.as_str())
     }

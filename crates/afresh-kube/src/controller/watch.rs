@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::pin::pin;
+use std::time::Duration;
 
 use afresh_engine::report::RuleReporter;
 use afresh_rules::status::{Problem, RuleStatus, State};
@@ -15,6 +16,7 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Error, Event, watcher};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::Context;
 use crate::api::root_cause;
@@ -39,8 +41,7 @@ impl Watcher<'_> {
     }
 
     pub async fn follow(&self, kind: &'static Kind, labels: &str, sink: impl FnMut(Seen<Value>)) {
-        let whole = |DynamicObject { mut metadata, mut data, .. }| {
-            metadata.managed_fields = None;
+        let whole = |DynamicObject { metadata, mut data, .. }| {
             data["metadata"] = json!(metadata);
             data
         };
@@ -65,7 +66,7 @@ impl Watcher<'_> {
         let config = Config::default().labels(labels).page_size(PAGE);
         let mut events = pin!(watcher(api, config).default_backoff());
         let (mut known, mut unconfirmed) = (HashSet::<Id>::new(), HashSet::new());
-        let (mut is_listed, mut _trouble, mut told) = (false, None, String::new());
+        let (mut is_listed, mut trouble) = (false, None::<(String, RuleReporter)>);
         let id = |object: &K| {
             let ObjectMeta { namespace, name, .. } = object.meta();
             Id {
@@ -74,7 +75,15 @@ impl Watcher<'_> {
                 name: name.clone().unwrap_or_default(),
             }
         };
-        while let Some(event) = events.next().await {
+        loop {
+            // A watch that starts again says nothing, but one that fails says so at each try.
+            let event = match trouble {
+                Some(_) => timeout(LONGEST_BACKOFF, events.next()).await.ok().flatten(),
+                None => events.next().await,
+            };
+            trouble
+                .take_if(|_| matches!(event, None | Some(Ok(Event::Apply(_) | Event::InitDone))));
+            let Some(event) = event else { continue };
             match event {
                 Ok(Event::Init) => unconfirmed.extend(known.drain()),
                 Ok(Event::InitApply(object) | Event::Apply(object)) => {
@@ -91,25 +100,18 @@ impl Watcher<'_> {
                     std::mem::take(&mut unconfirmed)
                         .into_iter()
                         .for_each(|id| sink(Seen::Gone(id)));
-                    (_trouble, told) = (None, String::new());
                     if !std::mem::replace(&mut is_listed, true) {
                         sink(Seen::Listed);
                     }
                 }
-                // A watch ends now and then. Only a list that fails leaves the controller blind for sure.
-                Err(Error::InitialListFailed(error)) => {
+                Err(Error::InitialListFailed(error) | Error::WatchStartFailed(error)) => {
                     let message = self.explain(kind, &error);
-                    if std::mem::replace(&mut told, message.clone()) != message {
+                    if trouble.as_ref().is_none_or(|(told, _)| *told != message) {
                         tracing::warn!("{message}");
-                        _trouble = Some(self.report(kind, message));
+                        trouble = Some((message.clone(), self.report(kind, message)));
                     }
                 }
-                Err(Error::WatchStartFailed(error)) => {
-                    let message = self.explain(kind, &error);
-                    if std::mem::replace(&mut told, message.clone()) != message {
-                        tracing::warn!("{message}");
-                    }
-                }
+                // A watch ends now and then.
                 Err(_) => {}
             }
         }
@@ -148,5 +150,6 @@ fn resource(kind: &Kind) -> ApiResource {
     ApiResource { group, version, api_version, kind, plural }
 }
 
+const LONGEST_BACKOFF: Duration = Duration::from_secs(75);
 /// A page is in memory whole.
 const PAGE: u32 = 100;

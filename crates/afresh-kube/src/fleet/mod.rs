@@ -8,13 +8,13 @@ use afresh_engine::failure::Failure;
 use afresh_rules::status::{Overview, Problem, RuleStatus, State};
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use strum::AsRefStr;
 
 use crate::annotations::{self, RELOAD};
 use crate::controller::is_rolled;
 use crate::inject::{self, PORT_NAME};
-use crate::workloads::{Id, POD, ROLLED, containers, owner};
+use crate::workloads::{Id, Kind, POD, ROLLED, containers, owner};
 use crate::yaml::{items, text};
 use crate::{Api, ApiError};
 
@@ -35,10 +35,10 @@ struct Workload {
     members: Vec<Member>,
 }
 
-/// A pod, or the controller as it rolls the workload.
+/// A pod, or the workload itself, as the controller rolls it or as it is annotated.
 #[derive(Serialize)]
 struct Member {
-    /// `None` for the controller.
+    /// `None` for the workload as a whole.
     pod: Option<String>,
     state: Standing,
     /// Why it has no rules.
@@ -82,11 +82,12 @@ impl Fleet {
             failure!("cannot list {what}: {error}; check the kubeconfig and its rights")
         };
         let (mut members, mut rolled) = (BTreeMap::<Key, Vec<Member>>::new(), Vec::new());
+        let mut fallbacks = BTreeMap::new();
         for kind in ROLLED {
             let take = |object: Value| {
                 let id = Id::of(kind, &object);
-                if annotations::get(&object["spec"]["template"], RELOAD).is_some() {
-                    members.entry(key(&id)).or_default();
+                if let Some(without_pods) = without_pods(kind, &object) {
+                    fallbacks.insert(key(&id), without_pods);
                 }
                 if is_rolled(&object, true) {
                     // Without the switch, Reloader's annotations are none of afresh's business.
@@ -128,6 +129,9 @@ impl Fleet {
             if is_wanted && (!pod.is_controller || member.state > Standing::Current) {
                 members.entry(pod.workload).or_default().push(member);
             }
+        }
+        for (key, fallback) in fallbacks {
+            members.entry(key).or_insert(fallback);
         }
         for (id, is_ours) in rolled {
             let member = match rollouts.remove(&id.full()) {
@@ -255,6 +259,24 @@ impl Pod {
             }
         }
     }
+}
+
+/// The members of a workload with our annotations, if none of its pods has anything to say.
+fn without_pods(kind: &Kind, workload: &Value) -> Option<Vec<Member>> {
+    let (spec, template) = (&workload["spec"], &workload["spec"]["template"]);
+    let outline = json!({"kind": kind.name, "metadata": workload["metadata"], "spec": {"template": template}});
+    let asks = annotations::get(template, RELOAD).is_some();
+    let misplaced = || inject::misplaced_annotations(&outline).into_iter().next().filter(|_| !asks);
+    if let Some(reason) = inject::refusal(template).or_else(misplaced) {
+        return Some(vec![Member::without(None, Standing::Uninjected, reason)]);
+    }
+    let wanted =
+        spec["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
+    let reason =
+        "it has none of the pods that it wants; see its Events, and those of its ReplicaSet";
+    let member =
+        (wanted > Some(0)).then(|| Member::without(None, Standing::Unknown, reason.to_owned()));
+    asks.then(|| Vec::from_iter(member))
 }
 
 fn key(id: &Id) -> Key {

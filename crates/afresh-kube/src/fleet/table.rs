@@ -11,11 +11,13 @@ use super::{Fleet, Member, Workload};
 
 impl Fleet {
     /// A row for each workload, and then what those that need a look have to say.
-    pub fn render(&self, now: Timestamp) -> String {
+    pub fn render(&self, namespace: Option<&str>, now: Timestamp) -> String {
         if self.workloads.is_empty() {
-            return "no workload has afresh/reload or afresh/roll\n".to_owned();
+            let place =
+                namespace.map(|name| format!(" in the namespace {name}")).unwrap_or_default();
+            return format!("no workload{place} has afresh/reload or afresh/roll\n");
         }
-        let header = ["NAMESPACE", "WORKLOAD", "STATE", "PODS", "EXPIRES IN", "PROBLEMS"];
+        let header = ["NAMESPACE", "WORKLOAD", "STATE", "ON PODS", "EXPIRES IN", "PROBLEMS"];
         let rows = self.workloads.iter().map(|workload| workload.row(now));
         let table = align(&Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows)));
         let remarks = self.workloads.iter().flat_map(Workload::remarks);
@@ -34,7 +36,9 @@ impl Workload {
         let alike = pods.iter().filter(|pod| pod.state == self.state).count();
         let pods = (!pods.is_empty()).then(|| format!("{alike}/{}", pods.len()));
         let in_use = self.rules().flat_map(|rule| &rule.certificates).flat_map(|it| &it.in_use);
-        let left = in_use.map(|it| it.not_after.duration_since(now)).min();
+        // A directory of CAs always has a few that have expired.
+        let leaves = in_use.filter(|certificate| certificate.count.is_none());
+        let left = leaves.map(|it| it.not_after.duration_since(now)).min();
         let left =
             left.map(|left| if left.is_negative() { "EXPIRED".to_owned() } else { roughly(left) });
         let kinds = BTreeSet::from_iter(self.problems().map(|problem| problem.kind.as_str()));
@@ -75,7 +79,10 @@ impl Member {
         let waiting = self.rules.iter().filter(|rule| rule.state > State::Unverified);
         let problems = self.rules.iter().flat_map(|rule| &rule.problems).map(|it| &it.message);
         let reasons = waiting.flat_map(|rule| &rule.reason).chain(&self.reason);
-        reasons.chain(problems).map(String::as_str).collect()
+        let all = BTreeSet::from_iter(reasons.chain(problems).map(String::as_str));
+        let is_repeated =
+            |text: &str| all.iter().any(|other| *other != text && other.contains(text));
+        all.iter().copied().filter(|text| !is_repeated(text)).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use afresh_engine::options::window;
 use serde_json::Value;
 
+use super::arguments::Arguments;
 use super::request::{Action, Request};
 use crate::annotations::{self, ARGS, INJECT, OF_POD, OF_WORKLOAD, RELOAD, ROLL, WINDOW, WRITTEN};
 use crate::workloads::{ROLLED, Reference, is_followable, is_partial, template_pointer, volume_of};
@@ -48,8 +49,15 @@ pub fn on_annotations(object: &Value) -> Vec<String> {
     warnings
 }
 
-/// `is_rolled`: the workload has `afresh/roll`, which covers what no reload can.
-pub fn on_request(template: &Value, request: &Request, is_rolled: bool) -> Vec<String> {
+/// For a workload or a pod that afresh can be added to.
+pub fn on_request(
+    object: &Value,
+    template: &Value,
+    request: &Request,
+    arguments: &Arguments,
+) -> Vec<String> {
+    // That covers what no reload can.
+    let is_rolled = annotations::get(object, ROLL).is_some();
     let spec = &template["spec"];
     let (container, mut warnings) = (&spec["containers"][request.index], Vec::new());
     let remedy = format!("put {ROLL}: \"true\" on the workload");
@@ -72,20 +80,17 @@ pub fn on_request(template: &Value, request: &Request, is_rolled: bool) -> Vec<S
             "no reload changes variables, such as those from the {kind} {name}; {remedy}"
         ));
     }
-    for volume in items(&spec["volumes"]).iter().filter(|_| request.is_staged) {
-        let sources = items(&volume["projected"]["sources"]).iter().chain([volume]);
-        let listed = sources
-            .flat_map(|it| [&it["secret"], &it["configMap"]])
-            .flat_map(|it| items(&it["items"]));
-        let is_lost = |path: &&str| {
-            !path.split('/').skip(1).all(|name| afresh_core::is_member(name.as_ref()))
-        };
-        let lost = listed.map(|item| text(&item["path"])).find(is_lost);
-        if let Some(path) =
-            lost.filter(|_| request.volumes.iter().any(|it| volume["name"] == it.name))
-        {
-            warnings.push(format!("{path} will be missing, as afresh stages no such name; rename it, or set {}: \"false\"", annotations::STAGE));
-        }
+    if request.is_wrapper && arguments.drains && !container["livenessProbe"].is_null() {
+        warnings.push(
+            "the livenessProbe goes on during a wrapper's restart, and no startupProbe covers that; \
+             see that it allows for a whole stop and start"
+                .to_owned(),
+        );
+    }
+    if arguments.drains && object["spec"]["replicas"] == 1 {
+        warnings.push(format!(
+            "with one replica each restart is an outage; add a replica, or {remedy} instead"
+        ));
     }
     let is_mariadb = matches!(request.action, Action::Preset(preset) if preset.name == "mariadb");
     if is_mariadb && !request.is_wrapper && !request.has("--exec") {
@@ -96,8 +101,10 @@ pub fn on_request(template: &Value, request: &Request, is_rolled: bool) -> Vec<S
 
 fn ours(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let all = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    // With a domain too, as in `afresh.io/reload`, which is an easy slip.
+    let is_ours = |key: &str| key.starts_with("afresh/") || key.starts_with("afresh.");
     let all = all.map(|(key, value)| (key.as_str(), value));
-    all.filter(|(key, _)| key.starts_with("afresh/") && !WRITTEN.contains(key))
+    all.filter(move |(key, _)| is_ours(key) && !WRITTEN.contains(key))
 }
 
 fn unknown(key: &str, known: &[&str]) -> String {

@@ -2,6 +2,7 @@
 //! it is parsed and checked here as it will be there.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use afresh_engine::failure::Failure;
 use afresh_engine::options::{Reporting, RunOptions, WatchRule, errors};
@@ -9,12 +10,12 @@ use clap::{Args, Command, FromArgMatches};
 use serde_json::Value;
 
 use super::request::{Action, Request};
-use super::{SOURCES, STAGE};
+use super::{HOME, SOURCES, STAGE};
 use crate::annotations::{ARGS, INJECT};
 use crate::yaml::{items, text};
 
 pub struct Arguments {
-    /// From `watch` or `run` on, without the wrapped command.
+    /// From `watch` or `run` on, without the wrapped command, as the kubelet is to expand them.
     pub words: Vec<String>,
     pub status_port: u16,
     pub drains: bool,
@@ -47,10 +48,11 @@ impl Arguments {
         if restarts {
             words.extend(restart_defaults(spec, container, request, workload)?);
         }
-        words.extend(request.words.iter().cloned());
+        let own = words.len();
+        words.extend(with_source_paths(request));
 
         let (reporting, drains, lease) =
-            parse(&words, request.is_wrapper).map_err(|cause| format!("{ARGS}: {cause}"))?;
+            parse(&words, request).map_err(|cause| format!("{ARGS}: {cause}"))?;
         let status_port = status_port(spec, &reporting)?;
         let uses_api = lease.is_some() || reporting.kube_events;
         ensure!(
@@ -58,9 +60,41 @@ impl Arguments {
             "--lease and --kube-events need the API, and automountServiceAccountToken is false; \
              remove that, or use afresh/roll on the workload"
         );
+        // The kubelet expands `$(NAME)` in a command.
+        for (index, word) in words.iter_mut().enumerate() {
+            *word = word.replace('$', "$$");
+            if index < own {
+                *word = word.replacen(ANY_POD, &format!("//[$({POD_IP})]"), 1);
+            }
+        }
         words.insert(0, if request.is_wrapper { "run" } else { "watch" }.to_owned());
         Ok(Self { words, status_port, drains, lease, uses_api })
     }
+}
+
+/// Those of `afresh/args`. What afresh reads at its start is not in a linked directory yet.
+fn with_source_paths(request: &Request) -> Vec<String> {
+    let in_source = |path: &str| {
+        let holders = request
+            .volumes
+            .iter()
+            .filter_map(|it| Some((Path::new(path).strip_prefix(&it.path).ok()?, it)));
+        let (rest, volume) = holders.min_by_key(|(rest, _)| rest.as_os_str().len())?;
+        Some(Path::new(SOURCES).join(&volume.name).join(rest).display().to_string())
+    };
+    let names_source =
+        |flag: &str| ["--require-issuer", "--password-file", "--env-file"].contains(&flag);
+    let before = std::iter::once("").chain(request.words.iter().map(String::as_str));
+    let rewrite = |(word, before): (&String, &str)| {
+        let new = match word.split_once('=') {
+            Some((flag, path)) if names_source(flag) => {
+                in_source(path).map(|it| format!("{flag}={it}"))
+            }
+            _ => names_source(before).then(|| in_source(word)).flatten(),
+        };
+        new.unwrap_or_else(|| word.clone())
+    };
+    request.words.iter().zip(before).map(rewrite).collect()
 }
 
 /// One replica at a time, drained first.
@@ -99,7 +133,7 @@ fn restart_defaults(
     Ok(words)
 }
 
-/// As near to the container's own readiness probe as afresh can ask.
+/// As near to the container's own readiness probe as afresh can ask, and at the same address.
 fn ready_probe(container: &Value) -> Option<String> {
     let ports = items(&container["ports"]);
     let number = |port: &Value| {
@@ -110,16 +144,20 @@ fn ready_probe(container: &Value) -> Option<String> {
     if let Some(port) = number(&http["port"]).filter(|_| items(&http["httpHeaders"]).is_empty()) {
         let scheme = http["scheme"].as_str().unwrap_or("http").to_lowercase();
         let path = text(&http["path"]).trim_start_matches('/');
-        return Some(format!("{scheme}://127.0.0.1:{port}/{path}"));
+        return Some(format!("{scheme}:{ANY_POD}:{port}/{path}"));
     }
     let probed = ["httpGet", "tcpSocket", "grpc"].iter().find_map(|it| number(&probe[it]["port"]));
     let is_tcp = |port: &&Value| matches!(text(&port["protocol"]), "" | "TCP");
     let port = probed.or_else(|| ports.iter().find(is_tcp)?["containerPort"].as_u64())?;
-    Some(format!("tcp://127.0.0.1:{port}"))
+    Some(format!("tcp:{ANY_POD}:{port}"))
 }
 
 /// Also says whether it drains, and gives its Lease.
-fn parse(words: &[String], is_wrapper: bool) -> Result<(Reporting, bool, Option<String>), Failure> {
+fn parse(
+    words: &[String],
+    request: &Request,
+) -> Result<(Reporting, bool, Option<String>), Failure> {
+    let is_wrapper = request.is_wrapper;
     ensure!(words.iter().all(|word| word != "--"), "give flags only, with no `--`");
     // The parser would look a name up, and the webhook must not wait for that.
     let joined = words.windows(2).map(|pair| (&*pair[0], &*pair[1]));
@@ -143,13 +181,23 @@ fn parse(words: &[String], is_wrapper: bool) -> Result<(Reporting, bool, Option<
     let wrapped = ["--", "program"].into_iter().filter(|_| is_wrapper);
     let matches = command.try_get_matches_from(words.iter().map(String::as_str).chain(wrapped));
     let matches = matches.map_err(errors::one_line)?;
-    let (actions, pacing) = if is_wrapper {
+    let (files, actions, pacing) = if is_wrapper {
         let options = RunOptions::from_arg_matches(&matches).map_err(errors::one_line)?;
-        options.check().map(|()| (options.actions, options.pacing))?
+        options.check().map(|()| (options.files, options.actions, options.pacing))?
     } else {
         let options = WatchRule::from_arg_matches(&matches).map_err(errors::one_line)?;
-        options.check().map(|()| (options.actions, options.pacing))?
+        options.check().map(|()| (options.files, options.actions, options.pacing))?
     };
+    let named = [&files.file[1..], &files.cert, &files.key, &files.ca, &files.token_file];
+    for path in named.into_iter().flatten() {
+        let mut followed = request.volumes.iter().map(|it| it.path.as_str()).chain([HOME]);
+        let overlaps = |mount: &str| path.starts_with(mount) || Path::new(mount).starts_with(path);
+        ensure!(
+            !followed.any(overlaps),
+            "the volumes are followed already; leave {} out",
+            path.display()
+        );
+    }
     let reporting = Reporting::from_arg_matches(&matches).map_err(errors::one_line)?;
     ensure!(!reporting.dry_run, "--dry-run would keep the pod from starting; leave it out");
     Ok((reporting, actions.drain.is_some(), pacing.lease))
@@ -171,6 +219,9 @@ fn status_port(spec: &Value, reporting: &Reporting) -> Result<u16, String> {
     Ok(port)
 }
 
+pub const POD_IP: &str = "AFRESH_POD_IP";
+/// Stands for the pod's address in a URL until that has been parsed. It may be of either family.
+const ANY_POD: &str = "//[0.0.0.0]";
 const DEFAULT_PORT: u16 = 9779;
 /// A Lease's name may have 253 characters.
 const LONGEST_STEM: usize = 240;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, POD_IP};
 use super::request::Request;
 use super::{BINARY, HOME, PORT_NAME, SIDECAR, SOURCES, STAGE, STATE, Settings};
 use crate::annotations::{CONTAINER, INJECTED};
@@ -76,23 +76,21 @@ pub fn apply(template: &mut Value, request: &Request, arguments: &Arguments, set
     run_afresh(&mut host, arguments, request.is_wrapper);
 
     let port = arguments.status_port;
-    let serving = arguments.drains.then(|| probe("/serving", port, 1));
+    let serving = arguments.drains.then(|| serving_probe(port));
     let added = if request.is_wrapper {
         program = host;
         if let Some(probe) = serving {
             // A container has room for one readiness probe, and the program's is taken.
             installer["args"] = json!(["install", HOME, "--stay"]);
             installer["restartPolicy"] = "Always".into();
-            installer["startupProbe"] = json!({
-                "exec": {"command": [BINARY, "--version"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 60,
-            });
+            installer["startupProbe"] = startup_probe(&["--version"]);
             installer["readinessProbe"] = probe;
         }
         vec![installer]
     } else {
         spec["shareProcessNamespace"] = true.into();
         // The program starts once the stage is filled.
-        host["startupProbe"] = probe("/readyz", port, 120);
+        host["startupProbe"] = startup_probe(&["status", "--started"]);
         serving.into_iter().for_each(|probe| host["readinessProbe"] = probe);
         vec![installer, host]
     };
@@ -131,8 +129,7 @@ fn sidecar(program: &Value, resources: Value) -> Value {
 }
 
 fn run_afresh(host: &mut Value, arguments: &Arguments, is_wrapper: bool) {
-    // The kubelet expands `$(NAME)` in a command.
-    let words = arguments.words.iter().map(|word| word.replace('$', "$$").into());
+    let words = arguments.words.iter().map(|word| word.as_str().into());
     let mut command = Vec::<Value>::from_iter([BINARY.into()].into_iter().chain(words));
     if is_wrapper {
         command.push("--".into());
@@ -146,6 +143,10 @@ fn run_afresh(host: &mut Value, arguments: &Arguments, is_wrapper: bool) {
     {
         host["env"].as_array_mut().into_iter().for_each(|all| all.retain(|it| it["name"] != name));
         append(&mut host["env"], [json!({"name": name, "value": value})]);
+    }
+    if arguments.words.iter().any(|word| word.contains(POD_IP)) {
+        let source = json!({"fieldRef": {"fieldPath": "status.podIP"}});
+        append(&mut host["env"], [json!({"name": POD_IP, "valueFrom": source})]);
     }
     append(&mut host["ports"], [json!({"name": PORT_NAME, "containerPort": port})]);
 }
@@ -200,13 +201,19 @@ fn token_volume() -> Value {
     ]}})
 }
 
-fn probe(path: &str, port: u16, failures: u32) -> Value {
+/// A service mesh sends HTTP probes through its proxy, which may start only after this has passed.
+fn startup_probe(words: &[&str]) -> Value {
+    let command = [&[BINARY], words].concat();
+    json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 120})
+}
+
+fn serving_probe(port: u16) -> Value {
     json!({
-        "httpGet": {"path": path, "port": port},
+        "httpGet": {"path": "/serving", "port": port},
         "periodSeconds": 1,
         // A sidecar that is short of CPU must not take its pod out of service.
         "timeoutSeconds": 10,
-        "failureThreshold": failures,
+        "failureThreshold": 1,
     })
 }
 

@@ -13,6 +13,7 @@ mod tests;
 
 use serde_json::Value;
 
+pub use self::advice::on_annotations as misplaced_annotations;
 use self::arguments::Arguments;
 use self::request::Request;
 use crate::annotations::{self, RELOAD};
@@ -44,20 +45,18 @@ pub struct Outcome {
 /// the object stays as it is.
 pub fn inject(object: &mut Value, settings: &Settings) -> Outcome {
     let mut outcome = Outcome { warnings: advice::on_annotations(object), ..Outcome::default() };
-    let (kind, is_rolled) =
-        (text(&object["kind"]), annotations::get(object, annotations::ROLL).is_some());
+    let kind = text(&object["kind"]);
     let workload = if kind == "Pod" { owner(object).1 } else { text(&object["metadata"]["name"]) };
-    let (workload, pointer) = (workload.to_owned(), template_pointer(kind));
-    let Some(template) = object.pointer_mut(pointer) else { return outcome };
-    if annotations::get(template, RELOAD).is_none() || is_injected(template) {
-        return outcome;
-    }
-    match plan(template, &workload) {
+    let pointer = template_pointer(kind);
+    let asks = |it: &&Value| annotations::get(it, RELOAD).is_some() && !is_injected(it);
+    let Some(template) = object.pointer(pointer).filter(asks) else { return outcome };
+    match plan(template, workload) {
         Ok((request, arguments)) => {
-            outcome.warnings.extend(advice::on_request(template, &request, is_rolled));
-            outcome.lease.clone_from(&arguments.lease);
-            edit::apply(template, &request, &arguments, settings);
-            outcome.is_changed = true;
+            outcome.warnings.extend(advice::on_request(object, template, &request, &arguments));
+            if let Some(template) = object.pointer_mut(pointer) {
+                edit::apply(template, &request, &arguments, settings);
+            }
+            (outcome.is_changed, outcome.lease) = (true, arguments.lease);
         }
         Err(reason) => outcome.warnings.push(format!("afresh is not added: {reason}")),
     }
@@ -74,15 +73,18 @@ pub fn is_injected(template: &Value) -> bool {
 
 /// Why a template that asks for afresh cannot have it.
 pub fn refusal(template: &Value) -> Option<String> {
-    plan(template, "any").err()
+    let asks = annotations::get(template, RELOAD).is_some() && !is_injected(template);
+    asks.then(|| plan(template, "any").err())?
 }
 
-/// The container whose volumes afresh follows, or will once the webhook has added it.
-pub fn followed_container(template: &Value) -> Option<String> {
+/// The container whose volumes afresh follows, or will once a webhook has added it.
+pub fn followed_container(template: &Value, has_webhook: bool) -> Option<String> {
     annotations::get(template, RELOAD)?;
     match is_injected(template) {
         true => annotations::get(template, annotations::CONTAINER).map(str::to_owned),
-        false => plan(template, "any").ok().map(|(request, _)| request.name),
+        false => {
+            plan(template, "any").ok().filter(|_| has_webhook).map(|(request, _)| request.name)
+        }
     }
 }
 

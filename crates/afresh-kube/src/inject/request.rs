@@ -55,8 +55,8 @@ impl Request {
 
         ensure!(
             !volumes.is_empty(),
-            "the container {name} mounts no whole Secret or ConfigMap; for env, envFrom and \
-             subPath, put afresh/roll: \"true\" on the workload"
+            "the container {name} mounts no whole volume of Secrets and ConfigMaps alone; for env, \
+             envFrom, subPath and mixed projections, put afresh/roll: \"true\" on the workload"
         );
         let is_windows = spec["os"]["name"] == "windows"
             || spec["nodeSelector"]["kubernetes.io/os"] == "windows";
@@ -80,6 +80,8 @@ impl Request {
 
 fn action(value: &str) -> Result<Action, String> {
     let lower = value.to_ascii_lowercase();
+    let ends = ["term", "int", "quit", "abrt", "kill"].contains(&lower.trim_start_matches("sig"));
+    ensure!(!ends, "{RELOAD}: that signal would stop every replica at once; give restart");
     let named = (lower == "restart").then_some(Action::Restart);
     let action = named.or(Preset::named(&lower).map(Action::Preset));
     action.or(reload_signal(value).ok().map(Action::Signal)).ok_or_else(|| {

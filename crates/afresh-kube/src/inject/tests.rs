@@ -84,7 +84,7 @@ fn a_restart_takes_turns_and_drains_unless_the_arguments_say_otherwise() {
         ("/a/afresh/args", json!("--drain 1s")),
     ]);
     let sidecar = &spec["initContainers"][1];
-    let expected = "--restart --ready=https://127.0.0.1:8443/ready?$$(X) --lease=afresh-web --kube-events --drain 1s";
+    let expected = "--restart --ready=https://[$(AFRESH_POD_IP)]:8443/ready?$$(X) --lease=afresh-web --kube-events --drain 1s";
     assert!(line(sidecar).ends_with(expected), "{}", line(sidecar));
     assert_eq!(sidecar["readinessProbe"]["httpGet"]["path"], "/serving");
     assert_eq!(spec["containers"][0]["readinessProbe"], probe);
@@ -94,6 +94,17 @@ fn a_restart_takes_turns_and_drains_unless_the_arguments_say_otherwise() {
     assert!(line(&spec["containers"][0]).ends_with("--drain=5s --kube-events -- nginx"));
     assert_eq!(spec["initContainers"][0]["readinessProbe"]["httpGet"]["path"], "/serving");
     assert_eq!(spec["shareProcessNamespace"], Value::Null);
+}
+
+#[test]
+fn what_afresh_reads_at_its_start_comes_from_the_source() {
+    let spec = injected(&[(
+        "/a/afresh/args",
+        json!("--require-issuer /etc/tls/ca.crt --password-file=/etc/tls/p"),
+    )]);
+    let expected =
+        "--require-issuer /afresh/source/tls/ca.crt --password-file=/afresh/source/tls/p";
+    assert!(line(&spec["initContainers"][1]).ends_with(expected), "{spec}");
 }
 
 #[test]
@@ -125,7 +136,9 @@ fn what_cannot_work_changes_nothing_and_names_the_remedy() {
     let twins = deployment()["spec"]["template"]["spec"]["containers"][0].take();
     for (edits, remedy) in [
         (vec![("/a/afresh/reload", json!("true"))], "a signal such as HUP"),
-        (vec![("/a/afresh/reload", json!("KILL"))], "a signal such as HUP"),
+        (vec![("/a/afresh/reload", json!("SIGTERM"))], "give restart"),
+        (vec![("/a/afresh/args", json!("--cert /etc/tls/tls.crt"))], "followed already"),
+        (vec![("/a/afresh/args", json!("-f /etc"))], "followed already"),
         (vec![("/a/afresh/container", json!("other"))], "names none"),
         (vec![("containers", json!([twins, twins]))], "name it in afresh/container"),
         (
@@ -165,6 +178,7 @@ fn what_would_do_nothing_is_warned_of() {
         (misplaced, "put it in the metadata of the pod template"),
         (edited(&[("/a/afresh/roll", json!("true"))]), "does nothing on a pod"),
         (edited(&[("/a/afresh/contianer", json!("app"))]), "knows no annotation"),
+        (edited(&[("/a/afresh.io/stage", json!("false"))]), "knows no annotation"),
         (edited(&[("/a/afresh/stage", json!(false))]), "in quotes"),
         (edited(&[("/c/envFrom", json!([{"secretRef": {"name": "db"}}]))]), "the Secret db"),
     ] {

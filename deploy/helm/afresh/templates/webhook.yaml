@@ -41,5 +41,5 @@ webhooks:
       - name: annotated
         expression: >-
           [object, has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template].exists(it,
-            has(it.metadata) && has(it.metadata.annotations) && it.metadata.annotations.exists(key, key.startsWith('afresh/')))
+            has(it.metadata) && has(it.metadata.annotations) && it.metadata.annotations.exists(key, key.matches('^afresh[./]')))
 {{- end }}

@@ -47,7 +47,11 @@ impl Contents {
         let flaw = missing.or(judged.as_ref().err().cloned());
         let version = text(&object["metadata"]["resourceVersion"]).to_owned();
         let (keys, tls) = (usage.keys.clone(), judged.unwrap_or_default());
-        Self { entry: Entry { version, digest: Some(digest), keys, tls }, flaw, keys: present }
+        Self {
+            entry: Entry { version, digest: Some(digest), awaited: false, keys, tls },
+            flaw,
+            keys: present,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use afresh_rules::RestartWindow;
 use jiff::{SignedDuration, Timestamp};
 
 use super::contents::Contents;
-use super::record::{Entry, Outline, Record, Trait};
+use super::record::{Entry, Evidence, Outline, Record, Trait};
 use super::selection::Use;
 use crate::workloads::Id;
 
@@ -17,6 +17,8 @@ pub struct Look {
     pub found: Found,
     /// The version that it had when the pod template was last seen to change.
     pub started_with: Option<String>,
+    /// It was written after the template was.
+    pub is_newer: bool,
 }
 
 pub enum Found {
@@ -58,19 +60,33 @@ pub enum Obstacle {
     Failed(String),
 }
 
+impl Obstacle {
+    /// When it ends by the clock.
+    pub fn end(&self) -> Option<Timestamp> {
+        match *self {
+            Self::Window(_, end) | Self::NotValidYet(_, end) | Self::Suspicious(_, end) => {
+                Some(end)
+            }
+            _ => None,
+        }
+    }
+}
+
 pub struct Situation<'a> {
     pub timing: &'a Timing,
     pub is_settled: bool,
     /// Pods run that may have started on contents which are gone.
     pub has_running_pods: bool,
+    /// Someone else has just changed the template.
+    pub is_restarted: bool,
     pub now: Timestamp,
 }
 
 pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> Decision {
-    let Situation { timing, is_settled, has_running_pods, now } = *situation;
+    let Situation { timing, is_settled, has_running_pods, is_restarted, now } = *situation;
     let (mut kept, mut newer) = (BTreeMap::new(), BTreeMap::new());
     let (mut changed, mut obstacles, mut renewed) = (Vec::new(), Vec::new(), Vec::new());
-    for Look { id, usage, found, started_with } in looks {
+    for Look { id, usage, found, started_with, is_newer } in looks {
         let name = id.short();
         let old = before.objects.get(&name).filter(|entry| entry.keys == usage.keys).cloned();
         let unknown = || Entry { keys: usage.keys.clone(), ..Entry::default() };
@@ -82,10 +98,16 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
             // Nothing is rolled for what has gone. Pods that wait for it start on whatever comes.
             Found::Missing(nothing) => {
                 let entry = match usage.required {
-                    Some(_) => old.or_else(|| has_running_pods.then(unknown)),
-                    None => old.or(Some(nothing.entry)),
+                    Some(_) => {
+                        old.unwrap_or_else(|| Entry { awaited: !has_running_pods, ..unknown() })
+                    }
+                    None => {
+                        // New pods start without it.
+                        newer.insert(name.clone(), nothing.entry.clone());
+                        old.filter(|_| !is_restarted).unwrap_or(nothing.entry)
+                    }
                 };
-                kept.extend(entry.map(|entry| (name, entry)));
+                kept.insert(name, entry);
                 let reason =
                     || format!("{id} does not exist, and no pod starts without it; create it");
                 obstacles.extend(usage.required.map(|_| Obstacle::Invalid(reason())));
@@ -96,15 +118,16 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
         let is_in_use = match (&old, &started_with) {
             // Whoever changed the template has chosen to start pods on it.
             (_, Some(version)) if *version == new.entry.version => true,
+            (Some(old), _) if old.awaited => new.flaw.is_none(),
             (Some(old), _) => old.digest == new.entry.digest,
             (None, Some(_)) => false,
-            (None, None) => new.flaw.is_none(),
+            (None, None) => new.flaw.is_none() && !is_newer,
         };
         if is_in_use {
             kept.insert(name, new.entry);
             continue;
         }
-        let old = old.unwrap_or_else(unknown);
+        let old = old.filter(|old| !old.awaited).unwrap_or_else(unknown);
         let obstacle = judge(&id, &old, &new, now);
         if !usage.rolls && obstacle.is_none() {
             kept.insert(name, new.entry);
@@ -128,7 +151,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
     record.objects = kept;
     if obstacle.is_none() && !changed.is_empty() {
         record.objects.extend(newer);
-        record.started = true;
+        record.evidence = Evidence::Started;
     }
     Decision { record, changed, obstacle }
 }

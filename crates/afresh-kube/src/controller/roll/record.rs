@@ -9,17 +9,28 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::annotations::RECORD;
+use crate::workloads::{CONFIG_MAP, Id, SECRET};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     format: u64,
     /// Which key made the digests.
     pub key: String,
-    /// A rollout began on these contents. Until then they are only assumed to be in use.
-    #[serde(default)]
-    pub started: bool,
+    pub evidence: Evidence,
     /// By kind and name, as in `secret/tls`.
     pub objects: BTreeMap<String, Entry>,
+}
+
+/// That the pods have what the record says.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    /// Nothing is known to have changed.
+    Assumed,
+    /// A rollout began on it.
+    Started,
+    /// That rollout was undone. The pods that stayed have older contents.
+    Undone,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,6 +39,9 @@ pub struct Entry {
     pub version: String,
     /// `None` if the pods have other contents than were ever seen.
     pub digest: Option<String>,
+    /// It does not exist yet, and the pods will start on whatever comes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaited: bool,
     /// Those that the digest covers. `None` for all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<BTreeSet<String>>,
@@ -66,7 +80,7 @@ impl Outline {
 
 impl Record {
     pub fn new(key: String) -> Self {
-        Self { format: FORMAT, key, started: false, objects: BTreeMap::new() }
+        Self { format: FORMAT, key, evidence: Evidence::Assumed, objects: BTreeMap::new() }
     }
 
     pub fn read(text: &str) -> Result<Self, String> {
@@ -76,6 +90,26 @@ impl Record {
             bail!("a newer afresh wrote its {RECORD} in format {format}; upgrade the controller");
         }
         serde_json::from_value(value).map_err(damaged)
+    }
+
+    pub fn ids(&self, namespace: &str) -> impl Iterator<Item = Id> {
+        self.objects.keys().filter_map(move |short| {
+            let (kind, name) = short.split_once('/')?;
+            let kind =
+                [SECRET, CONFIG_MAP].into_iter().find(|it| it.name.eq_ignore_ascii_case(kind))?;
+            Some(Id { namespace: namespace.to_owned(), kind, name: name.to_owned() })
+        })
+    }
+
+    /// Whether an object that both name has other contents.
+    pub fn has_other_contents(&self, other: &Self) -> bool {
+        let differs = |(name, entry): (&String, &Entry)| {
+            other
+                .objects
+                .get(name)
+                .is_some_and(|it| it.keys == entry.keys && it.digest != entry.digest)
+        };
+        self.objects.iter().any(differs)
     }
 
     /// A new version of the same contents is not worth a write.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value;
 
+use super::record::Record;
 use crate::annotations::{self, ROLL};
 use crate::controller::objects::{Object, Objects};
 use crate::inject::{SIDECAR, followed_container};
@@ -38,11 +39,13 @@ pub fn is_rolled(workload: &Value, honours_reloader: bool) -> bool {
 }
 
 impl Selection {
-    pub fn of(workload: &Value, namespace: &str) -> Result<Self, String> {
+    pub fn of(workload: &Value, namespace: &str, has_webhook: bool) -> Result<Self, String> {
         let annotated =
             Reloader::annotated(workload).filter(|_| annotations::get(workload, ROLL).is_none());
         let reloader = annotated.map(Reloader::read).transpose()?;
-        Ok(Self { references: references(&workload["spec"]["template"], namespace), reloader })
+        let template = &workload["spec"]["template"];
+        let followed = followed_container(template, has_webhook && namespace != "kube-system");
+        Ok(Self { references: references(&template["spec"], namespace, followed), reloader })
     }
 
     /// Whether a change of `id` may matter.
@@ -50,30 +53,45 @@ impl Selection {
         self.references.contains_key(id) || self.reloader.as_ref().is_some_and(|it| it.names(id))
     }
 
-    pub fn uses(&self, workload: &Id, objects: &Objects) -> Result<BTreeMap<Id, Use>, String> {
+    /// An object of the `record` that is gone stays selected, or its return would be no change.
+    pub fn uses(
+        &self,
+        workload: &Id,
+        objects: &Objects,
+        record: Option<&Record>,
+    ) -> Result<BTreeMap<Id, Use>, String> {
         let mut uses = self.references.clone();
+        let recorded = record.into_iter().flat_map(|record| record.ids(&workload.namespace));
+        let gone = BTreeSet::from_iter(recorded.filter(|id| objects.version(id).is_none()));
         if let Some(reloader) = &self.reloader {
             let has_patterns = reloader.kinds.iter().any(|it| !it.patterns.is_empty());
-            let all = workload.neighbours(&objects.0).take_while(|_| has_patterns);
-            for (id, _) in all.filter(|(id, _)| reloader.names(id)).take(MOST_OBJECTS + 1) {
+            let present =
+                workload.neighbours(&objects.0).take_while(|_| has_patterns).map(|(id, _)| id);
+            let named = present.filter(|id| reloader.names(id)).take(MOST_OBJECTS + 1);
+            for id in named
+                .chain(gone.iter().take(MOST_OBJECTS))
+                .chain(self.references.keys())
+                .filter(|id| reloader.names(id))
+            {
                 // Whoever names an object means all of it.
                 let required = uses.remove(id).and_then(|it| it.required);
                 uses.insert(id.clone(), Use { keys: None, required, rolls: true });
             }
             uses.retain(|id, _| {
-                reloader.selects(id, objects.0.get(id).unwrap_or(&Object::default()))
+                let absent = Object { is_match: gone.contains(id), ..Object::default() };
+                reloader.selects(id, objects.0.get(id).unwrap_or(&absent))
             });
         }
         ensure!(
-            uses.len() <= MOST_OBJECTS,
+            uses.keys().filter(|id| !gone.contains(id)).count() <= MOST_OBJECTS,
             "it follows more than {MOST_OBJECTS} Secrets and ConfigMaps; use fewer"
         );
         Ok(uses)
     }
 }
 
-fn references(template: &Value, namespace: &str) -> BTreeMap<Id, Use> {
-    let (spec, followed) = (&template["spec"], followed_container(template));
+/// `followed` is the container whose volumes afresh follows in the pod.
+fn references(spec: &Value, namespace: &str, followed: Option<String>) -> BTreeMap<Id, Use> {
     let mut uses = BTreeMap::<Id, Use>::new();
     let mut add = |reference: &Reference<'_>, used: Option<BTreeSet<&str>>, rolls| {
         let owned =

@@ -7,6 +7,7 @@ use afresh_rules::status::{
 use jiff::Timestamp;
 
 use super::decide::Obstacle;
+use super::record::Evidence;
 use super::workload::{Rollout, Workload};
 use crate::annotations::ROLL;
 use crate::controller::Context;
@@ -19,7 +20,7 @@ pub struct Publisher {
     /// These are what the last decision found.
     pub obstacle: Option<Obstacle>,
     pub is_behind: bool,
-    pub has_started: bool,
+    pub evidence: Evidence,
 }
 
 impl Publisher {
@@ -37,13 +38,13 @@ impl Publisher {
             status,
             obstacle: Some(Obstacle::Settling),
             is_behind: false,
-            has_started: false,
+            evidence: Evidence::Assumed,
         }
     }
 
     pub fn rolled(&mut self, context: &Context, workload: &Workload, changed: &[Id]) {
         let detail = format!(
-            "began a rollout for {}",
+            "changed the pod template for {}",
             Vec::from_iter(changed.iter().map(Id::short)).join(", ")
         );
         let action = ActionStatus {
@@ -63,7 +64,7 @@ impl Publisher {
         let is_window = matches!(self.obstacle, Some(Obstacle::Window(..)));
         let hold =
             is_paused.then_some(RuleStatus::PAUSE).or(is_window.then_some(RuleStatus::WINDOW));
-        let is_rolling = self.has_started
+        let is_rolling = self.evidence == Evidence::Started
             && matches!(workload.rollout, Rollout::UnderWay(_) | Rollout::Stalled(_));
         let problem = kind.zip(reason.clone()).map(|(kind, message)| {
             let known = old.problems.iter().find(|it| it.kind == kind);
@@ -78,12 +79,14 @@ impl Publisher {
                     Notice::Waiting(reason)
                 }
                 None if kind == Some(Problem::HALTED) => Notice::Halted(reason),
+                None if kind.is_some() => Notice::Stale(reason),
                 None | Some(Obstacle::Settling) => return None,
             })
         });
         self.status = RuleStatus {
             since: if state == old.state { old.since } else { now },
-            behind_since: (self.is_behind || is_rolling).then(|| old.behind_since.unwrap_or(now)),
+            behind_since: (self.is_behind || is_rolling || self.evidence == Evidence::Undone)
+                .then(|| old.behind_since.unwrap_or(now)),
             halted: kind == Some(Problem::HALTED),
             hold: hold.map(str::to_owned),
             problems: Vec::from_iter(problem),
@@ -128,7 +131,12 @@ impl Publisher {
             (Some(Obstacle::Settling), _) => {
                 (State::Pending, "waiting for changes to settle".to_owned(), None, None)
             }
-            (None, _) if !self.has_started => (
+            (None, _) if self.evidence == Evidence::Undone => {
+                let reason = "its rollout was undone, so old pods have the earlier contents and a new pod \
+                              would get the present ones; mend the Secret or ConfigMap";
+                (State::Stale, reason.to_owned(), Some(Problem::ROLLED_BACK), None)
+            }
+            (None, _) if self.evidence == Evidence::Assumed => (
                 State::Unverified,
                 "nothing has changed since the controller began to follow it".to_owned(),
                 None,

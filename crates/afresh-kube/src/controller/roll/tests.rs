@@ -4,7 +4,8 @@ use afresh_engine::options::window;
 use afresh_testkit::pki::{Ca, Pair, params};
 use jiff::SignedDuration;
 
-use super::key::Signer;
+use super::decide::Timing;
+use super::record::Evidence;
 use super::selection::Selection;
 use super::*;
 use crate::controller::objects::Object;
@@ -15,6 +16,7 @@ struct Scene {
     record: Record,
     usage: Use,
     timing: Timing,
+    is_restarted: bool,
     now: Timestamp,
 }
 
@@ -25,6 +27,7 @@ impl Scene {
             record: Record::new("key".into()),
             usage,
             timing: Timing::default(),
+            is_restarted: false,
             now: Timestamp::now(),
         };
         scene.change(data);
@@ -36,11 +39,13 @@ impl Scene {
         let id = id(CONFIG_MAP, "tls");
         let contents = Contents::of(&id, &json!({"data": data}), &self.usage, &Signer::new(b"key"));
         let found = if data.is_null() { Found::Missing(contents) } else { Found::Read(contents) };
-        let look = Look { id, usage: self.usage.clone(), found, started_with: None };
+        let look =
+            Look { id, usage: self.usage.clone(), found, started_with: None, is_newer: false };
         let situation = Situation {
             timing: &self.timing,
             is_settled: true,
             has_running_pods: true,
+            is_restarted: self.is_restarted,
             now: self.now,
         };
         let decision = decide(&self.record, vec![look], &situation);
@@ -147,6 +152,11 @@ fn an_optional_object_rolls_when_it_comes_and_not_when_it_goes() {
     assert_eq!(scene.change(&json!({"a": "1"})), "roll");
     assert_eq!(scene.change(&Value::Null), "nothing");
     assert_eq!(scene.change(&json!({"a": "1"})), "nothing");
+    // Pods that start meanwhile lack it.
+    scene.is_restarted = true;
+    assert_eq!(scene.change(&Value::Null), "nothing");
+    scene.is_restarted = false;
+    assert_eq!(scene.change(&json!({"a": "1"})), "roll");
 }
 
 /// The objects that roll it. `marked` has Reloader's `match`, and `ignored` its `ignore`.
@@ -169,8 +179,8 @@ fn selected(annotations: Value, template_annotations: Value) -> String {
         (id(SECRET, "old-db-1"), Object::default()),
         (Id { namespace: "tea".into(), ..id(SECRET, "db-2") }, Object::default()),
     ]));
-    let uses =
-        Selection::of(&workload, "shop").and_then(|it| it.uses(&id(ROLLED[0], "web"), &objects));
+    let uses = Selection::of(&workload, "shop", true)
+        .and_then(|it| it.uses(&id(ROLLED[0], "web"), &objects, None));
     uses.map_or_else(
         |error| error,
         |uses| {
@@ -207,4 +217,74 @@ fn annotations_select_the_objects() {
         selected(json!({"afresh/roll": "true"}), json!({"afresh/reload": "HUP"})),
         "marked ignored"
     );
+}
+
+/// It uses the Secret `tls`, and its template was last written at second 100.
+fn web(annotations: Value, stamp: Option<&str>, image: &str, updated: u32) -> Workload {
+    let written =
+        json!({"time": "1970-01-01T00:01:40Z", "fieldsV1": {"f:spec": {"f:template": {}}}});
+    let container = json!({"image": image, "env": [{"valueFrom": {"secretKeyRef": {"name": "tls", "key": "a"}}}]});
+    let object = json!({
+        "metadata": {"annotations": annotations, "managedFields": [written]},
+        "spec": {"replicas": 2, "template": {"metadata": {"annotations": {ROLLED_AT: stamp}}, "spec": {"containers": [container]}}},
+        "status": {"replicas": 2, "updatedReplicas": updated, "availableReplicas": 2},
+    });
+    Workload::read(&id(ROLLED[0], "web"), object, true)
+}
+
+fn secret_written_at(second: i64) -> Objects {
+    let object = Object {
+        version: "7".into(),
+        written: Timestamp::from_second(second).ok(),
+        ..Object::default()
+    };
+    Objects([(id(SECRET, "tls"), object)].into())
+}
+
+#[test]
+fn a_change_of_template_counts_as_a_start_only_on_older_objects_and_if_it_is_no_undo() {
+    let ours = |stamp, image, updated| web(json!({"afresh/roll": "true"}), stamp, image, updated);
+    for (updated, after, written, expected) in [
+        (2, ours(Some("own"), "b", 2), 100, Some((Evidence::Started, 1))),
+        (2, ours(Some("own"), "b", 2), 101, Some((Evidence::Started, 0))),
+        (2, ours(None, "a", 2), 50, Some((Evidence::Started, 1))),
+        (1, ours(None, "a", 1), 50, Some((Evidence::Undone, 1))),
+        (1, ours(Some("own"), "a", 2), 50, None),
+    ] {
+        let mut followed = Followed::new(ours(Some("own"), "a", updated), Ok(None));
+        followed.update(&id(ROLLED[0], "web"), after, Ok(None), &secret_written_at(written));
+        assert_eq!(followed.restart.map(|it| (it.evidence, it.versions.len())), expected);
+    }
+}
+
+#[test]
+fn an_object_that_is_gone_stays_selected_as_it_was() {
+    let workload = id(ROLLED[0], "web");
+    let mut record = Record::new("key".into());
+    record.objects =
+        ["secret/tls", "secret/db"].map(|name| (name.to_owned(), Default::default())).into();
+    for (key, value, expected) in [
+        ("secret.reloader.stakater.com/reload", "tls,db", vec![("db", true), ("tls", true)]),
+        ("reloader.stakater.com/search", "true", vec![("tls", false)]),
+    ] {
+        let mut followed =
+            Followed::new(web(json!({key: value}), None, "a", 2), Ok(Some(record.clone())));
+        let uses = followed.task(&workload, &Objects::default(), Instant::now()).ok().unwrap().uses;
+        assert_eq!(
+            Vec::from_iter(uses.iter().map(|(id, it)| (&*id.name, it.keys.is_none()))),
+            expected
+        );
+    }
+}
+
+#[test]
+fn a_record_that_keeps_being_replaced_is_not_written_for_ever() {
+    let (mut followed, now) = (
+        Followed::new(web(json!({"afresh/roll": "true"}), None, "a", 2), Ok(None)),
+        Instant::now(),
+    );
+    (0..5).for_each(|_| followed.adopted(now));
+    let mut refusal = |at| followed.task(&id(ROLLED[0], "web"), &Objects::default(), at).err();
+    assert!(refusal(now).unwrap().contains("a second controller"));
+    assert_eq!(refusal(now + Duration::from_secs(301)), None);
 }

@@ -2,11 +2,13 @@
 
 use afresh_core::Digest;
 use afresh_engine::options::window;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::decide::Timing;
 use super::selection::Selection;
 use crate::annotations::{self, ROLL, ROLLED_AT, WINDOW};
+use crate::api::MANAGER;
 use crate::workloads::Id;
 use crate::yaml::{items, text};
 
@@ -17,6 +19,8 @@ pub struct Workload {
     /// Of the template, without `rolled_at`.
     pub template: Digest,
     pub rolled_at: Option<String>,
+    /// The latest time at which the template may have been written, by the API's clock.
+    pub written: Option<Timestamp>,
     /// Of the annotations, which say what to follow and hold the record.
     pub annotations: Digest,
     pub settings: Result<(Selection, Timing), String>,
@@ -36,14 +40,23 @@ pub enum Rollout {
 }
 
 impl Workload {
-    pub fn read(id: &Id, mut object: Value) -> Self {
-        let settings =
-            timing(&object).and_then(|it| Ok((Selection::of(&object, &id.namespace)?, it)));
+    pub fn read(id: &Id, mut object: Value, has_webhook: bool) -> Self {
+        let settings = timing(&object)
+            .and_then(|it| Ok((Selection::of(&object, &id.namespace, has_webhook)?, it)));
         let rolled_at = annotations::get(&object["spec"]["template"], ROLLED_AT).map(str::to_owned);
         let mut template = object["spec"]["template"].take();
         // So that one with no annotations equals one that has only ours.
         template["metadata"]["annotations"][ROLLED_AT] = Value::Null;
         let (metadata, status) = (&object["metadata"], &object["status"]);
+        // Our own entry has the time of the last record too.
+        let of_template = |it: &&Value| {
+            it["manager"] != MANAGER && it["fieldsV1"]["f:spec"]["f:template"].is_object()
+        };
+        let times = items(&metadata["managedFields"])
+            .iter()
+            .filter(of_template)
+            .map(|it| text(&it["time"]));
+        let written = times.chain(rolled_at.as_deref()).filter_map(|time| time.parse().ok()).max();
         let digest = |value: &Value| Digest::of(value.to_string().as_bytes());
         Self {
             uid: text(&metadata["uid"]).to_owned(),
@@ -56,6 +69,7 @@ impl Workload {
                 .any(|it| status[it].as_u64() > Some(0)),
             rollout: rollout(id, &object),
             rolled_at,
+            written,
             settings,
         }
     }

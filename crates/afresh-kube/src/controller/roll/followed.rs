@@ -1,0 +1,148 @@
+//! What the controller knows of one workload between two decisions. It does no I/O.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::decide::Timing;
+use super::record::{Evidence, Record};
+use super::selection::Use;
+use super::workload::{Rollout, Workload};
+use crate::annotations::RECORD;
+use crate::controller::objects::Objects;
+use crate::workloads::Id;
+
+pub struct Followed {
+    pub workload: Workload,
+    /// It may name newer versions than the annotation does.
+    pub record: Result<Option<Record>, String>,
+    /// Until the record has it.
+    pub restart: Option<Restart>,
+    /// The `afresh/rolled-at` that this controller is writing.
+    pub own_stamp: Option<String>,
+    /// The first and the last of the changes that have not settled.
+    burst: Option<(Instant, Instant)>,
+    /// When the last few records were written from nothing.
+    adoptions: Vec<Instant>,
+}
+
+/// Someone else has changed the template.
+pub struct Restart {
+    /// Those of the objects that were older than that.
+    pub versions: BTreeMap<Id, String>,
+    pub evidence: Evidence,
+}
+
+/// What one decision goes by.
+pub struct Task {
+    pub version: String,
+    pub record: Option<Record>,
+    pub uses: BTreeMap<Id, Use>,
+    pub timing: Timing,
+    pub restart: Option<Restart>,
+    pub template_written: Option<Timestamp>,
+    pub is_settled: bool,
+    pub has_running_pods: bool,
+}
+
+impl Followed {
+    pub fn new(workload: Workload, record: Result<Option<Record>, String>) -> Self {
+        Self {
+            workload,
+            record,
+            restart: None,
+            own_stamp: None,
+            burst: None,
+            adoptions: Vec::new(),
+        }
+    }
+
+    /// Takes a later state of the workload, and says whether that needs a decision.
+    pub fn update(
+        &mut self,
+        id: &Id,
+        workload: Workload,
+        record: Result<Option<Record>, String>,
+        objects: &Objects,
+    ) -> bool {
+        // The answer to a write may have overtaken the watch.
+        if workload.generation < self.workload.generation {
+            return false;
+        }
+        let old = std::mem::replace(&mut self.workload, workload);
+        let new = &self.workload;
+        let is_own = self.own_stamp.take_if(|own| new.rolled_at.as_ref() == Some(own)).is_some();
+        let is_restamped = new.rolled_at != old.rolled_at && !is_own;
+        let is_replaced = new.template != old.template || is_restamped;
+        if is_replaced {
+            let [before, now] = [&self.record, &record].map(|it| it.as_ref().ok()?.as_ref());
+            let uses =
+                new.settings.iter().flat_map(|(it, _)| it.uses(id, objects, before)).flatten();
+            // `kubectl rollout undo` brings back the earlier stamp, and a Deployment's earlier record.
+            let goes_back = is_restamped && new.template == old.template
+                || before.zip(now).is_some_and(|(before, now)| before.has_other_contents(now));
+            // This watch may lag behind that of the objects. What an undo removes leaves no time.
+            let older = uses.filter(|(id, _)| goes_back || !objects.is_newer(id, new.written));
+            let versions =
+                older.filter_map(|(id, _)| Some((id.clone(), objects.version(&id)?.to_owned())));
+            let keeps_old_pods = matches!(old.rollout, Rollout::UnderWay(_) | Rollout::Stalled(_));
+            let evidence =
+                if goes_back && keeps_old_pods { Evidence::Undone } else { Evidence::Started };
+            self.restart = Some(Restart { versions: versions.collect(), evidence });
+        }
+        let is_news = is_replaced || new.annotations != old.annotations;
+        if is_news {
+            self.record = record;
+        }
+        is_news
+    }
+
+    pub fn uses(&self, object: &Id) -> bool {
+        self.workload.settings.as_ref().is_ok_and(|(selection, _)| selection.may_include(object))
+    }
+
+    pub fn object_changed(&mut self, now: Instant) {
+        self.burst = Some((self.burst.map_or(now, |(first, _)| first), now));
+    }
+
+    pub fn settled(&self) -> Option<Instant> {
+        self.burst.map(|(first, last)| (last + SETTLE).min(first + LONGEST_BURST))
+    }
+
+    /// A record has been written where there was none of ours.
+    pub fn adopted(&mut self, now: Instant) {
+        self.adoptions.push(now);
+    }
+
+    /// The error is a mistake in the set-up.
+    pub fn task(&mut self, id: &Id, objects: &Objects, now: Instant) -> Result<Task, String> {
+        if self.settled().is_some_and(|at| at <= now) {
+            self.burst = None;
+        }
+        self.adoptions.retain(|&at| now - at < CONTEST);
+        ensure!(
+            self.adoptions.len() < MOST_ADOPTIONS,
+            "something keeps replacing its annotation {RECORD}; look for a second controller, or an operator"
+        );
+        let (selection, timing) = self.workload.settings.as_ref().map_err(String::clone)?;
+        let record = self.record.clone()?;
+        Ok(Task {
+            version: self.workload.version.clone(),
+            uses: selection.uses(id, objects, record.as_ref())?,
+            record,
+            timing: timing.clone(),
+            restart: self.restart.take(),
+            template_written: self.workload.written,
+            is_settled: self.burst.is_none(),
+            has_running_pods: self.workload.has_ready_pods,
+        })
+    }
+}
+
+/// `kubectl apply` and Helm write related objects one after the other.
+const SETTLE: Duration = Duration::from_secs(5);
+const LONGEST_BURST: Duration = Duration::from_secs(60);
+/// With this many in that time, the controller leaves the workload alone for the rest of it.
+const MOST_ADOPTIONS: usize = 5;
+const CONTEST: Duration = Duration::from_secs(300);
