@@ -165,7 +165,7 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.token_file, Role::Token),
         (&files.password_file, Role::Password),
     ];
-    // A linked directory stands in for its source, so it has all of that, and is empty when that is.
+    // A linked directory stands in for its source, so it has all of that, and may begin empty.
     let is_linked = !files.stage_link.is_empty();
     let input = |path, role| match role {
         Role::File if is_linked => Input { optional: true, ..Input::pattern(path, role) },

@@ -7,7 +7,7 @@ use afresh_testkit::process::stdout_of;
 use afresh_testkit::wait_until;
 use afresh_testkit::writers::kubelet_publish;
 
-use crate::scene::Scene;
+use crate::scene::{Scene, give_it_a_chance};
 
 const WATCH: &str = "afresh watch --file source --stage stage --stage-link a=$PWD/a --stage-link b=$PWD/b --exec 'sh hook'";
 
@@ -29,6 +29,15 @@ fn a_linked_directory_shows_what_the_validator_has_accepted() {
     publish(&scene, "a", &[("one", "5"), ("bad", ""), (".hidden", "j")]);
     scene.wait_for_state("invalid");
     wait_until("the last good files", || shown(&scene, "a") == accepted);
+
+    publish(&scene, "a", &[]);
+    scene.wait_for_status("the refusal", |rule| {
+        rule["reason"].to_string().contains("source/a: has no files any more")
+    });
+    fs::rename(scene.path("source"), scene.path("gone")).unwrap();
+    scene.wait_for_state("invalid");
+    give_it_a_chance();
+    assert_eq!(shown(&scene, "a") + &shown(&scene, "b"), accepted.to_owned() + "one=b ");
 }
 
 #[test]

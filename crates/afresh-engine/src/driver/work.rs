@@ -221,7 +221,9 @@ impl Work {
 
     pub async fn acquire(self: Rc<Self>, need: Need) -> Event {
         self.await_sole_target(&self.permit_wait).await;
-        self.await_working_probe().await;
+        if need == Need::Disrupt {
+            self.await_working_probe().await;
+        }
         for permit in &self.rule.permits {
             permit.acquire(need, &self.permit_wait).await;
         }
@@ -247,7 +249,7 @@ impl Work {
             && pod.is_ready().await == Some(true)
         {
             let reason = format!(
-                "no restart, as --ready has never passed though the pod is ready: {failure}; correct --ready"
+                "no restart, as --ready has never passed though the pod is ready: {failure}; correct --ready, or replace the pod if its program is broken"
             );
             self.permit_wait.waiting(reason, None);
             tokio::time::sleep(Duration::from_secs(2)).await;

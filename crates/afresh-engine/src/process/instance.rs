@@ -92,8 +92,17 @@ impl Instance {
 
     /// Whether `SigCgt` shows a handler. Only a hint: a `sigwait` program shows none.
     pub fn catches(&self, signal: Signal) -> bool {
+        self.has_in_mask("SigCgt:", signal)
+    }
+
+    /// As a program does that reads its signals from a descriptor.
+    pub fn blocks(&self, signal: Signal) -> bool {
+        self.has_in_mask("SigBlk:", signal)
+    }
+
+    fn has_in_mask(&self, label: &str, signal: Signal) -> bool {
         let status = procfs::read(self.pid(), "status").unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+        let mask = status.lines().find_map(|line| line.strip_prefix(label));
         let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
         mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }

@@ -143,7 +143,22 @@ impl Stage {
 
     /// Why a version that is valid cannot be staged.
     pub fn clash(&self, version: &Version) -> Option<Problem> {
-        (self.spec.inputs.len() > 1).then(|| self.names.tree(version).err())?
+        let clash = (self.spec.inputs.len() > 1).then(|| self.names.tree(version).err());
+        clash.flatten().or_else(|| self.emptied(version))
+    }
+
+    /// A linked directory may begin empty, as an optional volume does. It never loses all it has.
+    fn emptied(&self, version: &Version) -> Option<Problem> {
+        let fills = |version: &Version, link: &Link| {
+            version
+                .files()
+                .flat_map(|file| self.names.all(file.path()))
+                .any(|name| name.starts_with(&link.name))
+        };
+        let was_filled = |link: &Link| self.versions.borrow().iter().any(|kept| fills(kept, link));
+        let link = self.links.iter().find(|link| !fills(version, link) && was_filled(link))?;
+        let source = self.spec.inputs.first()?.path.join(&link.name);
+        Some(Problem::new(source, "has no files any more; restore them"))
     }
 
     pub fn version(&self, digest: Digest) -> Option<Arc<Version>> {

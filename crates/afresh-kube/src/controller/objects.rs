@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 
 use super::watch::Seen;
@@ -15,7 +16,7 @@ pub struct Objects(pub BTreeMap<Id, Object>);
 #[derive(Default, PartialEq)]
 pub struct Object {
     pub version: String,
-    /// When it was last written, by the API's clock.
+    /// The latest time at which its data may have been written, by the API's clock.
     pub written: Option<Timestamp>,
     /// These two are Reloader's marks.
     pub is_match: bool,
@@ -54,7 +55,16 @@ impl Object {
             let value = metadata.annotations.as_ref().and_then(|all| all.get(key));
             value.and_then(|value| annotations::flag(value)) == Some(true)
         };
-        let writes = metadata.managed_fields.iter().flatten().filter_map(|it| it.time.as_ref());
+        let owns_data = |entry: &&ManagedFieldsEntry| {
+            let mut fields = entry.fields_v1.iter().flat_map(|it| DATA.map(|name| &it.0[name]));
+            fields.any(|field| field.is_object())
+        };
+        let writes = metadata
+            .managed_fields
+            .iter()
+            .flatten()
+            .filter(owns_data)
+            .filter_map(|it| it.time.as_ref());
         Self {
             written: writes.map(|time| time.0).max(),
             is_match: is_set("reloader.stakater.com/match"),
@@ -63,3 +73,5 @@ impl Object {
         }
     }
 }
+
+const DATA: [&str; 3] = ["f:data", "f:binaryData", "f:stringData"];

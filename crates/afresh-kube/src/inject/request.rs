@@ -80,7 +80,9 @@ impl Request {
 
 fn action(value: &str) -> Result<Action, String> {
     let lower = value.to_ascii_lowercase();
-    let ends = ["term", "int", "quit", "abrt", "kill"].contains(&lower.trim_start_matches("sig"));
+    let given = value.parse::<Signal>().ok();
+    let ends =
+        ["TERM", "INT", "QUIT", "ABRT", "KILL"].iter().any(|name| name.parse().ok() == given);
     ensure!(!ends, "{RELOAD}: that signal would stop every replica at once; give restart");
     let named = (lower == "restart").then_some(Action::Restart);
     let action = named.or(Preset::named(&lower).map(Action::Preset));

@@ -136,7 +136,7 @@ fn what_cannot_work_changes_nothing_and_names_the_remedy() {
     let twins = deployment()["spec"]["template"]["spec"]["containers"][0].take();
     for (edits, remedy) in [
         (vec![("/a/afresh/reload", json!("true"))], "a signal such as HUP"),
-        (vec![("/a/afresh/reload", json!("SIGTERM"))], "give restart"),
+        (vec![("/a/afresh/reload", json!("15"))], "give restart"),
         (vec![("/a/afresh/args", json!("--cert /etc/tls/tls.crt"))], "followed already"),
         (vec![("/a/afresh/args", json!("-f /etc"))], "followed already"),
         (vec![("/a/afresh/container", json!("other"))], "names none"),

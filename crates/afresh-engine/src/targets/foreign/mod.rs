@@ -26,7 +26,7 @@ use crate::deadline::{Deadline, within};
 use crate::duration;
 use crate::failure::Failure;
 use crate::options::WatchRule;
-use crate::process::{Instance, Signal};
+use crate::process::{Instance, Signal, procfs};
 use crate::reload::signal::YOUTH;
 
 /// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
@@ -96,7 +96,15 @@ impl Foreign {
     fn deafness(&self) -> Option<String> {
         self.follower.selector.container().filter(|_| !self.restarts)?;
         let (signal, process) = (self.signal?, self.presence().borrow().process().cloned()?);
-        (!process.catches(signal) && !process.awaits_signals() && !process.has_exited()).then(|| {
+        // An init, such as tini, waits for signals in order to pass them to its one child.
+        let child = match Vec::from_iter(procfs::children(process.pid()))[..] {
+            [only] if process.awaits_signals() => Instance::open(only).ok(),
+            _ => None,
+        };
+        let process = child.unwrap_or(process);
+        let is_prepared =
+            process.catches(signal) || process.blocks(signal) || process.awaits_signals();
+        (!is_prepared && !process.has_exited()).then(|| {
             format!(
                 "process {} has no handler for {signal}, which would end it; give the signal that the \
                  program reloads on, or restart it; if it is a start script, have it `exec` the program",

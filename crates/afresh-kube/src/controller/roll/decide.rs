@@ -98,9 +98,10 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
             // Nothing is rolled for what has gone. Pods that wait for it start on whatever comes.
             Found::Missing(nothing) => {
                 let entry = match usage.required {
-                    Some(_) => {
-                        old.unwrap_or_else(|| Entry { awaited: !has_running_pods, ..unknown() })
-                    }
+                    Some(_) => old.unwrap_or_else(|| Entry {
+                        awaited: is_restarted || !has_running_pods,
+                        ..unknown()
+                    }),
                     None => {
                         // New pods start without it.
                         newer.insert(name.clone(), nothing.entry.clone());

@@ -180,14 +180,16 @@ impl<'a> Roller<'a> {
         }
     }
 
-    /// Gives what was written.
+    /// Gives what was written, if that is news.
     fn succeeded(&self, id: &Id, slot: &mut Slot, done: Done, task: Option<Task>) -> Option<Value> {
         let (Decision { record, changed, obstacle }, now) = (done.decision, Instant::now());
         let Slot { followed, publisher, failures, .. } = slot;
         (*failures, publisher.evidence) = (0, record.evidence);
         publisher.is_behind = obstacle.is_some() && !changed.is_empty();
         publisher.obstacle.clone_from(&obstacle);
-        if task.is_some_and(|task| task.version == followed.workload.version) {
+        // Otherwise the watch has brought the write, and perhaps what came after it.
+        let is_newest = task.is_some_and(|task| task.version == followed.workload.version);
+        if is_newest {
             followed.record = Ok(Some(record));
         }
         if done.is_adoption {
@@ -201,7 +203,7 @@ impl<'a> Roller<'a> {
         for at in [end, followed.settled()].into_iter().flatten() {
             self.schedule(id, slot, at);
         }
-        done.written
+        done.written.filter(|_| is_newest)
     }
 
     /// The error is `None` for a conflict.

@@ -134,6 +134,15 @@ fn a_window_gives_way_to_an_expiry_and_a_pause_does_not() {
 }
 
 #[test]
+fn pods_that_wait_for_a_new_object_start_on_it_by_themselves() {
+    let mut scene = Scene::on(&Value::Null);
+    (scene.record.objects, scene.is_restarted) = (BTreeMap::new(), true);
+    assert!(scene.change(&Value::Null).contains("does not exist"));
+    scene.is_restarted = false;
+    assert_eq!(scene.change(&json!({"a": "1"})), "nothing");
+}
+
+#[test]
 fn only_the_keys_in_use_count() {
     let mut scene = Scene::on(&Value::Null);
     let keys = Some(BTreeSet::from(["a".to_owned()]));
