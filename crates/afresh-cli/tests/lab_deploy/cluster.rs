@@ -61,9 +61,18 @@ pub fn ip(pod: &Value) -> &str {
 
 /// Of all its containers together.
 pub fn restarts(pod: &Value) -> u64 {
+    statuses(pod).map(|container| container["restartCount"].as_u64().unwrap()).sum()
+}
+
+/// Sends TERM to a container's main process. A `kubectl exec` might have to be repeated.
+pub fn stop(pod: &Value, container: &str) {
+    let id = statuses(pod).find(|it| it["name"] == container).unwrap()["containerID"].as_str();
+    lab::sh(&format!("ctr tasks kill {}", id.unwrap().trim_start_matches("containerd://")));
+}
+
+fn statuses(pod: &Value) -> impl Iterator<Item = &Value> {
     let lists = ["containerStatuses", "initContainerStatuses"].map(|it| &pod["status"][it]);
-    let containers = lists.iter().flat_map(|list| list.as_array().unwrap());
-    containers.map(|container| container["restartCount"].as_u64().unwrap()).sum()
+    lists.into_iter().flat_map(|list| list.as_array().unwrap())
 }
 
 pub fn serves(pod: &Value, certificate: &str) -> bool {
@@ -123,6 +132,11 @@ impl Namespace {
         self.apply(
             json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: data}),
         );
+    }
+
+    /// Of every container. From the node's files, since a stream through the kubelet may break.
+    pub fn logs(&self) -> String {
+        lab::sh(&format!("cat /var/log/pods/{}_*/*/*.log", self.0))
     }
 
     /// Those with the label `app`, unless they are being deleted.

@@ -30,8 +30,7 @@ fn for_the_whole_cluster_it_skips_kube_system_and_renews_its_certificate() {
     let removal = r#"[{"op":"remove","path":"/webhooks/0/clientConfig/caBundle"}]"#;
     release.namespace.kubectl(&format!("patch {configuration} --type=json -p {removal}"));
     wait_until("a second certificate in each replica", || {
-        let logs = release.namespace.kubectl("logs -l afresh/controller --tail=-1");
-        logs.matches("issued a certificate").count() == 4
+        release.namespace.logs().matches("issued a certificate").count() == 4
     });
     assert_ne!(bundle(), before);
     wait_until("every call to be answered", || (0..6).all(|_| injects("default")));
@@ -151,12 +150,8 @@ impl Release {
 impl Drop for Release {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!(
-                "{}",
-                self.namespace
-                    .try_kubectl("logs -l afresh/controller --tail=60")
-                    .unwrap_or_default()
-            );
+            let line = "logs -l afresh/controller --tail=60";
+            eprintln!("{}", self.namespace.try_kubectl(line).unwrap_or_default());
         }
         let _ = self.helm("uninstall").output();
     }

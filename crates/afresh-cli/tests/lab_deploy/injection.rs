@@ -4,7 +4,7 @@ use afresh_testkit::pki::{Ca, Pair};
 use afresh_testkit::{lab, wait_until};
 use serde_json::{Value, json};
 
-use crate::cluster::{CONTROL_PLANE, Namespace, restarts, rule, serves};
+use crate::cluster::{CONTROL_PLANE, Namespace, restarts, rule, serves, stop};
 use crate::controller::{Release, deployment, with_reload};
 
 #[test]
@@ -58,9 +58,8 @@ fn nginx_gets_renewals_with_no_restart_and_outlives_a_bad_config() {
     });
     assert!(!release.status(&[]).status.success());
     // A program that starts now reads the good config.
-    let name = pods[0]["metadata"]["name"].as_str().unwrap();
     let master = rule(&pods[0])["pid"].clone();
-    namespace.exec(&format!("{name} -c afresh -- kill {master}"));
+    stop(&pods[0], "app");
     wait_until("nginx to be back", || {
         ![&master, &Value::Null].contains(&&rule(&pods[0])["pid"]) && serves(&pods[0], &pair.cert)
     });

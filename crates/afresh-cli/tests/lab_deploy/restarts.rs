@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use afresh_testkit::{lab, wait_until};
 use serde_json::{Value, json};
 
-use crate::cluster::{CONTROL_PLANE, ip, restarts};
+use crate::cluster::{CONTROL_PLANE, ip, restarts, stop};
 use crate::controller::{Release, deployment, with_reload};
 
 #[test]
@@ -29,8 +29,9 @@ fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
     assert!(table.contains(reason), "{table}");
 
     // A sidecar that starts again makes its pod unready, which is no licence for a restart.
-    let name = namespace.pods("app")[0]["metadata"]["name"].as_str().unwrap().to_owned();
-    lab::exec(&namespace.0, &[&name, "-c", "app", "--", "killall", "afresh"]).unwrap();
+    let pod = &namespace.pods("app")[0];
+    let name = pod["metadata"]["name"].as_str().unwrap();
+    stop(pod, "afresh");
     wait_until("the sidecar's restart", || restarts(&namespace.pods("app")[0]) == 1);
     namespace.kubectl(&format!("wait --for=condition=ready pod/{name} --timeout=60s"));
     release.wait_for("app", |app| all(app, |rule| rule["reason"].to_string().contains(reason)));
@@ -42,8 +43,7 @@ fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
     assert_eq!(versions(&release), ["2"; 3]);
     assert_eq!(Vec::from_iter(namespace.pods("app").iter().map(restarts)), [2, 1, 1]);
     client.assert_no_failure();
-    let refused = namespace.kubectl("logs -l app=app -c afresh --tail=-1");
-    assert!(!refused.contains("grant "), "{refused}");
+    assert!(!namespace.logs().contains("grant "), "the role lacks a right");
 }
 
 #[test]

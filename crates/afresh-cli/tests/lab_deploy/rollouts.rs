@@ -38,8 +38,12 @@ fn each_rolls_once_for_a_good_change_and_never_for_a_mismatched_pair() {
     });
 
     let pair = ca.issue();
-    publish(namespace, &pair);
-    namespace.put("ConfigMap", "settings", json!({"LEVEL": "3"}));
+    let object = |kind: &str, name: &str, field: &str, data: Value| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: data});
+    let both = [
+        object("Secret", "tls", "stringData", json!({"tls.crt": pair.cert, "tls.key": pair.key})),
+        object("ConfigMap", "settings", "data", json!({"LEVEL": "3"})),
+    ];
+    namespace.apply(json!({"apiVersion": "v1", "kind": "List", "items": both}));
     wait_for("current");
     assert_eq!(revisions(), [2; 4]);
     assert_eq!(namespace.exec("path-0 -- cat /tls.crt"), pair.cert);
