@@ -199,10 +199,16 @@ fn garbage_is_invalid_and_the_same_pair_is_then_told_again() {
 #[test]
 fn the_same_bytes_are_no_news() {
     with_pair(|dir, observer, pair| {
+        // A write may have hidden other contents, and so counts, if it is the second since a look, or
+        // if a look that is under way finds it before its event. So the watcher comes to rest first.
+        let assert_no_news = || (0..3).for_each(|_| assert!(observer.settle().is_empty()));
+        assert_no_news();
         sh(dir, "touch tls.crt tls.key; echo x >tls.crt.new; echo x >.hidden; echo x >tls.key~");
+        assert_no_news();
         fs::set_permissions(dir.join(KEY), fs::Permissions::from_mode(0o640)).unwrap();
+        assert_no_news();
         replace_pair(dir, pair);
-        assert!(observer.settle().is_empty());
+        assert_no_news();
     });
 }
 
