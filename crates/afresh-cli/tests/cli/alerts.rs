@@ -61,6 +61,8 @@ fn a_command_that_hangs_delays_no_delivery() {
 fn a_wrapper_tells_of_the_failure_that_ends_it() {
     let scene = Scene::with_reader();
     let mut afresh = scene.start(&format!("afresh run -f conf $QUICK {RECORD} -- sh reader"));
+    // Or the first child would read the poison, and no restart would fail.
+    scene.entry("read", 1);
     scene.write("conf/app", "poison");
     afresh.wait();
     assert_eq!(story(&alerts(&scene, 0)), "default stale begin");
