@@ -31,6 +31,12 @@ impl RestartWindow {
         }
     }
 
+    /// The one of `windows` that opens first, and when. `None` if one is open, or there is none.
+    pub fn next_of(windows: &[Self], now: Timestamp) -> Option<(Timestamp, &Self)> {
+        let openings = windows.iter().filter_map(|it| Some((it.opens(now)?, it)));
+        openings.min_by_key(|(opens, _)| *opens).filter(|(opens, _)| *opens > now)
+    }
+
     /// The first moment from `now` on at which it is open.
     pub fn opens(&self, now: Timestamp) -> Option<Timestamp> {
         if self.is_open(now) {

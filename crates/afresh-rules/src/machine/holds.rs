@@ -10,7 +10,7 @@ use crate::set::{Hold, Set, Validation};
 use crate::stage::Blame;
 use crate::status::RuleStatus;
 use crate::time::{Alarm, timestamp};
-use crate::{Need, Order, Pause, TargetKind, Time, Wait, WaitEnd};
+use crate::{Need, Order, Pause, RestartWindow, TargetKind, Time, Wait, WaitEnd};
 
 /// A time in which no window is open.
 pub struct Closure {
@@ -136,8 +136,7 @@ impl Machine {
     /// `None` if a window is open, or the rule has none.
     fn find_closure(&self) -> Option<Box<Closure>> {
         let now = timestamp(self.wall);
-        let openings = self.config.windows.iter().filter_map(|it| Some((it.opens(now)?, it)));
-        let (opens, window) = openings.min_by_key(|(opens, _)| *opens).filter(|it| it.0 > now)?;
+        let (opens, window) = RestartWindow::next_of(&self.config.windows, now)?;
         let reason = format!(
             "the restart waits for its window ({window}), which opens on {}; `afresh ctl accept` \
              lets it go ahead now",

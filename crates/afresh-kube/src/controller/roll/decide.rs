@@ -229,8 +229,7 @@ fn closed_window(
     renewed: &[(Timestamp, Timestamp)],
     now: Timestamp,
 ) -> Option<Obstacle> {
-    let openings = windows.iter().filter_map(|it| Some((it.opens(now)?, it)));
-    let (opens, window) = openings.min_by_key(|(opens, _)| *opens)?;
+    let (opens, window) = RestartWindow::next_of(windows, now)?;
     let urgent_from = |&(start, end): &(Timestamp, Timestamp)| match end <= opens {
         true => now,
         false => {
