@@ -15,7 +15,7 @@ use crate::annotations::{self, RELOAD};
 use crate::controller::is_rolled;
 use crate::inject::{self, PORT_NAME};
 use crate::workloads::{Id, Kind, POD, ROLLED, containers, owner};
-use crate::yaml::{items, text};
+use crate::yaml::text;
 use crate::{Api, ApiError};
 
 /// The document of `--json`.
@@ -25,7 +25,7 @@ pub struct Fleet {
     workloads: Vec<Workload>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Workload {
     namespace: String,
     kind: String,
@@ -51,7 +51,7 @@ struct Member {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 enum Standing {
-    /// It has no pods.
+    /// It wants no pods.
     #[default]
     Idle,
     Current,
@@ -202,11 +202,7 @@ impl Pod {
         }) {
             return None;
         }
-        let mut ports = containers(&pod["spec"]).flat_map(|container| items(&container["ports"]));
-        let port = match ports
-            .find(|it| it["name"] == PORT_NAME)
-            .and_then(|it| it["containerPort"].as_u64())
-        {
+        let port = match inject::status_port(pod).and_then(|it| it["containerPort"].as_u64()) {
             Some(_) if phase == "Pending" => {
                 Err((Standing::Pending, "it has not started".to_owned()))
             }

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::arguments::Arguments;
 use super::request::{Action, Request};
 use crate::annotations::{self, ARGS, INJECT, OF_POD, OF_WORKLOAD, RELOAD, ROLL, WINDOW, WRITTEN};
+use crate::controller::is_rolled;
 use crate::workloads::{ROLLED, Reference, is_followable, is_partial, template_pointer, volume_of};
 use crate::yaml::{items, text};
 
@@ -56,8 +57,8 @@ pub fn on_request(
     request: &Request,
     arguments: &Arguments,
 ) -> Vec<String> {
-    // That covers what no reload can.
-    let is_rolled = annotations::get(object, ROLL).is_some();
+    // A rollout covers what no reload can.
+    let is_rolled = is_rolled(object, false);
     let spec = &template["spec"];
     let (container, mut warnings) = (&spec["containers"][request.index], Vec::new());
     let remedy = format!("put {ROLL}: \"true\" on the workload");

@@ -171,7 +171,7 @@ fn installer(program: &Value, settings: &Settings, resources: &Value) -> Value {
     })
 }
 
-/// The kinds that the program declares, so that the pod keeps its QoS class and passes its quota.
+/// The kinds that the program declares, so that the pod keeps its QoS class and lacks none that a quota needs.
 fn resources(spec: &Value, program: &Value) -> Value {
     let (declared, mut ours) = (&program["resources"], json!({}));
     let is_fixed = |name| {

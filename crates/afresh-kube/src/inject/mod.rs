@@ -18,7 +18,7 @@ use self::arguments::Arguments;
 use self::request::Request;
 use crate::annotations::{self, RELOAD};
 use crate::workloads::{containers, owner, template_pointer};
-use crate::yaml::text;
+use crate::yaml::{items, text};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Injection")]
@@ -48,8 +48,9 @@ pub fn inject(object: &mut Value, settings: &Settings) -> Outcome {
     let kind = text(&object["kind"]);
     let workload = if kind == "Pod" { owner(object).1 } else { text(&object["metadata"]["name"]) };
     let pointer = template_pointer(kind);
-    let asks = |it: &&Value| annotations::get(it, RELOAD).is_some() && !is_injected(it);
-    let Some(template) = object.pointer(pointer).filter(asks) else { return outcome };
+    let Some(template) = object.pointer(pointer).filter(|it| awaits_afresh(it)) else {
+        return outcome;
+    };
     match plan(template, workload) {
         Ok((request, arguments)) => {
             outcome.warnings.extend(advice::on_request(object, template, &request, &arguments));
@@ -63,28 +64,29 @@ pub fn inject(object: &mut Value, settings: &Settings) -> Outcome {
     outcome
 }
 
-/// By this function or by hand.
-pub fn is_injected(template: &Value) -> bool {
-    let has_port = |container: &Value| {
-        crate::yaml::items(&container["ports"]).iter().any(|port| port["name"] == PORT_NAME)
-    };
-    containers(&template["spec"]).any(has_port)
+/// Any template or pod that has afresh, by injection or by hand, has this port.
+pub fn status_port(template: &Value) -> Option<&Value> {
+    let mut ports = containers(&template["spec"]).flat_map(|container| items(&container["ports"]));
+    ports.find(|port| port["name"] == PORT_NAME)
+}
+
+/// It asks for afresh, and lacks it.
+fn awaits_afresh(template: &Value) -> bool {
+    annotations::get(template, RELOAD).is_some() && status_port(template).is_none()
 }
 
 /// Why a template that asks for afresh cannot have it.
 pub fn refusal(template: &Value) -> Option<String> {
-    let asks = annotations::get(template, RELOAD).is_some() && !is_injected(template);
-    asks.then(|| plan(template, "any").err())?
+    awaits_afresh(template).then(|| plan(template, "any").err())?
 }
 
 /// The container whose volumes afresh follows, or will once a webhook has added it.
 pub fn followed_container(template: &Value, has_webhook: bool) -> Option<String> {
     annotations::get(template, RELOAD)?;
-    match is_injected(template) {
-        true => annotations::get(template, annotations::CONTAINER).map(str::to_owned),
-        false => {
-            plan(template, "any").ok().filter(|_| has_webhook).map(|(request, _)| request.name)
-        }
+    match status_port(template) {
+        Some(_) => annotations::get(template, annotations::CONTAINER).map(str::to_owned),
+        None if has_webhook => plan(template, "any").ok().map(|(request, _)| request.name),
+        None => None,
     }
 }
 

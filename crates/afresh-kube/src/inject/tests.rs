@@ -174,7 +174,10 @@ fn what_would_do_nothing_is_warned_of() {
     let mut misplaced = deployment();
     misplaced["metadata"]["annotations"] =
         misplaced["spec"]["template"]["metadata"]["annotations"].take();
+    let mut unrolled = edited(&[("/c/envFrom", json!([{"secretRef": {"name": "db"}}]))]);
+    unrolled["metadata"]["annotations"] = json!({"afresh/roll": "false"});
     for (mut object, expected) in [
+        (unrolled, "the Secret db"),
         (misplaced, "put it in the metadata of the pod template"),
         (edited(&[("/a/afresh/roll", json!("true"))]), "does nothing on a pod"),
         (edited(&[("/a/afresh/contianer", json!("app"))]), "knows no annotation"),
