@@ -40,6 +40,7 @@ pub struct Directory {
     in_place: Option<u64>,
     /// The entries of `root` that are links of ours.
     links: HashSet<OsString>,
+    /// The directories of `--stage-link`.
     linked: Vec<Link>,
     /// The revision that those show.
     shown: Option<u64>,
@@ -358,7 +359,7 @@ fn target(name: &OsStr) -> PathBuf {
 }
 
 /// As in a kubelet's volume, so that programs which know those see each switch.
-const DATA: &str = "..data";
+pub const DATA: &str = "..data";
 const NEXT: &str = "next";
 const VIEW: &str = "view";
 const INDEX: &str = "stage.json";

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use afresh_core::Spec;
 
 use super::claim::list;
+use super::directory::DATA;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
@@ -59,5 +60,4 @@ fn entries(directory: &Path) -> impl Iterator<Item = OsString> + use<> {
     names.filter(|name| !name.as_encoded_bytes().starts_with(b".."))
 }
 
-const DATA: &str = "..data";
 const NEXT: &str = "..data_tmp";

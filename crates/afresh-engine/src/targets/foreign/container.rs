@@ -18,13 +18,14 @@ pub fn main_process<'a>(container: &str, table: &'a Table) -> Option<&'a Entry> 
     started.sort_by_key(|entry| (entry.start_ticks, entry.pid));
     started.into_iter().find(|entry| {
         let Some(run) = run_of(container, entry) else { return false };
-        // Those may outlive it for a moment, and are no successors.
+        // A probe or an `exec` may outlive the main process for a moment, and is not its successor.
         MAINS.with_borrow_mut(|mains| {
             let is_other = |(known, pid): &(OsString, u32)| *known == run && *pid != entry.pid;
-            !mains.get(container).is_some_and(is_other) && {
+            let is_main = !mains.get(container).is_some_and(is_other);
+            if is_main {
                 mains.insert(container.to_owned(), (run, entry.pid));
-                true
             }
+            is_main
         })
     })
 }

@@ -93,7 +93,7 @@ impl Foreign {
     }
 
     /// All replicas get their files together, so a signal that ends one would end them all.
-    fn deafness(&self) -> Option<String> {
+    fn missing_handler(&self) -> Option<String> {
         self.follower.selector.container().filter(|_| !self.restarts)?;
         let (signal, process) = (self.signal?, self.presence().borrow().process().cloned()?);
         // An init, such as tini, waits for signals in order to pass them to its one child.
@@ -181,7 +181,7 @@ impl Target for Foreign {
 
     fn ambiguity(&self) -> Option<String> {
         let is_signalled = self.signal.is_some() || self.restarts;
-        is_signalled.then(|| self.follower.ambiguity()).flatten().or_else(|| self.deafness())
+        is_signalled.then(|| self.follower.ambiguity()).flatten().or_else(|| self.missing_handler())
     }
 
     fn preflight(&self) -> Vec<Finding> {
@@ -194,7 +194,7 @@ impl Target for Foreign {
         if self.is_in_other_container() && process.started().elapsed() < YOUTH {
             return findings;
         }
-        findings.extend(self.deafness().map(Finding::Broken));
+        findings.extend(self.missing_handler().map(Finding::Broken));
         // The remedy for reading covers signals too, and two would contradict each other.
         let unreadable = self.reads.then(|| unreadable(process.pid())).flatten();
         let is_signalled = self.signal.is_some() || self.restarts;
