@@ -157,6 +157,32 @@ fn with_a_stage_and_no_privilege_the_check_judges_the_candidate() {
     machine.wait_for_proof(None, &renew(machine.ca.issue()));
 }
 
+/// A server that is exiting looks the same: there is a process, and it is not nginx.
+#[test]
+#[ignore = "needs root and nginx"]
+fn a_refusal_stands_when_the_check_can_no_longer_run() {
+    let machine = Machine::new();
+    programs::configure_nginx(&machine, "listen 127.0.0.1:80; include /etc/staged/site;");
+    machine.write("/etc/source/site", "return 200;");
+    machine.write("/etc/start", &format!("{NGINX}; touch /run/ended; exec sleep 600"));
+    let _afresh = machine.afresh(
+        "afresh run --preset nginx --file /etc/source --stage /etc/staged -- sh /etc/start",
+    );
+    wait_until("nginx", || http_get(machine.port, "/").is_some());
+    machine.write("/etc/source/site", "retrun 200;");
+    machine.wait_for_refusal("validate", "nginx -t");
+    machine.run("kill $(cat /run/nginx.pid)");
+    wait_until("nginx to end", || machine.path("/run/ended").exists());
+    // The first of these may have begun while nginx ran.
+    let mut status = machine.wait_for_status("a status", |_| true);
+    for _ in 0..2 {
+        status =
+            machine.wait_for_status("a retry", |it| it["last_action"] != status["last_action"]);
+    }
+    assert_eq!(machine.read("/etc/staged/site"), "return 200;");
+    assert_eq!(status["state"], "invalid");
+}
+
 #[test]
 #[ignore = "needs nginx"]
 fn a_dry_run_shows_the_preset_and_each_flag_replaces_its_part() {

@@ -30,7 +30,7 @@ pub struct Validator {
     noted: RefCell<String>,
     /// The last validation ran no check.
     was_skipped: Cell<bool>,
-    /// The last version that the check refused. That stands while there is no server to ask again.
+    /// The last version that the check refused. That stands until the check passes it.
     refused: RefCell<Option<(Digest, Failure)>>,
 }
 
@@ -131,21 +131,22 @@ impl Step for Validator {
         for (check, hook) in &self.checks {
             let prepared =
                 self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
-            match prepared {
-                Ok(Some(stand_in)) => {
+            let earlier = self.refused.borrow().clone().filter(|(known, _)| *known == version);
+            match (prepared, earlier) {
+                (Ok(Some(stand_in)), _) => {
                     self.was_skipped.set(false);
-                    let verdict = check.judge(hook, stand_in, change).await;
-                    let mut refused = self.refused.borrow_mut();
-                    refused.take_if(|(known, _)| *known == version);
-                    verdict.inspect_err(|it| *refused = Some((version, it.clone())))?;
+                    check.judge(hook, stand_in, change).await.inspect_err(|failure| {
+                        if !failure.is_not_run() {
+                            self.refused.replace(Some((version, failure.clone())));
+                        }
+                    })?;
                 }
-                Ok(None) => match self.refused.borrow().clone() {
-                    Some((known, refusal)) if known == version => return Err(refusal),
-                    _ => {}
-                },
-                Err(cause) => self.leave_out(&cause)?,
+                (_, Some((_, refusal))) => return Err(refusal),
+                (Ok(None), None) => {}
+                (Err(cause), None) => self.leave_out(&cause)?,
             }
         }
+        self.refused.borrow_mut().take_if(|(known, _)| *known == version);
         Ok(())
     }
 
