@@ -39,10 +39,10 @@ impl Stage {
         loop {
             let method = self.method.get();
             let result = run(candidate, method).await;
-            if result.as_ref().is_err_and(|failure| !failure.is_not_run())
+            if is_refusal(&result)
                 && validator.runs_apart()
                 && let Some(present) = present
-                && run(present, method).await.is_err()
+                && is_refusal(&run(present, method).await)
             {
                 return (validator.without_check(), method == Method::Exposure);
             }
@@ -115,6 +115,10 @@ impl Stage {
         std::mem::forget(exposure);
         result
     }
+}
+
+fn is_refusal(result: &Result<(), Failure>) -> bool {
+    result.as_ref().is_err_and(|failure| !failure.is_not_run())
 }
 
 /// Takes the candidate out again if afresh ends, or fails, while the validator runs.
