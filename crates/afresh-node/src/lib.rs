@@ -1,6 +1,6 @@
 //! `afresh node`: keeps the static pods of a Kubernetes node current with their files.
 //!
-//! [`discovery`] turns the manifests into plans, by the table in [`knowledge`]. A [`pod`] follows
+//! [`discovery`] turns the manifests into plans, by the table in [`knowledge`]. A [`service`] follows
 //! the process of one plan. [`rule`] describes the pod to
 //! the driver, which asks [`validate`] about its files and has [`restart`] replace its process.
 //! [`commands`] holds the three ways to run all this.
@@ -20,9 +20,9 @@ pub mod knowledge;
 #[cfg(test)]
 mod mutation_tests;
 mod options;
-mod pod;
 mod restart;
 mod rule;
+mod service;
 mod state;
 pub mod validate;
 
@@ -32,7 +32,7 @@ use afresh_engine::failure::Failure;
 pub use options::Args;
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
-    let node = pod::Node::new(args);
+    let node = service::Node::new(args);
     if node.args.reporting.dry_run {
         commands::dry_run(&node).await
     } else if node.args.once {

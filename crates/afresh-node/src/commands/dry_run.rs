@@ -17,9 +17,9 @@ use super::supervisor::cluster_client;
 use super::survey::survey;
 use crate::discovery::{File, Group};
 use crate::knowledge::Proof;
-use crate::pod::{Node, Pod};
 use crate::restart::{Turn, conditions};
 use crate::rule;
+use crate::service::{Node, Service};
 
 /// No rule runs meanwhile, so it may read files on this thread.
 pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
@@ -27,8 +27,9 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let mut findings: Vec<Finding> = found.warnings.into_iter().map(Finding::Doubtful).collect();
     findings.extend(found.errors.into_iter().map(Finding::Broken));
     findings.extend(cluster_client(node).await.err().map(|it| Finding::Broken(it.to_string())));
-    let pods: Vec<Rc<Pod>> = found.pods.iter().map(|pod| node.add(pod.files.clone())).collect();
-    if pods.is_empty() {
+    let services: Vec<Rc<Service>> =
+        found.services.iter().map(|service| node.add(service.files.clone())).collect();
+    if services.is_empty() {
         let manifests = node.args.manifests.display();
         findings.push(Finding::Broken(format!(
             "{manifests} has no static pod to look after; check --manifests"
@@ -36,32 +37,32 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     }
     let state_dir = node.args.state_dir();
     let mut rows = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
-    for (pod, found) in pods.iter().zip(found.pods) {
-        let rule = found.outline.rule(pod, &Turn::new(pod.clone(), None));
+    for (service, found) in services.iter().zip(found.services) {
+        let rule = found.outline.rule(service, &Turn::new(service.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
         let record = driver::store::peek(&state_dir, &rule.name).ok().flatten();
-        let presence = pod.process().map(Presence::Running);
+        let presence = service.process().map(Presence::Running);
         let machine = presence.map(|it| driver::inspect(&rule, record, Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
         let mut valid = true;
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {
             let in_use = machine.as_ref().map(|machine| machine.in_use(set));
-            let (now, finding) = judge(pod, group, &seen[set], in_use);
+            let (now, finding) = judge(service, group, &seen[set], in_use);
             valid &= finding.is_none();
             findings.extend(finding.map(Finding::Broken));
             for file in &group.files {
                 let path = file.host.display().to_string();
                 rows.push([
-                    pod.title.clone(),
+                    service.title.clone(),
                     path,
                     flag_of(file),
-                    effect(pod, group),
+                    effect(service, group),
                     now.to_owned(),
                 ]);
             }
         }
         findings.extend(found.findings);
-        findings.extend(preflight(pod, valid, machine.and_then(|it| it.hold())).await);
+        findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
     }
 
     let mut report = table::align(&rows) + if findings.is_empty() { "" } else { "\n" };
@@ -76,13 +77,13 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
 
 /// With what is wrong, if anything is.
 fn judge(
-    pod: &Pod,
+    service: &Service,
     group: &Group,
     seen: &Observation,
     in_use: Option<InUse>,
 ) -> (&'static str, Option<String>) {
     let flaw = match seen {
-        Observation::Valid(version) => rule::validate(&pod.files(), group, version).err(),
+        Observation::Valid(version) => rule::validate(&service.files(), group, version).err(),
         Observation::Invalid(problem) => Some(problem.to_string()),
         Observation::NotReady { reason, .. } => Some(reason.clone()),
     };
@@ -104,8 +105,8 @@ fn flag_of(file: &File) -> String {
     }
 }
 
-fn effect(pod: &Pod, group: &Group) -> String {
-    match (group.proof(), group.withheld(&pod.node.args.restart_for)) {
+fn effect(service: &Service, group: &Group) -> String {
+    match (group.proof(), group.withheld(&service.node.args.restart_for)) {
         (None, None) => "restarts the pod".to_owned(),
         (None, Some(class)) => format!("is only reported ({class})"),
         (Some(Proof::Nothing), _) => "is reloaded".to_owned(),
@@ -114,9 +115,9 @@ fn effect(pod: &Pod, group: &Group) -> String {
 }
 
 /// What would keep a restart from happening now. An invalid file has been named already.
-async fn preflight(pod: &Pod, valid: bool, hold: Option<String>) -> Option<Finding> {
-    let title = &pod.title;
-    let Some(process) = pod.process() else {
+async fn preflight(service: &Service, valid: bool, hold: Option<String>) -> Option<Finding> {
+    let title = &service.title;
+    let Some(process) = service.process() else {
         return Some(Finding::Doubtful(format!(
             "no process runs {title}: it is down, or afresh lacks the host's PID namespace"
         )));
@@ -127,7 +128,7 @@ async fn preflight(pod: &Pod, valid: bool, hold: Option<String>) -> Option<Findi
             "afresh may not signal {title}; run as root, with the KILL capability"
         )));
     }
-    let wait = conditions::check(pod, Need::Disrupt).await.err();
+    let wait = conditions::check(service, Need::Disrupt).await.err();
     let reason = wait.map(|wait| wait.reason).or(hold).filter(|_| valid)?;
     Some(Finding::Doubtful(format!("a restart of {title} would be held: {reason}")))
 }

@@ -14,7 +14,7 @@ pub use dry_run::dry_run;
 pub use once::once;
 
 use self::supervisor::Supervisor;
-use super::pod::Node;
+use super::service::Node;
 
 pub async fn agent(node: Rc<Node>) -> Result<ExitCode, Failure> {
     let mut shutdown = std::pin::pin!(Requests::catch().shutdown());
@@ -22,7 +22,7 @@ pub async fn agent(node: Rc<Node>) -> Result<ExitCode, Failure> {
         () = &mut shutdown => return Ok(ExitCode::SUCCESS),
         supervisor = Supervisor::start(node) => supervisor?,
     };
-    if supervisor.pods().next().is_none() {
+    if supervisor.services().next().is_none() {
         tracing::info!("no static pod to look after yet");
     }
     loop {

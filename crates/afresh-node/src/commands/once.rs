@@ -14,7 +14,7 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::supervisor::{Managed, Supervisor};
-use crate::pod::{Activity, Node};
+use crate::service::{Activity, Node};
 
 #[derive(Serialize)]
 struct Outcome {
@@ -38,7 +38,7 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
         let done = async {
             while quiet_since.elapsed() < CONFIRMATION {
                 sleep(Duration::from_millis(100)).await;
-                if !supervisor.pods().all(|managed| is_done(managed, started.elapsed())) {
+                if !supervisor.services().all(|managed| is_done(managed, started.elapsed())) {
                     quiet_since = Instant::now();
                 }
             }
@@ -62,8 +62,8 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool {
-    let (args, status, activity) = (&pod.node.args, rule.status(), rule.activity());
+fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> bool {
+    let (args, status, activity) = (&service.node.args, rule.status(), rule.activity());
     if activity
         .wait
         .is_some_and(|wait| matches!(wait.end, WaitEnd::ByOperator | WaitEnd::ByClock(_)))
@@ -71,8 +71,8 @@ fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool 
         return true;
     }
     // Someone else may be restarting it, and the outcome of that is ours to report too.
-    let coming_up = !pod.was_ready.get()
-        && !pod.keeps_exiting()
+    let coming_up = !service.was_ready.get()
+        && !service.keeps_exiting()
         && !activity.is_down
         && waited < args.start_timeout;
     let held_up = status.halted && status.state == State::Pending;
@@ -82,31 +82,32 @@ fn is_done(Managed { pod, turn, rule, .. }: &Managed, waited: Duration) -> bool 
 
 impl Outcome {
     fn of(supervisor: &Supervisor) -> Self {
-        let pods_where = |happened: fn(&Activity) -> bool| {
-            let pods = supervisor.pods().filter(|managed| happened(&managed.pod.activity));
-            pods.map(|managed| managed.pod.title.clone()).collect::<Vec<_>>()
+        let services_where = |happened: fn(&Activity) -> bool| {
+            let services =
+                supervisor.services().filter(|managed| happened(&managed.service.activity));
+            services.map(|managed| managed.service.title.clone()).collect::<Vec<_>>()
         };
-        let restarted = pods_where(|activity| activity.restarted.get());
-        let rolled_back = pods_where(|activity| activity.rolled_back.get());
-        let mut problems: Vec<String> = supervisor.pods().filter_map(problem_of).collect();
+        let restarted = services_where(|activity| activity.restarted.get());
+        let rolled_back = services_where(|activity| activity.rolled_back.get());
+        let mut problems: Vec<String> = supervisor.services().filter_map(problem_of).collect();
         problems.extend(supervisor.errors.iter().cloned());
-        if supervisor.pods().next().is_none() {
+        if supervisor.services().next().is_none() {
             problems.push("there is no static pod to look after; check --manifests".to_owned());
         }
-        let rules = supervisor.pods().map(|managed| managed.rule.status()).collect();
+        let rules = supervisor.services().map(|managed| managed.rule.status()).collect();
         let changed = !(restarted.is_empty() && rolled_back.is_empty());
         Self { changed, restarted, rolled_back, problems, rules }
     }
 }
 
-fn problem_of(Managed { pod, rule, .. }: &Managed) -> Option<String> {
-    let (title, status) = (&pod.title, rule.status());
+fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
+    let (title, status) = (&service.title, rule.status());
     if status.state >= State::Pending {
         Some(format!("{title} is {}: {}", status.state.as_ref(), status.reason.unwrap_or_default()))
-    } else if pod.activity.rolled_back.get() {
+    } else if service.activity.rolled_back.get() {
         Some(format!("{title} did not start with its new files, which were rolled back"))
     } else {
-        (!pod.was_ready.get()).then(|| format!("{title} is not ready"))
+        (!service.was_ready.get()).then(|| format!("{title} is not ready"))
     }
 }
 

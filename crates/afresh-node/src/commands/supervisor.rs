@@ -19,19 +19,19 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::survey::{Survey, SurveyedPod, survey};
+use super::survey::{Survey, Surveyed, survey};
 use crate::discovery::endpoints;
 use crate::host::lock::Lock;
-use crate::pod::{self, Node, Pod};
 use crate::restart::Turn;
 use crate::rule::Outline;
+use crate::service::{self, Node, Service};
 use crate::state::{self, cannot_write};
 
 pub struct Supervisor {
     node: Rc<Node>,
     engine: Rc<Engine>,
     client: Option<kube::Client>,
-    pods: BTreeMap<String, Managed>,
+    services: BTreeMap<String, Managed>,
     /// About manifests that cannot be read.
     pub errors: Vec<String>,
     /// The warnings that have been given, and still hold.
@@ -45,7 +45,7 @@ pub struct Supervisor {
 }
 
 pub struct Managed {
-    pub pod: Rc<Pod>,
+    pub service: Rc<Service>,
     pub turn: Rc<Turn>,
     pub rule: Rc<RuleHandle>,
     outline: Outline,
@@ -69,7 +69,7 @@ impl Supervisor {
             node,
             engine,
             client,
-            pods: BTreeMap::new(),
+            services: BTreeMap::new(),
             errors: Vec::new(),
             warnings: Vec::new(),
             watch: None,
@@ -82,7 +82,7 @@ impl Supervisor {
         if !supervisor.node.args.once {
             control::serve(&supervisor.engine, None).await;
         }
-        let baselines = supervisor.pods().map(async |managed| {
+        let baselines = supervisor.services().map(async |managed| {
             managed.rule.first_read().await;
             managed.rule.saved().await;
         });
@@ -91,8 +91,8 @@ impl Supervisor {
         Ok(supervisor)
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &Managed> {
-        self.pods.values()
+    pub fn services(&self) -> impl Iterator<Item = &Managed> {
+        self.services.values()
     }
 
     /// Waits for a hint or the next poll, and looks at the manifests. That may hang.
@@ -103,7 +103,11 @@ impl Supervisor {
             // A manifest that is rewritten in place is empty for a moment.
             sleep(Duration::from_millis(50)).await;
         }
-        survey(&self.node, self.pods().map(|managed| (*managed.pod.plan()).clone()).collect()).await
+        survey(
+            &self.node,
+            self.services().map(|managed| (*managed.service.plan()).clone()).collect(),
+        )
+        .await
     }
 
     /// A failure leaves the rules as they are.
@@ -116,13 +120,15 @@ impl Supervisor {
 
     /// A restart that is cut short here is finished by the next start.
     pub async fn stop(self) {
-        self.pods().for_each(|managed| managed.rule.wind_down());
+        self.services().for_each(|managed| managed.rule.wind_down());
         // An API server that is left between TERM and KILL stays down for a minute.
         let deadline = Instant::now() + self.node.args.drain + LAST_STOP;
-        while self.pods().any(|it| it.pod.activity.stopping.get()) && Instant::now() < deadline {
+        while self.services().any(|it| it.service.activity.stopping.get())
+            && Instant::now() < deadline
+        {
             sleep(Duration::from_millis(50)).await;
         }
-        join_all(self.pods().map(|managed| managed.rule.stop())).await;
+        join_all(self.services().map(|managed| managed.rule.stop())).await;
         self.engine.reporter.flush().await;
     }
 
@@ -131,62 +137,68 @@ impl Supervisor {
         self.warn([found.warnings, found.errors.clone()].concat());
         self.errors = found.errors;
         self.postponed = false;
-        let manifests = || found.pods.iter().map(|pod| &pod.files.plan.manifest);
+        let manifests = || found.services.iter().map(|service| &service.files.plan.manifest);
         let is_gone = |title: &String, managed: &mut Managed| {
             let gone = manifests().all(|manifest| manifest.title() != *title);
             self.postponed |= gone && managed.turn.is_taken();
             gone && !managed.turn.is_taken()
         };
-        for (title, managed) in Vec::from_iter(self.pods.extract_if(.., is_gone)) {
+        for (title, managed) in Vec::from_iter(self.services.extract_if(.., is_gone)) {
             tracing::info!(rule = title, "its manifest is gone, or no longer asks for afresh");
             managed.rule.stop().await;
         }
         let api_server = manifests().find_map(endpoints::advertised);
-        for SurveyedPod { files, outline, findings } in found.pods {
+        for Surveyed { files, outline, findings } in found.services {
             let title = files.plan.manifest.title();
-            let managed = match self.pods.remove(&title) {
+            let managed = match self.services.remove(&title) {
                 Some(managed) => {
-                    managed.pod.files.replace(files);
+                    managed.service.files.replace(files);
                     self.update(managed, outline).await
                 }
                 None => self.adopt(self.node.add(files), outline, api_server)?,
             };
             managed.rule.set_findings(findings);
-            self.pods.insert(title, managed);
+            self.services.insert(title, managed);
         }
         Ok(())
     }
 
     fn adopt(
         &self,
-        pod: Rc<Pod>,
+        service: Rc<Service>,
         outline: Outline,
         api_server: Option<SocketAddr>,
     ) -> Result<Managed, Failure> {
         let lease = self.node.args.lease().zip(self.client.clone());
         let lease = lease.map(|(name, client)| {
-            lease::for_node(name, &pod.title, client, &self.node.name, api_server)
+            lease::for_node(name, &service.title, client, &self.node.name, api_server)
         });
-        let turn = Turn::new(pod.clone(), lease.transpose()?);
-        let follower = spawn_local(pod::follow(pod.clone()));
+        let turn = Turn::new(service.clone(), lease.transpose()?);
+        let follower = spawn_local(service::follow(service.clone()));
         let files: usize = outline.sets.iter().map(|(group, _)| group.files.len()).sum();
-        tracing::info!(rule = pod.title, files, "following a static pod");
-        Ok(Managed { rule: self.spawn(&outline, &pod, &turn), pod, turn, outline, follower })
+        tracing::info!(rule = service.title, files, "following a static pod");
+        Ok(Managed {
+            rule: self.spawn(&outline, &service, &turn),
+            service,
+            turn,
+            outline,
+            follower,
+        })
     }
 
     async fn update(&mut self, mut managed: Managed, outline: Outline) -> Managed {
         self.postponed |= managed.turn.is_taken();
         if outline != managed.outline && !managed.turn.is_taken() {
             managed.rule.stop().await;
-            managed.rule = self.spawn(&outline, &managed.pod, &managed.turn);
+            managed.rule = self.spawn(&outline, &managed.service, &managed.turn);
             managed.outline = outline;
         }
         managed
     }
 
-    fn spawn(&self, outline: &Outline, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
-        let rule = self.engine.spawn(outline.rule(pod, turn));
-        pod.rule.replace(Rc::downgrade(&rule));
+    fn spawn(&self, outline: &Outline, service: &Rc<Service>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
+        let rule = self.engine.spawn(outline.rule(service, turn));
+        service.rule.replace(Rc::downgrade(&rule));
         rule
     }
 

@@ -7,20 +7,20 @@ use afresh_engine::failure::Failure;
 use afresh_rules::Finding;
 
 use crate::discovery::{Discovery, Plan, discover};
-use crate::pod::Node;
 use crate::rule::{self, Outline};
-use crate::state::PodFiles;
+use crate::service::Node;
+use crate::state::ServiceFiles;
 
 pub struct Survey {
-    pub pods: Vec<SurveyedPod>,
+    pub services: Vec<Surveyed>,
     /// The manifests, and the configs that name other files.
     pub sources: Vec<PathBuf>,
     pub warnings: Vec<String>,
     pub errors: Vec<String>,
 }
 
-pub struct SurveyedPod {
-    pub files: PodFiles,
+pub struct Surveyed {
+    pub files: ServiceFiles,
     pub outline: Outline,
     pub findings: Vec<Finding>,
 }
@@ -33,11 +33,11 @@ pub async fn survey(node: &Node, previous: Vec<Plan>) -> Result<Survey, Failure>
         let configs = plans.iter().flat_map(|plan| &plan.groups).filter(|it| it.kind.names_files());
         let configs = configs.map(|it| it.files[0].host.clone()).filter(|path| path.is_file());
         let sources = [args.manifests.clone()].into_iter().chain(configs).collect();
-        let pods = plans.into_iter().map(|plan| PodFiles::new(plan, &args)).map(|files| {
+        let services = plans.into_iter().map(|plan| ServiceFiles::new(plan, &args)).map(|files| {
             let findings = rule::findings(&files, args.rollback);
-            SurveyedPod { outline: Outline::of(&files), findings, files }
+            Surveyed { outline: Outline::of(&files), findings, files }
         });
-        Ok(Survey { pods: pods.collect(), sources, warnings, errors })
+        Ok(Survey { services: services.collect(), sources, warnings, errors })
     };
     blocking::run(read).await.map_err(|error: std::io::Error| {
         failure!(

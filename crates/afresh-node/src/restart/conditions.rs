@@ -15,33 +15,35 @@ use crate::contents::{self, read_file};
 use crate::discovery::{self, Group, Manifest};
 use crate::host::{annotate, processes};
 use crate::knowledge::Component;
-use crate::pod::Pod;
-use crate::state::PodFiles;
+use crate::service::Service;
+use crate::state::ServiceFiles;
 use crate::validate;
 
-pub async fn check(pod: &Pod, need: Need) -> Result<(), Wait> {
-    pod.on_disk(PodFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
+pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
+    service.on_disk(ServiceFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
     if !processes::kubelet_runs() {
         return Err(passing("waiting for the kubelet, without which the pod would not come back"));
     }
-    let process = pod.process();
-    let (mark, own_edit) = (process.as_ref().map(stop::mark_of), pod.activity.own_edit.get());
-    let last_start = process.as_ref().map(Instance::started_at).or(pod.last_failed_start.get());
-    let manifests = pod.node.args.manifests.clone();
-    let check = move |PodFiles { plan, .. }: &PodFiles| {
+    let process = service.process();
+    let (mark, own_edit) = (process.as_ref().map(stop::mark_of), service.activity.own_edit.get());
+    let last_start = process.as_ref().map(Instance::started_at).or(service.last_failed_start.get());
+    let manifests = service.node.args.manifests.clone();
+    let check = move |ServiceFiles { plan, .. }: &ServiceFiles| {
         if mark.is_none() || plan.manifest.annotations.get(annotate::KEY) != mark.as_ref() {
             yield_to_others(&plan.manifest, own_edit, last_start)?;
         }
         check_files(&manifests, &plan.manifest.title())
     };
-    pod.on_disk(check).await?;
-    let answers = pod.check_health(None).await.is_ok();
+    service.on_disk(check).await?;
+    let answers = service.check_health(None).await.is_ok();
     match &process {
         None if answers => Err(passing(format!(
             "{} answers, but its process is not to be found; afresh needs the host's PID namespace",
-            pod.title
+            service.title
         ))),
-        Some(process) if need == Need::Disrupt || answers => check_disruption(pod, process).await,
+        Some(process) if need == Need::Disrupt || answers => {
+            check_disruption(service, process).await
+        }
         _ => Ok(()),
     }
 }
@@ -79,29 +81,30 @@ fn check_files(manifests: &Path, title: &str) -> Result<(), Wait> {
     plan.groups.iter().try_for_each(check).map_err(lasting)
 }
 
-async fn check_disruption(pod: &Pod, process: &Instance) -> Result<(), Wait> {
-    let is_down = |other: &Pod| other.rule().is_some_and(|rule| rule.activity().is_down);
-    let mut others = pod.node.pods().into_iter().filter(|it| it.title != pod.title);
-    if let Some(Pod { title, .. }) = others.find(|it| is_down(it) && !it.depends_on(pod)).as_deref()
+async fn check_disruption(service: &Service, process: &Instance) -> Result<(), Wait> {
+    let is_down = |other: &Service| other.rule().is_some_and(|rule| rule.activity().is_down);
+    let mut others = service.node.services().into_iter().filter(|it| it.title != service.title);
+    if let Some(Service { title, .. }) =
+        others.find(|it| is_down(it) && !it.depends_on(service)).as_deref()
     {
         return Err(lasting(format!("waiting for {title} to recover from its failed restart")));
     }
     let pid = process.pid();
-    if let Some(path) = pod.on_disk(move |files| unmounted(files, pid)).await {
+    if let Some(path) = service.on_disk(move |files| unmounted(files, pid)).await {
         return Err(lasting(format!(
             "{} would need {}, which its container does not have; mount it, or list it in afresh/exclude",
-            pod.title,
+            service.title,
             path.display()
         )));
     }
-    match pod.component() {
-        Some(Component::Etcd) => quorum::survives(&pod.plan().manifest).await.map_err(passing),
+    match service.component() {
+        Some(Component::Etcd) => quorum::survives(&service.plan().manifest).await.map_err(passing),
         _ => Ok(()),
     }
 }
 
 /// A new process has the image and the volumes of this one.
-fn unmounted(files: &PodFiles, pid: u32) -> Option<PathBuf> {
+fn unmounted(files: &ServiceFiles, pid: u32) -> Option<PathBuf> {
     let root = Root::open(format!("/proc/{pid}/root")).ok()?;
     let is_missing = |path: &&PathBuf| {
         let spec = contents::spec_in(root.clone(), path);

@@ -19,48 +19,48 @@ use tokio::sync::watch;
 pub use turn::Turn;
 
 use super::host::replace::remove_leftover;
-use super::pod::Pod;
+use super::service::Service;
 
-pub struct StaticPod {
-    pub pod: Rc<Pod>,
+pub struct ServiceTarget {
+    pub service: Rc<Service>,
     pub turn: Rc<Turn>,
 }
 
 #[async_trait(?Send)]
-impl Target for StaticPod {
+impl Target for ServiceTarget {
     fn describe(&self) -> String {
-        format!("the static pod {}", self.pod.title)
+        format!("the static pod {}", self.service.title)
     }
 
     fn kind(&self) -> TargetKind {
         // Without a probe, a pod that is down cannot be told from one that afresh does not see.
-        if self.pod.health().is_some() { TargetKind::Repairable } else { TargetKind::Followed }
+        if self.service.health().is_some() { TargetKind::Repairable } else { TargetKind::Followed }
     }
 
     fn presence(&self) -> watch::Receiver<Presence> {
-        self.pod.presence()
+        self.service.presence()
     }
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
-        let (pod, progress) = (&*self.pod, &restart.progress);
+        let (service, progress) = (&*self.service, &restart.progress);
         // A restart that an earlier run began comes here without its permits.
         self.turn.hold_node(progress).await;
-        pod.on_disk(|files| remove_leftover(&files.plan.manifest.path)).await;
+        service.on_disk(|files| remove_leftover(&files.plan.manifest.path)).await;
         if self.is_enabled() && self.is_unfinished().await {
             bail!("another afresh has left a rollback unfinished");
         }
-        pod.exits.set(0);
+        service.exits.set(0);
         let mark = || jiff::Timestamp::now().as_second().to_string();
-        match pod.process() {
+        match service.process() {
             Some(old) if Some(old.id()) == restart.old.as_ref() => {
-                stop::replace(pod, &old, progress).await?
+                stop::replace(service, &old, progress).await?
             }
             // Someone else has started a new one.
             Some(_) => {}
-            None if restart.old.is_some() && successor::appears(pod, USUAL_GAP).await => {}
-            None => stop::revive(pod, mark(), progress).await,
+            None if restart.old.is_some() && successor::appears(service, USUAL_GAP).await => {}
+            None => stop::revive(service, mark(), progress).await,
         }
-        successor::until_ready(pod, restart.start_timeout, progress).await
+        successor::until_ready(service, restart.start_timeout, progress).await
     }
 }
 

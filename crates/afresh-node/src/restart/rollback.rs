@@ -9,41 +9,44 @@ use afresh_engine::targets::Rollback;
 use afresh_rules::RollbackResult;
 use async_trait::async_trait;
 
-use super::{StaticPod, stop, successor};
-use crate::state::{self, PodFiles};
+use super::{ServiceTarget, stop, successor};
+use crate::state::{self, ServiceFiles};
 
 #[async_trait(?Send)]
-impl Rollback for StaticPod {
+impl Rollback for ServiceTarget {
     fn is_enabled(&self) -> bool {
-        self.pod.node.args.rollback
+        self.service.node.args.rollback
     }
 
     async fn keep(&self, version: Arc<Version>) {
-        if let Err(reason) = self.pod.on_disk(move |files| files.keep_good_copy(&version)).await {
+        if let Err(reason) = self.service.on_disk(move |files| files.keep_good_copy(&version)).await
+        {
             tracing::warn!("{reason}");
         }
     }
 
     async fn is_unfinished(&self) -> bool {
-        self.pod.on_disk(PodFiles::unfinished_rollback).await.is_some()
+        self.service.on_disk(ServiceFiles::unfinished_rollback).await.is_some()
     }
 
     async fn forgive(&self) -> bool {
-        self.pod.on_disk(PodFiles::forgive).await
+        self.service.on_disk(ServiceFiles::forgive).await
     }
 
     async fn roll_back(&self, progress: &Progress) -> RollbackResult {
-        let pod = &*self.pod;
-        if !(pod.keeps_exiting() || self.is_unfinished().await) {
+        let service = &*self.service;
+        if !(service.keeps_exiting() || self.is_unfinished().await) {
             return RollbackResult::Skipped(None);
         }
         let was_held = self.turn.hold_node(progress).await;
-        let failed_start =
-            pod.last_failed_start.get().filter(|_| pod.keeps_exiting() && self.is_enabled());
-        let open = move |files: &PodFiles| {
+        let failed_start = service
+            .last_failed_start
+            .get()
+            .filter(|_| service.keeps_exiting() && self.is_enabled());
+        let open = move |files: &ServiceFiles| {
             files.unfinished_rollback().map_or_else(|| files.begin_rollback(failed_start), Ok)
         };
-        let rollback = match pod.on_disk(open).await {
+        let rollback = match service.on_disk(open).await {
             Ok(rollback) => rollback,
             Err(reason) => {
                 self.turn.node.borrow_mut().take_if(|_| !was_held);
@@ -51,33 +54,33 @@ impl Rollback for StaticPod {
             }
         };
         let files = Vec::from_iter(rollback.rejected.keys().map(|path| path.display().to_string()));
-        let (files, kept) = (files.join(" and "), pod.files().rejected(&rollback));
-        let (title, kept) = (&pod.title, kept.display());
+        let (files, kept) = (files.join(" and "), service.files().rejected(&rollback));
+        let (title, kept) = (&service.title, kept.display());
         let cause = format!("{title} kept exiting with the new {files}, now kept in {kept}");
         match self.go_back(rollback, progress).await {
             Ok(()) => RollbackResult::Restored(format!(
                 "{cause}; the last good version is restored and running"
             )),
             Err(failure) => {
-                pod.on_disk(|files| files.amend_unfinished(|it| it.inconclusive = true)).await;
+                service.on_disk(|files| files.amend_unfinished(|it| it.inconclusive = true)).await;
                 RollbackResult::Failed(format!("{cause}; going back failed too: {failure}"))
             }
         }
     }
 }
 
-impl StaticPod {
+impl ServiceTarget {
     async fn go_back(&self, rollback: state::Rollback, progress: &Progress) -> Result<(), Failure> {
-        let (pod, mark) = (&*self.pod, rollback.id.clone());
-        stop::wait_out_pause(pod, progress).await;
-        let restored = pod.on_disk(move |files| files.restore(&rollback)).await?;
-        pod.activity.rolled_back.set(true);
-        pod.exits.set(0);
-        match pod.process() {
+        let (service, mark) = (&*self.service, rollback.id.clone());
+        stop::wait_out_pause(service, progress).await;
+        let restored = service.on_disk(move |files| files.restore(&rollback)).await?;
+        service.activity.rolled_back.set(true);
+        service.exits.set(0);
+        match service.process() {
             Some(process) if process.started_at() > restored => {}
-            Some(doomed) => stop::replace(pod, &doomed, progress).await?,
-            None => stop::revive(pod, mark, progress).await,
+            Some(doomed) => stop::replace(service, &doomed, progress).await?,
+            None => stop::revive(service, mark, progress).await,
         }
-        successor::until_ready(pod, pod.node.args.start_timeout, progress).await.map(drop)
+        successor::until_ready(service, service.node.args.start_timeout, progress).await.map(drop)
     }
 }

@@ -21,58 +21,63 @@ use crate::host::kubelet::Container;
 use crate::host::replace::replace_if_unchanged;
 use crate::host::{annotate, processes};
 use crate::knowledge::Component;
-use crate::pod::Pod;
-use crate::state::PodFiles;
+use crate::service::Service;
+use crate::state::ServiceFiles;
 
 /// Returns once `old` is gone.
-pub async fn replace(pod: &Pod, old: &Instance, progress: &Progress) -> Result<(), Failure> {
-    let was_serving = pod.check_health(None).await.is_ok();
-    pod.activity.restarted.set(true);
-    pod.activity.stopping.set(true);
-    let result = stop(pod, old, was_serving, progress).await;
-    pod.activity.stopping.set(false);
+pub async fn replace(
+    service: &Service,
+    old: &Instance,
+    progress: &Progress,
+) -> Result<(), Failure> {
+    let was_serving = service.check_health(None).await.is_ok();
+    service.activity.restarted.set(true);
+    service.activity.stopping.set(true);
+    let result = stop(service, old, was_serving, progress).await;
+    service.activity.stopping.set(false);
     result
 }
 
 async fn stop(
-    pod: &Pod,
+    service: &Service,
     old: &Instance,
     was_serving: bool,
     progress: &Progress,
 ) -> Result<(), Failure> {
     let pid = old.pid();
     // The kubelet sends its own TERM, and a second would cut the API server's drain short.
-    let kubelet_stops_it = would_back_off(old).await && edit_manifest(pod, mark_of(old)).await && {
-        progress.waiting(format!("waiting for the kubelet to stop process {pid}"), None);
-        kubelet_reacts(pod, old, was_serving).await
-    };
+    let kubelet_stops_it =
+        would_back_off(old).await && edit_manifest(service, mark_of(old)).await && {
+            progress.waiting(format!("waiting for the kubelet to stop process {pid}"), None);
+            kubelet_reacts(service, old, was_serving).await
+        };
     if !kubelet_stops_it {
         if !processes::kubelet_runs() {
             bail!("process {pid} was left running, since no kubelet would start another");
         }
         send(old, Signal::TERM)?;
     }
-    let grace = grace(pod);
+    let grace = grace(service);
     progress.waiting(format!("waiting for process {pid} to stop"), Some(Instant::now() + grace));
     if within(grace, old.exited()).await.is_none() {
         send(old, Signal::KILL)?;
     }
-    within(pod.node.args.start_timeout, old.exited())
+    within(service.node.args.start_timeout, old.exited())
         .await
         .ok_or_else(|| failure!("process {pid} survives SIGKILL; it may hang on a disk"))
 }
 
 /// Cuts short the back-off of a pod that has no process. The same `mark` does so only once.
-pub async fn revive(pod: &Pod, mark: String, progress: &Progress) {
-    wait_out_pause(pod, progress).await;
-    if pod.process().is_none() && edit_manifest(pod, mark).await {
-        pod.activity.restarted.set(true);
+pub async fn revive(service: &Service, mark: String, progress: &Progress) {
+    wait_out_pause(service, progress).await;
+    if service.process().is_none() && edit_manifest(service, mark).await {
+        service.activity.restarted.set(true);
     }
 }
 
 /// For steps that come long after the turn was granted, or without one.
-pub async fn wait_out_pause(pod: &Pod, progress: &Progress) {
-    while let Some(reason) = pod.on_disk(PodFiles::pause).await {
+pub async fn wait_out_pause(service: &Service, progress: &Progress) {
+    while let Some(reason) = service.on_disk(ServiceFiles::pause).await {
         progress.set(Some(Wait { reason, end: WaitEnd::ByOperator }));
         sleep(Duration::from_secs(1)).await;
     }
@@ -91,13 +96,13 @@ async fn would_back_off(process: &Instance) -> bool {
 }
 
 /// Whether the manifest has the mark now.
-async fn edit_manifest(pod: &Pod, mark: String) -> bool {
-    let plan = pod.plan();
+async fn edit_manifest(service: &Service, mark: String) -> bool {
+    let plan = service.plan();
     // Between two files, each edit would flip the pod. With a fixed UID, an edit does nothing.
     if plan.shadowed || !plan.manifest.uid.is_empty() {
         return false;
     }
-    let edit = pod.on_disk(move |files| {
+    let edit = service.on_disk(move |files| {
         let path = &files.plan.manifest.path;
         let before = read_file(path)?;
         let after =
@@ -108,8 +113,8 @@ async fn edit_manifest(pod: &Pod, mark: String) -> bool {
         }
         Ok::<_, String>(Digest::of(&after))
     });
-    let edited = edit.await.map(|edited| pod.activity.own_edit.set(Some(edited)));
-    if let (Err(cause), Some(rule)) = (&edited, pod.rule()) {
+    let edited = edit.await.map(|edited| service.activity.own_edit.set(Some(edited)));
+    if let (Err(cause), Some(rule)) = (&edited, service.rule()) {
         let path = plan.manifest.path.display();
         let text = format!("cannot annotate {path}, so the kubelet may back off: {cause}");
         rule.reporter.notice(Notice::Warning(text));
@@ -117,14 +122,14 @@ async fn edit_manifest(pod: &Pod, mark: String) -> bool {
     edited.is_ok()
 }
 
-async fn kubelet_reacts(pod: &Pod, old: &Instance, was_serving: bool) -> bool {
-    let is_api_server = pod.component() == Some(Component::ApiServer);
+async fn kubelet_reacts(service: &Service, old: &Instance, was_serving: bool) -> bool {
+    let is_api_server = service.component() == Some(Component::ApiServer);
     let unready = async {
-        while was_serving && pod.check_health(None).await.is_ok() {
+        while was_serving && service.check_health(None).await.is_ok() {
             sleep(Duration::from_millis(100)).await;
         }
     };
-    let limit = if is_api_server { KUBELET_LISTING } else { KUBELET_LISTING + grace(pod) };
+    let limit = if is_api_server { KUBELET_LISTING } else { KUBELET_LISTING + grace(service) };
     tokio::select! {
         () = old.exited() => true,
         () = unready, if is_api_server => true,
@@ -133,14 +138,14 @@ async fn kubelet_reacts(pod: &Pod, old: &Instance, was_serving: bool) -> bool {
 }
 
 /// The API server closes its port at once, and would then wait a minute for watches that never end.
-fn grace(pod: &Pod) -> Duration {
-    let manifest = &pod.plan().manifest;
+fn grace(service: &Service) -> Duration {
+    let manifest = &service.plan().manifest;
     if manifest.component != Some(Component::ApiServer) {
         return manifest.grace;
     }
     // It goes on serving for this long, so that load balancers can turn away from it.
     let delay = manifest.flags.value("shutdown-delay-duration").map(duration::parse);
-    delay.and_then(Result::ok).unwrap_or_default() + pod.node.args.drain
+    delay.and_then(Result::ok).unwrap_or_default() + service.node.args.drain
 }
 
 fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {

@@ -10,17 +10,17 @@ use afresh_engine::{blocking, duration};
 use tokio::time::{sleep, timeout};
 
 use crate::host::kubelet::Container;
-use crate::pod::Pod;
+use crate::service::Service;
 
-pub async fn appears(pod: &Pod, limit: Duration) -> bool {
-    let mut presence = pod.presence();
+pub async fn appears(service: &Service, limit: Duration) -> bool {
+    let mut presence = service.presence();
     let running = presence.wait_for(|now| now.process().is_some_and(|it| !it.has_exited()));
     timeout(limit, running).await.is_ok()
 }
 
 /// One exit is not a failure yet: the port or the data directory may still have been in use.
 pub async fn until_ready(
-    pod: &Pod,
+    service: &Service,
     limit: Duration,
     progress: &Progress,
 ) -> Result<Instance, Failure> {
@@ -28,18 +28,18 @@ pub async fn until_ready(
     let mut last = "the kubelet has started no process".to_owned();
     let wait = async {
         loop {
-            match pod.process() {
+            match service.process() {
                 Some(process) => {
                     let reason = format!("waiting for process {} to get ready", process.pid());
                     progress.waiting(reason, Some(deadline.at()));
                     container = Container::of_process(process.pid()).or(container.take());
-                    match pod.check_ready(&process).await {
+                    match service.check_ready(&process).await {
                         Ok(()) if !process.has_exited() => return Some(process),
                         Ok(()) => {}
                         Err(failure) => last = failure.to_string(),
                     }
                 }
-                None if pod.keeps_exiting() => return None,
+                None if service.keeps_exiting() => return None,
                 None => progress
                     .waiting("waiting for the kubelet to start the pod", Some(deadline.at())),
             }
@@ -53,5 +53,5 @@ pub async fn until_ready(
     };
     let logs = blocking::run(|| container?.logs()).await;
     let place = logs.map(|logs| format!(" in {}", logs.display())).unwrap_or_default();
-    Err(failure!("{} {cause}; see its log{place}", pod.title))
+    Err(failure!("{} {cause}; see its log{place}", service.title))
 }

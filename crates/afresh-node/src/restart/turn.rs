@@ -12,15 +12,15 @@ use tokio::time::sleep;
 
 use super::conditions;
 use crate::host::lock::Lock;
-use crate::pod::Pod;
-use crate::state::{PodFiles, cannot_write};
+use crate::service::Service;
+use crate::state::{ServiceFiles, cannot_write};
 
 /// Takes the pod's queue, the Lease and the node, in this order.
 ///
 /// The queue keeps the agent and `--once`, which the Lease knows by one name, from both holding it.
 /// The node comes last, so that a pod that waits for the Lease holds up no repair of another.
 pub struct Turn {
-    pod: Rc<Pod>,
+    service: Rc<Service>,
     lease: Option<Rc<dyn Permit>>,
     queue: RefCell<Option<Lock>>,
     pub(super) node: RefCell<Option<Lock>>,
@@ -29,44 +29,49 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn new(pod: Rc<Pod>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
+    pub fn new(service: Rc<Service>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
         let (queue, node, dependants) = Default::default();
-        Rc::new(Self { pod, lease, queue, node, dependants })
+        Rc::new(Self { service, lease, queue, node, dependants })
     }
 
     /// The pod is being restarted or rolled back, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.node.borrow().is_some()
-            || self.pod.rule().is_some_and(|rule| rule.activity().is_restarting)
+            || self.service.rule().is_some_and(|rule| rule.activity().is_restarting)
     }
 
     /// Says whether it was held already.
     pub async fn hold_node(&self, progress: &Progress) -> bool {
         let (reason, was_held) =
             ("waiting for the restart of another pod on this node", self.node.borrow().is_some());
-        hold(&self.node, self.pod.files().turn_lock(), reason, progress).await;
+        hold(&self.node, self.service.files().turn_lock(), reason, progress).await;
         was_held
     }
 
     /// Says what is in the way, if anything is.
     async fn is_clear(&self, need: Need, progress: &Progress) -> bool {
-        conditions::check(&self.pod, need).await.map_err(|wait| progress.set(Some(wait))).is_ok()
+        conditions::check(&self.service, need)
+            .await
+            .map_err(|wait| progress.set(Some(wait)))
+            .is_ok()
     }
 
     /// Without the queue, the Lease may be the other afresh's, which has the same name.
     async fn free_queue(&self) -> Option<Lock> {
-        Lock::try_take(self.pod.files().queue_lock()).await.ok().flatten()
+        Lock::try_take(self.service.files().queue_lock()).await.ok().flatten()
     }
 
     /// The pod is well because a change was undone. On the other nodes, that change still waits.
     async fn is_undone(&self) -> bool {
-        self.pod.on_disk(PodFiles::rollback_in_force).await.is_some()
+        self.service.on_disk(ServiceFiles::rollback_in_force).await.is_some()
     }
 
     /// An API server needs a moment to find its etcd again, and the next node must not go before.
     async fn wait_for_dependants(&self) {
         let (titles, deadline) = (self.dependants.take(), Instant::now() + RECONNECTION);
-        for other in self.pod.node.pods().iter().filter(|other| titles.contains(&other.title)) {
+        for other in
+            self.service.node.services().iter().filter(|other| titles.contains(&other.title))
+        {
             while other.check_health(None).await.is_err() && Instant::now() < deadline {
                 sleep(LOCK_RETRY).await;
             }
@@ -77,17 +82,19 @@ impl Turn {
 #[async_trait(?Send)]
 impl Permit for Turn {
     async fn acquire(&self, need: Need, progress: &Progress) {
-        let pod = &self.pod;
+        let service = &self.service;
         loop {
             if self.is_clear(need, progress).await {
                 if let Some(lease) = self.lease.as_ref().filter(|_| need == Need::Disrupt) {
                     let reason = "waiting for another afresh on this node, which has the same restart to make";
-                    hold(&self.queue, pod.files().queue_lock(), reason, progress).await;
+                    hold(&self.queue, service.files().queue_lock(), reason, progress).await;
                     lease.acquire(need, progress).await;
                 }
                 self.hold_node(progress).await;
                 let mut dependants = Vec::new();
-                for other in pod.node.pods().iter().filter(|other| other.depends_on(pod)) {
+                for other in
+                    service.node.services().iter().filter(|other| other.depends_on(service))
+                {
                     dependants.extend(other.check_health(None).await.map(|()| other.title.clone()));
                 }
                 self.dependants.replace(dependants);
@@ -117,7 +124,7 @@ impl Permit for Turn {
         }
         // A rollback is finished once the other nodes have heard of the failure.
         if matches!(outcome, Outcome::Failed(_)) {
-            self.pod.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
+            self.service.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
         }
         self.node.take();
         self.queue.take();

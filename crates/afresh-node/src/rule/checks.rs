@@ -11,14 +11,14 @@ use async_trait::async_trait;
 
 use crate::contents::bytes_of;
 use crate::discovery::Group;
-use crate::pod::Pod;
-use crate::state::PodFiles;
+use crate::service::Service;
+use crate::state::ServiceFiles;
 use crate::validate::check_files;
 
-pub struct PodReady(pub Rc<Pod>);
+pub struct ServiceReady(pub Rc<Service>);
 
 #[async_trait(?Send)]
-impl Ready for PodReady {
+impl Ready for ServiceReady {
     fn describe(&self) -> String {
         self.0.health().map_or("it stays up".to_owned(), |it| format!("{} answers", it.endpoint))
     }
@@ -32,7 +32,7 @@ impl Ready for PodReady {
 }
 
 pub struct GroupCheck {
-    pub pod: Rc<Pod>,
+    pub service: Rc<Service>,
     pub group: Group,
 }
 
@@ -43,15 +43,16 @@ impl Step for GroupCheck {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let stakes = format!("{} would not start with it, after a reboot either", self.pod.title);
+        let stakes =
+            format!("{} would not start with it, after a reboot either", self.service.title);
         let (group, version) = (self.group.clone(), change.version.clone());
-        let verdict = self.pod.on_disk(move |files| validate(files, &group, &version)).await;
+        let verdict = self.service.on_disk(move |files| validate(files, &group, &version)).await;
         verdict.map_err(|cause| failure!("{cause} ({stakes})"))
     }
 }
 
 /// Blocks, since it reads the records of earlier rollbacks.
-pub fn validate(files: &PodFiles, group: &Group, version: &Version) -> Result<(), String> {
+pub fn validate(files: &ServiceFiles, group: &Group, version: &Version) -> Result<(), String> {
     check_files(group.kind, group.paths(), version, files.plan.manifest.release)?;
     let path = &group.files[0].host;
     // Someone may have started the pod with it, and found that it works after all.

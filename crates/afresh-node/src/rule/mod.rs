@@ -12,13 +12,13 @@ use afresh_rules::{Finding, Uptake};
 pub use checks::validate;
 use rustix::fs::{Access, access};
 
-use self::checks::{GroupCheck, PodReady};
+use self::checks::{GroupCheck, ServiceReady};
 use super::contents;
 use super::discovery::{Group, endpoints};
 use super::knowledge::{Kind, Proof};
-use super::pod::Pod;
-use super::restart::{StaticPod, Turn};
-use super::state::PodFiles;
+use super::restart::{ServiceTarget, Turn};
+use super::service::Service;
+use super::state::ServiceFiles;
 
 /// All that a rule is built from. When it changes, the rule is replaced.
 #[derive(PartialEq)]
@@ -28,21 +28,25 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn of(files: &PodFiles) -> Self {
+    pub fn of(files: &ServiceFiles) -> Self {
         let sets = files.plan.groups.iter().map(|group| (group.clone(), inputs(files, group)));
         Self { sets: sets.collect(), has_probe: endpoints::health(&files.plan.manifest).is_some() }
     }
 
-    pub fn rule(&self, pod: &Rc<Pod>, turn: &Rc<Turn>) -> Rule {
-        let args = &pod.node.args;
-        let target = Rc::new(StaticPod { pod: pod.clone(), turn: turn.clone() });
+    pub fn rule(&self, service: &Rc<Service>, turn: &Rc<Turn>) -> Rule {
+        let args = &service.node.args;
+        let target = Rc::new(ServiceTarget { service: service.clone(), turn: turn.clone() });
         Rule {
-            name: pod.title.clone(),
+            name: service.title.clone(),
             preset: None,
             target: Some(target.clone()),
-            sets: self.sets.iter().map(|(group, inputs)| file_set(pod, group, inputs)).collect(),
+            sets: self
+                .sets
+                .iter()
+                .map(|(group, inputs)| file_set(service, group, inputs))
+                .collect(),
             stage: None,
-            ready: Some(Rc::new(PodReady(pod.clone()))),
+            ready: Some(Rc::new(ServiceReady(service.clone()))),
             permits: vec![turn.clone()],
             drain: None,
             rollback: Some(target),
@@ -59,7 +63,7 @@ impl Outline {
 }
 
 /// What the rule's status says besides its state.
-pub fn findings(files: &PodFiles, rolls_back: bool) -> Vec<Finding> {
+pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
     let restorable = files.plan.groups.iter().filter(|group| rolls_back && group.may_roll_back());
     for path in restorable.flat_map(Group::paths) {
@@ -94,21 +98,21 @@ pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
     }
 }
 
-fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
-    let check = Rc::new(GroupCheck { pod: pod.clone(), group: group.clone() });
-    let has_metrics = pod.node.api.has_credentials.get();
+fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
+    let check = Rc::new(GroupCheck { service: service.clone(), group: group.clone() });
+    let has_metrics = service.node.api.has_credentials.get();
     let seconds = match group.proof() {
         // The API server polls these once a minute, and may take some time over them.
         Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
         Some(Proof::Nothing) | None => 1,
         Some(_) => 10,
     };
-    let withheld = group.withheld(&pod.node.args.restart_for).map(|class| {
+    let withheld = group.withheld(&service.node.args.restart_for).map(|class| {
         format!("its rotation has an order across nodes, so restart the pod yourself, as with `afresh ctl restart`, or pass --restart-for {class}")
     });
     FileSet {
         name: group.name(),
-        spec: Spec { poll: pod.node.args.pacing.poll, ..spec(group, inputs) },
+        spec: Spec { poll: service.node.args.pacing.poll, ..spec(group, inputs) },
         uptake: if group.proof().is_some() { Uptake::ByItself } else { Uptake::AtStart },
         reloads: Vec::new(),
         restart: withheld.is_none(),
@@ -124,7 +128,7 @@ fn file_set(pod: &Rc<Pod>, group: &Group, inputs: &[Input]) -> FileSet {
 
 /// Read as TLS material, certificates show their expiry, and are held back until they are valid.
 /// But that reading is stricter than Go's, so files that only the component accepts stay opaque.
-fn inputs(files: &PodFiles, group: &Group) -> Vec<Input> {
+fn inputs(files: &ServiceFiles, group: &Group) -> Vec<Input> {
     let roles: &[Role] = match group.kind {
         Kind::Pair | Kind::SigningPair => &[Role::Cert, Role::Key],
         Kind::Ca => &[Role::Ca],

@@ -15,7 +15,7 @@ use super::checks::GroupCheck;
 use crate::contents;
 use crate::discovery::{File, Manifest, endpoints};
 use crate::knowledge::Proof;
-use crate::state::PodFiles;
+use crate::state::ServiceFiles;
 
 #[async_trait(?Send)]
 impl Verify for GroupCheck {
@@ -25,7 +25,7 @@ impl Verify for GroupCheck {
 
     async fn verify(&self, question: &Question) -> Answer {
         let Question { version, process, .. } = question;
-        let (title, files) = (&self.pod.title, self.group.describe());
+        let (title, files) = (&self.service.title, self.group.describe());
         let Some(process) = process else { return Answer::Silent };
         let answer = match self.group.proof() {
             Some(Proof::Served | Proof::ServedByName | Proof::ServedToPeers) => {
@@ -43,7 +43,7 @@ impl Verify for GroupCheck {
             |it: &File| Some(version.files().find(|file| file.path() == it.host)?.bytes_digest());
         let wanted = Vec::from_iter(self.group.files.iter().map(|it| (it.clone(), on_host(it))));
         let root = format!("/proc/{}/root", process.pid());
-        let is_pinned = self.pod.on_disk(move |PodFiles { plan, .. }| {
+        let is_pinned = self.service.on_disk(move |ServiceFiles { plan, .. }| {
             wanted
                 .iter()
                 .any(|(it, hash)| is_pinned(&plan.manifest, &root, it, *hash) == Some(true))
@@ -59,13 +59,13 @@ impl Verify for GroupCheck {
 
 impl GroupCheck {
     async fn by_handshake(&self, question: &Question) -> Answer {
-        let (manifest, proof) = (&self.pod.plan().manifest, self.group.proof());
+        let (manifest, proof) = (&self.service.plan().manifest, self.group.proof());
         let endpoint = match proof {
             Some(Proof::ServedToPeers) => endpoints::first_url(manifest, "listen-peer-urls"),
             _ => endpoints::serving(manifest),
         };
         let Some(endpoint) = endpoint.filter(|endpoint| endpoint.tls) else {
-            return Answer::Unknown(format!("the TLS port of {} is not known", self.pod.title));
+            return Answer::Unknown(format!("the TLS port of {} is not known", self.service.title));
         };
         let sni = match proof {
             Some(Proof::ServedByName) => self.group.server_name.as_ref(),
@@ -76,9 +76,9 @@ impl GroupCheck {
     }
 
     async fn by_metrics(&self, version: &Version, config: &str) -> Answer {
-        let (file, title) = (self.group.describe(), &self.pod.title);
-        let metrics = match endpoints::serving(&self.pod.plan().manifest) {
-            Some(server) => self.pod.node.api.get(&server, "/metrics").await,
+        let (file, title) = (self.group.describe(), &self.service.title);
+        let metrics = match endpoints::serving(&self.service.plan().manifest) {
+            Some(server) => self.service.node.api.get(&server, "/metrics").await,
             None => Err("its port is not known".to_owned()),
         };
         let Some(config_file) = version.files().next() else { return Answer::Silent };

@@ -7,9 +7,9 @@ use afresh_core::{Digest, Version};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Good, PodFiles};
+use super::{Good, ServiceFiles};
 
-impl PodFiles {
+impl ServiceFiles {
     /// By path, the good contents of the files that may be rolled back now.
     pub fn good_copies(&self) -> BTreeMap<PathBuf, Vec<u8>> {
         let copies = self.good().files.into_iter().filter(|(path, _)| self.may_restore(path));

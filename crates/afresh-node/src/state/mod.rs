@@ -28,20 +28,20 @@ use serde::de::DeserializeOwned;
 use super::Args;
 use super::discovery::Plan;
 
-/// A pod's files, and its part of the state directory. Its methods block, so use `Pod::on_disk`.
+/// A pod's files, and its part of the state directory. Its methods block, so use `Service::on_disk`.
 #[derive(Clone)]
-pub struct PodFiles {
+pub struct ServiceFiles {
     pub plan: Arc<Plan>,
     state_dir: PathBuf,
     is_dry_run: bool,
 }
 
 /// One JSON file of a pod's directory.
-trait PodRecord: Serialize + DeserializeOwned + Default {
+trait Record: Serialize + DeserializeOwned + Default {
     const FILE: &str;
 }
 
-impl PodFiles {
+impl ServiceFiles {
     pub fn new(plan: Plan, args: &Args) -> Self {
         Self { plan: plan.into(), state_dir: args.state_dir(), is_dry_run: args.reporting.dry_run }
     }
@@ -64,7 +64,7 @@ impl PodFiles {
         self.path("rejected").join(&rollback.id)
     }
 
-    fn load<R: PodRecord>(&self) -> R {
+    fn load<R: Record>(&self) -> R {
         let path = self.path(R::FILE);
         if self.is_dry_run {
             state_file::peek(&path).ok().flatten()
@@ -74,7 +74,7 @@ impl PodFiles {
         .unwrap_or_default()
     }
 
-    fn save<R: PodRecord>(&self, record: &R) -> Result<(), String> {
+    fn save<R: Record>(&self, record: &R) -> Result<(), String> {
         let path = self.path(R::FILE);
         state_file::save(&path, record).map_err(|error| cannot_write(&path, &error))
     }
@@ -99,9 +99,9 @@ mod tests {
 
     #[test]
     fn the_records_of_format_1_open_whole() {
-        fn check<R: PodRecord>() {
-            let pod = "../afresh-cli/tests/released/state-1/node/kube-system_kube-apiserver";
-            let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(pod).join(R::FILE);
+        fn check<R: Record>() {
+            let service = "../afresh-cli/tests/released/state-1/node/kube-system_kube-apiserver";
+            let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(service).join(R::FILE);
             let copy = tempfile::tempdir().unwrap();
             let copy = copy.path().join(R::FILE);
             state_file::save(&copy, state_file::peek::<R>(&released).unwrap().unwrap()).unwrap();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::PodRecord;
+use super::Record;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Good {
@@ -35,10 +35,10 @@ pub struct Rollback {
     pub inconclusive: bool,
 }
 
-impl PodRecord for Good {
+impl Record for Good {
     const FILE: &str = "good.json";
 }
 
-impl PodRecord for Rollbacks {
+impl Record for Rollbacks {
     const FILE: &str = "rollbacks.json";
 }

@@ -11,11 +11,11 @@ use afresh_core::Digest;
 use afresh_engine::private_file::write_private;
 use jiff::Timestamp;
 
-use super::{PodFiles, Rollback, Rollbacks, cannot_write};
+use super::{Rollback, Rollbacks, ServiceFiles, cannot_write};
 use crate::contents::{self, read_file};
 use crate::host::replace::{remove_leftover, replace_if_unchanged};
 
-impl PodFiles {
+impl ServiceFiles {
     /// Records a rollback of whatever differs from its good copy. The error says why there is none.
     pub fn begin_rollback(&self, failed_start: Option<SystemTime>) -> Result<Rollback, String> {
         if let Some(reason) = self.pause() {

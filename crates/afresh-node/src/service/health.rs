@@ -7,11 +7,11 @@ use afresh_engine::net::{self, Trust, Url};
 use afresh_engine::process::Instance;
 use http::{Method, StatusCode};
 
-use super::Pod;
+use super::Service;
 use crate::discovery::endpoints::{self, Health};
 use crate::knowledge::Component;
 
-impl Pod {
+impl Service {
     pub fn health(&self) -> Option<Health> {
         endpoints::health(&self.plan().manifest)
     }

@@ -21,14 +21,14 @@ use super::discovery::Plan;
 use super::host::processes::Search;
 use super::knowledge::Component;
 use super::options::Args;
-use super::state::PodFiles;
+use super::state::ServiceFiles;
 
 /// What all pods of the node share.
 pub struct Node {
     pub name: String,
     pub args: Args,
     pub api: Api,
-    pods: RefCell<Vec<Weak<Pod>>>,
+    services: RefCell<Vec<Weak<Service>>>,
 }
 
 impl Node {
@@ -37,12 +37,12 @@ impl Node {
             name: args.node_name(),
             api: Api::new(&args),
             args,
-            pods: Vec::new().into(),
+            services: Vec::new().into(),
         })
     }
 
-    pub fn add(self: &Rc<Self>, files: PodFiles) -> Rc<Pod> {
-        let pod = Rc::new(Pod {
+    pub fn add(self: &Rc<Self>, files: ServiceFiles) -> Rc<Service> {
+        let service = Rc::new(Service {
             node: self.clone(),
             title: files.plan.manifest.title(),
             presence: watch::Sender::new(Presence::Absent(String::new())),
@@ -53,18 +53,18 @@ impl Node {
             activity: Activity::default(),
             rule: RefCell::default(),
         });
-        pod.look(&mut Search::default());
-        self.pods.borrow_mut().retain(|pod| pod.strong_count() > 0);
-        self.pods.borrow_mut().push(Rc::downgrade(&pod));
-        pod
+        service.look(&mut Search::default());
+        self.services.borrow_mut().retain(|service| service.strong_count() > 0);
+        self.services.borrow_mut().push(Rc::downgrade(&service));
+        service
     }
 
-    pub fn pods(&self) -> Vec<Rc<Pod>> {
-        self.pods.borrow().iter().filter_map(Weak::upgrade).collect()
+    pub fn services(&self) -> Vec<Rc<Service>> {
+        self.services.borrow().iter().filter_map(Weak::upgrade).collect()
     }
 }
 
-pub struct Pod {
+pub struct Service {
     pub node: Rc<Node>,
     pub title: String,
     /// Processes in a row that ended before they were ready, through no fault of another pod.
@@ -76,7 +76,7 @@ pub struct Pod {
     pub activity: Activity,
     pub rule: RefCell<Weak<RuleHandle>>,
     /// Follows the manifest, also in the middle of a restart.
-    pub files: RefCell<PodFiles>,
+    pub files: RefCell<ServiceFiles>,
     presence: watch::Sender<Presence>,
 }
 
@@ -91,19 +91,19 @@ pub struct Activity {
     pub own_edit: Cell<Option<Digest>>,
 }
 
-impl Pod {
+impl Service {
     pub fn plan(&self) -> Arc<Plan> {
         self.files().plan
     }
 
-    pub fn files(&self) -> PodFiles {
+    pub fn files(&self) -> ServiceFiles {
         self.files.borrow().clone()
     }
 
     /// Works on the pod's files on another thread, since their mount may hang.
     pub async fn on_disk<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&PodFiles) -> T + Send + 'static,
+        work: impl FnOnce(&ServiceFiles) -> T + Send + 'static,
     ) -> T {
         let files = self.files();
         blocking::run(move || work(&files)).await
