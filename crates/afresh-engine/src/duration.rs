@@ -1,26 +1,34 @@
-//! Durations as the command line spells them: `500ms`, `30s`, `1m30s`.
+//! Durations as Go spells them: `500ms`, `30s`, `1m30s`.
 
 use std::time::Duration;
 
 pub fn parse(text: &str) -> Result<Duration, String> {
-    const REMEDY: &str = "write a number and a unit (ms, s, m, h), as in 500ms or 1m30s";
-    if text == "0" {
-        return Ok(Duration::ZERO);
+    let seconds = seconds(text).filter(|seconds| *seconds >= 0.0);
+    let seconds = seconds.ok_or("write a number and a unit (ms, s, m, h), as in 500ms or 1m30s")?;
+    ensure!(seconds <= LONGEST.as_secs_f64(), "it is longer than a year; give at most 8760h");
+    Ok(Duration::from_secs_f64(seconds.abs()))
+}
+
+/// Any duration that Go reads, a negative one too.
+pub fn seconds(text: &str) -> Option<f64> {
+    let sign = if text.starts_with('-') { -1.0 } else { 1.0 };
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if rest == "0" {
+        return Some(0.0);
     }
-    let mut rest = text;
-    let mut seconds = 0.0;
+    let (is_numeric, mut nanoseconds) = (|c: char| c.is_ascii_digit() || c == '.', 0.0);
     loop {
-        let (number, tail) = split_where(rest, |c| !c.is_ascii_digit() && c != '.');
-        let (unit, tail) = split_where(tail, |c| c.is_ascii_digit());
-        let (Ok(number), Some((_, scale))) =
-            (number.parse::<f64>(), UNITS.iter().find(|(name, _)| *name == unit))
-        else {
-            return Err(REMEDY.to_owned());
+        let (number, tail) = split_where(rest, |c| !is_numeric(c));
+        let (unit, tail) = split_where(tail, is_numeric);
+        let scale = match unit {
+            "ns" => 1,
+            // The micro sign, and the Greek letter.
+            "us" | "\u{b5}s" | "\u{3bc}s" => 1000,
+            _ => UNITS.iter().find(|(name, _)| *name == unit)?.1 * 1_000_000,
         };
-        seconds += number * (*scale as f64) / 1000.0;
-        ensure!(seconds <= LONGEST.as_secs_f64(), "it is longer than a year; give at most 8760h");
+        nanoseconds += number.parse::<f64>().ok()? * scale as f64;
         if tail.is_empty() {
-            return Ok(Duration::from_secs_f64(seconds));
+            return Some(sign * nanoseconds / 1e9);
         }
         rest = tail;
     }
@@ -65,7 +73,9 @@ mod tests {
         for text in ["0s", "500ms", "30s", "1m30s", "2h5m1s20ms", "8760h"] {
             assert_eq!(format(parse(text).unwrap()), text);
         }
-        assert_eq!(parse("1.5s"), Ok(Duration::from_millis(1500)));
+        for text in ["1.5s", "+1s.5s", "1500000us", "1500000µs", "1500000μs", "1s500000000ns"] {
+            assert_eq!(parse(text), Ok(Duration::from_millis(1500)), "{text}");
+        }
     }
 
     #[test]

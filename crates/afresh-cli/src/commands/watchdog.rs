@@ -13,12 +13,12 @@ use afresh_engine::failure::Failure;
 use afresh_engine::options::values;
 use afresh_engine::options::{Reporting, WatchRule};
 use afresh_engine::targets::{Presence, foreign};
-use clap::{Args as _, Command, FromArgMatches};
+use clap::{Arg, Args as _, Command, FromArgMatches};
 use tokio::sync::watch;
 
 // As in Go, an empty value means none, and the last of a repeated flag counts.
 #[derive(clap::Args, Debug)]
-#[command(args_override_self = true)]
+#[command(args_override_self = true, args = logging_flags())]
 pub struct Args {
     /// The process whose executable or script has this name
     #[arg(long, value_name = "NAME")]
@@ -33,7 +33,7 @@ pub struct Args {
     files: Vec<OsString>,
 
     /// How often to look at the files, whatever events say
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse_positive)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = interval)]
     interval: Duration,
 
     /// How long the process may take to stop, before KILL
@@ -51,16 +51,6 @@ pub struct Args {
     /// Reach the API with this kubeconfig [default: the pod's service account]
     #[arg(id = "events_kubeconfig", long = "kubeconfig", value_name = "PATH")]
     kubeconfig: Option<OsString>,
-
-    // The logging flags that OpenShift's commands share. They are accepted, and change nothing.
-    #[arg(short = 'v', long = "v", hide = true)]
-    _verbosity: Option<u8>,
-    #[arg(long = "vmodule", hide = true)]
-    _modules: Option<String>,
-    #[arg(long = "log-flush-frequency", hide = true)]
-    _flush: Option<String>,
-    #[arg(long = "logtostderr", hide = true, num_args = 0..=1, require_equals = true)]
-    _to_stderr: Option<Option<bool>>,
 
     #[command(flatten)]
     pub reporting: Reporting,
@@ -122,6 +112,16 @@ impl Args {
     }
 }
 
+/// The original takes any period. Events do the work here, so a shorter one would gain nothing.
+fn interval(text: &str) -> Result<Duration, String> {
+    let period = duration::parse(text)?;
+    if period.is_zero() {
+        Err("give more than zero".to_owned())
+    } else {
+        Ok(period.max(Duration::from_millis(1)))
+    }
+}
+
 /// Creates or empties the ready file for each new process, whose start script may wait for it.
 async fn announce(path: PathBuf, mut presence: watch::Receiver<Presence>, rule: Rc<RuleHandle>) {
     // A change before the first reading would be taken for the baseline.
@@ -137,6 +137,32 @@ async fn announce(path: PathBuf, mut presence: watch::Receiver<Presence>, rule: 
             return;
         }
     }
+}
+
+/// klog's flags, which OpenShift's commands share. They are accepted, and change nothing.
+fn logging_flags() -> impl Iterator<Item = Arg> {
+    let flag = |[name, older]: [&'static str; 2]| {
+        Arg::new(name).long(name).aliases(Some(older).filter(|it| !it.is_empty())).hide(true)
+    };
+    let switches = [
+        ["add-dir-header", "add_dir_header"],
+        ["alsologtostderr", ""],
+        ["logtostderr", ""],
+        ["one-output", "one_output"],
+        ["skip-headers", "skip_headers"],
+        ["skip-log-headers", "skip_log_headers"],
+    ];
+    let settings = [
+        ["log-backtrace-at", "log_backtrace_at"],
+        ["log-dir", "log_dir"],
+        ["log-file", "log_file"],
+        ["log-file-max-size", "log_file_max_size"],
+        ["log-flush-frequency", "log_flush_frequency"],
+        ["stderrthreshold", ""],
+        ["vmodule", ""],
+    ];
+    let switches = switches.map(|names| flag(names).num_args(0..=1).require_equals(true));
+    switches.into_iter().chain(settings.map(flag)).chain([flag(["v", ""]).short('v')])
 }
 
 fn path(value: &Option<OsString>) -> Option<PathBuf> {
