@@ -27,4 +27,5 @@ pub mod report;
 pub mod settings;
 pub mod stage;
 pub mod state_file;
+pub mod systemd;
 pub mod targets;

@@ -2,6 +2,7 @@
 
 pub use afresh_rules::{Need, Outcome};
 use async_trait::async_trait;
+use tokio::sync::watch;
 
 use crate::progress::Progress;
 
@@ -21,6 +22,16 @@ pub trait Permit {
     /// The target is ready, has the newest valid files, and no probe says otherwise. Called the
     /// first time that holds after afresh starts, and the first time after a failed restart.
     async fn recovered(&self) {}
+
+    /// Says why the other replicas are halted, for as long as this one's failure is the cause.
+    fn halt(&self) -> Option<watch::Receiver<Option<String>>> {
+        None
+    }
+
+    /// Whether it has yet to pass on what it was last told.
+    fn is_busy(&self) -> bool {
+        false
+    }
 
     /// A new valid version is on disk.
     fn files_changed(&self) {}

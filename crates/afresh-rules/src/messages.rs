@@ -54,6 +54,8 @@ pub enum Event {
     Waiting(Option<Wait>),
     /// Replaces the earlier ones. A rule is not `current` before the first.
     Findings(Vec<Finding>),
+    /// Why the rollout is halted, if this replica's failure is what halts it.
+    Halt(Option<String>),
     /// `None` ends a pause.
     Paused(Option<Pause>),
 }
@@ -176,6 +178,8 @@ pub enum Opener {
 pub enum Answer {
     /// Every file is in use.
     Match,
+    /// Every file has been read since it was written, by a program that is known to take it then.
+    Read,
     /// An older revision is in use. This can lead to an action, so never say it in doubt.
     Mismatch(String),
     /// The target read the files and would not have them, so it might not start with them either.

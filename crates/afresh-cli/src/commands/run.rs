@@ -101,7 +101,10 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         }
         handle.traced().await;
         match child.start_first() {
-            Ok(()) => engine.reporter.ready(),
+            Ok(()) => {
+                engine.reporter.has_read_files();
+                handle.report_phases().await;
+            }
             Err(failure) => tracing::error!("{failure}"),
         }
         std::future::pending().await

@@ -61,9 +61,10 @@ fn readiness_reaches_systemd_by_either_kind_of_socket() {
         let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
         manager.set_read_timeout(Some(PATIENCE)).unwrap();
         let _afresh = Running::start(site.copier().env("NOTIFY_SOCKET", variable));
-        let mut message = [0; 64];
-        let length = manager.recv(&mut message).unwrap();
-        assert_eq!(&message[..length], b"READY=1\n");
+        let mut message = [0; 2048];
+        let mut next = || manager.recv(&mut message).map(|length| message[..length].to_vec());
+        let first = std::iter::from_fn(|| next().ok()).find(|it| !it.starts_with(b"STATUS="));
+        assert_eq!(first.unwrap(), b"READY=1\n");
         assert!(http_get(site.port, "/readyz").is_some());
         site.deliver("1");
     }

@@ -46,8 +46,12 @@ impl Reads {
             };
             let mut counts = drained();
             counts.watches.insert(identity, watch);
-            let inode =
-                counts.inodes.entry(watch).or_insert(Inode { identity, users: 0, opens: 0 });
+            let inode = counts.inodes.entry(watch).or_insert(Inode {
+                identity,
+                users: 0,
+                opens: 0,
+                at_write: 0,
+            });
             inode.users += 1;
             reads.files.push(Watched { index, watch, known: inode.opens });
         }
@@ -71,6 +75,15 @@ impl Reads {
             *known = if has_overflowed { opens } else { opens.max(*known) };
         }
         (!has_overflowed).then_some(opened)
+    }
+
+    /// The indices of the files that another process has opened since they were last written, or
+    /// since they have been watched without a gap.
+    pub fn since_last_write(&self) -> Vec<usize> {
+        let counts = drained();
+        let is_read =
+            |it: &&Watched| counts.inodes.get(&it.watch).is_some_and(|it| it.opens > it.at_write);
+        self.files.iter().filter(is_read).map(|file| file.index).collect()
     }
 }
 
@@ -99,8 +112,9 @@ pub fn open_as_own(path: &Path) -> io::Result<File> {
 
 /// Call it just before this process opens a file for reading.
 pub(super) fn note_own_open(identity: Identity) {
-    if INSTANCE.get().is_some() {
-        let Counts { inodes, watches, .. } = &mut *counts();
+    if INSTANCE.get().is_some() && counts().watches.contains_key(&identity) {
+        // Drained, so that a write which came before this open is counted before it.
+        let Counts { inodes, watches, .. } = &mut *drained();
         let inode = watches.get(&identity).and_then(|watch| inodes.get_mut(watch));
         inode.into_iter().for_each(|inode| inode.opens -= 1);
     }
@@ -117,6 +131,8 @@ struct Inode {
     users: usize,
     /// Without ours, and without those of writers that have finished.
     opens: i64,
+    /// What `opens` was after the last write.
+    at_write: i64,
 }
 
 /// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
@@ -128,9 +144,13 @@ fn drained() -> MutexGuard<'static, Counts> {
         let flags = event.events();
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
             counts.overflows += 1;
+            counts.inodes.values_mut().for_each(|inode| inode.at_write = inode.opens);
         } else if let Some(inode) = counts.inodes.get_mut(&event.wd()) {
             inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
-            inode.opens -= i64::from(flags.contains(ReadFlags::CLOSE_WRITE));
+            if flags.contains(ReadFlags::CLOSE_WRITE) {
+                inode.opens -= 1;
+                inode.at_write = inode.opens;
+            }
         }
     });
     counts

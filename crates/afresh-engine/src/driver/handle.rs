@@ -9,6 +9,7 @@ use tokio::sync::{oneshot, watch};
 use super::store::Store;
 use super::work::{Inbox, Message};
 use crate::report::RuleReporter;
+use crate::systemd::{self, Phase};
 
 /// Dropping it stops the rule.
 pub struct RuleHandle {
@@ -42,6 +43,18 @@ impl RuleHandle {
 
     pub fn activity(&self) -> Activity {
         self.view.borrow().activity.clone()
+    }
+
+    /// Tells systemd when the target is ready, and when it is being reloaded or restarted.
+    pub async fn report_phases(&self) {
+        let (Some(manager), mut view) = (systemd::manager(), self.view.clone()) else { return };
+        loop {
+            let Activity { is_ready, is_acting, .. } = view.borrow_and_update().activity;
+            manager.enter(if is_ready && !is_acting { Phase::Ready } else { Phase::Reloading });
+            if view.changed().await.is_err() {
+                return;
+            }
+        }
     }
 
     pub fn disk(&self) -> Disk {

@@ -7,7 +7,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{KeyShareSelection, KeyShareSelector, ResolvesClientCert, Resumption};
 use rustls::crypto::SupportedKxGroup;
 use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, NamedGroup, RootCertStore, SignatureScheme,
@@ -154,6 +154,19 @@ pub async fn connect_as(stream: TcpStream, name: &str, own: CertifiedKey) -> io:
     let mut config = Arc::unwrap_or_clone(unverified(Arc::default())?);
     config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
     connect(stream, name, Trust::Config(Arc::new(config))).await
+}
+
+/// For a server that is known by its socket. `own` is a client's chain and key.
+pub fn trusting_any(
+    own: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
+) -> io::Result<ClientConfig> {
+    let mut config = Arc::unwrap_or_clone(unverified(Arc::default())?);
+    if let Some((chain, key)) = own {
+        let own = CertifiedKey::from_der(chain, key, config.crypto_provider());
+        let own = SingleCertAndKey::from(own.map_err(io::Error::other)?);
+        config.client_auth_cert_resolver = Arc::new(own);
+    }
+    Ok(config)
 }
 
 fn server_name(name: &str) -> io::Result<ServerName<'static>> {

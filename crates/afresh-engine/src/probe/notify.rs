@@ -1,8 +1,10 @@
-//! Readiness by the child's own word: `READY=1` on its `NOTIFY_SOCKET`.
+//! A child's `NOTIFY_SOCKET`: its word that it is ready, and what it has to tell the service manager.
 
 use std::cell::RefCell;
 use std::fs::{self, Permissions};
-use std::io;
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{self, SocketAddr};
@@ -10,43 +12,20 @@ use std::path::Path;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use tempfile::TempDir;
+use tokio::io::Interest;
 use tokio::net::UnixDatagram;
 
 use super::Ready;
 use crate::failure::Failure;
 use crate::process::Instance;
+use crate::systemd::{self, MOST_DESCRIPTORS};
 
 #[derive(Default)]
 pub struct NotifyReady {
     /// The living processes that have said so.
     ready: RefCell<Vec<Instance>>,
-}
-
-impl NotifyReady {
-    /// Listens to one child for as long as it lives.
-    pub fn attend(self: &Rc<Self>, socket: NotifySocket, process: Instance) {
-        let probe = self.clone();
-        tokio::task::spawn_local(async move {
-            // Taken whole, so that its directory lasts as long as this task.
-            let socket = socket;
-            let listen = async {
-                let mut message = [0; 4096];
-                while let Ok(length) = socket.socket.recv(&mut message).await {
-                    let mut ready = probe.ready.borrow_mut();
-                    let mut lines = message[..length].split(|&byte| byte == b'\n');
-                    if lines.any(|line| line == b"READY=1") && !ready.contains(&process) {
-                        ready.push(process.clone());
-                    }
-                }
-            };
-            tokio::select! {
-                () = listen => process.exited().await,
-                () = process.exited() => {}
-            }
-            probe.ready.borrow_mut().retain(|other| *other != process);
-        });
-    }
 }
 
 #[async_trait(?Send)]
@@ -71,6 +50,44 @@ pub struct NotifySocket {
 }
 
 impl NotifySocket {
+    /// Listens to one child for as long as it lives.
+    pub async fn attend(self, process: Instance, probe: Option<Rc<NotifyReady>>) {
+        let listen = async {
+            while let Ok((message, descriptors)) = self.receive().await {
+                let says_ready =
+                    message.split(|&byte| byte == b'\n').any(|line| line == b"READY=1");
+                if let Some(probe) = probe.as_ref().filter(|_| says_ready) {
+                    probe.ready.borrow_mut().retain(|other| *other != process);
+                    probe.ready.borrow_mut().push(process.clone());
+                }
+                systemd::manager().inspect(|it| it.relay(&process, &message, &descriptors));
+            }
+        };
+        tokio::select! {
+            biased;
+            () = listen => process.exited().await,
+            () = process.exited() => {}
+        }
+        probe.inspect(|probe| probe.ready.borrow_mut().retain(|other| *other != process));
+    }
+
+    async fn receive(&self) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+        let receive = || {
+            let mut message = [0; 4096];
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let (text, flags) = (&mut [IoSliceMut::new(&mut message)], RecvFlags::CMSG_CLOEXEC);
+            let length = rustix::net::recvmsg(&self.socket, text, &mut control, flags)?.bytes;
+            let descriptors = control.drain().filter_map(|part| match part {
+                RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
+                _ => None,
+            });
+            Ok((message[..length].to_vec(), descriptors.flatten().collect()))
+        };
+        self.socket.async_io(Interest::READABLE, receive).await
+    }
+
     /// Some clients know only paths, so an abstract name is for where nothing is writable.
     pub fn bind() -> io::Result<Self> {
         let name = format!("{:016x}", fastrand::u64(..));

@@ -21,7 +21,7 @@ use super::{CommandLine, Group, Instance, Signal, StandIn, View, reaper, shortag
 use crate::deadline::Deadline;
 use crate::environment::{self, Variables};
 use crate::failure::Failure;
-use crate::{blocking, duration};
+use crate::{blocking, duration, systemd};
 
 pub struct Hook {
     /// The flag that gave the command.
@@ -202,14 +202,9 @@ fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
     let stdin = input.as_deref().map(in_memory).transpose()?.map_or_else(Stdio::null, Stdio::from);
     command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     command.envs(variables);
-    for name in [
-        "NOTIFY_SOCKET",
-        "LISTEN_FDS",
-        "LISTEN_PID",
-        "AFRESH_PID",
-        "AFRESH_CHANGED_FILE",
-        CANDIDATE,
-    ] {
+    for name in
+        systemd::VARIABLES.into_iter().chain(["AFRESH_PID", "AFRESH_CHANGED_FILE", CANDIDATE])
+    {
         command.env_remove(name);
     }
     command.envs(list.iter().map(|path| ("AFRESH_CHANGED_FILE", path)));

@@ -35,6 +35,8 @@ pub struct Inheritance<'a> {
     pub variables: &'a BTreeMap<OsString, OsString>,
     pub listeners: &'a [TcpListener],
     pub notify_socket: Option<&'a str>,
+    /// The service manager's watchdog is on, and the program may feed it.
+    pub has_watchdog: bool,
     /// Signals that it starts out ignoring.
     pub ignored: &'a [i32],
     /// It starts in the foreground of this terminal.
@@ -62,7 +64,13 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     }
     if has_sockets {
         set("LISTEN_PID", None);
+        // A second name for the same process. Without it, the PID alone counts.
+        set("LISTEN_PIDFDID", None);
     }
+    if inheritance.has_watchdog {
+        set("WATCHDOG_PID", None);
+    }
+    let named = [(has_sockets, "LISTEN_PID"), (inheritance.has_watchdog, "WATCHDOG_PID")];
     let variables = variables.iter().map(|(name, value)| [&**name, &**value].join(OsStr::new("=")));
     let (arguments, mut environment) =
         (Strings::new(argv.iter().cloned())?, Strings::new(variables)?);
@@ -77,10 +85,10 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let ignored = inheritance.ignored.to_vec();
     let become_program = move || {
         // Only the child knows its PID, which is why it makes the call to exec itself.
-        let mut listen_pid = [0u8; 32];
-        if has_sockets {
-            write!(&mut listen_pid[..], "LISTEN_PID={}", std::process::id())?;
-            environment.fill_spare(listen_pid.as_ptr().cast());
+        let mut entries = [[0u8; 32]; SPARE];
+        for ((_, name), entry) in named.iter().filter(|(is_set, _)| *is_set).zip(&mut entries) {
+            write!(&mut entry[..], "{name}={}", std::process::id())?;
+            environment.fill_spare(entry.as_ptr().cast());
         }
         // SAFETY: the descriptors are open, and both pointer lists end in a null pointer and point
         // into strings that outlive the call.
@@ -317,7 +325,7 @@ fn is_activated() -> bool {
     number("LISTEN_PID") == Some(std::process::id()) && number("LISTEN_FDS") > Some(0)
 }
 
-/// A list for `exec`, with room for one more entry.
+/// A list for `exec`, with room for [`SPARE`] more entries.
 struct Strings {
     pointers: Vec<*const c_char>,
     owned: Vec<CString>,
@@ -327,7 +335,8 @@ impl Strings {
     fn new(strings: impl Iterator<Item = OsString>) -> io::Result<Self> {
         let owned = strings.map(|string| CString::new(string.into_encoded_bytes()));
         let owned: Vec<CString> = owned.collect::<Result<_, _>>()?;
-        let pointers = owned.iter().map(|string| string.as_ptr()).chain([ptr::null(); 2]).collect();
+        let pointers =
+            owned.iter().map(|string| string.as_ptr()).chain([ptr::null(); SPARE + 1]).collect();
         Ok(Self { pointers, owned })
     }
 
@@ -336,7 +345,8 @@ impl Strings {
     }
 
     fn fill_spare(&mut self, entry: *const c_char) {
-        self.pointers[self.owned.len()] = entry;
+        let spare = &mut self.pointers[self.owned.len()..][..SPARE];
+        spare.iter_mut().filter(|place| place.is_null()).take(1).for_each(|place| *place = entry);
     }
 }
 
@@ -345,6 +355,7 @@ unsafe impl Send for Strings {}
 // SAFETY: as above.
 unsafe impl Sync for Strings {}
 
+const SPARE: usize = 2;
 const FIRST_SOCKET: RawFd = 3;
 /// Others, such as MKNOD, are harmless in a container only with its cgroup and its seccomp filter.
 const NEEDED_BY_VALIDATORS: CapabilitySet = CapabilitySet::CHOWN

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use afresh_rules::status::{Action, ActionResult, RuleStatus};
+use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use strum::VariantArray;
 
 #[derive(Default)]
@@ -40,6 +40,26 @@ impl Board {
     pub fn add_lists_by(&mut self, rule: &str, list: Lister) {
         if let Some(entry) = self.entries.get_mut(rule) {
             entry.lister = Some(list);
+        }
+    }
+
+    /// One line, about the rule that most needs a look.
+    pub fn summary(&self) -> String {
+        let rules = self.entries.values().filter_map(|entry| entry.status.as_deref());
+        let urgency = |rule: &&RuleStatus| {
+            (rule.problems.iter().any(Problem::is_failure), rule.state, !rule.problems.is_empty())
+        };
+        let Some(worst) = rules.clone().max_by_key(urgency) else { return "no rules".to_owned() };
+        let problem = worst.problems.first().map(|it| format!("{}: {}", it.kind, it.message));
+        let cause =
+            problem.or(worst.reason.clone()).map(|it| format!(": {it}")).unwrap_or_default();
+        let (state, all) = (worst.state.as_ref(), rules.clone().count());
+        match rules.filter(|rule| rule.state == State::Current).count() {
+            _ if all == 1 => format!("{state}{cause}"),
+            current if cause.is_empty() => format!("{current} of {all} rules are current"),
+            current => {
+                format!("{current} of {all} rules are current; {} is {state}{cause}", worst.name)
+            }
         }
     }
 

@@ -9,7 +9,6 @@ mod metrics;
 mod samples;
 mod server;
 pub mod serving;
-pub mod systemd;
 pub mod table;
 pub mod text;
 mod wording;
@@ -29,6 +28,7 @@ pub use self::wording::Wording;
 use crate::failure::Failure;
 use crate::options::Reporting;
 use crate::process::hook::Hook;
+use crate::systemd::{self, Phase};
 
 /// Records what happens to rules as Kubernetes Events.
 #[async_trait(?Send)]
@@ -60,6 +60,10 @@ impl Reporter {
         if let Some(address) = options.status_addr {
             server::start(address, reporter.board.clone())?;
         }
+        if let Some(manager) = systemd::manager() {
+            let board = reporter.board.clone();
+            manager.attend(move || board.borrow().summary());
+        }
         Ok(reporter)
     }
 
@@ -80,9 +84,13 @@ impl Reporter {
 
     /// Every rule has read its files once: `/readyz` answers 200, and systemd is told.
     pub fn ready(&self) {
-        if !std::mem::replace(&mut self.board.borrow_mut().ready, true) {
-            systemd::notify_ready();
-        }
+        self.has_read_files();
+        systemd::manager().inspect(|manager| manager.enter(Phase::Ready));
+    }
+
+    /// The same for a wrapper, which systemd takes for ready only once its program is.
+    pub fn has_read_files(&self) {
+        self.board.borrow_mut().ready = true;
     }
 
     pub async fn flush_history(&self) {
@@ -108,6 +116,7 @@ impl RuleReporter {
     pub fn publish(&self, status: RuleStatus) {
         self.0.reporter.alerts.publish(&self.0.name, &status);
         self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
+        systemd::manager().inspect(|manager| manager.changed.notify_one());
     }
 
     pub fn add_lists_by(&self, lister: impl Fn(&mut RuleStatus) + 'static) {

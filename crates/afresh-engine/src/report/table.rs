@@ -1,7 +1,7 @@
 //! The table of `afresh status`.
 
 use afresh_rules::status::{
-    ActionResult, ActionStatus, Certificate, CertificateStatus, RuleStatus,
+    ActionResult, ActionStatus, Certificate, CertificateStatus, RuleStatus, State,
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -91,7 +91,11 @@ fn remarks(rule: &RuleStatus, now: Timestamp) -> impl Iterator<Item = String> {
     let reason = rule.reason.as_ref().map(|reason| {
         let age = roughly(now.duration_since(rule.since));
         let until = rule.until.filter(|until| *until > now);
-        let until = until.map(|until| format!(" ({} to go)", roughly(until.duration_since(now))));
+        let until = until.map(|until| match (rule.state, roughly(until.duration_since(now))) {
+            (State::Invalid, left) => format!(" (next check in {left})"),
+            (State::Stale, left) => format!(" (next attempt in {left})"),
+            (_, left) => format!(" (this wait ends in {left})"),
+        });
         let is_problem = rule.problems.iter().any(|problem| problem.message == *reason);
         let reason = if is_problem { "see the problem below" } else { reason };
         format!("{} for {age}: {reason}{}", rule.state.as_ref(), until.unwrap_or_default())
@@ -114,7 +118,7 @@ const NONE: &str = "-";
 
 #[cfg(test)]
 mod tests {
-    use afresh_rules::status::{Action, State};
+    use afresh_rules::status::Action;
 
     use super::*;
     use crate::report::samples::{at, certificate, rule};
@@ -150,7 +154,7 @@ web   stale             /a           0076a700 89d left  00015054 EXPIRED 5m ago 
                         /c           0002a300 24h left  unknown
 db    current (halted)  -            -                  -                        -
 
-web: stale for 24h: it serves\nthe old one (8s to go)
+web: stale for 24h: it serves\nthe old one (next attempt in 8s)
 db: note: a note
 * the process has loaded this, though no handshake shows it
 ";

@@ -39,6 +39,11 @@ pub trait Target {
     /// For a child: the last one has ended, and there will be no other.
     fn give_up(&self) {}
 
+    /// Where its log is, if it knows better than its process does.
+    fn log_hint(&self) -> Option<String> {
+        None
+    }
+
     /// Why the process that is followed may be the wrong one. Asked just before an action.
     fn ambiguity(&self) -> Option<String> {
         None
@@ -97,7 +102,7 @@ impl Presence {
 }
 
 /// How a process has ended, and the cause for people.
-pub fn ending(process: &Instance) -> (Death, String) {
+pub fn ending(process: &Instance, log_hint: Option<String>) -> (Death, String) {
     let status = process.exit_status();
     let death = match status {
         None => Death::Unknown,
@@ -106,5 +111,12 @@ pub fn ending(process: &Instance) -> (Death, String) {
         Some(_) => Death::ByError,
     };
     let how = status.map_or_else(|| "has exited".to_owned(), reaper::describe);
-    (death, format!("process {} {how}; {}", process.pid(), process.log_hint()))
+    (
+        death,
+        format!(
+            "process {} {how}; {}",
+            process.pid(),
+            log_hint.unwrap_or_else(|| process.log_hint())
+        ),
+    )
 }

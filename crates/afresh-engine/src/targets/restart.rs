@@ -40,7 +40,7 @@ impl Restart {
             let Some(probe) = &self.ready else {
                 return sleep_until((process.started() + SURVIVAL).into()).await;
             };
-            let reason = format!("waiting for process {pid} to get ready");
+            let reason = format!("waiting for process {pid} to get ready, until --start-timeout");
             self.progress.waiting(reason, Some(deadline.at()));
             let asked = Instant::now();
             while let Err(failure) = probe.check(Some(process)).await {

@@ -27,6 +27,7 @@ pub fn start(store: Store, fleet: Box<dyn Fleet>, rule: &str) -> Rc<dyn Permit> 
         called: Notify::new(),
         calls: Cell::new(0),
         news: watch::Sender::new(News::Busy),
+        halt: watch::Sender::default(),
     });
     let keeper =
         Keeper { shared: shared.clone(), store, fleet, rule: rule.to_owned(), introduced: false };
@@ -79,6 +80,14 @@ impl Permit for Handle {
         self.call(|turns| turns.recovered(Instant::now()));
     }
 
+    fn halt(&self) -> Option<watch::Receiver<Option<String>>> {
+        Some(self.shared.halt.subscribe())
+    }
+
+    fn is_busy(&self) -> bool {
+        *self.shared.news.borrow() == News::Busy
+    }
+
     fn files_changed(&self) {
         self.shared.turns.borrow_mut().files_changed();
     }
@@ -96,6 +105,7 @@ struct Shared {
     calls: Cell<u64>,
     /// What has come of the latest call.
     news: watch::Sender<News>,
+    halt: watch::Sender<Option<String>>,
 }
 
 struct Keeper {
@@ -163,6 +173,7 @@ impl Keeper {
             let lease = Lease::read(&object).map_err(|cause| {
                 format!("{cause}; to reset it, run `{}`", self.store.clearing_command())
             })?;
+            self.note_halt(&lease);
             match self.decide(&lease).await {
                 Decision::Write(next) => {
                     next.write(&mut object);
@@ -195,6 +206,18 @@ impl Keeper {
                 Err(Question::Peers) => survey.peers = Some(self.fleet.peers(&lease.record).await),
             }
         }
+    }
+
+    fn note_halt(&self, lease: &Lease) {
+        let (name, command) = (&self.store.name, self.store.clearing_command());
+        let halt = self.shared.turns.borrow().own_halt(lease).map(|halt| {
+            format!(
+                "the rollout is halted in the Lease {name}, since the restart here failed ({}); it \
+                 goes on when this replica works with files that were put in place since, or after `{command}`",
+                halt.reason
+            )
+        });
+        self.shared.halt.send_if_modified(|known| std::mem::replace(known, halt) != *known);
     }
 
     fn publish(&self, news: News) {

@@ -18,7 +18,8 @@ pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).ok_or("it is not text; save it as UTF-8")?;
     // Go's port knows one escape more than libyaml does.
     let events = events(&text).or_else(|error| events(&text.replace("\\'", "'")).or(Err(error)))?;
-    let mut reader = Reader { events: events.into_iter(), anchors: HashMap::new(), copied: 0 };
+    let events = events.into_iter();
+    let mut reader = Reader { events, anchors: HashMap::new(), copied: 0, repeated: None };
     let value = reader.events.next().map_or(Ok(Value::Null), |event| reader.node(event))?;
     match text.lines().position(|line| line.contains(":\u{a0}")) {
         Some(line) if value.is_string() => {
@@ -53,6 +54,14 @@ pub fn events(text: &str) -> Result<Vec<Event>, String> {
     }
 }
 
+/// The line of the first key that its mapping has had before.
+pub fn repeated_key(bytes: &[u8]) -> Option<u64> {
+    let events = events(&decode(bytes)?).ok()?.into_iter();
+    let mut reader = Reader { events, anchors: HashMap::new(), copied: 0, repeated: None };
+    reader.next().map(|event| reader.node(event));
+    reader.repeated
+}
+
 /// The elements of a list. Anything else has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
@@ -68,6 +77,8 @@ struct Reader {
     anchors: HashMap<String, Value>,
     /// Roughly the bytes that anchors and aliases have cost.
     copied: usize,
+    /// The line of the first repeated key.
+    repeated: Option<u64>,
 }
 
 impl Reader {
@@ -128,7 +139,9 @@ impl Reader {
             let event = self.next().ok_or("it ends too early")?;
             let sources = match self.node(event)? {
                 value if !merges => {
-                    map.insert(key, value);
+                    if map.insert(key, value).is_some() {
+                        self.repeated.get_or_insert(line);
+                    }
                     continue;
                 }
                 Value::Array(sources) => sources,

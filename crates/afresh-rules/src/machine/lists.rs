@@ -1,6 +1,6 @@
 //! The files and certificates of a rule's status. There may be many, so they are listed on request.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use afresh_core::CertificateFacts;
@@ -15,7 +15,13 @@ impl Machine {
         let of_set = |(index, set)| self.certificates_of(set, self.source(index));
         status.certificates = self.sets.iter().enumerate().flat_map(of_set).collect();
         status.files = self.files();
-        let count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
+        let mut count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
+        // A file that is in several sets shows once, with the least that is known of it.
+        if self.sets.len() > 1 {
+            let paths = self.sets.iter().flat_map(|set| set.loaded.rows()).map(|row| &row.path);
+            count = HashSet::<_>::from_iter(paths).len();
+            status.certificates = merge(std::mem::take(&mut status.certificates));
+        }
         status.files_omitted = count.saturating_sub(MOST_FILES);
     }
 
@@ -30,6 +36,8 @@ impl Machine {
             row.rank().filter(|_| newer.is_none_or(|newer| digest(newer) == in_place))
         };
         rows.sort_by_key(|row| rank(row));
+        let mut seen = HashSet::new();
+        rows.retain(|row| seen.insert(&row.path));
         let files = rows.into_iter().take(MOST_FILES).map(|row| FileStatus {
             path: row.path.display().to_string(),
             evidence: rank(row).filter(|_| self.is_up()).map(|it| it.as_ref().to_owned()),
@@ -71,6 +79,21 @@ impl Machine {
             && !set.never_read(&facts.path)
             && row.is_some_and(|(row, file)| row.has(file) && row.evidence >= Evidence::Started)
     }
+}
+
+fn merge(all: Vec<CertificateStatus>) -> Vec<CertificateStatus> {
+    let certainty = |it: &CertificateStatus| (it.in_use == it.disk, it.proven, it.verified);
+    let (mut merged, mut places) = (Vec::new(), HashMap::new());
+    for status in all {
+        let key = (status.path.clone(), status.disk.as_ref().map(|it| it.fingerprint.clone()));
+        let place = *places.entry(key).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(known) if certainty(&status) < certainty(known) => *known = status,
+            Some(_) => {}
+            None => merged.push(status),
+        }
+    }
+    merged
 }
 
 const MOST_FILES: usize = 100;

@@ -53,6 +53,8 @@ pub struct Machine {
     restart: Option<RestartRecord>,
     /// Why the last restart failed, and since when one has, until the target recovers.
     failure: Option<(String, Instant)>,
+    /// What the permits say of a halt that this replica has caused.
+    halt: Option<String>,
     /// The permits have yet to hear that the target is well.
     owes_recovery: bool,
     rollback: RollbackDue,
@@ -131,6 +133,7 @@ impl Machine {
             permit: if restart.is_some() { Permit::Inherited } else { Permit::None },
             restart,
             failure: failure.map(|reason| (reason, now)),
+            halt: None,
             owes_recovery: config.has_permits,
             rollback: RollbackDue::From(now),
             shortage: None,
@@ -194,6 +197,7 @@ impl Machine {
             Event::Readiness(is_ready) => self.readiness_answered(is_ready, now),
             Event::Answered(answers) => self.answered(answers, now),
             Event::Sibling(flaw) => self.sibling = flaw,
+            Event::Halt(halt) => self.halt = halt,
             Event::Waiting(wait) => self.wait = wait,
             Event::Paused(pause) => {
                 self.pause = pause;

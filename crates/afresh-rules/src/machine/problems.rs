@@ -8,7 +8,7 @@ use super::target::STEADY;
 use crate::set::{Hold, NORMAL_INVALIDITY, Set, Validity};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Streak, timestamp};
-use crate::{Command, Disk, Finding, Time, WaitEnd};
+use crate::{Command, Disk, Finding, TargetKind, Time, WaitEnd};
 
 impl Machine {
     /// Ends the streaks that are over, and wakes the machine when a problem would begin.
@@ -54,6 +54,7 @@ impl Machine {
             self.findings.iter().flatten().rfind(|it| matches!(it, Finding::RolledBack(_)));
         let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
         let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
+        let halted = waits.map(|it| &it.reason).or(failed.map(|it| &it.0));
         // The length keeps a new kind from being left out of the metrics.
         let problems: [_; Problem::KINDS.len()] = [
             (Problem::EXPIRED, expired),
@@ -63,7 +64,7 @@ impl Machine {
                 Problem::ROLLED_BACK,
                 rolled_back.map(|it| it.text().to_owned()).or(self.rollback_problem()),
             ),
-            (Problem::HALTED, waits.map(|it| &it.reason).or(failed.map(|it| &it.0)).cloned()),
+            (Problem::HALTED, halted.or(self.halt.as_ref()).cloned()),
             (Problem::STUCK, self.stuck(alarm)),
             (Problem::EXPIRING, expiring),
             (Problem::HELD, self.held()),
@@ -107,7 +108,14 @@ impl Machine {
     }
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {
-        if self.target.exits >= 3 {
+        // Between its starts a pod waits for up to minutes, and it cannot start on invalid files.
+        let is_invalid = |set: &Set| set.refusal().is_some() || set.history.warned.is_some();
+        let enough = match self.config.target == TargetKind::Repairable && !self.target.is_ready() {
+            true if self.sets.iter().any(is_invalid) => 1,
+            true => 2,
+            false => 3,
+        };
+        if self.target.exits >= enough {
             let ending = self.target.ending.as_deref().unwrap_or("see its log");
             return Some(format!("the process keeps exiting soon after it starts: {ending}"));
         }

@@ -23,6 +23,8 @@ pub struct Activity {
     pub is_acting: bool,
     /// The permits have been asked for, and no restart has begun.
     pub has_unused_permits: bool,
+    /// There is a process, and it has been ready.
+    pub is_ready: bool,
     /// A restart has failed, and no process has been ready since.
     pub is_down: bool,
     /// A replacement waits on suspicion.
@@ -92,7 +94,8 @@ impl Machine {
             reason,
             until: until.filter(|&until| until > now).map(|until| time.timestamp_of(until)),
             behind_since: behind_since.map(|it| time.timestamp_of(it)),
-            halted: self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
+            halted: self.halt.is_some()
+                || self.wait.as_ref().is_some_and(|wait| wait.end == WaitEnd::ByRecovery),
             pid: self.target.id().map(|id| id.pid),
             hold: self.hold_kind().map(str::to_owned),
             notes: self.notes(),
@@ -109,6 +112,7 @@ impl Machine {
             is_restarting,
             is_acting: is_restarting || matches!(self.delivery, Reloading(_)),
             has_unused_permits: has_permits && !is_restarting,
+            is_ready: self.target.is_ready(),
             is_down: self.failure.is_some() && !self.target.is_ready(),
             holds_replacement: self.holds_replacement(),
             wait: self.wait(),

@@ -63,7 +63,7 @@ pub enum Evidence {
     /// A reload was asked for, and the process has no use for the file.
     Unused,
     Started,
-    /// TLS material that was read in a reload which has worked.
+    /// TLS material that was read in a reload which has worked, or by a program that reloads itself.
     #[strum(serialize = "read")]
     Accepted,
     Probed,

@@ -13,6 +13,7 @@ use afresh_engine::driver::{Engine, Rule, RuleHandle};
 use afresh_engine::failure::Failure;
 use afresh_engine::options::{Reporting, WatchRule};
 use afresh_engine::process::requests::{Request, Requests};
+use afresh_engine::systemd::{self, Phase};
 use afresh_engine::targets::{Presence, foreign};
 use afresh_engine::{blocking, control, duration};
 use afresh_rules::Disk;
@@ -130,7 +131,9 @@ pub async fn serve(
         loop {
             tokio::select! {
                 Some(answer) = asked.recv() => {
+                    systemd::manager().inspect(|manager| manager.enter(Phase::Reloading));
                     let result = read_again(source, reporting, &mut rules).await;
+                    systemd::manager().inspect(|manager| manager.enter(Phase::Ready));
                     let _ = answer.send(result.inspect_err(|failure| tracing::error!("{failure}")));
                 }
                 () = sleep(EDIT_RETRY), if rules.has_edits() => drop(rules.edit().await),

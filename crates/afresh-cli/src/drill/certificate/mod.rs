@@ -156,7 +156,7 @@ fn rollback_note(line: &str, count: usize) -> String {
 
 /// Keeps settings that are meant for another afresh, or for the drill itself, from the built-in run.
 fn isolate(command: &mut Command) {
-    let prefixes = ["AFRESH_", "LISTEN_", "NOTIFY_SOCKET"];
+    let prefixes = ["AFRESH_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"];
     for (name, _) in env::vars_os() {
         if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);

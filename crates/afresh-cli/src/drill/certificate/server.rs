@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use afresh_engine::failure::Failure;
+use afresh_engine::systemd::{self, Phase};
 use rustls::crypto::aws_lc_rs::sign::any_ecdsa_type;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
@@ -46,7 +47,7 @@ async fn accept_until_stopped(acceptor: TlsAcceptor, port: u16) -> io::Result<()
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     let mut stop = signal(SignalKind::terminate())?;
-    afresh_engine::report::systemd::notify_ready();
+    systemd::manager().inspect(|manager| manager.enter(Phase::Ready));
 
     let mut connections = JoinSet::new();
     loop {

@@ -153,7 +153,12 @@ impl Task {
         }
         self.follow_process();
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
+        let mut halt = work.rule.permits.iter().find_map(|permit| permit.halt());
         loop {
+            self.tell(
+                Event::Halt(halt.as_mut().and_then(|it| it.borrow_and_update().clone())),
+                now(),
+            );
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
             self.tell(Event::Waiting(wait), now());
             self.tell_of_reads();
@@ -184,6 +189,7 @@ impl Task {
                 message = messages.recv() => message,
                 Some(()) = OptionFuture::from(deadline.map(|it| sleep_until(it.into()))) => None,
                 Some(Ok(())) = OptionFuture::from(presence) => None,
+                Some(Ok(())) = OptionFuture::from(halt.as_mut().map(watch::Receiver::changed)) => None,
                 () = sibling_changed, if is_held => None,
                 _ = action_wait.changed() => None,
                 _ = permit_wait.changed() => None,
@@ -257,8 +263,9 @@ impl Task {
                     (Some(Event::Died(*death, why.clone())), Event::Absent(why.clone()))
                 }
             };
+            let hint = || rule.target.as_ref()?.log_hint();
             let exited = self.present.process().filter(|it| !it.is_child() && it.has_exited());
-            if let Some((death, cause)) = exited.map(ending) {
+            if let Some((death, cause)) = exited.map(|it| ending(it, hint())) {
                 self.tell(Event::Died(death, cause), time);
             }
             if rule.in_target && presence.process().is_some() {

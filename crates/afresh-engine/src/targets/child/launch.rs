@@ -15,6 +15,7 @@ use crate::process::terminal::Terminal;
 use crate::process::{
     CommandLine, Group, Inheritance, Instance, Signal, is_ignored, shortage, spawn_wrapped,
 };
+use crate::systemd;
 
 /// Failures come with the exit code that a shell would give.
 pub struct Launch {
@@ -71,19 +72,28 @@ impl Launch {
 
     pub fn spawn(&self, foreground: Option<&Terminal>) -> Result<(Instance, Group), (Failure, u8)> {
         let start = || {
-            let socket = self.notify.as_ref().map(|_| NotifySocket::bind()).transpose()?;
+            // systemd listens only to a unit's main process, so afresh passes the messages on.
+            let has_listener = self.notify.is_some() || systemd::manager().is_some();
+            let socket = has_listener.then(NotifySocket::bind).transpose()?;
+            let has_watchdog = systemd::watchdog().is_some();
             let notify_socket = socket.as_ref().map(|socket| socket.address.as_str());
             // Taken first: a change after this moment may have come too late for the program.
             let started = Instant::now();
             let (listeners, ignored) = (&self.listeners, &self.ignored);
             let variables = &self.environment.as_ref().map(|it| it.at_start()).unwrap_or_default();
-            let inheritance =
-                Inheritance { variables, listeners, notify_socket, ignored, foreground };
+            let inheritance = Inheritance {
+                variables,
+                listeners,
+                notify_socket,
+                has_watchdog,
+                ignored,
+                foreground,
+            };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let group = Group::led_by(pid);
             let process = Instance::of_child(pid, started, group.fate.clone())?;
-            if let (Some(probe), Some(socket)) = (&self.notify, socket) {
-                probe.attend(socket, process.clone());
+            if let Some(socket) = socket {
+                tokio::task::spawn_local(socket.attend(process.clone(), self.notify.clone()));
             }
             Ok((process, group))
         };

@@ -208,7 +208,7 @@ impl Child {
         let what = format!("{} {}", self.launch.name(), reaper::describe(status));
         // Ctrl-C goes straight to a child that has the terminal.
         let is_asked = run.interrupted.get() || (status.success() && stdin().is_terminal());
-        let (death, cause) = ending(&run.process);
+        let (death, cause) = ending(&run.process, None);
         let death = match self.died_of_reload.get() {
             _ if is_asked || self.leaving.get() => None,
             Some(died_of_reload) if died_of_reload(&run.process, status) => Some(Death::ByReload),

@@ -55,7 +55,8 @@ impl Foreign {
     async fn end(&self, process: &Instance, restart: &Restart) -> Result<(), Failure> {
         let (pid, signal) = (process.pid(), self.stop_signal);
         send(process, signal)?;
-        let reason = format!("waiting for process {pid} to exit after {signal}");
+        let reason =
+            format!("waiting for process {pid} to exit after {signal}, until it is time for KILL");
         restart.progress.waiting(reason, Some(Instant::now() + self.grace));
         if within(self.grace, process.exited()).await.is_some() {
             return Ok(());

@@ -197,9 +197,10 @@ impl Turns {
             self.vacate(&mut next);
             return Decision::write(next);
         }
-        // A node signs in again after an operator has deleted the Lease.
-        let has_chores =
-            self.is_node() || lease.record.halts.iter().any(|halt| self.may_succeed(halt));
+        // A node signs in again after an operator has deleted the Lease, which ends a halt too.
+        let has_chores = self.is_node()
+            || self.has_halt(lease)
+            || lease.record.halts.iter().any(|halt| self.may_succeed(halt));
         Decision::Rest(has_chores.then_some(CHORE_PERIOD))
     }
 
@@ -402,7 +403,11 @@ impl Turns {
     }
 
     fn has_halt(&self, lease: &Lease) -> bool {
-        lease.record.halts.iter().any(|halt| halt.member.is(&self.me))
+        self.own_halt(lease).is_some()
+    }
+
+    pub fn own_halt<'a>(&self, lease: &'a Lease) -> Option<&'a Halt> {
+        lease.record.halts.iter().find(|halt| halt.member.is(&self.me))
     }
 
     fn may_succeed(&self, halt: &Halt) -> bool {

@@ -150,8 +150,8 @@ impl Set {
         // it leaves no file in doubt that a reload had to deliver.
         let is_open = |row: &Row| row.rank() != Some(Evidence::Assumed);
         let leaves_doubt = loaded.unproven().any(|it| is_open(it) && !covered.contains(&*it.path));
-        if tally.covers_all && !is_contradicted {
-            loaded.edit_ranks(..Some(Evidence::Probed), |row| row.take(Evidence::Probed));
+        if let Some(evidence) = tally.covers_all.filter(|_| !is_contradicted) {
+            loaded.edit_ranks(..Some(evidence), |row| row.take(evidence));
         }
         for path in covered {
             loaded.edit_path(path, |row| {

@@ -6,6 +6,7 @@ use afresh_core::{CertificateFacts, CertificateInfo, Digest};
 
 use super::round::{Outcome, is_partial};
 use super::served::{Comparison, compare};
+use crate::set::Evidence;
 use crate::set::probes::{Probes, Verdict};
 use crate::{Answer, Handshake, Revision};
 
@@ -16,7 +17,8 @@ pub struct Tally {
     pub doubt: Option<String>,
     /// Some probe works, and has seen nothing old.
     pub has_match: bool,
-    pub covers_all: bool,
+    /// What a probe has shown of every file.
+    pub covers_all: Option<Evidence>,
     /// Whether the last reload has worked, and why not.
     pub reload: Option<Result<(), String>>,
     /// A probe could judge a reload, and knows of none.
@@ -120,9 +122,11 @@ impl Tally {
     }
 
     fn add_other(&mut self, answer: Answer) {
-        self.has_match |= matches!(answer, Answer::Match | Answer::Reloaded | Answer::Idle);
+        self.has_match |=
+            matches!(answer, Answer::Match | Answer::Read | Answer::Reloaded | Answer::Idle);
         match answer {
-            Answer::Match => self.covers_all = true,
+            Answer::Match => self.covers_all = Some(Evidence::Probed),
+            Answer::Read => self.covers_all = self.covers_all.max(Some(Evidence::Accepted)),
             Answer::Refused(reason) => self.against = Some(Verdict::Refused(reason)),
             Answer::Mismatch(reason) => _ = self.against.get_or_insert(Verdict::Mismatch(reason)),
             Answer::Idle => self.is_idle = true,
