@@ -5,9 +5,9 @@
 use std::path::Path;
 
 use afresh_engine::{duration, net};
-use afresh_node::discovery::{Manifest, endpoints};
+use afresh_node::discovery::{Flags, Manifest, endpoints};
 use afresh_node::host::annotate::{KEY, annotate};
-use afresh_node::knowledge::Kind;
+use afresh_node::knowledge::{Kind, Release};
 
 /// afresh catches the YAML parser's panics, which libFuzzer's hook would turn into aborts.
 fn excuse_the_parser() {
@@ -21,7 +21,7 @@ fn excuse_the_parser() {
 
 libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
     if let Ok(mut before) = Manifest::parse(Path::new("pod.yaml"), bytes) {
-        endpoints::health(&before);
+        endpoints::health(&before.program);
         if let Some(edited) = annotate(bytes, "1-2") {
             let after = Manifest::parse(Path::new("pod.yaml"), &edited).unwrap();
             before.annotations.insert(KEY.to_owned(), "1-2".to_owned());
@@ -31,13 +31,17 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
     for kind in [
         Kind::AuditPolicy,
         Kind::Admission,
+        Kind::Authentication,
+        Kind::Authorization,
+        Kind::Egress,
         Kind::Encryption,
+        Kind::SchedulerConfig,
         Kind::Kubeconfig,
         Kind::Pair,
         Kind::ServiceAccountPublicKeys,
         Kind::TokenTable,
     ] {
-        let _ = afresh_node::validate::check(kind, &[bytes], None);
+        let _ = afresh_node::validate::check(kind, &[bytes], Some(Release(1, 34)), &Flags::default());
     }
     if let Ok(text) = str::from_utf8(bytes) {
         net::prometheus::samples(text, "a").count();

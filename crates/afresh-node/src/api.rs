@@ -8,6 +8,7 @@ use afresh::kube_5::ClientBuilder;
 use kube::Client;
 
 use super::discovery::endpoints::Endpoint;
+use super::discovery::is_in_pod;
 use super::options::Args;
 
 #[derive(Default)]
@@ -22,8 +23,8 @@ pub struct Api {
 impl Api {
     /// `KUBECONFIG` does not count on a host: it may well name some other cluster.
     pub fn new(args: &Args) -> Self {
-        let in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|it| !it.is_empty());
-        let beside_manifests = || (!in_pod).then(|| args.manifests.with_file_name("admin.conf"));
+        let beside_manifests =
+            || (!is_in_pod()).then(|| args.manifests.with_file_name("admin.conf"));
         Self { kubeconfig: args.kubeconfig.clone().or_else(beside_manifests), ..Self::default() }
     }
 

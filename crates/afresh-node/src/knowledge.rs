@@ -1,7 +1,11 @@
 //! What each component does with each of its files: one table.
 
+use std::fmt;
+
 use self::Uptake::{Itself, Never, Restart};
+use self::When::{AtOnce, PerConnection, PerEtcdConnection, Periodically};
 use self::{Component as C, Kind as K};
+use crate::discovery::Flags;
 
 /// Each reads from the name of its program.
 #[derive(strum::EnumString, Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +18,8 @@ pub enum Component {
     Scheduler,
     #[strum(serialize = "etcd")]
     Etcd,
+    #[strum(serialize = "kubelet")]
+    Kubelet,
 }
 
 /// The major and minor version of a component.
@@ -22,9 +28,60 @@ pub struct Release(pub u32, pub u32);
 
 impl Release {
     pub fn of_image(image: &str) -> Option<Self> {
-        let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
-        let mut numbers = tag.trim_start_matches('v').split(['.', '-', '_']).map(str::parse);
+        Self::parse(image.split('@').next()?.rsplit('/').next()?.split_once(':')?.1)
+    }
+
+    pub fn parse(version: &str) -> Option<Self> {
+        let mut numbers = version.trim_start_matches('v').split(['.', '-', '_']).map(str::parse);
         Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+/// The admission plugins that have a config.
+#[derive(
+    strum::EnumString, strum::AsRefStr, strum::VariantNames, Clone, Copy, Debug, PartialEq, Eq,
+)]
+pub enum Plugin {
+    EventRateLimit,
+    ImagePolicyWebhook,
+    MutatingAdmissionPolicy,
+    MutatingAdmissionWebhook,
+    PodNodeSelector,
+    PodSecurity,
+    PodTolerationRestriction,
+    ResourceQuota,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionWebhook,
+}
+
+impl Plugin {
+    /// The API server never opens the config of a plugin that is off.
+    pub fn is_on(self, flags: &Flags) -> bool {
+        use Plugin::*;
+        let is_optional = matches!(
+            self,
+            EventRateLimit | ImagePolicyWebhook | PodNodeSelector | PodTolerationRestriction
+        );
+        let is_in = |flag| flags.lists(flag, self.as_ref());
+        match flags.value("admission-control") {
+            Some(_) => is_in("admission-control"),
+            None => {
+                is_in("enable-admission-plugins")
+                    || !(is_optional || is_in("disable-admission-plugins"))
+            }
+        }
+    }
+
+    /// The others take what they cannot read for an empty config.
+    pub fn may_refuse_its_config(self) -> bool {
+        use Plugin::*;
+        !matches!(self, PodNodeSelector | MutatingAdmissionPolicy | ValidatingAdmissionPolicy)
     }
 }
 
@@ -33,7 +90,8 @@ impl Release {
 pub enum Kind {
     AuditPolicy,
     Admission,
-    AdmissionPlugin,
+    /// `None` for a plugin that is not Kubernetes' own.
+    AdmissionPlugin(Option<Plugin>),
     Authentication,
     Authorization,
     Encryption,
@@ -41,6 +99,7 @@ pub enum Kind {
     Tracing,
     SchedulerConfig,
     EtcdConfig,
+    KubeletConfig,
     /// Some other YAML, with no credentials in it.
     Settings,
     /// A kubeconfig that has to name a server.
@@ -66,8 +125,15 @@ impl Kind {
     }
 
     pub fn names_files(self) -> bool {
-        matches!(self, K::Kubeconfig | K::Credentials | K::Admission | K::AdmissionPlugin)
+        matches!(self, K::Kubeconfig | K::Credentials | K::Admission | K::AdmissionPlugin(_))
             || matches!(self, K::Authorization | K::Egress | K::SchedulerConfig | K::EtcdConfig)
+            || self == K::KubeletConfig
+    }
+
+    /// Whether it is written in YAML.
+    pub fn is_config(self) -> bool {
+        self.names_files()
+            || matches!(self, K::AuditPolicy | K::Authentication | K::Encryption | K::Tracing)
     }
 
     pub fn sensitive(self) -> Option<Sensitive> {
@@ -82,13 +148,21 @@ impl Kind {
     /// Going back on credentials, encryption, authentication or authorization could let in someone
     /// who was shut out, or lose data. What is not known may be any of those.
     pub fn may_roll_back(self) -> bool {
-        matches!(self, K::AuditPolicy | K::Admission | K::AdmissionPlugin | K::Egress)
+        matches!(self, K::AuditPolicy | K::Admission | K::AdmissionPlugin(_) | K::Egress)
             || matches!(self, K::Tracing | K::SchedulerConfig | K::Settings)
     }
 }
 
+/// The units that afresh may be allowed to restart.
+#[derive(clap::ValueEnum, strum::Display, strum::EnumString, Clone, Copy, Debug, PartialEq, Eq)]
+#[strum(serialize_all = "kebab-case")]
+pub enum UnitKind {
+    Etcd,
+    Kubelet,
+}
+
 /// Files whose rotation has an order across nodes, which afresh cannot know.
-#[derive(clap::ValueEnum, strum::Display, Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(clap::ValueEnum, strum::Display, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Sensitive {
     Ca,
@@ -118,7 +192,10 @@ impl Uptake {
 /// What shows that a component has read a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
-    Nothing,
+    /// That it has opened the file, which it does at this time.
+    Read(When),
+    /// That, or the CAs that it names when it asks for a client's certificate.
+    ClientCa,
     /// The certificate on the component's main port.
     Served,
     /// The same, when a client asks for one of its names.
@@ -127,6 +204,15 @@ pub enum Proof {
     ServedToPeers,
     /// The API server's reload metrics for this kind of config.
     Metrics(&'static str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum When {
+    AtOnce,
+    Periodically,
+    PerConnection,
+    /// The API server makes one to etcd whenever its metrics are asked for.
+    PerEtcdConnection,
 }
 
 pub struct Entry {
@@ -142,9 +228,10 @@ pub fn entries(component: Component) -> impl Iterator<Item = &'static Entry> {
 }
 
 /// client-go's handling of the files that a kubeconfig names.
-pub const KUBECONFIG_PAIR: Uptake = Itself(Release(1, 18), Proof::Nothing);
-pub const KUBECONFIG_TOKEN: Uptake = Itself(Release(1, 13), Proof::Nothing);
-pub const KUBECONFIG_CA: Uptake = Itself(Release(1, 36), Proof::Nothing);
+pub const KUBECONFIG_PAIR: Uptake = since(1, 18, Periodically);
+pub const KUBECONFIG_TOKEN: Uptake = since(1, 13, Periodically);
+pub const KUBECONFIG_CA: Uptake = since(1, 36, Periodically);
+pub const ADMISSION_MANIFESTS: Uptake = since(1, 0, Periodically);
 
 const ASSUMED: Release = Release(1, 34);
 
@@ -152,6 +239,7 @@ const API: &[Component] = &[C::ApiServer];
 const MANAGER: &[Component] = &[C::ControllerManager];
 const SCHEDULER: &[Component] = &[C::Scheduler];
 const ETCD: &[Component] = &[C::Etcd];
+const KUBELET: &[Component] = &[C::Kubelet];
 const CLIENTS: &[Component] = &[C::ControllerManager, C::Scheduler];
 const KUBE: &[Component] = &[C::ApiServer, C::ControllerManager, C::Scheduler];
 
@@ -164,25 +252,25 @@ const fn row(
     Entry { components: of, flags, kind, uptake }
 }
 
-const fn since(major: u32, minor: u32) -> Uptake {
-    Itself(Release(major, minor), Proof::Nothing)
+const fn since(major: u32, minor: u32, when: When) -> Uptake {
+    Itself(Release(major, minor), Proof::Read(when))
 }
 
 #[rustfmt::skip]
 static TABLE: &[Entry] = &[
     row(KUBE, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 17), Proof::Served)),
     row(KUBE, &["tls-sni-cert-key"], K::Pair, Itself(Release(1, 17), Proof::ServedByName)),
-    row(KUBE, &["client-ca-file"], K::Ca, since(1, 17)),
-    row(KUBE, &["requestheader-client-ca-file"], K::Ca, since(1, 17)),
+    row(KUBE, &["client-ca-file"], K::Ca, Itself(Release(1, 17), Proof::ClientCa)),
+    row(KUBE, &["requestheader-client-ca-file"], K::Ca, Itself(Release(1, 17), Proof::ClientCa)),
     row(KUBE, &["allow-metric-labels-manifest"], K::Settings, Restart),
     row(KUBE, &["cert-dir"], K::Opaque, Never),
     row(KUBE, &["log-file"], K::Opaque, Never),
     row(KUBE, &["log-dir"], K::Opaque, Never),
 
-    row(API, &["proxy-client-cert-file", "proxy-client-key-file"], K::Pair, since(1, 19)),
-    row(API, &["kubelet-client-certificate", "kubelet-client-key"], K::Pair, since(1, 18)),
-    row(API, &["etcd-certfile", "etcd-keyfile"], K::Pair, since(1, 14)),
-    row(API, &["kubelet-certificate-authority"], K::Ca, Restart),
+    row(API, &["proxy-client-cert-file", "proxy-client-key-file"], K::Pair, since(1, 19, AtOnce)),
+    row(API, &["kubelet-client-certificate", "kubelet-client-key"], K::Pair, since(1, 18, Periodically)),
+    row(API, &["etcd-certfile", "etcd-keyfile"], K::Pair, since(1, 14, PerEtcdConnection)),
+    row(API, &["kubelet-certificate-authority"], K::Ca, KUBECONFIG_CA),
     row(API, &["peer-ca-file"], K::Ca, Restart),
     row(API, &["etcd-cafile"], K::Ca, Restart),
     row(API, &["oidc-ca-file"], K::Ca, Restart),
@@ -209,11 +297,11 @@ static TABLE: &[Entry] = &[
     row(CLIENTS, &["authentication-kubeconfig"], K::Kubeconfig, Restart),
     row(CLIENTS, &["authorization-kubeconfig"], K::Kubeconfig, Restart),
 
-    row(MANAGER, &["cluster-signing-cert-file", "cluster-signing-key-file"], K::SigningPair, since(1, 19)),
-    row(MANAGER, &["cluster-signing-kube-apiserver-client-cert-file", "cluster-signing-kube-apiserver-client-key-file"], K::SigningPair, since(1, 19)),
-    row(MANAGER, &["cluster-signing-kubelet-client-cert-file", "cluster-signing-kubelet-client-key-file"], K::SigningPair, since(1, 19)),
-    row(MANAGER, &["cluster-signing-kubelet-serving-cert-file", "cluster-signing-kubelet-serving-key-file"], K::SigningPair, since(1, 19)),
-    row(MANAGER, &["cluster-signing-legacy-unknown-cert-file", "cluster-signing-legacy-unknown-key-file"], K::SigningPair, since(1, 19)),
+    row(MANAGER, &["cluster-signing-cert-file", "cluster-signing-key-file"], K::SigningPair, since(1, 19, AtOnce)),
+    row(MANAGER, &["cluster-signing-kube-apiserver-client-cert-file", "cluster-signing-kube-apiserver-client-key-file"], K::SigningPair, since(1, 19, AtOnce)),
+    row(MANAGER, &["cluster-signing-kubelet-client-cert-file", "cluster-signing-kubelet-client-key-file"], K::SigningPair, since(1, 19, AtOnce)),
+    row(MANAGER, &["cluster-signing-kubelet-serving-cert-file", "cluster-signing-kubelet-serving-key-file"], K::SigningPair, since(1, 19, AtOnce)),
+    row(MANAGER, &["cluster-signing-legacy-unknown-cert-file", "cluster-signing-legacy-unknown-key-file"], K::SigningPair, since(1, 19, AtOnce)),
     row(MANAGER, &["root-ca-file"], K::Ca, Restart),
     row(MANAGER, &["service-account-private-key-file"], K::ServiceAccountKey, Restart),
     row(MANAGER, &["cloud-config"], K::Opaque, Restart),
@@ -227,10 +315,10 @@ static TABLE: &[Entry] = &[
 
     row(ETCD, &["cert-file", "key-file"], K::Pair, Itself(Release(3, 2), Proof::Served)),
     row(ETCD, &["peer-cert-file", "peer-key-file"], K::Pair, Itself(Release(3, 2), Proof::ServedToPeers)),
-    row(ETCD, &["client-cert-file", "client-key-file"], K::Pair, since(3, 5)),
-    row(ETCD, &["peer-client-cert-file", "peer-client-key-file"], K::Pair, since(3, 5)),
-    row(ETCD, &["client-crl-file"], K::Opaque, since(3, 3)),
-    row(ETCD, &["peer-crl-file"], K::Opaque, since(3, 3)),
+    row(ETCD, &["client-cert-file", "client-key-file"], K::Pair, since(3, 5, PerConnection)),
+    row(ETCD, &["peer-client-cert-file", "peer-client-key-file"], K::Pair, since(3, 5, PerConnection)),
+    row(ETCD, &["client-crl-file"], K::Opaque, since(3, 3, PerConnection)),
+    row(ETCD, &["peer-crl-file"], K::Opaque, since(3, 3, PerConnection)),
     row(ETCD, &["trusted-ca-file"], K::Ca, Restart),
     row(ETCD, &["peer-trusted-ca-file"], K::Ca, Restart),
     row(ETCD, &["auth-token"], K::Opaque, Restart),
@@ -241,4 +329,14 @@ static TABLE: &[Entry] = &[
     row(ETCD, &["data-dir"], K::Opaque, Never),
     row(ETCD, &["wal-dir"], K::Opaque, Never),
     row(ETCD, &["log-outputs"], K::Opaque, Never),
+
+    row(KUBELET, &["config"], K::KubeletConfig, Restart),
+    row(KUBELET, &["config-dir"], K::Opaque, Restart),
+    row(KUBELET, &["kubeconfig"], K::Kubeconfig, Restart),
+    row(KUBELET, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 31), Proof::Served)),
+    // It reloads this to check clients, but goes on naming the old CAs when it asks for a certificate.
+    row(KUBELET, &["client-ca-file"], K::Ca, Restart),
+    row(KUBELET, &["image-credential-provider-config"], K::Opaque, Restart),
+    row(KUBELET, &["bootstrap-kubeconfig"], K::Opaque, Never),
+    row(KUBELET, &["resolv-conf"], K::Opaque, Never),
 ];

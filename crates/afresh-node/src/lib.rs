@@ -1,7 +1,7 @@
-//! `afresh node`: keeps the static pods of a Kubernetes node current with their files.
+//! `afresh node`: keeps the static pods, etcd and the kubelet of a node current with their files.
 //!
-//! [`discovery`] turns the manifests into plans, by the table in [`knowledge`]. A [`service`] follows
-//! the process of one plan. [`rule`] describes the pod to
+//! [`discovery`] turns the manifests and units into plans, by the table in [`knowledge`]. A [`service`] follows
+//! the process of one plan. [`rule`] describes it to
 //! the driver, which asks [`validate`] about its files and has [`restart`] replace its process.
 //! [`commands`] holds the three ways to run all this.
 //!
@@ -14,6 +14,7 @@ mod api;
 mod commands;
 mod contents;
 pub mod discovery;
+mod etcd;
 pub mod host;
 mod json;
 pub mod knowledge;

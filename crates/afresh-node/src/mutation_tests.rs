@@ -6,9 +6,9 @@ use afresh_kube::yaml;
 use afresh_testkit::pki::Ca;
 use base64::Engine;
 
-use super::discovery::{Manifest, endpoints};
+use super::discovery::{Flags, Manifest, endpoints};
 use super::host::annotate::{KEY, annotate};
-use super::knowledge::Kind;
+use super::knowledge::{Kind, Release};
 use super::validate;
 
 #[test]
@@ -18,7 +18,7 @@ fn a_damaged_manifest_is_read_or_refused_and_never_spoiled() {
     for mutant in mutants(MANIFEST, 1500).chain(mutants(&json, 500)) {
         let Ok(before) = Manifest::parse(Path::new("pod.yaml"), &mutant) else { continue };
         read += 1;
-        endpoints::health(&before);
+        endpoints::health(&before.program);
         let Some(bytes) = annotate(&mutant, "1-2") else { continue };
         edited += 1;
         let mut after = Manifest::parse(Path::new("pod.yaml"), &bytes).unwrap();
@@ -42,6 +42,7 @@ fn a_damaged_config_gets_a_verdict_that_quotes_nothing() {
         encode(&pair.cert),
         encode(&pair.key),
     );
+    let (release, flags) = (Some(Release(1, 34)), Flags::default());
     let both = pair.cert + &pair.key;
     for (kind, sample) in [
         (Kind::AuditPolicy, POLICY),
@@ -50,9 +51,11 @@ fn a_damaged_config_gets_a_verdict_that_quotes_nothing() {
         (Kind::Encryption, ENCRYPTION),
         (Kind::TokenTable, "hunter2,me,1,\"a,b\"\n"),
     ] {
-        assert_eq!(validate::check(kind, &[sample.as_bytes()], None), Ok(()));
+        assert_eq!(validate::check(kind, &[sample.as_bytes()], release, &flags), Ok(Vec::new()));
         let causes: Vec<String> = mutants(sample, 400)
-            .filter_map(|mutant| validate::check(kind, &[&mutant], None).err())
+            .flat_map(|it| {
+                validate::check(kind, &[&it], release, &flags).unwrap_or_else(|it| vec![it])
+            })
             .collect();
         assert!(!causes.is_empty(), "{kind:?}");
         assert_eq!(
@@ -123,5 +126,5 @@ kind: EncryptionConfiguration
 resources:
 - resources: [secrets]
   providers:
-  - aescbc: {keys: [{name: a, secret: hunter2}]}
+  - aescbc: {keys: [{name: a, secret: hunter2hunter2hunter2hunter2AAAA}]}
 ";

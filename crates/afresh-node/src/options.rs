@@ -7,7 +7,8 @@ use afresh_engine::duration;
 use afresh_engine::options::{Alerting, PacingOptions, Reporting};
 use afresh_rules::Pacing;
 
-use super::knowledge::Sensitive;
+use super::discovery::{Group, Owner, USUAL_MANIFESTS};
+use super::knowledge::{Sensitive, UnitKind};
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(mut_arg("lease", |lease| lease.help("Take turns with other nodes by this Lease: NAME or NAMESPACE/NAME [default: kube-system/afresh-node]")))]
@@ -17,7 +18,7 @@ use super::knowledge::Sensitive;
 #[command(mut_arg("kube_events", |events| events.help("Record Kubernetes Events on this node")))]
 pub struct Args {
     /// The kubelet's directory of static pods
-    #[arg(long, value_name = "DIR", default_value = "/etc/kubernetes/manifests")]
+    #[arg(long, value_name = "DIR", default_value = USUAL_MANIFESTS)]
     pub manifests: PathBuf,
 
     /// Act on what has changed, wait for the outcome, and exit; implies --catch-up
@@ -39,6 +40,10 @@ pub struct Args {
     /// Also restart for these files, whose rotation has an order across nodes
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     pub restart_for: Vec<Sensitive>,
+
+    /// Also restart these where systemd runs them; otherwise their files are only reported
+    #[arg(long, value_name = "PROGRAM", value_delimiter = ',')]
+    pub restart_units: Vec<UnitKind>,
 
     /// How long an API server may finish its requests, before KILL
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = duration::parse)]
@@ -70,9 +75,26 @@ pub struct Args {
     pub reporting: Reporting,
 }
 
+/// What the operator has to allow.
+pub enum Consent {
+    Sensitive(Sensitive),
+    Unit(UnitKind),
+}
+
 impl Args {
     pub fn state_dir(&self) -> PathBuf {
         self.reporting.state_dir.clone().unwrap_or_else(|| "/var/lib/afresh".into())
+    }
+
+    pub fn lacks_consent(&self, owner: &Owner, group: &Group) -> Option<Consent> {
+        let class =
+            group.kind.sensitive().filter(|it| !group.listed && !self.restart_for.contains(it));
+        let unit = self.only_reports(owner).map(Consent::Unit);
+        unit.or(class.map(Consent::Sensitive))
+    }
+
+    pub fn only_reports(&self, owner: &Owner) -> Option<UnitKind> {
+        Some(owner.unit()?.kind).filter(|kind| !self.restart_units.contains(kind))
     }
 
     pub fn node_name(&self) -> String {

@@ -1,6 +1,7 @@
 //! `--dry-run`: what is watched, what a change would do, and what is stale now. It writes nothing.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use afresh_core::Observation;
 use afresh_engine::driver;
 use afresh_engine::failure::Failure;
 use afresh_engine::permit::Need;
+use afresh_engine::process::procfs;
 use afresh_engine::report::{table, text};
 use afresh_engine::targets::Presence;
 use afresh_rules::{Finding, InUse};
@@ -16,7 +18,8 @@ use futures_util::future::OptionFuture;
 use super::supervisor::cluster_client;
 use super::survey::survey;
 use crate::discovery::{File, Group};
-use crate::knowledge::Proof;
+use crate::knowledge::{Proof, Sensitive};
+use crate::options::Consent;
 use crate::restart::{Turn, conditions};
 use crate::rule;
 use crate::service::{Node, Service};
@@ -26,17 +29,20 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let found = survey(node, Vec::new()).await?;
     let mut findings: Vec<Finding> = found.warnings.into_iter().map(Finding::Doubtful).collect();
     findings.extend(found.errors.into_iter().map(Finding::Broken));
-    findings.extend(cluster_client(node).await.err().map(|it| Finding::Broken(it.to_string())));
-    let services: Vec<Rc<Service>> =
-        found.services.iter().map(|service| node.add(service.files.clone())).collect();
-    if services.is_empty() {
+    // Nothing will be restarted from a directory in which manifests wait to be put in place.
+    let is_staging = found.is_staging;
+    if !is_staging {
+        findings.extend(cluster_client(node).await.err().map(|it| Finding::Broken(it.to_string())));
+    }
+    let services = Vec::from_iter(found.services.iter().map(|it| node.add(it.files.clone())));
+    if services.iter().all(|service| service.is_only_reported_kubelet()) {
         let manifests = node.args.manifests.display();
         findings.push(Finding::Broken(format!(
             "{manifests} has no static pod to look after; check --manifests"
         )));
     }
     let state_dir = node.args.state_dir();
-    let mut rows = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
+    let mut lines = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
     for (service, found) in services.iter().zip(found.services) {
         let rule = found.outline.rule(service, &Turn::new(service.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
@@ -44,28 +50,25 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
         let presence = service.process().map(Presence::Running);
         let machine = presence.map(|it| driver::inspect(&rule, record, Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
-        let mut valid = true;
+        let (mut valid, mut rows) = (true, Vec::new());
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {
             let in_use = machine.as_ref().map(|machine| machine.in_use(set));
             let (now, finding) = judge(service, group, &seen[set], in_use);
             valid &= finding.is_none();
             findings.extend(finding.map(Finding::Broken));
             for file in &group.files {
-                let path = file.host.display().to_string();
-                rows.push([
-                    service.title.clone(),
-                    path,
-                    flag_of(file),
-                    effect(service, group),
-                    now.to_owned(),
-                ]);
+                Row::add(&mut rows, file, effect(service, group), now);
             }
         }
+        lines.extend(rows.iter().map(|row| row.cells(service)));
         findings.extend(found.findings);
-        findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
+        findings.extend(unmounted(service));
+        if !is_staging && node.args.only_reports(&service.plan().owner).is_none() {
+            findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
+        }
     }
 
-    let mut report = table::align(&rows) + if findings.is_empty() { "" } else { "\n" };
+    let mut report = table::align(&lines) + if findings.is_empty() { "" } else { "\n" };
     let mut said = BTreeSet::new();
     for finding in findings.iter().filter(|finding| said.insert(finding.text())) {
         let level = if finding.is_broken() { "error" } else { "warning" };
@@ -75,51 +78,116 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     Ok(if findings.iter().any(Finding::is_broken) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
+/// One file of one service. If it has several uses, the one that asks most of the operator shows.
+struct Row {
+    path: PathBuf,
+    sources: Vec<String>,
+    effect: Effect,
+    now: Now,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    ProvenReload,
+    Reload,
+    Restart,
+    Report(Option<Sensitive>),
+}
+
+#[derive(strum::Display, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[strum(serialize_all = "lowercase")]
+enum Now {
+    Current,
+    Unverified,
+    #[strum(to_string = "newer than the process")]
+    Newer,
+    Stale,
+    #[strum(to_string = "no process")]
+    NoProcess,
+    Invalid,
+}
+
+impl Row {
+    fn add(rows: &mut Vec<Self>, file: &File, effect: Effect, now: Now) {
+        let (path, sources) = (file.host.clone(), file.sources.clone());
+        let Some(row) = rows.iter_mut().find(|row| row.path == path) else {
+            return rows.push(Self { path, sources, effect, now });
+        };
+        let new = Vec::from_iter(sources.into_iter().filter(|it| !row.sources.contains(it)));
+        // The flag that shows is the one that has the effect.
+        let at = if effect > row.effect { 0 } else { row.sources.len() };
+        row.sources.splice(at..at, new);
+        (row.effect, row.now) = (row.effect.max(effect), row.now.max(now));
+    }
+
+    fn cells(&self, service: &Service) -> [String; 5] {
+        let flag = match self.sources.as_slice() {
+            [first, _, ..] => format!("{first} +{}", self.sources.len() - 1),
+            sources => sources.concat(),
+        };
+        let effect = match self.effect {
+            Effect::ProvenReload => "is reloaded, with proof".to_owned(),
+            Effect::Reload => "is reloaded".to_owned(),
+            Effect::Restart => format!("restarts the {}", service.plan().owner.noun()),
+            Effect::Report(Some(class)) => format!("is only reported ({class})"),
+            Effect::Report(None) => "is only reported (unit)".to_owned(),
+        };
+        [service.title.clone(), self.path.display().to_string(), flag, effect, self.now.to_string()]
+    }
+}
+
 /// With what is wrong, if anything is.
 fn judge(
     service: &Service,
     group: &Group,
     seen: &Observation,
     in_use: Option<InUse>,
-) -> (&'static str, Option<String>) {
+) -> (Now, Option<String>) {
     let flaw = match seen {
         Observation::Valid(version) => rule::validate(&service.files(), group, version).err(),
         Observation::Invalid(problem) => Some(problem.to_string()),
         Observation::NotReady { reason, .. } => Some(reason.clone()),
     };
     match in_use {
-        _ if flaw.is_some() => ("invalid", flaw),
-        None => ("no process", None),
-        Some(InUse::Proven) => ("current", None),
-        Some(InUse::Older) => ("stale", None),
-        Some(InUse::Refused(reason)) => ("stale", Some(reason)),
-        Some(InUse::MaybeOlder) => ("newer than the process", None),
-        Some(InUse::Unproven) => ("unverified", None),
+        _ if flaw.is_some() => (Now::Invalid, flaw),
+        None => (Now::NoProcess, None),
+        Some(InUse::Proven) => (Now::Current, None),
+        Some(InUse::Older) => (Now::Stale, None),
+        Some(InUse::Refused(reason)) => (Now::Stale, Some(reason)),
+        Some(InUse::MaybeOlder) => (Now::Newer, None),
+        Some(InUse::Unproven) => (Now::Unverified, None),
     }
 }
 
-fn flag_of(file: &File) -> String {
-    match file.sources.as_slice() {
-        [first, _, ..] => format!("{first} +{}", file.sources.len() - 1),
-        sources => sources.concat(),
+fn effect(service: &Service, group: &Group) -> Effect {
+    match (group.proof(), service.node.args.lacks_consent(&service.plan().owner, group)) {
+        (None, None) => Effect::Restart,
+        (None, Some(Consent::Sensitive(class))) => Effect::Report(Some(class)),
+        (None, Some(Consent::Unit(_))) => Effect::Report(None),
+        (Some(Proof::Read(_) | Proof::ClientCa), _) => Effect::Reload,
+        (Some(_), _) => Effect::ProvenReload,
     }
 }
 
-fn effect(service: &Service, group: &Group) -> String {
-    match (group.proof(), group.withheld(&service.node.args.restart_for)) {
-        (None, None) => "restarts the pod".to_owned(),
-        (None, Some(class)) => format!("is only reported ({class})"),
-        (Some(Proof::Nothing), _) => "is reloaded".to_owned(),
-        (Some(_), _) => "is reloaded, with proof".to_owned(),
-    }
+/// A file that no volume provides has to be in the image, which the running container shows.
+fn unmounted(service: &Service) -> Option<Finding> {
+    let (plan, pid) = (service.plan(), service.process()?.pid());
+    // A process that runs with such a flag has no need of its file.
+    let line = procfs::read(pid, "cmdline")?;
+    let new = plan.in_image.iter().filter(|path| !line.contains(&*path.to_string_lossy()));
+    let paths = Vec::from_iter(new.chain(&plan.unmounted).cloned());
+    let path = conditions::lacking(&paths, pid)?;
+    Some(Finding::Broken(conditions::lack_of(&service.title, path)))
 }
 
 /// What would keep a restart from happening now. An invalid file has been named already.
 async fn preflight(service: &Service, valid: bool, hold: Option<String>) -> Option<Finding> {
     let title = &service.title;
     let Some(process) = service.process() else {
+        service.find_log().await;
         return Some(Finding::Doubtful(format!(
-            "no process runs {title}: it is down, or afresh lacks the host's PID namespace"
+            "no process runs {title}: it is down ({}), or afresh lacks the host's PID namespace",
+            service.log_hint()
         )));
     };
     let pid = rustix::process::Pid::from_raw(process.pid().try_into().ok()?)?;

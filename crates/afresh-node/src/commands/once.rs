@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use afresh_engine::failure::Failure;
+use afresh_engine::permit::Permit;
 use afresh_engine::process::requests::Requests;
 use afresh_engine::report::{table, text};
 use afresh_rules::WaitEnd;
@@ -14,11 +15,11 @@ use serde::Serialize;
 use tokio::time::sleep;
 
 use super::supervisor::{Managed, Supervisor};
-use crate::service::{Activity, Node};
+use crate::service::{Activity, Node, Service};
 
 #[derive(Serialize)]
 struct Outcome {
-    /// This run restarted a pod, or restored a file.
+    /// This run restarted a pod or a unit, or restored a file.
     changed: bool,
     restarted: Vec<String>,
     rolled_back: Vec<String>,
@@ -64,19 +65,21 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
 
 fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> bool {
     let (args, status, activity) = (&service.node.args, rule.status(), rule.activity());
-    if activity
-        .wait
-        .is_some_and(|wait| matches!(wait.end, WaitEnd::ByOperator | WaitEnd::ByClock(_)))
-    {
+    let end = activity.wait.map(|wait| wait.end);
+    if matches!(end, Some(WaitEnd::ByOperator | WaitEnd::ByClock(_))) {
         return true;
     }
     // Someone else may be restarting it, and the outcome of that is ours to report too.
     let coming_up = !service.was_ready.get()
+        && is_in_charge(service)
         && !service.keeps_exiting()
         && !activity.is_down
         && waited < args.start_timeout;
-    let held_up = status.halted && status.state == State::Pending;
-    let is_at_rest = activity.is_at_rest && (!coming_up || status.state == State::Invalid);
+    let held_up = end == Some(WaitEnd::ByRecovery) && status.state == State::Pending;
+    // A halt that this run lifts has to reach the Lease.
+    let is_telling = status.halted && turn.is_busy();
+    let is_at_rest =
+        activity.is_at_rest && !is_telling && (!coming_up || status.state == State::Invalid);
     !turn.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
 }
 
@@ -91,7 +94,7 @@ impl Outcome {
         let rolled_back = services_where(|activity| activity.rolled_back.get());
         let mut problems: Vec<String> = supervisor.services().filter_map(problem_of).collect();
         problems.extend(supervisor.errors.iter().cloned());
-        if supervisor.services().next().is_none() {
+        if supervisor.services().all(|managed| managed.service.is_only_reported_kubelet()) {
             problems.push("there is no static pod to look after; check --manifests".to_owned());
         }
         let rules = supervisor.services().map(|managed| managed.rule.status()).collect();
@@ -102,13 +105,23 @@ impl Outcome {
 
 fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
     let (title, status) = (&service.title, rule.status());
-    if status.state >= State::Pending {
-        Some(format!("{title} is {}: {}", status.state.as_ref(), status.reason.unwrap_or_default()))
+    let (state, reason) = (status.state.as_ref(), status.reason.unwrap_or_default());
+    if !is_in_charge(service) {
+        None
+    } else if service.process().is_none() && status.state == State::Invalid {
+        Some(format!("{title} is down ({}), and {state}: {reason}", service.log_hint()))
+    } else if status.state >= State::Pending {
+        Some(format!("{title} is {state}: {reason}"))
     } else if service.activity.rolled_back.get() {
         Some(format!("{title} did not start with its new files, which were rolled back"))
     } else {
         (!service.was_ready.get()).then(|| format!("{title} is not ready"))
     }
+}
+
+/// A unit that is only reported has no say in the outcome.
+fn is_in_charge(service: &Service) -> bool {
+    service.node.args.only_reports(&service.plan().owner).is_none()
 }
 
 /// A rule is at rest for an instant between one step and the news that leads to the next.

@@ -1,4 +1,4 @@
-//! Keeps one rule running for each static pod, as manifests and configs come and go.
+//! Keeps one rule running for each service, as manifests, units and configs come and go.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -11,16 +11,18 @@ use afresh_core::{Input, Role, Spec, Watch};
 use afresh_engine::control;
 use afresh_engine::driver::{Engine, RuleHandle};
 use afresh_engine::failure::Failure;
+use afresh_engine::permit::Permit;
 use afresh_engine::report::Reporter;
 use afresh_kube::events::Events;
 use afresh_kube::lease;
+use afresh_rules::status::State;
 use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::survey::{Survey, Surveyed, survey};
-use crate::discovery::endpoints;
+use crate::discovery::{Owner, endpoints};
 use crate::host::lock::Lock;
 use crate::restart::Turn;
 use crate::rule::Outline;
@@ -36,10 +38,10 @@ pub struct Supervisor {
     pub errors: Vec<String>,
     /// The warnings that have been given, and still hold.
     warnings: Vec<String>,
-    /// On the manifests, and on the configs that name other files.
+    /// On the manifests, and on the configs.
     watch: Option<(Vec<PathBuf>, Watch)>,
     hints: Arc<Notify>,
-    /// A pod was in the middle of a restart, so its rule could not be brought up to date.
+    /// A service was in the middle of a restart, so its rule could not be brought up to date.
     postponed: bool,
     refreshed: Instant,
 }
@@ -137,19 +139,25 @@ impl Supervisor {
         self.warn([found.warnings, found.errors.clone()].concat());
         self.errors = found.errors;
         self.postponed = false;
-        let manifests = || found.services.iter().map(|service| &service.files.plan.manifest);
+        let plans = || found.services.iter().map(|service| &service.files.plan);
         let is_gone = |title: &String, managed: &mut Managed| {
-            let gone = manifests().all(|manifest| manifest.title() != *title);
+            let gone = plans().all(|plan| plan.title() != *title);
             self.postponed |= gone && managed.turn.is_taken();
             gone && !managed.turn.is_taken()
         };
         for (title, managed) in Vec::from_iter(self.services.extract_if(.., is_gone)) {
-            tracing::info!(rule = title, "its manifest is gone, or no longer asks for afresh");
+            match managed.service.plan().owner {
+                Owner::Pod(_) => tracing::info!(
+                    rule = title,
+                    "its manifest is gone, or no longer asks for afresh"
+                ),
+                Owner::Unit(_) => tracing::info!(rule = title, "its unit has been stopped"),
+            }
             managed.rule.stop().await;
         }
-        let api_server = manifests().find_map(endpoints::advertised);
-        for Surveyed { files, outline, findings } in found.services {
-            let title = files.plan.manifest.title();
+        let api_server = plans().find_map(|plan| endpoints::advertised(plan.program()));
+        for Surveyed { files, outline, findings, is_rollback_confirmed } in found.services {
+            let title = files.plan.title();
             let managed = match self.services.remove(&title) {
                 Some(managed) => {
                     managed.service.files.replace(files);
@@ -158,6 +166,10 @@ impl Supervisor {
                 None => self.adopt(self.node.add(files), outline, api_server)?,
             };
             managed.rule.set_findings(findings);
+            // The rule sees no change in the same content, so it would not tell the Lease.
+            if is_rollback_confirmed && managed.is_halted_though_well() {
+                managed.turn.recovered().await;
+            }
             self.services.insert(title, managed);
         }
         Ok(())
@@ -176,7 +188,8 @@ impl Supervisor {
         let turn = Turn::new(service.clone(), lease.transpose()?);
         let follower = spawn_local(service::follow(service.clone()));
         let files: usize = outline.sets.iter().map(|(group, _)| group.files.len()).sum();
-        tracing::info!(rule = service.title, files, "following a static pod");
+        let kind = if service.plan().owner.unit().is_some() { "unit" } else { "static pod" };
+        tracing::info!(rule = service.title, files, "following a {kind}");
         Ok(Managed {
             rule: self.spawn(&outline, &service, &turn),
             service,
@@ -217,6 +230,13 @@ impl Supervisor {
             tracing::warn!("{warning}");
         }
         self.warnings = warnings;
+    }
+}
+
+impl Managed {
+    fn is_halted_though_well(&self) -> bool {
+        let status = self.rule.status();
+        status.halted && status.state < State::Pending && self.service.was_ready.get()
     }
 }
 

@@ -13,31 +13,40 @@ use crate::state::ServiceFiles;
 
 pub struct Survey {
     pub services: Vec<Surveyed>,
-    /// The manifests, and the configs that name other files.
+    /// The manifests, and the configs.
     pub sources: Vec<PathBuf>,
     pub warnings: Vec<String>,
     pub errors: Vec<String>,
+    pub is_staging: bool,
 }
 
 pub struct Surveyed {
     pub files: ServiceFiles,
     pub outline: Outline,
     pub findings: Vec<Finding>,
+    pub is_rollback_confirmed: bool,
 }
 
 pub async fn survey(node: &Node, previous: Vec<Plan>) -> Result<Survey, Failure> {
     let (args, kubeconfig) = (node.args.clone(), node.api.kubeconfig.clone());
     node.api.has_credentials.set(blocking::run(|| kubeconfig.is_none_or(|it| it.exists())).await);
     let read = move || {
-        let Discovery { plans, warnings, errors } = discover(&args.manifests, &previous)?;
-        let configs = plans.iter().flat_map(|plan| &plan.groups).filter(|it| it.kind.names_files());
+        let Discovery { plans, warnings, errors, is_staging } =
+            discover(&args.manifests, &previous)?;
+        let configs = plans.iter().flat_map(|plan| &plan.groups).filter(|it| it.kind.is_config());
         let configs = configs.map(|it| it.files[0].host.clone()).filter(|path| path.is_file());
-        let sources = [args.manifests.clone()].into_iter().chain(configs).collect();
+        let manifests = Some(args.manifests.clone()).filter(|directory| directory.exists());
+        let sources = manifests.into_iter().chain(configs).collect();
         let services = plans.into_iter().map(|plan| ServiceFiles::new(plan, &args)).map(|files| {
             let findings = rule::findings(&files, args.rollback);
-            Surveyed { outline: Outline::of(&files), findings, files }
+            Surveyed {
+                outline: Outline::of(&files),
+                findings,
+                is_rollback_confirmed: files.is_rollback_confirmed(),
+                files,
+            }
         });
-        Ok(Survey { services: services.collect(), sources, warnings, errors })
+        Ok(Survey { services: services.collect(), sources, warnings, errors, is_staging })
     };
     blocking::run(read).await.map_err(|error: std::io::Error| {
         failure!(

@@ -1,14 +1,13 @@
-//! The files that one pod reads: by its flags, by what those files name, and by annotation.
+//! The files that one service reads: by its flags, by what those files name, and by annotation.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use afresh_kube::yaml;
-
-use super::manifest::Manifest;
+use super::program::Program;
 use super::references::{self, Reference};
+use super::{Owner, settings};
 use crate::contents::read_file;
-use crate::knowledge::{self, Component, Entry, Kind, Proof, Sensitive, Uptake};
+use crate::knowledge::{self, Entry, Kind, Proof, Uptake};
 use crate::validate;
 
 /// Files that only make sense together: mostly one, or a certificate and its key.
@@ -44,7 +43,7 @@ impl Group {
         Vec::from_iter(paths).join(" and ")
     }
 
-    /// Unique in the pod, and its key in the state directory.
+    /// Unique in the service, and its key in the state directory.
     pub fn name(&self) -> String {
         match self.uptake {
             Uptake::Itself(_, Proof::ServedByName) => format!("{} (by name)", self.describe()),
@@ -63,72 +62,64 @@ impl Group {
     pub fn may_roll_back(&self) -> bool {
         self.kind.may_roll_back() && self.proof().is_none()
     }
-
-    /// The consent that a restart for this group needs, and does not have.
-    pub fn withheld(&self, allowed: &[Sensitive]) -> Option<Sensitive> {
-        self.kind.sensitive().filter(|class| !self.listed && !allowed.contains(class))
-    }
 }
 
-/// The groups, and the paths that no volume is known to provide.
-///
-/// For etcd with a config file, this also replaces the manifest's flags by the file's settings.
-pub fn find(
-    manifest: &mut Manifest,
-    previous: Option<(&Manifest, &[Group])>,
-    warnings: &mut Vec<String>,
-) -> (Vec<Group>, Vec<PathBuf>) {
-    if manifest.component == Some(Component::Etcd)
-        && let Some(path) = manifest.flags.value("config-file").map(str::to_owned)
-    {
-        let host = manifest.host_path(&manifest.absolute(&path));
-        let config = host.and_then(|host| yaml::parse(&read_file(&host).ok()?).ok());
-        match (config.filter(|config| config.is_object()), previous) {
-            (Some(config), _) => manifest.flags = references::etcd_settings(&config, &path),
-            (None, Some((old, _))) if old.words == manifest.words => {
-                manifest.flags = old.flags.clone()
-            }
-            (None, _) => {}
-        }
-    }
+/// What a service reads.
+pub struct Found {
+    pub groups: Vec<Group>,
+    pub unmounted: Vec<PathBuf>,
+    pub in_image: Vec<PathBuf>,
+}
+
+pub fn find(owner: &Owner, previous: &[Group], warnings: &mut Vec<String>) -> Found {
+    let program = owner.program();
+    let renewed = settings::renewed_by_kubelet(&program.flags).map(|path| program.absolute(path));
     let mut finder = Finder {
-        manifest,
-        previous: previous.map_or(&[], |(_, groups)| groups),
-        listed: annotated(manifest, ADDED),
-        excluded: annotated(manifest, EXCLUDED),
+        program,
+        previous,
+        listed: annotated(owner, ADDED),
+        excluded: annotated(owner, EXCLUDED).into_iter().chain(renewed).collect(),
         outputs: Vec::new(),
         groups: Vec::new(),
         unmounted: Vec::new(),
+        in_image: Vec::new(),
     };
+    for path in owner.unit().iter().flat_map(|unit| &unit.environment_files) {
+        let paths = vec![(path.clone(), "EnvironmentFile=".to_owned())];
+        let (kind, uptake) = (Kind::Opaque, Uptake::Restart);
+        finder.add(Reference { paths, kind, uptake, server_name: None }, None);
+    }
     finder.add_known();
     finder.add_unknown(warnings);
-    (finder.groups, finder.unmounted)
+    let Finder { groups, unmounted, in_image, .. } = finder;
+    Found { groups, unmounted, in_image }
 }
 
 struct Finder<'a> {
-    manifest: &'a Manifest,
+    program: &'a Program,
     previous: &'a [Group],
     listed: Vec<PathBuf>,
     excluded: Vec<PathBuf>,
     outputs: Vec<PathBuf>,
     groups: Vec<Group>,
     unmounted: Vec<PathBuf>,
+    in_image: Vec<PathBuf>,
 }
 
 impl Finder<'_> {
     fn entries(&self) -> impl Iterator<Item = &'static Entry> + use<> {
-        self.manifest.component.into_iter().flat_map(knowledge::entries)
+        self.program.component.into_iter().flat_map(knowledge::entries)
     }
 
     fn add_known(&mut self) {
-        let manifest = self.manifest;
+        let program = self.program;
         for entry in self.entries() {
             if entry.uptake == Uptake::Never {
-                let values = manifest.flags.all(entry.flags[0]).flat_map(|value| value.split(','));
+                let values = program.flags.all(entry.flags[0]).flat_map(|value| value.split(','));
                 let paths = values.filter(|value| value.starts_with('/'));
-                self.outputs.extend(paths.map(|path| manifest.absolute(path)));
+                self.outputs.extend(paths.map(|path| program.absolute(path)));
             }
-            for reference in references::of_flag(entry, &manifest.flags) {
+            for reference in references::of_flag(entry, &program.flags) {
                 self.add(reference, None);
             }
         }
@@ -136,10 +127,13 @@ impl Finder<'_> {
 
     fn add(&mut self, reference: Reference, parent: Option<&Path>) {
         let named = reference.paths.len();
-        for inside in reference.paths.iter().map(|(path, _)| self.manifest.absolute(path)) {
-            let in_image = parent.is_some() && self.manifest.mount_of(&inside).is_none();
-            if (in_image || self.leaves_its_volume(&inside)) && !self.is_excluded(&inside) {
-                self.unmounted.push(inside);
+        for inside in reference.paths.iter().map(|(path, _)| self.program.absolute(path)) {
+            match (self.program.mount_of(&inside), parent) {
+                _ if self.is_excluded(&inside) => {}
+                (None, None) => self.in_image.push(inside),
+                (None, Some(_)) => self.unmounted.push(inside),
+                _ if self.leaves_its_volume(&inside) => self.unmounted.push(inside),
+                _ => {}
             }
         }
         let files = reference.paths.iter().filter_map(|(path, source)| self.locate(path, source));
@@ -148,7 +142,7 @@ impl Finder<'_> {
         let listed = files.iter().any(|file| self.listed.contains(&file.inside));
         // Half a pair cannot be checked.
         let kind = if files.len() == named { reference.kind } else { Kind::Opaque };
-        let known_uptake = reference.uptake.in_release(self.manifest.release);
+        let known_uptake = reference.uptake.in_release(self.program.release);
         let uptake = if listed { Uptake::Restart } else { known_uptake };
         let (parent, server_name) = (parent.map(Path::to_owned), reference.server_name);
         if self.insert(Group { files, kind, uptake, listed, parent, server_name })
@@ -176,12 +170,12 @@ impl Finder<'_> {
 
     fn follow(&mut self, config: &File, kind: Kind) {
         let bytes = read_file(&config.host).ok();
-        let usable =
-            bytes.filter(|bytes| validate::check(kind, &[bytes], self.manifest.release).is_ok());
+        let Program { release, flags, .. } = self.program;
+        let usable = bytes.filter(|bytes| validate::check(kind, &[bytes], *release, flags).is_ok());
         let Some(value) = usable.and_then(|bytes| validate::parse(kind, &bytes).ok()) else {
             return self.keep_children_of(&config.host);
         };
-        for reference in references::of_config(kind, &value, &config.inside, &self.manifest.flags) {
+        for reference in references::of_config(kind, &value, &config.inside, flags) {
             self.add(reference, Some(&config.host));
         }
     }
@@ -196,10 +190,10 @@ impl Finder<'_> {
 
     /// All in one group, so that a certificate among them is paired with its key.
     fn add_unknown(&mut self, warnings: &mut Vec<String>) {
-        let manifest = self.manifest;
+        let program = self.program;
         let known: Vec<&str> = self.entries().flat_map(|entry| entry.flags).copied().collect();
         let mut found: Vec<File> = Vec::new();
-        for (name, value) in manifest.flags.iter().filter(|(name, _)| !known.contains(name)) {
+        for (name, value) in program.flags.iter().filter(|(name, _)| !known.contains(name)) {
             let source = format!("{}{name}", if name.len() == 1 { "-" } else { "--" });
             let paths = value.split(',').filter(|part| part.contains(['/', '.']));
             let files = paths.filter_map(|path| self.locate(path, &source));
@@ -243,7 +237,7 @@ impl Finder<'_> {
         let is_output =
             flag.split(['-', '.']).any(|word| OUTPUT_WORDS.split(' ').any(|it| it == word));
         let ends_like_input = INPUT_ENDINGS.split(' ').any(|ending| flag.ends_with(ending));
-        let read_only = self.manifest.mount_of(&file.inside).is_some_and(|mount| mount.read_only);
+        let read_only = self.program.mount_of(&file.inside).is_some_and(|mount| mount.read_only);
         // A file that is missing for a moment stays, so that its absence is reported.
         let was_there = |group: &Group| group.kind == Kind::Unknown && group.files.contains(file);
         let exists = file.host.is_file() || self.previous.iter().any(was_there);
@@ -253,8 +247,8 @@ impl Finder<'_> {
     /// Such a symlink leads somewhere else in the container than on the host.
     fn leaves_its_volume(&self, inside: &Path) -> bool {
         let real = |path: Option<PathBuf>| path?.canonicalize().ok();
-        let volume = real(self.manifest.mount_of(inside).and_then(|mount| mount.host.clone()));
-        let file = real(self.manifest.host_path(inside));
+        let volume = real(self.program.mount_of(inside).and_then(|mount| mount.host.clone()));
+        let file = real(self.program.host_path(inside));
         file.zip(volume).is_some_and(|(file, volume)| !file.starts_with(volume))
     }
 
@@ -267,15 +261,20 @@ impl Finder<'_> {
     }
 
     fn locate(&self, path: impl AsRef<Path>, source: &str) -> Option<File> {
-        let inside = self.manifest.absolute(path);
-        let host = self.manifest.host_path(&inside).filter(|_| !self.is_excluded(&inside))?;
+        let inside = self.program.absolute(path);
+        let host = self.program.host_path(&inside).filter(|_| !self.is_excluded(&inside))?;
         Some(File { inside, host, sources: vec![source.to_owned()] })
     }
 }
 
-fn annotated(manifest: &Manifest, key: &str) -> Vec<PathBuf> {
-    let paths = manifest.annotations.get(key).into_iter().flat_map(|list| list.split([',', '\n']));
-    paths.map(str::trim).filter(|it| !it.is_empty()).map(|it| manifest.absolute(it)).collect()
+fn annotated(owner: &Owner, key: &str) -> Vec<PathBuf> {
+    let list = owner.manifest().and_then(|manifest| manifest.annotations.get(key));
+    let paths = list.into_iter().flat_map(|list| list.split([',', '\n']));
+    paths
+        .map(str::trim)
+        .filter(|it| !it.is_empty())
+        .map(|it| owner.program().absolute(it))
+        .collect()
 }
 
 pub const ADDED: &str = "afresh/files";

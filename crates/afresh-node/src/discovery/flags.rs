@@ -1,4 +1,4 @@
-//! The flags of a container's command line.
+//! The flags of a command line.
 
 /// Names and values in order. A name has no dashes in front.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +15,13 @@ impl Flags {
                 (flag, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str))
             });
             self.push(name, value);
+        }
+    }
+
+    /// etcd has a variable for each flag.
+    pub fn push_etcd_variable(&mut self, name: &str, value: &str) {
+        if let Some(name) = name.strip_prefix("ETCD_") {
+            self.push(&name.to_ascii_lowercase(), value);
         }
     }
 

@@ -1,14 +1,17 @@
 //! A static pod's manifest, reduced to what afresh needs of it.
 
 use std::collections::BTreeMap;
-use std::path::{Component as Part, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use afresh_engine::dns_name;
 use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
+use super::command::{self, base_name};
+use super::endpoints::Probe;
 use super::flags::Flags;
+use super::program::{Mount, Program};
 use crate::json;
 use crate::knowledge::{Component, Release};
 
@@ -21,9 +24,6 @@ pub struct Manifest {
     /// Empty unless the manifest sets it, in which case no edit gives the pod a new identity.
     pub uid: String,
     pub annotations: BTreeMap<String, String>,
-    pub component: Option<Component>,
-    pub release: Option<Release>,
-    pub host_network: bool,
     /// Whether the kubelet starts the container again however it ended.
     pub restarts_always: bool,
     pub grace: Duration,
@@ -31,16 +31,9 @@ pub struct Manifest {
     pub container: Value,
     /// Its command and arguments, with the variables that the manifest defines expanded.
     pub words: Vec<String>,
-    pub flags: Flags,
-    mounts: Vec<Mount>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Mount {
-    pub inside: PathBuf,
-    /// `None` for a volume that is no `hostPath`.
-    pub host: Option<PathBuf>,
-    pub read_only: bool,
+    /// Those that are left once a launcher or a shell has done its part.
+    pub inner_words: Vec<String>,
+    pub program: Program,
 }
 
 impl Manifest {
@@ -67,14 +60,24 @@ impl Manifest {
             })
             .unwrap_or(&containers[0]);
         let component = component_of(container);
-        let words = words_of(container);
+        let (words, inner_words) = (words_of(container), inner_command(container).1);
         let mut flags = Flags::default();
         for (name, value) in variables(container).filter(|_| component == Some(Component::Etcd)) {
-            if let Some(name) = name.strip_prefix("ETCD_") {
-                flags.push(&name.to_ascii_lowercase(), value);
-            }
+            flags.push_etcd_variable(name, value);
         }
-        flags.push_words(&unwrap_shell(&words));
+        flags.push_words(&inner_words);
+        let host_network = spec["hostNetwork"] == true;
+        let program = Program {
+            component,
+            release: Release::of_image(text(&container["image"])),
+            flags,
+            host_network,
+            // Any other pod has an address that only the kubelet knows.
+            probe: Probe::of(container).filter(|_| host_network),
+            node_address: None,
+            working_directory: text(&container["workingDir"]).into(),
+            mounts: items(&container["volumeMounts"]).iter().map(|it| mount(it, spec)).collect(),
+        };
         let grace = spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
         Ok(Self {
             path: path.to_owned(),
@@ -82,15 +85,12 @@ impl Manifest {
             namespace: namespace.to_owned(),
             uid: text(&metadata["uid"]).to_owned(),
             annotations,
-            component,
-            release: Release::of_image(text(&container["image"])),
-            host_network: spec["hostNetwork"] == true,
             restarts_always: matches!(text(&spec["restartPolicy"]), "" | "Always"),
             grace: Duration::from_secs(grace.min(24 * 3600)),
-            mounts: items(&container["volumeMounts"]).iter().map(|m| mount(m, spec)).collect(),
             container: container.clone(),
             words,
-            flags,
+            inner_words,
+            program,
         })
     }
 
@@ -100,32 +100,6 @@ impl Manifest {
             "kube-system" => self.name.clone(),
             namespace => format!("{namespace}/{}", self.name),
         }
-    }
-
-    /// `path` as the container resolves it, by its text alone.
-    pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
-        let mut absolute = PathBuf::from("/");
-        for part in Path::new(text(&self.container["workingDir"])).join(path).components() {
-            match part {
-                Part::Normal(name) => absolute.push(name),
-                Part::ParentDir => _ = absolute.pop(),
-                _ => {}
-            }
-        }
-        absolute
-    }
-
-    /// The innermost mount that holds an absolute path of the container.
-    pub fn mount_of(&self, inside: &Path) -> Option<&Mount> {
-        let holders = self.mounts.iter().filter(|mount| inside.starts_with(&mount.inside));
-        holders.max_by_key(|mount| mount.inside.components().count())
-    }
-
-    /// Where a path of the container is on the host. `None` if it is part of the image.
-    pub fn host_path(&self, inside: &Path) -> Option<PathBuf> {
-        let mount = self.mount_of(inside)?;
-        let rest = inside.strip_prefix(&mount.inside).ok()?;
-        Some(mount.host.as_ref()?.components().chain(rest.components()).collect())
     }
 }
 
@@ -140,38 +114,44 @@ fn mount(mount: &Value, spec: &Value) -> Mount {
     }
 }
 
-/// By the program, which may follow a launcher such as `go-runner`, or else by the image.
+/// By the program, or else by the image.
 fn component_of(container: &Value) -> Option<Component> {
-    let last_part = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-    let words = unwrap_shell(&words_of(container));
-    let mut programs = words.iter().take_while(|word| !word.starts_with('-'));
-    programs.find_map(|word| last_part(word).parse().ok()).or_else(|| {
-        let image = last_part(text(&container["image"]).split('@').next()?);
-        image.split(':').next()?.parse().ok().filter(|_| items(&container["command"]).is_empty())
+    inner_command(container).0.or_else(|| {
+        let image = base_name(text(&container["image"]).split('@').next()?);
+        let component =
+            image.split(':').next()?.parse().ok().filter(|it| *it != Component::Kubelet);
+        component.filter(|_| items(&container["command"]).is_empty())
     })
+}
+
+fn inner_command(container: &Value) -> (Option<Component>, Vec<String>) {
+    let words = words_of(container);
+    let (component, inner) = command::unwrap(&words);
+    // A word that the command does not have as such comes from a script, whose shell expands it.
+    let expand = |word: String| match words.contains(&word) {
+        true => word,
+        false => expand(command::with_braces(&word), container, |name| format!("${{{name}}}")),
+    };
+    (component, inner.into_iter().map(expand).collect())
 }
 
 fn words_of(container: &Value) -> Vec<String> {
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
-    let expand = |word: String, (name, value)| {
-        if word.len() > LONGEST_WORD { word } else { word.replace(&format!("$({name})"), value) }
-    };
-    words.map(|word| variables(container).fold(text(word).to_owned(), expand)).collect()
+    words
+        .map(|word| expand(text(word).to_owned(), container, |name| format!("$({name})")))
+        .collect()
+}
+
+/// `spelling` gives the text that stands for a variable.
+fn expand(word: String, container: &Value, spelling: impl Fn(&str) -> String) -> String {
+    variables(container).fold(word, |word, (name, value)| {
+        if word.len() > LONGEST_WORD { word } else { word.replace(&spelling(name), value) }
+    })
 }
 
 fn variables(container: &Value) -> impl Iterator<Item = (&str, &str)> {
     let variables = items(&container["env"]).iter();
     variables.filter_map(|variable| Some((variable["name"].as_str()?, variable["value"].as_str()?)))
-}
-
-/// The words of the script in `sh -c SCRIPT`, well enough to find a program and its flags.
-fn unwrap_shell(words: &[String]) -> Vec<String> {
-    let [shell, option, script, ..] = words else { return words.to_vec() };
-    if !(shell.ends_with("sh") && option.starts_with('-') && option.ends_with('c')) {
-        return words.to_vec();
-    }
-    let words = script.split(|c: char| c.is_whitespace() || c == ';');
-    words.filter(|it| !matches!(*it, "" | "\\")).map(|word| word.replace(['"', '\''], "")).collect()
 }
 
 /// Stops variables that name each other from growing without end.

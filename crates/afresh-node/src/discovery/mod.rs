@@ -1,22 +1,32 @@
-//! Discovery: from a directory of manifests to the files that each pod reads.
+//! Discovery: from the manifests and the units of a node to the files that each service reads.
 
+mod command;
 pub mod endpoints;
 mod files;
 mod flags;
 mod manifest;
+mod plan;
+mod program;
 mod references;
+mod settings;
+mod unit;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use files::{File, Group};
+pub use flags::Flags;
 pub use manifest::Manifest;
+pub use plan::{Owner, Plan};
+pub use program::Program;
+pub use unit::Unit;
 
 use super::contents::read_file;
-use super::knowledge::Component;
+use super::host::address;
+use super::knowledge::{Component, UnitKind};
 
-/// What a directory of manifests holds at one moment.
+/// What a node runs at one moment.
 #[derive(Default)]
 pub struct Discovery {
     pub plans: Vec<Plan>,
@@ -24,12 +34,38 @@ pub struct Discovery {
     pub warnings: Vec<String>,
     /// About manifests of the control plane that cannot be read. The kubelet removes such a pod.
     pub errors: Vec<String>,
+    /// The kubelet has its manifests in another directory.
+    pub is_staging: bool,
+}
+
+/// `previous` supplies the files that a config named, for as long as that config is broken.
+pub fn discover(directory: &Path, previous: &[Plan]) -> io::Result<Discovery> {
+    let mut discovery = Discovery::default();
+    discovery.add_units(directory, previous);
+    match manifest_paths(directory) {
+        // A host that runs etcd alone has no such directory.
+        Err(error) if error.kind() == io::ErrorKind::NotFound && !discovery.plans.is_empty() => {}
+        paths => discovery.add_pods(paths?, previous),
+    }
+    Ok(discovery)
+}
+
+/// One service as its files are now, with nothing kept from before.
+pub fn rediscover(directory: &Path, known: &Plan) -> Option<Plan> {
+    if let Some(mut unit) = known.owner.unit().cloned() {
+        unit.read_flags();
+        return Some(Plan::new(Owner::Unit(unit), &[], Vec::new()));
+    }
+    let mut discovery = Discovery::default();
+    discovery.add_pods(manifest_paths(directory).ok()?, &[]);
+    discovery.plans.into_iter().find(|plan| plan.title() == known.title())
 }
 
 impl Discovery {
     /// A pod keeps its plan, so that a rule is left to report its absence.
     fn note_broken(&mut self, path: &Path, cause: &str, previous: &[Plan]) {
-        let known = previous.iter().find(|plan| plan.manifest.path == path);
+        let known =
+            previous.iter().find(|plan| plan.owner.manifest().is_some_and(|it| it.path == path));
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         if known.is_none() && stem.parse::<Component>().is_err() {
             return self.warnings.push(format!("a manifest is skipped: {cause}"));
@@ -38,51 +74,60 @@ impl Discovery {
         self.plans.extend(known.map(|plan| Plan { warnings: vec![error.clone()], ..plan.clone() }));
         self.errors.push(error);
     }
-}
 
-/// One static pod that afresh looks after.
-#[derive(Clone, PartialEq)]
-pub struct Plan {
-    pub manifest: Manifest,
-    pub groups: Vec<Group>,
-    /// Another file defines a pod of the same name.
-    pub shadowed: bool,
-    /// Paths in the container that a config names, and that no volume is known to provide.
-    pub unmounted: Vec<PathBuf>,
-    pub warnings: Vec<String>,
-}
-
-/// `previous` supplies the files that a config named, for as long as that config is broken.
-pub fn discover(directory: &Path, previous: &[Plan]) -> io::Result<Discovery> {
-    let mut discovery = Discovery::default();
-    let mut by_title: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
-    for path in manifest_paths(directory)? {
-        let parse = |bytes: Vec<u8>| {
-            Manifest::parse(&path, &bytes).map_err(|cause| format!("{}: {cause}", path.display()))
-        };
-        match read_file(&path).and_then(parse) {
-            Ok(manifest) => by_title.entry(manifest.title()).or_default().push(manifest),
-            Err(cause) => discovery.note_broken(&path, &cause, previous),
-        }
-    }
-    for (title, mut manifests) in by_title {
-        // Of several, the kubelet's periodic listing leaves the last by name in force.
-        let Some(mut manifest) = manifests.pop() else { continue };
-        let mut warnings = Vec::from_iter(manifests.iter().map(|it| shadow_warning(&manifest, it)));
-        match is_managed(&manifest) {
-            Ok(true) => {
-                let previous = previous.iter().find(|plan| plan.manifest.title() == title);
-                let known = previous.map(|plan| (&plan.manifest, plan.groups.as_slice()));
-                let shadowed = !warnings.is_empty();
-                let (groups, unmounted) = files::find(&mut manifest, known, &mut warnings);
-                discovery.plans.retain(|plan| plan.manifest.title() != title);
-                discovery.plans.push(Plan { manifest, groups, shadowed, unmounted, warnings });
+    fn add_pods(&mut self, paths: Vec<PathBuf>, previous: &[Plan]) {
+        let mut by_title: BTreeMap<String, Vec<Manifest>> = BTreeMap::new();
+        for path in paths {
+            let in_file = |cause| format!("{}: {cause}", path.display());
+            match read_file(&path).and_then(|it| Manifest::parse(&path, &it).map_err(in_file)) {
+                Ok(manifest) => by_title.entry(manifest.title()).or_default().push(manifest),
+                Err(cause) => self.note_broken(&path, &cause, previous),
             }
-            Ok(false) => discovery.warnings.extend(warnings),
-            Err(cause) => discovery.warnings.push(format!("{title} is left alone: {cause}")),
+        }
+        let node_address = address::of_node();
+        for (title, mut manifests) in by_title {
+            // Of several, the kubelet's periodic listing leaves the last by name in force.
+            let Some(mut manifest) = manifests.pop() else { continue };
+            let warnings = Vec::from_iter(manifests.iter().map(|it| shadow_warning(&manifest, it)));
+            manifest.program.node_address = node_address;
+            match is_managed(&manifest) {
+                Ok(true) => {
+                    self.plans.retain(|plan| plan.title() != title);
+                    self.plans.push(Plan::new(Owner::Pod(manifest), previous, warnings));
+                }
+                Ok(false) => self.warnings.extend(warnings),
+                Err(cause) => self.warnings.push(format!("{title} is left alone: {cause}")),
+            }
         }
     }
-    Ok(discovery)
+
+    /// The units go with the node's own manifests, and not with a staged copy or a selection.
+    fn add_units(&mut self, directory: &Path, previous: &[Plan]) {
+        let units = unit::find(&Vec::from_iter(previous.iter().filter_map(|it| it.owner.unit())));
+        let plan = |unit| Plan::new(Owner::Unit(unit), previous, Vec::new());
+        let plans = Vec::from_iter(units.into_iter().map(plan));
+        let named = plans.iter().find_map(|plan| plan.program().file_of("pod-manifest-path"));
+        let usual = || manifest_paths(USUAL_MANIFESTS.as_ref()).is_ok_and(|it| !it.is_empty());
+        let is_known = named.is_some() || usual();
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let is_own = real(&named.unwrap_or_else(|| USUAL_MANIFESTS.into())) == real(directory);
+        self.is_staging = is_known && !is_own;
+        if is_own && !is_in_pod() {
+            self.plans = plans;
+        } else if is_own {
+            let units = plans.iter().filter_map(|plan| plan.owner.unit());
+            self.warnings.extend(units.filter(|unit| unit.kind == UnitKind::Etcd).map(|unit| {
+                format!(
+                    "{} is left alone: from a pod, afresh cannot reach systemd; run it on the host",
+                    unit.name
+                )
+            }));
+        }
+    }
+}
+
+pub fn is_in_pod() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some_and(|host| !host.is_empty())
 }
 
 /// The kubelet loads every regular file without a leading dot, whatever its extension.
@@ -103,7 +148,9 @@ fn is_managed(manifest: &Manifest) -> Result<bool, String> {
         Some("true") => true,
         Some("false") => false,
         Some(_) => bail!("its annotation {ENABLED} must be \"true\" or \"false\", in quotes"),
-        None => manifest.component.is_some() || manifest.annotations.contains_key(files::ADDED),
+        None => {
+            manifest.program.component.is_some() || manifest.annotations.contains_key(files::ADDED)
+        }
     };
     if wanted && !manifest.restarts_always {
         bail!("the kubelet might not start it again; set restartPolicy to Always");
@@ -120,4 +167,5 @@ fn shadow_warning(winner: &Manifest, other: &Manifest) -> String {
     )
 }
 
+pub const USUAL_MANIFESTS: &str = "/etc/kubernetes/manifests";
 const ENABLED: &str = "afresh/enabled";

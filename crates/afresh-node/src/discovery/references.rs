@@ -6,7 +6,7 @@ use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
 use super::flags::Flags;
-use crate::knowledge::{self, Entry, Kind, Proof, Uptake};
+use crate::knowledge::{self, Component, Entry, Kind, Plugin, Uptake};
 use crate::validate::kubeconfig;
 
 pub struct Reference {
@@ -28,6 +28,7 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
         let paths = paths.into_iter().map(PathBuf::from).zip(sources).collect();
         Reference { paths, kind, uptake, server_name: None }
     };
+    let is_scheduler = entry.components.contains(&Component::Scheduler);
     match name {
         _ if entry.uptake == Uptake::Never => Vec::new(),
         // CERT,KEY[:NAME,...]
@@ -46,7 +47,7 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
         // Without a policy there are no events, and the API server does not open this.
         "audit-webhook-config-file" if flags.value("audit-policy-file").is_none() => Vec::new(),
         // The scheduler ignores this flag once it has a config.
-        "kubeconfig" if flags.value("config").is_some() => Vec::new(),
+        "kubeconfig" if is_scheduler && flags.value("config").is_some() => Vec::new(),
         _ => Vec::from_iter(
             entry.flags.iter().map(|flag| flags.value(flag)).collect::<Option<_>>().map(reference),
         ),
@@ -59,7 +60,7 @@ pub fn of_config(kind: Kind, config: &Value, inside: &Path, flags: &Flags) -> Ve
     match kind {
         Kind::Kubeconfig | Kind::Credentials => found.in_kubeconfig(config, kind),
         Kind::Admission => found.in_admission(config, flags),
-        Kind::AdmissionPlugin => found.in_plugin(config),
+        Kind::AdmissionPlugin(_) => found.in_plugin(config),
         Kind::Authorization => {
             for authorizer in items(&config["authorizers"]) {
                 let connection = &authorizer["webhook"]["connectionInfo"];
@@ -83,24 +84,6 @@ pub fn of_config(kind: Kind, config: &Value, inside: &Path, flags: &Flags) -> Ve
         _ => {}
     }
     found.references
-}
-
-/// etcd ignores every other flag once it has a config file, whose keys are mostly named as flags.
-pub fn etcd_settings(config: &Value, path: &str) -> Flags {
-    let mut flags = Flags::default();
-    let sections = [
-        ("", config),
-        ("", &config["client-transport-security"]),
-        ("peer-", &config["peer-transport-security"]),
-    ];
-    for (prefix, section) in sections {
-        let entries = section.as_object().into_iter().flatten();
-        for (key, value) in entries.filter(|(_, value)| value.is_string()) {
-            flags.push(&format!("{prefix}{key}"), text(value));
-        }
-    }
-    flags.push("config-file", path);
-    flags
 }
 
 fn kubeconfig_kind(flags: &Flags) -> Kind {
@@ -140,14 +123,18 @@ impl Found<'_> {
         self.in_plugin(config);
         for plugin in items(&config["plugins"]) {
             let name = text(&plugin["name"]);
-            let enabled = flags.lists("enable-admission-plugins", name)
-                || flags.lists("admission-control", name)
-                || (CONFIGURABLE_BY_DEFAULT.contains(&name)
-                    && !flags.lists("disable-admission-plugins", name));
+            let known = name.parse::<Plugin>().ok();
+            let is_listed = || flags.lists("enable-admission-plugins", name);
+            let enabled = known.map_or_else(is_listed, |plugin| plugin.is_on(flags));
             match &plugin["configuration"] {
                 _ if !enabled => {}
                 Value::Null => {
-                    _ = self.beside(plugin, &["path"], Kind::AdmissionPlugin, Uptake::Restart)
+                    _ = self.beside(
+                        plugin,
+                        &["path"],
+                        Kind::AdmissionPlugin(known),
+                        Uptake::Restart,
+                    )
                 }
                 inline => self.in_plugin(inline),
             }
@@ -157,8 +144,8 @@ impl Found<'_> {
     fn in_plugin(&mut self, config: &Value) {
         self.plain(config, &["kubeConfigFile"], Kind::Credentials);
         self.plain(&config["imagePolicy"], &["kubeConfigFile"], Kind::Kubeconfig);
-        let reloaded = Uptake::Itself(knowledge::Release(1, 0), Proof::Nothing);
-        self.add(Path::new(""), config, &["staticManifestsDir"], Kind::Opaque, reloaded);
+        let uptake = knowledge::ADMISSION_MANIFESTS;
+        self.add(Path::new(""), config, &["staticManifestsDir"], Kind::Opaque, uptake);
     }
 
     /// Paths that are read once, and resolve in the working directory.
@@ -190,13 +177,3 @@ impl Found<'_> {
         true
     }
 }
-
-/// The API server never opens the config of a plugin that is off.
-const CONFIGURABLE_BY_DEFAULT: [&str; 6] = [
-    "MutatingAdmissionPolicy",
-    "MutatingAdmissionWebhook",
-    "PodSecurity",
-    "ResourceQuota",
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionWebhook",
-];

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use afresh_engine::process::procfs;
 use afresh_kube::yaml::text;
 
+use super::processes;
 use crate::discovery::Manifest;
 
 /// A container of some pod, as the kubelet names it.
@@ -44,8 +45,28 @@ impl Container {
         self.may_be(manifest) && Path::new(POD_LOGS).join(pod).is_dir()
     }
 
+    /// Its pod's cgroup. To remove that is the kubelet's last step in ending a pod.
+    pub fn pod_cgroup(&self) -> Option<PathBuf> {
+        // From a pod of its own, afresh sees no other cgroup.
+        let root = PathBuf::from(format!("/proc/{}/root/sys/fs/cgroup", processes::kubelet()?));
+        let mut parents = vec![root.join("pids"), root];
+        let uid = format!("pod{}", self.pod_uid);
+        while let Some(parent) = parents.pop() {
+            for child in fs::read_dir(parent).into_iter().flatten().flatten() {
+                let name = child.file_name().to_string_lossy().into_owned();
+                let name = name.trim_end_matches(".slice").rsplit('-').next().unwrap_or_default();
+                if name == uid {
+                    return Some(child.path());
+                } else if matches!(name, "kubelet" | "kubepods" | "burstable" | "besteffort") {
+                    parents.push(child.path());
+                }
+            }
+        }
+        None
+    }
+
     /// Where its logs are: `0.log` for its first run, and so on.
-    pub fn logs(&self) -> Option<PathBuf> {
+    fn logs(&self) -> Option<PathBuf> {
         let suffix = format!("_{}", self.pod_uid);
         let mut pods = fs::read_dir(POD_LOGS).ok()?.flatten();
         let pod = pods.find(|pod| pod.file_name().to_string_lossy().ends_with(&suffix))?;
@@ -57,6 +78,18 @@ impl Container {
         let logs = fs::read_dir(self.logs()?).ok()?.flatten();
         logs.filter_map(|log| log.file_name().to_str()?.split_once(".log")?.0.parse().ok()).max()
     }
+}
+
+/// The log of the last run of a pod's container, whichever pod of that name it was in.
+pub fn last_log(manifest: &Manifest, node: &str) -> Option<PathBuf> {
+    let prefix = format!("{}_{}-{node}_", manifest.namespace, manifest.name);
+    let pods = fs::read_dir(POD_LOGS).ok()?.flatten();
+    let pods = pods.filter(|pod| pod.file_name().to_string_lossy().starts_with(&prefix));
+    let logs =
+        pods.flat_map(|pod| fs::read_dir(pod.path().join(text(&manifest.container["name"]))));
+    let logs = logs.flatten().flatten().map(|log| log.path());
+    let logs = logs.filter(|log| log.extension().is_some_and(|it| it == "log"));
+    logs.max_by_key(|log| log.metadata().and_then(|it| it.modified()).ok())
 }
 
 const POD_LOGS: &str = "/var/log/pods";

@@ -1,4 +1,4 @@
-//! Finding the main process of a static pod, and the kubelet, in `/proc`.
+//! Finding the main process of a static pod or of a unit, and the kubelet, in `/proc`.
 
 use std::collections::HashSet;
 use std::fs;
@@ -11,9 +11,11 @@ use afresh_kube::yaml::items;
 use rustix::param::clock_ticks_per_second;
 
 use super::kubelet::Container;
-use crate::discovery::Manifest;
+use super::systemd;
+use crate::discovery::{Manifest, Owner};
+use crate::knowledge::UnitKind;
 
-/// Repeated looks for one pod, which pass over the processes that cannot turn out to be it.
+/// Repeated looks for one service, which pass over the processes that cannot turn out to be it.
 #[derive(Default)]
 pub struct Search {
     ruled_out: HashSet<u32>,
@@ -22,16 +24,22 @@ pub struct Search {
 }
 
 impl Search {
-    /// The kubelet runs one container of a pod at a time.
+    /// A pod has one container of a name at a time, and a unit one main process.
     pub fn for_successor(of: &Instance) -> Self {
         Self { not_before: of.id().start_ticks, ..Self::default() }
     }
 
-    /// The oldest of the processes that run this pod's container.
+    /// The oldest of the processes that run the unit's program, or the pod's container.
     ///
-    /// That is what the kubelet filed under the pod's name or, failing that, what has exactly the
+    /// The latter is what the kubelet filed under the pod's name or, failing that, what has exactly the
     /// manifest's command line.
-    pub fn look(&mut self, manifest: &Manifest, node: &str) -> Option<Instance> {
+    pub fn look(&mut self, owner: &Owner, node: &str) -> Option<Instance> {
+        let strength = |pid| match owner {
+            Owner::Pod(manifest) => strength(pid, manifest, node),
+            Owner::Unit(unit) => {
+                unit_of(pid).filter(|(name, _)| *name == unit.name).map(|_| Strength::InPlace)
+            }
+        };
         let (mut found, known) = (Vec::new(), std::mem::take(&mut self.ruled_out));
         let uptime = procfs::uptime().as_secs();
         let young = uptime.saturating_sub(STARTING_SECONDS) * clock_ticks_per_second();
@@ -39,9 +47,9 @@ impl Search {
             let started = if known.contains(&pid) { None } else { procfs::start_ticks(pid) };
             match started.filter(|&ticks| ticks >= self.not_before) {
                 // Checked again once the handle is open, in case the ID has changed hands.
-                Some(_) if strength(pid, manifest, node).is_some() => {
+                Some(_) if strength(pid).is_some() => {
                     let process = Instance::open(pid).ok();
-                    let strength = strength(pid, manifest, node);
+                    let strength = strength(pid);
                     found.extend(strength.zip(process.filter(|process| !process.has_exited())));
                 }
                 Some(ticks) if ticks >= young => {}
@@ -55,6 +63,10 @@ impl Search {
 
 /// Nothing else starts a static pod again.
 pub fn kubelet_runs() -> bool {
+    kubelet().is_some()
+}
+
+pub fn kubelet() -> Option<u32> {
     static LAST_SEEN: AtomicU32 = AtomicU32::new(0);
     let is_kubelet = |pid: &u32| {
         procfs::read(*pid, "comm").is_some_and(|name| name == "kubelet\n")
@@ -62,44 +74,65 @@ pub fn kubelet_runs() -> bool {
             && procfs::state(*pid).is_some_and(|state| !matches!(state, 'Z' | 'T'))
     };
     let kubelet = [LAST_SEEN.load(Relaxed)].into_iter().chain(procfs::pids()).find(is_kubelet);
-    kubelet.inspect(|&pid| LAST_SEEN.store(pid, Relaxed)).is_some()
+    kubelet.inspect(|&pid| LAST_SEEN.store(pid, Relaxed))
+}
+
+/// The processes of etcd and the kubelet that systemd runs, with their units. The oldest first.
+pub fn of_units() -> Vec<(u32, String, UnitKind)> {
+    let found = procfs::pids().filter_map(|pid| unit_of(pid).map(|(name, it)| (pid, name, it)));
+    let mut found = Vec::from_iter(found);
+    found.sort_by_key(|(pid, ..)| procfs::start_ticks(*pid));
+    found
+}
+
+/// The unit has to be named after the program. Any other may run it for ends of its own.
+fn unit_of(pid: u32) -> Option<(String, UnitKind)> {
+    let program = procfs::read(pid, "comm")?;
+    let kind = program.trim_end().parse().ok()?;
+    let name = systemd::unit_of(pid).filter(|name| name.starts_with(program.trim_end()))?;
+    Some((name, kind))
 }
 
 /// The better first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Strength {
-    InContainer,
+    /// In the pod's container, or in the unit.
+    InPlace,
     SameCommand,
 }
 
 fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
     let line = procfs::read(pid, "cmdline").filter(|line| !line.is_empty())?;
-    let same_command = runs(&Vec::from_iter(line.split_terminator('\0')), manifest);
+    let line = Vec::from_iter(line.split_terminator('\0'));
+    let has_command = !items(&manifest.container["command"]).is_empty();
+    let same_command =
+        [&manifest.words, &manifest.inner_words].iter().any(|it| runs(&line, it, has_command));
     // Reading a mount table is slow, and the first process of a container has a parent outside it.
     if !same_command && !heads_a_container(pid) {
         return None;
     }
     let fits = |it: &Container| it.is(manifest, node) || (same_command && it.may_be(manifest));
     match Container::of_process(pid) {
-        Some(container) => fits(&container).then_some(Strength::InContainer),
+        Some(container) => fits(&container).then_some(Strength::InPlace),
         // Anyone can start a process with any command line.
         None => (same_command && is_trusted(pid)).then_some(Strength::SameCommand),
     }
 }
 
 /// An image's entry point, or a script's interpreter, may come before the manifest's words.
-fn runs(line: &[&str], manifest: &Manifest) -> bool {
-    let Some(extra) = line.len().checked_sub(manifest.words.len()) else { return false };
-    let has_command = !items(&manifest.container["command"]).is_empty();
+fn runs(line: &[&str], words: &[String], has_command: bool) -> bool {
+    let Some(extra) = line.len().checked_sub(words.len()) else { return false };
     // Variables from the pod's status are expanded by the kubelet alone.
     let fits = |(actual, written): (&&str, &String)| match written.split_once("$(") {
         Some((start, _)) => actual.starts_with(start),
         None => actual == written,
     };
-    let allowed = if has_command { usize::from(manifest.words[0].starts_with('/')) } else { 2 };
-    manifest.words.len() > 1
-        && extra <= allowed
-        && line[extra..].iter().zip(&manifest.words).all(fits)
+    let allowed = if has_command {
+        usize::from(words.first().is_some_and(|it| it.starts_with('/')))
+    } else {
+        2
+    };
+    words.len() > 1 && extra <= allowed && line[extra..].iter().zip(words).all(fits)
 }
 
 fn heads_a_container(pid: u32) -> bool {

@@ -1,4 +1,4 @@
-//! What has to hold on the node before a pod is restarted.
+//! What has to hold on the node before a service is restarted.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +12,7 @@ use afresh_rules::{Wait, WaitEnd};
 
 use super::{quorum, stop};
 use crate::contents::{self, read_file};
-use crate::discovery::{self, Group, Manifest};
+use crate::discovery::{self, Group, Manifest, Plan};
 use crate::host::{annotate, processes};
 use crate::knowledge::Component;
 use crate::service::Service;
@@ -21,7 +21,7 @@ use crate::validate;
 
 pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
     service.on_disk(ServiceFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
-    if !processes::kubelet_runs() {
+    if service.plan().owner.manifest().is_some() && !processes::kubelet_runs() {
         return Err(passing("waiting for the kubelet, without which the pod would not come back"));
     }
     let process = service.process();
@@ -29,10 +29,12 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
     let last_start = process.as_ref().map(Instance::started_at).or(service.last_failed_start.get());
     let manifests = service.node.args.manifests.clone();
     let check = move |ServiceFiles { plan, .. }: &ServiceFiles| {
-        if mark.is_none() || plan.manifest.annotations.get(annotate::KEY) != mark.as_ref() {
-            yield_to_others(&plan.manifest, own_edit, last_start)?;
+        if let Some(manifest) = plan.owner.manifest()
+            && (mark.is_none() || manifest.annotations.get(annotate::KEY) != mark.as_ref())
+        {
+            yield_to_others(manifest, own_edit, last_start)?;
         }
-        check_files(&manifests, &plan.manifest.title())
+        check_files(&manifests, plan)
     };
     service.on_disk(check).await?;
     let answers = service.check_health(None).await.is_ok();
@@ -69,14 +71,12 @@ fn yield_to_others(
 }
 
 /// The rule may not know yet of a new manifest, or of a file that a config has begun to name.
-fn check_files(manifests: &Path, title: &str) -> Result<(), Wait> {
-    let plans = discovery::discover(manifests, &[]).unwrap_or_default().plans;
-    let Some(plan) = plans.into_iter().find(|plan| plan.manifest.title() == title) else {
-        return Err(passing(format!("{title} has no usable manifest")));
-    };
+fn check_files(manifests: &Path, known: &Plan) -> Result<(), Wait> {
+    let plan = discovery::rediscover(manifests, known);
+    let plan = plan.ok_or_else(|| passing(format!("{} has no usable manifest", known.title())))?;
     let check = |group: &Group| {
         let version = contents::read(group.paths(), group.kind.is_parsed())?;
-        validate::check_files(group.kind, group.paths(), &version, plan.manifest.release)
+        validate::check_group(group, &version, plan.program()).map(drop)
     };
     plan.groups.iter().try_for_each(check).map_err(lasting)
 }
@@ -90,27 +90,30 @@ async fn check_disruption(service: &Service, process: &Instance) -> Result<(), W
         return Err(lasting(format!("waiting for {title} to recover from its failed restart")));
     }
     let pid = process.pid();
-    if let Some(path) = service.on_disk(move |files| unmounted(files, pid)).await {
-        return Err(lasting(format!(
-            "{} would need {}, which its container does not have; mount it, or list it in afresh/exclude",
-            service.title,
-            path.display()
-        )));
+    if let Some(path) = service.on_disk(move |it| lacking(&it.plan.unmounted, pid).cloned()).await {
+        return Err(lasting(lack_of(&service.title, &path)));
     }
     match service.component() {
-        Some(Component::Etcd) => quorum::survives(&service.plan().manifest).await.map_err(passing),
+        Some(Component::Etcd) => quorum::survives(service.plan().program()).await.map_err(passing),
         _ => Ok(()),
     }
 }
 
-/// A new process has the image and the volumes of this one.
-fn unmounted(files: &ServiceFiles, pid: u32) -> Option<PathBuf> {
+/// The first that a process does not have. A new one has the same image and volumes.
+pub fn lacking(paths: &[PathBuf], pid: u32) -> Option<&PathBuf> {
     let root = Root::open(format!("/proc/{pid}/root")).ok()?;
     let is_missing = |path: &&PathBuf| {
         let spec = contents::spec_in(root.clone(), path);
         matches!(afresh_core::read_once(&spec), Observation::Invalid(it) if it.is_missing())
     };
-    files.plan.unmounted.iter().find(is_missing).cloned()
+    paths.iter().find(is_missing)
+}
+
+pub fn lack_of(title: &str, path: &Path) -> String {
+    let path = path.display();
+    format!(
+        "{title} would need {path}, which its container does not have; mount it, or list it in afresh/exclude"
+    )
 }
 
 fn passing(reason: impl Into<String>) -> Wait {

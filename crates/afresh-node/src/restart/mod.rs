@@ -1,4 +1,4 @@
-//! Restarting a static pod: the turn for it, the stop, the wait for the successor, and the way back.
+//! Restarting a service: the turn for it, the stop, the wait for the successor, and the way back.
 
 pub mod conditions;
 mod quorum;
@@ -6,6 +6,7 @@ mod rollback;
 mod stop;
 mod successor;
 mod turn;
+mod unit;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -18,40 +19,59 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 pub use turn::Turn;
 
-use super::host::replace::remove_leftover;
 use super::service::Service;
+use super::state::ServiceFiles;
 
 pub struct ServiceTarget {
     pub service: Rc<Service>,
     pub turn: Rc<Turn>,
 }
 
+impl ServiceTarget {
+    fn is_unit(&self) -> bool {
+        self.service.plan().owner.unit().is_some()
+    }
+}
+
 #[async_trait(?Send)]
 impl Target for ServiceTarget {
     fn describe(&self) -> String {
-        format!("the static pod {}", self.service.title)
+        let kind = if self.is_unit() { "unit" } else { "static pod" };
+        format!("the {kind} {}", self.service.title)
     }
 
     fn kind(&self) -> TargetKind {
         // Without a probe, a pod that is down cannot be told from one that afresh does not see.
-        if self.service.health().is_some() { TargetKind::Repairable } else { TargetKind::Followed }
+        // A unit that is down is systemd's to start, or was stopped on purpose.
+        if self.service.health().is_some() && !self.is_unit() {
+            TargetKind::Repairable
+        } else {
+            TargetKind::Followed
+        }
     }
 
     fn presence(&self) -> watch::Receiver<Presence> {
         self.service.presence()
     }
 
+    fn log_hint(&self) -> Option<String> {
+        Some(self.service.log_hint())
+    }
+
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
         let (service, progress) = (&*self.service, &restart.progress);
         // A restart that an earlier run began comes here without its permits.
         self.turn.hold_node(progress).await;
-        service.on_disk(|files| remove_leftover(&files.plan.manifest.path)).await;
+        service.on_disk(ServiceFiles::remove_leftover).await;
         if self.is_enabled() && self.is_unfinished().await {
             bail!("another afresh has left a rollback unfinished");
         }
         service.exits.set(0);
         let mark = || jiff::Timestamp::now().as_second().to_string();
         match service.process() {
+            Some(old) if Some(old.id()) == restart.old.as_ref() && self.is_unit() => {
+                unit::replace(service, &old, progress).await?
+            }
             Some(old) if Some(old.id()) == restart.old.as_ref() => {
                 stop::replace(service, &old, progress).await?
             }

@@ -3,7 +3,11 @@
 //! After a signal it starts a container again at once, but only the first time in ten minutes: then
 //! it backs off, for up to five. An edited manifest makes a new pod, which takes some seconds longer
 //! and has no back-off. So a signal is used when it is free, and an annotation when it is not.
+//!
+//! The new pod has to wait for the old one, and the kubelet looks at it again only after 10 to 15 s.
+//! A second edit, made once the old pod has ended, gives a pod that starts at once.
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use afresh_core::Digest;
@@ -33,24 +37,65 @@ pub async fn replace(
     let was_serving = service.check_health(None).await.is_ok();
     service.activity.restarted.set(true);
     service.activity.stopping.set(true);
-    let result = stop(service, old, was_serving, progress).await;
+    let edit = match would_back_off(old).await {
+        true => Edit::make(service, mark_of(old)).await,
+        false => None,
+    };
+    let result = stop(service, old, edit.is_some(), was_serving, progress).await;
     service.activity.stopping.set(false);
+    if let Some(edit) = edit.filter(|_| result.is_ok()) {
+        edit.repeat(service, progress).await;
+    }
     result
+}
+
+/// An edit that has made a new pod.
+struct Edit {
+    mark: String,
+    /// No later than the kubelet saw it.
+    made: Instant,
+    old_cgroup: Option<PathBuf>,
+}
+
+impl Edit {
+    async fn make(service: &Service, mark: String) -> Option<Self> {
+        // With the mark in place already, the kubelet has been at work for some time.
+        let is_new = service.plan().owner.manifest()?.annotations.get(annotate::KEY) != Some(&mark);
+        let container = service.container.borrow().clone().filter(|_| is_new);
+        let old_cgroup = blocking::run(|| container?.pod_cgroup()).await;
+        let made = Instant::now();
+        edit_manifest(service, mark.clone(), None).await.then_some(Self { mark, made, old_cgroup })
+    }
+
+    /// Only while the kubelet cannot have begun to start the new pod, which this would stop.
+    async fn repeat(self, service: &Service, progress: &Progress) {
+        let Some(cgroup) = self.old_cgroup else { return };
+        progress.waiting("waiting for the kubelet to remove the old pod", None);
+        let exists = |path: PathBuf| blocking::run(move || path.exists());
+        while self.made.elapsed() < SECOND_LOOK && exists(cgroup.clone()).await {
+            sleep(Duration::from_millis(25)).await;
+        }
+        sleep(LAST_STEP).await;
+        let is_paused = service.on_disk(ServiceFiles::pause).await.is_some();
+        if self.made.elapsed() < SECOND_LOOK && service.process().is_none() && !is_paused {
+            edit_manifest(service, self.mark + "-2", service.activity.own_edit.get()).await;
+        }
+    }
 }
 
 async fn stop(
     service: &Service,
     old: &Instance,
+    is_edited: bool,
     was_serving: bool,
     progress: &Progress,
 ) -> Result<(), Failure> {
     let pid = old.pid();
     // The kubelet sends its own TERM, and a second would cut the API server's drain short.
-    let kubelet_stops_it =
-        would_back_off(old).await && edit_manifest(service, mark_of(old)).await && {
-            progress.waiting(format!("waiting for the kubelet to stop process {pid}"), None);
-            kubelet_reacts(service, old, was_serving).await
-        };
+    let kubelet_stops_it = is_edited && {
+        progress.waiting(format!("waiting for the kubelet to stop process {pid}"), None);
+        kubelet_reacts(service, old, was_serving).await
+    };
     if !kubelet_stops_it {
         if !processes::kubelet_runs() {
             bail!("process {pid} was left running, since no kubelet would start another");
@@ -58,7 +103,8 @@ async fn stop(
         send(old, Signal::TERM)?;
     }
     let grace = grace(service);
-    progress.waiting(format!("waiting for process {pid} to stop"), Some(Instant::now() + grace));
+    let reason = format!("waiting for process {pid} to stop, until it is time for KILL");
+    progress.waiting(reason, Some(Instant::now() + grace));
     if within(grace, old.exited()).await.is_none() {
         send(old, Signal::KILL)?;
     }
@@ -70,8 +116,14 @@ async fn stop(
 /// Cuts short the back-off of a pod that has no process. The same `mark` does so only once.
 pub async fn revive(service: &Service, mark: String, progress: &Progress) {
     wait_out_pause(service, progress).await;
-    if service.process().is_none() && edit_manifest(service, mark).await {
+    let marked =
+        service.plan().owner.manifest().and_then(|it| it.annotations.get(annotate::KEY).cloned());
+    if service.process().is_none()
+        && marked != Some(format!("{mark}-2"))
+        && let Some(edit) = Edit::make(service, mark).await
+    {
         service.activity.restarted.set(true);
+        edit.repeat(service, progress).await;
     }
 }
 
@@ -95,27 +147,31 @@ async fn would_back_off(process: &Instance) -> bool {
         && blocking::run(|| container?.restarts()).await != Some(0)
 }
 
-/// Whether the manifest has the mark now.
-async fn edit_manifest(service: &Service, mark: String) -> bool {
+/// Whether the manifest has the mark now. With `only`, any other content is left alone.
+async fn edit_manifest(service: &Service, mark: String, only: Option<Digest>) -> bool {
     let plan = service.plan();
     // Between two files, each edit would flip the pod. With a fixed UID, an edit does nothing.
-    if plan.shadowed || !plan.manifest.uid.is_empty() {
+    let Some(manifest) = plan.owner.manifest().filter(|it| !plan.shadowed && it.uid.is_empty())
+    else {
         return false;
-    }
-    let edit = service.on_disk(move |files| {
-        let path = &files.plan.manifest.path;
-        let before = read_file(path)?;
+    };
+    let path = manifest.path.clone();
+    let edit = blocking::run(move || {
+        let before = read_file(&path)?;
+        if let Some(only) = only.filter(|only| *only != Digest::of(&before)) {
+            return Ok(only);
+        }
         let after =
             annotate::annotate(&before, &mark).ok_or("its metadata cannot be edited safely")?;
         // If someone else has just replaced it, their edit makes the new pod.
         if after != before {
-            replace_if_unchanged(path, &before, &after).map_err(|error| error.to_string())?;
+            replace_if_unchanged(&path, &before, &after).map_err(|error| error.to_string())?;
         }
         Ok::<_, String>(Digest::of(&after))
     });
     let edited = edit.await.map(|edited| service.activity.own_edit.set(Some(edited)));
     if let (Err(cause), Some(rule)) = (&edited, service.rule()) {
-        let path = plan.manifest.path.display();
+        let path = manifest.path.display();
         let text = format!("cannot annotate {path}, so the kubelet may back off: {cause}");
         rule.reporter.notice(Notice::Warning(text));
     }
@@ -139,12 +195,12 @@ async fn kubelet_reacts(service: &Service, old: &Instance, was_serving: bool) ->
 
 /// The API server closes its port at once, and would then wait a minute for watches that never end.
 fn grace(service: &Service) -> Duration {
-    let manifest = &service.plan().manifest;
-    if manifest.component != Some(Component::ApiServer) {
-        return manifest.grace;
+    let plan = service.plan();
+    if service.component() != Some(Component::ApiServer) {
+        return plan.owner.manifest().map_or(Duration::ZERO, |manifest| manifest.grace);
     }
     // It goes on serving for this long, so that load balancers can turn away from it.
-    let delay = manifest.flags.value("shutdown-delay-duration").map(duration::parse);
+    let delay = plan.program().flags.value("shutdown-delay-duration").map(duration::parse);
     delay.and_then(Result::ok).unwrap_or_default() + service.node.args.drain
 }
 
@@ -160,5 +216,9 @@ fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
 
 /// The kubelet forgets a container's restarts after ten minutes. The rest is margin.
 const BACK_OFF_MEMORY: Duration = Duration::from_secs(630);
+/// It looks at a waiting pod again after ten seconds at the earliest. The rest is margin.
+const SECOND_LOOK: Duration = Duration::from_secs(9);
+/// From the removal of a pod's cgroup until the kubelet counts the pod as ended, with margin.
+const LAST_STEP: Duration = Duration::from_millis(250);
 /// It lists the directory every 20 s, whatever events it missed.
 const KUBELET_LISTING: Duration = Duration::from_secs(30);

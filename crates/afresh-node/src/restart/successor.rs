@@ -1,15 +1,14 @@
-//! Waiting for a pod's new process.
+//! Waiting for a service's new process.
 
 use std::time::Duration;
 
 use afresh_engine::deadline::Deadline;
+use afresh_engine::duration;
 use afresh_engine::failure::Failure;
 use afresh_engine::process::Instance;
 use afresh_engine::progress::Progress;
-use afresh_engine::{blocking, duration};
 use tokio::time::{sleep, timeout};
 
-use crate::host::kubelet::Container;
 use crate::service::Service;
 
 pub async fn appears(service: &Service, limit: Duration) -> bool {
@@ -24,15 +23,17 @@ pub async fn until_ready(
     limit: Duration,
     progress: &Progress,
 ) -> Result<Instance, Failure> {
-    let (deadline, mut container) = (Deadline::after(limit), None);
-    let mut last = "the kubelet has started no process".to_owned();
+    let deadline = Deadline::after(limit);
+    let owner = if service.plan().owner.unit().is_some() { "systemd" } else { "the kubelet" };
+    let mut last = format!("{owner} has started no process");
+    let waiting = |what: String| {
+        progress.waiting(format!("waiting for {what}, until --start-timeout"), Some(deadline.at()));
+    };
     let wait = async {
         loop {
             match service.process() {
                 Some(process) => {
-                    let reason = format!("waiting for process {} to get ready", process.pid());
-                    progress.waiting(reason, Some(deadline.at()));
-                    container = Container::of_process(process.pid()).or(container.take());
+                    waiting(format!("process {} to get ready", process.pid()));
                     match service.check_ready(&process).await {
                         Ok(()) if !process.has_exited() => return Some(process),
                         Ok(()) => {}
@@ -40,8 +41,7 @@ pub async fn until_ready(
                     }
                 }
                 None if service.keeps_exiting() => return None,
-                None => progress
-                    .waiting("waiting for the kubelet to start the pod", Some(deadline.at())),
+                None => waiting(format!("{owner} to start the {}", service.plan().owner.noun())),
             }
             sleep(Duration::from_millis(100)).await;
         }
@@ -51,7 +51,6 @@ pub async fn until_ready(
         Some(None) => "keeps exiting".to_owned(),
         None => format!("was not ready within {} ({last})", duration::format(limit)),
     };
-    let logs = blocking::run(|| container?.logs()).await;
-    let place = logs.map(|logs| format!(" in {}", logs.display())).unwrap_or_default();
-    Err(failure!("{} {cause}; see its log{place}", service.title))
+    service.find_log().await;
+    Err(failure!("{} {cause}; {}", service.title, service.log_hint()))
 }

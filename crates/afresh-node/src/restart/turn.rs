@@ -1,4 +1,4 @@
-//! A pod's turn to be restarted: on its node, and among the nodes.
+//! A service's turn to be restarted: on its node, and among the nodes.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use afresh_engine::permit::{Need, Outcome, Permit};
 use afresh_engine::progress::Progress;
 use async_trait::async_trait;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::conditions;
@@ -15,16 +16,16 @@ use crate::host::lock::Lock;
 use crate::service::Service;
 use crate::state::{ServiceFiles, cannot_write};
 
-/// Takes the pod's queue, the Lease and the node, in this order.
+/// Takes its queue, the Lease and the node, in this order.
 ///
 /// The queue keeps the agent and `--once`, which the Lease knows by one name, from both holding it.
-/// The node comes last, so that a pod that waits for the Lease holds up no repair of another.
+/// The node comes last, so that one that waits for the Lease holds up no repair of another.
 pub struct Turn {
     service: Rc<Service>,
     lease: Option<Rc<dyn Permit>>,
     queue: RefCell<Option<Lock>>,
     pub(super) node: RefCell<Option<Lock>>,
-    /// The pods that need this one, and were ready before it was restarted.
+    /// The services that need this one, and were ready before it was restarted.
     dependants: RefCell<Vec<String>>,
 }
 
@@ -34,7 +35,7 @@ impl Turn {
         Rc::new(Self { service, lease, queue, node, dependants })
     }
 
-    /// The pod is being restarted or rolled back, or is about to be.
+    /// It is being restarted or rolled back, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.node.borrow().is_some()
             || self.service.rule().is_some_and(|rule| rule.activity().is_restarting)
@@ -42,8 +43,10 @@ impl Turn {
 
     /// Says whether it was held already.
     pub async fn hold_node(&self, progress: &Progress) -> bool {
-        let (reason, was_held) =
-            ("waiting for the restart of another pod on this node", self.node.borrow().is_some());
+        let (reason, was_held) = (
+            "waiting for the restart of another pod or unit on this node",
+            self.node.borrow().is_some(),
+        );
         hold(&self.node, self.service.files().turn_lock(), reason, progress).await;
         was_held
     }
@@ -61,7 +64,7 @@ impl Turn {
         Lock::try_take(self.service.files().queue_lock()).await.ok().flatten()
     }
 
-    /// The pod is well because a change was undone. On the other nodes, that change still waits.
+    /// It is well because a change was undone. On the other nodes, that change still waits.
     async fn is_undone(&self) -> bool {
         self.service.on_disk(ServiceFiles::rollback_in_force).await.is_some()
     }
@@ -132,6 +135,14 @@ impl Permit for Turn {
 
     fn files_changed(&self) {
         self.lease.iter().for_each(|lease| lease.files_changed());
+    }
+
+    fn halt(&self) -> Option<watch::Receiver<Option<String>>> {
+        self.lease.as_ref()?.halt()
+    }
+
+    fn is_busy(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_busy())
     }
 
     async fn recovered(&self) {

@@ -1,4 +1,4 @@
-//! A pod's readiness and validation, as the driver asks for them.
+//! A service's readiness and validation, as the driver asks for them.
 
 use std::rc::Rc;
 
@@ -13,7 +13,7 @@ use crate::contents::bytes_of;
 use crate::discovery::Group;
 use crate::service::Service;
 use crate::state::ServiceFiles;
-use crate::validate::check_files;
+use crate::validate::check_group;
 
 pub struct ServiceReady(pub Rc<Service>);
 
@@ -53,7 +53,7 @@ impl Step for GroupCheck {
 
 /// Blocks, since it reads the records of earlier rollbacks.
 pub fn validate(files: &ServiceFiles, group: &Group, version: &Version) -> Result<(), String> {
-    check_files(group.kind, group.paths(), version, files.plan.manifest.release)?;
+    check_group(group, version, files.plan.program())?;
     let path = &group.files[0].host;
     // Someone may have started the pod with it, and found that it works after all.
     let is_good =

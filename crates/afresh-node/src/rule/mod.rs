@@ -1,7 +1,8 @@
-//! From a pod to its rule: one set of files for each group.
+//! From a service to its rule: one set of files for each group.
 
 mod checks;
 mod proofs;
+mod reads;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,24 +14,31 @@ pub use checks::validate;
 use rustix::fs::{Access, access};
 
 use self::checks::{GroupCheck, ServiceReady};
+use self::proofs::GroupProof;
 use super::contents;
 use super::discovery::{Group, endpoints};
-use super::knowledge::{Kind, Proof};
+use super::knowledge::{Kind, Proof, Release};
+use super::options::Consent;
 use super::restart::{ServiceTarget, Turn};
 use super::service::Service;
 use super::state::ServiceFiles;
+use super::validate::check_group;
 
 /// All that a rule is built from. When it changes, the rule is replaced.
 #[derive(PartialEq)]
 pub struct Outline {
     pub sets: Vec<(Group, Vec<Input>)>,
     has_probe: bool,
+    /// The verdicts depend on it.
+    release: Option<Release>,
 }
 
 impl Outline {
     pub fn of(files: &ServiceFiles) -> Self {
         let sets = files.plan.groups.iter().map(|group| (group.clone(), inputs(files, group)));
-        Self { sets: sets.collect(), has_probe: endpoints::health(&files.plan.manifest).is_some() }
+        let program = files.plan.program();
+        let has_probe = endpoints::health(program).is_some();
+        Self { sets: sets.collect(), has_probe, release: program.release }
     }
 
     pub fn rule(&self, service: &Rc<Service>, turn: &Rc<Turn>) -> Rule {
@@ -65,6 +73,12 @@ impl Outline {
 /// What the rule's status says besides its state.
 pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
+    for group in files.plan.groups.iter().filter(|group| group.kind.is_config()) {
+        let checked = contents::read(group.paths(), true);
+        let warnings =
+            checked.and_then(|version| check_group(group, &version, files.plan.program()));
+        findings.extend(warnings.into_iter().flatten().map(Finding::Doubtful));
+    }
     let restorable = files.plan.groups.iter().filter(|group| rolls_back && group.may_roll_back());
     for path in restorable.flat_map(Group::paths) {
         if path.parent().is_some_and(|directory| access(directory, Access::WRITE_OK).is_err()) {
@@ -79,7 +93,7 @@ pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
         findings.extend(rollback.restored.keys().map(|path| {
             let (path, kept) = (path.display(), kept.display());
             Finding::RolledBack(format!(
-                "{path} was rolled back; the rejected version is in {kept}"
+                "{path} was rolled back; the rejected version is in {kept}; put a mended one in place, or `touch` this one to keep it"
             ))
         }));
     }
@@ -104,11 +118,17 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     let seconds = match group.proof() {
         // The API server polls these once a minute, and may take some time over them.
         Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
-        Some(Proof::Nothing) | None => 1,
+        Some(Proof::Read(_)) | None => 1,
         Some(_) => 10,
     };
-    let withheld = group.withheld(&service.node.args.restart_for).map(|class| {
-        format!("its rotation has an order across nodes, so restart the pod yourself, as with `afresh ctl restart`, or pass --restart-for {class}")
+    let withheld = service.node.args.lacks_consent(&service.plan().owner, group).map(|lack| match lack {
+        Consent::Sensitive(class) => format!(
+            "its rotation has an order across nodes, so restart the {} yourself, as with `afresh ctl restart`, or pass --restart-for {class}",
+            service.plan().owner.noun()
+        ),
+        Consent::Unit(kind) => {
+            format!("run `systemctl restart {}`, or pass --restart-units {kind}", service.title)
+        }
     });
     FileSet {
         name: group.name(),
@@ -118,8 +138,8 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
         restart: withheld.is_none(),
         environment: None,
         withheld,
-        validate: group.kind.is_parsed().then(|| check.clone() as _),
-        verify: Vec::from_iter(group.proof().map(|_| check as _)),
+        validate: group.kind.is_parsed().then_some(check),
+        verify: Vec::from_iter(GroupProof::of(service, group).map(|proof| Rc::new(proof) as _)),
         verify_timeout: Duration::from_secs(seconds),
         is_known: true,
         keeps_copy: group.may_roll_back(),

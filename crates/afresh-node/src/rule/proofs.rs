@@ -1,24 +1,40 @@
 //! Probes for the files that a component reads again by itself.
 
+use std::cell::{Cell, RefCell};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use afresh_core::{Digest, Root, Version};
+use afresh_core::{CertificateKind, Digest, Root, Version};
+use afresh_engine::deadline::within;
 use afresh_engine::net::prometheus::samples;
+use afresh_engine::net::tls;
 use afresh_engine::probe::tls::TlsProbe;
 use afresh_engine::probe::{Answer, Question, Verify};
 use async_trait::async_trait;
 
-use super::checks::GroupCheck;
+use super::reads::ReadWatch;
 use crate::contents;
-use crate::discovery::{File, Manifest, endpoints};
-use crate::knowledge::Proof;
+use crate::discovery::{File, Group, Program, endpoints};
+use crate::knowledge::{Proof, When};
+use crate::service::Service;
 use crate::state::ServiceFiles;
 
+pub struct GroupProof {
+    service: Rc<Service>,
+    group: Group,
+    proof: Proof,
+    reads: ReadWatch,
+    /// The names of the CAs that the server last asked for, and its process.
+    authorities: RefCell<Option<(u32, Vec<Digest>)>>,
+    /// The version for which the API server was last made to connect to etcd.
+    prompted: Cell<Option<Digest>>,
+}
+
 #[async_trait(?Send)]
-impl Verify for GroupCheck {
+impl Verify for GroupProof {
     fn describe(&self) -> String {
         format!("see whether {} is in use", self.group.describe())
     }
@@ -27,17 +43,19 @@ impl Verify for GroupCheck {
         let Question { version, process, .. } = question;
         let (title, files) = (&self.service.title, self.group.describe());
         let Some(process) = process else { return Answer::Silent };
-        let answer = match self.group.proof() {
-            Some(Proof::Served | Proof::ServedByName | Proof::ServedToPeers) => {
+        // The files that the process started with need no proof.
+        let is_newer = version.modified() >= process.started_at();
+        let answer = match self.proof {
+            Proof::Served | Proof::ServedByName | Proof::ServedToPeers => {
                 self.by_handshake(question).await
             }
-            // The metrics are large, and say nothing of files that the process started with.
-            Some(Proof::Metrics(config)) if version.modified() >= process.started_at() => {
-                self.by_metrics(version, config).await
+            Proof::Metrics(config) if is_newer => self.by_metrics(version, config).await,
+            Proof::Metrics(_) => Answer::Unknown(format!("{title} has started with {files}")),
+            Proof::Read(when) => self.by_reads(version, when, is_newer).await,
+            Proof::ClientCa => {
+                let by_reads = self.by_reads(version, When::AtOnce, is_newer).await;
+                self.by_names(version, process.pid(), is_newer).await.unwrap_or(by_reads)
             }
-            _ => Answer::Unknown(format!(
-                "{title} reads {files} again by itself, and nothing shows when"
-            )),
         };
         let on_host =
             |it: &File| Some(version.files().find(|file| file.path() == it.host)?.bytes_digest());
@@ -46,7 +64,7 @@ impl Verify for GroupCheck {
         let is_pinned = self.service.on_disk(move |ServiceFiles { plan, .. }| {
             wanted
                 .iter()
-                .any(|(it, hash)| is_pinned(&plan.manifest, &root, it, *hash) == Some(true))
+                .any(|(it, hash)| is_pinned(plan.program(), &root, it, *hash) == Some(true))
         });
         match is_pinned.await && !matches!(answer, Answer::Refused(_)) {
             true => Answer::Mismatch(format!(
@@ -57,30 +75,84 @@ impl Verify for GroupCheck {
     }
 }
 
-impl GroupCheck {
+impl GroupProof {
+    pub fn of(service: &Rc<Service>, group: &Group) -> Option<Self> {
+        let (service, group, proof) = (service.clone(), group.clone(), group.proof()?);
+        let (reads, authorities, prompted) = Default::default();
+        Some(Self { service, group, proof, reads, authorities, prompted })
+    }
+
+    async fn by_reads(&self, version: &Version, when: When, is_newer: bool) -> Answer {
+        let were_read = || self.reads.were_read(self.group.paths().map(Path::to_owned).collect());
+        let mut is_read = were_read().await;
+        if !is_read
+            && is_newer
+            && when == When::PerEtcdConnection
+            && self.prompted.replace(Some(version.digest())) != Some(version.digest())
+        {
+            is_read = self.metrics().await.is_ok() && were_read().await;
+        }
+        if is_read && is_newer {
+            return Answer::Read;
+        }
+        let (title, files) = (&self.service.title, self.group.describe());
+        let when = match when {
+            When::AtOnce => "as soon as there is a change",
+            When::Periodically => "within five minutes of a change, if it is in use",
+            When::PerConnection => "for each new connection",
+            When::PerEtcdConnection => "for each new connection to etcd",
+        };
+        Answer::Unknown(format!(
+            "{title} reads {files} again by itself {when}, so it needs no restart; afresh has not \
+             seen that read, and nothing else can show it"
+        ))
+    }
+
+    /// The server names the CAs of all its bundles together. So only a name that is missing, or one
+    /// that was missing a moment ago, tells anything.
+    async fn by_names(&self, version: &Version, pid: u32, is_newer: bool) -> Option<Answer> {
+        let address = endpoints::serving(self.service.plan().program())?.address;
+        let shown = within(TIMEOUT, tls::handshake(&address, None, None, None)).await?.ok()?;
+        let asked = Vec::from_iter(shown.client_authorities?.iter().map(|name| Digest::of(name)));
+        let before = self.authorities.replace(Some((pid, asked.clone())));
+        let facts =
+            version.certificate_facts().first().filter(|_| is_newer && !asked.is_empty())?;
+        let CertificateKind::Bundle { names, .. } = &facts.kind else { return None };
+        let lacks_one = |asked: &[Digest]| names.iter().any(|name| !asked.contains(name));
+        if lacks_one(&asked) {
+            let (title, file) = (&self.service.title, self.group.describe());
+            return Some(Answer::Mismatch(format!(
+                "{title} does not ask clients for all CAs of {file}"
+            )));
+        }
+        before.filter(|(of, before)| *of == pid && lacks_one(before)).map(|_| Answer::Match)
+    }
+
+    async fn metrics(&self) -> Result<String, String> {
+        let server = endpoints::serving(self.service.plan().program());
+        self.service.node.api.get(&server.ok_or("its port is not known")?, "/metrics").await
+    }
+
     async fn by_handshake(&self, question: &Question) -> Answer {
-        let (manifest, proof) = (&self.service.plan().manifest, self.group.proof());
-        let endpoint = match proof {
-            Some(Proof::ServedToPeers) => endpoints::first_url(manifest, "listen-peer-urls"),
-            _ => endpoints::serving(manifest),
+        let plan = self.service.plan();
+        let endpoint = match self.proof {
+            Proof::ServedToPeers => endpoints::first_url(plan.program(), "listen-peer-urls"),
+            _ => endpoints::serving(plan.program()),
         };
         let Some(endpoint) = endpoint.filter(|endpoint| endpoint.tls) else {
             return Answer::Unknown(format!("the TLS port of {} is not known", self.service.title));
         };
-        let sni = match proof {
-            Some(Proof::ServedByName) => self.group.server_name.as_ref(),
+        let sni = match self.proof {
+            Proof::ServedByName => self.group.server_name.as_ref(),
             _ => Some(&endpoint.address.host),
         };
-        let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), Duration::from_secs(5));
+        let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), TIMEOUT);
         TlsProbe { address: endpoint.address, starttls: None, sni, timeout }.verify(question).await
     }
 
     async fn by_metrics(&self, version: &Version, config: &str) -> Answer {
         let (file, title) = (self.group.describe(), &self.service.title);
-        let metrics = match endpoints::serving(&self.service.plan().manifest) {
-            Some(server) => self.service.node.api.get(&server, "/metrics").await,
-            None => Err("its port is not known".to_owned()),
-        };
+        let metrics = self.metrics().await;
         let Some(config_file) = version.files().next() else { return Answer::Silent };
         let digest = config_file.digest();
         match metrics.map(|metrics| reload_outcome(&metrics, config, digest, version.modified())) {
@@ -101,9 +173,9 @@ impl GroupCheck {
 }
 
 /// A mount keeps the inode that it was made from, whatever takes that one's place on the host.
-fn is_pinned(manifest: &Manifest, root: &str, file: &File, wanted: Option<Digest>) -> Option<bool> {
+fn is_pinned(program: &Program, root: &str, file: &File, wanted: Option<Digest>) -> Option<bool> {
     let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    let mount = manifest.mount_of(&file.inside)?;
+    let mount = program.mount_of(&file.inside)?;
     let mounted = inode(&Path::new(root).join(mount.inside.strip_prefix("/").ok()?))?;
     let spec = contents::spec_in(Root::open(root).ok()?, &file.inside);
     let seen = contents::read_spec(&spec).ok()?.files().next()?.digest();
@@ -140,6 +212,8 @@ fn reload_outcome(metrics: &str, config: &str, digest: Digest, modified: SystemT
         Reload::NoSign
     }
 }
+
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[cfg(test)]
 mod tests {

@@ -1,4 +1,4 @@
-//! Follows a pod from one process to the next.
+//! Follows a service from one process to the next.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,11 +11,12 @@ use crate::host::kubelet::Container;
 use crate::host::processes::Search;
 
 pub async fn follow(service: Rc<Service>) {
-    let (mut last_container, mut search) = (None, Search::default());
+    let mut search = Search::default();
+    service.find_log().await;
     loop {
         let process = find(&service, search).await;
         let container = Container::of_process(process.pid());
-        if std::mem::replace(&mut last_container, container) != last_container {
+        if service.container.replace(container.clone()) != container {
             // The manifest has changed, so this is a new pod.
             service.exits.set(0);
         }
@@ -29,6 +30,7 @@ pub async fn follow(service: Rc<Service>) {
             service.exits.update(|exits| exits + 1);
             service.last_failed_start.set(Some(process.started_at()));
         }
+        service.find_log().await;
         // Last, so that a rollback which the rule calls for finds this exit counted.
         service.presence.send_replace(service.absence());
     }
@@ -45,6 +47,7 @@ async fn find(service: &Service, mut search: Search) -> Instance {
         // What was ruled out may fit a manifest that has changed since.
         if Instant::now() >= next_full_look {
             (search, next_full_look) = (Search::default(), Instant::now() + FULL_LOOK);
+            service.find_log().await;
         }
         service.look(&mut search);
     }

@@ -1,4 +1,4 @@
-//! Whether a pod is ready.
+//! Whether a service is ready.
 
 use std::time::Duration;
 
@@ -9,11 +9,12 @@ use http::{Method, StatusCode};
 
 use super::Service;
 use crate::discovery::endpoints::{self, Health};
+use crate::etcd;
 use crate::knowledge::Component;
 
 impl Service {
     pub fn health(&self) -> Option<Health> {
-        endpoints::health(&self.plan().manifest)
+        endpoints::health(self.plan().program())
     }
 
     /// One attempt. A process that is ready ends the count of exits.
@@ -25,7 +26,7 @@ impl Service {
         Ok(())
     }
 
-    /// One attempt. With no `process`, it asks only whether anything answers for the pod.
+    /// One attempt. With no `process`, it asks only whether anything answers for it.
     pub async fn check_health(&self, process: Option<&Instance>) -> Result<(), Failure> {
         let health = self.health();
         let age = process.map_or(Duration::MAX, |process| process.started().elapsed());
@@ -40,6 +41,12 @@ impl Service {
         let Ok(url) = format!("{endpoint}{path}").parse::<Url>() else {
             bail!("the manifest's probe is no URL")
         };
+        // Its client port wants a certificate.
+        if self.component() == Some(Component::Etcd) && endpoint.tls {
+            return Ok(
+                etcd::check_health(self.plan().program(), &format!("{endpoint}{path}")).await?
+            );
+        }
         let api = &self.node.api;
         let can_sign_in =
             self.component() == Some(Component::ApiServer) && api.has_credentials.get();

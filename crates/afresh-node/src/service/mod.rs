@@ -1,9 +1,10 @@
-//! One static pod at run time: its plan, and its process.
+//! One static pod or unit at run time: its plan, and its process.
 
 mod follow;
 mod health;
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -17,13 +18,14 @@ pub use follow::follow;
 use tokio::sync::watch;
 
 use super::api::Api;
-use super::discovery::Plan;
+use super::discovery::{Owner, Plan};
+use super::host::kubelet::{self, Container};
 use super::host::processes::Search;
-use super::knowledge::Component;
+use super::knowledge::{Component, UnitKind};
 use super::options::Args;
 use super::state::ServiceFiles;
 
-/// What all pods of the node share.
+/// What all services of the node share.
 pub struct Node {
     pub name: String,
     pub args: Args,
@@ -44,7 +46,7 @@ impl Node {
     pub fn add(self: &Rc<Self>, files: ServiceFiles) -> Rc<Service> {
         let service = Rc::new(Service {
             node: self.clone(),
-            title: files.plan.manifest.title(),
+            title: files.plan.title(),
             presence: watch::Sender::new(Presence::Absent(String::new())),
             files: RefCell::new(files),
             exits: Cell::default(),
@@ -52,6 +54,8 @@ impl Node {
             was_ready: Cell::default(),
             activity: Activity::default(),
             rule: RefCell::default(),
+            container: RefCell::default(),
+            last_log: RefCell::default(),
         });
         service.look(&mut Search::default());
         self.services.borrow_mut().retain(|service| service.strong_count() > 0);
@@ -67,7 +71,7 @@ impl Node {
 pub struct Service {
     pub node: Rc<Node>,
     pub title: String,
-    /// Processes in a row that ended before they were ready, through no fault of another pod.
+    /// Processes in a row that ended before they were ready, through no fault of another service.
     pub exits: Cell<u32>,
     /// When the last of them started.
     pub last_failed_start: Cell<Option<SystemTime>>,
@@ -77,10 +81,14 @@ pub struct Service {
     pub rule: RefCell<Weak<RuleHandle>>,
     /// Follows the manifest, also in the middle of a restart.
     pub files: RefCell<ServiceFiles>,
+    /// That of the present process, or of the last.
+    pub container: RefCell<Option<Container>>,
+    /// A pod's newest log file, as of the last time that it had no process.
+    last_log: RefCell<Option<PathBuf>>,
     presence: watch::Sender<Presence>,
 }
 
-/// What afresh is doing to a pod, and has done since it started.
+/// What afresh is doing to a service, and has done since it started.
 #[derive(Default)]
 pub struct Activity {
     /// A process has been asked to stop, and may need a KILL.
@@ -100,7 +108,7 @@ impl Service {
         self.files.borrow().clone()
     }
 
-    /// Works on the pod's files on another thread, since their mount may hang.
+    /// Works on its files on another thread, since their mount may hang.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&ServiceFiles) -> T + Send + 'static,
@@ -110,7 +118,12 @@ impl Service {
     }
 
     pub fn component(&self) -> Option<Component> {
-        self.plan().manifest.component
+        self.plan().program().component
+    }
+
+    /// Every node has one, so it is no sign that afresh was given the right directory.
+    pub fn is_only_reported_kubelet(&self) -> bool {
+        self.node.args.only_reports(&self.plan().owner) == Some(UnitKind::Kubelet)
     }
 
     pub fn presence(&self) -> watch::Receiver<Presence> {
@@ -129,7 +142,7 @@ impl Service {
         self.rule.borrow().upgrade()
     }
 
-    /// Whether this pod cannot work without `other`.
+    /// Whether this one cannot work without `other`.
     pub fn depends_on(&self, other: &Self) -> bool {
         use Component::*;
         matches!(
@@ -138,12 +151,29 @@ impl Service {
         )
     }
 
+    /// Where its last words are. They are never quoted, since they may hold a secret.
+    pub fn log_hint(&self) -> String {
+        match (&self.plan().owner, &*self.last_log.borrow()) {
+            (Owner::Unit(unit), _) => format!("see its log with `journalctl -u {}`", unit.name),
+            (_, Some(log)) => format!("see its log in {}", log.display()),
+            (_, None) => "see its log, or the kubelet's".to_owned(),
+        }
+    }
+
+    pub async fn find_log(&self) {
+        let node = self.node.name.clone();
+        let find =
+            move |files: &ServiceFiles| kubelet::last_log(files.plan.owner.manifest()?, &node);
+        self.last_log.replace(self.on_disk(find).await);
+    }
+
     fn absence(&self) -> Presence {
-        Presence::Absent(format!("no process runs the pod {}", self.title))
+        let (noun, hint) = (self.plan().owner.noun(), self.log_hint());
+        Presence::Absent(format!("no process runs the {noun} {}; {hint}", self.title))
     }
 
     fn look(&self, search: &mut Search) {
-        let found = search.look(&self.plan().manifest, &self.node.name);
+        let found = search.look(&self.plan().owner, &self.node.name);
         let presence = found.map_or_else(|| self.absence(), Presence::Running);
         self.presence.send_if_modified(|known| std::mem::replace(known, presence) != *known);
     }

@@ -30,7 +30,7 @@ impl ServiceFiles {
     }
 
     fn good(&self) -> Good {
-        let manifest = &self.plan.manifest;
+        let Some(manifest) = self.plan.owner.manifest() else { return Good::default() };
         let command = format!("{} {:?}", manifest.container["image"], manifest.words);
         let command = Digest::of(command.as_bytes()).expose_hex();
         let good: Good = self.load();

@@ -1,9 +1,9 @@
-//! What `afresh node` keeps about each pod, beside the records of its rules.
+//! What `afresh node` keeps about each service, beside the records of its rules.
 //!
 //! ```text
 //! pause                        while it exists, nothing is restarted or restored
-//! node/turn.lock               held while any pod of the node is disturbed
-//! node/NAMESPACE_POD/
+//! node/turn.lock               held while any service of the node is disturbed
+//! node/NAMESPACE_POD/          or node/UNIT/
 //!     queue.lock               held while this pod waits for its turn, and has it
 //!     good.json                configs with which the pod last worked
 //!     rollbacks.json           what was rejected, and the rollback in progress
@@ -26,9 +26,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Args;
-use super::discovery::Plan;
+use super::discovery::{Owner, Plan};
+use super::host::replace;
 
-/// A pod's files, and its part of the state directory. Its methods block, so use `Service::on_disk`.
+/// A service's files, and its part of the state directory. Its methods block, so use `Service::on_disk`.
 #[derive(Clone)]
 pub struct ServiceFiles {
     pub plan: Arc<Plan>,
@@ -50,6 +51,11 @@ impl ServiceFiles {
     pub fn pause(&self) -> Option<String> {
         let path = self.state_dir.join("pause");
         path.symlink_metadata().is_ok().then(|| format!("paused by {}", path.display()))
+    }
+
+    /// Removes what an edit of the manifest left when it was cut short.
+    pub fn remove_leftover(&self) {
+        self.plan.owner.manifest().into_iter().for_each(|it| replace::remove_leftover(&it.path));
     }
 
     pub fn turn_lock(&self) -> PathBuf {
@@ -80,8 +86,10 @@ impl ServiceFiles {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        let manifest = &self.plan.manifest;
-        self.state_dir.join(format!("node/{}_{}/{name}", manifest.namespace, manifest.name))
+        self.state_dir.join(match &self.plan.owner {
+            Owner::Pod(manifest) => format!("node/{}_{}/{name}", manifest.namespace, manifest.name),
+            Owner::Unit(unit) => format!("node/{}/{name}", unit.name),
+        })
     }
 }
 

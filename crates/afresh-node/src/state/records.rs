@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Record;
@@ -29,6 +30,9 @@ pub struct Rollback {
     pub rejected: BTreeMap<PathBuf, String>,
     /// The hash of what takes each file's place.
     pub restored: BTreeMap<PathBuf, String>,
+    /// Their times of modification once they were in place. Earlier releases did not keep these.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub restored_at: BTreeMap<PathBuf, Timestamp>,
     /// It has not been carried out and reported yet.
     pub open: bool,
     /// The rejected files may not be at fault: the pod did not come back, or an operator says so.

@@ -52,7 +52,7 @@ impl ServiceFiles {
 
     /// Puts the good copies in place, and gives the time of the last.
     pub fn restore(&self, rollback: &Rollback) -> Result<SystemTime, String> {
-        remove_leftover(&self.plan.manifest.path);
+        self.remove_leftover();
         let copies = self.good_copies();
         for (path, rejected) in &rollback.rejected {
             remove_leftover(path);
@@ -63,6 +63,9 @@ impl ServiceFiles {
                 replace_if_unchanged(path, &current, good).map_err(cannot_restore)?;
             }
         }
+        let times =
+            rollback.rejected.keys().filter_map(|path| Some((path.clone(), modified(path)?)));
+        self.amend_unfinished(|rollback| rollback.restored_at = times.collect());
         Ok(contents::read(rollback.rejected.keys().map(PathBuf::as_path), false)?.modified())
     }
 
@@ -70,7 +73,7 @@ impl ServiceFiles {
         self.load::<Rollbacks>().rollbacks.pop().filter(|rollback| rollback.open)
     }
 
-    pub fn amend_unfinished(&self, amend: fn(&mut Rollback)) {
+    pub fn amend_unfinished(&self, amend: impl FnOnce(&mut Rollback)) {
         let mut record: Rollbacks = self.load();
         if let Some(rollback) = record.rollbacks.last_mut().filter(|rollback| rollback.open) {
             amend(rollback);
@@ -78,8 +81,17 @@ impl ServiceFiles {
         }
     }
 
-    /// The last rollback, for as long as no one has replaced the files that it restored.
+    /// The last rollback, for as long as no one has written the files that it restored.
     pub fn rollback_in_force(&self) -> Option<Rollback> {
+        self.last_restored().filter(|rollback| !is_rewritten(rollback))
+    }
+
+    /// Whether someone has put the restored content in place again, and so has chosen to keep it.
+    pub fn is_rollback_confirmed(&self) -> bool {
+        self.last_restored().is_some_and(|rollback| is_rewritten(&rollback))
+    }
+
+    fn last_restored(&self) -> Option<Rollback> {
         let last = self.load::<Rollbacks>().rollbacks.pop();
         last.filter(|rollback| is_on_disk(&rollback.restored) && self.rejected(rollback).exists())
     }
@@ -107,6 +119,14 @@ impl ServiceFiles {
 
 fn is_on_disk(hashes: &BTreeMap<PathBuf, String>) -> bool {
     hashes.iter().all(|(path, known)| read_file(path).is_ok_and(|bytes| hash(&bytes) == *known))
+}
+
+fn is_rewritten(rollback: &Rollback) -> bool {
+    !rollback.open && rollback.restored_at.iter().any(|(path, time)| modified(path) != Some(*time))
+}
+
+fn modified(path: &Path) -> Option<Timestamp> {
+    path.metadata().ok()?.modified().ok()?.try_into().ok()
 }
 
 fn hash(bytes: &[u8]) -> String {

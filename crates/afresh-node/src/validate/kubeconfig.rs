@@ -3,9 +3,9 @@
 use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
+use super::decode::{Decoder, Review, type_of};
+use super::field::{Checked, Field};
 use super::pem;
-use super::shape::Shape::{Flag, List, Object, Text};
-use super::shape::{Shape, type_of};
 
 /// The cluster and the user of the current context. Each is null if there is none.
 ///
@@ -16,13 +16,14 @@ pub fn current(config: &Value) -> (&Value, &Value) {
     (entry("cluster"), entry("user"))
 }
 
-pub fn check(config: &Value, needs_server: bool) -> Result<(), String> {
-    let is_config = matches!(type_of(config)?, ("" | "v1", "" | "Config"));
+pub(super) fn check(review: &mut Review, document: &Field, needs_server: bool) -> Checked {
+    let is_config = matches!(type_of(document)?, ("" | "v1", "" | "Config"));
     ensure!(is_config, "a kubeconfig has apiVersion v1 and kind Config");
-    KUBECONFIG.check(config, "")?;
+    review.of_type(document, "v1 Config", Decoder::Lenient, |_, _| Ok(()))?;
+    let config = document.value;
     let (cluster, user) = current(config);
-    let authority = inline(cluster, "certificate-authority-data")?;
-    let (cert, key) = (inline(user, "client-certificate-data")?, inline(user, "client-key-data")?);
+    let authority = inline(cluster, "certificate-authority-data");
+    let (cert, key) = (inline(user, "client-certificate-data"), inline(user, "client-key-data"));
     if !needs_server {
         return Ok(());
     }
@@ -69,17 +70,6 @@ fn named<'a>(config: &'a Value, what: &str, name: &str) -> &'a Value {
     entry.map_or(&Value::Null, |entry| &entry[what])
 }
 
-fn inline(holder: &Value, field: &str) -> Result<Vec<u8>, String> {
-    pem::decode_base64(text(&holder[field]), &['\r', '\n'])
-        .ok_or_else(|| format!("{field} is not base64; it may be cut off"))
+fn inline(holder: &Value, field: &str) -> Vec<u8> {
+    pem::decode_base64(text(&holder[field]), &['\r', '\n']).unwrap_or_default()
 }
-
-const KUBECONFIG: Shape = Object(&[
-    ("current-context", Text),
-    ("clusters", List(&Object(&[("name", Text), ("cluster", CLUSTER)]))),
-    ("contexts", List(&Object(&[("name", Text), ("context", CONTEXT)]))),
-    ("users", List(&Object(&[("name", Text), ("user", USER)]))),
-]);
-const CLUSTER: Shape = Object(&[("server", Text), ("insecure-skip-tls-verify", Flag)]);
-const CONTEXT: Shape = Object(&[("cluster", Text), ("user", Text)]);
-const USER: Shape = Object(&[("token", Text), ("tokenFile", Text)]);

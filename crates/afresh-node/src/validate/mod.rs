@@ -1,13 +1,19 @@
 //! Would the component start with these bytes?
 //!
 //! A check refuses only what is sure to fail, since a refusal also holds back every other change
-//! to the pod. A cause names a field or a line, never a value.
+//! to the pod. The rest gets a warning. A cause names a field or a line, never a value.
 
+mod access;
+mod admission;
 mod audit;
-mod config;
+mod decode;
+mod encryption;
+mod field;
 pub mod kubeconfig;
+mod outbound;
 pub mod pem;
-mod shape;
+mod scheduler;
+mod schema;
 
 use std::path::Path;
 
@@ -15,57 +21,74 @@ use afresh_core::Version;
 use afresh_kube::yaml;
 use serde_json::Value;
 
+use self::decode::{Decoder, Review, type_of};
+use self::field::{Checked, Field};
 use super::contents::bytes_of;
+use super::discovery::{Flags, Group, Program};
 use super::json;
-use super::knowledge::{Kind, Release};
+use super::knowledge::{Kind, Plugin, Release};
 
-/// `paths` are those of one group, in its order. The error names them.
-pub fn check_files<'a>(
-    kind: Kind,
-    paths: impl Iterator<Item = &'a Path>,
-    version: &Version,
-    release: Option<Release>,
-) -> Result<(), String> {
-    let mut paths: Vec<&Path> = paths.filter(|_| kind.is_parsed()).collect();
+/// Gives the warnings. They name the files, and so does the error.
+pub fn check_group(group: &Group, version: &Version, program: &Program) -> Checked<Vec<String>> {
+    let paths: Vec<&Path> = group.paths().filter(|_| group.kind.is_parsed()).collect();
     let files = paths.iter().map(|path| bytes_of(version, path)).collect::<Result<Vec<_>, _>>()?;
-    paths.dedup();
-    let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(" and ");
-    check(kind, &files, release).map_err(|cause| format!("{names}: {cause}"))
+    let name = |text| format!("{}: {text}", group.describe());
+    let warnings = check(group.kind, &files, program.release, &program.flags).map_err(name)?;
+    Ok(warnings.into_iter().map(name).collect())
 }
 
-/// `files` are the contents of one group, in its order.
-pub fn check(kind: Kind, files: &[&[u8]], release: Option<Release>) -> Result<(), String> {
-    let Some(&bytes) = files.first() else { return Ok(()) };
+/// `files` are the contents of one group, in its order. Gives the warnings.
+pub fn check(
+    kind: Kind,
+    files: &[&[u8]],
+    release: Option<Release>,
+    flags: &Flags,
+) -> Checked<Vec<String>> {
+    let (Some(&bytes), Some(&last)) = (files.first(), files.last()) else { return Ok(Vec::new()) };
+    let mut review = Review::new(bytes, release);
     match kind {
         Kind::Opaque | Kind::Unknown => Ok(()),
         Kind::Ca => pem::check_authorities(bytes),
-        Kind::Pair => pem::check_pair(bytes, files[files.len() - 1]),
-        Kind::SigningPair => pem::check_signing_pair(bytes, files[files.len() - 1]),
+        Kind::Pair => pem::check_pair(bytes, last),
+        Kind::SigningPair => pem::check_signing_pair(bytes, last),
         Kind::ServiceAccountKey => pem::check_private_key(bytes),
         Kind::ServiceAccountPublicKeys => pem::check_public_keys(bytes),
-        Kind::TokenTable => config::check_token_table(bytes),
-        Kind::AuditPolicy => audit::check(&parse(kind, bytes)?, release),
-        Kind::Kubeconfig => kubeconfig::check(&parse(kind, bytes)?, true),
-        Kind::Credentials => kubeconfig::check(&parse(kind, bytes)?, false),
-        Kind::Admission
-        | Kind::AdmissionPlugin
-        | Kind::Authentication
-        | Kind::Authorization
-        | Kind::Encryption
-        | Kind::Egress
-        | Kind::Tracing
-        | Kind::SchedulerConfig
-        | Kind::EtcdConfig
-        | Kind::Settings => config::check(kind, &parse(kind, bytes)?),
+        Kind::TokenTable => access::check_token_table(bytes),
+        Kind::AdmissionPlugin(Some(Plugin::PodSecurity)) if bytes.is_empty() => Ok(()),
+        Kind::AdmissionPlugin(plugin) if !plugin.is_some_and(Plugin::may_refuse_its_config) => {
+            Ok(())
+        }
+        _ => check_config(&mut review, kind, &Field::document(&parse(kind, bytes)?), flags),
+    }?;
+    Ok(review.warnings)
+}
+
+fn check_config(review: &mut Review, kind: Kind, config: &Field, flags: &Flags) -> Checked {
+    match kind {
+        Kind::AuditPolicy => audit::check(review, config),
+        Kind::Kubeconfig => kubeconfig::check(review, config, true),
+        Kind::Credentials => kubeconfig::check(review, config, false),
+        Kind::Admission => admission::check(review, config, flags),
+        Kind::AdmissionPlugin(Some(plugin)) => admission::check_plugin(review, config, plugin),
+        Kind::Authentication => access::check_authentication(review, config),
+        Kind::Authorization => access::check_authorization(review, config),
+        Kind::Encryption => encryption::check(review, config, flags),
+        Kind::Egress => outbound::check_egress(review, config),
+        Kind::Tracing => outbound::check_tracing(review, config),
+        Kind::SchedulerConfig => scheduler::check(review, config),
+        Kind::KubeletConfig => {
+            review.typed(config, &[("", "KubeletConfiguration")], Decoder::Lenient, |_, _| Ok(()))
+        }
+        _ => type_of(config).map(drop),
     }
 }
 
 /// Reads a config as its component does.
-pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Value, String> {
+pub fn parse(kind: Kind, bytes: &[u8]) -> Checked<Value> {
     match kind {
         Kind::Kubeconfig | Kind::Credentials | Kind::EtcdConfig => yaml::parse(bytes),
         // These have readers of both sorts, by plugin, flag or release.
-        Kind::AdmissionPlugin | Kind::Egress | Kind::Settings => {
+        Kind::AdmissionPlugin(_) | Kind::Egress | Kind::Settings => {
             yaml::parse(bytes).or_else(|_| json::parse_or_yaml(bytes))
         }
         _ => json::parse_or_yaml(bytes),

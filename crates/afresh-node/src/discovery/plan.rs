@@ -1,0 +1,73 @@
+//! A service, and the files that it reads.
+
+use std::path::PathBuf;
+
+use super::{Group, Manifest, Program, Unit, files, settings};
+
+/// One service that afresh looks after.
+#[derive(Clone, PartialEq)]
+pub struct Plan {
+    pub owner: Owner,
+    pub groups: Vec<Group>,
+    /// Another file defines a pod of the same name.
+    pub shadowed: bool,
+    /// Paths in the container that a config names, and that no volume is known to provide.
+    pub unmounted: Vec<PathBuf>,
+    /// Those that a flag names, outside every volume.
+    pub in_image: Vec<PathBuf>,
+    pub warnings: Vec<String>,
+}
+
+/// What starts a program, and says how.
+#[derive(Clone, PartialEq)]
+pub enum Owner {
+    Pod(Manifest),
+    Unit(Unit),
+}
+
+impl Owner {
+    /// The name of its rule.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Pod(manifest) => manifest.title(),
+            Self::Unit(unit) => unit.name.clone(),
+        }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        if self.unit().is_some() { "unit" } else { "pod" }
+    }
+
+    pub fn program(&self) -> &Program {
+        let (Self::Pod(Manifest { program, .. }) | Self::Unit(Unit { program, .. })) = self;
+        program
+    }
+
+    pub fn manifest(&self) -> Option<&Manifest> {
+        if let Self::Pod(manifest) = self { Some(manifest) } else { None }
+    }
+
+    pub fn unit(&self) -> Option<&Unit> {
+        if let Self::Unit(unit) = self { Some(unit) } else { None }
+    }
+}
+
+impl Plan {
+    pub(super) fn new(mut owner: Owner, previous: &[Self], mut warnings: Vec<String>) -> Self {
+        let previous = previous.iter().find(|plan| plan.title() == owner.title());
+        let (Owner::Pod(Manifest { program, .. }) | Owner::Unit(Unit { program, .. })) = &mut owner;
+        settings::apply(program, previous.map(Self::program));
+        let (shadowed, known) = (!warnings.is_empty(), previous.map_or(&[][..], |it| &it.groups));
+        let files::Found { groups, unmounted, in_image } =
+            files::find(&owner, known, &mut warnings);
+        Self { owner, groups, shadowed, unmounted, in_image, warnings }
+    }
+
+    pub fn title(&self) -> String {
+        self.owner.title()
+    }
+
+    pub fn program(&self) -> &Program {
+        self.owner.program()
+    }
+}

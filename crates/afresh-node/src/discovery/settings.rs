@@ -1,0 +1,95 @@
+//! The configs that stand in for flags: etcd's, and the kubelet's.
+
+use std::path::Path;
+
+use afresh_kube::yaml::{self, text};
+use serde_json::Value;
+
+use super::flags::Flags;
+use super::program::Program;
+use crate::contents::read_file;
+use crate::knowledge::Component;
+
+/// Puts the config's settings among the flags. While it is broken, those of `previous` stay.
+pub fn apply(program: &mut Program, previous: Option<&Program>) {
+    let flag = match program.component {
+        Some(Component::Etcd) => "config-file",
+        Some(Component::Kubelet) => "config",
+        _ => return,
+    };
+    let Some(path) = program.flags.value(flag).map(str::to_owned) else { return };
+    let config = program.file_of(flag).and_then(|host| yaml::parse(&read_file(&host).ok()?).ok());
+    program.flags = match (config.filter(Value::is_object), previous) {
+        (Some(config), _) if flag == "config" => of_kubelet(&config, program, &path),
+        (Some(config), _) => of_etcd(&config, &path),
+        (None, Some(previous)) if previous.flags.value(flag) == Some(&path) => {
+            previous.flags.clone()
+        }
+        (None, _) => return,
+    };
+}
+
+/// etcd ignores every other flag once it has a config file, whose keys are mostly named as flags.
+fn of_etcd(config: &Value, path: &str) -> Flags {
+    let mut flags = Flags::default();
+    let sections = [
+        ("", config),
+        ("", &config["client-transport-security"]),
+        ("peer-", &config["peer-transport-security"]),
+    ];
+    for (prefix, section) in sections {
+        let entries = section.as_object().into_iter().flatten();
+        for (key, value) in entries.filter(|(_, value)| value.is_string()) {
+            flags.push(&format!("{prefix}{key}"), text(value));
+        }
+    }
+    flags.push("config-file", path);
+    flags
+}
+
+/// The command line wins over the config, whose paths start beside it.
+fn of_kubelet(config: &Value, program: &Program, path: &str) -> Flags {
+    let mut flags = Flags::default();
+    for (flag, value) in [
+        ("tls-cert-file", &config["tlsCertFile"]),
+        ("tls-private-key-file", &config["tlsPrivateKeyFile"]),
+        ("client-ca-file", &config["authentication"]["x509"]["clientCAFile"]),
+        ("pod-manifest-path", &config["staticPodPath"]),
+    ] {
+        if !text(value).is_empty() {
+            flags.push(flag, &Path::new(path).with_file_name(text(value)).to_string_lossy());
+        }
+    }
+    for (flag, field) in [
+        ("address", "address"),
+        ("port", "port"),
+        ("healthz-bind-address", "healthzBindAddress"),
+        ("healthz-port", "healthzPort"),
+        ("rotate-certificates", "rotateCertificates"),
+        ("rotate-server-certificates", "serverTLSBootstrap"),
+    ] {
+        match &config[field] {
+            Value::Null => {}
+            Value::String(value) => flags.push(flag, value),
+            value => flags.push(flag, &value.to_string()),
+        }
+    }
+    program.flags.iter().for_each(|(flag, value)| flags.push(flag, value));
+    // With no pair given, and none to ask the cluster for, it keeps one that it has signed itself.
+    if flags.value("tls-cert-file").is_none() && !flags.is_true("rotate-server-certificates") {
+        let directory = kubelet_certificates(&flags).to_owned();
+        flags.push("tls-cert-file", &format!("{directory}/kubelet.crt"));
+        flags.push("tls-private-key-file", &format!("{directory}/kubelet.key"));
+    }
+    flags
+}
+
+/// The client certificate that the kubelet renews, and then uses without reading it.
+pub fn renewed_by_kubelet(flags: &Flags) -> Option<String> {
+    let path = format!("{}/kubelet-client-current.pem", kubelet_certificates(flags));
+    flags.is_true("rotate-certificates").then_some(path)
+}
+
+fn kubelet_certificates(flags: &Flags) -> &str {
+    flags.value("cert-dir").unwrap_or("/var/lib/kubelet/pki")
+}
