@@ -3,6 +3,7 @@
 #![cfg(feature = "kube")]
 
 mod ansible;
+mod bench;
 mod crashes;
 mod etcd;
 mod hung_mounts;
@@ -10,6 +11,7 @@ mod hung_mounts;
 mod mounts;
 #[path = "../toy_node/mod.rs"]
 mod toy_node;
+mod typos;
 mod verdicts;
 
 /// A program that `tools/kube-lab install` provides.

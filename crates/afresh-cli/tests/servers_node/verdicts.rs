@@ -1,14 +1,9 @@
 //! Good and bad files get the same verdict from afresh as from the real kube-apiserver.
 
-use std::process::Command;
-
 use afresh_testkit::pki::Ca;
-use afresh_testkit::process::Running;
-use afresh_testkit::{free_port, listener, wait_for};
 use base64::Engine;
 
-use crate::lab_program;
-use crate::toy_node::{API, Node};
+use crate::bench::Bench;
 
 const GOOD: bool = true;
 const BAD: bool = false;
@@ -169,6 +164,9 @@ fn other_configs_and_credentials() {
             ),
         ),
         (GOOD, admission, "imagePolicy: {}\n".to_owned()),
+        (GOOD, admission, "podNodeSelectorPluginConfig: {a: b}\n".to_owned()),
+        (BAD, admission, "podNodeSelectorPluginDefaultConfig: {a: b}\n".to_owned()),
+        (BAD, admission, typed("v1", "AdmissionConfiguration", "plugins: []\nplugins: []")),
         (
             BAD,
             admission,
@@ -239,62 +237,4 @@ fn other_configs_and_credentials() {
         (BAD, pair, one.cert.clone()),
     ];
     bench.agree(cases.iter().map(|(good, flag, content)| (*good, *flag, content.as_bytes())));
-}
-
-struct Bench(Node);
-
-impl Bench {
-    fn new() -> Self {
-        let (node, pair) = (Node::new(), Ca::new("ca").issue());
-        node.write("server.crt", pair.cert);
-        node.write("server.key", pair.key);
-        Self(node)
-    }
-
-    /// Each case is the expected verdict, a flag in which `FILE` stands for the file, and its content.
-    fn agree<'a>(&self, cases: impl Iterator<Item = (bool, &'a str, &'a [u8])>) {
-        let mut disagreements = Vec::new();
-        for (good, flag, content) in cases {
-            self.0.write("etc/file", content);
-            let flag = flag.replace("FILE", self.0.path("etc/file").to_str().unwrap());
-            self.0.write_manifest(API, &[API, &flag], "");
-            let ((code, ours), (starts, theirs)) =
-                (self.0.dry_run(&[]), self.api_server_starts(&flag));
-            if (code == 0, starts) != (good, good) {
-                let content = String::from_utf8_lossy(content);
-                disagreements.push(format!(
-                    "{flag}, expected good: {good}\n{content}\nafresh: {ours:?}\nserver: {theirs}\n"
-                ));
-            }
-        }
-        assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
-    }
-
-    /// Admission is the last thing that it configures before it waits for etcd.
-    fn api_server_starts(&self, flag: &str) -> (bool, String) {
-        let (_silent_etcd, etcd_port) = listener();
-        let mut command = Command::new(lab_program(API));
-        command.current_dir(self.0.path("")).args([
-            flag,
-            &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
-            &format!("--secure-port={}", free_port()),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=192.0.2.1",
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--service-account-key-file=server.crt",
-            "--service-account-signing-key-file=server.key",
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=10.96.0.0/24",
-        ]);
-        let mut server = Running::start(&mut command);
-        let starts = wait_for("the API server's verdict", || {
-            let configured = server.output().contains("admission controller(s) successfully");
-            (configured || !server.is_running()).then_some(configured)
-        });
-        if server.is_running() {
-            server.signal(afresh_testkit::process::Signal::KILL);
-        }
-        (starts, server.output().lines().last().unwrap_or_default().to_owned())
-    }
 }

@@ -1,0 +1,4 @@
+apiVersion: GROUP
+kind: TracingConfiguration
+endpoint: "127.0.0.1:1"
+samplingRatePerMillion: 100
