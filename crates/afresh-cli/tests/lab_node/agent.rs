@@ -1,5 +1,6 @@
 //! An agent on the lab's node.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use afresh_testkit::process::{Running, Signal};
@@ -79,6 +80,17 @@ pub fn patiently<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
             None
         })
     })
+}
+
+pub fn has_problem(rule: &Value, kind: &str, text: &str) -> bool {
+    let mut problems = rule["problems"].as_array().into_iter().flatten();
+    problems.any(|it| it["kind"] == kind && it["message"].as_str().unwrap().contains(text))
+}
+
+/// The tests share the lab's node, and take turns on it.
+pub fn the_lab() -> MutexGuard<'static, ()> {
+    static LAB: Mutex<()> = Mutex::new(());
+    LAB.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Replaces a file on the node, in place.

@@ -1,21 +1,28 @@
 //! The lab's own control plane, with the agent's defaults: the Lease is in the server that restarts.
+//!
+//! These run in each shape of the lab, and on each release.
 
 use afresh_testkit::lab;
+use afresh_testkit::pki::Ca;
+use serde_json::Value;
 
-use crate::agent::{Afterwards, Agent, patiently, policy, says, write};
-use crate::the_lab;
+use crate::agent::{Afterwards, Agent, has_problem, patiently, policy, says, the_lab, write};
 
-const API: &str = "kube-apiserver";
-const POLICY: &str = "/etc/kubernetes/config/audit-policy.yaml";
+pub const API: &str = "kube-apiserver";
+const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
-fn start() -> (Agent, Afterwards) {
-    let agent = Agent::start(&["--state-dir=/var/lib/afresh-lab-node", "--lease=lab-node"]);
+pub fn start(flags: &[&str]) -> (Agent, Afterwards) {
+    let own = ["--state-dir=/var/lib/afresh-lab-node", "--lease=lab-node"];
+    let (text, path) = (policy("Metadata"), file_of("audit-policy-file"));
     let restore = format!(
-        "printf '{}' >/tmp/policy.$$; cmp -s /tmp/policy.$$ {POLICY} || cat /tmp/policy.$$ >{POLICY}; rm -rf /tmp/policy.$$ /var/lib/afresh-lab-node; \
-         kubectl -n kube-system delete lease lab-node --ignore-not-found >/dev/null",
-        policy("Metadata")
+        "printf '{text}' | cmp -s - {path} || printf '{text}' >{path}; rm -rf /var/lib/afresh-lab-node; \
+         kubectl -n kube-system delete lease lab-node --ignore-not-found >/dev/null"
     );
-    (agent, Afterwards(restore))
+    (Agent::start(&[&own, flags].concat()), Afterwards(restore))
+}
+
+fn file_of(flag: &str) -> String {
+    lab::sh(&format!("sed -n 's/.*--{flag}=//p' {MANIFEST}")).trim().to_owned()
 }
 
 /// Whether a request that is made now shows in the audit log.
@@ -28,48 +35,65 @@ fn is_audited() -> bool {
         .any(|line| !line.ends_with(":0"))
 }
 
+fn evidence<'a>(rule: &'a Value, path: &str) -> Option<&'a str> {
+    rule["files"].as_array()?.iter().find(|file| file["path"] == path)?["evidence"].as_str()
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn the_audit_policy_takes_effect_unless_it_is_invalid() {
     let _lab = the_lab();
-    let (agent, _afterwards) = start();
+    let ((agent, _afterwards), path) = (start(&[]), file_of("audit-policy-file"));
     let first = agent.wait_until_well(API, None);
     assert!(is_audited());
 
-    write(POLICY, &policy("Everything"));
+    write(&path, &policy("Everything"));
     let invalid = agent.wait_for(API, "invalid", |rule| {
         rule["state"] == "invalid" && says(rule, "rules[0].level")
     });
     assert_eq!(invalid["pid"], first);
     assert!(is_audited());
 
-    write(POLICY, &policy("None"));
+    write(&path, &policy("None"));
     let second = agent.wait_until_well(API, Some(first));
     assert!(!is_audited());
 
-    write(POLICY, &policy("Metadata"));
-    agent.wait_until_well(API, Some(second));
+    write(&path, &policy("Metadata"));
+    let third = agent.wait_until_well(API, Some(second));
     assert!(is_audited());
     // The second restart in ten minutes would meet the kubelet's back-off, so it makes a new pod.
-    assert!(
-        lab::sh("cat /etc/kubernetes/manifests/kube-apiserver.yaml").contains("afresh/replaces")
-    );
+    // A second edit has that one started at once.
+    let mark = lab::sh(&format!("grep afresh/replaces {MANIFEST}"));
+    assert!(mark.contains(&format!("\"{second}-")) && mark.ends_with("-2\"\n"), "{mark}");
     assert_eq!(agent.process.output().matches("took the Lease").count(), 2);
+
+    // As at a reboot, the server meets a file that afresh has refused.
+    write(&path, &policy("Everything"));
+    agent.wait_for(API, "invalid", |rule| rule["state"] == "invalid");
+    lab::sh(&format!("kill -KILL {third}"));
+    let logs = "/var/log/pods/kube-system_kube-apiserver-kube-lab_";
+    let down = agent.wait_for(API, "down", |rule| has_problem(rule, "down", logs));
+    let message = down["problems"][0]["message"].as_str().unwrap();
+    let log = &message[message.find(logs).unwrap()..];
+    assert!(lab::sh(&format!("cat {log}")).contains("Everything"), "{message}");
+    write(&path, &policy("Metadata"));
+    agent.wait_until_well(API, Some(third));
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn renewed_certificates_restart_only_the_pods_that_do_not_reload_them() {
     let _lab = the_lab();
-    let (agent, _afterwards) = start();
-    let [api, etcd, manager, scheduler] =
-        [API, "etcd", "kube-controller-manager", "kube-scheduler"]
-            .map(|pod| (pod, agent.wait_until_well(pod, None)));
+    let (agent, _afterwards) = start(&[]);
+    let has_etcd_pod = lab::sh("ls /etc/kubernetes/manifests").contains("etcd");
+    let etcd = if has_etcd_pod { "etcd" } else { "etcd.service" };
+    let [api, etcd, manager, scheduler] = [API, etcd, "kube-controller-manager", "kube-scheduler"]
+        .map(|pod| (pod, agent.wait_until_well(pod, None)));
+    let path = file_of("tls-cert-file");
     let served = || {
         let rule = agent.rule(API);
         let mut certificates = rule["certificates"].as_array().into_iter().flatten();
-        let serving = certificates
-            .find(|certificate| certificate["path"] == "/etc/kubernetes/pki/apiserver.crt")?;
+        let serving = certificates.find(|certificate| certificate["path"] == path)?;
         (serving["verified"] == true && serving["in_use"] == serving["disk"])
             .then(|| serving["in_use"].clone())
     };
@@ -89,6 +113,26 @@ fn renewed_certificates_restart_only_the_pods_that_do_not_reload_them() {
         lab::sh(&format!(
             "openssl s_client -connect 127.0.0.1:6443 </dev/null 2>/dev/null | {fingerprint}"
         )),
-        lab::sh(&format!("{fingerprint} </etc/kubernetes/pki/apiserver.crt")),
+        lab::sh(&format!("{fingerprint} <{path}")),
     );
+
+    // The server reads its certificate for kubelets only once it has business with one.
+    patiently("proof of every file", || {
+        lab::try_kubectl(&["get", "--raw", "/api/v1/nodes/kube-lab/proxy/healthz"]);
+        (agent.rule(API)["state"] == "current").then_some(())
+    });
+    for flag in ["proxy-client-cert-file", "kubelet-client-certificate"] {
+        assert_eq!(evidence(&agent.rule(API), &file_of(flag)), Some("read"), "{flag}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_new_client_ca_is_proved_by_the_names_that_the_server_asks_for() {
+    let _lab = the_lab();
+    let ((agent, _afterwards), path) = (start(&[]), file_of("requestheader-client-ca-file"));
+    let pid = agent.wait_until_well(API, None);
+    write(&path, &(lab::sh(&format!("cat {path}")) + &Ca::new("next").pem));
+    let rule = agent.wait_for(API, "the proof", |rule| evidence(rule, &path) == Some("probed"));
+    assert_eq!(rule["pid"], pid);
 }

@@ -5,8 +5,8 @@ use afresh_testkit::lab;
 use afresh_testkit::process::Running;
 use serde_json::Value;
 
-use crate::agent::{Afterwards, Agent, patiently, policy, says, write};
-use crate::{long, the_lab};
+use crate::agent::{Afterwards, Agent, has_problem, patiently, policy, says, the_lab, write};
+use crate::long;
 
 const ROOT: &str = "/etc/kubernetes/fleet";
 
@@ -163,41 +163,47 @@ fn three_servers_take_a_new_policy_in_turn_even_if_the_holder_is_killed() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn a_config_that_stops_the_server_is_rolled_back_and_the_rollout_stays_halted() {
+fn a_config_that_stops_the_server_is_rolled_back_and_halts_until_the_good_one_is_applied() {
     let (_lab, _afterwards) = (the_lab(), afterwards());
     let server = Server::new('d');
-    let admission = |level: &str| {
+    // afresh does not check the spelling of a toleration's key, and the server does.
+    let admission = |key: &str| {
         format!(
-            "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugins:\n- name: PodSecurity\n  configuration:\n    \
-             {{apiVersion: pod-security.admission.config.k8s.io/v1, kind: PodSecurityConfiguration, defaults: {{warn: {level}}}}}\n"
+            "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugins:\n- name: PodTolerationRestriction\n  configuration:\n    \
+             {{apiVersion: podtolerationrestriction.admission.k8s.io/v1alpha1, kind: Configuration, whitelist: [{{key: {key}}}]}}\n"
         )
     };
     let config = server.path("admission.yaml");
-    write(&config, &admission("baseline"));
-    server.launch(&[format!("--admission-control-config-file={config}")], None);
+    write(&config, &admission("good"));
+    let plugin = "--enable-admission-plugins=PodTolerationRestriction".to_owned();
+    server.launch(&[format!("--admission-control-config-file={config}"), plugin], None);
     let agent = server.agent(&["--rollback"]);
     let first = agent.wait_until_well(&server.name, None);
 
-    write(&config, &admission("no-such-level"));
+    write(&config, &admission("not a key"));
     let second = agent.wait_until_well(&server.name, Some(first));
     assert!(server.get("/readyz"));
-    assert_eq!(lab::sh(&format!("cat {config}")), admission("baseline"));
+    assert_eq!(lab::sh(&format!("cat {config}")), admission("good"));
     assert_eq!(
         lab::sh(&format!("cat {}/*/rejected/*{config}", server.path("state/node"))),
-        admission("no-such-level")
+        admission("not a key")
     );
 
-    write(&config, &admission("no-such-level"));
+    agent.wait_for(&server.name, "both problems", |rule| {
+        has_problem(rule, "rolled_back", &config) && has_problem(rule, "halted", "lab-fleet")
+    });
+
+    write(&config, &admission("not a key"));
     let refusing =
         agent.wait_for(&server.name, "a refusal", |rule| says(rule, "rolled back before"));
     assert_eq!(refusing["pid"], second);
     assert!(lease().to_string().contains("kept exiting"), "{}", lease());
 
-    write(&config, &admission("restricted"));
-    agent.wait_until_well(&server.name, Some(second));
-    patiently("the halt to be lifted", || {
-        (!lease().to_string().contains("kept exiting")).then_some(())
+    write(&config, &admission("good"));
+    let well = agent.wait_for(&server.name, "the end of the halt", |rule| {
+        rule["state"] == "current" && rule["problems"].as_array().is_none_or(Vec::is_empty)
     });
+    assert!(well["pid"] == second && !lease().to_string().contains("kept exiting"), "{}", lease());
 }
 
 #[test]
@@ -241,8 +247,10 @@ fn a_reload_is_proved_by_the_metrics_and_a_pinned_file_gets_a_restart() {
     assert_eq!(reloaded(&authentication("jwt: []"))["pid"], first);
 
     if long() {
-        // It passes afresh's check. The server refuses it, and would not start with it.
-        write(&config, &authentication("jwt: [{issuer: {url: not-https}}]"));
+        // afresh compiles no CEL. The server refuses it, and would not start with it.
+        let issuer = "issuer: {url: 'https://127.0.0.1:1', audiences: [a]}";
+        let jwt = format!("jwt: [{{{issuer}, claimMappings: {{username: {{expression: '('}}}}}}]");
+        write(&config, &authentication(&jwt));
         assert_eq!(
             agent.wait_for(name, "held", |rule| says(rule, "refused to reload")
                 && rule["state"] == "stale")["pid"],

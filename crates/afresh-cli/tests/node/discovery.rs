@@ -56,7 +56,11 @@ fn follows_flags_and_the_files_that_configs_name() {
         "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugins:\n\
          - {name: ValidatingAdmissionWebhook, path: webhook.yaml}\n- {name: EventRateLimit, path: plugin-is-off.yaml}\n",
     );
-    node.write("etc/admission/webhook.yaml", "kubeConfigFile: /etc/k/hook.conf\n");
+    node.write(
+        "etc/admission/webhook.yaml",
+        "apiVersion: apiserver.config.k8s.io/v1\nkind: WebhookAdmissionConfiguration\n\
+         kubeConfigFile: /etc/k/hook.conf\n",
+    );
     node.write("etc/hook.conf", kubeconfig("client-certificate: tls.crt, client-key: tls.key"));
     for name in ["audit.log", "novel.yaml", "novel.log"] {
         node.write(&format!("etc/{name}"), "");
@@ -79,8 +83,7 @@ fn follows_flags_and_the_files_that_configs_name() {
     assert_eq!(
         rows(&node, &[]),
         [
-            "kube-apiserver etc/ca.crt --client-ca-file is reloaded",
-            "kube-apiserver etc/ca.crt --etcd-cafile is only reported (ca)",
+            "kube-apiserver etc/ca.crt --etcd-cafile +1 is only reported (ca)",
             "kube-apiserver etc/policy.yaml --audit-policy-file restarts the pod",
             "kube-apiserver etc/admission/config.yaml --admission-control-config-file restarts the pod",
             "kube-apiserver etc/admission/webhook.yaml path in config.yaml restarts the pod",
@@ -91,8 +94,8 @@ fn follows_flags_and_the_files_that_configs_name() {
         ]
     );
     assert_eq!(
-        rows(&node, &["--restart-for=ca"])[1],
-        "kube-apiserver etc/ca.crt --etcd-cafile restarts the pod"
+        rows(&node, &["--restart-for=ca"])[0],
+        "kube-apiserver etc/ca.crt --etcd-cafile +1 restarts the pod"
     );
     assert!(!node.path("state").exists());
 }
@@ -106,8 +109,52 @@ fn what_reloads_depends_on_the_release() {
     );
     node.write_manifest(API, &[API, "--authentication-config=/etc/k/authn.yaml"], "");
     assert!(rows(&node, &[])[0].ends_with("is reloaded, with proof"));
+    node.write("etc/authn.yaml", node.read("etc/authn.yaml").replace("/v1", "/v1alpha1"));
     edit_manifest(&node, API, "v1.34.3", "v1.29.0");
     assert!(rows(&node, &[])[0].ends_with("restarts the pod"));
+
+    node.write("etc/ca.crt", Ca::new("ca").pem);
+    node.write_manifest(API, &[API, "--kubelet-certificate-authority=/etc/k/ca.crt"], "");
+    assert!(rows(&node, &[])[0].ends_with("is only reported (ca)"));
+    edit_manifest(&node, API, "v1.34.3", "v1.36.0");
+    assert!(rows(&node, &[])[0].ends_with("is reloaded"));
+}
+
+#[test]
+fn an_unknown_field_is_an_error_only_in_a_release_that_is_known_to_refuse_it() {
+    let mut node = Node::new();
+    node.write(
+        "etc/admission.yaml",
+        "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugin: []\n",
+    );
+    for (tag, expected, level) in [
+        ("v1.31.2", 0, "warning"),
+        ("v1.32.0", 1, "error"),
+        ("v1.99.0", 0, "warning"),
+        ("latest", 0, "warning"),
+    ] {
+        node.image_tag = tag;
+        let flag = "--admission-control-config-file=/etc/k/admission.yaml";
+        node.write_manifest(API, &[API, flag], "");
+        let (code, lines) = node.dry_run(&[]);
+        let said = lines.iter().find(|line| line.contains("did you mean plugins"));
+        assert!(code == expected && said.is_some_and(|it| it.starts_with(level)), "{lines:#?}");
+    }
+}
+
+#[test]
+fn a_component_is_found_behind_a_launcher_or_a_shell() {
+    let node = Node::new();
+    node.write("etc/policy.yaml", policy("None"));
+    let (program, flag) = ("/usr/local/bin/kube-apiserver", "--audit-policy-file=/etc/k/policy.yaml");
+    let script = format!("set -e; exec {program} {flag} >>/etc/k/api.log 2>&1");
+    for command in [
+        &["/go-runner", "--log-file=/etc/k/api.log", "--also-stdout", program, flag][..],
+        &["/bin/sh", "-c", &script],
+    ] {
+        node.write_manifest("api", command, "");
+        assert_eq!(rows(&node, &[]), ["api etc/policy.yaml --audit-policy-file restarts the pod"]);
+    }
 }
 
 #[test]

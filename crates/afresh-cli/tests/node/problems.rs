@@ -28,6 +28,32 @@ fn a_rollback_is_a_problem_though_the_pod_is_current() {
 }
 
 #[test]
+fn a_rollback_is_no_problem_once_the_restored_file_is_put_in_place_again() {
+    let node = Node::with_api_server();
+    let agent = node.agent(&["--rollback"]);
+    let problems = || agent.wait_for(API, "current", "")["problems"].to_string();
+    node.write("etc/policy.yaml", poisoned_policy());
+    agent.process.wait_for_output("the last good version is restored");
+    wait_until("the problem", || problems().contains("rolled_back"));
+    let starts = node.starts(API);
+    node.write("etc/policy.yaml", policy("Metadata"));
+    wait_until("its end", || !problems().contains("rolled_back"));
+    assert_eq!(node.starts(API), starts);
+}
+
+#[test]
+fn a_pod_that_cannot_start_on_an_invalid_file_is_down() {
+    let node = Node::with_api_server();
+    let agent = node.agent(&[]);
+    node.write("etc/policy.yaml", policy("poison"));
+    agent.wait_for(API, "invalid", "level");
+    node.pod(API).kill();
+    wait_until("the problem", || agent.rules()[0]["problems"][0]["kind"] == "down");
+    let (code, outcome) = node.once(&[]);
+    assert!(code == 1 && outcome["problems"].to_string().contains("is down"), "{outcome}");
+}
+
+#[test]
 fn a_damaged_good_copy_is_set_aside_with_a_warning() {
     damage("good.json");
 }

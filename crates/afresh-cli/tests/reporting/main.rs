@@ -5,6 +5,7 @@ mod cluster;
 mod log;
 mod port;
 mod status;
+mod systemd;
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,7 +1,5 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use afresh_testkit::{PATIENCE, listener};
 
@@ -47,27 +45,6 @@ fn many_slow_clients_shut_nobody_out_and_are_let_go() {
     assert!(descriptors() <= before + 40);
     site.deliver("1");
     assert_eq!(idlers.last_mut().unwrap().read(&mut [0]).unwrap(), 0);
-}
-
-#[test]
-fn readiness_reaches_systemd_by_either_kind_of_socket() {
-    for is_abstract in [false, true] {
-        let site = Site::new();
-        let path = site.path("notify").to_str().unwrap().to_owned();
-        let (address, variable) = match is_abstract {
-            true => (SocketAddr::from_abstract_name(&path), format!("@{path}")),
-            false => (SocketAddr::from_pathname(&path), path),
-        };
-        let manager = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
-        manager.set_read_timeout(Some(PATIENCE)).unwrap();
-        let _afresh = Running::start(site.copier().env("NOTIFY_SOCKET", variable));
-        let mut message = [0; 2048];
-        let mut next = || manager.recv(&mut message).map(|length| message[..length].to_vec());
-        let first = std::iter::from_fn(|| next().ok()).find(|it| !it.starts_with(b"STATUS="));
-        assert_eq!(first.unwrap(), b"READY=1\n");
-        assert!(http_get(site.port, "/readyz").is_some());
-        site.deliver("1");
-    }
 }
 
 #[test]

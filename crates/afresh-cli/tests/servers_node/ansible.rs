@@ -44,6 +44,11 @@ fn the_handler_restarts_for_a_change_and_fails_the_play_on_a_rollback() {
     assert!(!succeeded && log.contains("the last good version is restored"), "{log}");
     assert_eq!(node.read("etc/policy.yaml"), policy("Metadata"));
 
+    let is_rolled_back = || node.once(&[]).1["rules"].to_string().contains(r#""rolled_back""#);
+    assert!(is_rolled_back());
+    let (succeeded, log) = play(policy("Metadata"));
+    assert!(succeeded && !is_rolled_back(), "{log}");
+
     for _ in 0..2 {
         let (succeeded, log) = play(policy("none"));
         assert!(!succeeded && log.contains("rules[0].level"), "{log}");

@@ -1,14 +1,17 @@
 //! Real etcd members with TLS, each on a toy node of its own.
 
+use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::Ordering;
+use std::{io, thread};
 
 use afresh_testkit::pki::Ca;
-use afresh_testkit::{free_port, wait_until};
+use afresh_testkit::{free_port, listener, wait_until};
 
 use crate::lab_program;
 use crate::toy_node::Node;
 
-fn cluster(size: usize, ca: &Ca) -> Vec<Node> {
+/// `front` gives the port that a member advertises, for the one on which it listens.
+fn cluster(size: usize, ca: &Ca, front: fn(u16) -> u16) -> Vec<Node> {
     let peers = Vec::from_iter((0..size).map(|_| format!("https://127.0.0.1:{}", free_port())));
     let all =
         Vec::from_iter(peers.iter().enumerate().map(|(n, url)| format!("m{n}={url}"))).join(",");
@@ -17,10 +20,11 @@ fn cluster(size: usize, ca: &Ca) -> Vec<Node> {
         node.write("etc/ca.crt", &ca.pem);
         node.write("etc/tls.crt", pair.cert);
         node.write("etc/tls.key", pair.key);
-        let (client, etc) = (format!("https://127.0.0.1:{}", free_port()), node.path("etc"));
+        let (port, etc) = (free_port(), node.path("etc"));
+        let [client, advertised] = [port, front(port)].map(|it| format!("https://127.0.0.1:{it}"));
         let mut command = format!(
             "{} --name=m{n} --data-dir={} --initial-cluster={all} --listen-metrics-urls=http://127.0.0.1:{} \
-             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --listen-client-urls={client} --advertise-client-urls={client}",
+             --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --listen-client-urls={client} --advertise-client-urls={advertised}",
             lab_program("etcd"),
             node.path("data").display(),
             free_port(),
@@ -38,11 +42,46 @@ fn cluster(size: usize, ca: &Ca) -> Vec<Node> {
     peers.iter().enumerate().map(member).collect()
 }
 
+/// Stands in for `--listen-client-http-urls`, which this etcd lacks. It passes on only the
+/// handshakes that offer HTTP/2, as gRPC's do.
+fn grpc_only(member: u16) -> u16 {
+    let (listener, port) = listener();
+    let relay = move |client: TcpStream| {
+        let mut hello = [0; 4096];
+        let length = client.peek(&mut hello).ok()?;
+        hello[..length].windows(5).find(|it| it == b"\0\x03\x02h2")?;
+        let server = TcpStream::connect(("127.0.0.1", member)).ok()?;
+        let copy = |mut from: &TcpStream, mut to: &TcpStream| {
+            let _ = io::copy(&mut from, &mut to);
+            let _ = to.shutdown(Shutdown::Both);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| copy(&client, &server));
+            copy(&server, &client);
+        });
+        Some(())
+    };
+    thread::spawn(move || {
+        listener.incoming().flatten().for_each(|client| drop(thread::spawn(move || relay(client))))
+    });
+    port
+}
+
 #[test]
 #[ignore = "needs etcd"]
 fn a_member_is_restarted_only_while_the_others_make_a_quorum() {
+    waits_for_the_quorum(|port| port);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn members_that_serve_only_grpc_count_for_the_quorum() {
+    waits_for_the_quorum(grpc_only);
+}
+
+fn waits_for_the_quorum(front: fn(u16) -> u16) {
     let ca = Ca::new("ca");
-    let nodes = cluster(3, &ca);
+    let nodes = cluster(3, &ca, front);
     let agent = nodes[0].agent(&["--restart-for=ca"]);
     let (member, other) = (nodes[0].pod("etcd"), nodes[1].pod("etcd"));
     let before = member.pid();
@@ -61,7 +100,7 @@ fn a_member_is_restarted_only_while_the_others_make_a_quorum() {
 #[ignore = "needs etcd"]
 fn the_only_member_reloads_its_pair_and_is_restarted_for_a_new_ca() {
     let ca = Ca::new("ca");
-    let node = cluster(1, &ca).remove(0);
+    let node = cluster(1, &ca, |port| port).remove(0);
     let (agent, before) = (node.agent(&["--restart-for=ca"]), node.pod("etcd").pid());
     afresh_testkit::writers::write_pair(&node.path("etc"), &ca.issue());
     agent.process.wait_for_output("tls.crt");

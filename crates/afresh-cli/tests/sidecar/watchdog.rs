@@ -18,11 +18,15 @@ fn the_original_flags_stop_the_process_and_announce_each_new_one() {
         "--pid-file=",
         &format!("--process-name={}", scene.name),
         &format!("--files={},{}", scene.path("absent").display(), scene.path("config").display()),
-        "--interval=1m0s",
+        "--interval=500000us",
         "--termination-grace-period",
-        "30s",
+        "1m0s",
         "--ready-file=ready",
         "-v=4",
+        "--alsologtostderr",
+        "--stderrthreshold=INFO",
+        "--log_dir",
+        "unused",
     ]);
     afresh.wait_for_output("no process is named");
     assert!(!scene.path("ready").exists());
