@@ -146,7 +146,8 @@ fn an_unknown_field_is_an_error_only_in_a_release_that_is_known_to_refuse_it() {
 fn a_component_is_found_behind_a_launcher_or_a_shell() {
     let node = Node::new();
     node.write("etc/policy.yaml", policy("None"));
-    let (program, flag) = ("/usr/local/bin/kube-apiserver", "--audit-policy-file=/etc/k/policy.yaml");
+    let (program, flag) =
+        ("/usr/local/bin/kube-apiserver", "--audit-policy-file=/etc/k/policy.yaml");
     let script = format!("set -e; exec {program} {flag} >>/etc/k/api.log 2>&1");
     for command in [
         &["/go-runner", "--log-file=/etc/k/api.log", "--also-stdout", program, flag][..],

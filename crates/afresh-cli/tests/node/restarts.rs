@@ -129,7 +129,8 @@ fn a_file_that_a_config_comes_to_name_is_checked_and_followed() {
     agent.wait_for(API, "invalid", "security.yaml");
     assert_eq!(node.starts(API), 1);
 
-    let head = "apiVersion: pod-security.admission.config.k8s.io/v1\nkind: PodSecurityConfiguration";
+    let head =
+        "apiVersion: pod-security.admission.config.k8s.io/v1\nkind: PodSecurityConfiguration";
     node.write("etc/security.yaml", format!("{head}\ndefaults: {{enforce: baselin}}\n"));
     agent.wait_for(API, "invalid", "defaults.enforce must be one of");
     node.write("etc/security.yaml", format!("{head}\ndefaults: {{}}\n"));

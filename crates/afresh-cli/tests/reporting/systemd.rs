@@ -62,8 +62,8 @@ fn a_wrapper_is_ready_only_while_its_child_is_and_feeds_the_watchdog_meanwhile()
         assert!(!heard.contains("READY"), "{heard}");
         fs::write(site.path("ready"), "").unwrap();
         manager.until("READY=1");
-        manager.until("STATUS=current");
     };
+    manager.until("STATUS=pending");
     stays_unready();
 
     fs::remove_file(site.path("ready")).unwrap();
@@ -76,7 +76,8 @@ fn a_wrapper_is_ready_only_while_its_child_is_and_feeds_the_watchdog_meanwhile()
 fn what_names_the_wrapper_names_the_child_or_is_left_out() {
     let site = Site::new();
     let mut command = Command::new("sh");
-    let start = r#"LISTEN_PID=$$ WATCHDOG_PID=$$ exec "$0" run --file=app.conf -- sh -c "$1" 3<app.conf"#;
+    let start =
+        r#"LISTEN_PID=$$ WATCHDOG_PID=$$ exec "$0" run --file=app.conf -- sh -c "$1" 3<app.conf"#;
     let child = r#"echo "$$ $LISTEN_PID $WATCHDOG_PID ${LISTEN_PIDFDID-$$}""#;
     command.args(["-c", start, env!("CARGO_BIN_EXE_afresh"), child]).current_dir(&site.dir);
     command.envs([("LISTEN_FDS", "1"), ("LISTEN_PIDFDID", "77"), ("WATCHDOG_USEC", "9000000")]);

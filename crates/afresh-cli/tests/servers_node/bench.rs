@@ -86,7 +86,8 @@ impl Bench {
         let mut server = Running::start(&mut command);
         let starts = wait_for("the API server's verdict", || {
             // With a KMS plugin in a sound config, it first waits long for that.
-            let signs = ["admission controller(s) successfully", "create connection to unix socket"];
+            let signs =
+                ["admission controller(s) successfully", "create connection to unix socket"];
             let configured = signs.iter().any(|sign| server.output().contains(sign));
             (configured || !server.is_running()).then_some(configured)
         });

@@ -36,7 +36,7 @@ has app ActiveState reloading
 answers two &
 touch /run/warm
 wait $!
-eventually has app StatusText '^serving; afresh: current'
+eventually has app StatusText '^serving; afresh: unverified'
 
 eventually outlives_its_watchdog app
 eventually outlives_its_watchdog plain

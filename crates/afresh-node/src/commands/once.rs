@@ -79,7 +79,7 @@ fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> b
     // A halt that this run lifts has to reach the Lease.
     let is_telling = status.halted && turn.is_busy();
     let is_at_rest =
-        activity.is_at_rest && !is_telling && (!coming_up || status.state == State::Invalid);
+        activity.is_at_rest && !is_telling && (!coming_up || is_down(service, &status));
     !turn.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
 }
 
@@ -105,10 +105,10 @@ impl Outcome {
 
 fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
     let (title, status) = (&service.title, rule.status());
-    let (state, reason) = (status.state.as_ref(), status.reason.unwrap_or_default());
+    let (state, reason) = (status.state.as_ref(), status.reason.as_deref().unwrap_or_default());
     if !is_in_charge(service) {
         None
-    } else if service.process().is_none() && status.state == State::Invalid {
+    } else if is_down(service, &status) {
         Some(format!("{title} is down ({}), and {state}: {reason}", service.log_hint()))
     } else if status.state >= State::Pending {
         Some(format!("{title} is {state}: {reason}"))
@@ -117,6 +117,11 @@ fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
     } else {
         (!service.was_ready.get()).then(|| format!("{title} is not ready"))
     }
+}
+
+/// On invalid files, there is no use in waiting for the next process.
+fn is_down(service: &Service, status: &RuleStatus) -> bool {
+    status.state == State::Invalid && (service.process().is_none() || service.exits.get() > 0)
 }
 
 /// A unit that is only reported has no say in the outcome.

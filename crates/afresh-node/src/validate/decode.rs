@@ -42,6 +42,10 @@ impl<'a> Review<'a> {
         self.release >= Some(Release(1, minor))
     }
 
+    fn is_known(&self) -> bool {
+        self.release.is_some_and(|it| TABLE.releases.contains(&it))
+    }
+
     pub fn strict_from(&self, minor: u32, before: Decoder) -> Decoder {
         if self.is_from(minor) { Decoder::Strict } else { before }
     }
@@ -51,7 +55,7 @@ impl<'a> Review<'a> {
         let Err(cause) = checked else { return Ok(()) };
         let (first, last) = (TABLE.releases.start(), TABLE.releases.end());
         let release = match self.release {
-            Some(release) if TABLE.releases.contains(&release) => return Err(cause),
+            Some(_) if self.is_known() => return Err(cause),
             Some(release) => format!("and not {release}"),
             None => "and cannot tell the version here".to_owned(),
         };
@@ -177,7 +181,7 @@ impl<'a> Review<'a> {
                 None => {
                     let (cause, remedy) = unknown(field, key, members);
                     match decoder {
-                        Decoder::Strict => {
+                        _ if decoder == Decoder::Strict || !self.is_known() => {
                             self.in_known_releases(Err(format!("{cause}; {remedy}")))?
                         }
                         _ => self.passed_over(
@@ -194,8 +198,7 @@ impl<'a> Review<'a> {
 
     /// A strict decoder refuses it. The others go on, which is seldom what was meant.
     fn passed_over(&mut self, decoder: Decoder, cause: String, effect: &str) -> Checked {
-        let is_known = self.release.is_some_and(|it| TABLE.releases.contains(&it));
-        if decoder == Decoder::Strict || !is_known {
+        if decoder == Decoder::Strict || !self.is_known() {
             return self.in_known_releases(Err(cause));
         }
         self.warn(format!("{cause}, {effect}"));

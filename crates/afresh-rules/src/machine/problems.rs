@@ -117,7 +117,10 @@ impl Machine {
         };
         if self.target.exits >= enough {
             let ending = self.target.ending.as_deref().unwrap_or("see its log");
-            return Some(format!("the process keeps exiting soon after it starts: {ending}"));
+            return Some(match self.target.exits {
+                1 => format!("no process can start on the files: {ending}"),
+                _ => format!("the process keeps exiting soon after it starts: {ending}"),
+            });
         }
         // Between two children nothing is starting: afresh waits for usable files.
         let is_expected = self.restart.is_some() && !self.config.target.is_child();
