@@ -72,10 +72,13 @@ fn the_audit_policy_takes_effect_unless_it_is_invalid() {
     agent.wait_for(API, "invalid", |rule| rule["state"] == "invalid");
     lab::sh(&format!("kill -KILL {third}"));
     let logs = "/var/log/pods/kube-system_kube-apiserver-kube-lab_";
-    let down = agent.wait_for(API, "down", |rule| has_problem(rule, "down", logs));
-    let message = down["problems"][0]["message"].as_str().unwrap();
-    let log = &message[message.find(logs).unwrap()..];
-    assert!(lab::sh(&format!("cat {log}")).contains("Everything"), "{message}");
+    agent.wait_for(API, "down, with the log that tells why", |rule| {
+        has_problem(rule, "down", logs) && {
+            let (_, log) =
+                rule["problems"][0]["message"].as_str().unwrap().split_once(logs).unwrap();
+            lab::sh(&format!("cat {logs}{log} || true")).contains("Everything")
+        }
+    });
     write(&path, &policy("Metadata"));
     agent.wait_until_well(API, Some(third));
 }

@@ -92,9 +92,10 @@ impl Disk {
     /// `expected` is what a `stat` has found there.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn open(&self, path: &Path, expected: Stamp) -> Result<(fs::File, Stamp)> {
+        let open = || self.open_with(path, OFlags::NONBLOCK | OFlags::NOCTTY);
         #[cfg(target_os = "linux")]
-        reads::note_own_open(expected.identity);
-        let file = self.open_with(path, OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        let open = || reads::as_own(expected.identity, open);
+        let file = open()?;
         let stamp = Stamp::from(rustix::fs::fstat(&file)?);
         // A truncation shows before its event is queued. This seek waits for the inode's lock, so
         // whoever looks at the events afterwards knows that a writer is at work.

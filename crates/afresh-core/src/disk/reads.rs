@@ -39,19 +39,15 @@ impl Reads {
         let (instance, overflows) = (instance()?, drained().overflows);
         let mut reads = Self { files: Vec::new(), overflows };
         for (index, real, identity) in files {
-            let mask = WatchFlags::OPEN | WatchFlags::CLOSE;
+            let mask = WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::MODIFY;
             let watch = match inotify::add_watch(instance, &*disk.reachable(&real), mask) {
                 Err(rustix::io::Errno::NOENT) => continue,
                 result => result.ok()?,
             };
             let mut counts = drained();
             counts.watches.insert(identity, watch);
-            let inode = counts.inodes.entry(watch).or_insert(Inode {
-                identity,
-                users: 0,
-                opens: 0,
-                at_write: 0,
-            });
+            let inode =
+                counts.inodes.entry(watch).or_insert(Inode { identity, ..Inode::default() });
             inode.users += 1;
             reads.files.push(Watched { index, watch, known: inode.opens });
         }
@@ -106,18 +102,23 @@ impl Drop for Reads {
 /// Opens a file for reading so that no [`Reads`] takes that for another process's doing.
 pub fn open_as_own(path: &Path) -> io::Result<File> {
     let metadata = path.metadata()?;
-    note_own_open((metadata.dev(), metadata.ino()));
-    File::open(path)
+    as_own((metadata.dev(), metadata.ino()), || File::open(path))
 }
 
-/// Call it just before this process opens a file for reading.
-pub(super) fn note_own_open(identity: Identity) {
-    if INSTANCE.get().is_some() && counts().watches.contains_key(&identity) {
-        // Drained, so that a write which came before this open is counted before it.
-        let Counts { inodes, watches, .. } = &mut *drained();
-        let inode = watches.get(&identity).and_then(|watch| inodes.get_mut(watch));
-        inode.into_iter().for_each(|inode| inode.opens -= 1);
+/// Keeps one `open` for reading out of the counts.
+pub(super) fn as_own<T>(identity: Identity, open: impl FnOnce() -> T) -> T {
+    if INSTANCE.get().is_none() || !counts().watches.contains_key(&identity) {
+        return open();
     }
+    // Drained on both sides, so that the kernel merges no other open with this one.
+    let amend = |change: fn(&mut Inode)| {
+        let Counts { inodes, watches, .. } = &mut *drained();
+        watches.get(&identity).and_then(|watch| inodes.get_mut(watch)).map(change);
+    };
+    amend(|inode| (inode.opens, inode.opening) = (inode.opens - 1, inode.opening + 1));
+    let opened = open();
+    amend(|inode| inode.opening = (inode.opening - 1).max(0));
+    opened
 }
 
 struct Counts {
@@ -126,13 +127,18 @@ struct Counts {
     overflows: u64,
 }
 
+#[derive(Default)]
 struct Inode {
     identity: Identity,
     users: usize,
     /// Without ours, and without those of writers that have finished.
     opens: i64,
-    /// What `opens` was after the last write.
+    /// Those of ours that are under way.
+    opening: i64,
+    /// How many of `opens` came before the last write. A reader need not wait for the writer's close.
     at_write: i64,
+    /// `at_write` counts a writer that has not finished.
+    has_writer: bool,
 }
 
 /// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
@@ -144,12 +150,17 @@ fn drained() -> MutexGuard<'static, Counts> {
         let flags = event.events();
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
             counts.overflows += 1;
-            counts.inodes.values_mut().for_each(|inode| inode.at_write = inode.opens);
+            counts
+                .inodes
+                .values_mut()
+                .for_each(|inode| inode.at_write = inode.opens + inode.opening);
         } else if let Some(inode) = counts.inodes.get_mut(&event.wd()) {
             inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
-            if flags.contains(ReadFlags::CLOSE_WRITE) {
+            if flags.contains(ReadFlags::MODIFY) {
+                (inode.at_write, inode.has_writer) = (inode.opens + inode.opening, true);
+            } else if flags.contains(ReadFlags::CLOSE_WRITE) {
                 inode.opens -= 1;
-                inode.at_write = inode.opens;
+                inode.at_write -= i64::from(std::mem::take(&mut inode.has_writer));
             }
         }
     });
@@ -174,3 +185,33 @@ type Identity = (u64, u64);
 static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
 static COUNTS: Mutex<Counts> =
     Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new(), overflows: 0 });
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_read_counts_from_the_last_write_though_the_writer_is_not_done() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("file");
+        fs::write(&path, "old").unwrap();
+        let reads = crate::watch_reads(vec![path.clone()], None).unwrap();
+        let is_read = || !reads.since_last_write().is_empty();
+
+        let mut writer = File::create(&path).unwrap();
+        fs::read(&path).unwrap();
+        writer.write_all(b"new").unwrap();
+        drop(open_as_own(&path).unwrap());
+        assert!(!is_read());
+        fs::read(&path).unwrap();
+        drop(writer);
+        assert!(is_read());
+
+        fs::write(&path, "newer").unwrap();
+        drop(File::options().write(true).open(&path).unwrap());
+        assert!(!is_read());
+    }
+}
