@@ -158,6 +158,7 @@ impl Drop for Member {
     fn drop(&mut self) {
         if self.reporter.board.borrow_mut().leave(&self.name) {
             self.reporter.alerts.leave(&self.name);
+            systemd::manager().inspect(|manager| manager.changed.notify_one());
         }
     }
 }
