@@ -279,6 +279,9 @@ impl Child {
             if old.group.fate.has_ended() {
                 self.stop_run(old).await;
                 match new.group.fate.ended().await {
+                    _ if self.leaving.get() => {
+                        self.finish(reaper::exit_code(old.group.fate.ended().await))
+                    }
                     status if has_died && !status.success() => self.conclude(&new, status).await,
                     _ => self.finish(1),
                 }
