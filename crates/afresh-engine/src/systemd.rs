@@ -111,6 +111,14 @@ impl Manager {
         self.changed.notify_one();
     }
 
+    /// Before an exit, which systemd before 249 overlooks for as long as a reload lasts.
+    pub fn end_reload(&self) {
+        if self.told_phase.get() == Phase::Reloading {
+            self.child.take();
+            self.enter(Phase::Ready);
+        }
+    }
+
     /// Takes in a child's message. The unit's main process and its end stay afresh's to announce.
     pub fn relay(&self, from: &Instance, message: &[u8], descriptors: &[OwnedFd]) {
         let (message, mut passed) = (String::from_utf8_lossy(message), String::new());
@@ -121,6 +129,7 @@ impl Manager {
                 "RELOADING" => child.reloading = Some(from.clone()),
                 "READY" => _ = child.reloading.take_if(|it| it == from),
                 "WATCHDOG" => child.pinging = Some(from.clone()),
+                "STOPPING" => _ = child.pinging.take_if(|it| it == from),
                 "WATCHDOG_USEC" => {
                     let limit = value.parse().ok().filter(|&limit| limit > 0);
                     self.watchdog.set(limit.map(Duration::from_micros));

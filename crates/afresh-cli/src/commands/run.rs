@@ -135,6 +135,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     handle.stop().await;
     child.clear_up().await;
     engine.reporter.flush().await;
+    afresh_engine::systemd::manager().inspect(|manager| manager.end_reload());
     result
 }
 

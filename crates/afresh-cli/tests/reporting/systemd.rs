@@ -63,13 +63,29 @@ fn a_wrapper_is_ready_only_while_its_child_is_and_feeds_the_watchdog_meanwhile()
         fs::write(site.path("ready"), "").unwrap();
         manager.until("READY=1");
     };
-    manager.until("STATUS=pending");
+    manager.until("STATUS=unverified");
     stays_unready();
 
     fs::remove_file(site.path("ready")).unwrap();
     writers::replace(&site.path("app.conf"), "1");
     manager.until("RELOADING=1\nMONOTONIC_USEC=");
     stays_unready();
+}
+
+#[test]
+fn a_wrapper_does_not_exit_in_the_middle_of_a_reload() {
+    let site = Site::new();
+    let mut command = site.afresh(&["run", "--file=app.conf", "--settle=0", "--min-interval=0"]);
+    command.args(["--ready=exec:test -e ready", "--", "sh", "-c"]);
+    command.arg("grep -q 0 app.conf && touch ready && exec sleep 600");
+    let manager = Manager::of(&site, &mut command);
+    let mut afresh = site.start(&mut command);
+    manager.until("READY=1");
+    fs::remove_file(site.path("ready")).unwrap();
+    writers::replace(&site.path("app.conf"), "1");
+    manager.until("RELOADING=1");
+    assert_eq!(afresh.wait().code(), Some(1));
+    manager.until("READY=1");
 }
 
 #[test]
