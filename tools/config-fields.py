@@ -199,7 +199,7 @@ class Program:
         if kind != STRUCT:
             return Shape(SCALARS.get(kind, "any"))
         fields, count = self.read("<QQ", of + 56)
-        children = {}
+        children: dict[str, Shape] = {}
         for n in range(count):
             name_at, inner = self.read("<QQ", fields + 24 * n)
             name, tag, is_embedded = self.name(name_at)

@@ -37,6 +37,7 @@ libfuzzer_sys::fuzz_target!(init: excuse_the_parser(), |bytes: &[u8]| {
         Kind::Encryption,
         Kind::SchedulerConfig,
         Kind::Kubeconfig,
+        Kind::Environment { is_optional: true },
         Kind::Pair,
         Kind::ServiceAccountPublicKeys,
         Kind::TokenTable,

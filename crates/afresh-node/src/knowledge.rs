@@ -1,6 +1,7 @@
 //! What each component does with each of its files: one table.
 
 use std::fmt;
+use std::path::Path;
 
 use self::Uptake::{Itself, Never, Restart};
 use self::When::{AtOnce, PerConnection, PerEtcdConnection, Periodically};
@@ -100,6 +101,12 @@ pub enum Kind {
     SchedulerConfig,
     EtcdConfig,
     KubeletConfig,
+    /// A directory of further configs.
+    KubeletDropIns,
+    /// A unit's `EnvironmentFile=`.
+    Environment {
+        is_optional: bool,
+    },
     /// Some other YAML, with no credentials in it.
     Settings,
     /// A kubeconfig that has to name a server.
@@ -122,6 +129,11 @@ pub enum Kind {
 impl Kind {
     pub fn is_parsed(self) -> bool {
         !matches!(self, K::Opaque | K::Unknown)
+    }
+
+    /// It may be absent, or an empty directory.
+    pub fn is_optional(self) -> bool {
+        matches!(self, K::KubeletDropIns | K::Environment { is_optional: true })
     }
 
     pub fn names_files(self) -> bool {
@@ -151,6 +163,11 @@ impl Kind {
         matches!(self, K::AuditPolicy | K::Admission | K::AdmissionPlugin(_) | K::Egress)
             || matches!(self, K::Tracing | K::SchedulerConfig | K::Settings)
     }
+}
+
+/// The kubelet passes over the other files of its `--config-dir`.
+pub fn is_drop_in(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "conf")
 }
 
 /// The units that afresh may be allowed to restart.
@@ -331,7 +348,7 @@ static TABLE: &[Entry] = &[
     row(ETCD, &["log-outputs"], K::Opaque, Never),
 
     row(KUBELET, &["config"], K::KubeletConfig, Restart),
-    row(KUBELET, &["config-dir"], K::Opaque, Restart),
+    row(KUBELET, &["config-dir"], K::KubeletDropIns, Restart),
     row(KUBELET, &["kubeconfig"], K::Kubeconfig, Restart),
     row(KUBELET, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 31), Proof::Served)),
     // It reloads this to check clients, but goes on naming the old CAs when it asks for a certificate.

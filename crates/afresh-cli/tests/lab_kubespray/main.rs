@@ -35,12 +35,49 @@ fn the_files_of_units_are_listed_and_a_staged_manifest_is_checked_alone() {
         assert_eq!(count, 1, "{service} {file}\n{table}");
     }
 
-    let verdict = lab::sh(&format!(
-        "mkdir -p /run/staging; sed s/apiserver-audit-policy.yaml/missing.yaml/ \
-         /etc/kubernetes/manifests/{API}.yaml >/run/staging/{API}.yaml; \
-         ! {afresh} node --dry-run --manifests /run/staging"
-    ));
-    assert!(verdict.contains("missing.yaml") && !verdict.contains(".service"), "{verdict}");
+    for (edit, expected) in [
+        ("", "exit code 0"),
+        ("s/apiserver-audit-policy.yaml/missing.yaml/", "missing.yaml: does not exist"),
+        ("/mountPath/s/audit-policy/other/", "policy.yaml, which its container does not have"),
+    ] {
+        let verdict = lab::sh(&format!(
+            "mkdir -p /run/staging; sed '{edit}' /etc/kubernetes/manifests/{API}.yaml >/run/staging/a; \
+             set +e; {afresh} node --dry-run --manifests /run/staging; echo exit code $?"
+        ));
+        assert!(verdict.contains(expected) && !verdict.contains(".service"), "{verdict}");
+        assert_eq!(verdict.contains("exit code 0"), edit.is_empty(), "{verdict}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab in kubespray's shape"]
+fn what_a_unit_would_start_with_is_checked() {
+    let _lab = the_lab();
+    let verdict = |file: &str, edit: &str, flags: &str| {
+        lab::sh(&format!(
+            "mkdir -p /run/drop-ins; cp -p {file} /run/saved; sed -i '{edit}' {file}; set +e; \
+             {} node --dry-run {flags}; echo exit code $?; cp -p /run/saved {file}",
+            env!("CARGO_BIN_EXE_afresh")
+        ))
+    };
+    let (etcd, kubelet) = ("/etc/etcd.env", "/etc/kubernetes/kubelet.env");
+    for (file, edit, cause) in [
+        (
+            etcd,
+            "$a ETCD_HEARTBEAT_INTERVAL=100ms",
+            "ETCD_HEARTBEAT_INTERVAL must be a whole number",
+        ),
+        (etcd, "s/ca.pem/gone.pem/", "gone.pem: does not exist"),
+        (kubelet, "s/kubelet-config.yaml/gone.yaml/", "gone.yaml: does not exist"),
+    ] {
+        let refusal = verdict(file, edit, "--restart-units=etcd,kubelet");
+        assert!(refusal.contains(cause) && refusal.contains("exit code 1"), "{refusal}");
+        let warning = verdict(file, edit, "");
+        assert!(warning.contains(cause) && warning.contains("exit code 0"), "{warning}");
+    }
+    let empty =
+        verdict(kubelet, "s,--node-ip,--config-dir=/run/drop-ins &,", "--restart-units=kubelet");
+    assert!(empty.contains("/run/drop-ins") && empty.contains("exit code 0"), "{empty}");
 }
 
 #[test]
@@ -51,7 +88,7 @@ fn stale_units_are_reported_and_restarted_in_turn_once_that_is_allowed() {
     let pids = [ETCD, KUBELET].map(|unit| (unit, agent.wait_until_well(unit, None)));
     let api_server = agent.wait_until_well(API, None);
     lab::sh(
-        "echo ETCD_SNAPSHOT_COUNT=5000 >>/etc/etcd.env; \
+        "echo ETCD_LISTEN_METRICS_URLS=http://127.0.0.1:2381 >>/etc/etcd.env; \
          echo 'maxPods: 99' >>/etc/kubernetes/kubelet-config.yaml",
     );
     for (unit, pid) in pids {
@@ -64,7 +101,7 @@ fn stale_units_are_reported_and_restarted_in_turn_once_that_is_allowed() {
     drop(agent);
     let (agent, _afterwards) = start(&["--restart-units=etcd,kubelet"]);
     let [etcd, _] = pids.map(|(unit, pid)| agent.wait_until_well(unit, Some(pid)));
-    assert!(lab::sh(&format!("cat /proc/{etcd}/environ")).contains("ETCD_SNAPSHOT_COUNT=5000"));
+    assert!(lab::sh(&format!("cat /proc/{etcd}/environ")).contains("ETCD_LISTEN_METRICS_URLS"));
     let config = lab::kubectl(&["get", "--raw", "/api/v1/nodes/kube-lab/proxy/configz"]);
     assert!(config.contains(r#""maxPods":99"#), "{config}");
     assert_eq!(agent.process.output().matches("took the Lease").count(), 2);

@@ -143,6 +143,23 @@ fn an_unknown_field_is_an_error_only_in_a_release_that_is_known_to_refuse_it() {
 }
 
 #[test]
+fn a_repeated_key_in_a_plugins_inline_config_goes_by_the_outer_decoder() {
+    let mut node = Node::new();
+    node.write(
+        "etc/admission.yaml",
+        "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugins:\n\
+         - name: PodSecurity\n  configuration: {apiVersion: pod-security.admission.config.k8s.io/v1,\n    \
+         kind: PodSecurityConfiguration, defaults: {warn: baseline, warn: restricted}}\n",
+    );
+    for (tag, expected) in [("v1.31.0", 0), ("v1.32.0", 1)] {
+        node.image_tag = tag;
+        let flag = "--admission-control-config-file=/etc/k/admission.yaml";
+        node.write_manifest(API, &[API, flag], "");
+        assert_eq!(node.dry_run(&[]).0, expected, "{tag}");
+    }
+}
+
+#[test]
 fn a_component_is_found_behind_a_launcher_or_a_shell() {
     let node = Node::new();
     node.write("etc/policy.yaml", policy("None"));

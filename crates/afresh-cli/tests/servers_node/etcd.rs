@@ -1,10 +1,15 @@
 //! Real etcd members with TLS, each on a toy node of its own.
 
 use std::net::{Shutdown, TcpStream};
+use std::process::Command;
 use std::sync::atomic::Ordering;
 use std::{io, thread};
 
+use afresh_node::discovery::Flags;
+use afresh_node::knowledge::Kind;
+use afresh_node::validate;
 use afresh_testkit::pki::Ca;
+use afresh_testkit::process::Running;
 use afresh_testkit::{free_port, listener, wait_until};
 
 use crate::lab_program;
@@ -116,4 +121,35 @@ fn the_only_member_reloads_its_pair_and_is_restarted_for_a_new_ca() {
     node.write("etc/ca.crt", next.pem);
     wait_until("the restart", || node.pod("etcd").pid() != before);
     agent.wait_for("etcd", "current", "");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn variables_get_the_same_verdict_as_from_etcd() {
+    for (is_good, text) in [
+        (true, "HEARTBEAT_INTERVAL=250 ELECTION_TIMEOUT=1250 PRE_VOTE=True MAX_WALS= UNKNOWN=1"),
+        (true, "QUOTA_BACKEND_BYTES=0x80000000 GRPC_KEEPALIVE_TIMEOUT=1m"),
+        (false, "HEARTBEAT_INTERVAL=250 ELECTION_TIMEOUT=1249"),
+        (false, "HEARTBEAT_INTERVAL=100ms"),
+        (false, "QUOTA_BACKEND_BYTES=8GB"),
+        (false, "CLIENT_CERT_AUTH=yes"),
+        (false, "GRPC_KEEPALIVE_TIMEOUT=20"),
+        (false, "LISTEN_METRICS_URLS=127.0.0.1:1"),
+        (false, "LISTEN_METRICS_URLS=http://127.0.0.1"),
+        (false, "LISTEN_METRICS_URLS=http://127.0.0.1:1/metrics"),
+    ] {
+        let lines = Vec::from_iter(text.split(' ').map(|line| format!("ETCD_{line}")));
+        let kind = Kind::Environment { is_optional: false };
+        let ours = validate::check(kind, &[lines.join("\n").as_bytes()], None, &Flags::default());
+
+        let (data, mut command) = (tempfile::tempdir().unwrap(), Command::new(lab_program("etcd")));
+        command.current_dir(&data).envs(lines.iter().filter_map(|line| line.split_once('=')));
+        for flag in ["listen-peer-urls", "listen-client-urls", "advertise-client-urls"] {
+            command.arg(format!("--{flag}=http://127.0.0.1:{}", free_port()));
+        }
+        let mut etcd = Running::start(&mut command);
+        let starts = |etcd: &Running| etcd.output().contains("starting server");
+        wait_until("etcd's verdict", || starts(&etcd) || !etcd.is_running());
+        assert_eq!((ours.is_ok(), starts(&etcd)), (is_good, is_good), "{text}: {ours:?}");
+    }
 }

@@ -206,6 +206,7 @@ fn other_configs_and_credentials() {
         ),
         (BAD, egress, "egressSelections: []\n".to_owned()),
         (GOOD, tracing, typed("v1", "TracingConfiguration", "endpoint: 127.0.0.1:1")),
+        (GOOD, tracing, typed("v1", "TracingConfiguration", "endpoint: DNS:///127.0.0.1:1")),
         (BAD, tracing, typed("v1", "Tracing", "")),
         (GOOD, webhook, kubeconfig("", "")),
         (

@@ -21,7 +21,6 @@ ETCD_DATA_DIR=/var/lib/etcd
 ETCD_LISTEN_CLIENT_URLS=https://127.0.0.1:2379
 ETCD_ADVERTISE_CLIENT_URLS=https://127.0.0.1:2379
 ETCD_CLIENT_CERT_AUTH=true
-ETCD_TRUSTED_CA_FILE=$ssl/ca.pem
 ETCD_CERT_FILE=$ssl/member.pem
 ETCD_KEY_FILE=$ssl/member-key.pem
 EOF
@@ -30,8 +29,10 @@ unit etcd.service <<EOF
 Type=notify
 User=nobody
 StateDirectory=etcd
+Environment="ETCD_NAME=a b" FLAGS=--trusted-ca-file=$ssl/ca.pem
 EnvironmentFile=/etc/etcd.env
-ExecStart=/usr/local/bin/etcd
+EnvironmentFile=-/etc/default/etcd
+ExecStart=/usr/local/bin/etcd \$FLAGS
 NotifyAccess=all
 Restart=always
 EOF
@@ -45,7 +46,12 @@ is_renewed() { new=$(in_use) && [ "$new" ] && [ "$new" != "$old" ]; }
 put new
 eventually is_renewed
 
-echo ETCD_SNAPSHOT_COUNT=5000 >>/etc/etcd.env
+afresh status 127.0.0.1:9779 | grep ca.pem
+
+mkdir /etc/default
+echo 'ETCD_SNAPSHOT_COUNT=5000 # systemd takes this for a part of the value' >/etc/default/etcd
+eventually has afresh-node StatusText '^invalid.*ETCD_SNAPSHOT_COUNT'
+echo ETCD_SNAPSHOT_COUNT=5000 >/etc/default/etcd
 eventually has afresh-node StatusText '^stale.*--restart-units etcd'
 has etcd MainPID "^$pid$"
 

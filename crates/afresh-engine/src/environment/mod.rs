@@ -1,6 +1,6 @@
 //! `--env-file`: variables that the child gets at each start. No value is ever shown.
 
-pub mod dotenv;
+mod dotenv;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -50,20 +50,25 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
         let presence = service.process().map(Presence::Running);
         let machine = presence.map(|it| driver::inspect(&rule, record, Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
+        let is_in_charge = node.args.only_reports(&service.plan().owner).is_none();
         let (mut valid, mut rows) = (true, Vec::new());
         for (set, (group, _)) in found.outline.sets.iter().enumerate() {
             let in_use = machine.as_ref().map(|machine| machine.in_use(set));
             let (now, finding) = judge(service, group, &seen[set], in_use);
             valid &= finding.is_none();
-            findings.extend(finding.map(Finding::Broken));
+            findings.extend(finding.map(if is_in_charge {
+                Finding::Broken
+            } else {
+                Finding::Doubtful
+            }));
             for file in &group.files {
                 Row::add(&mut rows, file, effect(service, group), now);
             }
         }
         lines.extend(rows.iter().map(|row| row.cells(service)));
         findings.extend(found.findings);
-        findings.extend(unmounted(service));
-        if !is_staging && node.args.only_reports(&service.plan().owner).is_none() {
+        findings.extend(unmounted(service, is_staging));
+        if !is_staging && is_in_charge {
             findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
         }
     }
@@ -170,14 +175,23 @@ fn effect(service: &Service, group: &Group) -> Effect {
 }
 
 /// A file that no volume provides has to be in the image, which the running container shows.
-fn unmounted(service: &Service) -> Option<Finding> {
-    let (plan, pid) = (service.plan(), service.process()?.pid());
+fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
+    let (plan, title) = (service.plan(), &service.title);
+    let broken = |path: &PathBuf| Finding::Broken(conditions::lack_of(title, path));
+    let Some(pid) = service.process().map(|process| process.pid()) else {
+        let on_host = |path: &&PathBuf| is_staging && path.is_file();
+        return plan.in_image.iter().chain(&plan.unmounted).find(on_host).map(broken);
+    };
     // A process that runs with such a flag has no need of its file.
-    let line = procfs::read(pid, "cmdline")?;
+    let (line, mounts) = (procfs::read(pid, "cmdline")?, procfs::read(pid, "mountinfo")?);
     let new = plan.in_image.iter().filter(|path| !line.contains(&*path.to_string_lossy()));
     let paths = Vec::from_iter(new.chain(&plan.unmounted).cloned());
-    let path = conditions::lacking(&paths, pid)?;
-    Some(Finding::Broken(conditions::lack_of(&service.title, path)))
+    // The running pod may have it from a volume that the staged manifest has lost.
+    let mounts = mounts.lines().filter_map(|line| line.split(' ').nth(4));
+    let volumes = mounts.filter(|it| is_staging && !matches!(*it, "/" | "/dev" | "/proc" | "/sys"));
+    let is_lost = |path: &&PathBuf| volumes.clone().any(|volume| path.starts_with(volume));
+    let lost = plan.in_image.iter().chain(&plan.unmounted).find(is_lost);
+    lost.or(conditions::lacking(&paths, pid)).map(broken)
 }
 
 /// What would keep a restart from happening now. An invalid file has been named already.

@@ -37,7 +37,8 @@ fn component_in(words: &[String], is_whole: bool) -> Option<(Option<Component>, 
 fn takes_a_path(word: &str) -> bool {
     let switches = ["", "also-stdout", "redirect-stderr", "i", "g", "s"];
     let name = word.trim_start_matches('-');
-    word.starts_with('-') && !word.contains('=') && !switches.contains(&name)
+    let is_flag = word.starts_with('-') && name.parse::<u32>().is_err();
+    is_flag && !word.contains('=') && !switches.contains(&name)
 }
 
 fn is_launcher(word: &str) -> bool {

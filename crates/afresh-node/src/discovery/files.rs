@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use afresh_core::{Input, Role, Spec, Version};
 
 use super::program::Program;
 use super::references::{self, Reference};
 use super::{Owner, settings};
-use crate::contents::read_file;
+use crate::contents::{read_file, read_spec};
 use crate::knowledge::{self, Entry, Kind, Proof, Uptake};
 use crate::validate;
 
@@ -35,6 +38,17 @@ pub struct File {
 impl Group {
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(|file| file.host.as_path())
+    }
+
+    pub fn inputs(&self, roles: &[Role]) -> Vec<Input> {
+        let optional = self.kind.is_optional();
+        let inputs = self.paths().zip(roles.iter().cycle());
+        inputs.map(|(path, &role)| Input { optional, ..Input::new(path, role) }).collect()
+    }
+
+    pub fn read(&self) -> Result<Arc<Version>, String> {
+        let spec = Spec::new(self.inputs(&[Role::Opaque]));
+        read_spec(&Spec { keep_bytes: self.kind.is_parsed(), ..spec })
     }
 
     /// For people.
@@ -84,9 +98,9 @@ pub fn find(owner: &Owner, previous: &[Group], warnings: &mut Vec<String>) -> Fo
         unmounted: Vec::new(),
         in_image: Vec::new(),
     };
-    for path in owner.unit().iter().flat_map(|unit| &unit.environment_files) {
+    for (path, is_optional) in owner.unit().iter().flat_map(|unit| unit.environment_files()) {
         let paths = vec![(path.clone(), "EnvironmentFile=".to_owned())];
-        let (kind, uptake) = (Kind::Opaque, Uptake::Restart);
+        let (kind, uptake) = (Kind::Environment { is_optional: *is_optional }, Uptake::Restart);
         finder.add(Reference { paths, kind, uptake, server_name: None }, None);
     }
     finder.add_known();

@@ -23,7 +23,7 @@ pub use program::Program;
 pub use unit::Unit;
 
 use super::contents::read_file;
-use super::host::address;
+use super::host::{address, processes, systemd};
 use super::knowledge::{Component, UnitKind};
 
 /// What a node runs at one moment.
@@ -53,7 +53,7 @@ pub fn discover(directory: &Path, previous: &[Plan]) -> io::Result<Discovery> {
 /// One service as its files are now, with nothing kept from before.
 pub fn rediscover(directory: &Path, known: &Plan) -> Option<Plan> {
     if let Some(mut unit) = known.owner.unit().cloned() {
-        unit.read_flags();
+        unit.refresh();
         return Some(Plan::new(Owner::Unit(unit), &[], Vec::new()));
     }
     let mut discovery = Discovery::default();
@@ -113,6 +113,11 @@ impl Discovery {
         let is_own = real(&named.unwrap_or_else(|| USUAL_MANIFESTS.into())) == real(directory);
         self.is_staging = is_known && !is_own;
         if is_own && !is_in_pod() {
+            let has_kubelet =
+                plans.iter().any(|it| it.program().component == Some(Component::Kubelet));
+            if !has_kubelet && systemd::is_booted() && processes::kubelet_runs() {
+                self.warnings.push(KUBELET_IN_NO_UNIT.to_owned());
+            }
             self.plans = plans;
         } else if is_own {
             let units = plans.iter().filter_map(|plan| plan.owner.unit());
@@ -168,4 +173,6 @@ fn shadow_warning(winner: &Manifest, other: &Manifest) -> String {
 }
 
 pub const USUAL_MANIFESTS: &str = "/etc/kubernetes/manifests";
+const KUBELET_IN_NO_UNIT: &str = "the kubelet's own files are not followed, since it is not in the \
+    cgroup of kubelet.service; if kubeletCgroups has moved it, unset that";
 const ENABLED: &str = "afresh/enabled";

@@ -67,7 +67,13 @@ impl Plan {
         self.owner.title()
     }
 
+    /// As it would be started now.
     pub fn program(&self) -> &Program {
         self.owner.program()
+    }
+
+    /// As it runs. The kubelet follows a manifest at once, but a unit may lag for months.
+    pub fn running(&self) -> &Program {
+        self.owner.unit().map_or(self.program(), |unit| &unit.running)
     }
 }

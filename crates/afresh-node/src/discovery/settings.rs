@@ -1,5 +1,7 @@
 //! The configs that stand in for flags: etcd's, and the kubelet's.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 use afresh_kube::yaml::{self, text};
@@ -8,7 +10,7 @@ use serde_json::Value;
 use super::flags::Flags;
 use super::program::Program;
 use crate::contents::read_file;
-use crate::knowledge::Component;
+use crate::knowledge::{Component, is_drop_in};
 
 /// Puts the config's settings among the flags. While it is broken, those of `previous` stay.
 pub fn apply(program: &mut Program, previous: Option<&Program>) {
@@ -20,7 +22,7 @@ pub fn apply(program: &mut Program, previous: Option<&Program>) {
     let Some(path) = program.flags.value(flag).map(str::to_owned) else { return };
     let config = program.file_of(flag).and_then(|host| yaml::parse(&read_file(&host).ok()?).ok());
     program.flags = match (config.filter(Value::is_object), previous) {
-        (Some(config), _) if flag == "config" => of_kubelet(&config, program, &path),
+        (Some(config), _) if flag == "config" => of_kubelet(config, program, &path),
         (Some(config), _) => of_etcd(&config, &path),
         (None, Some(previous)) if previous.flags.value(flag) == Some(&path) => {
             previous.flags.clone()
@@ -47,9 +49,28 @@ fn of_etcd(config: &Value, path: &str) -> Flags {
     flags
 }
 
-/// The command line wins over the config, whose paths start beside it.
-fn of_kubelet(config: &Value, program: &Program, path: &str) -> Flags {
+/// The command line wins over the drop-ins, and they over the config.
+fn of_kubelet(config: Value, program: &Program, path: &str) -> Flags {
     let mut flags = Flags::default();
+    let entries = program.file_of("config-dir").into_iter().flat_map(fs::read_dir).flatten();
+    let paths =
+        BTreeSet::from_iter(entries.flatten().map(|it| it.path()).filter(|it| is_drop_in(it)));
+    let drop_ins = paths.iter().filter_map(|path| yaml::parse(&read_file(path).ok()?).ok());
+    for config in [config].into_iter().chain(drop_ins) {
+        push_kubelet_settings(&mut flags, &config, path);
+    }
+    program.flags.iter().for_each(|(flag, value)| flags.push(flag, value));
+    // With no pair given, and none to ask the cluster for, it keeps one that it has signed itself.
+    if flags.value("tls-cert-file").is_none() && !flags.is_true("rotate-server-certificates") {
+        let directory = kubelet_certificates(&flags).to_owned();
+        flags.push("tls-cert-file", &format!("{directory}/kubelet.crt"));
+        flags.push("tls-private-key-file", &format!("{directory}/kubelet.key"));
+    }
+    flags
+}
+
+/// Paths start beside the main config, which is at `path`.
+fn push_kubelet_settings(flags: &mut Flags, config: &Value, path: &str) {
     for (flag, value) in [
         ("tls-cert-file", &config["tlsCertFile"]),
         ("tls-private-key-file", &config["tlsPrivateKeyFile"]),
@@ -74,14 +95,6 @@ fn of_kubelet(config: &Value, program: &Program, path: &str) -> Flags {
             value => flags.push(flag, &value.to_string()),
         }
     }
-    program.flags.iter().for_each(|(flag, value)| flags.push(flag, value));
-    // With no pair given, and none to ask the cluster for, it keeps one that it has signed itself.
-    if flags.value("tls-cert-file").is_none() && !flags.is_true("rotate-server-certificates") {
-        let directory = kubelet_certificates(&flags).to_owned();
-        flags.push("tls-cert-file", &format!("{directory}/kubelet.crt"));
-        flags.push("tls-private-key-file", &format!("{directory}/kubelet.key"));
-    }
-    flags
 }
 
 /// The client certificate that the kubelet renews, and then uses without reading it.

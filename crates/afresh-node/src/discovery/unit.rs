@@ -1,17 +1,19 @@
-//! etcd and the kubelet under systemd, as their running processes show them.
+//! etcd and the kubelet under systemd: as they run, and as they would be started now.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use afresh_engine::environment::{Variables, dotenv};
 use afresh_engine::process::procfs;
 
 use super::flags::Flags;
 use super::program::{Mount, Program};
+use super::settings;
 use crate::contents::read_file;
-use crate::host::{processes, systemd};
+use crate::host::systemd::{self, Definition};
+use crate::host::{environment_file, processes};
 use crate::knowledge::{Component, Release, UnitKind};
 
 /// No `Debug`: a variable may hold a secret.
@@ -20,14 +22,18 @@ pub struct Unit {
     /// With `.service`.
     pub name: String,
     pub kind: UnitKind,
-    /// What systemd reads before each start, as far as it exists.
-    pub environment_files: Vec<PathBuf>,
+    /// That of the next start, whose files have to be sound before a restart.
     pub program: Program,
-    /// The process that all this is from, and when it started.
+    pub running: Program,
+    /// `None` until systemd has answered.
+    definition: Option<Definition>,
+    /// The process that runs or last ran, and when it started.
     process: (u32, u64),
     words: Vec<String>,
     variables: Variables,
 }
+
+type Variables = BTreeMap<String, String>;
 
 /// A unit with no process stays, so that its absence is reported, unless it was stopped on purpose.
 pub fn find(previous: &[&Unit]) -> Vec<Unit> {
@@ -41,9 +47,9 @@ pub fn find(previous: &[&Unit]) -> Vec<Unit> {
         }
     }
     let gone = previous.iter().filter(|old| units.iter().all(|unit| unit.name != old.name));
-    let gone = Vec::from_iter(gone.filter(|unit| !systemd::is_stopped(&unit.name)));
-    units.extend(gone.into_iter().map(|&unit| unit.clone()));
-    units.iter_mut().for_each(Unit::read_flags);
+    units.extend(Vec::from_iter(gone.map(|&unit| unit.clone())));
+    units.iter_mut().for_each(Unit::refresh);
+    units.retain(|unit| !unit.definition.as_ref().is_some_and(|it| it.is_stopped));
     units
 }
 
@@ -54,48 +60,69 @@ impl Unit {
             Some(Vec::from_iter(list.split_terminator('\0').map(str::to_owned)))
         };
         let (words, variables) = (list("cmdline").filter(|it| !it.is_empty())?, list("environ")?);
-        let variables = variables.iter().filter(|it| it.starts_with("ETCD_"));
-        let variables = variables.filter_map(|it| it.split_once('='));
-        let program = Program {
+        let variables = variables.iter().filter_map(|it| it.split_once('='));
+        let variables = variables.map(|(name, value)| (name.into(), value.into())).collect();
+        let mut running = Program {
             component: Some(match kind {
                 UnitKind::Etcd => Component::Etcd,
                 UnitKind::Kubelet => Component::Kubelet,
             }),
             release: (kind == UnitKind::Kubelet).then(|| release_of(process.0)).flatten(),
+            flags: flags_of(kind, &words, &variables),
             host_network: true,
             working_directory: fs::read_link(format!("/proc/{}/cwd", process.0)).ok()?,
             mounts: vec![Mount { inside: "/".into(), host: Some("/".into()), read_only: false }],
             ..Program::default()
         };
-        Some(Self {
-            environment_files: systemd::environment_files(&name),
-            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-            name,
-            kind,
-            program,
-            process,
-            words,
-        })
+        settings::apply(&mut running, None);
+        let program = running.clone();
+        Some(Self { name, kind, program, running, definition: None, process, words, variables })
     }
 
-    /// Those of the next start, since the files that they name have to be sound before a restart.
-    pub(super) fn read_flags(&mut self) {
-        let mut flags = Flags::default();
-        if self.kind == UnitKind::Etcd {
-            let mut variables = self.variables.clone();
-            for bytes in self.environment_files.iter().filter_map(|path| read_file(path).ok()) {
-                // systemd passes over a line that it cannot read.
-                for line in String::from_utf8_lossy(&bytes).lines() {
-                    let _ = dotenv::read(line, &mut variables);
-                }
-            }
-            for (name, value) in &variables {
-                flags.push_etcd_variable(&name.to_string_lossy(), &value.to_string_lossy());
-            }
-        }
-        flags.push_words(&self.words);
-        self.program.flags = flags;
+    /// Each with whether it may be absent.
+    pub fn environment_files(&self) -> impl Iterator<Item = &(PathBuf, bool)> {
+        self.definition.iter().flat_map(|it| &it.environment_files)
     }
+
+    /// Works out the flags of the next start.
+    pub(super) fn refresh(&mut self) {
+        match systemd::definition(&self.name) {
+            Ok(definition) => self.definition = Some(definition),
+            Err(cause) => tracing::debug!("{cause}"),
+        }
+        // What a script between systemd and the program adds shows only in the running process.
+        let direct = self.definition.as_ref().filter(|it| it.command.first() == self.words.first());
+        let mut variables = direct
+            .map_or_else(|| self.variables.clone(), |it| it.variables.iter().cloned().collect());
+        let files = self.environment_files().filter_map(|(path, _)| read_file(path).ok());
+        variables.extend(files.flat_map(|bytes| environment_file::parse(&bytes)));
+        let words = direct.map_or_else(|| self.words.clone(), |it| expand(&it.command, &variables));
+        self.program.flags = flags_of(self.kind, &words, &variables);
+    }
+}
+
+fn flags_of(kind: UnitKind, words: &[String], variables: &Variables) -> Flags {
+    let mut flags = Flags::default();
+    for (name, value) in variables.iter().filter(|_| kind == UnitKind::Etcd) {
+        flags.push_etcd_variable(name, value);
+    }
+    flags.push_words(words);
+    flags
+}
+
+/// As systemd does it: `$NAME` alone gives any number of words, and `${NAME}` is part of one.
+fn expand(command: &[String], variables: &Variables) -> Vec<String> {
+    let value = |name: &str| variables.get(name).map_or("", String::as_str);
+    let expand = |word: &String| match word.strip_prefix('$').filter(|it| !it.starts_with('{')) {
+        Some(name) => shlex::Shlex::new(value(name)).collect(),
+        None => {
+            let mut parts = word.split("${");
+            let start = parts.next().unwrap_or_default().to_owned();
+            let parts = parts.filter_map(|part| part.split_once('}'));
+            vec![parts.fold(start, |word, (name, rest)| word + value(name) + rest)]
+        }
+    };
+    command.iter().flat_map(expand).collect()
 }
 
 /// Asks the program itself, if only root can have put it there.

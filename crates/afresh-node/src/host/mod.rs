@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod annotate;
+pub mod environment_file;
 pub mod kubelet;
 pub mod lock;
 pub mod processes;

@@ -88,7 +88,8 @@ pub fn of_units() -> Vec<(u32, String, UnitKind)> {
 /// The unit has to be named after the program. Any other may run it for ends of its own.
 fn unit_of(pid: u32) -> Option<(String, UnitKind)> {
     let program = procfs::read(pid, "comm")?;
-    let kind = program.trim_end().parse().ok()?;
+    // kubespray's scripts for etcd in a container are named after their units.
+    let kind = program.trim_end().trim_end_matches("-events").parse().ok()?;
     let name = systemd::unit_of(pid).filter(|name| name.starts_with(program.trim_end()))?;
     Some((name, kind))
 }

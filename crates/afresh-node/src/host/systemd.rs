@@ -1,6 +1,6 @@
 //! What afresh asks of systemd, through `systemctl`. Each call blocks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use afresh_engine::process::procfs;
@@ -17,26 +17,52 @@ pub fn unit_of(pid: u32) -> Option<String> {
     (is_plain && name.ends_with(".service")).then(|| name.to_owned())
 }
 
-pub fn environment_files(unit: &str) -> Vec<PathBuf> {
-    let listed = property(unit, "EnvironmentFiles");
-    let paths = listed.lines().filter_map(|line| Some(line.rsplit_once(" (ignore_errors=")?.0));
-    paths.map(PathBuf::from).filter(|path| path.is_file()).collect()
+/// Whether systemd runs this host.
+pub fn is_booted() -> bool {
+    Path::new("/run/systemd/system").is_dir()
 }
 
-/// It is neither running, nor failed, nor about to be started again.
-pub fn is_stopped(unit: &str) -> bool {
-    property(unit, "ActiveState").trim() == "inactive"
+/// How systemd would start a unit now. No `Debug`: a variable may hold a secret.
+#[derive(Clone, Default, PartialEq)]
+pub struct Definition {
+    /// With its variables unexpanded.
+    pub command: Vec<String>,
+    pub variables: Vec<(String, String)>,
+    /// Each with whether it may be absent.
+    pub environment_files: Vec<(PathBuf, bool)>,
+    /// It is neither running, nor failed, nor about to be started again.
+    pub is_stopped: bool,
+}
+
+pub fn definition(unit: &str) -> Result<Definition, String> {
+    let shown = systemctl(&["show", PROPERTIES, "--", unit])?;
+    let mut definition = Definition::default();
+    for (name, value) in shown.lines().filter_map(|line| line.split_once('=')) {
+        match name {
+            "ActiveState" => definition.is_stopped = value == "inactive",
+            "Environment" => {
+                let words = shlex::Shlex::new(value);
+                let pair = |word: String| word.split_once('=').map(|(a, b)| (a.into(), b.into()));
+                definition.variables = words.filter_map(pair).collect();
+            }
+            "EnvironmentFiles" => {
+                // A pattern names no one file.
+                let file = value.rsplit_once(" (ignore_errors=").filter(|it| !it.0.contains('*'));
+                definition.environment_files.extend(file.map(|it| (it.0.into(), it.1 == "yes)")));
+            }
+            "ExecStart" => {
+                let line = value.split(" ; ").find_map(|part| part.strip_prefix("argv[]="));
+                definition.command = line.unwrap_or_default().split(' ').map(Into::into).collect();
+            }
+            _ => {}
+        }
+    }
+    Ok(definition)
 }
 
 /// Queues the restart. A unit that someone has stopped stays so.
 pub fn restart(unit: &str) -> Result<(), String> {
     systemctl(&["try-restart", "--no-block", "--", unit]).map(drop)
-}
-
-/// Empty if systemd cannot be asked.
-fn property(unit: &str, name: &str) -> String {
-    let value = systemctl(&["show", "--value", "--property", name, "--", unit]);
-    value.inspect_err(|cause| tracing::debug!("{cause}")).unwrap_or_default()
 }
 
 fn systemctl(words: &[&str]) -> Result<String, String> {
@@ -48,3 +74,5 @@ fn systemctl(words: &[&str]) -> Result<String, String> {
     ensure!(output.status.success(), "`systemctl {}` failed: {complaint}", words.join(" "));
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
+
+const PROPERTIES: &str = "--property=ActiveState,Environment,EnvironmentFiles,ExecStart";

@@ -74,10 +74,8 @@ fn yield_to_others(
 fn check_files(manifests: &Path, known: &Plan) -> Result<(), Wait> {
     let plan = discovery::rediscover(manifests, known);
     let plan = plan.ok_or_else(|| passing(format!("{} has no usable manifest", known.title())))?;
-    let check = |group: &Group| {
-        let version = contents::read(group.paths(), group.kind.is_parsed())?;
-        validate::check_group(group, &version, plan.program()).map(drop)
-    };
+    let check =
+        |group: &Group| validate::check_group(group, &*group.read()?, plan.program()).map(drop);
     plan.groups.iter().try_for_each(check).map_err(lasting)
 }
 
@@ -94,7 +92,7 @@ async fn check_disruption(service: &Service, process: &Instance) -> Result<(), W
         return Err(lasting(lack_of(&service.title, &path)));
     }
     match service.component() {
-        Some(Component::Etcd) => quorum::survives(service.plan().program()).await.map_err(passing),
+        Some(Component::Etcd) => quorum::survives(service.plan().running()).await.map_err(passing),
         _ => Ok(()),
     }
 }

@@ -15,7 +15,6 @@ use rustix::fs::{Access, access};
 
 use self::checks::{GroupCheck, ServiceReady};
 use self::proofs::GroupProof;
-use super::contents;
 use super::discovery::{Group, endpoints};
 use super::knowledge::{Kind, Proof, Release};
 use super::options::Consent;
@@ -74,7 +73,7 @@ impl Outline {
 pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
     for group in files.plan.groups.iter().filter(|group| group.kind.is_config()) {
-        let checked = contents::read(group.paths(), true);
+        let checked = group.read();
         let warnings =
             checked.and_then(|version| check_group(group, &version, files.plan.program()));
         findings.extend(warnings.into_iter().flatten().map(Finding::Doubtful));
@@ -155,14 +154,9 @@ fn inputs(files: &ServiceFiles, group: &Group) -> Vec<Input> {
         Kind::Unknown => &[Role::File],
         _ => &[Role::Opaque],
     };
-    let with = |roles: &[Role]| {
-        Vec::from_iter(
-            group.paths().zip(roles.iter().cycle()).map(|(it, &role)| Input::new(it, role)),
-        )
-    };
-    let inputs = with(roles);
+    let inputs = group.inputs(roles);
     let only_go_accepts = matches!(roles[0], Role::Cert | Role::Ca)
         && matches!(afresh_core::read_once(&spec(group, &inputs)), Observation::Invalid(_))
-        && contents::read(group.paths(), true).is_ok_and(|it| validate(files, group, &it).is_ok());
-    if only_go_accepts { with(&[Role::Opaque]) } else { inputs }
+        && group.read().is_ok_and(|it| validate(files, group, &it).is_ok());
+    if only_go_accepts { group.inputs(&[Role::Opaque]) } else { inputs }
 }

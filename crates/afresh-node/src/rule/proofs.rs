@@ -111,7 +111,7 @@ impl GroupProof {
     /// The server names the CAs of all its bundles together. So only a name that is missing, or one
     /// that was missing a moment ago, tells anything.
     async fn by_names(&self, version: &Version, pid: u32, is_newer: bool) -> Option<Answer> {
-        let address = endpoints::serving(self.service.plan().program())?.address;
+        let address = endpoints::serving(self.service.plan().running())?.address;
         let shown = within(TIMEOUT, tls::handshake(&address, None, None, None)).await?.ok()?;
         let asked = Vec::from_iter(shown.client_authorities?.iter().map(|name| Digest::of(name)));
         let before = self.authorities.replace(Some((pid, asked.clone())));
@@ -129,15 +129,15 @@ impl GroupProof {
     }
 
     async fn metrics(&self) -> Result<String, String> {
-        let server = endpoints::serving(self.service.plan().program());
+        let server = endpoints::serving(self.service.plan().running());
         self.service.node.api.get(&server.ok_or("its port is not known")?, "/metrics").await
     }
 
     async fn by_handshake(&self, question: &Question) -> Answer {
         let plan = self.service.plan();
         let endpoint = match self.proof {
-            Proof::ServedToPeers => endpoints::first_url(plan.program(), "listen-peer-urls"),
-            _ => endpoints::serving(plan.program()),
+            Proof::ServedToPeers => endpoints::first_url(plan.running(), "listen-peer-urls"),
+            _ => endpoints::serving(plan.running()),
         };
         let Some(endpoint) = endpoint.filter(|endpoint| endpoint.tls) else {
             return Answer::Unknown(format!("the TLS port of {} is not known", self.service.title));

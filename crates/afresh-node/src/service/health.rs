@@ -14,7 +14,7 @@ use crate::knowledge::Component;
 
 impl Service {
     pub fn health(&self) -> Option<Health> {
-        endpoints::health(self.plan().program())
+        endpoints::health(self.plan().running())
     }
 
     /// One attempt. A process that is ready ends the count of exits.
@@ -44,7 +44,7 @@ impl Service {
         // Its client port wants a certificate.
         if self.component() == Some(Component::Etcd) && endpoint.tls {
             return Ok(
-                etcd::check_health(self.plan().program(), &format!("{endpoint}{path}")).await?
+                etcd::check_health(self.plan().running(), &format!("{endpoint}{path}")).await?
             );
         }
         let api = &self.node.api;

@@ -99,7 +99,8 @@ impl<'a> Review<'a> {
     ) -> Checked {
         let known = TABLE.documents.iter().find(|it| it.name == name && self.has(&it.releases));
         let Some(known) = known else { return Ok(()) };
-        if let Some(line) = yaml::repeated_key(self.bytes) {
+        // A plugin's inline config reaches its decoder as JSON, with no repeats left.
+        if let Some(line) = yaml::repeated_key(std::mem::take(&mut self.bytes)) {
             let cause = format!("line {line} repeats a key of its mapping");
             self.passed_over(decoder, cause, "so the earlier one has no effect")?;
         }

@@ -8,6 +8,7 @@ mod admission;
 mod audit;
 mod decode;
 mod encryption;
+mod etcd;
 mod field;
 pub mod kubeconfig;
 mod outbound;
@@ -26,15 +27,29 @@ use self::field::{Checked, Field};
 use super::contents::bytes_of;
 use super::discovery::{Flags, Group, Program};
 use super::json;
-use super::knowledge::{Kind, Plugin, Release};
+use super::knowledge::{Kind, Plugin, Release, is_drop_in};
 
 /// Gives the warnings. They name the files, and so does the error.
 pub fn check_group(group: &Group, version: &Version, program: &Program) -> Checked<Vec<String>> {
+    if group.kind.is_optional() {
+        return check_each(group.kind, version, program);
+    }
     let paths: Vec<&Path> = group.paths().filter(|_| group.kind.is_parsed()).collect();
     let files = paths.iter().map(|path| bytes_of(version, path)).collect::<Result<Vec<_>, _>>()?;
     let name = |text| format!("{}: {text}", group.describe());
     let warnings = check(group.kind, &files, program.release, &program.flags).map_err(name)?;
     Ok(warnings.into_iter().map(name).collect())
+}
+
+/// For a group that may have any number of files.
+fn check_each(kind: Kind, version: &Version, program: &Program) -> Checked<Vec<String>> {
+    let mut warnings = Vec::new();
+    for file in version.files().filter(|it| kind != Kind::KubeletDropIns || is_drop_in(it.path())) {
+        let name = |text| format!("{}: {text}", file.path().display());
+        let checked = check(kind, file.bytes().as_slice(), program.release, &program.flags);
+        warnings.extend(checked.map_err(name)?.into_iter().map(name));
+    }
+    Ok(warnings)
 }
 
 /// `files` are the contents of one group, in its order. Gives the warnings.
@@ -53,6 +68,9 @@ pub fn check(
         Kind::SigningPair => pem::check_signing_pair(bytes, last),
         Kind::ServiceAccountKey => pem::check_private_key(bytes),
         Kind::ServiceAccountPublicKeys => pem::check_public_keys(bytes),
+        // With a config file, etcd passes over its variables.
+        Kind::Environment { .. } if flags.value("config-file").is_some() => Ok(()),
+        Kind::Environment { .. } => etcd::check_environment(bytes),
         Kind::TokenTable => access::check_token_table(bytes),
         Kind::AdmissionPlugin(Some(Plugin::PodSecurity)) if bytes.is_empty() => Ok(()),
         Kind::AdmissionPlugin(plugin) if !plugin.is_some_and(Plugin::may_refuse_its_config) => {
@@ -76,7 +94,7 @@ fn check_config(review: &mut Review, kind: Kind, config: &Field, flags: &Flags) 
         Kind::Egress => outbound::check_egress(review, config),
         Kind::Tracing => outbound::check_tracing(review, config),
         Kind::SchedulerConfig => scheduler::check(review, config),
-        Kind::KubeletConfig => {
+        Kind::KubeletConfig | Kind::KubeletDropIns => {
             review.typed(config, &[("", "KubeletConfiguration")], Decoder::Lenient, |_, _| Ok(()))
         }
         _ => type_of(config).map(drop),

@@ -56,7 +56,7 @@ pub fn check_tracing(review: &mut Review, config: &Field) -> Checked {
     let rules = |_: &mut Review, config: &Field| {
         config.get("samplingRatePerMillion").within(0..=1_000_000)?;
         let endpoint = config.get("endpoint");
-        match endpoint.text().split_once("://") {
+        match endpoint.text().to_lowercase().split_once("://") {
             None | Some(("dns" | "unix" | "unix-abstract", _)) => Ok(()),
             Some(_) => bail!("{endpoint} must be HOST:PORT, with no scheme such as http://"),
         }
