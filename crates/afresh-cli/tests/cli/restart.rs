@@ -237,6 +237,19 @@ fn a_child_that_is_asked_to_quit_just_after_a_reload_is_not_started_again() {
 }
 
 #[test]
+fn a_watchdogs_abort_after_a_reload_ends_the_run() {
+    let scene = Scene::new();
+    scene.write("server", "trap 'exit 2' ABRT; . ./app");
+    let mut afresh = scene.start("afresh run $PAIR $QUICK --signal HUP -- sh server HUP");
+    scene.entry("start", 1);
+    scene.rotate();
+    scene.entry("HUP", 1);
+    afresh.signal(Signal::ABORT);
+    assert_eq!(afresh.wait().code(), Some(2));
+    assert_eq!(scene.entries("start").len(), 1);
+}
+
+#[test]
 fn mended_files_do_not_wait_out_a_child_that_never_gets_ready() {
     let scene = Scene::new();
     scene.write("config", "good");

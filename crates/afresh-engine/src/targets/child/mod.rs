@@ -65,7 +65,7 @@ struct Run {
     group: Group,
     /// Its end is our doing, or no loss, and does not end `afresh run`.
     dismissed: Cell<bool>,
-    /// It was passed INT or QUIT.
+    /// It was passed one of [`INTERRUPTS`].
     interrupted: Cell<bool>,
 }
 
@@ -126,9 +126,9 @@ impl Child {
     pub fn forward(&self, signal: i32) {
         let runs = self.runs.borrow().clone();
         let living: Vec<_> = runs.into_iter().filter(|run| !run.group.fate.has_ended()).collect();
-        // INT and QUIT need not end a program, unless they find it between two runs.
+        // An interrupt need not end a program, unless it finds it between two runs.
         let ends = signal == libc::SIGTERM
-            || ([libc::SIGINT, libc::SIGQUIT].contains(&signal)
+            || (INTERRUPTS.contains(&signal)
                 && (self.restarting.get()
                     || living.is_empty()
                     || signal == self.stopping.signal.number()));
@@ -137,7 +137,7 @@ impl Child {
         }
         // A program that is stopping has had its signal, and may take a second for "stop at once".
         for run in living.iter().filter(|run| !(ends && run.dismissed.get())) {
-            run.interrupted.update(|was| was || [libc::SIGINT, libc::SIGQUIT].contains(&signal));
+            run.interrupted.update(|was| was || INTERRUPTS.contains(&signal));
             process::kill(run.process.pid(), signal);
         }
         if !ends || self.leaving.replace(true) {
@@ -391,5 +391,7 @@ fn warn_of_kill(run: &Run, grace: Duration) {
     );
 }
 
+/// A program that ends after one of these was meant to. systemd's watchdog sends ABRT.
+const INTERRUPTS: [i32; 3] = [libc::SIGINT, libc::SIGQUIT, libc::SIGABRT];
 /// Of sysexits.h.
 const EX_TEMPFAIL: u8 = 75;
