@@ -60,6 +60,7 @@ impl Permit for Handle {
             match &*news.borrow_and_update() {
                 News::Granted => return progress.clear(),
                 News::Waiting(reason) | News::Failing(reason) => progress.waiting(reason, None),
+                News::WaitingUntil(reason, end) => progress.waiting(reason, Some(*end)),
                 News::Halted(reason) => progress.halted(reason),
                 News::Busy | News::Settled => {}
             }

@@ -1,6 +1,6 @@
 //! What a replica that asked for its turn is told.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::turns::Obstacle;
 
@@ -11,6 +11,7 @@ pub enum News {
     Granted,
     Settled,
     Waiting(String),
+    WaitingUntil(String, Instant),
     Halted(String),
     Failing(String),
 }
@@ -37,9 +38,9 @@ impl News {
                  it goes on when that replica is ready, or after `{command}`"
             )),
             Obstacle::Budget(budget) => Self::Waiting(format!("waiting for {budget}")),
-            Obstacle::Unmended => Self::Waiting(
-                "the halt is lifted; waiting a while for mended files to arrive here too"
-                    .to_owned(),
+            Obstacle::Unmended(end) => Self::WaitingUntil(
+                "the halt is lifted; waiting in case mended files arrive here too".to_owned(),
+                *end,
             ),
             Obstacle::Failed(replica, reason) => Self::Halted(format!(
                 "the rollout is halted: the restart of {replica} failed ({reason}); \

@@ -209,12 +209,17 @@ impl Turns {
         // A member's own halt does not stop it, or a failed replica that still serves could not recover.
         if let Some(halt) = lease.record.halts.iter().find(|halt| !halt.member.is(&self.me)) {
             self.lost_sight();
-            self.suspicion.saw(halt, now.instant);
+            // When another rule of this replica recovers, the mended files are here.
+            if !halt.member.replica.is(&self.me.replica) {
+                self.suspicion.saw(halt, now.instant);
+            }
             let (replica, reason) = (halt.member.replica.name.clone(), halt.reason.clone());
             return Ok(Decision::Wait(Obstacle::Failed(replica, reason)));
         }
-        if self.own_turn(lease).is_none() && self.suspicion.holds(&lease.record, now.instant) {
-            return Ok(Decision::Wait(Obstacle::Unmended));
+        if self.own_turn(lease).is_none()
+            && let Some(end) = self.suspicion.holds_until(&lease.record, now.instant)
+        {
+            return Ok(Decision::Wait(Obstacle::Unmended(end)));
         }
         let Some(holder) = lease.holder.clone() else {
             return match relapse::find(&lease.record, &self.me.replica, wanted, survey)? {
@@ -463,8 +468,9 @@ pub enum Obstacle {
     Failed(String, String),
     /// A replica whose turn ended well is down.
     Relapsed(String, String),
-    /// The failed replica has recovered, and the files here are still those of the failure.
-    Unmended,
+    /// The failed replica has recovered, and the files here are still those of the failure. With
+    /// the end of the wait.
+    Unmended(Instant),
     /// With the phrase of [`Budget::Forbids`].
     Budget(String),
 }

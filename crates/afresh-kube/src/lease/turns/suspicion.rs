@@ -25,13 +25,13 @@ impl Suspicion {
     }
 
     /// For a record with no halt.
-    pub fn holds(&mut self, record: &Record, now: Instant) -> bool {
+    pub fn holds_until(&mut self, record: &Record, now: Instant) -> Option<Instant> {
         self.halt = None;
         // A recovery signs the record. So this is an operator's word, who has deleted the Lease.
         if record.restarted.is_empty() {
             self.seen = None;
         }
-        self.seen.is_some_and(|seen| now - seen < SLOWEST_DELIVERY)
+        self.seen.map(|seen| seen + SLOWEST_DELIVERY).filter(|end| now < *end)
     }
 }
 

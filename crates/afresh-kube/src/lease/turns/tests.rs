@@ -208,12 +208,24 @@ fn after_a_recovery_the_files_of_the_failure_wait_for_their_replacement() {
     assert_halted(scene.look(&mut c));
     scene.set("a", Health::Up);
     scene.recover(a);
-    assert_eq!(scene.look_for(60, &mut b), Decision::Wait(Obstacle::Unmended));
+    assert!(matches!(scene.look_for(60, &mut b), Decision::Wait(Obstacle::Unmended(_))));
     assert_eq!(scene.look(&mut c), Decision::Go);
     c.finish(Outcome::Succeeded, scene.now);
     scene.look_for(2, &mut c);
     // The files may have been sound all along.
     assert_eq!(scene.look_for(60, &mut b), Decision::Go);
+}
+
+#[test]
+fn another_rule_of_the_recovered_replica_waits_for_no_files() {
+    let mut scene = Scene::new();
+    let a = scene.fail("a");
+    let mut sibling = wanting(pod("a", OLD));
+    sibling.me.rule = "db".to_owned();
+    assert_halted(scene.look(&mut sibling));
+    scene.set("a", Health::Up);
+    scene.recover(a);
+    assert_eq!(scene.look(&mut sibling), Decision::Go);
 }
 
 #[test]
