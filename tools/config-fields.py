@@ -78,6 +78,7 @@ GROUPS = [
         "k8s.io/kube-scheduler/config",
         r"KubeSchedulerConfiguration|\w+Args",
     ),
+    ("kubelet", "", "k8s.io/api/core", "Pod"),
     ("kubelet", "kubelet.config.k8s.io", "k8s.io/kubelet/config", "KubeletConfiguration"),
 ]
 

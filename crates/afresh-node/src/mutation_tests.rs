@@ -103,6 +103,7 @@ spec:
   containers:
   - command: [kube-apiserver, --audit-policy-file=$(A)/policy.yaml]
     env: [{name: A, value: /etc/a}]
+    name: api
     image: kube-apiserver:v1.34.3
     readinessProbe: {httpGet: {path: /readyz, port: 6443, scheme: HTTPS}}
     volumeMounts: [{name: a, mountPath: /etc/a}]

@@ -143,6 +143,26 @@ fn an_unknown_field_is_an_error_only_in_a_release_that_is_known_to_refuse_it() {
 }
 
 #[test]
+fn a_refusal_names_the_typo_behind_it() {
+    let node = Node::new();
+    node.write_manifest(API, &[API, "--audit-policy-file=/etc/k/policy.yaml"], "");
+    for (word, typo) in [("rules", "rule"), ("level", "levl")] {
+        node.write("etc/policy.yaml", policy("None").replace(word, typo));
+        let (code, lines) = node.dry_run(&[]);
+        let is_named = lines.concat().contains(&format!("did you mean {word}?"));
+        assert!(code == 1 && is_named, "{lines:#?}");
+    }
+}
+
+#[test]
+fn a_manifest_that_only_looks_like_a_components_is_named() {
+    let node = Node::new();
+    node.write_manifest(API, &["kube-apiservr"], "");
+    let report = node.dry_run(&[]).1.concat();
+    assert!(report.contains("does not seem to run kube-apiserver"), "{report}");
+}
+
+#[test]
 fn a_repeated_key_in_a_plugins_inline_config_goes_by_the_outer_decoder() {
     let mut node = Node::new();
     node.write(

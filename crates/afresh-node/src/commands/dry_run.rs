@@ -15,6 +15,7 @@ use afresh_engine::targets::Presence;
 use afresh_rules::{Finding, InUse};
 use futures_util::future::OptionFuture;
 
+use super::staging;
 use super::supervisor::cluster_client;
 use super::survey::survey;
 use crate::discovery::{File, Group};
@@ -27,15 +28,18 @@ use crate::service::{Node, Service};
 /// No rule runs meanwhile, so it may read files on this thread.
 pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let found = survey(node, Vec::new()).await?;
-    let mut findings: Vec<Finding> = found.warnings.into_iter().map(Finding::Doubtful).collect();
-    findings.extend(found.errors.into_iter().map(Finding::Broken));
     // Nothing will be restarted from a directory in which manifests wait to be put in place.
     let is_staging = found.is_staging;
+    // There, a manifest that could not be checked must not pass.
+    let unchecked = if is_staging { Finding::Broken } else { Finding::Doubtful };
+    let mut findings = Vec::from_iter(found.warnings.into_iter().map(unchecked));
+    findings.extend(found.errors.into_iter().map(Finding::Broken));
+    let is_explained = findings.iter().any(Finding::is_broken);
     if !is_staging {
         findings.extend(cluster_client(node).await.err().map(|it| Finding::Broken(it.to_string())));
     }
     let services = Vec::from_iter(found.services.iter().map(|it| node.add(it.files.clone())));
-    if services.iter().all(|service| service.is_only_reported_kubelet()) {
+    if !is_explained && services.iter().all(|service| service.is_only_reported_kubelet()) {
         let manifests = node.args.manifests.display();
         findings.push(Finding::Broken(format!(
             "{manifests} has no static pod to look after; check --manifests"
@@ -68,7 +72,10 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
         lines.extend(rows.iter().map(|row| row.cells(service)));
         findings.extend(found.findings);
         findings.extend(unmounted(service, is_staging));
-        if !is_staging && is_in_charge {
+        if is_staging {
+            findings
+                .extend(service.plan().owner.manifest().into_iter().flat_map(staging::findings));
+        } else if is_in_charge {
             findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
         }
     }
@@ -135,7 +142,7 @@ impl Row {
             Effect::Reload => "is reloaded".to_owned(),
             Effect::Restart => format!("restarts the {}", service.plan().owner.noun()),
             Effect::Report(Some(class)) => format!("is only reported ({class})"),
-            Effect::Report(None) => "is only reported (unit)".to_owned(),
+            Effect::Report(None) => "is only reported (no --restart-units)".to_owned(),
         };
         [service.title.clone(), self.path.display().to_string(), flag, effect, self.now.to_string()]
     }

@@ -2,6 +2,7 @@
 
 mod dry_run;
 mod once;
+mod staging;
 mod supervisor;
 mod survey;
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use afresh_engine::dns_name;
 use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
@@ -12,8 +11,8 @@ use super::command::{self, base_name};
 use super::endpoints::Probe;
 use super::flags::Flags;
 use super::program::{Mount, Program};
-use crate::json;
 use crate::knowledge::{Component, Release};
+use crate::{json, validate};
 
 /// No `Debug`: a command line may hold a secret.
 #[derive(Clone, PartialEq)]
@@ -34,6 +33,9 @@ pub struct Manifest {
     /// Those that are left once a launcher or a shell has done its part.
     pub inner_words: Vec<String>,
     pub program: Program,
+    /// What the kubelet demands of the host before it starts the pod: paths, and their `type`.
+    pub host_paths: Vec<(PathBuf, String)>,
+    pub warnings: Vec<String>,
 }
 
 impl Manifest {
@@ -44,12 +46,10 @@ impl Manifest {
         let namespace = Some(text(&metadata["namespace"])).filter(|it| !it.is_empty());
         let namespace = namespace.unwrap_or("default");
         let containers = items(&spec["containers"]);
-        ensure!(!pod.is_null(), "it is empty");
-        ensure!(pod["kind"] == "Pod", "kind must be Pod");
-        for (field, name) in [("name", name), ("namespace", namespace)] {
-            ensure!(dns_name::is_valid(name), "metadata.{field} must be a DNS name, in lower case");
-        }
-        ensure!(!containers.is_empty(), "spec.containers must have an entry");
+        // The kubelet's own release is not known here, and is mostly that of the control plane.
+        let of_kubernetes = |it: &&Value| component_of(it).is_some_and(|it| it != Component::Etcd);
+        let image = containers.iter().find(of_kubernetes).map_or("", |it| text(&it["image"]));
+        let warnings = validate::pod::check(&pod, Release::of_image(image))?;
         let entries = metadata["annotations"].as_object().into_iter().flatten();
         let annotations =
             BTreeMap::from_iter(entries.map(|(key, it)| (key.clone(), text(it).into())));
@@ -78,6 +78,8 @@ impl Manifest {
             working_directory: text(&container["workingDir"]).into(),
             mounts: items(&container["volumeMounts"]).iter().map(|it| mount(it, spec)).collect(),
         };
+        let host_paths = items(&spec["volumes"]).iter().map(|volume| &volume["hostPath"]);
+        let host_paths = host_paths.map(|it| (text(&it["path"]).into(), text(&it["type"]).into()));
         let grace = spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(30);
         Ok(Self {
             path: path.to_owned(),
@@ -91,6 +93,8 @@ impl Manifest {
             words,
             inner_words,
             program,
+            host_paths: host_paths.collect(),
+            warnings: warnings.iter().map(|it| format!("{}: {it}", path.display())).collect(),
         })
     }
 

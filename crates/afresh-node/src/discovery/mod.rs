@@ -153,9 +153,12 @@ fn is_managed(manifest: &Manifest) -> Result<bool, String> {
         Some("true") => true,
         Some("false") => false,
         Some(_) => bail!("its annotation {ENABLED} must be \"true\" or \"false\", in quotes"),
-        None => {
-            manifest.program.component.is_some() || manifest.annotations.contains_key(files::ADDED)
+        None if manifest.program.component.is_some() => true,
+        None if manifest.annotations.contains_key(files::ADDED) => true,
+        None if manifest.name.parse::<Component>().is_ok() => {
+            bail!("its command does not seem to run {}; check its spelling", manifest.name)
         }
+        None => false,
     };
     if wanted && !manifest.restarts_always {
         bail!("the kubelet might not start it again; set restartPolicy to Always");

@@ -58,6 +58,7 @@ impl Plan {
         let (Owner::Pod(Manifest { program, .. }) | Owner::Unit(Unit { program, .. })) = &mut owner;
         settings::apply(program, previous.map(Self::program));
         let (shadowed, known) = (!warnings.is_empty(), previous.map_or(&[][..], |it| &it.groups));
+        warnings.extend(owner.manifest().into_iter().flat_map(|it| it.warnings.clone()));
         let files::Found { groups, unmounted, in_image } =
             files::find(&owner, known, &mut warnings);
         Self { owner, groups, shadowed, unmounted, in_image, warnings }

@@ -17,8 +17,7 @@ pub fn check(review: &mut Review, policy: &Field) -> Checked {
     review.of_type(policy, "audit.k8s.io/v1 Policy", Lenient, |_, _| Ok(()))?;
     check_stages(policy)?;
     let rules = policy.get("rules");
-    ensure!(rules.is_set(), "it has no rules; to log nothing, give one with level: None");
-    rules.items().try_for_each(|rule| check_rule(&rule, release))
+    rules.required()?.items().try_for_each(|rule| check_rule(&rule, release))
 }
 
 fn check_rule(rule: &Field, release: Option<Release>) -> Checked {

@@ -29,12 +29,21 @@ pub type Types = &'static [(&'static str, &'static str)];
 pub struct Review<'a> {
     pub release: Option<Release>,
     bytes: &'a [u8],
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl<'a> Review<'a> {
     pub fn new(bytes: &'a [u8], release: Option<Release>) -> Self {
         Self { release, bytes, warnings: Vec::new() }
+    }
+
+    /// Gives the warnings. A refusal comes with a misspelt field, which is often its cause.
+    pub fn conclude(self, checked: Checked) -> Checked<Vec<String>> {
+        match (checked, self.warnings.iter().find(|it| it.contains("did you mean"))) {
+            (Ok(()), _) => Ok(self.warnings),
+            (Err(cause), Some(typo)) => Err(format!("{cause}. Also, {typo}")),
+            (Err(cause), None) => Err(cause),
+        }
     }
 
     /// Whether the release is known to be this one or a later one.
@@ -221,7 +230,9 @@ impl<'a> Review<'a> {
 /// The cause and the remedy. A mangled line can make a key of a secret, so few keys are quoted.
 fn unknown(object: &Field, key: &str, members: &[Member]) -> (String, String) {
     let field = object.child(key, &Value::Null);
-    match resembles(key, members.iter().map(|it| it.name.as_str()), 2) {
+    let names = || members.iter().map(|it| it.name.as_str());
+    let shortened = || names().find(|name| key.len() > 3 && name.starts_with(key));
+    match resembles(key, names(), 2).or_else(shortened) {
         Some(name) => (format!("{field} is not a known field"), format!("did you mean {name}?")),
         None if key.len() < 64 && is_a_field(key) => {
             (format!("{field} is not a known field there"), "check its indentation".to_owned())

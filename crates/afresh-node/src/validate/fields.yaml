@@ -232,7 +232,7 @@ apiserver.k8s.io/v1beta1 EgressSelectorConfiguration: *s62
 audit.k8s.io/v1 Policy:
   kind: string
   apiVersion: string
-  metadata:
+  metadata: &s65
     name: string
     generateName: string
     namespace: string
@@ -535,7 +535,7 @@ kubescheduler.config.k8s.io/v1 KubeSchedulerConfiguration:
 kubescheduler.config.k8s.io/v1 NodeAffinityArgs:
   kind: string
   apiVersion: string
-  addedAffinity:
+  addedAffinity: &s109
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms:
         - matchExpressions: &s104
@@ -569,11 +569,11 @@ kubescheduler.config.k8s.io/v1 NodeResourcesFitArgs:
 kubescheduler.config.k8s.io/v1 PodTopologySpreadArgs:
   kind: string
   apiVersion: string
-  defaultConstraints:
+  defaultConstraints: &s118
     - maxSkew: int32
       topologyKey: string
       whenUnsatisfiable: string
-      labelSelector:
+      labelSelector: &s117
         matchLabels: {'*': string}
         matchExpressions: *s104
       minDomains: int32
@@ -654,7 +654,7 @@ v1 Config:
         exec:
           command: string
           args: [string]
-          env:
+          env: &s131
             - name: string
               value: string
           apiVersion: string
@@ -672,3 +672,531 @@ v1 Config:
   current-context: string
   extensions: *s126
 v1 EncryptionConfig: *s22
+v1 Pod:
+  kind: string
+  apiVersion: string
+  metadata: *s65
+  spec:
+    volumes:
+      - name: string
+        hostPath:
+          path: string
+          type: string
+        emptyDir:
+          medium: string
+          sizeLimit: any
+        gcePersistentDisk:
+          pdName: string
+          fsType: string
+          partition: int32
+          readOnly: bool
+        awsElasticBlockStore:
+          volumeID: string
+          fsType: string
+          partition: int32
+          readOnly: bool
+        gitRepo:
+          repository: string
+          revision: string
+          directory: string
+        secret:
+          secretName: string
+          items: &s143
+            - key: string
+              path: string
+              mode: int32
+          defaultMode: int32
+          optional: bool
+        nfs:
+          server: string
+          path: string
+          readOnly: bool
+        iscsi:
+          targetPortal: string
+          iqn: string
+          lun: int32
+          iscsiInterface: string
+          fsType: string
+          readOnly: bool
+          portals: [string]
+          chapAuthDiscovery: bool
+          chapAuthSession: bool
+          secretRef: &s146
+            name: string
+          initiatorName: string
+        glusterfs:
+          endpoints: string
+          path: string
+          readOnly: bool
+        persistentVolumeClaim:
+          claimName: string
+          readOnly: bool
+        rbd:
+          monitors: [string]
+          image: string
+          fsType: string
+          pool: string
+          user: string
+          keyring: string
+          secretRef: *s146
+          readOnly: bool
+        flexVolume:
+          driver: string
+          fsType: string
+          secretRef: *s146
+          readOnly: bool
+          options: {'*': string}
+        cinder:
+          volumeID: string
+          fsType: string
+          readOnly: bool
+          secretRef: *s146
+        cephfs:
+          monitors: [string]
+          path: string
+          user: string
+          secretFile: string
+          secretRef: *s146
+          readOnly: bool
+        flocker:
+          datasetName: string
+          datasetUUID: string
+        downwardAPI:
+          items: &s157
+            - path: string
+              fieldRef: &s155
+                apiVersion: string
+                fieldPath: string
+              resourceFieldRef: &s156
+                containerName: string
+                resource: string
+                divisor: any
+              mode: int32
+          defaultMode: int32
+        fc:
+          targetWWNs: [string]
+          lun: int32
+          fsType: string
+          readOnly: bool
+          wwids: [string]
+        azureFile:
+          secretName: string
+          shareName: string
+          readOnly: bool
+        configMap:
+          name: string
+          items: *s143
+          defaultMode: int32
+          optional: bool
+        vsphereVolume:
+          volumePath: string
+          fsType: string
+          storagePolicyName: string
+          storagePolicyID: string
+        quobyte:
+          registry: string
+          volume: string
+          readOnly: bool
+          user: string
+          group: string
+          tenant: string
+        azureDisk:
+          diskName: string
+          diskURI: string
+          cachingMode: string
+          fsType: string
+          readOnly: bool
+          kind: string
+        photonPersistentDisk:
+          pdID: string
+          fsType: string
+        projected:
+          sources:
+            - secret: &s166
+                name: string
+                items: *s143
+                optional: bool
+              downwardAPI:
+                items: *s157
+              configMap: *s166
+              serviceAccountToken:
+                audience: string
+                expirationSeconds: int64
+                path: string
+              clusterTrustBundle:
+                name: string
+                signerName: string
+                labelSelector: *s117
+                optional: bool
+                path: string
+              podCertificate 1.34-1.34:
+                signerName: string
+                keyType: string
+                maxExpirationSeconds: int32
+                credentialBundlePath: string
+                keyPath: string
+                certificateChainPath: string
+          defaultMode: int32
+        portworxVolume:
+          volumeID: string
+          fsType: string
+          readOnly: bool
+        scaleIO:
+          gateway: string
+          system: string
+          secretRef: *s146
+          sslEnabled: bool
+          protectionDomain: string
+          storagePool: string
+          storageMode: string
+          volumeName: string
+          fsType: string
+          readOnly: bool
+        storageos:
+          volumeName: string
+          volumeNamespace: string
+          fsType: string
+          readOnly: bool
+          secretRef: *s146
+        csi:
+          driver: string
+          readOnly: bool
+          fsType: string
+          volumeAttributes: {'*': string}
+          nodePublishSecretRef: *s146
+        ephemeral:
+          volumeClaimTemplate:
+            metadata: *s65
+            spec:
+              accessModes: [string]
+              selector: *s117
+              resources:
+                limits: {'*': any}
+                requests: {'*': any}
+              volumeName: string
+              storageClassName: string
+              volumeMode: string
+              dataSource:
+                apiGroup: string
+                kind: string
+                name: string
+              dataSourceRef:
+                apiGroup: string
+                kind: string
+                name: string
+                namespace: string
+              volumeAttributesClassName: string
+        image 1.31-1.34:
+          reference: string
+          pullPolicy: string
+    initContainers: &s213
+      - name: string
+        image: string
+        command: [string]
+        args: [string]
+        workingDir: string
+        ports: &s185
+          - name: string
+            hostPort: int32
+            containerPort: int32
+            protocol: string
+            hostIP: string
+        envFrom: &s187
+          - prefix: string
+            configMapRef: &s186
+              name: string
+              optional: bool
+            secretRef: *s186
+        env: &s191
+          - name: string
+            value: string
+            valueFrom:
+              fieldRef: *s155
+              resourceFieldRef: *s156
+              configMapKeyRef: &s188
+                name: string
+                key: string
+                optional: bool
+              secretKeyRef: *s188
+              fileKeyRef 1.34-1.34:
+                volumeName: string
+                path: string
+                key: string
+                optional: bool
+        resources: &s193
+          limits: {'*': any}
+          requests: {'*': any}
+          claims:
+            - name: string
+              request 1.31-1.34: string
+        resizePolicy: &s194
+          - resourceName: string
+            restartPolicy: string
+        restartPolicy: string
+        volumeMounts: &s195
+          - name: string
+            readOnly: bool
+            mountPath: string
+            subPath: string
+            mountPropagation: string
+            subPathExpr: string
+            recursiveReadOnly 1.30-1.34: string
+        volumeDevices: &s196
+          - name: string
+            devicePath: string
+        livenessProbe: &s201
+          exec: &s197
+            command: [string]
+          httpGet: &s198
+            path: string
+            port: any
+            host: string
+            scheme: string
+            httpHeaders: *s131
+          tcpSocket: &s199
+            port: any
+            host: string
+          grpc:
+            port: int32
+            service: string
+          initialDelaySeconds: int32
+          timeoutSeconds: int32
+          periodSeconds: int32
+          successThreshold: int32
+          failureThreshold: int32
+          terminationGracePeriodSeconds: int64
+        readinessProbe: *s201
+        startupProbe: *s201
+        lifecycle: &s204
+          postStart: &s203
+            exec: *s197
+            httpGet: *s198
+            tcpSocket: *s199
+            sleep:
+              seconds: int64
+          preStop: *s203
+          stopSignal 1.33-1.34: string
+        terminationMessagePath: string
+        terminationMessagePolicy: string
+        imagePullPolicy: string
+        securityContext: &s210
+          capabilities:
+            add: [string]
+            drop: [string]
+          privileged: bool
+          seLinuxOptions: &s206
+            user: string
+            role: string
+            type: string
+            level: string
+          windowsOptions: &s207
+            gmsaCredentialSpecName: string
+            gmsaCredentialSpec: string
+            runAsUserName: string
+            hostProcess: bool
+          runAsUser: int64
+          runAsGroup: int64
+          runAsNonRoot: bool
+          readOnlyRootFilesystem: bool
+          allowPrivilegeEscalation: bool
+          procMount: string
+          seccompProfile: &s208
+            type: string
+            localhostProfile: string
+          appArmorProfile 1.30-1.34: &s209
+            type: string
+            localhostProfile: string
+        stdin: bool
+        stdinOnce: bool
+        tty: bool
+        restartPolicyRules 1.34-1.34: &s212
+          - action: string
+            exitCodes:
+              operator: string
+              values: [int32]
+    containers: *s213
+    ephemeralContainers:
+      - name: string
+        image: string
+        command: [string]
+        args: [string]
+        workingDir: string
+        ports: *s185
+        envFrom: *s187
+        env: *s191
+        resources: *s193
+        resizePolicy: *s194
+        restartPolicy: string
+        volumeMounts: *s195
+        volumeDevices: *s196
+        livenessProbe: *s201
+        readinessProbe: *s201
+        startupProbe: *s201
+        lifecycle: *s204
+        terminationMessagePath: string
+        terminationMessagePolicy: string
+        imagePullPolicy: string
+        securityContext: *s210
+        stdin: bool
+        stdinOnce: bool
+        tty: bool
+        targetContainerName: string
+        restartPolicyRules 1.34-1.34: *s212
+    restartPolicy: string
+    terminationGracePeriodSeconds: int64
+    activeDeadlineSeconds: int64
+    dnsPolicy: string
+    nodeSelector: {'*': string}
+    serviceAccountName: string
+    serviceAccount: string
+    automountServiceAccountToken: bool
+    nodeName: string
+    hostNetwork: bool
+    hostPID: bool
+    hostIPC: bool
+    shareProcessNamespace: bool
+    securityContext:
+      seLinuxOptions: *s206
+      windowsOptions: *s207
+      runAsUser: int64
+      runAsGroup: int64
+      runAsNonRoot: bool
+      supplementalGroups: [int64]
+      fsGroup: int64
+      sysctls: *s131
+      fsGroupChangePolicy: string
+      seccompProfile: *s208
+      appArmorProfile 1.30-1.34: *s209
+      supplementalGroupsPolicy 1.31-1.34: string
+      seLinuxChangePolicy 1.32-1.34: string
+    imagePullSecrets: [name: string]
+    hostname: string
+    subdomain: string
+    affinity:
+      nodeAffinity: *s109
+      podAffinity: &s219
+        requiredDuringSchedulingIgnoredDuringExecution:
+          - labelSelector: *s117
+            namespaces: [string]
+            topologyKey: string
+            namespaceSelector: *s117
+            matchLabelKeys: [string]
+            mismatchLabelKeys: [string]
+        preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: int32
+            podAffinityTerm:
+              labelSelector: *s117
+              namespaces: [string]
+              topologyKey: string
+              namespaceSelector: *s117
+              matchLabelKeys: [string]
+              mismatchLabelKeys: [string]
+      podAntiAffinity: *s219
+    schedulerName: string
+    tolerations: *s124
+    hostAliases:
+      - ip: string
+        hostnames: [string]
+    priorityClassName: string
+    priority: int32
+    dnsConfig:
+      nameservers: [string]
+      searches: [string]
+      options: *s131
+    readinessGates: [conditionType: string]
+    runtimeClassName: string
+    enableServiceLinks: bool
+    preemptionPolicy: string
+    overhead: {'*': any}
+    topologySpreadConstraints: *s118
+    setHostnameAsFQDN: bool
+    os: *s146
+    hostUsers: bool
+    schedulingGates: [name: string]
+    resourceClaims:
+      - name: string
+        source 1.29-1.30:
+          resourceClaimName: string
+          resourceClaimTemplateName: string
+        resourceClaimName 1.31-1.34: string
+        resourceClaimTemplateName 1.31-1.34: string
+    resources 1.32-1.34:
+      limits: {'*': any}
+      requests: {'*': any}
+      claims:
+        - name: string
+          request: string
+    hostnameOverride 1.34-1.34: string
+  status:
+    phase: string
+    conditions:
+      - type: string
+        status: string
+        lastProbeTime: time
+        lastTransitionTime: time
+        reason: string
+        message: string
+        observedGeneration 1.33-1.34: int64
+    message: string
+    reason: string
+    nominatedNodeName: string
+    hostIP: string
+    hostIPs: [ip: string]
+    podIP: string
+    podIPs: [ip: string]
+    startTime: time
+    initContainerStatuses: &s238
+      - name: string
+        state: &s232
+          waiting:
+            reason: string
+            message: string
+          running:
+            startedAt: time
+          terminated:
+            exitCode: int32
+            signal: int32
+            reason: string
+            message: string
+            startedAt: time
+            finishedAt: time
+            containerID: string
+        lastState: *s232
+        ready: bool
+        restartCount: int32
+        image: string
+        imageID: string
+        containerID: string
+        started: bool
+        allocatedResources: {'*': any}
+        resources: *s193
+        volumeMounts 1.30-1.34:
+          - name: string
+            mountPath: string
+            readOnly: bool
+            recursiveReadOnly: string
+        user 1.31-1.34:
+          linux:
+            uid: int64
+            gid: int64
+            supplementalGroups: [int64]
+        allocatedResourcesStatus 1.31-1.34:
+          - name: string
+            resources:
+              - resourceID: string
+                health: string
+        stopSignal 1.33-1.34: string
+    containerStatuses: *s238
+    qosClass: string
+    ephemeralContainerStatuses: *s238
+    resize: string
+    resourceClaimStatuses:
+      - name: string
+        resourceClaimName: string
+    observedGeneration 1.33-1.34: int64
+    extendedResourceClaimStatus 1.34-1.34:
+      requestMappings:
+        - containerName: string
+          resourceName: string
+          requestName: string
+      resourceClaimName: string

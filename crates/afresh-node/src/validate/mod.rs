@@ -13,6 +13,7 @@ mod field;
 pub mod kubeconfig;
 mod outbound;
 pub mod pem;
+pub mod pod;
 mod scheduler;
 mod schema;
 
@@ -61,7 +62,7 @@ pub fn check(
 ) -> Checked<Vec<String>> {
     let (Some(&bytes), Some(&last)) = (files.first(), files.last()) else { return Ok(Vec::new()) };
     let mut review = Review::new(bytes, release);
-    match kind {
+    let checked = match kind {
         Kind::Opaque | Kind::Unknown => Ok(()),
         Kind::Ca => pem::check_authorities(bytes),
         Kind::Pair => pem::check_pair(bytes, last),
@@ -77,8 +78,8 @@ pub fn check(
             Ok(())
         }
         _ => check_config(&mut review, kind, &Field::document(&parse(kind, bytes)?), flags),
-    }?;
-    Ok(review.warnings)
+    };
+    review.conclude(checked)
 }
 
 fn check_config(review: &mut Review, kind: Kind, config: &Field, flags: &Flags) -> Checked {
