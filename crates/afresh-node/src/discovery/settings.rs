@@ -41,8 +41,8 @@ fn of_etcd(config: &Value, path: &str) -> Flags {
     ];
     for (prefix, section) in sections {
         let entries = section.as_object().into_iter().flatten();
-        for (key, value) in entries.filter(|(_, value)| value.is_string()) {
-            flags.push(&format!("{prefix}{key}"), text(value));
+        for (key, value) in entries.filter(|(_, value)| value.is_string() || **value == true) {
+            flags.push(&format!("{prefix}{key}"), value.as_str().unwrap_or("true"));
         }
     }
     flags.push("config-file", path);

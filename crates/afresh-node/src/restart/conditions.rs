@@ -10,7 +10,7 @@ use afresh_engine::permit::Need;
 use afresh_engine::process::Instance;
 use afresh_rules::{Wait, WaitEnd};
 
-use super::{quorum, stop};
+use super::{etcd_data, quorum, stop};
 use crate::contents::{self, read_file};
 use crate::discovery::{self, Group, Manifest, Plan};
 use crate::host::{annotate, processes};
@@ -25,6 +25,7 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
         return Err(passing("waiting for the kubelet, without which the pod would not come back"));
     }
     let process = service.process();
+    let pid = process.as_ref().map(Instance::pid);
     let (mark, own_edit) = (process.as_ref().map(stop::mark_of), service.activity.own_edit.get());
     let last_start = process.as_ref().map(Instance::started_at).or(service.last_failed_start.get());
     let manifests = service.node.args.manifests.clone();
@@ -34,7 +35,7 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
         {
             yield_to_others(manifest, own_edit, last_start)?;
         }
-        check_files(&manifests, plan)
+        check_files(&manifests, plan, pid)
     };
     service.on_disk(check).await?;
     let answers = service.check_health(None).await.is_ok();
@@ -71,12 +72,13 @@ fn yield_to_others(
 }
 
 /// The rule may not know yet of a new manifest, or of a file that a config has begun to name.
-fn check_files(manifests: &Path, known: &Plan) -> Result<(), Wait> {
+fn check_files(manifests: &Path, known: &Plan, pid: Option<u32>) -> Result<(), Wait> {
     let plan = discovery::rediscover(manifests, known);
     let plan = plan.ok_or_else(|| passing(format!("{} has no usable manifest", known.title())))?;
     let check =
         |group: &Group| validate::check_group(group, &*group.read()?, plan.program()).map(drop);
-    plan.groups.iter().try_for_each(check).map_err(lasting)
+    plan.groups.iter().try_for_each(check).map_err(lasting)?;
+    pid.map_or(Ok(()), |pid| etcd_data::check(&plan, pid)).map_err(lasting)
 }
 
 async fn check_disruption(service: &Service, process: &Instance) -> Result<(), Wait> {

@@ -1,6 +1,7 @@
 //! Restarting a service: the turn for it, the stop, the wait for the successor, and the way back.
 
 pub mod conditions;
+mod etcd_data;
 mod quorum;
 mod rollback;
 mod stop;
