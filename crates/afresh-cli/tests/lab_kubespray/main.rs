@@ -10,7 +10,7 @@ mod control_plane;
 use afresh_testkit::lab;
 use afresh_testkit::process::stdout_of;
 
-use crate::agent::{says, the_lab};
+use crate::agent::{Afterwards, patiently, says, the_lab, write};
 use crate::control_plane::{API, start};
 
 const ETCD: &str = "etcd.service";
@@ -39,6 +39,8 @@ fn the_files_of_units_are_listed_and_a_staged_manifest_is_checked_alone() {
         ("", "exit code 0"),
         ("s/apiserver-audit-policy.yaml/missing.yaml/", "missing.yaml: does not exist"),
         ("/mountPath/s/audit-policy/other/", "policy.yaml, which its container does not have"),
+        ("s/- command:/- comand:/", "has no command and no args"),
+        ("s,path: /etc/ssl/certs,path: /gone,; s/DirectoryOrCreate/Directory/", "/gone is not of"),
     ] {
         let verdict = lab::sh(&format!(
             "mkdir -p /run/staging; sed '{edit}' /etc/kubernetes/manifests/{API}.yaml >/run/staging/a; \
@@ -46,6 +48,48 @@ fn the_files_of_units_are_listed_and_a_staged_manifest_is_checked_alone() {
         ));
         assert!(verdict.contains(expected) && !verdict.contains(".service"), "{verdict}");
         assert_eq!(verdict.contains("exit code 0"), edit.is_empty(), "{verdict}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab in kubespray's shape"]
+fn a_manifest_gets_the_same_verdict_as_from_the_kubelet() {
+    let _lab = the_lab();
+    let _afterwards = Afterwards("rm -f /etc/kubernetes/manifests/trial-*".to_owned());
+    let good = "apiVersion: v1\nkind: Pod\nmetadata: {name: NAME, annotations: {afresh/enabled: 'true'}}\n\
+        spec:\n  terminationGracePeriodSeconds: 0\n  volumes: [{name: a, hostPath: {path: /tmp}}]\n  containers:\n  \
+        - {name: c, image: localhost/busybox, imagePullPolicy: Never, command: [sleep, '600'],\n     \
+        ports: [{containerPort: 80}], volumeMounts: [{name: a, mountPath: /a}]}\n";
+    let cases = [
+        (true, "", ""),
+        (true, "ports:", "prots:"),
+        (false, "apiVersion: v1", "apiVersion: v2"),
+        (false, "image:", "imag:"),
+        (false, "name: c", "nam: c"),
+        (false, "80", "'80'"),
+        (false, "'600'", "600"),
+        (false, "a, mountPath", "b, mountPath"),
+        (false, "mountPath", "mountpath"),
+        (false, "/tmp}}", "/tmp}}, {name: a}"),
+        (false, "/a}", "/a}, {name: a, mountPath: /a}"),
+    ];
+    let log = format!("{}/logs/kubelet.log", std::env::var("KUBE_LAB_DIR").unwrap());
+    for (n, (is_good, from, to)) in cases.into_iter().enumerate() {
+        let name = format!("trial-{n}x");
+        lab::sh("mkdir -p /run/trial");
+        write("/run/trial/pod", &good.replacen(from, to, 1).replace("NAME", &name));
+        let mut afresh = lab::command(env!("CARGO_BIN_EXE_afresh"));
+        let ours = afresh.args(["node", "--dry-run", "--manifests=/run/trial"]).output().unwrap();
+        lab::sh(&format!(
+            "cp /run/trial/pod /etc/kubernetes/.pod; mv /etc/kubernetes/.pod /etc/kubernetes/manifests/{name}"
+        ));
+        let theirs = patiently("the kubelet's verdict", || {
+            let lines = lab::sh(&format!("grep {name} {log} || true"));
+            let is_taken = lines.contains("SyncLoop ADD");
+            (is_taken || lines.contains("invalid pod") || lines.contains("parse as pod"))
+                .then_some(is_taken)
+        });
+        assert_eq!((ours.status.success(), theirs), (is_good, is_good), "{to}: {ours:?}");
     }
 }
 
@@ -68,12 +112,17 @@ fn what_a_unit_would_start_with_is_checked() {
             "ETCD_HEARTBEAT_INTERVAL must be a whole number",
         ),
         (etcd, "s/ca.pem/gone.pem/", "gone.pem: does not exist"),
+        ("/etc/kubernetes/kubelet-config.yaml", "s/v1beta1/v1/", "apiVersion must be"),
         (kubelet, "s/kubelet-config.yaml/gone.yaml/", "gone.yaml: does not exist"),
     ] {
         let refusal = verdict(file, edit, "--restart-units=etcd,kubelet");
         assert!(refusal.contains(cause) && refusal.contains("exit code 1"), "{refusal}");
         let warning = verdict(file, edit, "");
         assert!(warning.contains(cause) && warning.contains("exit code 0"), "{warning}");
+    }
+    for edit in ["s,lib/etcd,lib/ectd,", "s/ETCD_DATA_DIR/ETCD_DATADIR/"] {
+        let hold = verdict(etcd, edit, "--restart-units=etcd");
+        assert!(hold.contains("would be held") && hold.contains("could start with none"), "{hold}");
     }
     let empty =
         verdict(kubelet, "s,--node-ip,--config-dir=/run/drop-ins &,", "--restart-units=kubelet");

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -125,10 +124,10 @@ fn expand(command: &[String], variables: &Variables) -> Vec<String> {
     command.iter().flat_map(expand).collect()
 }
 
-/// Asks the program itself, if only root can have put it there.
+/// Asks the program itself, if root runs it anyway.
 fn release_of(pid: u32) -> Option<Release> {
     let program = format!("/proc/{pid}/exe");
-    fs::metadata(&program).ok().filter(|it| it.uid() == 0 && it.mode() & 0o022 == 0)?;
+    procfs::read(pid, "status").filter(|status| status.contains("\nUid:\t0\t0\t"))?;
     let output = Command::new(program).arg("--version").env_clear().output().ok()?;
     Release::parse(String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1)?)
 }
