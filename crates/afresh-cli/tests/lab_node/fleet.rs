@@ -189,6 +189,9 @@ fn a_config_that_stops_the_server_is_rolled_back_and_halts_until_the_good_one_is
         admission("not a key")
     );
 
+    let log = lab::sh(&format!("cat {}/*/rejected/*/pod.log", server.path("state/node")));
+    assert!(log.contains("not a key"), "{log}");
+
     agent.wait_for(&server.name, "both problems", |rule| {
         has_problem(rule, "rolled_back", &config) && has_problem(rule, "halted", "lab-fleet")
     });

@@ -56,7 +56,10 @@ impl Rollback for ServiceTarget {
         let files = Vec::from_iter(rollback.rejected.keys().map(|path| path.display().to_string()));
         let (files, kept) = (files.join(" and "), service.files().rejected(&rollback));
         let (title, kept) = (&service.title, kept.display());
-        let cause = format!("{title} kept exiting with the new {files}, now kept in {kept}");
+        let (log, record) = (service.last_log.borrow().clone(), rollback.clone());
+        let log = service.on_disk(move |files| files.keep_log(&record, &log?)).await;
+        let log = if log.is_some() { " with its pod.log" } else { "" };
+        let cause = format!("{title} kept exiting with the new {files}, now kept in {kept}{log}");
         match self.go_back(rollback, progress).await {
             Ok(()) => RollbackResult::Restored(format!(
                 "{cause}; the last good version is restored and running"

@@ -39,7 +39,7 @@ pub struct GroupCheck {
 #[async_trait(?Send)]
 impl Step for GroupCheck {
     fn describe(&self) -> String {
-        format!("check {}", self.group.describe())
+        self.group.describe()
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {

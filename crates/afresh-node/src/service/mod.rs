@@ -84,7 +84,7 @@ pub struct Service {
     /// That of the present process, or of the last.
     pub container: RefCell<Option<Container>>,
     /// A pod's newest log file, as of the last time that it had no process.
-    last_log: RefCell<Option<PathBuf>>,
+    pub last_log: RefCell<Option<PathBuf>>,
     presence: watch::Sender<Presence>,
 }
 
@@ -169,7 +169,7 @@ impl Service {
 
     fn absence(&self) -> Presence {
         let (noun, hint) = (self.plan().owner.noun(), self.log_hint());
-        Presence::Absent(format!("no process runs the {noun} {}; {hint}", self.title))
+        Presence::Absent(format!("the {noun} {} is not running; {hint}", self.title))
     }
 
     fn look(&self, search: &mut Search) {

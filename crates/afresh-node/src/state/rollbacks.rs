@@ -4,6 +4,7 @@
 //! whichever afresh next holds the node's turn can finish what a killed one began.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -18,6 +19,7 @@ use crate::host::replace::{remove_leftover, replace_if_unchanged};
 impl ServiceFiles {
     /// Records a rollback of whatever differs from its good copy. The error says why there is none.
     pub fn begin_rollback(&self, failed_start: Option<SystemTime>) -> Result<Rollback, String> {
+        ensure!(self.plan.owner.unit().is_none(), "that is never done to a unit's files");
         if let Some(reason) = self.pause() {
             return Err(reason);
         }
@@ -48,6 +50,16 @@ impl ServiceFiles {
         );
         record.rollbacks.push(rollback.clone());
         self.save(&record).map(|()| rollback)
+    }
+
+    /// Keeps the end of the pod's log beside the rejected files, since the kubelet deletes it with the pod.
+    pub fn keep_log(&self, rollback: &Rollback, log: &Path) -> Option<PathBuf> {
+        let copy = self.rejected(rollback).join("pod.log");
+        if !copy.exists() {
+            let log = fs::read(log).ok()?;
+            write_private(&copy, &log[log.len().saturating_sub(LOG_END)..]).ok()?;
+        }
+        Some(copy)
     }
 
     /// Puts the good copies in place, and gives the time of the last.
@@ -132,3 +144,5 @@ fn modified(path: &Path) -> Option<Timestamp> {
 fn hash(bytes: &[u8]) -> String {
     Digest::of(bytes).expose_hex()
 }
+
+const LOG_END: usize = 64 << 10;

@@ -28,9 +28,13 @@ impl Machine {
                 return Err("the rule has no way to reload; try `afresh ctl restart`".into());
             }
             Order::Restart if !can_restart => {
-                return Err(
-                    "the rule has no --restart, so nothing may start the process again".into()
-                );
+                let withheld = self.sets.iter().find_map(|it| it.config.withheld.as_ref());
+                return Err(match withheld {
+                    Some(remedy) => format!("afresh may not restart it: {remedy}"),
+                    None => {
+                        "the rule has no --restart, so nothing may start the process again".into()
+                    }
+                });
             }
             _ => self.obstacle_to(order).map_or(Ok(()), Err)?,
         }
