@@ -42,4 +42,4 @@ pub use version::{CertificateFacts, CertificateKind, Facts, Found, Outline};
 pub use version::{Observation, Version};
 pub use watch::{Watch, read_once, watch};
 #[cfg(target_os = "linux")]
-pub use {disk::Reads, disk::open_as_own, snapshot::watch_reads};
+pub use {disk::Reads, disk::discount_reads_during, disk::open_as_own, snapshot::watch_reads};

@@ -27,18 +27,20 @@ mod service;
 mod state;
 pub mod validate;
 
+use std::fs::File;
 use std::process::ExitCode;
 
+use afresh_engine::blocking;
 use afresh_engine::failure::Failure;
 pub use options::Args;
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let node = service::Node::new(args);
-    if node.args.reporting.dry_run {
-        commands::dry_run(&node).await
-    } else if node.args.once {
-        commands::once(node).await
-    } else {
-        commands::agent(node).await
+    let is_dry_run = node.args.reporting.dry_run;
+    if !is_dry_run && !node.args.once {
+        return commands::agent(node).await;
     }
+    let marker = state::reading_marker(&node.args.state_dir());
+    let _marker = blocking::promptly(|| File::open(marker)).await;
+    if is_dry_run { commands::dry_run(&node).await } else { commands::once(node).await }
 }

@@ -275,6 +275,42 @@ fn a_config_that_names_a_file_outside_the_volumes_holds_the_restart() {
 }
 
 #[test]
+fn a_read_by_another_afresh_is_not_taken_for_the_components() {
+    let (mut node, ca) = (Node::new(), Ca::new("ca"));
+    node.write("etc/unnamed", "");
+    afresh_testkit::writers::write_pair(&node.path("etc"), &ca.issue());
+    let flags =
+        ["--kubelet-client-certificate=/etc/k/tls.crt", "--kubelet-client-key=/etc/k/tls.key"];
+    node.start_toy(API, "unnamed", &flags);
+    let (agent, pair) = (node.agent(&[]), ca.issue());
+    node.write("etc/tls.crt", pair.cert);
+    node.write("etc/tls.key", pair.key);
+    agent.wait_for(API, "unverified", "has not seen that read");
+    assert_eq!(node.dry_run(&[]).0, 0);
+    // These take long enough for the agent to look again.
+    assert_eq!([(); 3].map(|()| node.once(&[]).0), [0; 3]);
+    assert_eq!(agent.rules()[0]["state"], "unverified");
+    assert!(!node.read("etc/tls.crt").is_empty() && !node.read("etc/tls.key").is_empty());
+    agent.wait_for(API, "current", "");
+}
+
+#[test]
+fn etcd_is_not_restarted_onto_another_data_directory() {
+    let mut node = Node::new();
+    let config = |name: &str| format!("data-dir: {}\n", node.path("etc").join(name).display());
+    let (right, wrong) = (config("data"), config("dtaa"));
+    node.write("etc/data/member/db", "");
+    node.write("etc/etcd.yaml", &right);
+    node.start_toy("etcd", "etcd.yaml", &["--config-file=/etc/k/etcd.yaml"]);
+    let agent = node.agent(&[]);
+    node.write("etc/etcd.yaml", wrong);
+    agent.wait_for("etcd", "pending", "could start with none");
+    node.write("etc/etcd.yaml", right + "force-new-cluster: true\n");
+    agent.wait_for("etcd", "pending", "would drop the other members");
+    assert_eq!(node.starts("etcd"), 1);
+}
+
+#[test]
 fn a_pod_that_names_no_file_has_a_rule_that_works() {
     let mut node = Node::new();
     node.write("etc/unnamed", "");

@@ -21,7 +21,7 @@ pub use access::{Access, Permissions};
 #[cfg(target_os = "linux")]
 pub(crate) use events::for_each_event;
 #[cfg(target_os = "linux")]
-pub use reads::{Reads, open_as_own};
+pub use reads::{Reads, discount_reads_during, open_as_own};
 pub use root::Root;
 pub(crate) use stamp::Stamp;
 

@@ -105,6 +105,14 @@ pub fn open_as_own(path: &Path) -> io::Result<File> {
     as_own((metadata.dev(), metadata.ino()), || File::open(path))
 }
 
+/// While another process has `marker` open, no open counts for [`Reads::since_last_write`]. That is
+/// how a second afresh says that it is reading the same files.
+pub fn discount_reads_during(marker: &Path) -> Option<()> {
+    let watch = inotify::add_watch(instance()?, marker, WatchFlags::OPEN | WatchFlags::CLOSE);
+    counts().marker = Some((watch.ok()?, false));
+    Some(())
+}
+
 /// Keeps one `open` for reading out of the counts.
 pub(super) fn as_own<T>(identity: Identity, open: impl FnOnce() -> T) -> T {
     if INSTANCE.get().is_none() || !counts().watches.contains_key(&identity) {
@@ -125,6 +133,8 @@ struct Counts {
     inodes: BTreeMap<i32, Inode>,
     watches: BTreeMap<Identity, i32>,
     overflows: u64,
+    /// Its watch, and whether it is open.
+    marker: Option<(i32, bool)>,
 }
 
 #[derive(Default)]
@@ -148,6 +158,10 @@ fn drained() -> MutexGuard<'static, Counts> {
     let Some(instance) = INSTANCE.get() else { return counts };
     for_each_event(instance, |event| {
         let flags = event.events();
+        let is_marked = counts.marker.is_some_and(|(_, is_open)| is_open);
+        if let Some((_, is_open)) = counts.marker.as_mut().filter(|it| it.0 == event.wd()) {
+            *is_open = flags.contains(ReadFlags::OPEN);
+        }
         if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
             counts.overflows += 1;
             counts
@@ -155,7 +169,9 @@ fn drained() -> MutexGuard<'static, Counts> {
                 .values_mut()
                 .for_each(|inode| inode.at_write = inode.opens + inode.opening);
         } else if let Some(inode) = counts.inodes.get_mut(&event.wd()) {
-            inode.opens += i64::from(flags.contains(ReadFlags::OPEN));
+            let is_open = flags.contains(ReadFlags::OPEN);
+            inode.opens += i64::from(is_open);
+            inode.at_write += i64::from(is_open && is_marked && inode.opening == 0);
             if flags.contains(ReadFlags::MODIFY) {
                 (inode.at_write, inode.has_writer) = (inode.opens + inode.opening, true);
             } else if flags.contains(ReadFlags::CLOSE_WRITE) {
@@ -183,8 +199,12 @@ fn instance() -> Option<&'static OwnedFd> {
 type Identity = (u64, u64);
 
 static INSTANCE: OnceLock<OwnedFd> = OnceLock::new();
-static COUNTS: Mutex<Counts> =
-    Mutex::new(Counts { inodes: BTreeMap::new(), watches: BTreeMap::new(), overflows: 0 });
+static COUNTS: Mutex<Counts> = Mutex::new(Counts {
+    inodes: BTreeMap::new(),
+    watches: BTreeMap::new(),
+    overflows: 0,
+    marker: None,
+});
 
 #[cfg(test)]
 mod tests {

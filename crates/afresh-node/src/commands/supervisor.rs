@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Input, Role, Spec, Watch};
-use afresh_engine::control;
 use afresh_engine::driver::{Engine, RuleHandle};
 use afresh_engine::failure::Failure;
 use afresh_engine::permit::Permit;
+use afresh_engine::private_file::write_private;
 use afresh_engine::report::Reporter;
+use afresh_engine::{blocking, control};
 use afresh_kube::events::Events;
 use afresh_kube::lease;
 use afresh_rules::status::State;
@@ -62,6 +63,14 @@ impl Supervisor {
         Lock::try_take(turn_lock.clone())
             .await
             .map_err(|error| cannot_write(&turn_lock, &error))?;
+        if !args.once {
+            let marker = state::reading_marker(&args.state_dir());
+            let watch = move || {
+                write_private(&marker, b"").ok()?;
+                afresh_core::discount_reads_during(&marker)
+            };
+            blocking::run(watch).await;
+        }
         let client = cluster_client(&node).await?;
         let events =
             args.reporting.kube_events.then(|| Events::on_node(client.clone(), &node.name));

@@ -3,11 +3,13 @@
 //! ```text
 //! pause                        while it exists, nothing is restarted or restored
 //! node/turn.lock               held while any service of the node is disturbed
+//! node/reading                 empty; open while `--dry-run` or `--once` reads the files
 //! node/NAMESPACE_POD/          or node/UNIT/
 //!     queue.lock               held while this pod waits for its turn, and has it
 //!     good.json                configs with which the pod last worked
 //!     rollbacks.json           what was rejected, and the rollback in progress
 //!     rejected/TIME/PATH       the rejected configs, as they were
+//!     rejected/TIME/pod.log    the end of the log of the last process that had them
 //! ```
 //!
 //! The agent and `--once` share all of it, so nothing here is cached.
@@ -95,6 +97,11 @@ impl ServiceFiles {
 
 pub fn turn_lock(state_dir: &Path) -> PathBuf {
     state_dir.join("node/turn.lock")
+}
+
+/// The agent cannot tell who opens a file, so another afresh keeps this open while it does.
+pub fn reading_marker(state_dir: &Path) -> PathBuf {
+    state_dir.join("node/reading")
 }
 
 pub fn cannot_write(path: &Path, error: &io::Error) -> String {
