@@ -73,6 +73,13 @@ impl Group {
         }
     }
 
+    /// What can show that it is in use, also where it takes a restart. A kubelet may have written
+    /// its own serving certificate, which is then newer than the process.
+    pub fn probe(&self) -> Option<Proof> {
+        let is_served = self.kind == Kind::Pair && self.files[0].sources == ["--tls-cert-file"];
+        self.proof().or((is_served && !self.listed).then_some(Proof::Served))
+    }
+
     pub fn may_roll_back(&self) -> bool {
         self.kind.may_roll_back() && self.proof().is_none()
     }

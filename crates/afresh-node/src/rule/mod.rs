@@ -114,7 +114,7 @@ pub fn spec(group: &Group, inputs: &[Input]) -> Spec {
 fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     let check = Rc::new(GroupCheck { service: service.clone(), group: group.clone() });
     let has_metrics = service.node.api.has_credentials.get();
-    let seconds = match group.proof() {
+    let seconds = match group.probe() {
         // The API server polls these once a minute, and may take some time over them.
         Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
         Some(Proof::Read(_)) | None => 1,

@@ -77,7 +77,7 @@ impl Verify for GroupProof {
 
 impl GroupProof {
     pub fn of(service: &Rc<Service>, group: &Group) -> Option<Self> {
-        let (service, group, proof) = (service.clone(), group.clone(), group.proof()?);
+        let (service, group, proof) = (service.clone(), group.clone(), group.probe()?);
         let (reads, authorities, prompted) = Default::default();
         Some(Self { service, group, proof, reads, authorities, prompted })
     }
