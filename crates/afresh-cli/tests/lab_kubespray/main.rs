@@ -133,7 +133,7 @@ fn what_a_unit_would_start_with_is_checked() {
 #[ignore = "needs the lab in kubespray's shape"]
 fn stale_units_are_reported_and_restarted_in_turn_once_that_is_allowed() {
     let _lab = the_lab();
-    let (agent, _afterwards) = start(&[]);
+    let (_afterwards, agent) = start(&[]);
     let pids = [ETCD, KUBELET].map(|unit| (unit, agent.wait_until_well(unit, None)));
     let api_server = agent.wait_until_well(API, None);
     lab::sh(
@@ -148,7 +148,7 @@ fn stale_units_are_reported_and_restarted_in_turn_once_that_is_allowed() {
     }
 
     drop(agent);
-    let (agent, _afterwards) = start(&["--restart-units=etcd,kubelet"]);
+    let (_afterwards, agent) = start(&["--restart-units=etcd,kubelet"]);
     let [etcd, _] = pids.map(|(unit, pid)| agent.wait_until_well(unit, Some(pid)));
     assert!(lab::sh(&format!("cat /proc/{etcd}/environ")).contains("ETCD_LISTEN_METRICS_URLS"));
     let config = lab::kubectl(&["get", "--raw", "/api/v1/nodes/kube-lab/proxy/configz"]);

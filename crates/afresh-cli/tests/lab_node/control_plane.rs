@@ -11,14 +11,15 @@ use crate::agent::{Afterwards, Agent, has_problem, patiently, policy, says, the_
 pub const API: &str = "kube-apiserver";
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 
-pub fn start(flags: &[&str]) -> (Agent, Afterwards) {
+/// In this order, the agent has ended before its state is removed.
+pub fn start(flags: &[&str]) -> (Afterwards, Agent) {
     let own = ["--state-dir=/var/lib/afresh-lab-node", "--lease=lab-node"];
     let (text, path) = (policy("Metadata"), file_of("audit-policy-file"));
     let restore = format!(
         "printf '{text}' | cmp -s - {path} || printf '{text}' >{path}; rm -rf /var/lib/afresh-lab-node; \
          kubectl -n kube-system delete lease lab-node --ignore-not-found >/dev/null"
     );
-    (Agent::start(&[&own, flags].concat()), Afterwards(restore))
+    (Afterwards(restore), Agent::start(&[&own, flags].concat()))
 }
 
 fn file_of(flag: &str) -> String {
@@ -43,7 +44,7 @@ fn evidence<'a>(rule: &'a Value, path: &str) -> Option<&'a str> {
 #[ignore = "needs the lab"]
 fn the_audit_policy_takes_effect_unless_it_is_invalid() {
     let _lab = the_lab();
-    let ((agent, _afterwards), path) = (start(&[]), file_of("audit-policy-file"));
+    let ((_afterwards, agent), path) = (start(&[]), file_of("audit-policy-file"));
     let first = agent.wait_until_well(API, None);
     assert!(is_audited());
 
@@ -87,7 +88,7 @@ fn the_audit_policy_takes_effect_unless_it_is_invalid() {
 #[ignore = "needs the lab"]
 fn renewed_certificates_restart_only_the_pods_that_do_not_reload_them() {
     let _lab = the_lab();
-    let (agent, _afterwards) = start(&[]);
+    let (_afterwards, agent) = start(&[]);
     let has_etcd_pod = lab::sh("ls /etc/kubernetes/manifests").contains("etcd");
     let etcd = if has_etcd_pod { "etcd" } else { "etcd.service" };
     let [api, etcd, manager, scheduler] = [API, etcd, "kube-controller-manager", "kube-scheduler"]
@@ -133,7 +134,7 @@ fn renewed_certificates_restart_only_the_pods_that_do_not_reload_them() {
 #[ignore = "needs the lab"]
 fn a_new_client_ca_is_proved_by_the_names_that_the_server_asks_for() {
     let _lab = the_lab();
-    let ((agent, _afterwards), path) = (start(&[]), file_of("requestheader-client-ca-file"));
+    let ((_afterwards, agent), path) = (start(&[]), file_of("requestheader-client-ca-file"));
     let pid = agent.wait_until_well(API, None);
     write(&path, &(lab::sh(&format!("cat {path}")) + &Ca::new("next").pem));
     let rule = agent.wait_for(API, "the proof", |rule| evidence(rule, &path) == Some("probed"));
