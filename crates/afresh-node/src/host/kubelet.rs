@@ -81,13 +81,15 @@ impl Container {
 }
 
 /// The log of the last run of a pod's container, whichever pod of that name it was in.
-pub fn last_log(manifest: &Manifest, node: &str) -> Option<PathBuf> {
+///
+/// `known` leads to it where the kubelet has another name for the node than afresh has.
+pub fn last_log(manifest: &Manifest, node: &str, known: Option<&Container>) -> Option<PathBuf> {
     let prefix = format!("{}_{}-{node}_", manifest.namespace, manifest.name);
     let pods = fs::read_dir(POD_LOGS).ok()?.flatten();
     let pods = pods.filter(|pod| pod.file_name().to_string_lossy().starts_with(&prefix));
-    let logs =
-        pods.flat_map(|pod| fs::read_dir(pod.path().join(text(&manifest.container["name"]))));
-    let logs = logs.flatten().flatten().map(|log| log.path());
+    let directories = pods.map(|pod| pod.path().join(text(&manifest.container["name"])));
+    let directories = directories.chain(known.and_then(Container::logs));
+    let logs = directories.flat_map(fs::read_dir).flatten().flatten().map(|log| log.path());
     let logs = logs.filter(|log| log.extension().is_some_and(|it| it == "log"));
     logs.max_by_key(|log| log.metadata().and_then(|it| it.modified()).ok())
 }

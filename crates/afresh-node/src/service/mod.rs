@@ -161,9 +161,10 @@ impl Service {
     }
 
     pub async fn find_log(&self) {
-        let node = self.node.name.clone();
-        let find =
-            move |files: &ServiceFiles| kubelet::last_log(files.plan.owner.manifest()?, &node);
+        let (node, container) = (self.node.name.clone(), self.container.borrow().clone());
+        let find = move |files: &ServiceFiles| {
+            kubelet::last_log(files.plan.owner.manifest()?, &node, container.as_ref())
+        };
         self.last_log.replace(self.on_disk(find).await);
     }
 
