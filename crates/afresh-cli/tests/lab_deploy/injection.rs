@@ -63,6 +63,11 @@ fn nginx_gets_renewals_with_no_restart_and_outlives_a_bad_config() {
     wait_until("nginx to be back", || {
         ![&master, &Value::Null].contains(&&rule(&pods[0])["pid"]) && serves(&pods[0], &pair.cert)
     });
+    // The refusal stands, though no check could run meanwhile.
+    let config = afresh_testkit::wait_for("the new container to take a command", || {
+        Some(read(namespace, &pods[0], "/etc/nginx/nginx.conf")).filter(|it| !it.is_empty())
+    });
+    assert!(config.contains("return 204;"), "{config}");
 
     // Only a reload finds this one: the port is the sidecar's.
     namespace.apply(NGINX.replace("return 204;", "listen 9779;").split("---").nth(1).unwrap());

@@ -31,8 +31,12 @@ pub struct Validator {
     /// The last validation ran no check.
     was_skipped: Cell<bool>,
     /// The last version that the check refused. That stands until the check passes it.
-    refused: RefCell<Option<(Digest, Failure)>>,
+    refused: RefCell<Option<(Judged, Failure)>>,
 }
+
+/// The version of a change, and the revision's directory. For one change, a stage has both the
+/// candidate and the revision in use checked.
+type Judged = (Digest, Option<PathBuf>);
 
 impl Validator {
     pub fn new(server: Rc<Server>, ports: Rc<Ports>, timeout: Duration) -> Option<Self> {
@@ -126,7 +130,8 @@ impl Step for Validator {
         if let Some(process) = process.filter(|_| self.server.preset.needs_usable_keys) {
             keys::check(change, &process, &self.server, &self.ports).await?;
         }
-        let version = change.version.digest();
+        let directory = change.candidate.as_ref().map(|it| it.directory.clone());
+        let version = (change.version.digest(), directory);
         self.was_skipped.set(true);
         for (check, hook) in &self.checks {
             let prepared =
@@ -137,7 +142,7 @@ impl Step for Validator {
                     self.was_skipped.set(false);
                     check.judge(hook, stand_in, change).await.inspect_err(|failure| {
                         if !failure.is_not_run() {
-                            self.refused.replace(Some((version, failure.clone())));
+                            self.refused.replace(Some((version.clone(), failure.clone())));
                         }
                     })?;
                 }
