@@ -73,10 +73,8 @@ fn a_manifest_gets_the_same_verdict_as_from_the_kubelet() {
         (false, "/tmp}}", "/tmp}}, {name: a}"),
         (false, "/a}", "/a}, {name: a, mountPath: /a}"),
     ];
-    let log = format!("{}/logs/kubelet.log", std::env::var("KUBE_LAB_DIR").unwrap());
     for (n, (is_good, from, to)) in cases.into_iter().enumerate() {
         let name = format!("trial-{n}x");
-        lab::sh("mkdir -p /run/trial");
         write("/run/trial/pod", &good.replacen(from, to, 1).replace("NAME", &name));
         let mut afresh = lab::command(env!("CARGO_BIN_EXE_afresh"));
         let ours = afresh.args(["node", "--dry-run", "--manifests=/run/trial"]).output().unwrap();
@@ -84,7 +82,7 @@ fn a_manifest_gets_the_same_verdict_as_from_the_kubelet() {
             "cp /run/trial/pod /etc/kubernetes/.pod; mv /etc/kubernetes/.pod /etc/kubernetes/manifests/{name}"
         ));
         let theirs = patiently("the kubelet's verdict", || {
-            let lines = lab::sh(&format!("grep {name} {log} || true"));
+            let lines = lab::sh(&format!("grep {name} $KUBE_LAB_DIR/logs/kubelet.log || true"));
             let is_taken = lines.contains("SyncLoop ADD");
             (is_taken || lines.contains("invalid pod") || lines.contains("parse as pod"))
                 .then_some(is_taken)
