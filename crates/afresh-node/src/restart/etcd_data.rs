@@ -12,9 +12,9 @@ pub fn check(plan: &Plan, pid: u32) -> Result<(), String> {
         return Ok(());
     }
     let directory = data_directory(next);
-    // A pod's flags of now are not known once its config has changed.
     let inside = directory.strip_prefix("/").unwrap_or(&directory);
     let member = Path::new(&format!("/proc/{pid}/root")).join(inside).join("member");
+    // For a pod, afresh does not know what the config said at the start, so it looks for the data.
     let is_empty = plan.owner.manifest().is_some()
         && next.flags.value("config-file").is_some()
         && member.try_exists().is_ok_and(|exists| !exists);
