@@ -95,11 +95,13 @@ fn a_manifest_gets_the_same_verdict_as_from_the_kubelet() {
 #[ignore = "needs the lab in kubespray's shape"]
 fn what_a_unit_would_start_with_is_checked() {
     let _lab = the_lab();
+    // Only this run sees the edit. A file that was put back would be newer than its process, and
+    // leave the unit unverified for the next test.
     let verdict = |file: &str, edit: &str, flags: &str| {
+        let afresh = env!("CARGO_BIN_EXE_afresh");
         lab::sh(&format!(
-            "mkdir -p /run/drop-ins; cp -p {file} /run/saved; sed -i '{edit}' {file}; set +e; \
-             {} node --dry-run {flags}; echo exit code $?; cp -p /run/saved {file}",
-            env!("CARGO_BIN_EXE_afresh")
+            "mkdir -p /run/drop-ins; sed '{edit}' {file} >/run/edited; unshare --mount sh -c \
+             'mount --bind /run/edited {file} && {afresh} node --dry-run {flags}; echo exit code $?'"
         ))
     };
     let (etcd, kubelet) = ("/etc/etcd.env", "/etc/kubernetes/kubelet.env");
