@@ -120,9 +120,10 @@ fn renewed_certificates_restart_only_the_pods_that_do_not_reload_them() {
         lab::sh(&format!("{fingerprint} <{path}")),
     );
 
-    // The server reads its certificate for kubelets only once it has business with one.
+    // The server reads its certificate for kubelets at a handshake, or else every five minutes.
+    // An exec always gets a connection of its own, even if the command is not found.
     patiently("proof of every file", || {
-        lab::try_kubectl(&["get", "--raw", "/api/v1/nodes/kube-lab/proxy/healthz"]);
+        lab::try_kubectl(&["exec", "-n=kube-system", "kube-apiserver-kube-lab", "--", "true"]);
         (agent.rule(API)["state"] == "current").then_some(())
     });
     for flag in ["proxy-client-cert-file", "kubelet-client-certificate"] {
