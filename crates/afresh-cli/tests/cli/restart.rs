@@ -224,29 +224,19 @@ fn with_overlap_the_run_ends_when_both_children_have() {
 }
 
 #[test]
-fn a_child_that_is_asked_to_quit_just_after_a_reload_is_not_started_again() {
-    let scene = Scene::new();
-    scene.write("server", "trap 'exit 0' QUIT; . ./app");
-    let mut afresh = scene.start("afresh run $PAIR $QUICK --signal HUP -- sh server HUP");
-    scene.entry("start", 1);
-    scene.rotate();
-    scene.entry("HUP", 1);
-    afresh.signal(Signal::QUIT);
-    assert_eq!(afresh.wait().code(), Some(0));
-    assert_eq!(scene.entries("start").len(), 1);
-}
-
-#[test]
-fn a_watchdogs_abort_after_a_reload_ends_the_run() {
-    let scene = Scene::new();
-    scene.write("server", "trap 'exit 2' ABRT; . ./app");
-    let mut afresh = scene.start("afresh run $PAIR $QUICK --signal HUP -- sh server HUP");
-    scene.entry("start", 1);
-    scene.rotate();
-    scene.entry("HUP", 1);
-    afresh.signal(Signal::ABORT);
-    assert_eq!(afresh.wait().code(), Some(2));
-    assert_eq!(scene.entries("start").len(), 1);
+fn a_child_that_is_interrupted_just_after_a_reload_is_not_started_again() {
+    // ABRT is what systemd's watchdog sends.
+    for (signal, name, code) in [(Signal::QUIT, "QUIT", 0), (Signal::ABORT, "ABRT", 2)] {
+        let scene = Scene::new();
+        scene.write("server", format!("trap 'exit {code}' {name}; . ./app"));
+        let mut afresh = scene.start("afresh run $PAIR $QUICK --signal HUP -- sh server HUP");
+        scene.entry("start", 1);
+        scene.rotate();
+        scene.entry("HUP", 1);
+        afresh.signal(signal);
+        assert_eq!(afresh.wait().code(), Some(code), "{name}");
+        assert_eq!(scene.entries("start").len(), 1, "{name}");
+    }
 }
 
 #[test]
