@@ -1,6 +1,7 @@
 //! Helpers that the tests of all afresh crates share. Every helper panics on failure.
 
 pub mod docs;
+pub mod entra;
 pub mod example;
 pub mod lab;
 pub mod logs;

@@ -104,6 +104,8 @@ pub struct Input {
     pub role: Role,
     /// It may be absent, and then adds no files to the set.
     pub optional: bool,
+    /// It has to exist, but may be a directory with no files in it.
+    pub may_be_empty: bool,
     /// If nothing has this very path, it stands for the files that match this.
     pub glob: Option<Arc<Glob>>,
 }
@@ -111,7 +113,7 @@ pub struct Input {
 impl Input {
     /// A path and its role.
     pub fn new(path: impl Into<PathBuf>, role: Role) -> Self {
-        Self { path: path.into(), role, optional: false, glob: None }
+        Self { path: path.into(), role, optional: false, may_be_empty: false, glob: None }
     }
 
     /// The same, for a path that may have wildcards.

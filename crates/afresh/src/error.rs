@@ -38,11 +38,25 @@ impl Error {
 
     /// A fault that cannot be pinned on one of several files.
     pub(crate) fn of_set(kind: ErrorKind, paths: &[PathBuf], cause: impl fmt::Display) -> Self {
-        if let [path] = paths {
-            return Self::new(kind, Some(path), cause);
+        if let [] | [_] = paths {
+            return Self::new(kind, paths.first().map(PathBuf::as_path), cause);
         }
         let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         Self::new(kind, None, format_args!("{}: {cause}", names.join(", ")))
+    }
+
+    /// What a function of the caller's failed with, on the contents of `paths`.
+    pub(crate) fn of_callback(paths: &[PathBuf], cause: BoxError) -> Self {
+        match cause.downcast::<Self>() {
+            Ok(error) => *error,
+            Err(cause) => Self::of_set(ErrorKind::Invalid, paths, cause),
+        }
+    }
+
+    /// The same message, about bytes that are in no file.
+    #[cfg(feature = "rustls-023")]
+    pub(crate) fn without_path(self) -> Self {
+        Self { path: None, ..self }
     }
 
     /// A file whose contents are unusable.
@@ -96,6 +110,8 @@ pub enum ErrorKind {
     NotReady,
     /// An argument, an environment variable or a setting is missing or cannot work.
     Config,
+    /// A request for an Azure token was refused, or got no answer.
+    Request,
 }
 
 /// What a caller's parser, or a tower service, fails with.

@@ -6,8 +6,9 @@
 //! files of the value as they were at one moment, and parses them. Only a success is published.
 //! Readers never wait for any of that, and no async runtime is involved.
 //!
-//! The library logs through [`tracing`]: at `info` for a new version, and at `warn` once files
-//! have been unusable for two seconds. It never exits the process.
+//! The library logs through [`tracing`]: at `info` for a new version, at `warn` once files have
+//! been unusable for two seconds, and at `error` when a certificate in use expires. A [`Status`]
+//! shows the same. The library never exits the process.
 
 #![forbid(unsafe_code)]
 #![deny(missing_docs, missing_debug_implementations)]
@@ -16,6 +17,7 @@
 pub mod azure;
 #[cfg(any(feature = "kube-5", feature = "tower"))]
 mod bearer;
+mod changed;
 mod error;
 #[cfg(feature = "kube-5")]
 pub mod kube_5;
@@ -24,12 +26,16 @@ mod live;
 mod provider;
 #[cfg(feature = "rustls-023")]
 pub mod rustls_023;
+mod status;
+mod sync;
 mod token;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+pub use changed::Changed;
 pub use error::{Error, ErrorKind};
-pub use live::{Changed, Live, Ref, Snapshot};
+pub use live::{Files, Live, Ref, Setter, Snapshot, Subscription};
+pub use status::{Certificate, Monitor, Status};
 pub use token::Token;
 
 /// Compiles the examples in the manual.

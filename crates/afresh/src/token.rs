@@ -41,7 +41,7 @@ impl Token {
     /// If `inline` is empty or cannot be sent in a header.
     pub fn watch_or(path: impl AsRef<Path>, inline: &str) -> Result<Live<Self>, Error> {
         let spec = Spec::new(vec![Input::new(path.as_ref(), Role::Token)]);
-        Self::from_spec(spec, Some(Self::inline(inline)?))
+        Self::from_spec(spec, Some(Self::new(inline)?))
     }
 
     /// The token itself. Keep it out of logs.
@@ -49,7 +49,12 @@ impl Token {
         self.0.expose_secret()
     }
 
-    pub(crate) fn inline(text: &str) -> Result<Self, Error> {
+    /// A token that is in no file, for [`Live::fixed`] or [`Live::settable`]. It is trimmed.
+    ///
+    /// # Errors
+    ///
+    /// If `text` is empty or cannot be sent in a header.
+    pub fn new(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         if text.is_empty() || text.chars().any(char::is_control) {
             return Err(Error::config("the inline token is empty or has control characters"));

@@ -141,7 +141,7 @@ impl Pass<'_> {
             {
                 let before = self.tally.files;
                 self.directory(index, None, path, place, &mut vec![stamp.identity])?;
-                if self.tally.files == before {
+                if self.tally.files == before && !input.may_be_empty {
                     return Err(Problem::missing(path, "is a directory with no files in it"));
                 }
                 Ok(())

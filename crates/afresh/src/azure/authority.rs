@@ -39,7 +39,7 @@ pub(super) fn token_url(
     Ok(url)
 }
 
-fn parse(authority: &str) -> Option<Url> {
+pub(super) fn parse(authority: &str) -> Option<Url> {
     let scheme = if authority.contains("://") { "" } else { "https://" };
     let url = Url::parse(&format!("{scheme}{authority}")).ok()?;
     let is_plain = url.username().is_empty()

@@ -12,6 +12,7 @@ use super::authority::token_url;
 use super::credential::Credential;
 use super::endpoint::Endpoint;
 use super::environment;
+use super::proxy::Proxy;
 use super::source::Source;
 use crate::{Error, Token};
 
@@ -37,6 +38,7 @@ pub struct Builder {
     send_chain: bool,
     fallback_period: Duration,
     client_options: ClientOptions,
+    proxy: Option<Proxy>,
 }
 
 impl Builder {
@@ -59,27 +61,42 @@ impl Builder {
     /// | `AZURE_CLIENT_CERTIFICATE_PASSWORD` | As for [`password`](Self::password) |
     /// | `AZURE_CLIENT_SEND_CERTIFICATE_CHAIN` | `1` or `true`: [`send_chain`](Self::send_chain) |
     /// | `AZURE_FEDERATED_TOKEN_FILE` | A workload identity, if no certificate is named |
+    /// | `AZURE_KUBERNETES_TOKEN_PROXY` | With an AKS identity binding, where that token goes. The transport of [`client_options`](Self::client_options) is then not used |
+    /// | `AZURE_KUBERNETES_SNI_NAME`, `AZURE_KUBERNETES_CA_FILE`, `AZURE_KUBERNETES_CA_DATA` | How that proxy is verified |
     ///
     /// # Errors
     ///
-    /// If a required variable is unset, or neither file is named.
+    /// If a required variable is unset, neither file is named, or a binding is malformed.
     pub fn from_env() -> Result<Self, Error> {
-        let tenant_id = environment::required("AZURE_TENANT_ID")?;
-        let client_id = environment::required("AZURE_CLIENT_ID")?;
         if let Some(path) = environment::path("AZURE_CLIENT_CERTIFICATE_PATH") {
-            return Ok(Self {
-                password: environment::text("AZURE_CLIENT_CERTIFICATE_PASSWORD")?.map(Into::into),
-                send_chain: environment::is_true("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN")?,
-                ..Self::certificate(&tenant_id, &client_id, path)
-            });
+            return Self::from_env_with_certificate(path);
         }
+        let (tenant_id, client_id) = application()?;
         let path = environment::path("AZURE_FEDERATED_TOKEN_FILE").ok_or_else(|| {
             Error::config(
                 "set AZURE_CLIENT_CERTIFICATE_PATH or AZURE_FEDERATED_TOKEN_FILE; \
                  for a client secret or a managed identity, use azure_identity",
             )
         })?;
-        Ok(Self::workload_identity(&tenant_id, &client_id, path))
+        Ok(Self {
+            proxy: Proxy::from_env()?,
+            ..Self::workload_identity(&tenant_id, &client_id, path)
+        })
+    }
+
+    /// Like [`from_env`](Self::from_env), with the certificate at `path` whatever files the
+    /// variables name.
+    ///
+    /// # Errors
+    ///
+    /// If a required variable is unset.
+    pub fn from_env_with_certificate(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let (tenant_id, client_id) = application()?;
+        Ok(Self {
+            password: environment::text("AZURE_CLIENT_CERTIFICATE_PASSWORD")?.map(Into::into),
+            send_chain: environment::is_true("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN")?,
+            ..Self::certificate(&tenant_id, &client_id, path)
+        })
     }
 
     /// Takes the key from a file of its own, as a Kubernetes TLS Secret has it.
@@ -120,13 +137,18 @@ impl Builder {
     /// # Errors
     ///
     /// If a setting is malformed, a file is unusable now, or the key is not RSA.
-    pub fn build(self) -> Result<Arc<Credential>, Error> {
+    pub fn build(mut self) -> Result<Arc<Credential>, Error> {
         if self.client_id.is_empty() || !self.client_id.chars().all(|c| c.is_ascii_graphic()) {
             return Err(Error::config("the client ID (AZURE_CLIENT_ID) is empty or has spaces"));
         }
         let authority = environment::text("AZURE_AUTHORITY_HOST")?;
         let cloud = self.client_options.cloud.as_deref();
-        let url = token_url(cloud, authority.as_deref().map(str::trim), &self.tenant_id)?;
+        let mut url = token_url(cloud, authority.as_deref().map(str::trim), &self.tenant_id)?;
+        let mut proxy_ca = None;
+        if let Some(proxy) = self.proxy {
+            url = proxy.redirect(&url);
+            (self.client_options.transport, proxy_ca) = Some(proxy.open()?).unzip();
+        }
 
         let source = if self.proof.role == Role::Token {
             Source::Federated(Token::watch(&self.proof.path)?)
@@ -137,7 +159,8 @@ impl Builder {
             spec.password = self.password;
             Source::certificate(spec, self.send_chain, self.fallback_period)?
         };
-        Ok(Credential::new(source, Endpoint::new(url, self.client_id, self.client_options)?))
+        let endpoint = Endpoint::new(url, self.client_id, self.client_options)?;
+        Ok(Credential::new(source, endpoint, proxy_ca))
     }
 
     fn new(tenant_id: &str, client_id: &str, proof: Input) -> Self {
@@ -152,8 +175,14 @@ impl Builder {
             send_chain: false,
             fallback_period: Duration::from_secs(24 * 3600),
             client_options: ClientOptions::default(),
+            proxy: None,
         }
     }
+}
+
+/// The tenant and the client ID.
+fn application() -> Result<(String, String), Error> {
+    Ok((environment::required("AZURE_TENANT_ID")?, environment::required("AZURE_CLIENT_ID")?))
 }
 
 impl Credential {

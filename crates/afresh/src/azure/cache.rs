@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use azure_core::credentials::AccessToken;
 
 use super::reply::{Failure, Grant};
-use super::sync::lock;
+use crate::sync::lock;
 
 /// The tokens of one identity.
 #[derive(Default)]

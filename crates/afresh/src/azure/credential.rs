@@ -12,7 +12,10 @@ use super::endpoint::Endpoint;
 use super::reply::{Failure, Grant};
 use super::source::{Proof, Source};
 use super::status::Status;
-use super::sync::{lock, within};
+use super::timer::within;
+use crate::status::Health;
+use crate::sync::lock;
+use crate::{Error, ErrorKind, Monitor};
 
 /// A [`TokenCredential`] for one application, whose certificate or federated token may be replaced
 /// at any time.
@@ -24,21 +27,43 @@ pub struct Credential {
     endpoint: Endpoint,
     cache: Cache,
     request_error: Mutex<Option<String>>,
+    /// The generation of the files that Entra has refused.
+    refused: Mutex<Option<u64>>,
+    health: Arc<Health>,
 }
 
 impl Credential {
-    pub(super) fn new(source: Source, endpoint: Endpoint) -> Arc<Self> {
+    /// `proxy_ca` is the health of one more file that requests depend on.
+    pub(super) fn new(
+        source: Source,
+        endpoint: Endpoint,
+        proxy_ca: Option<Arc<Health>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
+            health: Health::of_parts(
+                [source.health().clone()].into_iter().chain(proxy_ca).collect(),
+            ),
             source,
             endpoint,
             cache: Cache::default(),
             request_error: Mutex::default(),
+            refused: Mutex::default(),
         })
     }
 
     /// Which certificate is in use, and what is going wrong. It does no I/O.
     pub fn status(&self) -> Status {
-        Status { request_error: lock(&self.request_error).clone(), ..self.source.status() }
+        let request_error = lock(&self.request_error).clone();
+        let failing_since = self.health.status().failing_since;
+        let is_refused = *lock(&self.refused) == Some(self.source.generation());
+        Status { request_error, is_refused, failing_since, ..self.source.status() }
+    }
+
+    /// Tells of a new certificate, of its expiry, and of errors in the files or in requests.
+    ///
+    /// Its status has the newest certificate on disk. [`Credential::status`] says which one signs.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(self.health.clone(), Arc::new(self.source.clone()))
     }
 
     async fn fetch(
@@ -75,18 +100,22 @@ impl Credential {
         let is_refusal =
             |result: &Result<Grant, Failure>| result.as_ref().is_err_and(|f| f.proof_refused);
 
-        let mut newest = self.source.newest();
+        let (mut generation, mut newest) = (self.source.generation(), self.source.newest());
         let mut result = request(newest.clone()).await;
         if is_refusal(&result) {
             // The watcher may be a moment behind. A hung file system must not block the fallback.
             within(REREAD_LIMIT, self.source.reread()).await;
-            let reread = self.source.newest();
-            if reread != newest {
-                newest = reread;
+            let reread = (self.source.generation(), self.source.newest());
+            if reread.1 != newest {
+                (generation, newest) = reread;
                 result = request(newest.clone()).await;
             }
         }
         let result = result.map_err(|failure| self.source.explain(failure, &newest));
+        // Any other failure says nothing about the proof.
+        if result.is_ok() || is_refusal(&result) {
+            *lock(&self.refused) = result.is_err().then_some(generation);
+        }
         self.record(result.as_ref().err());
         if !is_refusal(&result) {
             return result;
@@ -113,6 +142,7 @@ impl Credential {
     fn record(&self, failure: Option<&Failure>) {
         let error = failure.map(Failure::to_string);
         let earlier = std::mem::replace(&mut *lock(&self.request_error), error.clone());
+        self.health.report(error.as_ref().map(|it| Error::new(ErrorKind::Request, None, it)));
         if let (None, Some(error)) = (earlier, error) {
             tracing::warn!(error, "an Azure token request failed");
         }

@@ -20,8 +20,10 @@ use secrecy::{ExposeSecret, SecretString};
 use super::cache::Need;
 use super::reply::{Failure, Grant};
 use super::source::Proof;
-use super::sync::{lock, sleep};
+use super::timer::sleep;
+use super::transport::{self, innermost};
 use crate::Error;
+use crate::sync::lock;
 
 /// The token endpoint of one tenant, as one application sees it.
 pub(super) struct Endpoint {
@@ -38,7 +40,8 @@ impl Endpoint {
         mut options: ClientOptions,
     ) -> Result<Self, Error> {
         if options.transport.is_none() {
-            options.transport = Some(default_transport()?);
+            let client = transport::build(transport::builder())?;
+            options.transport = Some(Transport::new(Arc::new(client)));
         }
         let each_try: Arc<dyn Policy> =
             Arc::new(EachTry { client_id: client_id.clone(), quiet_until: Mutex::default() });
@@ -182,27 +185,6 @@ impl Policy for EachTry {
 /// An error that ends the retry loop.
 fn give_up(message: String) -> azure_core::Error {
     azure_core::Error::new(ErrorKind::Other, Failure::new(message))
-}
-
-/// Like the SDK's default, which panics on a system with no CA certificates.
-fn default_transport() -> Result<Transport, Error> {
-    let client = reqwest::Client::builder()
-        .connect_timeout(Duration::from_secs(10))
-        .timeout(Duration::from_secs(30))
-        .redirect(reqwest::redirect::Policy::none())
-        .build();
-    client.map(|client| Transport::new(Arc::new(client))).map_err(|error| {
-        let cause = innermost(&error);
-        Error::config(format!(
-            "cannot set up HTTPS: {cause}; install CA certificates or set SSL_CERT_FILE"
-        ))
-    })
-}
-
-fn innermost<'a>(
-    error: &'a (dyn std::error::Error + 'static),
-) -> &'a (dyn std::error::Error + 'static) {
-    error.source().map_or(error, innermost)
 }
 
 const MAX_THROTTLE_WAIT: Duration = Duration::from_secs(60);

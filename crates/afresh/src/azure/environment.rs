@@ -9,6 +9,10 @@ pub(super) fn path(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+pub(super) fn is_set(name: &str) -> bool {
+    path(name).is_some()
+}
+
 pub(super) fn text(name: &str) -> Result<Option<String>, Error> {
     let value = path(name).map(|value| value.into_os_string().into_string());
     value.transpose().map_err(|_| Error::config(format!("{name} is not valid UTF-8")))

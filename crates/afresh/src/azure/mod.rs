@@ -27,11 +27,13 @@ mod credential;
 mod endpoint;
 mod environment;
 mod keyring;
+mod proxy;
 mod reply;
 mod signer;
 mod source;
 mod status;
-mod sync;
+mod timer;
+mod transport;
 
 pub use builder::Builder;
 pub use credential::Credential;

@@ -50,6 +50,9 @@ impl Signer {
         let certificate = Certificate {
             subject: pair.leaf().subject.clone(),
             thumbprint: thumbprint.as_ref().iter().map(|byte| format!("{byte:02X}")).collect(),
+            serial: pair.leaf().serial.clone(),
+            fingerprint: pair.leaf().fingerprint.clone(),
+            not_before: pair.leaf().not_before,
             not_after: pair.leaf().not_after,
         };
         Ok(Self { certificate, header: URL_SAFE_NO_PAD.encode(header.to_string()), key })

@@ -10,13 +10,15 @@ use super::keyring::Keyring;
 use super::reply::Failure;
 use super::signer::Signer;
 use super::status::Status;
-use super::sync::lock;
-use crate::{Error, Live, Token};
+use crate::status::Health;
+use crate::sync::lock;
+use crate::{Certificate, Error, Live, Token};
 
+#[derive(Clone)]
 pub(super) enum Source {
     /// The keyring alone holds the certificates, so the status and the requests always agree.
     Certificate {
-        files: Live<()>,
+        files: Live<Certificate>,
         keyring: Arc<Mutex<Keyring>>,
     },
     Federated(Live<Token>),
@@ -44,7 +46,7 @@ impl Source {
             };
             let signer = Arc::new(Signer::new(pair, send_chain)?);
             lock(&recorder).loaded(signer, SystemTime::now());
-            Ok(())
+            Ok(Certificate::of_leaf(pair.leaf()))
         })?;
         Ok(Self::Certificate { files, keyring })
     }
@@ -83,6 +85,13 @@ impl Source {
         }
     }
 
+    pub(super) fn health(&self) -> &Arc<Health> {
+        match self {
+            Self::Certificate { files, .. } => files.health(),
+            Self::Federated(token) => token.health(),
+        }
+    }
+
     /// Adds to a refusal what only this side knows.
     pub(super) fn explain(&self, mut failure: Failure, proof: &Proof) -> Failure {
         if !failure.proof_refused {
@@ -107,10 +116,7 @@ impl Source {
     }
 
     fn file_error(&self) -> Option<Error> {
-        match self {
-            Self::Certificate { files, .. } => files.last_error(),
-            Self::Federated(token) => token.last_error(),
-        }
+        self.health().status().error
     }
 }
 

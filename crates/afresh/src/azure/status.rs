@@ -19,6 +19,10 @@ pub struct Status {
     /// Why the latest token request with the newest certificate or token failed, even if a cached
     /// token or an earlier certificate hid that from the caller.
     pub request_error: Option<String>,
+    /// Entra has refused the newest certificate or token itself, and not accepted it since.
+    pub is_refused: bool,
+    /// Since when there has been one of those two errors without a break.
+    pub failing_since: Option<SystemTime>,
 }
 
 /// The public facts of a client certificate.
@@ -29,6 +33,12 @@ pub struct Certificate {
     pub subject: String,
     /// SHA-1 of the certificate in upper-case hexadecimal, as the Azure portal shows it.
     pub thumbprint: String,
+    /// In hexadecimal.
+    pub serial: String,
+    /// SHA-256 of the certificate, in hexadecimal.
+    pub fingerprint: String,
+    /// The start of its validity.
+    pub not_before: SystemTime,
     /// The end of its validity.
     pub not_after: SystemTime,
 }

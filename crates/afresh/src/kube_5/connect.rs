@@ -38,8 +38,10 @@ fn self_contained(credentials: &Credentials) -> Kubeconfig {
     let settings = &credentials.settings;
     let (mut cluster, mut user) = (settings.cluster.clone(), settings.user.clone());
     cluster.certificate_authority = None;
-    cluster.certificate_authority_data =
-        credentials.authorities.as_ref().map(|authorities| encode_certificates(&authorities.get()));
+    cluster.certificate_authority_data = credentials
+        .authorities
+        .as_ref()
+        .map(|authorities| encode_certificates(&authorities.get().0));
     (user.client_certificate, user.client_key) = (None, None);
     if let Some(pair) = credentials.pair.as_ref().map(|pair| pair.get()) {
         user.client_certificate_data = Some(encode_certificates(pair.chain()));

@@ -8,19 +8,18 @@ use afresh_core::{File, Input, Material, Pair, Role, Spec};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::CertificateDer;
 use secrecy::ExposeSecret;
 use zeroize::Zeroizing;
 
-use super::settings::{Part, Settings};
-
+use super::settings::Settings;
+use crate::status::{Bundle, Health};
 use crate::{Changed, Error, ErrorKind, Live, Token, provider};
 
 pub(super) struct Credentials {
     pub(super) settings: Arc<Settings>,
-    pub(super) authorities: Option<Part<Vec<CertificateDer<'static>>>>,
-    pub(super) pair: Option<Part<Pair>>,
-    pub(super) token: Option<Part<Token>>,
+    pub(super) authorities: Option<Live<Bundle>>,
+    pub(super) pair: Option<Live<Pair>>,
+    pub(super) token: Option<Live<Token>>,
 }
 
 impl Credentials {
@@ -63,15 +62,21 @@ impl Credentials {
 
     /// Grows with each change that needs new connections. A token needs none.
     pub(super) fn tls_version(&self) -> u64 {
-        self.authorities.as_ref().map_or(0, Part::version)
-            + self.pair.as_ref().map_or(0, Part::version)
+        self.authorities.as_ref().map_or(0, Live::version)
+            + self.pair.as_ref().map_or(0, Live::version)
     }
 
     pub(super) fn start_refresh(&self) -> impl Iterator<Item = Changed> {
-        let authorities = self.authorities.as_ref().and_then(Part::start_refresh);
-        let pair = self.pair.as_ref().and_then(Part::start_refresh);
-        let token = self.token.as_ref().and_then(Part::start_refresh);
+        let authorities = self.authorities.as_ref().map(Live::start_refresh);
+        let pair = self.pair.as_ref().map(Live::start_refresh);
+        let token = self.token.as_ref().map(Live::start_refresh);
         [authorities, pair, token].into_iter().flatten()
+    }
+
+    pub(super) fn health(&self) -> impl Iterator<Item = &Arc<Health>> {
+        let pair = self.pair.iter().map(Live::health);
+        let others = self.authorities.iter().map(Live::health);
+        pair.chain(others).chain(self.token.iter().map(Live::health))
     }
 
     /// The rules of validity that the watcher applies to a file, for a certificate that came
@@ -105,7 +110,7 @@ fn pair_source(Settings { user, .. }: &Settings) -> [Option<&str>; 4] {
     ]
 }
 
-fn authorities(settings: &Settings) -> Result<Option<Part<Vec<CertificateDer<'static>>>>, Error> {
+fn authorities(settings: &Settings) -> Result<Option<Live<Bundle>>, Error> {
     let cluster = &settings.cluster;
     if let Some(data) = &cluster.certificate_authority_data {
         let field = "certificate-authority-data";
@@ -113,15 +118,15 @@ fn authorities(settings: &Settings) -> Result<Option<Part<Vec<CertificateDer<'st
         if certificates.is_empty() {
             return Err(Error::invalid(&settings.origin, format_args!("{field}: no certificate")));
         }
-        return Ok(Some(Part::fixed(certificates)));
+        return Ok(Some(Live::fixed(Bundle(certificates))));
     }
     let Some(path) = &cluster.certificate_authority else { return Ok(None) };
     let spec = Spec::new(vec![Input::new(path, Role::Ca)]);
-    Live::from_spec(spec, |version| Ok(version.authorities().to_vec())).map(Part::Live).map(Some)
+    Live::from_spec(spec, |version| Ok(Bundle(version.authorities().to_vec()))).map(Some)
 }
 
 /// Embedded data wins over a path, as in kube.
-fn pair(settings: &Settings, provider: &CryptoProvider) -> Result<Option<Part<Pair>>, Error> {
+fn pair(settings: &Settings, provider: &CryptoProvider) -> Result<Option<Live<Pair>>, Error> {
     let user = &settings.user;
     let cert_data = user.client_certificate_data.as_deref();
     let cert_data = cert_data.map(|data| embedded(settings, "client-certificate-data", data));
@@ -134,7 +139,7 @@ fn pair(settings: &Settings, provider: &CryptoProvider) -> Result<Option<Part<Pa
     let (cert_file, key_file) = (&user.client_certificate, &user.client_key);
     Ok(Some(match (cert_data.transpose()?, key_data.transpose()?, cert_file, key_file) {
         (None, None, None, None) => return Ok(None),
-        (Some(cert), Some(key), _, _) => Part::fixed(join(&cert, &key)?),
+        (Some(cert), Some(key), _, _) => Live::fixed(join(&cert, &key)?),
         (Some(cert), None, _, Some(key)) => {
             half_in_file(key, provider, move |key| join(&cert, key))?
         }
@@ -151,20 +156,19 @@ fn pair(settings: &Settings, provider: &CryptoProvider) -> Result<Option<Part<Pa
     }))
 }
 
-fn both_in_files(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Part<Pair>, Error> {
+fn both_in_files(cert: &Path, key: &Path, provider: &CryptoProvider) -> Result<Live<Pair>, Error> {
     let mut spec = Spec::new(vec![Input::new(cert, Role::Cert), Input::new(key, Role::Key)]);
     spec.keys = Some(provider.key_provider);
     spec.signatures = Some(provider.signature_verification_algorithms);
     let unpaired = Error::invalid(cert, "holds no certificate for the key");
     Live::from_spec(spec, move |version| version.pairs().first().cloned().ok_or(unpaired.clone()))
-        .map(Part::Live)
 }
 
 fn half_in_file(
     path: &str,
     provider: &CryptoProvider,
     join: impl Fn(&Material) -> Result<Pair, Error> + Send + 'static,
-) -> Result<Part<Pair>, Error> {
+) -> Result<Live<Pair>, Error> {
     let name = path.to_owned();
     // In this role, the watcher applies its rules of validity to a certificate with no key.
     let spec = Spec {
@@ -173,22 +177,21 @@ fn half_in_file(
         signatures: Some(provider.signature_verification_algorithms),
         ..Spec::new(vec![Input::new(path, Role::File)])
     };
-    let live = Live::from_spec(spec, move |version| {
+    Live::from_spec(spec, move |version| {
         let bytes = version.files().next().and_then(File::bytes).unwrap_or_default();
         join(&Material::parse(&name, bytes, None).map_err(|it| Error::from_problem(&it))?)
-    });
-    live.map(Part::Live)
+    })
 }
 
 /// The file wins over an inline token, as in client-go.
-fn token(settings: &Settings) -> Result<Option<Part<Token>>, Error> {
+fn token(settings: &Settings) -> Result<Option<Live<Token>>, Error> {
     let inline = settings.user.token.as_ref().map(ExposeSecret::expose_secret);
     Ok(Some(match (&settings.user.token_file, inline) {
         (None, None) => return Ok(None),
-        (Some(path), None) => Part::Live(Token::watch(path)?),
-        (Some(path), Some(inline)) => Part::Live(Token::watch_or(path, inline)?),
-        (None, Some(inline)) => Part::fixed(
-            Token::inline(inline).map_err(|cause| Error::invalid(&settings.origin, cause))?,
+        (Some(path), None) => Token::watch(path)?,
+        (Some(path), Some(inline)) => Token::watch_or(path, inline)?,
+        (None, Some(inline)) => Live::fixed(
+            Token::new(inline).map_err(|cause| Error::invalid(&settings.origin, cause))?,
         ),
     }))
 }

@@ -14,7 +14,7 @@ pub(super) fn settings() -> Result<Settings, Error> {
         (variable("KUBERNETES_SERVICE_HOST"), variable("KUBERNETES_SERVICE_PORT"))
     else {
         return Err(Error::config(
-            "found no Kubernetes cluster: there is no ~/.kube/config, and KUBERNETES_SERVICE_HOST \
+            "found no Kubernetes cluster: there is no kubeconfig, and KUBERNETES_SERVICE_HOST \
              and KUBERNETES_SERVICE_PORT are not set as they are in a pod; set KUBECONFIG",
         ));
     };

@@ -23,7 +23,7 @@ pub(super) fn watch(
             let next = parse(path, bytes)?;
             merged = merged.merge(next).map_err(|cause| Error::invalid(path, cause))?;
         }
-        let current = merged.current_context.clone().filter(|name| !name.is_empty());
+        let current = merged.current_context.clone();
         let name = context.clone().or(current).ok_or("has no current-context")?;
         let settings = select(merged, &name, &paths[0])?;
         // A file that is cut off between two lines is still good YAML.
@@ -51,6 +51,8 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Kubeconfig, Error> {
         }
         cause => Error::invalid(path, cause),
     })?;
+    // kubectl writes an empty one into a file that has none.
+    config.current_context.take_if(|name| name.is_empty());
     let directory = path.parent().unwrap_or(path);
     for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         resolve(directory, &mut cluster.certificate_authority);

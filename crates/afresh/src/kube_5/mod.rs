@@ -28,8 +28,8 @@ use std::path::{Path, PathBuf};
 
 use self::connect::Configure;
 use self::service::Rotating;
-use self::settings::{Part, Settings};
-use crate::Error;
+use self::settings::Settings;
+use crate::{Error, Live, Monitor};
 
 /// A client for the cluster that the environment names, as [`ClientBuilder::build`] describes.
 ///
@@ -86,19 +86,31 @@ impl ClientBuilder {
     ///
     /// Outside a tokio runtime, which kube needs.
     pub async fn build(self) -> Result<kube::Client, Error> {
+        Ok(self.build_with_monitor().await?.0)
+    }
+
+    /// Like [`build`](Self::build), with a monitor for the kubeconfig and all that it names.
+    ///
+    /// Its status has the client certificate and the CA bundle. It does not show what an exec
+    /// plugin gives, or whether the API server answers.
+    ///
+    /// # Errors
+    ///
+    /// As [`build`](Self::build).
+    pub async fn build_with_monitor(self) -> Result<(kube::Client, Monitor), Error> {
         let start = move || Rotating::start(self.settings()?, self.configure);
         let rotating = tokio::task::spawn_blocking(start).await.map_err(Error::config)??;
         Ok(rotating.into_client())
     }
 
-    fn settings(&self) -> Result<Part<Settings>, Error> {
+    fn settings(&self) -> Result<Live<Settings>, Error> {
         let paths = match &self.kubeconfig {
             Some(path) => vec![path.clone()],
             None => kubeconfigs_of_the_environment(),
         };
         match (paths.is_empty(), &self.context) {
-            (false, _) => kubeconfig::watch(paths, self.context.clone()).map(Part::Live),
-            (true, None) => in_cluster::settings().map(Part::fixed),
+            (false, _) => kubeconfig::watch(paths, self.context.clone()),
+            (true, None) => in_cluster::settings().map(Live::fixed),
             (true, Some(context)) => Err(Error::config(format_args!(
                 "there is no kubeconfig to look for the context {context:?} in; set KUBECONFIG"
             ))),
@@ -117,11 +129,13 @@ impl fmt::Debug for ClientBuilder {
 
 fn kubeconfigs_of_the_environment() -> Vec<PathBuf> {
     let list = env::var_os("KUBECONFIG").unwrap_or_default();
-    let named: Vec<_> = env::split_paths(&list).filter(|path| path != Path::new("")).collect();
+    let mut named: Vec<_> = env::split_paths(&list).filter(|path| path != Path::new("")).collect();
     if named.is_empty() {
         let default = env::home_dir().map(|home| home.join(".kube/config"));
         return default.into_iter().filter(|path| path.exists()).collect();
     }
+    // It is named to keep `~/.kube/config` out, and stands for no settings.
+    named.retain(|path| path.canonicalize().ok().is_none_or(|real| real != Path::new("/dev/null")));
     // Like kubectl, overlook missing files; but if all are, say so, and try no other cluster.
     let present: Vec<_> = named.iter().filter(|path| path.try_exists().unwrap_or(true)).collect();
     if present.is_empty() { named } else { present.into_iter().cloned().collect() }

@@ -4,8 +4,8 @@
 //! busy ones finish, which is all that retiring takes.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,22 +14,25 @@ use http::header::AUTHORIZATION;
 use http::{Request, Response, StatusCode};
 use kube::client::Body;
 use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::task::{AbortHandle, spawn_blocking};
 use tokio::time::timeout;
 
 use super::connect::{Configure, connect, without_plugin_output};
 use super::credentials::Credentials;
-use super::settings::{Part, Settings};
+use super::settings::Settings;
 use crate::bearer::{authorize, with_spare};
-use crate::{Error, Token};
+use crate::status::Health;
+use crate::{Error, Live, Monitor, Subscription, Token};
 
 pub(super) struct Rotating {
-    settings: Part<Settings>,
+    settings: Live<Settings>,
     configure: Option<Configure>,
     current: ArcSwap<Generation>,
     /// The last renewal, if it left us out of date.
     setback: ArcSwapOption<Setback>,
     renewing: Arc<Mutex<()>>,
+    health: Arc<Health>,
+    following: OnceLock<AbortHandle>,
 }
 
 struct Generation {
@@ -53,19 +56,20 @@ struct Stamp {
 struct Setback {
     wanted: Stamp,
     at: Instant,
-    error: Option<Error>,
 }
 
 impl Rotating {
     /// Blocks, and needs the context of a tokio runtime.
     pub(super) fn start(
-        settings: Part<Settings>,
+        settings: Live<Settings>,
         configure: Option<Configure>,
     ) -> Result<Self, Error> {
         let version = settings.version();
-        let credentials = Arc::new(Credentials::open(settings.get(), None)?);
+        let credentials = Arc::new(Credentials::open(settings.get_owned(), None)?);
         let first = Generation::new(credentials, version, configure.as_ref())?;
         Ok(Self {
+            health: Health::of_parts(first.parts(&settings)),
+            following: OnceLock::new(),
             settings,
             configure,
             current: ArcSwap::from_pointee(first),
@@ -74,9 +78,26 @@ impl Rotating {
         })
     }
 
-    pub(super) fn into_client(self) -> kube::Client {
+    pub(super) fn into_client(self) -> (kube::Client, Monitor) {
         let namespace = self.current.load().client.default_namespace().to_owned();
-        kube::Client::new(Handle(Arc::new(self)), namespace)
+        let this = Arc::new(self);
+        let following = Self::follow_settings(Arc::downgrade(&this), this.settings.subscribe());
+        this.following.get_or_init(|| tokio::spawn(following).abort_handle());
+        let monitor = Monitor::new(this.health.clone(), this.clone());
+        (kube::Client::new(Handle(this), namespace), monitor)
+    }
+
+    /// Takes new settings up without waiting for a request, so that an idle client's status is
+    /// true. An exec plugin may ask its user to log in, so only a request runs one.
+    async fn follow_settings(this: Weak<Self>, mut updates: Subscription<Settings>) {
+        loop {
+            let is_behind = this.upgrade().is_some_and(|this| this.setback.load().is_some());
+            let _ =
+                timeout(if is_behind { IDLE_RETRY } else { Duration::MAX }, updates.next()).await;
+            if let Some(this) = this.upgrade().filter(|it| it.settings.get().user.exec.is_none()) {
+                this.newest(true).await;
+            }
+        }
     }
 
     async fn send(self: Arc<Self>, request: Request<Body>) -> kube::Result<Response<Body>> {
@@ -88,8 +109,9 @@ impl Rotating {
         if response.status() != StatusCode::UNAUTHORIZED {
             return Ok(response);
         }
-        let reads = self.settings.start_refresh().into_iter();
-        for read in reads.chain(used.credentials.start_refresh()) {
+        for read in
+            [self.settings.start_refresh()].into_iter().chain(used.credentials.start_refresh())
+        {
             read.await;
         }
         if is_ours && used.credentials.is_from_plugin() && used.made_at.elapsed() >= RETRY_AFTER {
@@ -112,7 +134,7 @@ impl Rotating {
             let wanted = self.wanted(&self.current.load());
             if timeout(LONGEST_HOLD_UP, self.catch_up(was_refused)).await.is_err() {
                 // An exec plugin hangs, most likely. The renewal goes on with nobody waiting.
-                let setback = Setback { wanted, at: Instant::now(), error: None };
+                let setback = Setback { wanted, at: Instant::now() };
                 self.setback.store(Some(Arc::new(setback)));
             }
         }
@@ -171,7 +193,9 @@ impl Rotating {
         let mut error = None;
         let mut install = |next: Result<Generation, Error>| match next {
             Ok(next) => {
+                let parts = next.parts(&self.settings);
                 self.current.store(Arc::new(next));
+                self.health.set_parts(parts);
                 tracing::info!("new requests to the Kubernetes API use new connections");
                 true
             }
@@ -191,21 +215,28 @@ impl Rotating {
     }
 
     fn with_new_settings(&self, old: &Generation, version: u64) -> Result<Generation, Error> {
-        let credentials = Credentials::open(self.settings.get(), Some(&old.credentials))?;
+        let credentials = Credentials::open(self.settings.get_owned(), Some(&old.credentials))?;
         credentials.check_successor_of(&old.credentials)?;
         Generation::new(Arc::new(credentials), version, self.configure.as_ref())
     }
 
     fn note_setback(&self, tried: Stamp, error: Option<Error>) {
-        let known = self.setback.load().as_ref().and_then(|setback| setback.error.clone());
-        if let Some(error) = error.as_ref().filter(|&error| Some(error) != known.as_ref()) {
+        if self.health.report(error.clone())
+            && let Some(error) = &error
+        {
             tracing::warn!(%error, "keeping the last good Kubernetes credentials");
         }
         // A plugin may hand out a certificate that is already about to expire.
         let is_behind =
             error.is_some() || (tried.is_expiring && self.wanted(&self.current.load()).is_expiring);
-        let setback = || Arc::new(Setback { wanted: tried, at: Instant::now(), error });
+        let setback = || Arc::new(Setback { wanted: tried, at: Instant::now() });
         self.setback.store(is_behind.then(setback));
+    }
+}
+
+impl Drop for Rotating {
+    fn drop(&mut self) {
+        self.following.get().inspect(|task| task.abort());
     }
 }
 
@@ -233,8 +264,12 @@ impl Generation {
         })
     }
 
+    fn parts(&self, settings: &Live<Settings>) -> Vec<Arc<Health>> {
+        [settings.health()].into_iter().chain(self.credentials.health()).cloned().collect()
+    }
+
     fn token(&self) -> Option<Arc<Token>> {
-        self.credentials.token.as_ref().map(Part::get)
+        self.credentials.token.as_ref().map(Live::get_owned)
     }
 
     async fn send(
@@ -266,5 +301,6 @@ impl tower_service::Service<Request<Body>> for Handle {
 }
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const IDLE_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_HOLD_UP: Duration = Duration::from_secs(3);
 const EXPIRY_LEEWAY: Duration = Duration::from_secs(10);

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant, SystemTime};
 use afresh_core::{Burst, Digest, Observation, Role, Spec, Version, Watch};
 
 use super::published::Published;
+use crate::status::Event;
+use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
 pub(super) type Parser<T> = Box<dyn FnMut(&Version) -> Result<T, Error> + Send>;
@@ -17,7 +19,7 @@ pub(super) fn start<T: Send + Sync + 'static>(
     spec: Spec,
     fallback: Option<T>,
     parse: Parser<T>,
-) -> Result<(Arc<Published<T>>, Source), Error> {
+) -> Result<(Arc<Published<T>>, Loading), Error> {
     let mut paths: Vec<PathBuf> = spec.inputs.iter().map(|input| input.path.clone()).collect();
     paths.dedup();
     let loader = Arc::new(Loader {
@@ -43,17 +45,17 @@ pub(super) fn start<T: Send + Sync + 'static>(
         }
     });
     let published = loader.first_value(fallback)?;
-    Ok((published, Source { paths: loader.paths.clone(), watch, loader }))
+    Ok((published, Loading { paths: loader.paths.clone(), watch, loader }))
 }
 
 /// Keeps a value following its files until dropped.
-pub(super) struct Source {
+pub(super) struct Loading {
     paths: Arc<[PathBuf]>,
     watch: Watch,
     loader: Arc<dyn Flush>,
 }
 
-impl Source {
+impl Loading {
     pub(super) fn paths(&self) -> &[PathBuf] {
         &self.paths
     }
@@ -128,8 +130,8 @@ impl<T: Send + Sync + 'static> Loader<T> {
             self.progress.notify_all();
             return Err(error);
         };
-        let published = Arc::new(Published::new(fallback));
-        published.set_error(Some(error));
+        let published = Published::new(fallback, Vec::new());
+        published.health.set_error(Some(error));
         Ok(state.published.insert(published).clone())
     }
 
@@ -181,12 +183,11 @@ impl<T: Send + Sync + 'static> Loader<T> {
             tracing::warn!(paths = ?self.paths, suspicion, "loaded a suspicious replacement");
         }
         let Some(published) = &state.published else {
-            state.published = Some(Arc::new(Published::new(value)));
+            state.published = Some(Published::new(value, Vec::new()));
             return;
         };
-        // Wakers and the old value's destructor are the caller's code too.
-        let _ = catch_unwind(AssertUnwindSafe(|| drop(published.replace(value))));
-        let number = published.versions.count();
+        published.replace(value);
+        let number = published.health.versions.count();
         tracing::info!(paths = ?self.paths, version = number, "loaded a new version");
     }
 
@@ -228,7 +229,7 @@ impl<T: Send + Sync + 'static> Loader<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn wait<'a>(
@@ -257,7 +258,7 @@ impl<T> State<T> {
 
     fn record(&mut self, error: Error, patience: Duration) {
         if let Some(published) = &self.published {
-            published.set_error(Some(error.clone()));
+            published.health.set_error(Some(error.clone()));
         }
         let warn_at = match self.fault.take() {
             Some(older) if older.error == error || older.warn_at.is_some() => older.warn_at,
@@ -269,16 +270,17 @@ impl<T> State<T> {
     /// The files are back to what is in use.
     fn recover(&mut self) {
         if let (Some(_), Some(published)) = (self.fault.take(), &self.published) {
-            published.set_error(None);
+            published.health.report(None);
         }
     }
 
     fn warn(&mut self) {
         if let Some(fault) = &mut self.fault
             && fault.warn_at.take().is_some()
-            && self.published.is_some()
+            && let Some(published) = &self.published
         {
             tracing::warn!(error = %fault.error, "files are unusable; keeping the last good value");
+            published.health.announce(Event::NewStatus);
         }
     }
 }

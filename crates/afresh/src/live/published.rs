@@ -1,51 +1,47 @@
-//! What the loader writes and every handle reads.
+//! What a source writes and every handle reads.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 
-use super::changed::Counter;
-use crate::Error;
+use crate::status::{Certificate, Event, Health};
 
-/// The value in use, and the facts about it. Only the loader writes, so no reader takes a lock.
+/// The value in use, and the facts about it. Reading the value takes no lock.
 pub(super) struct Published<T> {
     pub(super) value: ArcSwap<T>,
-    pub(super) versions: Arc<Counter>,
-    health: ArcSwap<Health>,
+    pub(super) health: Arc<Health>,
 }
 
-impl<T> Published<T> {
-    pub(super) fn new(value: T) -> Self {
-        Self {
-            value: ArcSwap::from_pointee(value),
-            versions: Arc::new(Counter::new(1)),
-            health: ArcSwap::from_pointee(Health { since: Instant::now(), error: None }),
-        }
+impl<T: 'static> Published<T> {
+    pub(super) fn new(value: T, inputs: Vec<Arc<Health>>) -> Arc<Self> {
+        let health = Health::new(certificate_in(&value), inputs);
+        Arc::new(Self { value: ArcSwap::from_pointee(value), health })
     }
 
-    /// Gives the old value back. Waiters are woken last, so that they find the new one.
-    pub(super) fn replace(&self, value: T) -> Arc<T> {
-        let old = self.value.swap(Arc::new(value));
-        self.health.store(Arc::new(Health { since: Instant::now(), error: None }));
-        self.versions.advance();
-        old
-    }
-
-    pub(super) fn set_error(&self, error: Option<Error>) {
-        self.health.store(Arc::new(Health { since: self.health.load().since, error }));
-    }
-
-    pub(super) fn age(&self) -> Duration {
-        self.health.load().since.elapsed()
-    }
-
-    pub(super) fn error(&self) -> Option<Error> {
-        self.health.load().error.clone()
+    /// Waiters are woken last, so that they find the new value.
+    pub(super) fn replace(&self, value: T) {
+        let old = self.health.replace(certificate_in(&value), || self.value.swap(Arc::new(value)));
+        self.health.announce(Event::NewValue);
+        // Its destructor is the caller's code.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(old)));
     }
 }
 
-struct Health {
-    since: Instant,
-    error: Option<Error>,
+/// Goes by the type, so that a value shows its certificate whether it was read, set or derived.
+fn certificate_in(value: &dyn Any) -> Option<Certificate> {
+    #[cfg(feature = "rustls-023")]
+    if let Some(identity) = value.downcast_ref::<crate::rustls_023::Identity>() {
+        return Some(Certificate::of_leaf(&identity.leaf));
+    } else if let Some(trust) = value.downcast_ref::<crate::rustls_023::Trust>() {
+        return trust.bundle.clone();
+    }
+    #[cfg(feature = "kube-5")]
+    if let Some(pair) = value.downcast_ref::<afresh_core::Pair>() {
+        return Some(Certificate::of_leaf(pair.leaf()));
+    } else if let Some(bundle) = value.downcast_ref::<crate::status::Bundle>() {
+        return Certificate::of_bundle(&bundle.0);
+    }
+    value.downcast_ref::<Certificate>().cloned()
 }

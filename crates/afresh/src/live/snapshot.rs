@@ -21,7 +21,7 @@ impl<'a> Snapshot<'a> {
     ///
     /// # Errors
     ///
-    /// If the set has no such file.
+    /// If the set has no such file, as when an optional one is absent.
     pub fn get(&self, path: impl AsRef<Path>) -> Result<&'a [u8], Error> {
         let path = path.as_ref();
         let found = self.iter().find(|(name, _)| *name == path).map(|(_, bytes)| bytes);

@@ -14,6 +14,7 @@ use rustls::{ClientConfig, ConfigBuilder, NamedGroup, SignatureScheme, WantsVeri
 use super::identity::Identity;
 use super::trust::Trust;
 use super::verifier::OfServers;
+use crate::status::Health;
 use crate::{Error, Live, provider};
 
 /// Builds a [`ClientConfig`] that follows its trust and its identity.
@@ -76,6 +77,12 @@ impl ClientBuilder {
             client: self,
         }));
         config
+    }
+
+    pub(super) fn health(&self) -> Arc<Health> {
+        let parts =
+            self.identity.iter().map(Live::health).chain(self.trust.iter().map(Live::health));
+        Health::of_parts(parts.cloned().collect())
     }
 
     /// Grows with each change of the trust or the identity.

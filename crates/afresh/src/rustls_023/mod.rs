@@ -17,7 +17,9 @@
 //! A change applies to new handshakes. Open connections stay as they are: a server decides when
 //! to close them, and a client retires its pool with [`ClientBuilder::build_pooled`].
 
+mod bytes;
 mod client;
+mod files;
 mod identity;
 mod pooled;
 mod server;
@@ -26,7 +28,8 @@ mod trust;
 mod verifier;
 
 pub use client::ClientBuilder;
-pub use identity::{Identity, IdentityFiles};
+pub use files::{IdentityFiles, TrustFiles};
+pub use identity::Identity;
 pub use pooled::Pooled;
 pub use server::ServerBuilder;
-pub use trust::{Trust, TrustFiles};
+pub use trust::Trust;

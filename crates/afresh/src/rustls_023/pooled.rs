@@ -1,14 +1,21 @@
 //! Retires the connections of an HTTP client when its identity or its trust changes.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use rustls::ClientConfig;
+use tower_service::Service;
 
 use super::client::ClientBuilder;
-use crate::Error;
 use crate::error::BoxError;
+use crate::status::Health;
+use crate::sync::lock;
+use crate::{Error, Monitor, Status};
 
 impl ClientBuilder {
     /// Keeps a client that pools connections, and makes a new one after each change.
@@ -36,34 +43,70 @@ impl ClientBuilder {
     ) -> Result<Pooled<C>, Error> {
         let first = Pool::new(&self, &mut make)?;
         let current = ArcSwap::from_pointee(first);
-        let maker = Mutex::new(Maker { make: Box::new(make), logged: None });
-        Ok(Pooled(Arc::new(Shared { tls: self, maker, current })))
+        let maker = Mutex::new(Maker { make: Box::new(make), setback: None });
+        Ok(Pooled(Arc::new(Shared { health: self.health(), tls: self, maker, current })))
     }
 }
 
 /// The client for the current identity and trust, from [`ClientBuilder::build_pooled`].
 ///
-/// Clones share the client.
+/// Clones share the client. If that is a tower `Service`, such as hyper's, then so is this, and a
+/// tonic client can take it for its channel.
 pub struct Pooled<C>(Arc<Shared<C>>);
 
 impl<C> Pooled<C> {
     /// The client to send one request with. Call this for each request, and do not keep it.
     ///
-    /// The first call after a change makes the new client. If that fails, the old one serves
-    /// this request, and the next call tries again.
+    /// The first call after a change makes the new client. If that fails, the old one goes on
+    /// serving, and the status shows why. A call tries again after 100 ms, then after twice as
+    /// long each time, up to 30 s; after another change it does so at once.
     pub fn get(&self) -> Arc<C> {
-        let Shared { tls, maker, current } = &*self.0;
+        let Shared { tls, maker, current, health } = &*self.0;
         let is_current = || current.load().generation == tls.generation();
         if !is_current() {
-            let mut maker = maker.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut maker = lock(maker);
             // Whoever had the lock before us may have done the work.
             if !is_current()
-                && let Some(pool) = maker.next_pool(tls)
+                && let Some(pool) = maker.next_pool(tls, health)
             {
                 current.store(Arc::new(pool));
             }
         }
         current.load().client.clone()
+    }
+
+    /// That of the identity and the trust together, with any failure to make a new client.
+    pub fn status(&self) -> Status {
+        self.0.health.status()
+    }
+
+    /// Gives the status whenever there is news of it.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(self.0.health.clone(), Arc::new(self.0.tls.clone()))
+    }
+}
+
+/// Always ready: each call waits for the client that is current then.
+impl<C, Request> Service<Request> for Pooled<C>
+where
+    C: Service<Request> + Clone + Send + 'static,
+    C::Future: Send,
+    Request: Send + 'static,
+{
+    type Response = C::Response;
+    type Error = C::Error;
+    type Future = Pin<Box<dyn Future<Output = Result<C::Response, C::Error>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), C::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        let mut client = C::clone(&self.get());
+        Box::pin(async move {
+            poll_fn(|context| client.poll_ready(context)).await?;
+            client.call(request).await
+        })
     }
 }
 
@@ -85,23 +128,39 @@ struct Shared<C> {
     tls: ClientBuilder,
     maker: Mutex<Maker<C>>,
     current: ArcSwap<Pool<C>>,
+    health: Arc<Health>,
 }
 
 struct Maker<C> {
     make: Box<Make<C>>,
-    logged: Option<Error>,
+    setback: Option<Setback>,
 }
 
 impl<C> Maker<C> {
-    fn next_pool(&mut self, tls: &ClientBuilder) -> Option<Pool<C>> {
+    fn next_pool(&mut self, tls: &ClientBuilder, health: &Health) -> Option<Pool<C>> {
+        let generation = tls.generation();
+        let pause = match self.setback.as_ref().filter(|setback| setback.generation == generation) {
+            Some(setback) if setback.at.elapsed() < setback.pause => return None,
+            Some(setback) => LONGEST_PAUSE.min(setback.pause * 2),
+            None => FIRST_PAUSE,
+        };
         let made = Pool::new(tls, &mut *self.make);
+        self.setback = made.is_err().then(|| Setback { generation, at: Instant::now(), pause });
         let error = made.as_ref().err();
-        if let Some(error) = error.filter(|&error| Some(error) != self.logged.as_ref()) {
+        if health.report(error.cloned())
+            && let Some(error) = error
+        {
             tracing::warn!(%error, "keeping the old connections");
         }
-        self.logged = error.cloned();
         made.ok()
     }
+}
+
+/// The last attempt, if it failed.
+struct Setback {
+    generation: u64,
+    at: Instant,
+    pause: Duration,
 }
 
 struct Pool<C> {
@@ -118,3 +177,6 @@ impl<C> Pool<C> {
         Ok(Self { generation, client: Arc::new(client) })
     }
 }
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);

@@ -6,10 +6,12 @@
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 use std::hash::RandomState;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use afresh_core::Digest;
 use zeroize::Zeroizing;
+
+use crate::sync::lock;
 
 /// The clients that one version of the trust has verified.
 pub(super) struct Admitted {
@@ -27,7 +29,7 @@ impl Admitted {
 
     pub(super) fn record(&self, leaf: &[u8]) {
         let hash = self.hasher.hash_one(leaf);
-        let mut leaves = self.leaves();
+        let mut leaves = lock(&self.leaves);
         if leaves.len() >= MOST_LEAVES {
             // Forgetting costs a client one full handshake.
             leaves.clear();
@@ -41,17 +43,13 @@ impl Admitted {
     /// handshake, which a client can drag out at will.
     pub(super) fn seal(&self, session: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
         let is_admitted = first_certificate(session)
-            .is_none_or(|leaf| self.leaves().contains(&self.hasher.hash_one(leaf)));
+            .is_none_or(|leaf| lock(&self.leaves).contains(&self.hasher.hash_one(leaf)));
         is_admitted.then(|| [session, self.stamp.as_bytes()].concat().into())
     }
 
     /// The inverse of [`Admitted::seal`], or `None` if the session is from another trust.
     pub(super) fn open(&self, sealed: Vec<u8>) -> Option<Vec<u8>> {
         Zeroizing::new(sealed).strip_suffix(self.stamp.as_bytes()).map(<[u8]>::to_vec)
-    }
-
-    fn leaves(&self) -> MutexGuard<'_, HashSet<u64>> {
-        self.leaves.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

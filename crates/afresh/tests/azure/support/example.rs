@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use super::{CLIENT, Entra, TENANT};
+use super::Entra;
 
 pub struct Example {
     child: Child,
@@ -14,8 +14,7 @@ impl Example {
     /// The example with an environment that leads to `entra`, and names no file yet.
     pub fn command(entra: &Entra) -> Command {
         let mut command = Command::new(afresh_testkit::example::path("azure_token"));
-        command.env_clear().env("AZURE_TENANT_ID", TENANT).env("AZURE_CLIENT_ID", CLIENT);
-        command.env("AZURE_AUTHORITY_HOST", &entra.authority).env("SSL_CERT_FILE", &entra.ca_file);
+        entra.direct(&mut command);
         command
     }
 

@@ -1,10 +1,7 @@
 //! What the Azure tests share.
 #![allow(dead_code, reason = "two test binaries use different parts")]
 
-mod assertion;
-mod entra;
 mod example;
-mod identity;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,14 +9,40 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use afresh::azure::{Builder, Credential};
+pub use afresh_testkit::entra::*;
 use afresh_testkit::{PATIENCE, wait_until, writers};
+use azure_core::cloud::CustomConfiguration;
 use azure_core::credentials::TokenCredential;
+use azure_core::http::{ClientOptions, Transport};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-pub use self::entra::*;
 pub use self::example::Example;
-pub use self::identity::Identity;
+
+/// Points a credential in this process at the stand-in.
+pub trait Pointing {
+    /// For a certificate credential.
+    fn builder(&self, path: &Path) -> Builder;
+    fn options(&self) -> ClientOptions;
+}
+
+impl Pointing for Entra {
+    fn builder(&self, path: &Path) -> Builder {
+        Builder::certificate(TENANT, CLIENT, path).client_options(self.options())
+    }
+
+    fn options(&self) -> ClientOptions {
+        let ca = reqwest::Certificate::from_pem(&std::fs::read(&self.ca_file).unwrap()).unwrap();
+        let client = reqwest::Client::builder().tls_certs_only([ca]).no_proxy().build().unwrap();
+        let mut cloud = CustomConfiguration::default();
+        cloud.authority_host.clone_from(&self.authority);
+        ClientOptions {
+            cloud: Some(Arc::new(cloud.into())),
+            transport: Some(Transport::new(Arc::new(client))),
+            ..ClientOptions::default()
+        }
+    }
+}
 
 /// A stand-in, and a credential whose certificate `first` it knows.
 pub struct Scene {

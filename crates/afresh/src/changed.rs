@@ -13,7 +13,7 @@ use event_listener::{Event, EventListener, Listener};
 ///
 /// It keeps the files watched, and resolves only for a new version that is valid. A program that
 /// cannot swap its settings can give it to a graceful shutdown, and have its supervisor start it
-/// again.
+/// again. To act on every change in a loop, use [`Live::subscribe`](crate::Live::subscribe).
 #[must_use = "it does nothing unless you await it or wait for it"]
 pub struct Changed {
     counter: Arc<Counter>,
@@ -23,7 +23,7 @@ pub struct Changed {
 }
 
 impl Changed {
-    pub(super) fn new(counter: Arc<Counter>, watch: Arc<dyn Send + Sync>) -> Self {
+    pub(crate) fn new(counter: Arc<Counter>, watch: Arc<dyn Send + Sync>) -> Self {
         Self { seen: counter.count(), counter, listener: None, _watch: watch }
     }
 
@@ -74,21 +74,21 @@ impl fmt::Debug for Changed {
 }
 
 /// A number that only grows, and wakes those who wait for it.
-pub(super) struct Counter {
+pub(crate) struct Counter {
     count: AtomicU64,
     advanced: Event,
 }
 
 impl Counter {
-    pub(super) fn new(count: u64) -> Self {
+    pub(crate) fn new(count: u64) -> Self {
         Self { count: AtomicU64::new(count), advanced: Event::new() }
     }
 
-    pub(super) fn count(&self) -> u64 {
+    pub(crate) fn count(&self) -> u64 {
         self.count.load(Ordering::SeqCst)
     }
 
-    pub(super) fn advance(&self) {
+    pub(crate) fn advance(&self) {
         self.count.fetch_add(1, Ordering::SeqCst);
         self.advanced.notify(usize::MAX);
     }

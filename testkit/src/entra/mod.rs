@@ -1,19 +1,19 @@
 //! A stand-in for the token endpoint of Microsoft Entra ID: HTTPS on loopback.
 
+mod assertion;
+mod identity;
+
 use std::collections::{HashMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use afresh::azure::Builder;
-use afresh_testkit::pki::Ca;
 use axum::extract::{Form, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
-use azure_core::cloud::CustomConfiguration;
-use azure_core::http::{ClientOptions, Transport};
+use axum::{Extension, Json, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -24,8 +24,9 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-use super::assertion::{Refusal, Verified, Verifier};
-use super::identity::Identity;
+use self::assertion::{Refusal, Verified, Verifier};
+pub use self::identity::Identity;
+use crate::pki::{Ca, params};
 
 pub struct Entra {
     pub authority: String,
@@ -50,6 +51,9 @@ pub struct Books {
 pub struct Seen {
     pub at: Instant,
     pub assertion: String,
+    pub host: String,
+    /// The name that was asked for in the TLS handshake.
+    pub server_name: Option<String>,
 }
 
 #[derive(Clone)]
@@ -62,7 +66,7 @@ pub struct Issued {
 
 impl Entra {
     pub fn start() -> Self {
-        let (listener, port) = afresh_testkit::listener();
+        let (listener, port) = crate::listener();
         let authority = format!("https://127.0.0.1:{port}");
         let tenant = Arc::new(Tenant {
             base: format!("{authority}/{TENANT}"),
@@ -76,7 +80,8 @@ impl Entra {
 
         let ca = Ca::new("stand-in CA");
         let dir = tempfile::tempdir().unwrap();
-        let ca_file = super::file(dir.path(), "ca.pem", &ca.pem);
+        let ca_file = dir.path().join("ca.pem");
+        std::fs::write(&ca_file, &ca.pem).unwrap();
         // A runtime of its own, so that a test may block.
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -114,21 +119,10 @@ impl Entra {
         self.tenant.token_url()
     }
 
-    /// For a certificate credential that talks to this stand-in.
-    pub fn builder(&self, path: &Path) -> Builder {
-        Builder::certificate(TENANT, CLIENT, path).client_options(self.options())
-    }
-
-    pub fn options(&self) -> ClientOptions {
-        let ca = reqwest::Certificate::from_pem(&std::fs::read(&self.ca_file).unwrap()).unwrap();
-        let client = reqwest::Client::builder().tls_certs_only([ca]).no_proxy().build().unwrap();
-        let mut cloud = CustomConfiguration::default();
-        cloud.authority_host.clone_from(&self.authority);
-        ClientOptions {
-            cloud: Some(Arc::new(cloud.into())),
-            transport: Some(Transport::new(Arc::new(client))),
-            ..ClientOptions::default()
-        }
+    /// Replaces the environment of `command` by one that leads here, and names no file yet.
+    pub fn direct<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env_clear().env("AZURE_TENANT_ID", TENANT).env("AZURE_CLIENT_ID", CLIENT);
+        command.env("AZURE_AUTHORITY_HOST", &self.authority).env("SSL_CERT_FILE", &self.ca_file)
     }
 }
 
@@ -170,9 +164,15 @@ impl Tenant {
 
 type Fields = HashMap<String, String>;
 
-async fn token(State(tenant): State<Arc<Tenant>>, Form(form): Form<Fields>) -> Response {
+async fn token(
+    State(tenant): State<Arc<Tenant>>,
+    Extension(server_name): Extension<Option<String>>,
+    headers: HeaderMap,
+    Form(form): Form<Fields>,
+) -> Response {
     let (assertion, scope) = (form["client_assertion"].clone(), form["scope"].clone());
-    let seen = Seen { at: Instant::now(), assertion: assertion.clone() };
+    let host = headers["host"].to_str().unwrap().to_owned();
+    let seen = Seen { at: Instant::now(), assertion: assertion.clone(), host, server_name };
     tenant.books.lock().unwrap().requests.push(seen);
     let mut held = tenant.held_scope.subscribe();
     held.wait_for(|held| *held != Some(&scope)).await.unwrap();
@@ -218,7 +218,7 @@ async fn discovery(State(tenant): State<Arc<Tenant>>) -> Response {
 }
 
 fn acceptor(ca: &Ca) -> TlsAcceptor {
-    let pair = ca.issue();
+    let pair = ca.issue_with(params("stand-in", &["127.0.0.1", OTHER_NAME]));
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap();
     let config = rustls::ServerConfig::builder_with_provider(provider)
@@ -236,7 +236,8 @@ async fn serve(listener: std::net::TcpListener, acceptor: TlsAcceptor, routes: R
         let (handshake, routes) = (acceptor.accept(stream), routes.clone());
         tokio::spawn(async move {
             if let Ok(stream) = handshake.await {
-                let service = TowerToHyperService::new(routes);
+                let server_name = stream.get_ref().1.server_name().map(str::to_owned);
+                let service = TowerToHyperService::new(routes.layer(Extension(server_name)));
                 let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
             }
         });
@@ -245,5 +246,7 @@ async fn serve(listener: std::net::TcpListener, acceptor: TlsAcceptor, routes: R
 
 pub const TENANT: &str = "11111111-2222-3333-4444-555555555555";
 pub const CLIENT: &str = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee";
+/// A name in its certificate that no resolver knows.
+pub const OTHER_NAME: &str = "binding.invalid";
 pub const TOKEN_PREFIX: &str = "secret-access-token-";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";

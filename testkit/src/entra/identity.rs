@@ -1,8 +1,9 @@
 //! Client certificates with RSA keys.
 
-use afresh_testkit::pki::{Ca, params};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use rcgen::{CertificateParams, KeyPair};
+
+use crate::pki::{Ca, params};
 
 #[derive(Clone)]
 pub struct Identity {

@@ -1,7 +1,6 @@
-//! Ways to wait: for a lock, and on the clock that the Azure SDK uses.
+//! Waiting, on the clock that the Azure SDK uses.
 
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
@@ -16,9 +15,4 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
 
 pub(super) async fn sleep(duration: Duration) {
     azure_core::sleep::sleep(duration.try_into().unwrap_or(azure_core::time::Duration::MAX)).await;
-}
-
-/// No state here is ever left half-changed, so another thread's panic does not spoil it.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

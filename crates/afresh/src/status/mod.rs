@@ -1,0 +1,14 @@
+//! What every live thing tells about itself.
+
+mod certificate;
+mod expiry;
+mod health;
+mod monitor;
+mod report;
+
+#[cfg(feature = "kube-5")]
+pub(crate) use certificate::Bundle;
+pub use certificate::Certificate;
+pub(crate) use health::{Event, Follower, Health};
+pub use monitor::Monitor;
+pub use report::Status;

@@ -1,0 +1,82 @@
+//! Waiting for news of a status.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::health::Health;
+use super::report::Status;
+use crate::Changed;
+
+/// The [`Status`] of a live thing, now and whenever there is news.
+///
+/// News is a new version, an error, the end of an error, or the expiry of a certificate in use.
+/// Unusable files are news after two seconds, since many rotations break them for a moment.
+/// A monitor keeps the files watched.
+///
+/// ```no_run
+/// # async fn example(config: afresh::Live<String>) {
+/// let mut monitor = config.monitor();
+/// loop {
+///     if let Some(error) = monitor.next().await.error {
+///         eprintln!("the config is not in use: {error}");
+///     }
+/// }
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Monitor {
+    health: Arc<Health>,
+    /// The count of events at the last status that was given.
+    seen: Option<u64>,
+    source: Arc<dyn Send + Sync>,
+}
+
+impl Monitor {
+    pub(crate) fn new(health: Arc<Health>, source: Arc<dyn Send + Sync>) -> Self {
+        Self { health, seen: None, source }
+    }
+
+    /// The status now. This does no I/O.
+    pub fn status(&self) -> Status {
+        self.health.status()
+    }
+
+    /// The status: at once the first time, and then once there is news since the last call.
+    ///
+    /// No news is lost if the future is dropped, as in `select!`.
+    pub async fn next(&mut self) -> Status {
+        if let Some(news) = self.awaited() {
+            news.await;
+        }
+        self.take()
+    }
+
+    /// Like [`Monitor::next`], but blocks the thread.
+    pub fn wait(&mut self) -> Status {
+        self.awaited().into_iter().for_each(Changed::wait);
+        self.take()
+    }
+
+    /// Like [`Monitor::wait`], for `timeout` at most.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Status> {
+        self.awaited().is_none_or(|mut news| news.wait_timeout(timeout)).then(|| self.take())
+    }
+
+    /// `None` if there is news already.
+    fn awaited(&self) -> Option<Changed> {
+        let news = Changed::new(self.health.events.clone(), self.source.clone());
+        (self.seen == Some(self.health.events.count())).then_some(news)
+    }
+
+    fn take(&mut self) -> Status {
+        self.seen = Some(self.health.events.count());
+        self.status()
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Monitor").field(&self.status()).finish()
+    }
+}
