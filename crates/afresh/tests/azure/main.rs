@@ -1,6 +1,7 @@
 //! The Azure credential, against a stand-in for the token endpoint on loopback.
 #![cfg(feature = "azure")]
 
+mod binding;
 mod caching;
 mod example;
 mod material;

@@ -196,3 +196,22 @@ async fn a_workload_identity_follows_its_token_file() {
     publish("second-token");
     assert_eq!(presented().await.unwrap(), "second-token");
 }
+
+#[tokio::test]
+async fn a_monitor_tells_of_a_refusal_that_the_fallback_hides() {
+    let (scene, second) = (Scene::new(), Identity::new("second"));
+    let mut monitor = scene.credential.monitor();
+    assert_eq!(monitor.next().await.certificates[0].subject, "CN=first");
+    scene.rotate_to(&second);
+    let status = monitor.next().await;
+    assert_eq!((status.version, &*status.certificates[0].subject), (2, "CN=second"));
+
+    assert_eq!(scene.signer().await.unwrap(), scene.first.thumbprint());
+    let status = monitor.next().await;
+    assert_eq!(status.error.unwrap().kind(), afresh::ErrorKind::Request);
+    assert_eq!(scene.credential.status().failing_since.unwrap(), status.failing_since.unwrap());
+
+    scene.entra.register(&second);
+    scene.signer().await.unwrap();
+    assert!(monitor.next().await.is_ok());
+}

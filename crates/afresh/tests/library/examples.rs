@@ -20,7 +20,7 @@ use crate::support::api::Api;
 use crate::support::tls::{plain_client, plain_server};
 
 /// An example that runs in `dir`, and that nothing in our environment can point elsewhere.
-fn command(name: &str, dir: &Dir) -> Command {
+pub fn command(name: &str, dir: &Dir) -> Command {
     let mut command = Command::new(example::path(name));
     command.current_dir(dir.path()).env_clear().env("HOME", dir.path());
     command
@@ -33,6 +33,23 @@ fn says_hello(client: &Arc<ClientConfig>, port: u16) -> bool {
     let _ = stream.write_all(b"GET / HTTP/1.0\r\n\r\n");
     let _ = stream.read_to_string(&mut response);
     response.ends_with("hello\n")
+}
+
+/// Other tests run each of these, so a program that was written for the first release still works.
+#[test]
+fn the_examples_of_the_first_release_are_unchanged() {
+    for (name, released) in [
+        ("azure_token", "174c3fd4a714310f7de7a580e530209ec347e92f2ebd497fe97bf460c201cb55"),
+        ("graceful_exit", "c5bafa7ac4d163bdd3c4d2dc5ded263f629f0c5edf8a32c33a8fd9e941868634"),
+        ("https_server", "aa19785ab8fdc89914477b22d5158358f9f716c8dbbbe907accd52663d2d77a2"),
+        ("kube_client", "05dbe6a84644700619a7a34e7b70658e8a0ab15206f6b209abd7cf7860602c8f"),
+        ("live_config", "8e2809adec58bcf9b047916341ce6a34944dbd022ca235a294afa4ebe06863ad"),
+        ("token_client", "c21665cc60e78cd10f950b62f2df7b25f81990394cb791fb7172c3b5a7ffb793"),
+    ] {
+        let path = format!("{}/examples/{name}.rs", env!("CARGO_MANIFEST_DIR"));
+        let digest = afresh_core::Digest::of(&std::fs::read(path).unwrap()).expose_hex();
+        assert_eq!(digest, released, "{name} is released; add a new example instead");
+    }
 }
 
 #[test]
@@ -87,7 +104,11 @@ async fn kube_client_merges_the_files_in_kubeconfig() {
     let user = json!({"users": [{"name": "u", "user": {"tokenFile": "token"}}]});
     let users = Dir::new();
     users.put("token", "first");
-    let list = format!("absent:{}::kubeconfig", users.put("users", user.to_string()).display());
+    cluster.dir.put("empty", "");
+    // As `kubectl config` writes a new file.
+    cluster.dir.put("blank", "clusters: null\ncurrent-context: \"\"\nkind: Config\nusers: null\n");
+    let users_file = users.put("users", user.to_string());
+    let list = format!("absent:/dev/null:empty:blank:{}::kubeconfig", users_file.display());
     let client = Running::start(command("kube_client", &cluster.dir).env("KUBECONFIG", list));
     client.wait_for_output("authenticated as somebody");
     assert_eq!(cluster.api.last_call().authorization.unwrap(), "Bearer first");
@@ -96,6 +117,16 @@ async fn kube_client_merges_the_files_in_kubeconfig() {
     wait_until("the new token", || {
         cluster.api.last_call().authorization.unwrap() == "Bearer second"
     });
+}
+
+#[test]
+fn a_kubeconfig_of_dev_null_stands_for_none_at_all() {
+    let dir = Dir::new();
+    std::fs::create_dir(dir.join(".kube")).unwrap();
+    dir.put(".kube/config", "not: [read");
+    let output = command("kube_client", &dir).env("KUBECONFIG", "/dev/null").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(message.contains("KUBERNETES_SERVICE_HOST"), "{message}");
 }
 
 #[test]
@@ -141,6 +172,9 @@ fn each_example_explains_a_failure_in_one_line() {
         ("kube_client", &[]),
         ("live_config", &["absent"]),
         ("graceful_exit", &["127.0.0.1:0", "absent"]),
+        ("axum_server", &["127.0.0.1:0", "absent", "absent"]),
+        ("tonic_server", &["127.0.0.1:0", "absent", "absent", "absent"]),
+        ("tonic_client", &["https://127.0.0.1:1", "absent", "absent", "absent"]),
     ] {
         let output = command(name, &dir).args(args).env("KUBECONFIG", "absent").output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use afresh::ErrorKind;
 use afresh::kube_5::ClientBuilder;
-use afresh_testkit::logs;
+use afresh::{ErrorKind, Status};
 use afresh_testkit::pki::{Ca, Pair, params};
 use afresh_testkit::writers::repoint;
+use afresh_testkit::{PATIENCE, logs};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use http::Request;
@@ -487,4 +487,53 @@ async fn errors_name_the_file_and_the_cause_and_no_secret() {
         let error = format!("{:?}", cluster.builder().build().await.err().unwrap());
         assert!(error.contains("exec plugin") && !error.contains("planted"), "{error}");
     }
+}
+
+#[tokio::test]
+async fn the_monitor_of_an_idle_client_shows_its_certificates_and_its_errors() {
+    let cluster = Cluster::start().await;
+    let issue = |name| cluster.ca.issue_with(params(name, &[]));
+    cluster.write(&cluster.kubeconfig(embedded(&issue("first"))));
+    let (_client, mut monitor) = cluster.builder().build_with_monitor().await.unwrap();
+    let shown = |status: &Status| {
+        Vec::from_iter(status.certificates.iter().map(|it| it.subject.clone())).join(" ")
+    };
+    let mut told = async |holds: &dyn Fn(&Status) -> bool| loop {
+        let status = tokio::time::timeout(PATIENCE, monitor.next()).await.expect("news");
+        if holds(&status) {
+            return status;
+        }
+    };
+    told(&|status| status.is_ok() && shown(status) == "CN=first CN=ca").await;
+
+    cluster.write(&cluster.kubeconfig(embedded(&issue("second"))));
+    told(&|status| shown(status) == "CN=second CN=ca").await;
+
+    // A fault of a file that the kubeconfig names, and then one of the kubeconfig's own.
+    cluster.dir.put("ca.crt", "junk");
+    let status = told(&|status| status.failing_since.is_some()).await;
+    assert_eq!(status.error.unwrap().path(), Some(&*cluster.dir.join("ca.crt")));
+    cluster.dir.put("ca.crt", &cluster.ca.pem);
+    told(&Status::is_ok).await;
+    let in_files = json!({"client-certificate": "both.pem", "client-key": "both.pem"});
+    cluster.write(&cluster.kubeconfig(in_files));
+    let status = told(&|status| status.error.is_some()).await;
+    assert_eq!(shown(&status), "CN=second CN=ca");
+    assert_eq!(status.error.unwrap().kind(), ErrorKind::NotFound);
+
+    let third = issue("third");
+    cluster.dir.put("both.pem", third.key + &third.cert);
+    told(&|status| status.is_ok() && shown(status) == "CN=third CN=ca").await;
+    assert!(cluster.api.statuses().is_empty());
+}
+
+#[tokio::test]
+async fn dropping_the_client_and_its_monitor_releases_what_they_held() {
+    let cluster = Cluster::start().await;
+    cluster.write(&cluster.kubeconfig(json!({"token": "t"})));
+    let captured = Arc::new(());
+    let held = captured.clone();
+    let builder = cluster.builder().configure(move |_| drop(held.clone()));
+    drop(builder.build_with_monitor().await.unwrap());
+    eventually("the release", async || Arc::strong_count(&captured) == 1).await;
 }

@@ -1,13 +1,16 @@
 //! Clients whose trust and identity rotate.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use afresh::Live;
 use afresh::rustls_023::{ClientBuilder, Pooled, Trust};
 use afresh_testkit::pki::Ca;
+use afresh_testkit::wait_until;
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{CertificateError, Error};
+use tower::{Service, ServiceExt};
 
 use crate::support::api::Api;
 use crate::support::tls::{Files, Link, VERSIONS, client_base, connect, crl, plain_server, roots};
@@ -134,6 +137,52 @@ fn a_pool_is_made_once_for_each_change_and_outlasts_a_failure() {
     fails.store(true, Ordering::SeqCst);
     trust.rotate(&[&Ca::new("b")]);
     assert_eq!(*pooled.get(), 1);
+    let status = pooled.status();
+    assert_eq!(status.error.unwrap().to_string(), "cannot make the client: not now");
+    assert_eq!(
+        (status.certificates[0].subject.as_str(), status.failing_since.is_some()),
+        ("CN=b", true)
+    );
     fails.store(false, Ordering::SeqCst);
-    assert_eq!([*pooled.get(), *pooled.get()], [2, 2]);
+    wait_until("another try", || *pooled.get() == 2);
+    assert_eq!((*pooled.get(), pooled.status().is_ok()), (2, true));
+}
+
+#[test]
+fn a_function_that_fails_is_not_run_for_each_call_but_at_once_after_a_change() {
+    let trust = || Trust::from_bytes(Ca::new("ca").pem).unwrap();
+    let (live, setter) = Live::settable(trust());
+    let runs = Arc::new(AtomicU32::new(0));
+    let counted = runs.clone();
+    let pooled = ClientBuilder::new(live).build_pooled(move |_| {
+        if counted.fetch_add(1, Ordering::SeqCst) == 0 { Ok(()) } else { Err("not now".into()) }
+    });
+    let pooled = pooled.unwrap();
+    setter.set(trust());
+    (0..1000).for_each(|_| drop(pooled.get()));
+    // Ten pauses add up to over a minute.
+    let before = runs.load(Ordering::SeqCst);
+    assert!((2..12).contains(&before), "{before}");
+
+    setter.set(trust());
+    pooled.get();
+    assert_eq!(runs.load(Ordering::SeqCst), before + 1);
+}
+
+#[tokio::test]
+async fn as_a_service_it_calls_the_client_that_it_made_ready() {
+    let trust = || Trust::from_bytes(Ca::new("ca").pem).unwrap();
+    let ((live, setter), mut made) = (Live::settable(trust()), 0);
+    let pooled = ClientBuilder::new(live).build_pooled(move |_| {
+        made += 1;
+        let pool = made;
+        let service = tower::service_fn(move |()| async move { Ok::<_, ()>(pool) });
+        // It panics at a call that it was not made ready for.
+        Ok(tower::limit::ConcurrencyLimit::new(service, 1))
+    });
+    let mut pooled = pooled.unwrap();
+    assert_eq!(pooled.ready().await.unwrap().call(()).await, Ok(1));
+    pooled.ready().await.unwrap();
+    setter.set(trust());
+    assert_eq!(pooled.call(()).await, Ok(2));
 }
