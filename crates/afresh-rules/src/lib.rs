@@ -33,5 +33,5 @@ pub use messages::*;
 pub use record::Record;
 pub use revision::{Facts, File, Revision};
 pub use stage::{Blame, Confidence, Kept, Layout, Rejection};
-pub use time::Time;
+pub use time::{Time, expiring_from, timestamp};
 pub use window::RestartWindow;

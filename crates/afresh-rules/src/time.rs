@@ -26,7 +26,16 @@ impl Time {
     }
 }
 
-pub(crate) fn timestamp(wall: SystemTime) -> Timestamp {
+/// When a certificate that is valid from `start` to `end` begins to count as expiring.
+pub fn expiring_from(
+    (start, end): (SystemTime, SystemTime),
+    before_expiry: Duration,
+) -> SystemTime {
+    end - before_expiry.min(end.duration_since(start).unwrap_or_default() / 5)
+}
+
+/// A time that is out of range gives the latest that there is.
+pub fn timestamp(wall: SystemTime) -> Timestamp {
     Timestamp::try_from(wall).unwrap_or(Timestamp::MAX)
 }
 

@@ -1,6 +1,9 @@
-//! A small HTTP and TLS client, for reloads and probes. It follows no redirect and uses no proxy.
+//! Listening, and a small HTTP and TLS client for reloads and probes.
+//!
+//! The client follows no redirect and uses no proxy.
 
 mod http;
+pub mod listener;
 mod overheard;
 pub mod prometheus;
 pub mod starttls;

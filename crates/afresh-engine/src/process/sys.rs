@@ -31,8 +31,8 @@ use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
 pub struct Inheritance<'a> {
-    /// They take the place of ours.
-    pub variables: &'a BTreeMap<OsString, OsString>,
+    /// They take the place of ours. One with no value is unset.
+    pub variables: &'a BTreeMap<OsString, Option<OsString>>,
     pub listeners: &'a [TcpListener],
     pub notify_socket: Option<&'a str>,
     /// The service manager's watchdog is on, and the program may feed it.
@@ -50,7 +50,12 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let has_sockets = count > 0 || is_activated();
     let mut variables: Vec<(OsString, OsString)> = env::vars_os().collect();
     variables.retain(|(name, _)| !inheritance.variables.contains_key(name));
-    variables.extend(inheritance.variables.clone());
+    variables.extend(
+        inheritance
+            .variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone()?))),
+    );
     let mut set = |name: &str, value: Option<String>| {
         variables.retain(|(other, _)| other != name);
         variables.extend(value.map(|value| (name.into(), value.into())));
@@ -128,7 +133,7 @@ impl View {
     /// The error of a spawn whose view could not be made. No `exec` gives it.
     pub const UNAVAILABLE: i32 = libc::EPROTONOSUPPORT;
 
-    pub(super) fn impose_on(&self, command: &mut Command) -> io::Result<()> {
+    pub fn impose_on(&self, command: &mut Command) -> io::Result<()> {
         let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
         let binds = self.binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?)));
         let binds = binds.collect::<io::Result<Vec<_>>>()?;

@@ -1,9 +1,7 @@
 //! The status port: read-only, and bounded in time, memory and descriptors whoever connects.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,53 +14,21 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, spawn_local, yield_now};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpStream;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
 
 use super::board::Board;
 use super::text::escape_json;
 use super::{metrics, serving};
 use crate::failure::Failure;
-use crate::process::shortage;
+use crate::net::listener;
 
 pub fn start(address: SocketAddr, board: Rc<RefCell<Board>>) -> Result<(), Failure> {
-    let listener = bind(address).map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::PermissionDenied => "choose a port above 1023",
-            ErrorKind::AddrInUse => "choose another port",
-            _ => "give an address of this machine",
-        };
-        failure!("--status-addr {address}: cannot listen: {error}; {remedy}")
-    })?;
-    let address = listener.local_addr().unwrap_or(address);
+    let (listener, address) = listener::bind("--status-addr", address)?;
     tracing::info!("serving the status at http://{address}/status");
-    spawn_local(accept(listener, board));
+    spawn_local(listener::accept(listener, MOST_CONNECTIONS, move |it| serve(it, board.clone())));
     Ok(())
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let listener = std::net::TcpListener::bind(address)?;
-    listener.set_nonblocking(true)?;
-    TcpListener::from_std(listener)
-}
-
-async fn accept(listener: TcpListener, board: Rc<RefCell<Board>>) {
-    let mut open = VecDeque::<JoinHandle<()>>::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, and trying again at once would spin.
-            open.drain(..).for_each(|connection| connection.abort());
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        open.retain(|connection| !connection.is_finished());
-        // The oldest gives way. Refusing the newest would let idle clients fail a liveness probe.
-        let kept = if shortage::is_among_the_last(&stream) { 0 } else { MOST_CONNECTIONS - 1 };
-        open.drain(..open.len().saturating_sub(kept)).for_each(|connection| connection.abort());
-        open.push_back(spawn_local(serve(stream, board.clone())));
-        yield_now().await;
-    }
 }
 
 async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {

@@ -190,8 +190,8 @@ impl Machine {
         on_disk().is_some_and(|(_, renewed)| renewed > end)
     }
 
-    pub(super) fn expiring_from(&self, (start, end): Validity) -> SystemTime {
-        end - self.config.before_expiry.min(end.duration_since(start).unwrap_or_default() / 5)
+    pub(super) fn expiring_from(&self, validity: Validity) -> SystemTime {
+        crate::time::expiring_from(validity, self.config.before_expiry)
     }
 }
 

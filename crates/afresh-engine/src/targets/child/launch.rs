@@ -1,5 +1,6 @@
 //! How the wrapped program is started, and which signals it gets from us.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
@@ -22,6 +23,8 @@ pub struct Launch {
     program: OsString,
     argv: Vec<OsString>,
     pub environment: Option<Rc<Environment>>,
+    /// They win over `environment`. One with no value is unset.
+    pub overrides: BTreeMap<OsString, Option<OsString>>,
     listeners: Vec<TcpListener>,
     notify: Option<Rc<NotifyReady>>,
     ignored: Vec<i32>,
@@ -38,7 +41,15 @@ impl Launch {
         let is_sent = |number: &i32| send.iter().flatten().any(|signal| signal.number() == *number);
         let ignored = FORWARDED.into_iter().filter(|it| is_ignored(*it) && !is_sent(it)).collect();
         let program = argv.first().cloned().unwrap_or_default();
-        Self { program, argv, environment: None, listeners: Vec::new(), ignored, notify }
+        Self {
+            program,
+            argv,
+            environment: None,
+            overrides: BTreeMap::new(),
+            listeners: Vec::new(),
+            ignored,
+            notify,
+        }
     }
 
     /// Opens a socket that every run of the program inherits.
@@ -80,7 +91,9 @@ impl Launch {
             // Taken first: a change after this moment may have come too late for the program.
             let started = Instant::now();
             let (listeners, ignored) = (&self.listeners, &self.ignored);
-            let variables = &self.environment.as_ref().map(|it| it.at_start()).unwrap_or_default();
+            let from_files = self.environment.iter().flat_map(|it| it.at_start());
+            let from_files = from_files.map(|(name, value)| (name, Some(value)));
+            let variables = &from_files.chain(self.overrides.clone()).collect();
             let inheritance = Inheritance {
                 variables,
                 listeners,
