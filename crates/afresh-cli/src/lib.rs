@@ -6,6 +6,8 @@
 #[macro_use]
 extern crate afresh_engine;
 
+#[cfg(feature = "azure")]
+mod azure;
 mod commands;
 pub mod config;
 mod drill;
@@ -43,6 +45,9 @@ enum Command {
     /// Inject into a cluster's pods, hurry their volumes, and roll workloads when their Secrets change
     #[cfg(feature = "kube")]
     Controller(afresh_kube::controller::Args),
+    /// Serve Azure tokens from a rotating certificate to a program in any language
+    #[cfg(feature = "azure")]
+    Azure(azure::Args),
     /// Show what is on disk, and what is in use
     Status(commands::status::Args),
     /// Reload, restart, pause or resume a running afresh's rules, end a hold, or show the history
@@ -114,6 +119,8 @@ impl Command {
             Self::Node(args) => args.reporting.log_format,
             #[cfg(feature = "kube")]
             Self::Controller(args) => args.log_format,
+            #[cfg(feature = "azure")]
+            Self::Azure(args) => args.log_format,
             Self::FileWatcherWatchdog(args) => args.reporting.log_format,
             _ => LogFormat::Text,
         }
@@ -129,6 +136,8 @@ impl Command {
             Self::Inject(args) => commands::inject::main(args),
             #[cfg(feature = "kube")]
             Self::Controller(args) => block_on(Box::pin(afresh_kube::controller::main(args))),
+            #[cfg(feature = "azure")]
+            Self::Azure(args) => block_on(Box::pin(azure::main(args))),
             Self::Status(args) => block_on(Box::pin(commands::status::main(args))),
             Self::FileWatcherWatchdog(args) => block_on(Box::pin(watchdog::main(args))),
             Self::Ctl(args) => ctl::main(args),

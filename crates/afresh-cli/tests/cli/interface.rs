@@ -11,7 +11,10 @@ use crate::scene::Scene;
 
 /// `SNAPSHOTS=overwrite` writes them anew. A flag may be added, and never changed or removed.
 #[test]
-#[cfg_attr(not(feature = "kube"), ignore = "the snapshots are those of the default features")]
+#[cfg_attr(
+    not(all(feature = "azure", feature = "kube")),
+    ignore = "the snapshots are those of the default features"
+)]
 fn the_help_texts_are_those_on_record() {
     let scene = Scene::new();
     let commands = [
@@ -21,6 +24,7 @@ fn the_help_texts_are_those_on_record() {
         "node",
         "inject",
         "controller",
+        "azure",
         "status",
         "ctl",
         "ctl reload",
