@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use afresh_engine::failure::Failure;
-use afresh_engine::process::procfs;
+use afresh_engine::process::{View, procfs};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::sync::watch;
 
@@ -24,8 +24,12 @@ pub struct Program {
 impl Program {
     pub fn start(mut command: Command) -> Result<Self, Failure> {
         let name = command.get_program().to_owned();
-        let cannot_start = |error: io::Error| {
-            failure!("cannot start {name:?}: {error}; check the command after --")
+        let cannot_start = |error: io::Error| match error.raw_os_error() {
+            Some(View::UNAVAILABLE) => failure!(
+                "cannot make a mount namespace for {name:?}; run the drill as root, or allow \
+                 unprivileged user namespaces"
+            ),
+            _ => failure!("cannot start {name:?}: {error}; check the command after --"),
         };
         // Orphans become our children, so that a daemon cannot outlive the drill.
         let _ = process::set_child_subreaper(Some(process::getpid()));
@@ -43,6 +47,12 @@ impl Program {
     pub fn ending(&mut self) -> Option<String> {
         let status = self.leader.try_wait().ok()??;
         (!status.success() || self.living().is_empty()).then(|| describe(status))
+    }
+
+    /// Whether it has ended with the exit code 0.
+    pub fn has_succeeded(&mut self) -> bool {
+        self.ending().is_some()
+            && self.leader.try_wait().is_ok_and(|it| it.is_some_and(|it| it.success()))
     }
 
     /// The latest of its last lines that has `text`.

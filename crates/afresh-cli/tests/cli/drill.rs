@@ -80,6 +80,19 @@ fn a_client_that_needs_a_401_fails() {
 }
 
 #[test]
+fn a_watch_stays_open_until_its_token_has_expired() {
+    let (code, report) = drill_client("watch-always", "1s");
+    assert_eq!((code, rows_with(&report, " yes ")), (Some(0), 2), "{report}");
+    assert_eq!(report.matches("0 of   1").count(), 2, "{report}");
+
+    let (code, report) = drill_client("watch-never", "1s");
+    assert!(code == Some(1) && report.contains("still used the old token"), "{report}");
+
+    let (code, report) = drill_client("watch-exit", "1s");
+    assert!(code == Some(0) && report.contains("held one watch"), "{report}");
+}
+
+#[test]
 fn a_client_that_asks_nothing_proves_nothing() {
     let scene = Scene::bare();
     let (code, report) =

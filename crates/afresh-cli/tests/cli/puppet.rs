@@ -124,8 +124,12 @@ fn load(dir: &Path) -> Option<TlsAcceptor> {
 }
 
 /// Calls an API for ever. It re-reads its token `always`, `never`, `on-401`, or until it has
-/// changed `once`.
+/// changed `once`. With `watch-` before that, each call is a watch; `watch-exit` makes only one.
 fn client(url: &str, ca: &str, token_file: &str, reread: &str) {
+    let (path, reread) = match reread.strip_prefix("watch-") {
+        Some(reread) => ("/api/v1/pods?watch=true", reread),
+        None => ("/version", reread),
+    };
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
     let config = ClientConfig::builder_with_provider(Arc::new(default_provider()))
@@ -140,11 +144,13 @@ fn client(url: &str, ca: &str, token_file: &str, reread: &str) {
         let tls = ClientConnection::new(config.clone(), "127.0.0.1".try_into().unwrap()).unwrap();
         let tcp = TcpStream::connect(url.strip_prefix("https://").unwrap()).unwrap();
         let mut stream = StreamOwned::new(tls, tcp);
-        write!(stream, "GET /version HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
         let mut status_line = [0; 12];
         stream.read_exact(&mut status_line).unwrap();
+        let _ = stream.read_to_end(&mut Vec::new());
         thread::sleep(Duration::from_millis(30));
         let due = match reread {
+            "exit" => return,
             "always" => true,
             "once" => token == first,
             "on-401" => status_line.ends_with(b"401"),

@@ -1,19 +1,22 @@
 //! Just enough of the Kubernetes API, over HTTPS, for a client to keep asking: an empty cluster.
 
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{Request, Response, StatusCode};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use http::{Request, Response, StatusCode, Uri};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::ledger::Ledger;
@@ -37,25 +40,57 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, ledger: watch::
 async fn answer(
     request: Request<Incoming>,
     ledger: watch::Sender<Ledger>,
-) -> http::Result<Response<Full<Bytes>>> {
+) -> http::Result<Response<Body>> {
+    let (token, uri) = (bearer(&request), request.uri());
     let mut admitted = false;
-    ledger.send_modify(|ledger| admitted = ledger.admit(bearer(&request), Instant::now()));
-    let mut query = request.uri().query().unwrap_or_default().split('&');
-    let (status, body) = if !admitted {
-        let refusal = json!({
-            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": "Unauthorized", "reason": "Unauthorized", "code": 401,
-        });
-        (StatusCode::UNAUTHORIZED, refusal.to_string())
-    } else if query.any(|pair| matches!(pair, "watch=true" | "watch=True" | "watch=1")) {
-        // A watch that stayed open would never show another token. One that ends within a
-        // second counts as an error in client-go.
-        sleep(Duration::from_secs(2)).await;
-        (StatusCode::OK, String::new())
-    } else {
-        (StatusCode::OK, document(request.uri().path()).to_string())
+    ledger.send_modify(|ledger| admitted = ledger.admit(token, Instant::now()));
+    let whole = |document: Value| Full::from(document.to_string()).boxed_unsync();
+    let (status, body) = match token.filter(|_| admitted) {
+        None => {
+            let refusal = json!({
+                "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+                "message": "Unauthorized", "reason": "Unauthorized", "code": 401,
+            });
+            (StatusCode::UNAUTHORIZED, whole(refusal))
+        }
+        Some(token) if is_set(uri, "watch") || uri.path().contains("/watch/") => {
+            (StatusCode::OK, watch_events(uri, token.to_owned(), ledger))
+        }
+        Some(_) => (StatusCode::OK, whole(document(uri.path()))),
     };
-    Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(body.into())
+    Response::builder().status(status).header(CONTENT_TYPE, "application/json").body(body)
+}
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+
+/// A real watch outlasts its token, and ends within an hour. This one ends as soon as its token has
+/// expired, so that the next request shows which one the client has.
+fn watch_events(uri: &Uri, token: String, ledger: watch::Sender<Ledger>) -> Body {
+    // A client that lists by watching waits for this.
+    let end_of_list = is_set(uri, "sendInitialEvents").then(|| {
+        let annotations = json!({"k8s.io/initial-events-end": "true"});
+        let metadata = json!({"resourceVersion": "1", "annotations": annotations});
+        let object = json!({"apiVersion": "v1", "kind": kind(uri.path()), "metadata": metadata});
+        Ok(Frame::data(format!("{}\n", json!({"type": "BOOKMARK", "object": object})).into()))
+    });
+    let seconds = parameter(uri, "timeoutSeconds").and_then(|it| it.parse().ok());
+    let limit = seconds.filter(|&it| it > 0).map_or(Duration::MAX, Duration::from_secs);
+    let expiry = async move {
+        while ledger.borrow().expiry(&token).is_none_or(|expiry| Instant::now() <= expiry) {
+            sleep(TICK).await;
+        }
+        ledger.send_modify(|ledger| ledger.period.has_cut_watch = true);
+    };
+    let events = stream::iter(end_of_list).chain(stream::pending());
+    StreamBody::new(events.take_until(timeout(limit, expiry))).boxed_unsync()
+}
+
+fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+fn is_set(uri: &Uri, name: &str) -> bool {
+    matches!(parameter(uri, name), Some("true" | "True" | "1"))
 }
 
 fn bearer(request: &Request<Incoming>) -> Option<&str> {
@@ -84,14 +119,18 @@ fn document(path: &str) -> Value {
         }
         path => {
             let mut list = json!({"metadata": {"resourceVersion": "1"}, "items": []});
-            let last = path.rsplit('/').next();
-            if let Some((_, kind, _)) = RESOURCES.iter().find(|(name, ..)| last == Some(name)) {
+            if let Some(kind) = kind(path) {
                 list["apiVersion"] = "v1".into();
                 list["kind"] = format!("{kind}List").into();
             }
             list
         }
     }
+}
+
+fn kind(path: &str) -> Option<&'static str> {
+    let last = path.rsplit('/').next()?;
+    RESOURCES.iter().find(|(name, ..)| *name == last).map(|(_, kind, _)| *kind)
 }
 
 /// Name, kind, and whether it lives in a namespace.

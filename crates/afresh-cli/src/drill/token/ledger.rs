@@ -21,6 +21,8 @@ pub struct Period {
     pub followed: Option<Instant>,
     /// The first request with a token that had expired.
     pub lapsed: Option<Instant>,
+    /// A watch stayed open until its token had expired.
+    pub has_cut_watch: bool,
 }
 
 impl Ledger {
@@ -34,6 +36,11 @@ impl Ledger {
         self.period = Period::default();
     }
 
+    /// When `token` expires, once it has been replaced.
+    pub fn expiry(&self, token: &str) -> Option<Instant> {
+        self.replaced.iter().find(|(old, _)| old == token).map(|(_, expiry)| *expiry)
+    }
+
     /// Records a request, and gives whether it is let in.
     pub fn admit(&mut self, token: Option<&str>, now: Instant) -> bool {
         self.period.requests += 1;
@@ -41,8 +48,8 @@ impl Ledger {
             self.period.followed.get_or_insert(now);
             return true;
         }
-        match self.replaced.iter().find(|(old, _)| token == Some(old)) {
-            Some((_, expiry)) if now <= *expiry => return true,
+        match token.and_then(|token| self.expiry(token)) {
+            Some(expiry) if now <= expiry => return true,
             Some(_) => _ = self.period.lapsed.get_or_insert(now),
             None => {}
         }
@@ -70,7 +77,7 @@ mod tests {
         assert!(ledger.admit(Some("b"), at(62)));
         assert!(ledger.admit(Some("c"), at(63)) && ledger.admit(Some("c"), at(64)));
 
-        let Period { requests, refused, followed, lapsed } = ledger.period;
+        let Period { requests, refused, followed, lapsed, .. } = ledger.period;
         assert_eq!((requests, refused, followed, lapsed), (7, 3, Some(at(63)), Some(at(61))));
     }
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod ledger;
+mod pod;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -24,19 +25,23 @@ use super::volume::{self, Volume, Writer};
 
 #[derive(clap::Args, Debug)]
 #[command(after_help = "\
-The client must keep running, and make a request every few seconds.
+The client must keep running, and make a request every few seconds or hold a watch.
 
 Filled in wherever they occur in COMMAND:
   {url}         The HTTPS API on 127.0.0.1; every path answers
   {token}       The token file, which is rotated
   {ca}          The CA that the API's certificate is from
-  {kubeconfig}  A kubeconfig that names all three; KUBECONFIG is set to it too
+  {kubeconfig}  A kubeconfig that names all three; KUBECONFIG is set to it unless --in-cluster
 
 Exits 1 if the client did not follow.")]
 pub struct Args {
     /// How long the client may go on using a replaced token
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration::parse_positive)]
     timeout: Duration,
+
+    /// Give the client a pod's variables and service account, and no kubeconfig
+    #[arg(long)]
+    in_cluster: bool,
 
     /// The client to drill
     #[arg(last = true, required = true)]
@@ -61,6 +66,15 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
     for name in ["first", "second"] {
         console::begin_row(&COLUMNS, &[(Tone::Plain, name)])?;
         let (rotated, period) = trial.rotate(args.timeout).await?;
+        if period.has_cut_watch
+            && (period.followed, period.refused) == (None, 0)
+            && trial.program.has_succeeded()
+        {
+            let refused = format!("0 of {:>3}", period.requests);
+            console::end_row(&COLUMNS, &["no need", "-", &refused].map(|it| (Tone::Plain, it)))?;
+            console::line(Tone::Good, ONE_WATCH)?;
+            return Ok(true);
+        }
         let fault = match (period.followed, period.lapsed, trial.program.ending()) {
             (Some(_), None, _) => None,
             (Some(_), Some(_), _) => Some("sent the new token only after a 401".to_owned()),
@@ -83,27 +97,41 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
 struct Trial {
     program: Program,
     ledger: watch::Sender<Ledger>,
+    account: Account,
+}
+
+/// A service account's volume.
+struct Account {
     volume: Volume,
+    ca: String,
+}
+
+impl Account {
+    fn publish(&mut self, token: &str) -> Result<(), Failure> {
+        self.volume.publish(&[(TOKEN, token), (CA, &self.ca), ("namespace", "default")])
+    }
 }
 
 impl Trial {
     async fn start(scratch: &Path, args: &Args) -> Result<Self, Failure> {
         let cannot_listen = |error| failure!("cannot listen on 127.0.0.1: {error}");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
-        let url = format!("https://{}", listener.local_addr().map_err(cannot_listen)?);
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let url = format!("https://{address}");
         let authority = Authority::new()?;
         let pair = authority.issue()?;
         let acceptor = authority::acceptor(&pair.cert, &pair.key)?;
 
-        let mut volume = Volume::new(scratch.join("serviceaccount"), Writer::Kubelet);
+        let volume = Volume::new(pod::account(scratch), Writer::Kubelet);
+        let mut account = Account { volume, ca: authority.pem() };
         let first = new_token();
-        volume.publish(&[(TOKEN, &first)])?;
+        account.publish(&first)?;
         // A client that re-reads exactly on time still has a request on its way.
         let ledger = watch::Sender::new(Ledger::new(first, args.timeout + args.timeout / 30));
         tokio::spawn(api::serve(listener, acceptor, ledger.clone()));
 
-        let token = volume.dir().join(TOKEN);
-        let ca = volume::put(scratch, "ca.crt", &authority.pem())?;
+        let dir = if args.in_cluster { pod::ACCOUNT.into() } else { account.volume.dir() };
+        let (token, ca) = (dir.join(TOKEN), dir.join(CA));
         let kubeconfig = volume::put(scratch, "kubeconfig", &kubeconfig(&url, &ca, &token))?;
         let values = [
             ("{url}", url.into()),
@@ -113,8 +141,12 @@ impl Trial {
         ];
         let mut command = template::command(&args.command, &values);
         // A client that finds its own settings is led to the drill, not to a real cluster.
-        command.env("KUBECONFIG", kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
-        Ok(Self { program: Program::start(command)?, ledger, volume })
+        if args.in_cluster {
+            pod::enter(&mut command, scratch, address)?;
+        } else {
+            command.env("KUBECONFIG", kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
+        }
+        Ok(Self { program: Program::start(command)?, ledger, account })
     }
 
     async fn first_request(&mut self, timeout: Duration) -> Result<(), Failure> {
@@ -139,7 +171,7 @@ impl Trial {
     /// Gives when the token was replaced, and what followed.
     async fn rotate(&mut self, timeout: Duration) -> Result<(Instant, Period), Failure> {
         let token = new_token();
-        self.volume.publish(&[(TOKEN, &token)])?;
+        self.account.publish(&token)?;
         // No request is answered between the two steps, since the API runs on this thread.
         let rotated = Instant::now();
         self.ledger.send_modify(|ledger| ledger.rotate(token, rotated));
@@ -193,6 +225,10 @@ fn new_token() -> String {
 }
 
 const TOKEN: &str = "token";
+const CA: &str = "ca.crt";
+const ONE_WATCH: &str = "
+The client held one watch, and exited with code 0 when that ended. It never needs a new token.
+If something starts it again, drill that with it.";
 /// How long a client is given to react to a 401.
 const REACTION: Duration = Duration::from_secs(3);
 const COLUMNS: [Column; 4] =
