@@ -45,6 +45,8 @@ pub struct Books {
     /// Given in place of the next tokens: a status, and maybe one header.
     pub faults: VecDeque<(u16, Option<(&'static str, &'static str)>)>,
     pub requests: Vec<Seen>,
+    /// The tokens that were sent to [`STORAGE`].
+    pub presented: Vec<String>,
     issued: HashMap<String, Issued>,
 }
 
@@ -76,6 +78,8 @@ impl Entra {
         let routes = Router::new()
             .route(&format!("/{TENANT}/v2.0/.well-known/openid-configuration"), get(discovery))
             .route(&format!("/{TENANT}/oauth2/v2.0/token"), post(token))
+            .route(&format!("{STORAGE}/"), get(storage))
+            .route(STORAGE, get(storage))
             .with_state(Arc::clone(&tenant));
 
         let ca = Ca::new("stand-in CA");
@@ -217,6 +221,14 @@ async fn discovery(State(tenant): State<Arc<Tenant>>) -> Response {
     .into_response()
 }
 
+/// An empty storage account, for a program that shows its token to nobody else.
+async fn storage(State(tenant): State<Arc<Tenant>>, headers: HeaderMap) -> Response {
+    let token = headers["authorization"].to_str().unwrap().trim_start_matches("Bearer ");
+    tenant.books.lock().unwrap().presented.push(token.to_owned());
+    let body = "<EnumerationResults><Containers/><NextMarker/></EnumerationResults>";
+    ([("content-type", "application/xml")], body).into_response()
+}
+
 fn acceptor(ca: &Ca) -> TlsAcceptor {
     let pair = ca.issue_with(params("stand-in", &["127.0.0.1", OTHER_NAME]));
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -248,5 +260,6 @@ pub const TENANT: &str = "11111111-2222-3333-4444-555555555555";
 pub const CLIENT: &str = "aaaaaaaa-bbbb-cccc-dddd-eeeeeeeeeeee";
 /// A name in its certificate that no resolver knows.
 pub const OTHER_NAME: &str = "binding.invalid";
+pub const STORAGE: &str = "/account";
 pub const TOKEN_PREFIX: &str = "secret-access-token-";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";

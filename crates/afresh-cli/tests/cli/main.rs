@@ -1,6 +1,8 @@
 //! The binary as a black box: `afresh run`, `afresh watch` and `afresh drill`.
 
 mod alerts;
+#[cfg(feature = "azure")]
+mod azure;
 mod bad_input;
 mod chains;
 mod check;
@@ -41,6 +43,9 @@ mod stage;
 mod starttls;
 mod startup;
 mod state;
+#[cfg(feature = "azure")]
+#[path = "../tenant/mod.rs"]
+mod tenant;
 mod terminal;
 mod verify;
 mod whole_reload;

@@ -7,8 +7,8 @@ mod support;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use afresh_testkit::process::{Running, stdout_of};
-use afresh_testkit::{docs, wait_until, writers};
+use afresh_testkit::process::stdout_of;
+use afresh_testkit::{wait_until, writers};
 use support::*;
 
 #[test]
@@ -81,35 +81,6 @@ async fn a_password_rotates_with_its_pkcs12_file() {
     writers::replace(&password_file, "hunter3\n");
     entra.remove(&first);
     assert_eq!(signer().await, second.thumbprint());
-}
-
-/// The recipe for a program that cannot be changed, as the manual has it.
-#[test]
-#[ignore = "needs the afresh binary"]
-fn a_wrapped_program_is_restarted_only_once_entra_knows_the_certificate() {
-    let (scene, dir) = (Scene::new(), tempfile::tempdir().unwrap());
-    let manager = "echo the manager is up; exec sleep 600";
-    let recipe = docs::code_block("azure.md", "## Without changing the program", "sh");
-    let recipe = recipe.replace("-- manager", "-- sh manager");
-    file(dir.path(), "manager", manager);
-    let example = Example::command(&scene.entra);
-    let examples = Path::new(example.get_program()).parent().unwrap();
-    let path = [examples, examples.parent().unwrap(), "/usr/bin".as_ref(), "/bin".as_ref()];
-    let mut shell = Command::new("sh");
-    shell.env_clear().envs(example.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    shell.env("PATH", std::env::join_paths(path).unwrap());
-    shell.env("AZURE_CLIENT_CERTIFICATE_PATH", &scene.path).current_dir(dir.path());
-    let afresh = Running::start(shell.args(["-c", &format!("exec {recipe}")]));
-    let starts = || afresh.output().matches("the manager is up").count();
-    wait_until("the first start", || starts() == 1);
-
-    let second = Identity::new("second");
-    let before = scene.entra.request_count();
-    writers::replace(&scene.path, second.pem());
-    wait_until("two refused validations", || scene.entra.request_count() >= before + 2);
-    assert_eq!(starts(), 1);
-    scene.entra.register(&second);
-    wait_until("the restart", || starts() == 2);
 }
 
 /// A file with the certificate and key of `identity`, the key as `openssl CONVERSION` writes it.
