@@ -10,7 +10,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, DnsName};
 
 use super::{authority, environment, transport};
-use crate::status::Health;
+use crate::status::{Bundle, Health};
 use crate::{Error, Live};
 
 /// What the AKS webhook puts into a pod's environment.
@@ -68,13 +68,17 @@ impl Proxy {
     /// The transport to the proxy, and the health of its CA.
     pub(super) fn open(self) -> Result<(Transport, Arc<Health>), Error> {
         let server_name = self.server_name.clone();
-        let client = match self.ca.clone() {
-            Ca::System => Live::fixed(self.client(None)?),
-            Ca::Data(authorities) => Live::fixed(self.client(Some(&authorities))?),
+        let authorities = match self.ca.clone() {
+            Ca::System => None,
+            Ca::Data(authorities) => Some(Live::fixed(Bundle(authorities))),
             Ca::File(path) => {
                 let spec = Spec::new(vec![Input::new(path, Role::Ca)]);
-                Live::from_spec(spec, move |version| self.client(Some(version.authorities())))?
+                Some(Live::from_spec(spec, |version| Ok(Bundle(version.authorities().to_vec())))?)
             }
+        };
+        let client = match authorities {
+            None => Live::fixed(self.client(None)?),
+            Some(live) => live.map(move |bundle| Ok(self.client(Some(&bundle.0))?))?,
         };
         let health = client.health().clone();
         Ok((Transport::new(Arc::new(Client { client, server_name })), health))

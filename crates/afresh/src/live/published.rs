@@ -37,7 +37,7 @@ fn certificate_in(value: &dyn Any) -> Option<Certificate> {
     } else if let Some(trust) = value.downcast_ref::<crate::rustls_023::Trust>() {
         return trust.bundle.clone();
     }
-    #[cfg(feature = "kube-5")]
+    #[cfg(any(feature = "azure", feature = "kube-5"))]
     if let Some(pair) = value.downcast_ref::<afresh_core::Pair>() {
         return Some(Certificate::of_leaf(pair.leaf()));
     } else if let Some(bundle) = value.downcast_ref::<crate::status::Bundle>() {

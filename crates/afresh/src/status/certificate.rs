@@ -54,5 +54,5 @@ impl Certificate {
 }
 
 /// CA certificates, as a type that the status knows for such.
-#[cfg(feature = "kube-5")]
+#[cfg(any(feature = "azure", feature = "kube-5"))]
 pub(crate) struct Bundle(pub(crate) Vec<rustls::pki_types::CertificateDer<'static>>);

@@ -6,7 +6,7 @@ mod health;
 mod monitor;
 mod report;
 
-#[cfg(feature = "kube-5")]
+#[cfg(any(feature = "azure", feature = "kube-5"))]
 pub(crate) use certificate::Bundle;
 pub use certificate::Certificate;
 pub(crate) use health::{Event, Follower, Health};
