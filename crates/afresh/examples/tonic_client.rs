@@ -8,8 +8,7 @@ use std::error::Error;
 use std::process::ExitCode;
 
 use afresh::rustls_023::{ClientBuilder, Identity, Trust};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
@@ -28,14 +27,8 @@ async fn main() -> ExitCode {
 
 async fn run(url: &str, cert: &str, key: &str, ca: &str) -> Result<ExitCode, Box<dyn Error>> {
     let tls = ClientBuilder::new(Trust::watch(ca)?).identity(Identity::watch(cert, key)?);
-    let channel = tls.build_pooled(|tls| {
-        let mut tcp = hyper_util::client::legacy::connect::HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true); // or a call can take 40 ms
-        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http2();
-        Ok(Client::builder(TokioExecutor::new()).http2_only(true).build(https.wrap_connector(tcp)))
-    })?;
-    let mut client = HealthClient::with_origin(channel, url.parse()?);
+    let channel = afresh::tonic_014::channel(Channel::builder(url.parse()?), tls)?;
+    let mut client = HealthClient::new(channel);
 
     for _ in std::io::stdin().lines() {
         match client.check(HealthCheckRequest::default()).await {

@@ -19,6 +19,7 @@ pub mod azure;
 mod bearer;
 mod changed;
 mod error;
+mod graph;
 #[cfg(feature = "kube-5")]
 pub mod kube_5;
 mod live;
@@ -29,6 +30,8 @@ pub mod rustls_023;
 mod status;
 mod sync;
 mod token;
+#[cfg(feature = "tonic-014")]
+pub mod tonic_014;
 #[cfg(feature = "tower")]
 pub mod tower;
 
@@ -39,6 +42,6 @@ pub use status::{Certificate, Monitor, Status};
 pub use token::Token;
 
 /// Compiles the examples in the manual.
-#[cfg(all(doctest, feature = "kube-5", feature = "rustls-023", feature = "tower"))]
+#[cfg(all(doctest, feature = "kube-5", feature = "tonic-014", feature = "tower"))]
 #[doc = include_str!("../MANUAL.md")]
 mod manual {}

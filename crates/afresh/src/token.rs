@@ -57,7 +57,7 @@ impl Token {
     pub fn new(text: &str) -> Result<Self, Error> {
         let text = text.trim();
         if text.is_empty() || text.chars().any(char::is_control) {
-            return Err(Error::config("the inline token is empty or has control characters"));
+            return Err(Error::config("the token is empty or has control characters"));
         }
         Ok(Self(text.into()))
     }

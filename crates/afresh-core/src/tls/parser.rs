@@ -66,7 +66,9 @@ impl<'a> Parser<'a> {
     fn file(&mut self, bytes: &[u8], allow_any_text: bool) -> Result<(), Flaw> {
         let text = without_bom(bytes).map_err(|cause| Flaw::Foreign(cause.into()))?;
         if text.trim_ascii().is_empty() {
-            return Err(Flaw::Foreign("is empty; it has to hold a certificate or key".into()));
+            return Err(Flaw::Foreign(
+                "is empty; it has to hold a certificate, key or revocation list".into(),
+            ));
         }
         // Editors and templates add a line end even to a binary file.
         let binary = match Value::split(bytes) {

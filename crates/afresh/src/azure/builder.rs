@@ -38,7 +38,6 @@ pub struct Builder {
     send_chain: bool,
     fallback_period: Duration,
     client_options: ClientOptions,
-    proxy: Option<Proxy>,
 }
 
 impl Builder {
@@ -48,6 +47,9 @@ impl Builder {
     }
 
     /// For the federated token at `path`. The settings for certificates have no effect on it.
+    ///
+    /// If `AZURE_FEDERATED_TOKEN_FILE` names that path, an identity binding applies as for
+    /// [`from_env`](Self::from_env).
     pub fn workload_identity(tenant_id: &str, client_id: &str, path: impl AsRef<Path>) -> Self {
         Self::new(tenant_id, client_id, Input::new(path.as_ref(), Role::Token))
     }
@@ -66,7 +68,7 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If a required variable is unset, neither file is named, or a binding is malformed.
+    /// If a required variable is unset, or neither file is named.
     pub fn from_env() -> Result<Self, Error> {
         if let Some(path) = environment::path("AZURE_CLIENT_CERTIFICATE_PATH") {
             return Self::from_env_with_certificate(path);
@@ -78,10 +80,7 @@ impl Builder {
                  for a client secret or a managed identity, use azure_identity",
             )
         })?;
-        Ok(Self {
-            proxy: Proxy::from_env()?,
-            ..Self::workload_identity(&tenant_id, &client_id, path)
-        })
+        Ok(Self::workload_identity(&tenant_id, &client_id, path))
     }
 
     /// Like [`from_env`](Self::from_env), with the certificate at `path` whatever files the
@@ -145,7 +144,10 @@ impl Builder {
         let cloud = self.client_options.cloud.as_deref();
         let mut url = token_url(cloud, authority.as_deref().map(str::trim), &self.tenant_id)?;
         let mut proxy_ca = None;
-        if let Some(proxy) = self.proxy {
+        // Entra itself refuses the token that the pod was given for a binding.
+        let is_of_pod = self.proof.role == Role::Token
+            && environment::path("AZURE_FEDERATED_TOKEN_FILE").as_ref() == Some(&self.proof.path);
+        if is_of_pod && let Some(proxy) = Proxy::from_env()? {
             url = proxy.redirect(&url);
             (self.client_options.transport, proxy_ca) = Some(proxy.open()?).unzip();
         }
@@ -175,7 +177,6 @@ impl Builder {
             send_chain: false,
             fallback_period: Duration::from_secs(24 * 3600),
             client_options: ClientOptions::default(),
-            proxy: None,
         }
     }
 }

@@ -78,6 +78,14 @@ impl Cache {
         }
     }
 
+    pub(super) fn make_due_by(&self, time: SystemTime) {
+        for slot in lock(&self.slots).values() {
+            if let Some(cached) = &mut lock(&slot.state).cached {
+                cached.grant.refresh_at = cached.grant.refresh_at.min(time);
+            }
+        }
+    }
+
     fn slot(&self, scope: &str) -> Arc<Slot> {
         let mut slots = lock(&self.slots);
         if let Some(slot) = slots.get(scope) {
@@ -140,3 +148,20 @@ impl Cached {
 }
 
 const EARLY_RETRY: Duration = Duration::from_secs(30);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fresh_token_that_was_made_due_is_fetched_again() {
+        let (cache, later) = (Cache::default(), SystemTime::now() + Duration::from_secs(3600));
+        let get = async |text: &'static str| {
+            let grant = Grant { token: AccessToken::new(text, later.into()), refresh_at: later };
+            cache.token("scope", 1, async |_| Ok(grant)).await.unwrap().token.secret().to_owned()
+        };
+        assert_eq!([get("first").await, get("unasked").await], ["first", "first"]);
+        cache.make_due_by(SystemTime::now());
+        assert_eq!([get("second").await, get("unasked").await], ["second", "second"]);
+    }
+}

@@ -29,6 +29,7 @@ pub struct Credential {
     request_error: Mutex<Option<String>>,
     /// The generation of the files that Entra has refused.
     refused: Mutex<Option<u64>>,
+    proxy_ca: Option<Arc<Health>>,
     health: Arc<Health>,
 }
 
@@ -41,8 +42,9 @@ impl Credential {
     ) -> Arc<Self> {
         Arc::new(Self {
             health: Health::of_parts(
-                [source.health().clone()].into_iter().chain(proxy_ca).collect(),
+                [source.health().clone()].into_iter().chain(proxy_ca.clone()).collect(),
             ),
+            proxy_ca,
             source,
             endpoint,
             cache: Cache::default(),
@@ -56,7 +58,9 @@ impl Credential {
         let request_error = lock(&self.request_error).clone();
         let failing_since = self.health.status().failing_since;
         let is_refused = *lock(&self.refused) == Some(self.source.generation());
-        Status { request_error, is_refused, failing_since, ..self.source.status() }
+        let status = self.source.status();
+        let file_error = status.file_error.or_else(|| self.proxy_ca.as_ref()?.status().error);
+        Status { file_error, request_error, is_refused, failing_since, ..status }
     }
 
     /// Tells of a new certificate, of its expiry, and of errors in the files or in requests.
@@ -121,6 +125,7 @@ impl Credential {
             return result;
         }
 
+        self.cache.make_due_by(SystemTime::now() + RETRY_NEWEST);
         for proof in self.source.fallbacks() {
             match request(proof).await {
                 Ok(mut grant) => {
@@ -187,5 +192,5 @@ fn scope_parameter(scopes: &[&str]) -> Result<String, Failure> {
 /// An SDK client holds back all its requests while it waits for the credential.
 const EARLY_LIMIT: Duration = Duration::from_secs(5);
 const REREAD_LIMIT: Duration = Duration::from_secs(2);
-/// A token from a replaced certificate is due this soon, so that the newest gets another try.
+/// After a refusal every token is due this soon, so that the newest proof gets another try.
 const RETRY_NEWEST: Duration = Duration::from_secs(60);

@@ -99,7 +99,9 @@ impl Source {
         }
         if let Proof::Certificate(signer) = proof {
             let thumbprint = &signer.certificate.thumbprint;
-            failure = failure.noting(format_args!("signed with the certificate {thumbprint}"));
+            failure = failure.noting(format_args!(
+                "signed with the certificate {thumbprint}; check that the application has it"
+            ));
         }
         match self.file_error() {
             Some(error) => failure.noting(format_args!("what is on disk is unusable: {error}")),

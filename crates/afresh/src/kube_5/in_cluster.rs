@@ -15,7 +15,8 @@ pub(super) fn settings() -> Result<Settings, Error> {
     else {
         return Err(Error::config(
             "found no Kubernetes cluster: there is no kubeconfig, and KUBERNETES_SERVICE_HOST \
-             and KUBERNETES_SERVICE_PORT are not set as they are in a pod; set KUBECONFIG",
+             and KUBERNETES_SERVICE_PORT are not set as they are in a pod; name a \
+             kubeconfig file in KUBECONFIG",
         ));
     };
     let namespace = fs::read_to_string(format!("{ACCOUNT}/namespace")).ok();

@@ -92,7 +92,8 @@ impl ClientBuilder {
     /// Like [`build`](Self::build), with a monitor for the kubeconfig and all that it names.
     ///
     /// Its status has the client certificate and the CA bundle. It does not show what an exec
-    /// plugin gives, or whether the API server answers.
+    /// plugin gives, or whether the API server answers. With a plugin, a new kubeconfig is tried
+    /// only at the next request, since the plugin may ask its user to log in.
     ///
     /// # Errors
     ///

@@ -22,7 +22,7 @@ use super::credentials::Credentials;
 use super::settings::Settings;
 use crate::bearer::{authorize, with_spare};
 use crate::status::Health;
-use crate::{Error, Live, Monitor, Subscription, Token};
+use crate::{Certificate, Error, Live, Monitor, Subscription, Token};
 
 pub(super) struct Rotating {
     settings: Live<Settings>,
@@ -38,6 +38,8 @@ pub(super) struct Rotating {
 struct Generation {
     client: kube::Client,
     credentials: Arc<Credentials>,
+    /// Those that `client` was made with.
+    certificates: Vec<Certificate>,
     made_for: Stamp,
     made_at: Instant,
     /// The server has answered 401 to what an exec plugin gave.
@@ -67,6 +69,7 @@ impl Rotating {
         let version = settings.version();
         let credentials = Arc::new(Credentials::open(settings.get_owned(), None)?);
         let first = Generation::new(credentials, version, configure.as_ref())?;
+        first.certificates.iter().filter(|it| it.is_expired()).for_each(Certificate::log_expiry);
         Ok(Self {
             health: Health::of_parts(first.parts(&settings)),
             following: OnceLock::new(),
@@ -221,6 +224,8 @@ impl Rotating {
     }
 
     fn note_setback(&self, tried: Stamp, error: Option<Error>) {
+        let kept = error.as_ref().map(|_| self.current.load().certificates.clone());
+        self.health.hold(kept.unwrap_or_default());
         if self.health.report(error.clone())
             && let Some(error) = &error
         {
@@ -254,10 +259,12 @@ impl Generation {
         configure: Option<&Configure>,
     ) -> Result<Self, Error> {
         let made_for = Stamp { settings, tls: credentials.tls_version(), is_expiring: false };
+        let certificates = credentials.health().flat_map(Health::certificates).collect();
         let client = connect(&credentials, configure)?;
         Ok(Self {
             client,
             credentials,
+            certificates,
             made_for,
             made_at: Instant::now(),
             is_refused: false.into(),

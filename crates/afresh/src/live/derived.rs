@@ -9,15 +9,17 @@ use super::published::Published;
 use super::source::Source;
 use crate::Error;
 use crate::error::BoxError;
-use crate::status::{Event, Follower, Health};
+use crate::status::{Certificate, Follower, Health};
 use crate::sync::lock;
 
 impl<T: Send + Sync + 'static> Live<T> {
     /// A value that `derive` computes from this one: now, and after each change.
     ///
     /// If `derive` later fails or panics, the last good value stays. The new value shows that
-    /// error, and any of this one. `derive` runs on the thread that loaded or set this value, so
-    /// it must not refresh or set it.
+    /// error, and any of this one.
+    ///
+    /// `derive` runs on the thread that loaded or set this value, and holds up its next change. It
+    /// has to be quick, and must not refresh or set it. For slow work, use [`Live::subscribe`].
     ///
     /// ```
     /// let (text, setter) = afresh::Live::settable("8080");
@@ -68,11 +70,12 @@ fn start<T: Send + Sync + 'static>(
 ) -> Result<Live<T>, Error> {
     let (inputs, sources): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
     let mut paths = Vec::from_iter(sources.iter().flat_map(|source| source.paths()));
+    paths.sort();
     paths.dedup();
     let seen = generation(&inputs);
     let published = Published::new(run(&mut derive, &paths)?, inputs.clone());
     let derivation = Arc::new(Derivation {
-        state: Mutex::new(State { derive, seen }),
+        state: Mutex::new(State { derive, seen, certificates: published.health.certificates() }),
         published: published.clone(),
         inputs,
         paths,
@@ -81,7 +84,7 @@ fn start<T: Send + Sync + 'static>(
         input.add_follower(Arc::<Derivation<T>>::downgrade(&derivation));
     }
     // An input may have changed before we followed it.
-    derivation.clone().follow(Event::NewValue);
+    derivation.clone().follow();
     let source = Arc::new(Source::Derived { inputs: sources, _derivation: derivation });
     Ok(Live { published, source })
 }
@@ -98,27 +101,34 @@ struct State<T> {
     derive: Derive<T>,
     /// The generation that `derive` last ran on.
     seen: u64,
+    /// Those that the value in use has, or was derived from.
+    certificates: Vec<Certificate>,
 }
 
 impl<T: Send + Sync + 'static> Follower for Derivation<T> {
-    fn follow(self: Arc<Self>, event: Event) {
+    fn health(self: Arc<Self>) -> Arc<Health> {
+        self.published.health.clone()
+    }
+
+    fn follow(self: Arc<Self>) {
         let health = &self.published.health;
-        if event == Event::NewStatus {
-            return health.announce(event);
-        }
         let mut state = lock(&self.state);
         let generation = generation(&self.inputs);
         if std::mem::replace(&mut state.seen, generation) == generation {
             return;
         }
         match run(&mut state.derive, &self.paths) {
-            Ok(value) => self.published.replace(value),
+            Ok(value) => {
+                self.published.replace(value);
+                state.certificates = health.certificates();
+            }
             Err(error) => {
+                health.hold(state.certificates.clone());
                 if health.set_error(Some(error.clone())) {
                     tracing::warn!(%error, "cannot derive a new value; keeping the last good one");
                 }
-                // Even with the same error, an input's certificate may be another.
-                health.announce(Event::NewStatus);
+                // Even with the same error, that of an input may have ended.
+                health.announce_status();
             }
         }
     }

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant, SystemTime};
 use afresh_core::{Burst, Digest, Observation, Role, Spec, Version, Watch};
 
 use super::published::Published;
-use crate::status::Event;
 use crate::sync::lock;
 use crate::{Error, ErrorKind};
 
@@ -280,7 +279,7 @@ impl<T> State<T> {
             && let Some(published) = &self.published
         {
             tracing::warn!(error = %fault.error, "files are unusable; keeping the last good value");
-            published.health.announce(Event::NewStatus);
+            published.health.announce_status();
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use crate::status::{Certificate, Event, Health};
+use crate::status::{Certificate, Health};
 
 /// The value in use, and the facts about it. Reading the value takes no lock.
 pub(super) struct Published<T> {
@@ -23,7 +23,7 @@ impl<T: 'static> Published<T> {
     /// Waiters are woken last, so that they find the new value.
     pub(super) fn replace(&self, value: T) {
         let old = self.health.replace(certificate_in(&value), || self.value.swap(Arc::new(value)));
-        self.health.announce(Event::NewValue);
+        self.health.announce_value();
         // Its destructor is the caller's code.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(old)));
     }

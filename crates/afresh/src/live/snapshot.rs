@@ -26,7 +26,11 @@ impl<'a> Snapshot<'a> {
         let path = path.as_ref();
         let found = self.iter().find(|(name, _)| *name == path).map(|(_, bytes)| bytes);
         found.ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, Some(path), "is not among the watched files")
+            Error::new(
+                ErrorKind::NotFound,
+                Some(path),
+                "is absent, or is not among the watched files",
+            )
         })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::loader::Loading;
 use crate::changed::Counter;
+use crate::graph::reachable;
 use crate::status::Follower;
 
 /// It works until it is dropped.
@@ -19,28 +20,30 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub(super) fn paths(&self) -> Vec<PathBuf> {
-        match self {
-            Self::Files(loading) => loading.paths().to_vec(),
-            Self::Memory => Vec::new(),
-            Self::Derived { inputs, .. } => inputs.iter().flat_map(|it| it.paths()).collect(),
-        }
+    pub(super) fn paths(self: &Arc<Self>) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        self.for_each_set(|loading| paths.extend_from_slice(loading.paths()));
+        paths
     }
 
     /// Reads all files behind the value, and advances `finished` once they are loaded.
-    pub(super) fn refresh(&self, finished: Arc<Counter>) {
-        self.refresh_holding(&Arc::new(AdvanceOnDrop(finished)));
+    pub(super) fn refresh(self: &Arc<Self>, finished: Arc<Counter>) {
+        let guard = Arc::new(AdvanceOnDrop(finished));
+        self.for_each_set(|loading| {
+            let guard = guard.clone();
+            loading.refresh(move || drop(guard));
+        });
     }
 
-    fn refresh_holding(&self, guard: &Arc<AdvanceOnDrop>) {
-        match self {
+    fn for_each_set(self: &Arc<Self>, mut visit: impl FnMut(&Loading)) {
+        reachable(self, |source| match source {
             Self::Files(loading) => {
-                let guard = guard.clone();
-                loading.refresh(move || drop(guard));
+                visit(loading);
+                Vec::new()
             }
-            Self::Memory => {}
-            Self::Derived { inputs, .. } => inputs.iter().for_each(|it| it.refresh_holding(guard)),
-        }
+            Self::Memory => Vec::new(),
+            Self::Derived { inputs, .. } => inputs.clone(),
+        });
     }
 }
 

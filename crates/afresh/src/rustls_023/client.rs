@@ -79,10 +79,8 @@ impl ClientBuilder {
         config
     }
 
-    pub(super) fn health(&self) -> Arc<Health> {
-        let parts =
-            self.identity.iter().map(Live::health).chain(self.trust.iter().map(Live::health));
-        Health::of_parts(parts.cloned().collect())
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Arc<Health>> {
+        self.identity.iter().map(Live::health).chain(self.trust.iter().map(Live::health))
     }
 
     /// Grows with each change of the trust or the identity.

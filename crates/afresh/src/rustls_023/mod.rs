@@ -27,6 +27,7 @@ mod sessions;
 mod trust;
 mod verifier;
 
+pub use bytes::{IdentityBytes, TrustBytes};
 pub use client::ClientBuilder;
 pub use files::{IdentityFiles, TrustFiles};
 pub use identity::Identity;

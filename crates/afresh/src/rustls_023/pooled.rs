@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
@@ -15,7 +16,7 @@ use super::client::ClientBuilder;
 use crate::error::BoxError;
 use crate::status::Health;
 use crate::sync::lock;
-use crate::{Error, Monitor, Status};
+use crate::{Certificate, Error, Monitor, Status};
 
 impl ClientBuilder {
     /// Keeps a client that pools connections, and makes a new one after each change.
@@ -41,17 +42,17 @@ impl ClientBuilder {
         self,
         mut make: impl FnMut(ClientConfig) -> Result<C, BoxError> + Send + 'static,
     ) -> Result<Pooled<C>, Error> {
+        let health = Health::of_parts(self.parts().cloned().collect());
         let first = Pool::new(&self, &mut make)?;
         let current = ArcSwap::from_pointee(first);
         let maker = Mutex::new(Maker { make: Box::new(make), setback: None });
-        Ok(Pooled(Arc::new(Shared { health: self.health(), tls: self, maker, current })))
+        Ok(Pooled(Arc::new(Shared { health, tls: self, maker, current })))
     }
 }
 
 /// The client for the current identity and trust, from [`ClientBuilder::build_pooled`].
 ///
-/// Clones share the client. If that is a tower `Service`, such as hyper's, then so is this, and a
-/// tonic client can take it for its channel.
+/// Clones share the client. If that is a tower `Service`, such as hyper's, then so is this.
 pub struct Pooled<C>(Arc<Shared<C>>);
 
 impl<C> Pooled<C> {
@@ -67,7 +68,7 @@ impl<C> Pooled<C> {
             let mut maker = lock(maker);
             // Whoever had the lock before us may have done the work.
             if !is_current()
-                && let Some(pool) = maker.next_pool(tls, health)
+                && let Some(pool) = maker.next_pool(tls, health, &current.load())
             {
                 current.store(Arc::new(pool));
             }
@@ -137,14 +138,23 @@ struct Maker<C> {
 }
 
 impl<C> Maker<C> {
-    fn next_pool(&mut self, tls: &ClientBuilder, health: &Health) -> Option<Pool<C>> {
+    fn next_pool(
+        &mut self,
+        tls: &ClientBuilder,
+        health: &Arc<Health>,
+        old: &Pool<C>,
+    ) -> Option<Pool<C>> {
         let generation = tls.generation();
         let pause = match self.setback.as_ref().filter(|setback| setback.generation == generation) {
             Some(setback) if setback.at.elapsed() < setback.pause => return None,
             Some(setback) => LONGEST_PAUSE.min(setback.pause * 2),
             None => FIRST_PAUSE,
         };
-        let made = Pool::new(tls, &mut *self.make);
+        let made = catch_unwind(AssertUnwindSafe(|| Pool::new(tls, &mut *self.make)))
+            .unwrap_or_else(|_| {
+                Err(Error::config("cannot make the client: the function panicked"))
+            });
+        health.hold(if made.is_ok() { Vec::new() } else { old.certificates.clone() });
         self.setback = made.is_err().then(|| Setback { generation, at: Instant::now(), pause });
         let error = made.as_ref().err();
         if health.report(error.cloned())
@@ -165,16 +175,19 @@ struct Setback {
 
 struct Pool<C> {
     generation: u64,
+    /// Those that its connections were opened with.
+    certificates: Vec<Certificate>,
     client: Arc<C>,
 }
 
 impl<C> Pool<C> {
     fn new(tls: &ClientBuilder, make: &mut Make<C>) -> Result<Self, Error> {
         // Read first, so that a change in between makes this pool outdated.
-        let generation = tls.generation();
+        let (generation, certificates) =
+            (tls.generation(), tls.parts().flat_map(Health::certificates).collect());
         let client = make(tls.clone().build()?)
             .map_err(|cause| Error::config(format_args!("cannot make the client: {cause}")))?;
-        Ok(Self { generation, client: Arc::new(client) })
+        Ok(Self { generation, certificates, client: Arc::new(client) })
     }
 }
 

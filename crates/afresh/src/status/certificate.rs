@@ -29,6 +29,12 @@ impl Certificate {
         self.not_after < SystemTime::now()
     }
 
+    pub(crate) fn log_expiry(&self) {
+        let Self { subject, serial, count, .. } = self;
+        let what = if count.is_some() { "last CA of a bundle" } else { "certificate" };
+        tracing::error!(subject, serial, "the {what} in use has expired; renew it");
+    }
+
     #[cfg(any(feature = "azure", feature = "kube-5", feature = "rustls-023"))]
     pub(crate) fn of_leaf(leaf: &afresh_core::CertificateInfo) -> Self {
         Self {

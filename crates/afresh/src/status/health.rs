@@ -9,49 +9,50 @@ use super::expiry::Alarm;
 use super::report::Status;
 use crate::Error;
 use crate::changed::Counter;
+use crate::graph::reachable;
 use crate::sync::lock;
 
-/// That of one live thing. It inherits the errors and the certificates of its inputs.
+/// That of one live thing. It shows the errors of its inputs, and their certificates unless it
+/// holds some itself.
 pub(crate) struct Health {
     pub(crate) versions: Arc<Counter>,
     /// Counts what was announced.
-    pub(super) events: Arc<Counter>,
+    pub(super) news: Arc<Counter>,
     state: Mutex<State>,
 }
 
-/// Is told of each event of an input, on the thread that caused it.
+/// Something that has inputs.
 pub(crate) trait Follower: Send + Sync {
-    fn follow(self: Arc<Self>, event: Event);
-}
+    fn health(self: Arc<Self>) -> Arc<Health>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Event {
-    NewValue,
-    /// An error has come or gone, or a certificate has expired.
-    NewStatus,
+    /// An input has a new value. This runs on the thread that gave it one.
+    fn follow(self: Arc<Self>);
 }
 
 struct State {
     loaded: (Instant, SystemTime),
     /// With the time of the first error in a row.
     fault: Option<(Error, SystemTime)>,
-    certificate: Option<(Certificate, Alarm)>,
+    certificates: Vec<(Certificate, Option<Alarm>)>,
     inputs: Vec<Arc<Health>>,
     followers: Vec<Weak<dyn Follower>>,
 }
 
 impl Health {
     pub(crate) fn new(certificate: Option<Certificate>, inputs: Vec<Arc<Self>>) -> Arc<Self> {
-        let state =
-            State { loaded: now(), fault: None, certificate: None, inputs, followers: Vec::new() };
+        let (certificates, followers) = Default::default();
         let health = Arc::new(Self {
             versions: Arc::new(Counter::new(1)),
-            events: Arc::new(Counter::new(0)),
-            state: Mutex::new(state),
+            news: Arc::new(Counter::new(0)),
+            state: Mutex::new(State {
+                loaded: now(),
+                fault: None,
+                certificates,
+                inputs,
+                followers,
+            }),
         });
-        let mut state = lock(&health.state);
-        state.certificate = certificate.map(|it| health.with_alarm(it));
-        drop(state);
+        health.hold(Vec::from_iter(certificate));
         health
     }
 
@@ -66,8 +67,16 @@ impl Health {
         let mut state = lock(&self.state);
         let stored = store();
         (state.loaded, state.fault) = (now(), None);
-        state.certificate = certificate.map(|it| self.with_alarm(it));
+        state.certificates = Vec::from_iter(certificate.map(|it| self.with_alarm(it)));
         stored
+    }
+
+    /// Shows these, whatever the inputs have moved on to. With none, it shows theirs again.
+    pub(crate) fn hold(self: &Arc<Self>, certificates: Vec<Certificate>) {
+        let mut state = lock(&self.state);
+        if !state.certificates.iter().map(|(held, _)| held).eq(&certificates) {
+            state.certificates = certificates.into_iter().map(|it| self.with_alarm(it)).collect();
+        }
     }
 
     /// Says whether that is news. Nobody is told.
@@ -80,25 +89,25 @@ impl Health {
     }
 
     /// Like [`Self::set_error`], and announces it if it is news.
-    pub(crate) fn report(&self, error: Option<Error>) -> bool {
+    pub(crate) fn report(self: &Arc<Self>, error: Option<Error>) -> bool {
         let is_news = self.set_error(error);
         if is_news {
-            self.announce(Event::NewStatus);
+            self.announce_status();
         }
         is_news
     }
 
-    /// Wakes those who wait, and tells the followers.
-    pub(crate) fn announce(&self, event: Event) {
-        // Wakers are the caller's code, and one that panics must not stop the rest.
-        let advance =
-            |counter: &Counter| drop(catch_unwind(AssertUnwindSafe(|| counter.advance())));
-        if event == Event::NewValue {
-            advance(&self.versions);
-        }
-        advance(&self.events);
-        let followers = lock(&self.state).followers.clone();
-        followers.iter().filter_map(Weak::upgrade).for_each(|follower| follower.follow(event));
+    /// Wakes those who wait for a value, and has the followers follow.
+    pub(crate) fn announce_value(&self) {
+        advance(&self.versions);
+        advance(&self.news);
+        self.followers().into_iter().for_each(Follower::follow);
+    }
+
+    /// Wakes the monitors of this, and of all that depends on it.
+    pub(crate) fn announce_status(self: &Arc<Self>) {
+        let all = reachable(self, |it| it.followers().into_iter().map(Follower::health).collect());
+        all.iter().for_each(|health| advance(&health.news));
     }
 
     pub(crate) fn add_follower(&self, follower: Weak<dyn Follower>) {
@@ -113,45 +122,50 @@ impl Health {
         lock(&self.state).loaded.0.elapsed()
     }
 
-    pub(crate) fn status(&self) -> Status {
-        let state = lock(&self.state);
-        let inputs = Vec::from_iter(state.inputs.iter().map(|input| input.status()));
-        let (error, since) = state.fault.clone().unzip();
-        let mut certificates = Vec::from_iter(state.certificate.iter().map(|it| it.0.clone()));
-        if certificates.is_empty() {
-            for certificate in inputs.iter().flat_map(|input| &input.certificates) {
-                if !certificates.contains(certificate) {
-                    certificates.push(certificate.clone());
+    pub(crate) fn status(self: &Arc<Self>) -> Status {
+        let (version, loaded_at) = (self.versions.count(), lock(&self.state).loaded.1);
+        let mut faults = Vec::new();
+        reachable(self, |health| {
+            let state = lock(&health.state);
+            faults.extend(state.fault.clone());
+            state.inputs.clone()
+        });
+        Status {
+            version,
+            loaded_at,
+            failing_since: faults.iter().map(|(_, since)| *since).min(),
+            error: faults.into_iter().next().map(|(error, _)| error),
+            certificates: self.certificates(),
+        }
+    }
+
+    pub(crate) fn certificates(self: &Arc<Self>) -> Vec<Certificate> {
+        let mut all = Vec::new();
+        reachable(self, |health| {
+            let state = lock(&health.state);
+            for (certificate, _) in &state.certificates {
+                if !all.contains(certificate) {
+                    all.push(certificate.clone());
                 }
             }
-        }
-        Status {
-            version: self.versions.count(),
-            loaded_at: state.loaded.1,
-            error: error.or_else(|| inputs.iter().find_map(|input| input.error.clone())),
-            failing_since: inputs.iter().filter_map(|it| it.failing_since).chain(since).min(),
-            certificates,
-        }
-    }
-
-    fn with_alarm(self: &Arc<Self>, certificate: Certificate) -> (Certificate, Alarm) {
-        let this = Arc::downgrade(self);
-        let alarm = Alarm::set(certificate.not_after, move || {
-            this.upgrade().inspect(|this| this.report_expiry());
+            if state.certificates.is_empty() { state.inputs.clone() } else { Vec::new() }
         });
-        (certificate, alarm)
+        all
     }
 
-    fn report_expiry(&self) {
-        let certificate = lock(&self.state).certificate.as_ref().map(|it| it.0.clone());
-        let Some(Certificate { subject, serial, count, .. }) =
-            certificate.filter(Certificate::is_expired)
-        else {
-            return;
+    fn followers(&self) -> Vec<Arc<dyn Follower>> {
+        lock(&self.state).followers.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// One that has expired already is for its loader to report, since that may yet refuse it.
+    fn with_alarm(self: &Arc<Self>, certificate: Certificate) -> (Certificate, Option<Alarm>) {
+        let (this, copy) = (Arc::downgrade(self), certificate.clone());
+        let ring = move || {
+            copy.log_expiry();
+            this.upgrade().inspect(Self::announce_status);
         };
-        let what = if count.is_some() { "last CA of a bundle" } else { "certificate" };
-        tracing::error!(subject, serial, "the {what} in use has expired; renew it");
-        self.announce(Event::NewStatus);
+        let alarm = (!certificate.is_expired()).then(|| Alarm::set(certificate.not_after, ring));
+        (certificate, alarm)
     }
 }
 
@@ -170,17 +184,24 @@ impl Health {
         for part in parts.iter().filter(|part| !before.iter().any(|old| Arc::ptr_eq(old, part))) {
             part.add_follower(Arc::<Self>::downgrade(self));
         }
-        self.announce(Event::NewStatus);
+        self.announce_status();
     }
 }
 
 impl Follower for Health {
-    fn follow(self: Arc<Self>, event: Event) {
-        if event == Event::NewValue {
-            lock(&self.state).loaded = now();
-        }
-        self.announce(event);
+    fn health(self: Arc<Self>) -> Arc<Health> {
+        self
     }
+
+    fn follow(self: Arc<Self>) {
+        lock(&self.state).loaded = now();
+        self.announce_value();
+    }
+}
+
+/// Wakers are the caller's code, and one that panics must not stop the rest.
+fn advance(counter: &Counter) {
+    let _ = catch_unwind(AssertUnwindSafe(|| counter.advance()));
 }
 
 fn now() -> (Instant, SystemTime) {

@@ -27,7 +27,7 @@ use crate::Changed;
 #[derive(Clone)]
 pub struct Monitor {
     health: Arc<Health>,
-    /// The count of events at the last status that was given.
+    /// The count of news at the last status that was given.
     seen: Option<u64>,
     source: Arc<dyn Send + Sync>,
 }
@@ -65,12 +65,12 @@ impl Monitor {
 
     /// `None` if there is news already.
     fn awaited(&self) -> Option<Changed> {
-        let news = Changed::new(self.health.events.clone(), self.source.clone());
-        (self.seen == Some(self.health.events.count())).then_some(news)
+        let news = Changed::new(self.health.news.clone(), self.source.clone());
+        (self.seen == Some(self.health.news.count())).then_some(news)
     }
 
     fn take(&mut self) -> Status {
-        self.seen = Some(self.health.events.count());
+        self.seen = Some(self.health.news.count());
         self.status()
     }
 }

@@ -10,7 +10,8 @@ use crate::Error;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
-    /// 1 at first, and one more for each new value.
+    /// 1 at first, and one more for each new value. A client counts the new values of all its
+    /// inputs, also those that it could not use.
     pub version: u64,
     /// When that version was loaded.
     pub loaded_at: SystemTime,

@@ -76,3 +76,18 @@ fn dropping_a_derived_value_drops_its_function() {
     setter.set(1);
     assert_eq!(Arc::strong_count(&captured), 1);
 }
+
+/// Each level doubles the number of ways from the top to the file.
+#[test]
+fn values_that_share_inputs_are_each_visited_once() {
+    let dir = Dir::new();
+    let mut top = Live::from_file(dir.put("n", "1"), |it| Ok(str::from_utf8(it)?.parse::<u8>()?));
+    for _ in 0..64 {
+        let below = top.unwrap();
+        top = below.map(|&it| Ok(it)).unwrap().combine(&below, |&one, &other| Ok(one.max(other)));
+    }
+    let top = top.unwrap();
+    spoil(&top, || dir.put("n", "x"));
+    rotate(&top, || dir.put("n", "2"));
+    assert_eq!((*top.get(), top.version(), top.last_error()), (2, 2, None));
+}

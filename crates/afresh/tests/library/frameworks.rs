@@ -6,17 +6,24 @@ use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
+use afresh::Live;
+use afresh::rustls_023::{ClientBuilder, Trust};
 use afresh_testkit::pki::{Ca, Pair};
 use afresh_testkit::process::Running;
 use afresh_testkit::writers::{CERT, KEY, kubelet_publish_pair};
 use afresh_testkit::{free_port, wait_until};
 use rustls::version::TLS12;
 use rustls::{ClientConfig, ClientConnection};
+use tonic::Code;
+use tonic::transport::Endpoint;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::examples::command;
 use crate::support::Dir;
-use crate::support::tls::{bundle, plain_client};
+use crate::support::tls::{bundle, plain_client, plain_server};
 
 /// In TLS 1.2 a client learns within the handshake whether it is let in.
 fn handshake(port: u16, ca: &Ca, own: Option<&Pair>, alpn: &str) -> Option<ClientConnection> {
@@ -166,4 +173,26 @@ async fn axum_server_speaks_both_protocols_and_rotates() {
     let body = http_body_util::BodyExt::collect(response).await.unwrap().to_bytes();
     let fingerprint = afresh_core::Digest::of(&next.der).expose_hex();
     assert!(str::from_utf8(&body).unwrap().contains(&fingerprint), "{body:?}");
+}
+
+#[tokio::test]
+async fn the_channel_fails_as_tonics_own_does() {
+    let ca = Ca::new("ca");
+    let call = async |url: String| {
+        let endpoint = Endpoint::from_shared(url).unwrap().timeout(Duration::from_millis(500));
+        let tls = ClientBuilder::new(Live::fixed(Trust::from_bytes(&ca.pem).unwrap()));
+        let mut client = HealthClient::new(afresh::tonic_014::channel(endpoint, tls)?);
+        Ok::<_, afresh::Error>(
+            client.check(HealthCheckRequest::default()).await.unwrap_err().code(),
+        )
+    };
+    let nobody = format!("127.0.0.1:{}", free_port());
+    assert_eq!(call(format!("https://{nobody}")).await, Ok(Code::Unavailable));
+    assert!(call(format!("http://{nobody}")).await.unwrap_err().to_string().contains("https://"));
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let acceptor = tokio_rustls::TlsAcceptor::from(plain_server(&ca.issue(), &[]));
+    let silent = async { acceptor.accept(listener.accept().await.unwrap().0).await };
+    assert_eq!(tokio::join!(call(url), silent).0, Ok(Code::Cancelled));
 }

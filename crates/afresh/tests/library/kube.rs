@@ -537,3 +537,20 @@ async fn dropping_the_client_and_its_monitor_releases_what_they_held() {
     drop(builder.build_with_monitor().await.unwrap());
     eventually("the release", async || Arc::strong_count(&captured) == 1).await;
 }
+
+#[tokio::test]
+async fn an_expired_certificate_is_logged_as_in_use_only_if_it_is() {
+    logs::record();
+    let cluster = Cluster::start().await;
+    let expired = |name| {
+        let mut params = params(name, &[]);
+        params.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        embedded(&cluster.ca.issue_with(params))
+    };
+    let client = cluster.client(embedded(&cluster.ca.issue())).await;
+    cluster.write(&cluster.kubeconfig(expired("expired-and-refused")));
+    cluster.warns(&client, "has expired").await;
+    cluster.client(expired("expired-from-the-start")).await;
+    let lines = |name| logs::matching(&["ERROR", "in use has expired", name]).len();
+    assert_eq!(["expired-and-refused", "expired-from-the-start"].map(lines), [0, 1]);
+}

@@ -7,6 +7,8 @@ use afresh::rustls_023::{ClientBuilder, Identity, ServerBuilder, Trust};
 use afresh::{ErrorKind, Live, Token};
 use afresh_testkit::pki::{Ca, Pair, params};
 use rustls::CertificateError;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
 
 use crate::support::tls::{connect, crl};
 
@@ -59,7 +61,9 @@ fn tls_rotates_with_no_file() {
     assert_eq!(connect(&resuming, &server).unwrap().server_leaf(), second.der);
     assert!(connect(&resuming, &server).unwrap().is_resumed());
 
-    trust.set(Trust::from_bytes_with_crls(&ca.pem, crl(&ca, &[&of_client])).unwrap());
+    trust.set(
+        Trust::bytes(&ca.pem).crl(crl(&ca, &[])).crl(crl(&ca, &[&of_client])).parse().unwrap(),
+    );
     assert_eq!(connect(&resuming, &server).unwrap_err(), CertificateError::Revoked.into());
 }
 
@@ -88,8 +92,26 @@ fn bytes_that_cannot_work_are_refused_and_not_quoted() {
     }
     identity(&dated(now + Duration::from_secs(60), now + hour));
 
-    for bundle in ["", &pair.key, &(ca.pem.clone() + &ca.pem[..200])] {
+    for bundle in ["", &pair.key, &expired.cert, &(ca.pem.clone() + &ca.pem[..200])] {
         assert_eq!(Trust::from_bytes(bundle).unwrap_err().kind(), ErrorKind::Invalid);
     }
-    assert!(Trust::from_bytes_with_crls(&ca.pem, "").is_err());
+    assert!(Trust::bytes(&ca.pem).crl("").parse().is_err());
+}
+
+#[test]
+fn bytes_take_a_password_and_a_provider() {
+    let pair = Ca::new("ca").issue();
+    let key = rustls::pki_types::PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap();
+    let key = p12_keystore::PrivateKey::from_der(key.secret_der()).unwrap();
+    let chain = [p12_keystore::Certificate::from_der(&pair.der).unwrap()];
+    let mut store = p12_keystore::KeyStore::new();
+    let entry = p12_keystore::PrivateKeyChain::new(&b"id"[..], key, chain);
+    store.add_entry("own", p12_keystore::KeyStoreEntry::PrivateKeyChain(entry));
+    let file = store.writer("hunter2").write().unwrap();
+
+    let bytes = || Identity::bytes(&file, &file).provider(default_provider().into());
+    assert!(bytes().parse().unwrap_err().to_string().contains("password"));
+    let opened = bytes().password("wrong").password("hunter2");
+    assert!(!format!("{opened:?}").contains("hunter2"));
+    assert_eq!(*opened.parse().unwrap().certified_key().cert[0], pair.der);
 }

@@ -89,21 +89,32 @@ fn a_certificate_that_expires_in_use_is_logged_and_shown_by_all_that_use_it() {
     renewed.rotate(&ca.issue());
     let in_memory = brief("lapses-in-memory");
     let in_memory = Live::fixed(Identity::from_bytes(&in_memory.cert, &in_memory.key).unwrap());
+    let left_behind = Files::identity(&brief("lapses-in-derived"));
+    let until = left_behind.live.get().not_after();
+    let stuck =
+        left_behind.live.map(move |it| Ok((it.not_after() == until).then_some(()).ok_or("no")?));
+    let stuck = stuck.unwrap();
+    left_behind.rotate(&ca.issue());
+    afresh_testkit::wait_until("the failure", || stuck.last_error().is_some());
     let identity = Files::identity(&brief("lapses-on-disk"));
     let client = ClientBuilder::new(Files::trust(&[&ca]).live).identity(identity.live.clone());
     let pooled = client.build_pooled(|_| Ok(())).unwrap();
     let derived = identity.live.map(|identity| Ok(identity.not_after())).unwrap();
 
-    let monitors =
-        [in_memory.monitor(), identity.live.monitor(), pooled.monitor(), derived.monitor()];
+    let monitors = [
+        in_memory.monitor(),
+        identity.live.monitor(),
+        pooled.monitor(),
+        derived.monitor(),
+        stuck.monitor(),
+    ];
     for mut monitor in monitors {
         assert!(!told(&mut monitor, |status| status.certificates[0].is_expired()).is_ok());
     }
     let lines = |name| logs::matching(&["ERROR", "in use has expired", name]).len();
-    afresh_testkit::wait_until("the log", || {
-        lines("lapses-on-disk") + lines("lapses-in-memory") >= 2
-    });
-    assert_eq!(["lapses-on-disk", "lapses-in-memory", "renewed-in-time"].map(lines), [1, 1, 0]);
+    afresh_testkit::wait_until("the log", || lines("lapses-") >= 3);
+    let names = ["lapses-on-disk", "lapses-in-memory", "lapses-in-derived", "renewed-in-time"];
+    assert_eq!(names.map(lines), [1, 1, 1, 0]);
 
     identity.rotate(&ca.issue());
     assert!(identity.live.status().is_ok());

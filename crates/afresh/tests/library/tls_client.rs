@@ -141,11 +141,12 @@ fn a_pool_is_made_once_for_each_change_and_outlasts_a_failure() {
     assert_eq!(status.error.unwrap().to_string(), "cannot make the client: not now");
     assert_eq!(
         (status.certificates[0].subject.as_str(), status.failing_since.is_some()),
-        ("CN=b", true)
+        ("CN=a", true)
     );
     fails.store(false, Ordering::SeqCst);
     wait_until("another try", || *pooled.get() == 2);
     assert_eq!((*pooled.get(), pooled.status().is_ok()), (2, true));
+    assert_eq!(pooled.status().certificates[0].subject, "CN=b");
 }
 
 #[test]
@@ -155,7 +156,11 @@ fn a_function_that_fails_is_not_run_for_each_call_but_at_once_after_a_change() {
     let runs = Arc::new(AtomicU32::new(0));
     let counted = runs.clone();
     let pooled = ClientBuilder::new(live).build_pooled(move |_| {
-        if counted.fetch_add(1, Ordering::SeqCst) == 0 { Ok(()) } else { Err("not now".into()) }
+        match counted.fetch_add(1, Ordering::SeqCst) {
+            0 => Ok(()),
+            1 => panic!("on purpose"),
+            _ => Err("not now".into()),
+        }
     });
     let pooled = pooled.unwrap();
     setter.set(trust());
