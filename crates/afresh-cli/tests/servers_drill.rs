@@ -62,3 +62,26 @@ fn kubectl_holds_its_watch_in_both_modes() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs root and curl"]
+fn a_watch_from_no_version_begins_with_one() {
+    isolated(|| {
+        let scene = Scene::bare();
+        let curl = r#"curl -s --cacert {ca} -H "Authorization: Bearer $(cat {token})""#;
+        let watches = ["", "&resourceVersion=1", "&sendInitialEvents=true"]
+            .map(|more| format!(r#"{curl} "{{url}}/api/v1/pods?watch=1&timeoutSeconds=1{more}""#));
+        scene.finish(&format!(
+            "afresh drill token -- sh -c 'exec > events; {}; exit 1'",
+            watches.join(" & ") + " & wait"
+        ));
+        let events = fs::read_to_string(scene.path("events")).unwrap();
+        let mut kinds = Vec::from_iter(events.lines().map(|line| {
+            let event: serde_json::Value = serde_json::from_str(line).unwrap();
+            assert_eq!(event["object"]["metadata"]["resourceVersion"], "1");
+            event["type"].as_str().unwrap().to_owned()
+        }));
+        kinds.sort();
+        assert_eq!(kinds, ["ADDED", "BOOKMARK"]);
+    });
+}

@@ -1,8 +1,8 @@
 //! The ways in which real tools put files on disk.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use afresh_engine::failure::Failure;
@@ -12,6 +12,8 @@ pub struct Volume {
     root: PathBuf,
     writer: Writer,
     generation: u32,
+    /// Of the files that the kubelet writes.
+    pub mode: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +30,7 @@ pub enum Writer {
 
 impl Volume {
     pub fn new(root: PathBuf, writer: Writer) -> Self {
-        Self { root, writer, generation: 0 }
+        Self { root, writer, generation: 0, mode: PRIVATE }
     }
 
     /// Where a program finds the files.
@@ -61,6 +63,12 @@ impl Volume {
         let fresh = stamped(self.generation);
         fs::create_dir(self.root.join(&fresh))?;
         write_all(&self.root.join(&fresh), files)?;
+        for (name, _) in files {
+            fs::set_permissions(
+                self.root.join(&fresh).join(name),
+                Permissions::from_mode(self.mode),
+            )?;
+        }
         symlink(fresh, self.root.join("..data_tmp"))?;
         fs::rename(self.root.join("..data_tmp"), self.root.join("..data"))?;
         if self.generation > 1 {
@@ -97,12 +105,14 @@ fn write_all(dir: &Path, files: &[(&str, &str)]) -> io::Result<()> {
     files.iter().try_for_each(|(name, content)| write(&dir.join(name), content))
 }
 
-/// Some servers refuse a key that others may read.
 fn write(path: &Path, content: &str) -> io::Result<()> {
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+    let file = File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(path);
     file?.write_all(content.as_bytes())
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Failure {
     failure!("cannot write {}: {error}; set TMPDIR to another directory", path.display())
 }
+
+/// Some servers refuse a key that others may read.
+const PRIVATE: u32 = 0o600;

@@ -93,6 +93,18 @@ fn a_watch_stays_open_until_its_token_has_expired() {
 }
 
 #[test]
+fn a_client_of_which_one_part_never_rereads_fails() {
+    for stale in ["never", "watch-never"] {
+        let scene = Scene::bare();
+        let part = |reread| format!(r#"{PUPPET} client "$@" {reread}"#);
+        let of_copy = part(stale).replace("$@", r#"$1" "$2" "copy"#);
+        scene.write("client", format!("cp $3 copy; {of_copy} & exec {}", part("always")));
+        let (code, report) = drill(&scene, "token --timeout 2s -- sh client {url} {ca} {token}");
+        assert!(code == Some(1) && report.contains("but also an old one"), "{stale}: {report}");
+    }
+}
+
+#[test]
 fn a_client_that_asks_nothing_proves_nothing() {
     let scene = Scene::bare();
     let (code, report) =

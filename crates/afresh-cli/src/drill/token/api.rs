@@ -66,22 +66,27 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 /// A real watch outlasts its token, and ends within an hour. This one ends as soon as its token has
 /// expired, so that the next request shows which one the client has.
 fn watch_events(uri: &Uri, token: String, ledger: watch::Sender<Ledger>) -> Body {
-    // A client that lists by watching waits for this.
-    let end_of_list = is_set(uri, "sendInitialEvents").then(|| {
-        let annotations = json!({"k8s.io/initial-events-end": "true"});
-        let metadata = json!({"resourceVersion": "1", "annotations": annotations});
+    // A client needs a version to go on from, or it gives up when its watch ends.
+    let first_event = if is_set(uri, "sendInitialEvents") {
+        Some(("BOOKMARK", json!({"annotations": {"k8s.io/initial-events-end": "true"}})))
+    } else if matches!(parameter(uri, "resourceVersion"), None | Some("" | "0")) {
+        Some(("ADDED", json!({"name": "drill", "namespace": "default"})))
+    } else {
+        None
+    };
+    let first_event = first_event.map(|(event, mut metadata)| {
+        metadata["resourceVersion"] = "1".into();
         let object = json!({"apiVersion": "v1", "kind": kind(uri.path()), "metadata": metadata});
-        Ok(Frame::data(format!("{}\n", json!({"type": "BOOKMARK", "object": object})).into()))
+        Ok(Frame::data(format!("{}\n", json!({"type": event, "object": object})).into()))
     });
     let seconds = parameter(uri, "timeoutSeconds").and_then(|it| it.parse().ok());
     let limit = seconds.filter(|&it| it > 0).map_or(Duration::MAX, Duration::from_secs);
     let expiry = async move {
-        while ledger.borrow().expiry(&token).is_none_or(|expiry| Instant::now() <= expiry) {
+        while ledger.send_if_modified(|ledger| ledger.keep_watch(&token, Instant::now())) {
             sleep(TICK).await;
         }
-        ledger.send_modify(|ledger| ledger.period.has_cut_watch = true);
     };
-    let events = stream::iter(end_of_list).chain(stream::pending());
+    let events = stream::iter(first_event).chain(stream::pending());
     StreamBody::new(events.take_until(timeout(limit, expiry))).boxed_unsync()
 }
 

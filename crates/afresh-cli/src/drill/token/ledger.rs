@@ -21,6 +21,8 @@ pub struct Period {
     pub followed: Option<Instant>,
     /// The first request with a token that had expired.
     pub lapsed: Option<Instant>,
+    /// When a replaced token was last in use, by a request or by an open watch.
+    pub old_in_use: Option<Instant>,
     /// A watch stayed open until its token had expired.
     pub has_cut_watch: bool,
 }
@@ -36,8 +38,16 @@ impl Ledger {
         self.period = Period::default();
     }
 
+    /// Records that a watch is open with `token`, and gives whether it may stay so.
+    pub fn keep_watch(&mut self, token: &str, now: Instant) -> bool {
+        let Some(expiry) = self.expiry(token) else { return true };
+        self.period.old_in_use = Some(now);
+        self.period.has_cut_watch |= now > expiry;
+        now <= expiry
+    }
+
     /// When `token` expires, once it has been replaced.
-    pub fn expiry(&self, token: &str) -> Option<Instant> {
+    fn expiry(&self, token: &str) -> Option<Instant> {
         self.replaced.iter().find(|(old, _)| old == token).map(|(_, expiry)| *expiry)
     }
 
@@ -49,7 +59,10 @@ impl Ledger {
             return true;
         }
         match token.and_then(|token| self.expiry(token)) {
-            Some(expiry) if now <= expiry => return true,
+            Some(expiry) if now <= expiry => {
+                self.period.old_in_use = Some(now);
+                return true;
+            }
             Some(_) => _ = self.period.lapsed.get_or_insert(now),
             None => {}
         }

@@ -56,7 +56,7 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
         "Rotating a throwaway token twice, as the kubelet does.\n\
              The client has {limit} to follow (--timeout); then the old token gets 401.\n"
     ))?;
-    if let Err(failure) = trial.first_request(args.timeout.max(START_TIMEOUT)).await {
+    if let Err(failure) = trial.first_request(args).await {
         console::quote(&trial.program.last_words())?;
         return Err(failure);
     }
@@ -65,7 +65,10 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
     // A watch on the file itself sees the first rotation, and is gone by the second.
     for name in ["first", "second"] {
         console::begin_row(&COLUMNS, &[(Tone::Plain, name)])?;
-        let (rotated, period) = trial.rotate(args.timeout).await?;
+        let (rotated, mut period) = trial.rotate(args.timeout).await?;
+        if name == "second" && period.followed.is_some() {
+            period = trial.outlast_old_tokens().await;
+        }
         if period.has_cut_watch
             && (period.followed, period.refused) == (None, 0)
             && trial.program.has_succeeded()
@@ -77,6 +80,9 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
         }
         let fault = match (period.followed, period.lapsed, trial.program.ending()) {
             (Some(_), None, _) => None,
+            (Some(followed), Some(lapsed), _) if lapsed > followed => {
+                Some(format!("sent the new token, but also an old one after {limit}"))
+            }
             (Some(_), Some(_), _) => Some("sent the new token only after a 401".to_owned()),
             (None, Some(_), _) => Some(format!("still used the old token after {limit}")),
             (None, None, Some(ending)) => Some(format!("{ending} before it followed")),
@@ -122,7 +128,9 @@ impl Trial {
         let pair = authority.issue()?;
         let acceptor = authority::acceptor(&pair.cert, &pair.key)?;
 
-        let volume = Volume::new(pod::account(scratch), Writer::Kubelet);
+        let mut volume = Volume::new(pod::account(scratch), Writer::Kubelet);
+        // As in a pod, where a client may drop its privileges. Outside, `scratch` keeps others out.
+        volume.mode = 0o644;
         let mut account = Account { volume, ca: authority.pem() };
         let first = new_token();
         account.publish(&first)?;
@@ -149,7 +157,12 @@ impl Trial {
         Ok(Self { program: Program::start(command)?, ledger, account })
     }
 
-    async fn first_request(&mut self, timeout: Duration) -> Result<(), Failure> {
+    async fn first_request(&mut self, args: &Args) -> Result<(), Failure> {
+        let timeout = args.timeout.max(START_TIMEOUT);
+        let (url, token, ca) = match args.in_cluster {
+            true => ("KUBERNETES_SERVICE_HOST", "the account's token", "the account's ca.crt"),
+            false => ("{url}", "{token}", "{ca}"),
+        };
         let deadline = Instant::now() + timeout;
         let period = self.watch(|_| deadline).await;
         let timeout = duration::format(timeout);
@@ -157,13 +170,13 @@ impl Trial {
             (Some(_), ..) => Ok(()),
             (None, 1.., _) => bail!(
                 "no request of the client had the token; \
-                 send the content of {{token}} as \"Authorization: Bearer ...\""
+                 send the content of {token} as \"Authorization: Bearer ...\""
             ),
-            (None, 0, Some(ending)) => bail!(
-                "the client {ending} before its first request; have it call {{url}} in a loop"
-            ),
+            (None, 0, Some(ending)) => {
+                bail!("the client {ending} before its first request; have it call {url} in a loop")
+            }
             (None, 0, None) => bail!(
-                "the client made no request within {timeout}; have it call {{url}} and trust {{ca}}"
+                "the client made no request within {timeout}; have it call {url} and trust {ca}"
             ),
         }
     }
@@ -178,6 +191,19 @@ impl Trial {
         // Only a request after the limit proves a fault, and the next may be a while coming.
         let silence = rotated + timeout + (timeout / 2).max(REACTION);
         Ok((rotated, self.watch(|period| period.lapsed.map_or(silence, |at| at + REACTION)).await))
+    }
+
+    /// One part of a client may have followed while another, such as a watch, has not.
+    async fn outlast_old_tokens(&mut self) -> Period {
+        loop {
+            let period = self.ledger.borrow().period.clone();
+            let is_quiet =
+                period.followed.max(period.old_in_use).is_none_or(|at| at.elapsed() > REACTION);
+            if is_quiet || period.lapsed.is_some() || self.program.ending().is_some() {
+                return self.ledger.borrow().period.clone();
+            }
+            sleep(TICK).await;
+        }
     }
 
     /// Waits until the client sends the newest token, or ends, or the deadline has passed.
@@ -196,6 +222,7 @@ impl Trial {
 fn end_row(rotated: Instant, period: &Period, good: bool) -> Result<(), Failure> {
     let (tone, followed) = match period.followed {
         Some(_) if good => (Tone::Good, "yes"),
+        Some(at) if period.lapsed > Some(at) => (Tone::Bad, "in part"),
         Some(_) => (Tone::Bad, "too late"),
         None => (Tone::Bad, "no"),
     };
@@ -227,8 +254,8 @@ fn new_token() -> String {
 const TOKEN: &str = "token";
 const CA: &str = "ca.crt";
 const ONE_WATCH: &str = "
-The client held one watch, and exited with code 0 when that ended. It never needs a new token.
-If something starts it again, drill that with it.";
+The client held one watch, and exited with code 0 when that ended. It sent no expired token.
+That does not show that it would read a new one. If something starts it again, drill the two together.";
 /// How long a client is given to react to a 401.
 const REACTION: Duration = Duration::from_secs(3);
 const COLUMNS: [Column; 4] =

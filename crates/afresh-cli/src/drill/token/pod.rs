@@ -34,19 +34,18 @@ pub fn enter(command: &mut Command, scratch: &Path, api: SocketAddr) -> Result<(
 /// Nothing may be created in the real `/var/run`, so a directory with the same entries covers it.
 fn binds(scratch: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let (cover, mut binds) = (scratch.join("run"), Vec::new());
-    for entry in fs::read_dir(RUN)? {
-        let entry = entry?;
-        let (kind, place) = (entry.file_type()?, cover.join(entry.file_name()));
-        // In a real pod, this holds the real account.
-        if entry.file_name() == "secrets" {
-            continue;
+    // In a real pod, the real account is left out this way.
+    for (below, left_out) in [("", "secrets"), ("secrets", "kubernetes.io")] {
+        let entries = fs::read_dir(Path::new(RUN).join(below)).into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name() != left_out) {
+            let (kind, place) = (entry.file_type()?, cover.join(below).join(entry.file_name()));
+            if kind.is_symlink() {
+                symlink(fs::read_link(entry.path())?, place)?;
+                continue;
+            }
+            if kind.is_dir() { fs::create_dir(&place) } else { File::create(&place).map(drop) }?;
+            binds.push((entry.path(), place));
         }
-        if kind.is_symlink() {
-            symlink(fs::read_link(entry.path())?, place)?;
-            continue;
-        }
-        if kind.is_dir() { fs::create_dir(&place) } else { File::create(&place).map(drop) }?;
-        binds.push((entry.path(), place));
     }
     if let Some(own) = env::home_dir().map(|home| home.join(".kube")).filter(|it| it.is_dir()) {
         let empty = scratch.join("kube");
