@@ -3,19 +3,22 @@
 use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use afresh::azure::Credential;
+use afresh::azure::Builder;
 use afresh_engine::failure::Failure;
-use azure_core::credentials::TokenCredential;
 use tracing::subscriber::{NoSubscriber, set_default};
 
+use super::credential;
+
 /// A new credential has no cached token and no earlier certificate that could hide a refusal.
-pub async fn main(credential: &Credential, scope: Option<String>) -> Result<ExitCode, Failure> {
+pub async fn main(builder: Builder, scope: Option<String>) -> Result<ExitCode, Failure> {
+    let credential = credential::open(builder, Duration::ZERO).await?;
     let authority = env::var("AZURE_AUTHORITY_HOST").unwrap_or_default();
     let scope = scope.as_deref().unwrap_or(resource_manager(&authority));
     // The library would log what is said below a second time.
     let _quiet = set_default(NoSubscriber::new());
-    credential.get_token(&[scope], None).await.map_err(|error| failure!("{error}"))?;
+    credential::token(&credential, scope).await.map_err(|refusal| refusal.message)?;
     let proof = match credential.status().in_use {
         Some(it) => format!("the certificate {} ({})", it.thumbprint, it.subject),
         None => "the federated token".to_owned(),

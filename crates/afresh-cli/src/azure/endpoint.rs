@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use afresh_engine::failure::Failure;
 use afresh_engine::net::listener;
-use azure_core::error::ErrorKind;
+use aws_lc_rs::constant_time::verify_slices_are_equal;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::server::conn::http1;
@@ -15,7 +15,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
 
+use super::credential::scope_of;
 use super::environment::SECRET;
 use super::tokens::Tokens;
 
@@ -27,16 +30,27 @@ pub struct Endpoint {
 }
 
 /// SDKs show the message, and try again after a 503.
-type Refusal = (StatusCode, String);
+type Error = (StatusCode, String);
 
 impl Endpoint {
     pub async fn serve(self, socket: TcpListener) {
         let this = Rc::new(self);
-        listener::accept(socket, MOST_CONNECTIONS, |stream| this.clone().serve_one(stream)).await;
+        listener::accept(socket, MOST_STRANGERS, |stream| this.clone().admit(stream)).await;
     }
 
-    async fn serve_one(self: Rc<Self>, stream: TcpStream) {
-        let service = service_fn(|request| self.respond(request));
+    /// The listener closes the oldest connection when there are too many. One that has shown the
+    /// secret moves to a task of its own, where it can wait for Entra.
+    async fn admit(self: Rc<Self>, stream: TcpStream) {
+        let has_secret = Rc::new(Notify::new());
+        let mut connection = Box::pin(self.converse(stream, has_secret.clone()));
+        tokio::select! {
+            () = &mut connection => {}
+            () = has_secret.notified() => drop(spawn_local(connection)),
+        }
+    }
+
+    async fn converse(self: Rc<Self>, stream: TcpStream, has_secret: Rc<Notify>) {
+        let service = service_fn(|request| self.respond(request, &has_secret));
         let _ = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
@@ -47,12 +61,26 @@ impl Endpoint {
             .await;
     }
 
-    async fn respond<B>(&self, request: Request<B>) -> Result<Response<String>, Infallible> {
-        let (status, body) = match self.token(&request).await {
+    async fn respond<B>(
+        &self,
+        request: Request<B>,
+        has_secret: &Notify,
+    ) -> Result<Response<String>, Infallible> {
+        let result = match self.resource(&request) {
+            Ok(resource) => {
+                has_secret.notify_one();
+                self.token(&resource).await
+            }
+            Err((status, cause)) => {
+                self.tokens.note_refused_caller(&cause);
+                Err((status, cause))
+            }
+        };
+        let (status, body) = match result {
             Ok(token) => (StatusCode::OK, token),
-            Err((status, message)) => (
+            Err((status, cause)) => (
                 status,
-                json!({"statusCode": status.as_u16(), "message": format!("afresh: {message}")}),
+                json!({"statusCode": status.as_u16(), "message": format!("afresh: {cause}")}),
             ),
         };
         let mut response = Response::new(body.to_string());
@@ -62,24 +90,12 @@ impl Endpoint {
         Ok(response)
     }
 
-    async fn token<B>(&self, request: &Request<B>) -> Result<Value, Refusal> {
-        let given = request.headers().get("x-identity-header").map(HeaderValue::as_bytes);
-        let expected = self.secret.expose_secret().as_bytes();
-        aws_lc_rs::constant_time::verify_slices_are_equal(given.unwrap_or_default(), expected)
-            .map_err(|_| {
-                let cause =
-                    format!("X-IDENTITY-HEADER is wrong; give the program afresh's {SECRET}");
-                (StatusCode::UNAUTHORIZED, cause)
-            })?;
-        if request.method() != Method::GET {
-            return Err((StatusCode::METHOD_NOT_ALLOWED, "ask with GET".to_owned()));
-        }
-        let resource = self.resource(request.uri().query().unwrap_or_default());
-        let resource = resource.map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
-        // A slash at its end is part of the resource's name.
-        let scope = format!("{}/.default", resource.strip_suffix("/.default").unwrap_or(&resource));
-        let token =
-            self.tokens.get(&scope).await.map_err(|it| (status_for(&it), it.to_string()))?;
+    async fn token(&self, resource: &str) -> Result<Value, Error> {
+        let scope = scope_of(resource).map_err(|cause| (StatusCode::BAD_REQUEST, cause))?;
+        let token = self.tokens.get(&scope).await.map_err(|refusal| match refusal.is_final {
+            true => (StatusCode::BAD_REQUEST, refusal.message),
+            false => (StatusCode::SERVICE_UNAVAILABLE, refusal.message),
+        })?;
         Ok(json!({
             "access_token": token.token.secret(),
             "expires_on": token.expires_on.unix_timestamp().to_string(),
@@ -89,39 +105,35 @@ impl Endpoint {
         }))
     }
 
-    /// A token of another identity than the one asked for could do what the program never meant to.
-    fn resource(&self, query: &str) -> Result<String, String> {
-        let mut resource = None;
-        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+    /// What a request asks for, if it may.
+    fn resource<B>(&self, request: &Request<B>) -> Result<String, Error> {
+        let given = request.headers().get("x-identity-header").map(HeaderValue::as_bytes);
+        let expected = self.secret.expose_secret().as_bytes();
+        if verify_slices_are_equal(given.unwrap_or_default(), expected).is_err() {
+            let cause = format!("X-IDENTITY-HEADER is wrong; give the program afresh's {SECRET}");
+            return Err((StatusCode::UNAUTHORIZED, cause));
+        }
+        if request.method() != Method::GET {
+            return Err((StatusCode::METHOD_NOT_ALLOWED, "ask with GET".to_owned()));
+        }
+        let mut resource = String::new();
+        for (name, value) in form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes())
+        {
             match &*name.to_ascii_lowercase() {
-                "resource" => resource = Some(value.into_owned()),
+                "resource" => resource = value.into_owned(),
                 "client_id" | "clientid" if value.trim().eq_ignore_ascii_case(&self.client_id) => {}
-                "client_id" | "clientid" | "object_id" | "principal_id" | "mi_res_id"
-                | "msi_res_id"
-                    if !value.is_empty() =>
-                {
-                    bail!(
-                        "the {name} is refused; ask for the client ID {}, or for no identity",
-                        self.client_id
+                // With another identity's token the program could do what it never meant to.
+                name if IDENTITY_PARAMETERS.contains(&name) && !value.is_empty() => {
+                    let own = &self.client_id;
+                    let cause = format!(
+                        "the {name} is not afresh's; ask for the client ID {own}, or for none"
                     );
+                    return Err((StatusCode::BAD_REQUEST, cause));
                 }
                 _ => {}
             }
         }
-        let resource = resource.filter(|it| !it.is_empty() && !it.contains(char::is_whitespace));
-        resource.ok_or_else(|| "name one resource, such as https://vault.azure.net".to_owned())
-    }
-}
-
-/// Only a verdict of Entra's is final.
-fn status_for(error: &azure_core::Error) -> StatusCode {
-    let cause =
-        std::error::Error::source(error).and_then(|it| it.downcast_ref::<azure_core::Error>());
-    match cause.map(azure_core::Error::kind) {
-        Some(ErrorKind::HttpResponse { status, .. }) if matches!(u16::from(*status), 400..=403) => {
-            StatusCode::BAD_REQUEST
-        }
-        _ => StatusCode::SERVICE_UNAVAILABLE,
+        Ok(resource)
     }
 }
 
@@ -143,6 +155,9 @@ pub fn secret_from(text: &str) -> Result<SecretString, Failure> {
     Ok(text.into())
 }
 
-const MOST_CONNECTIONS: usize = 512;
+const IDENTITY_PARAMETERS: [&str; 6] =
+    ["client_id", "clientid", "object_id", "principal_id", "mi_res_id", "msi_res_id"];
+/// Connections that have not shown the secret yet.
+const MOST_STRANGERS: usize = 1024;
 const LONGEST_REQUEST: usize = 16 * 1024;
 const HEADER_LIMIT: Duration = Duration::from_secs(10);

@@ -11,11 +11,11 @@ use afresh_engine::private_file::write_private;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::endpoint::secret_from;
-use super::environment::{ENDPOINT, SECRET, url};
+use super::environment::{CHAIN, ENDPOINT, SECRET, url};
 
 pub fn write(path: &Path, address: SocketAddr, secret: &SecretString) -> Result<(), Failure> {
     let (url, secret) = (url(address), secret.expose_secret());
-    let text = format!("{HEADING}\n{ENDPOINT}={url}\n{SECRET}={secret}\n");
+    let text = format!("{HEADING}\n{ENDPOINT}={url}\n{SECRET}={secret}\n{}={}\n", CHAIN.0, CHAIN.1);
     let written = path::absolute(path).and_then(|path| write_private(&path, text.as_bytes()));
     written.map_err(|error| unusable(path, &error))
 }
@@ -40,7 +40,11 @@ pub fn read_secret(path: &Path) -> Result<Option<SecretString>, Failure> {
     let value = |line, name| str::strip_prefix(line, name)?.strip_prefix('=');
     let secret = match Vec::from_iter(text.lines())[..] {
         [] if metadata.is_file() => return Ok(None),
-        [HEADING, url, secret] if value(url, ENDPOINT).is_some() => value(secret, SECRET),
+        [HEADING, url, secret, chain]
+            if value(url, ENDPOINT).and(value(chain, CHAIN.0)).is_some() =>
+        {
+            value(secret, SECRET)
+        }
         _ => None,
     };
     let Some(secret) = secret else {

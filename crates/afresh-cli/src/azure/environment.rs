@@ -8,6 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 pub const ENDPOINT: &str = "IDENTITY_ENDPOINT";
 pub const SECRET: &str = "IDENTITY_HEADER";
+/// After an error of the endpoint, `DefaultAzureCredential` would go on to whoever is logged in to
+/// the Azure CLI. This value ends its chain before that, and more SDK releases know it than any other.
+pub const CHAIN: (&str, &str) = ("AZURE_TOKEN_CREDENTIALS", "prod");
 
 pub fn url(address: SocketAddr) -> String {
     format!("http://{address}/token")
@@ -33,9 +36,8 @@ pub fn of_program(
             None => set(name, ip),
         };
     }
-    // Its other values may leave the managed identity out, and a program may insist on having one.
-    if inherited("AZURE_TOKEN_CREDENTIALS").is_some_and(|it| it != "ManagedIdentityCredential") {
-        set("AZURE_TOKEN_CREDENTIALS", "prod".into());
+    if inherited(CHAIN.0).is_none_or(|it| it != "ManagedIdentityCredential") {
+        set(CHAIN.0, CHAIN.1.into());
     }
     variables
 }

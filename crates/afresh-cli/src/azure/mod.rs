@@ -1,6 +1,7 @@
 //! `afresh azure`: tokens from a rotating certificate, on a loopback managed-identity endpoint.
 
 mod check;
+mod credential;
 mod endpoint;
 mod env_file;
 mod environment;
@@ -54,7 +55,7 @@ pub struct Args {
     password_file: Option<PathBuf>,
 
     /// Try each certificate with this scope, and not with one that the program has asked for
-    #[arg(long, value_name = "SCOPE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "SCOPE", value_parser = credential::scope_of)]
     scope: Option<String>,
 
     /// Ask Entra for one token, and exit with 0 if it gives one; made for --validate
@@ -68,6 +69,10 @@ pub struct Args {
     /// Write the sidecar's address and secret to this file, as variables for the program
     #[arg(long, value_name = "PATH", requires = "listen", conflicts_with = "command")]
     write_env: Option<PathBuf>,
+
+    /// How long the files may take to appear
+    #[arg(long, value_name = "DURATION", default_value = "6m", value_parser = duration::parse)]
+    start_timeout: Duration,
 
     /// How long the program may take to stop, before KILL
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::parse)]
@@ -92,19 +97,27 @@ pub struct Args {
 
 pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let builder = builder(&args)?;
-    let credential =
-        blocking::run(|| builder.build()).await.map_err(|error| failure!("{error}"))?;
     if args.check {
-        return check::main(&credential, args.scope).await;
+        return check::main(builder, args.scope).await;
     }
     let launch = (!args.command.is_empty())
         .then(|| Launch::new(args.command.clone(), None, &[Some(Signal::TERM)]));
-    let secret =
-        if launch.is_some() { endpoint::new_secret()? } else { sidecar_secret(&args).await? };
-
+    let (secret, mut signals) = match launch {
+        Some(_) => (endpoint::new_secret()?, Signals::catch(forwarded_signals())?),
+        // HUP would end it, and with it the replaced keys that it may be signing with.
+        None => (
+            sidecar_secret(&args).await?,
+            Signals::catch(ENDING.into_iter().chain([libc::SIGHUP]))?,
+        ),
+    };
     let any_port = (Ipv4Addr::LOCALHOST, 0).into();
     let (socket, address) = listener::bind("--listen", args.listen.unwrap_or(any_port))?;
     let reporter = Reporter::start(&Reporting::only_at(args.status_addr), None)?;
+    let credential = tokio::select! {
+        credential = credential::open(builder, args.start_timeout) => credential?,
+        signal = ending(&mut signals) => return Ok(ExitCode::from(128 + signal as u8)),
+    };
+
     let subject = status::Subject { path: certificate(&args), before_expiry: args.before_expiry };
     let tokens = Tokens::start(credential, args.scope, subject, &reporter);
     let client_id = env::var("AZURE_CLIENT_ID").unwrap_or_default().trim().to_owned();
@@ -112,22 +125,34 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     tracing::info!("serving Azure tokens at {}", environment::url(address));
 
     let Some(mut launch) = launch else {
-        let mut signals = Signals::catch([libc::SIGTERM, libc::SIGINT])?;
         if let Some(path) = args.write_env {
             blocking::run(move || env_file::write(&path, address, &secret)).await?;
         }
         reporter.ready();
-        signals.next().await;
+        ending(&mut signals).await;
         return Ok(ExitCode::SUCCESS);
     };
     launch.overrides = environment::of_program(address, &secret, |name| env::var_os(name));
     let stopping = Stopping { signal: Signal::TERM, grace: args.grace, style: Style::Replace };
-    wrap(&Child::new(launch, stopping), &reporter).await
+    wrap(&Child::new(launch, stopping), signals, &reporter).await
+}
+
+/// The next signal that asks afresh to end.
+async fn ending(signals: &mut Signals) -> i32 {
+    loop {
+        let signal = signals.next().await;
+        if ENDING.contains(&signal) {
+            return signal;
+        }
+    }
 }
 
 /// Is an init to the program, and ends as it does.
-async fn wrap(child: &Child, reporter: &Reporter) -> Result<ExitCode, Failure> {
-    let mut signals = Signals::catch(forwarded_signals())?;
+async fn wrap(
+    child: &Child,
+    mut signals: Signals,
+    reporter: &Reporter,
+) -> Result<ExitCode, Failure> {
     reaper::adopt_orphans();
     match child.start_first() {
         Ok(()) => reporter.ready(),
@@ -202,6 +227,7 @@ fn loopback_address(text: &str) -> Result<SocketAddr, String> {
     address.ok_or_else(|| remedy.to_owned())
 }
 
+const ENDING: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT];
 const AFTER_HELP: &str = "\
 AZURE_TENANT_ID and AZURE_CLIENT_ID name the application. The program needs no change if it uses
 DefaultAzureCredential or ManagedIdentityCredential. Examples:

@@ -18,7 +18,7 @@ pub struct Subject {
 pub struct Facts {
     pub credential: azure::Status,
     pub has_had_token: bool,
-    /// Why there is no valid token for a scope that is known to be right.
+    /// Why there is no valid token for the scope that afresh tries certificates with.
     pub outage: Option<String>,
 }
 
@@ -73,7 +73,7 @@ fn state(Facts { credential, has_had_token, outage }: &Facts) -> (State, Option<
         }
         (None, None) if is_proven => return (State::Current, None),
         (None, None) if *has_had_token => (State::Pending, "trying the new certificate".into()),
-        (None, None) => (State::Unverified, "Entra has not been asked for a token yet".into()),
+        (None, None) => (State::Unverified, "Entra has not given a token yet".into()),
     };
     (state, Some(reason))
 }

@@ -3,29 +3,39 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use afresh::azure::Credential;
 use afresh_engine::report::{Reporter, RuleReporter};
 use afresh_rules::status::{Notice, Problem, RuleStatus};
-use azure_core::credentials::{AccessToken, TokenCredential};
+use azure_core::credentials::AccessToken;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use super::credential::{self, Refusal};
 use super::status::{self, Facts, Subject};
 
 pub struct Tokens {
     credential: Arc<Credential>,
-    /// `--scope`.
-    given_scope: Option<String>,
-    /// The latest for which the program got a token.
-    working_scope: RefCell<Option<String>>,
+    /// What afresh asks for by itself.
+    trial_scope: RefCell<Option<(Standing, String)>>,
     has_had_token: Cell<bool>,
+    has_served: Cell<bool>,
+    refused_caller: RefCell<Option<(Instant, String)>>,
     /// Why there is no valid token for the scope of the trials.
     outage: RefCell<Option<String>>,
     subject: Subject,
     reporter: RuleReporter,
     published: RefCell<Option<RuleStatus>>,
+}
+
+/// How far a scope can be taken for right, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Asked,
+    Worked,
+    /// By `--scope`.
+    Given,
 }
 
 impl Tokens {
@@ -37,8 +47,9 @@ impl Tokens {
     ) -> Rc<Self> {
         let tokens = Rc::new(Self {
             credential,
-            given_scope,
-            working_scope: RefCell::default(),
+            trial_scope: RefCell::new(given_scope.map(|scope| (Standing::Given, scope))),
+            has_served: Cell::default(),
+            refused_caller: RefCell::default(),
             has_had_token: Cell::default(),
             outage: RefCell::default(),
             subject,
@@ -52,27 +63,36 @@ impl Tokens {
     }
 
     /// For the program.
-    pub async fn get(&self, scope: &str) -> azure_core::Result<AccessToken> {
-        let result = self.request(scope).await;
-        if result.is_ok() && self.working_scope.replace(Some(scope.to_owned())).is_none() {
+    pub async fn get(&self, scope: &str) -> Result<AccessToken, Refusal> {
+        let result = credential::token(&self.credential, scope).await;
+        if result.is_ok() && !self.has_served.replace(true) {
             tracing::info!(scope, "gave the program its first token");
         }
+        let standing = if result.is_ok() { Standing::Worked } else { Standing::Asked };
+        if self.trial_scope.borrow().as_ref().is_none_or(|(other, _)| *other <= standing) {
+            self.trial_scope.replace(Some((standing, scope.to_owned())));
+        }
+        self.record(scope, &result);
         result
     }
 
-    async fn request(&self, scope: &str) -> azure_core::Result<AccessToken> {
-        let result = self.credential.get_token(&[scope], None).await;
+    /// Any user of the machine can cause this, so it is told of once a minute at most.
+    pub fn note_refused_caller(&self, cause: &str) {
+        if self.refused_caller.borrow().as_ref().is_none_or(|(at, _)| at.elapsed() >= MINUTE) {
+            let text = format!("refused a request for a token: {cause}");
+            self.reporter.notice(Notice::Warning(text.clone()));
+            self.refused_caller.replace(Some((Instant::now(), text)));
+            self.publish();
+        }
+    }
+
+    fn record(&self, scope: &str, result: &Result<AccessToken, Refusal>) {
         self.has_had_token.update(|had| had || result.is_ok());
         // Another scope may fail because the program has mistyped it.
-        if self.trial_scope().is_some_and(|it| it == scope) {
-            self.outage.replace(result.as_ref().err().map(ToString::to_string));
+        if self.trial_scope.borrow().as_ref().is_some_and(|(_, it)| it == scope) {
+            self.outage.replace(result.as_ref().err().map(|refusal| refusal.message.clone()));
         }
         self.publish();
-        result
-    }
-
-    fn trial_scope(&self) -> Option<String> {
-        self.given_scope.clone().or_else(|| self.working_scope.borrow().clone())
     }
 
     /// An SDK keeps its token for up to a day. Only a request of our own shows in good time that
@@ -81,11 +101,13 @@ impl Tokens {
         let mut monitor = self.credential.monitor();
         loop {
             let version = monitor.status().version;
-            if let Some(scope) = self.trial_scope() {
-                let _ = self.request(&scope).await;
+            let scope = self.trial_scope.borrow().clone();
+            if let Some((_, scope)) = scope {
+                self.record(&scope, &credential::token(&self.credential, &scope).await);
             }
             let new_files = async { while monitor.next().await.version == version {} };
-            let _ = timeout(PERIOD, new_files).await;
+            let pause = if self.outage.borrow().is_some() { MINUTE } else { PERIOD };
+            let _ = timeout(pause, new_files).await;
         }
     }
 
@@ -104,7 +126,10 @@ impl Tokens {
             outage: self.outage.borrow().clone(),
         };
         let before = self.published.take();
-        let status = status::derive(&self.subject, &facts, before.as_ref(), SystemTime::now());
+        let mut status = status::derive(&self.subject, &facts, before.as_ref(), SystemTime::now());
+        let refused =
+            self.refused_caller.borrow().clone().filter(|(at, _)| at.elapsed() < 10 * MINUTE);
+        status.notes.extend(refused.map(|(_, text)| text));
         let expiring = |status: &RuleStatus| {
             status.problems.iter().find(|it| it.kind == Problem::EXPIRING).cloned()
         };
@@ -119,4 +144,5 @@ impl Tokens {
     }
 }
 
+const MINUTE: Duration = Duration::from_secs(60);
 const PERIOD: Duration = Duration::from_secs(20);

@@ -69,7 +69,7 @@ fn wrap(tenant: &Tenant, before: &str, flags: &str) -> (Running, Client) {
 fn the_program_gets_an_endpoint_and_loses_what_would_win_over_it() {
     let tenant = Tenant::new();
     let rivals = "AZURE_CLIENT_SECRET=s MSI_ENDPOINT=e IDENTITY_SERVER_THUMBPRINT=t";
-    let others = "IDENTITY_HEADER=0123456789abcdef AZURE_TOKEN_CREDENTIALS=dev NO_PROXY=a";
+    let others = "IDENTITY_HEADER=0123456789abcdef NO_PROXY=a";
     let (afresh, client) = wrap(&tenant, &format!("{rivals} {others}"), "");
     let variable = |name| client.variables.get(name).map(String::as_str);
     for name in [
@@ -110,7 +110,7 @@ fn the_program_gets_an_endpoint_and_loses_what_would_win_over_it() {
 #[test]
 fn no_token_is_fetched_without_the_secret_or_for_another_identity() {
     let tenant = Tenant::new();
-    let (_afresh, client) = wrap(&tenant, "", "");
+    let (afresh, client) = wrap(&tenant, "", "");
     let secret = client.secret();
     for (method, query, secret, status, cause) in [
         ("GET", "resource=r", "", 401, "IDENTITY_HEADER"),
@@ -131,6 +131,55 @@ fn no_token_is_fetched_without_the_secret_or_for_another_identity() {
         );
     }
     assert_eq!(tenant.entra.request_count(), 0);
+    let rule = wait_for_state(tenant.scene.status_port, "unverified");
+    assert!(rule["notes"][0].as_str().unwrap().contains("X-IDENTITY-HEADER is wrong"), "{rule}");
+    afresh.wait_for_output("refused a request for a token");
+}
+
+#[test]
+fn idle_strangers_do_not_displace_a_caller_that_waits_for_entra() {
+    let tenant = Tenant::new();
+    // So few descriptors that the listener has to close connections.
+    let afresh = "afresh azure --listen 127.0.0.1:$PORT --write-env env";
+    let _afresh = tenant.spawn(&format!("sh -c 'ulimit -n 100; exec {afresh}'"));
+    let client = Client::from_file(&tenant, "env");
+    tenant.entra.hold(Some("slow/.default"));
+    std::thread::scope(|scope| {
+        let caller = scope.spawn(|| client.signer(&tenant, "slow"));
+        wait_until("the request", || tenant.entra.request_count() == 1);
+        let connect = |_| TcpStream::connect(("127.0.0.1", tenant.scene.port)).unwrap();
+        let mut strangers = Vec::from_iter((0..120).map(connect));
+        assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
+        tenant.entra.hold(None);
+        assert_eq!(caller.join().unwrap(), tenant.first.thumbprint());
+    });
+}
+
+#[test]
+fn a_silent_entra_is_named_before_a_validator_would_be_killed() {
+    let tenant = Tenant::new();
+    tenant.entra.hold(Some("silent/.default"));
+    let (code, output) = tenant.finish("afresh azure --check --scope silent");
+    assert_eq!((code, output.lines().count()), (Some(1), 1), "{output}");
+    assert!(output.contains("no token within 20s"), "{output}");
+}
+
+#[test]
+fn files_are_waited_for_at_the_start_and_term_ends_the_wait() {
+    let tenant = Tenant::new();
+    tenant.scene.remove("client.pem");
+    let waiting = || {
+        let afresh = tenant.spawn("afresh azure -- touch ran");
+        afresh.wait_for_output("waiting up to 6m for usable files");
+        afresh
+    };
+    let mut afresh = waiting();
+    afresh.signal(Signal::TERM);
+    assert_eq!((afresh.wait().code(), tenant.scene.path("ran").exists()), (Some(143), false));
+
+    let mut afresh = waiting();
+    tenant.scene.write("client.pem", tenant.first.pem());
+    assert!(afresh.wait().success() && tenant.scene.path("ran").exists());
 }
 
 #[test]
@@ -144,6 +193,12 @@ fn only_what_may_pass_is_answered_with_503() {
     let (status, body) = client.get("resource=r");
     assert!(status == 400 && body["message"].as_str().unwrap().contains("AADSTS700027"), "{body}");
     wait_for_state(tenant.scene.status_port, "stale");
+
+    // No scope has worked so far, and the program does not ask again.
+    let second = Identity::new("second");
+    tenant.entra.register(&second);
+    tenant.scene.write("client.pem", second.pem());
+    wait_for_state(tenant.scene.status_port, "current");
 }
 
 #[test]
@@ -240,6 +295,7 @@ fn a_sidecar_keeps_its_secret_through_a_restart_unless_others_could_read_it() {
         let mut afresh =
             tenant.spawn("afresh azure --listen 127.0.0.1:$PORT --write-env azure.env");
         wait_until("the sidecar", || http_get(tenant.scene.status_port, "/readyz").is_some());
+        afresh.signal(Signal::HUP);
         let client = Client::from_file(&tenant, "azure.env");
         assert_eq!(client.signer(&tenant, "r"), tenant.first.thumbprint());
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -287,10 +343,12 @@ fn a_mistake_is_one_line_with_the_remedy_and_starts_nothing() {
         ("env IDENTITY_HEADER=hunter2 afresh azure --listen 127.0.0.1:$PORT", 2, "16 to 1024"),
         ("env AZURE_CLIENT_CERTIFICATE_PATH= afresh azure -- touch ran", 2, "give --cert"),
         ("env AZURE_TENANT_ID= afresh azure -- touch ran", 2, "AZURE_TENANT_ID"),
-        ("afresh azure --cert absent -- touch ran", 1, "absent"),
+        ("afresh azure --cert absent --start-timeout 0s -- touch ran", 1, "absent"),
+        ("afresh azure --check --cert absent", 1, "absent"),
+        ("env AZURE_AUTHORITY_HOST=http://127.0.0.1 afresh azure -- touch ran", 1, "https://"),
         ("afresh azure --check -- touch ran", 2, "--check"),
     ] {
-        let (exit, output) = tenant.finish(line);
+        let (exit, output) = tenant.finish(&format!("env AFRESH_STATUS_ADDR= {line}"));
         assert_eq!((exit, output.lines().count()), (Some(code), 1), "{line}: {output}");
         assert!(output.contains(remedy) && !output.contains("hunter2"), "{line}: {output}");
     }
