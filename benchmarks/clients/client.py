@@ -1,4 +1,4 @@
-"""Lists pods once a second with the Python library that is named, set up as its manual shows."""
+"""Lists pods once a second with the Python library that is named."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-# Lists pods once a second with kubeclient, set up as its manual shows.
+# Lists pods once a second with kubeclient.
 require "kubeclient"
 
 if ENV["KUBERNETES_SERVICE_HOST"]
