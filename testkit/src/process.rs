@@ -28,7 +28,8 @@ impl Running {
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
         static SIGNALS: Once = Once::new();
-        SIGNALS.call_once(stop_passing_on_ignored_signals);
+        // It drops a runtime, which an async test may not do on its own thread.
+        SIGNALS.call_once(|| std::thread::spawn(stop_passing_on_ignored_signals).join().unwrap());
         let output = NamedTempFile::new().unwrap();
         let sink = fs::File::options().append(true).open(output.path()).unwrap();
         command.stdin(Stdio::null()).stdout(sink.try_clone().unwrap()).stderr(sink);
