@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use afresh_core::{Input, Material, Role, Spec};
+use afresh_core::Material;
 use azure_core::http::{AsyncRawResponse, HttpClient, Request, Transport, Url};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use rustls::pki_types::{CertificateDer, DnsName};
@@ -14,7 +14,6 @@ use crate::status::{Bundle, Health};
 use crate::{Error, Live};
 
 /// What the AKS webhook puts into a pod's environment.
-#[derive(Clone, Debug)]
 pub(super) struct Proxy {
     url: Url,
     /// The name to ask for and to verify, if it is not that of the URL.
@@ -22,7 +21,7 @@ pub(super) struct Proxy {
     ca: Ca,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Ca {
     System,
     File(PathBuf),
@@ -71,10 +70,7 @@ impl Proxy {
         let authorities = match self.ca.clone() {
             Ca::System => None,
             Ca::Data(authorities) => Some(Live::fixed(Bundle(authorities))),
-            Ca::File(path) => {
-                let spec = Spec::new(vec![Input::new(path, Role::Ca)]);
-                Some(Live::from_spec(spec, |version| Ok(Bundle(version.authorities().to_vec())))?)
-            }
+            Ca::File(path) => Some(Live::authorities(path)?),
         };
         let client = match authorities {
             None => Live::fixed(self.client(None)?),

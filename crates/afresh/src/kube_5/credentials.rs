@@ -120,9 +120,7 @@ fn authorities(settings: &Settings) -> Result<Option<Live<Bundle>>, Error> {
         }
         return Ok(Some(Live::fixed(Bundle(certificates))));
     }
-    let Some(path) = &cluster.certificate_authority else { return Ok(None) };
-    let spec = Spec::new(vec![Input::new(path, Role::Ca)]);
-    Live::from_spec(spec, |version| Ok(Bundle(version.authorities().to_vec()))).map(Some)
+    cluster.certificate_authority.as_ref().map(Live::authorities).transpose()
 }
 
 /// Embedded data wins over a path, as in kube.

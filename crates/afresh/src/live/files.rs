@@ -72,6 +72,15 @@ impl<T: Send + Sync + 'static> Live<T> {
     }
 }
 
+#[cfg(any(feature = "azure", feature = "kube-5"))]
+impl Live<crate::status::Bundle> {
+    /// Follows the CA certificates in a file or a directory.
+    pub(crate) fn authorities(path: impl Into<PathBuf>) -> Result<Self, Error> {
+        let spec = Spec::new(vec![Input::new(path, Role::Ca)]);
+        Self::from_spec(spec, |version| Ok(crate::status::Bundle(version.authorities().to_vec())))
+    }
+}
+
 /// Like [`Live::from_files`], for a set in which some files may be missing.
 ///
 /// ```no_run
