@@ -35,7 +35,7 @@ type Error = (StatusCode, String);
 impl Endpoint {
     pub async fn serve(self, socket: TcpListener) {
         let this = Rc::new(self);
-        listener::accept(socket, MOST_STRANGERS, |stream| this.clone().admit(stream)).await;
+        listener::accept(socket, MOST_UNAUTHENTICATED, |stream| this.clone().admit(stream)).await;
     }
 
     /// The listener closes the oldest connection when there are too many. One that has shown the
@@ -158,6 +158,6 @@ pub fn secret_from(text: &str) -> Result<SecretString, Failure> {
 const IDENTITY_PARAMETERS: [&str; 6] =
     ["client_id", "clientid", "object_id", "principal_id", "mi_res_id", "msi_res_id"];
 /// Connections that have not shown the secret yet.
-const MOST_STRANGERS: usize = 1024;
+const MOST_UNAUTHENTICATED: usize = 1024;
 const LONGEST_REQUEST: usize = 16 * 1024;
 const HEADER_LIMIT: Duration = Duration::from_secs(10);

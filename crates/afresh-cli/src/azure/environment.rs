@@ -23,7 +23,7 @@ pub fn of_program(
     inherited: impl Fn(&str) -> Option<OsString>,
 ) -> BTreeMap<OsString, Option<OsString>> {
     let inherited = |name| inherited(name).filter(|value| !value.is_empty());
-    let mut variables = BTreeMap::from(RIVALS.map(|name| (name.into(), None)));
+    let mut variables = BTreeMap::from(UNSET.map(|name| (name.into(), None)));
     let mut set = |name: &str, value: OsString| variables.insert(name.into(), Some(value));
     set(ENDPOINT, url(address).into());
     set(SECRET, secret.expose_secret().into());
@@ -43,7 +43,7 @@ pub fn of_program(
 }
 
 /// With any of these an SDK would sign in by itself, or take the endpoint for another kind.
-const RIVALS: [&str; 15] = [
+const UNSET: [&str; 15] = [
     "AZURE_CLIENT_CERTIFICATE_PATH",
     "AZURE_CLIENT_CERTIFICATE_PASSWORD",
     "AZURE_CLIENT_SEND_CERTIFICATE_CHAIN",

@@ -21,7 +21,7 @@ pub struct Status {
     pub request_error: Option<String>,
     /// Entra has refused the newest certificate or token itself, and not accepted it since.
     pub is_refused: bool,
-    /// Since when there has been one of those two errors without a break.
+    /// Since when there has been a `file_error` or a `request_error` without a break.
     pub failing_since: Option<SystemTime>,
 }
 

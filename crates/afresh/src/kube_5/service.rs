@@ -225,7 +225,7 @@ impl Rotating {
 
     fn note_setback(&self, tried: Stamp, error: Option<Error>) {
         let kept = error.as_ref().map(|_| self.current.load().certificates.clone());
-        self.health.hold(kept.unwrap_or_default());
+        self.health.show_certificates(kept.unwrap_or_default());
         if self.health.report(error.clone())
             && let Some(error) = &error
         {

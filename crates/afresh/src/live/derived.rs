@@ -15,8 +15,8 @@ use crate::sync::lock;
 impl<T: Send + Sync + 'static> Live<T> {
     /// A value that `derive` computes from this one: now, and after each change.
     ///
-    /// If `derive` later fails or panics, the last good value stays. The new value shows that
-    /// error, and any of this one.
+    /// If `derive` later fails or panics, the last good value stays. The derived value's status
+    /// shows that error, and also any error of its input.
     ///
     /// `derive` runs on the thread that loaded or set this value, and holds up its next change. It
     /// has to be quick, and must not refresh or set it. For slow work, use [`Live::subscribe`].
@@ -123,7 +123,7 @@ impl<T: Send + Sync + 'static> Follower for Derivation<T> {
                 state.certificates = health.certificates();
             }
             Err(error) => {
-                health.hold(state.certificates.clone());
+                health.show_certificates(state.certificates.clone());
                 if health.set_error(Some(error.clone())) {
                     tracing::warn!(%error, "cannot derive a new value; keeping the last good one");
                 }

@@ -154,7 +154,7 @@ impl<C> Maker<C> {
             .unwrap_or_else(|_| {
                 Err(Error::config("cannot make the client: the function panicked"))
             });
-        health.hold(if made.is_ok() { Vec::new() } else { old.certificates.clone() });
+        health.show_certificates(if made.is_ok() { Vec::new() } else { old.certificates.clone() });
         self.setback = made.is_err().then(|| Setback { generation, at: Instant::now(), pause });
         let error = made.as_ref().err();
         if health.report(error.cloned())

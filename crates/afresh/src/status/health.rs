@@ -52,7 +52,7 @@ impl Health {
                 followers,
             }),
         });
-        health.hold(Vec::from_iter(certificate));
+        health.show_certificates(Vec::from_iter(certificate));
         health
     }
 
@@ -72,7 +72,7 @@ impl Health {
     }
 
     /// Shows these, whatever the inputs have moved on to. With none, it shows theirs again.
-    pub(crate) fn hold(self: &Arc<Self>, certificates: Vec<Certificate>) {
+    pub(crate) fn show_certificates(self: &Arc<Self>, certificates: Vec<Certificate>) {
         let mut state = lock(&self.state);
         if !state.certificates.iter().map(|(held, _)| held).eq(&certificates) {
             state.certificates = certificates.into_iter().map(|it| self.with_alarm(it)).collect();
