@@ -1,0 +1,1 @@
+"""The parts of benchmarks/run. Each takes the binary's path, and gives its figures."""
