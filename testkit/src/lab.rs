@@ -20,6 +20,22 @@ pub fn sh(script: &str) -> String {
     stdout_of(command("sh").args(["-ec", script]))
 }
 
+/// Runs commands of the manual on the node, in the repository, and gives their stdout.
+///
+/// `afresh` is the binary at that path, and kubectl's default namespace is `namespace`.
+#[track_caller]
+pub fn type_in(afresh: &str, namespace: &str, commands: &str) -> String {
+    let dir = tempfile::tempdir().unwrap();
+    let setup = format!(
+        r#"export PATH="${{0%/*}}:$PATH" KUBECONFIG="$1/config" REGISTRY=registry.example
+           cp {KUBECONFIG} "$KUBECONFIG"
+           kubectl config set-context --current --namespace {namespace} >/dev/null
+           cd "$2"
+           {commands}"#
+    );
+    stdout_of(command("sh").args(["-ec", &setup, afresh]).args([dir.path(), repository()]))
+}
+
 /// The body that a plain HTTP server gives the node for `url`, if it answers with success.
 pub fn http_get(url: &str) -> Option<String> {
     try_stdout_of(command("busybox").args(["wget", "-qO-", url]))

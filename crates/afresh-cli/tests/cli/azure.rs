@@ -377,7 +377,7 @@ fn a_check_says_in_one_line_whether_entra_accepts_the_certificate() {
 fn a_wrapped_program_is_restarted_only_once_entra_knows_the_certificate() {
     let (tenant, second) = (Tenant::new(), Identity::new("second"));
     tenant.scene.write("manager", "echo the manager is up; exec sleep 600");
-    let recipe = docs::code_block("azure.md", "## Restarting a program instead", "sh");
+    let recipe = docs::code_block("guides/azure.md", "## With a restart", "sh");
     let afresh = tenant.spawn(&recipe.replace("-- manager", "-- sh manager"));
     let starts = || afresh.output().matches("the manager is up").count();
     wait_until("the first start", || starts() == 1);

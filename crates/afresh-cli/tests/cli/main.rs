@@ -22,6 +22,7 @@ mod keystores;
 mod leaves;
 mod links;
 mod loading;
+mod manual;
 mod many_pairs;
 mod outages;
 mod pacing;

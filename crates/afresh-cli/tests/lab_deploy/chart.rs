@@ -1,14 +1,15 @@
 //! The node agent, installed by Helm.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use afresh_testkit::process::stdout_of;
-use afresh_testkit::{lab, wait_until, wait_within};
+use afresh_testkit::{docs, lab, wait_until, wait_within};
 
 use crate::cluster::{CONTROL_PLANE, IMAGE_REPOSITORY, Namespace};
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn the_chart_gets_a_new_audit_policy_into_use() {
     let _alone = CONTROL_PLANE.write();
     let release = Release::install();
@@ -44,9 +45,11 @@ impl Release {
         let original_policy = lab::sh(&format!("cat {POLICY}"));
         let release = Self { namespace: Namespace::create("chart"), original_policy };
         lab::kubectl(&["label", "nodes", "--all", "--overwrite", &format!("{ROLE}=")]);
-        let chart = lab::repository().join("deploy/helm/afresh-node");
-        let image = format!("--set=image.repository={}", *IMAGE_REPOSITORY);
-        stdout_of(release.helm("install").arg(chart).arg(image));
+        LazyLock::force(&IMAGE_REPOSITORY);
+        let install = &docs::commands("guides/control-plane.md", "## 3. Run the agent")[1];
+        // `kubectl exec` breaks now and then, so the test asks for the status again.
+        let install = install.replace("kube-system", &release.namespace.0);
+        release.namespace.type_in(&format!("{} || true", install.trim()));
         release.namespace.kubectl("rollout status daemonset/afresh-node --timeout=90s");
         release
     }

@@ -3,38 +3,16 @@
 use std::sync::{LazyLock, RwLock};
 
 use afresh_testkit::lab;
-use afresh_testkit::process::stdout_of;
 use serde_json::{Value, json};
 
 /// Written to by the test that restarts the API server.
 pub static CONTROL_PLANE: RwLock<()> = RwLock::new(());
 
-/// The name in the patches, given to an image like the Dockerfile's: the static binary alone.
+/// The image that `tools/release` has built, under the name that the patches give it.
 pub static IMAGE_REPOSITORY: LazyLock<&str> = LazyLock::new(|| {
-    let repository = "registry.example/afresh";
-    let binary = std::env::var_os("AFRESH_STATIC_BINARY").expect("AFRESH_STATIC_BINARY");
-    let dir = tempfile::tempdir().unwrap();
-    let run = |script: &str| {
-        let mut shell = lab::command("sh");
-        stdout_of(shell.current_dir(dir.path()).args(["-ec", script]).arg(&binary))
-    };
-    let hash = run(r#"install -D "$0" root/usr/local/bin/afresh
-        tar -C root -cf afresh.tar usr; sha256sum afresh.tar"#);
-    let config = json!({
-        "os": "linux",
-        "architecture": lab::sh("dpkg --print-architecture").trim(),
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", &hash[..64])]},
-        "config": {
-            "Entrypoint": ["/usr/local/bin/afresh"],
-            "Env": ["PATH=/usr/local/bin"],
-            "User": "65532:65532",
-        },
-    });
-    let tag = format!("{repository}:{}", env!("CARGO_PKG_VERSION"));
-    let manifest = json!([{"Config": "afresh.json", "RepoTags": [tag], "Layers": ["afresh.tar"]}]);
-    std::fs::write(dir.path().join("afresh.json"), config.to_string()).unwrap();
-    std::fs::write(dir.path().join("manifest.json"), manifest.to_string()).unwrap();
-    run("tar -c manifest.json afresh.json afresh.tar | ctr images import -");
+    let (repository, version) = ("registry.example/afresh", env!("CARGO_PKG_VERSION"));
+    let dist = std::env::var("AFRESH_DIST").expect("AFRESH_DIST");
+    lab::sh(&format!("ctr images import --base-name {repository} '{dist}/afresh-{version}.oci.tar'"));
     repository
 });
 
@@ -88,6 +66,12 @@ impl Namespace {
         let name = format!("{purpose}-{}", std::process::id());
         lab::kubectl(&["create", "namespace", &name]);
         Self(name)
+    }
+
+    /// Runs commands of the manual, with this as the default namespace.
+    #[track_caller]
+    pub fn type_in(&self, commands: &str) -> String {
+        lab::type_in(env!("CARGO_BIN_EXE_afresh"), &self.0, commands)
     }
 
     /// Runs kubectl in this namespace. `args` are split at spaces.

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::cluster::{CONTROL_PLANE, IMAGE_REPOSITORY, NGINX_IMAGE, Namespace};
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn for_the_whole_cluster_it_skips_kube_system_and_renews_its_certificate() {
     let _alone = CONTROL_PLANE.write();
     let release = Release::install("whole", "namespaces=null,replicas=2");
@@ -49,7 +49,7 @@ fn for_the_whole_cluster_it_skips_kube_system_and_renews_its_certificate() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn with_a_secret_of_yours_it_has_no_right_to_its_configuration() {
     let _stable = CONTROL_PLANE.read();
     let (namespace, ca) = (Namespace::create("given"), Ca::new("webhook"));
@@ -182,7 +182,7 @@ pub fn with_reload(mut workload: Value, name: &str, reload: &str) -> Value {
 }
 
 /// Whether a pod would get the sidecar there.
-fn injects(namespace: &str) -> bool {
+pub fn injects(namespace: &str) -> bool {
     let mut pod =
         with_reload(deployment("probe", 0, "true"), "none", "HUP")["spec"]["template"].take();
     (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) =

@@ -8,7 +8,7 @@ use crate::cluster::{CONTROL_PLANE, Namespace, restarts, rule, serves, stop};
 use crate::controller::{Release, deployment, with_reload};
 
 #[test]
-#[ignore = "needs the lab, helm, nginx, openssl and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm, nginx, openssl and AFRESH_DIST"]
 fn nginx_gets_renewals_with_no_restart_and_outlives_a_bad_config() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("nginx", "");
@@ -91,7 +91,7 @@ fn nginx_gets_renewals_with_no_restart_and_outlives_a_bad_config() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn a_signal_arrives_a_job_ends_and_what_cannot_work_is_told() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("signal", "");

@@ -4,6 +4,8 @@
 mod chart;
 mod cluster;
 mod controller;
+mod guide;
+mod image;
 mod injection;
 mod patches;
 mod restarts;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use afresh_testkit::pki::{Ca, Pair};
-use afresh_testkit::{lab, wait_until};
+use afresh_testkit::{docs, lab, wait_until};
 use serde_json::{Value, json};
 
 use crate::cluster::{
@@ -11,10 +11,10 @@ use crate::cluster::{
 };
 
 #[test]
-#[ignore = "needs the lab, nginx, openssl and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, nginx, openssl and AFRESH_DIST"]
 fn the_sidecar_reloads_nginx() {
     let _stable = CONTROL_PLANE.read();
-    let app = App::deploy("sidecar", &["events"], 1);
+    let app = App::deploy("sidecar", &[], 1);
     app.rotate();
 
     let status = app.namespace.exec("deployment/app -c afresh -- /afresh/afresh status");
@@ -25,10 +25,10 @@ fn the_sidecar_reloads_nginx() {
 }
 
 #[test]
-#[ignore = "needs the lab, nginx, openssl and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, nginx, openssl and AFRESH_DIST"]
 fn the_wrapper_restarts_each_replica_under_the_lease() {
     let _stable = CONTROL_PLANE.read();
-    let app = App::deploy("wrapper", &["events", "lease"], 2);
+    let app = App::deploy("wrapper", &["lease"], 2);
     app.rotate();
 
     for pod in app.pods() {
@@ -58,7 +58,7 @@ struct App {
 }
 
 impl App {
-    fn deploy(patch: &str, roles: &[&str], replicas: usize) -> Self {
+    fn deploy(patch: &str, more_roles: &[&str], replicas: usize) -> Self {
         LazyLock::force(&NGINX_IMAGE);
         LazyLock::force(&IMAGE_REPOSITORY);
         let app = Self { namespace: Namespace::create(patch), ca: Ca::new("deploy") };
@@ -73,13 +73,11 @@ impl App {
         namespace.kubectl(&format!("label namespace {} {policy}", namespace.0));
         let pair = app.publish();
         with_file(&["apply", "-f"], "crates/afresh-cli/tests/lab_deploy/nginx.yaml".into());
-        for role in roles {
+        for role in more_roles {
             with_file(&["apply", "-f"], format!("deploy/rbac/{role}.yaml"));
         }
-        with_file(
-            &["patch", "deployment/app", "--patch-file"],
-            format!("deploy/patches/{patch}.yaml"),
-        );
+        let commands = &docs::commands("guides/sidecar.md", "## With a patch")[0];
+        namespace.type_in(&commands.replace("sidecar.yaml", &format!("{patch}.yaml")));
         namespace.kubectl(&format!("scale deployment/app --replicas={replicas}"));
         namespace.kubectl("rollout status deployment/app --timeout=90s");
         assert_eq!(app.pods().len(), replicas);

@@ -9,7 +9,7 @@ use crate::cluster::{CONTROL_PLANE, ip, restarts, stop};
 use crate::controller::{Release, deployment, with_reload};
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
     let _stable = CONTROL_PLANE.read();
     let release = deploy("drain", 3, 8, json!({}));
@@ -47,7 +47,7 @@ fn a_slow_program_is_restarted_within_its_budget_and_no_request_fails() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn a_wrapper_drains_too_and_a_pod_that_is_unready_anyway_holds_nobody_up() {
     let _stable = CONTROL_PLANE.read();
     let release =

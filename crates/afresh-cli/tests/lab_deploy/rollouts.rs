@@ -8,7 +8,7 @@ use crate::cluster::{CONTROL_PLANE, Namespace};
 use crate::controller::{Release, deployment, with_reload};
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn each_rolls_once_for_a_good_change_and_never_for_a_mismatched_pair() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("roll", "reloaderAnnotations=true");
@@ -67,7 +67,7 @@ fn each_rolls_once_for_a_good_change_and_never_for_a_mismatched_pair() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn without_the_controller_pods_start_and_a_change_waits_for_its_return() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("absent", "");
@@ -99,7 +99,7 @@ fn without_the_controller_pods_start_and_a_change_waits_for_its_return() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn a_rollout_that_is_undone_is_neither_repeated_nor_called_current() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("undo", "webhook.enabled=false");
@@ -127,7 +127,7 @@ fn a_rollout_that_is_undone_is_neither_repeated_nor_called_current() {
 }
 
 #[test]
-#[ignore = "needs the lab, helm and AFRESH_STATIC_BINARY"]
+#[ignore = "needs the lab, helm and AFRESH_DIST"]
 fn one_change_costs_the_same_requests_among_many_workloads() {
     let _stable = CONTROL_PLANE.read();
     let release = Release::install("many", "webhook.enabled=false");

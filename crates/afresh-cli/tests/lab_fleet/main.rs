@@ -116,7 +116,7 @@ fn under_exit_turns_and_halts_outlive_the_container_until_an_operator_steps_in()
     assert_eq!(fleet.count_serving(&second), 2);
     assert_eq!(sampler.finish(), 1);
 
-    let command = docs::code_block("fleets.md", "## Halts", "sh");
+    let command = docs::code_block("reference/kubernetes.md", "## Halts", "sh");
     let command = command.replace("NAMESPACE", &fleet.namespace).replace("NAME", "app");
     lab::sh(&format!("export KUBECONFIG={}; {command}", lab::KUBECONFIG));
     patiently("the next replica's turn", || (fleet.count_serving(&second) == 1).then_some(()));

@@ -7,6 +7,7 @@
 mod agent;
 mod control_plane;
 mod fleet;
+mod guide;
 
 fn long() -> bool {
     std::env::var_os("AFRESH_LONG_TESTS").is_some()

@@ -1,4 +1,4 @@
-//! The sidecar of `docs/sidecar.md` in real pods: non-root, with no capabilities and no volumes.
+//! The sidecar of `deploy/examples/sidecar-pod.yaml` in real pods: non-root, with no capabilities and no volumes.
 
 mod namespace;
 

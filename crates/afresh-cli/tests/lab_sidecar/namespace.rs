@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use afresh_testkit::pki::{Ca, Pair};
-use afresh_testkit::{docs, lab, wait_for};
+use afresh_testkit::{lab, wait_for};
 use serde_json::{Value, json};
 
 /// Dropping it deletes the namespace, and shows the sidecars' logs if the test failed.
@@ -21,9 +21,9 @@ impl Namespace {
         namespace
     }
 
-    /// Applies the manifests of `docs/sidecar.md` as the pod `pod`, after each edit to their text.
+    /// Applies `deploy/examples/sidecar-pod.yaml` as the pod `pod`, after each edit to its text.
     pub fn apply_documented(&self, pod: &str, edits: &[(&str, &str)]) {
-        let mut text = docs::code_block("sidecar.md", "## A sidecar", "yaml");
+        let mut text = std::fs::read_to_string(lab::repository().join("deploy/examples/sidecar-pod.yaml")).unwrap();
         for (old, new) in edits {
             assert!(text.contains(old), "the documented manifest lacks {old:?}");
             text = text.replace(old, new);

@@ -75,8 +75,12 @@ fn unchanged_programs_get_tokens_through_three_rotations() {
         // Nothing listens at this proxy, and the secret is none that Entra knows.
         let traps = format!("HTTP_PROXY=http://127.0.0.1:{} AZURE_CLIENT_SECRET=old", free_port());
         let wrap = |line: &str| start(&format!("env {traps} afresh azure -- {line}"));
+        let documented = docs::code_block("guides/azure.md", "## With no restart", "sh")
+            .replace("/certs/tls.crt", "client.pem")
+            .replace("/certs/tls.key", "client.pem")
+            .replace("manager", &format!("{python} client.py default"));
 
-        let recipe = docs::code_block("azure.md", "### On a host", "sh");
+        let recipe = docs::code_block("guides/azure.md", "## Beside the program", "sh");
         let recipe = recipe.replace("/certs/", "").replace("/run/app/", "");
         let (sidecar, beside) = recipe.trim().split_once(" &\n").unwrap();
         let _sidecar = start(sidecar);
@@ -92,7 +96,7 @@ fn unchanged_programs_get_tokens_through_three_rotations() {
         let mut programs = Programs {
             tenant: &tenant,
             printing: vec![
-                wrap(&format!("{python} client.py default")),
+                start(&format!("env {traps} {documented}")),
                 wrap(&format!("{python} client.py managed")),
                 wrap("node client.js default"),
                 start(&format!("env -u AZURE_CLIENT_CERTIFICATE_PATH {beside}")),

@@ -54,7 +54,7 @@ fn systemd_and_afresh_accept_the_units() {
     let dir = tempfile::tempdir().unwrap();
     for name in ["afresh.service", "afresh-node.service"] {
         let unit = fs::read_to_string(repository().join("deploy/systemd").join(name)).unwrap();
-        let unit = unit.replace("/usr/local/bin/afresh", env!("CARGO_BIN_EXE_afresh"));
+        let unit = unit.replace("=afresh ", concat!("=", env!("CARGO_BIN_EXE_afresh"), " "));
         let path = dir.path().join(name);
         fs::write(&path, &unit).unwrap();
         let output =
@@ -77,7 +77,7 @@ fn the_drop_in_binds_the_stage_of_the_sample_rule_over_its_source() {
     let bind = drop_in.lines().find_map(|line| line.strip_prefix("BindReadOnlyPaths=")).unwrap();
     let (stage, source) = bind.split_once(':').unwrap();
     assert!(
-        rule.contains(&format!("stage = {stage:?}")) && rule.contains(&format!("[{source:?}]"))
+        rule.contains(&format!("stage = {stage:?}")) && rule.contains(&format!("file = {source:?}"))
     );
 
     let unit = tempfile::Builder::new().prefix("nginx").suffix(".service").tempfile().unwrap();
@@ -89,8 +89,8 @@ fn the_drop_in_binds_the_stage_of_the_sample_rule_over_its_source() {
 
 #[test]
 #[ignore = "needs actionlint"]
-fn the_workflow_is_sound() {
-    stdout_of(tool("actionlint").arg(".github/workflows/ci.yml"));
+fn the_workflows_are_sound() {
+    stdout_of(tool("actionlint").args([".github/workflows/ci.yml", ".github/workflows/release.yml"]));
 }
 
 fn tool(program: &str) -> Command {

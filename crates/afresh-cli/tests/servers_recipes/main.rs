@@ -5,3 +5,4 @@ mod isolation;
 #[path = "../machine/mod.rs"]
 mod machine;
 mod recipes;
+mod wrap_guide;

@@ -1,4 +1,4 @@
-//! Every command of `docs/recipes.md`, against the real program.
+//! The commands of `docs/reference/presets.md`, with every preset, against the real program.
 
 use afresh_testkit::pki::Pair;
 use afresh_testkit::process::http_get;
@@ -9,15 +9,6 @@ use crate::machine::isolation::isolated;
 use crate::machine::programs::{
     self, APACHE, CADDY, GUNICORN, HAPROXY, MOSQUITTO, NGINX, PROMETHEUS,
 };
-
-#[test]
-#[ignore = "needs the programs of the other recipes"]
-fn every_recipe_has_a_test() {
-    let tests = include_str!("recipes.rs");
-    for title in docs::page("recipes.md").lines().filter_map(|line| line.strip_prefix("## ")) {
-        assert!(tests.contains(&format!("recipe(\"{title}\")")), "no test runs {title}");
-    }
-}
 
 #[test]
 #[ignore = "needs root, unshare, openssl and nginx"]
@@ -247,7 +238,7 @@ fn postfix() {
 fn slapd() {
     let machine = Machine::new();
     let (first, line) = (machine.renew(), programs::slapd(&machine));
-    machine.write("/etc/ldap/tls.ldif", &docs::code_block("presets.md", "### slapd", "ldif"));
+    machine.write("/etc/ldap/tls.ldif", &docs::code_block("reference/presets.md", "## slapd", "ldif"));
     let _afresh = machine.afresh(&recipe("slapd"));
     let _slapd = machine.start_with(&mounts("slapd"), &line);
     rotate_and_prove(&machine, Some("ldap"), &first, || machine.renew());
@@ -298,11 +289,25 @@ fn certbot() {
     });
 }
 
+/// A server with no section of its own gets the page's first command, with its preset and paths.
 fn recipe(title: &str) -> String {
-    docs::code_block("recipes.md", &format!("## {title}"), "sh")
+    let block = |heading: &str| docs::code_block("reference/presets.md", heading, "sh");
+    let (preset, files) = match title {
+        "slapd" | "Java" => return block(&format!("## {title}")),
+        "nginx" => return block("# Presets"),
+        "certbot" => ("nginx", "/etc/letsencrypt/live"),
+        "HAProxy" => ("haproxy", "/etc/haproxy"),
+        "Apache" => ("apache", "/etc/apache2 --file /etc/tls"),
+        "Caddy" => ("caddy", "/etc/caddy --file /etc/tls"),
+        "Prometheus" => ("prometheus", "/etc/prometheus"),
+        "Gunicorn" => ("gunicorn", "/etc/gunicorn"),
+        "PostgreSQL" => ("postgres", "/etc/tls"),
+        other => (&*other.to_lowercase(), "/etc/tls"),
+    };
+    block("# Presets").replace("/etc/nginx --file /etc/tls", files).replace("nginx", preset)
 }
 
-/// The stage over each of the sources, as `presets.md` has it for systemd.
+/// The stage over each of the sources, as the host guide has it for systemd.
 fn mounts(title: &str) -> String {
     let line = recipe(title);
     let words = Vec::from_iter(line.split_whitespace());

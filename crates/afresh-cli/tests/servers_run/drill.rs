@@ -1,5 +1,7 @@
 //! The drills, on programs that were not written for them.
 
+use afresh_testkit::docs;
+
 use crate::load::NGINX;
 use crate::scene::Scene;
 
@@ -44,4 +46,24 @@ fn curl_passes_only_if_it_reads_the_token_each_time() {
     let (code, report) = drill("500ms", "$first");
     assert_eq!(code, Some(1), "{report}");
     assert!(report.contains("still used the old token"), "{report}");
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn the_guide_drills_a_server() {
+    let scene = Scene::bare();
+    let mut drill = scene.spawn(&docs::commands("guides/drill.md", "## A TLS server")[0]);
+    for style in ["kubelet", "late key", "The server"] {
+        drill.wait_for_output(style);
+    }
+    assert_eq!(drill.wait().code(), Some(0));
+    assert!(drill.output().contains("picked up all 18 rotations"));
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn the_guide_drills_a_client() {
+    let command = &docs::commands("guides/drill.md", "## A Kubernetes client")[0];
+    let (code, report) = Scene::bare().finish(&format!("env no_proxy=127.0.0.1 {command}"));
+    assert!(code == Some(0) && report.contains("followed both"), "{report}");
 }

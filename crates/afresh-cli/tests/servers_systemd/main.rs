@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use afresh_testkit::docs;
 use afresh_testkit::lab::repository;
 use afresh_testkit::pki::Ca;
 use afresh_testkit::process::stdout_of;
@@ -10,11 +11,22 @@ use tempfile::TempDir;
 
 #[test]
 #[ignore = "needs the systemd guest, nginx and openssl"]
-fn the_shipped_unit_and_drop_in_get_a_renewal_into_nginx() {
+fn the_host_guide_gets_renewals_into_nginx() {
     let mut guest = Guest::new();
     guest.add_units(&["afresh.service"]);
-    guest.add("deploy/systemd/afresh.toml", "/etc/afresh/afresh.toml");
-    guest.add("deploy/systemd/nginx-stage.conf", &format!("{UNITS}/nginx.service.d/stage.conf"));
+    let steps = [
+        docs::commands("guides/host.md", "## 1. Find what is stale"),
+        docs::commands("guides/host.md", "## 2. Write the rules"),
+        docs::commands("guides/host.md", "## 3. Start the service"),
+        docs::commands("guides/host.md", "## 4. Add a way back"),
+    ];
+    for (number, step) in (1..).zip(steps) {
+        guest.add_text(&step.concat(), &format!("/guide/{number}"));
+    }
+    let rule = docs::code_block("guides/host.md", "## 4. Add a way back", "toml");
+    guest.add_text(&rule, "/guide/afresh.toml");
+    let sample = fs::read_to_string(repository().join("deploy/systemd/afresh.toml")).unwrap();
+    assert!(sample.contains(&rule), "the sample config is not the guide's");
     for path in ["/lib/systemd/system/nginx.service", "/usr/sbin/nginx", "/usr/bin/openssl"] {
         guest.add(path, path);
     }
@@ -42,6 +54,8 @@ fn the_shipped_node_unit_follows_etcd_and_may_restart_it() {
     let programs = std::env::var("KUBE_LAB_BIN").unwrap_or_else(|_| "/opt/kube-lab/bin".to_owned());
     guest.add(&format!("{programs}/etcd"), "/usr/local/bin/etcd");
     guest.add_units(&["afresh-node.service"]);
+    let start = &docs::commands("guides/control-plane.md", "## 3. Run the agent")[0];
+    guest.add_text(start, "/guide/start");
     guest.add_pairs();
     guest.run("node.sh");
 }
@@ -63,6 +77,12 @@ impl Guest {
         self.files.push(format!("{file}:{path}"));
     }
 
+    fn add_text(&mut self, text: &str, path: &str) {
+        let file = self.dir.path().join(path.replace('/', "-"));
+        fs::write(&file, text).unwrap();
+        self.add(file.to_str().unwrap(), path);
+    }
+
     fn add_units(&mut self, names: &[&str]) {
         for name in names {
             self.add(&format!("deploy/systemd/{name}"), &format!("{UNITS}/{name}"));
@@ -75,9 +95,7 @@ impl Guest {
         let (old, new) = (ca.issue(), ca.issue());
         let names = ["ca.crt", "old.crt", "old.key", "new.crt", "new.key"];
         for (name, pem) in names.into_iter().zip([ca.pem, old.cert, old.key, new.cert, new.key]) {
-            let file = self.dir.path().join(name);
-            fs::write(&file, pem).unwrap();
-            self.add(file.to_str().unwrap(), &format!("/pairs/{name}"));
+            self.add_text(&pem, &format!("/pairs/{name}"));
         }
     }
 

@@ -1,10 +1,10 @@
 #!/bin/sh
-# The steps of docs/install.md, with Debian's own unit for nginx.
+# The steps of docs/guides/host.md, with Debian's own unit for nginx.
 # shellcheck source=crates/afresh-cli/tests/servers_systemd/helpers.sh
 . /helpers.sh
 
 live=/etc/letsencrypt/live/site
-mkdir -p $live /etc/nginx /var/log/nginx /var/lib/nginx
+mkdir -p $live /etc/afresh /etc/nginx /var/log/nginx /var/lib/nginx
 cat >/etc/nginx/nginx.conf <<EOF
 user nobody nogroup;
 pid /run/nginx.pid;
@@ -17,12 +17,25 @@ serves() { openssl s_client -connect 127.0.0.1:443 </dev/null | openssl x509 | c
 put old old
 systemctl start nginx
 serves old
+
+put new new
+sh /guide/1 | grep " stale .*$live/fullchain.pem"
+sh -e /guide/2
+sh /guide/3 | grep nginx-443
+eventually serves new
+eventually has afresh StatusText '^current'
+afresh ctl history | grep reload
+
+put old old
+eventually serves old
+eventually has afresh StatusText '^current'
+cp /guide/afresh.toml /etc/afresh
+sh -e /guide/4
 eventually has afresh StatusText '^current'
 
 put new new
 eventually serves new
 eventually has afresh StatusText '^current'
-afresh status 127.0.0.1:9779
 
 # nginx reads the stage, so it starts although the source is broken.
 put new old
@@ -34,7 +47,7 @@ put new new
 pid=$(property afresh MainPID)
 sed -i 's/^name = .*/name = "web"/' /etc/afresh/afresh.toml
 systemctl reload afresh
-eventually sh -c 'afresh status 127.0.0.1:9779 | grep "^web  *current"'
+eventually sh -c 'afresh status | grep "^web  *current"'
 has afresh MainPID "^$pid$"
 systemctl stop afresh
 has afresh Result success

@@ -36,7 +36,8 @@ ExecStart=/usr/local/bin/etcd \$FLAGS
 NotifyAccess=all
 Restart=always
 EOF
-systemctl start etcd afresh-node
+systemctl start etcd
+sh /guide/start | grep etcd.service
 pid=$(property etcd MainPID)
 eventually has afresh-node StatusText '^current'
 
@@ -55,11 +56,7 @@ echo ETCD_SNAPSHOT_COUNT=5000 >/etc/default/etcd
 eventually has afresh-node StatusText '^stale.*--restart-units etcd'
 has etcd MainPID "^$pid$"
 
-unit afresh-node.service.d/restart.conf <<EOF
-[Service]
-ExecStart=
-ExecStart=/usr/local/bin/afresh node --no-lease --restart-units etcd
-EOF
+echo 'AFRESH_NODE_FLAGS=--no-lease --restart-units etcd' >/etc/default/afresh-node
 systemctl restart afresh-node
 eventually has afresh-node StatusText '^current'
 grep -q ETCD_SNAPSHOT_COUNT=5000 "/proc/$(property etcd MainPID)/environ"
