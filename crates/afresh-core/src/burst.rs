@@ -19,9 +19,9 @@ impl Burst {
 
     /// When to act, if no other write comes.
     pub fn settled(self, settle: Duration) -> Instant {
-        (self.last + settle).min(self.first + settle * MOST_SETTLES)
+        (self.last + settle).min(self.first + settle * MAX_SETTLES)
     }
 }
 
 /// Constant writing postpones an action by at most this many settle times.
-const MOST_SETTLES: u32 = 10;
+const MAX_SETTLES: u32 = 10;

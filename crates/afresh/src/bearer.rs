@@ -17,11 +17,11 @@ pub(crate) fn authorize<B>(request: &mut Request<B>, token: &Token) {
 }
 
 /// The request, and a copy of it if `replay` can copy its body.
-pub(crate) fn with_spare<B>(
+pub(crate) fn with_retry_copy<B>(
     request: Request<B>,
     replay: impl Fn(&B) -> Option<B>,
 ) -> (Request<B>, Option<Request<B>>) {
     let (head, body) = request.into_parts();
-    let spare = replay(&body).map(|body| Request::from_parts(head.clone(), body));
-    (Request::from_parts(head, body), spare)
+    let retry_copy = replay(&body).map(|body| Request::from_parts(head.clone(), body));
+    (Request::from_parts(head, body), retry_copy)
 }

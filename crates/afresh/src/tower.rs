@@ -23,7 +23,7 @@ use http::{Request, Response, StatusCode};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::bearer::{authorize, with_spare};
+use crate::bearer::{authorize, with_retry_copy};
 use crate::{Live, Token};
 
 /// Adds `Authorization: Bearer …` to requests with bodies of type `B`.
@@ -104,7 +104,7 @@ where
         if request.headers().contains_key(AUTHORIZATION) {
             return Box::pin(self.inner.call(request));
         }
-        let (mut request, spare) = with_spare(request, &*self.layer.replay);
+        let (mut request, retry_copy) = with_retry_copy(request, &*self.layer.replay);
         let token = self.layer.token.clone();
         let sent = token.get_owned();
         authorize(&mut request, &sent);
@@ -117,13 +117,14 @@ where
             }
             token.refresh().await;
             let newest = token.get_owned();
-            let Some(mut spare) = spare.filter(|_| newest.expose() != sent.expose()) else {
+            let Some(mut retry_copy) = retry_copy.filter(|_| newest.expose() != sent.expose())
+            else {
                 return Ok(response);
             };
             drop(response);
-            authorize(&mut spare, &newest);
+            authorize(&mut retry_copy, &newest);
             poll_fn(|context| inner.poll_ready(context)).await?;
-            inner.call(spare).await
+            inner.call(retry_copy).await
         })
     }
 }

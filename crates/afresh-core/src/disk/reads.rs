@@ -36,7 +36,7 @@ impl Reads {
         disk: &Disk,
         files: impl Iterator<Item = (usize, PathBuf, Identity)>,
     ) -> Option<Self> {
-        let (instance, overflows) = (instance()?, drained().overflows);
+        let (instance, overflows) = (instance()?, current_counts().overflows);
         let mut reads = Self { files: Vec::new(), overflows };
         for (index, real, identity) in files {
             let mask = WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::MODIFY;
@@ -44,7 +44,7 @@ impl Reads {
                 Err(rustix::io::Errno::NOENT) => continue,
                 result => result.ok()?,
             };
-            let mut counts = drained();
+            let mut counts = current_counts();
             counts.watches.insert(identity, watch);
             let inode =
                 counts.inodes.entry(watch).or_insert(Inode { identity, ..Inode::default() });
@@ -61,7 +61,7 @@ impl Reads {
         if self.files.is_empty() {
             return Some(opened);
         }
-        let counts = drained();
+        let counts = current_counts();
         let has_overflowed =
             std::mem::replace(&mut self.overflows, counts.overflows) < counts.overflows;
         for Watched { index, watch, known } in &mut self.files {
@@ -76,7 +76,7 @@ impl Reads {
     /// The indices of the files that another process has opened since they were last written, or
     /// since they have been watched without a gap.
     pub fn since_last_write(&self) -> Vec<usize> {
-        let counts = drained();
+        let counts = current_counts();
         let is_read =
             |it: &&Watched| counts.inodes.get(&it.watch).is_some_and(|it| it.opens > it.at_write);
         self.files.iter().filter(is_read).map(|file| file.index).collect()
@@ -119,13 +119,13 @@ pub(super) fn as_own<T>(identity: Identity, open: impl FnOnce() -> T) -> T {
         return open();
     }
     // Drained on both sides, so that the kernel merges no other open with this one.
-    let amend = |change: fn(&mut Inode)| {
-        let Counts { inodes, watches, .. } = &mut *drained();
+    let update = |change: fn(&mut Inode)| {
+        let Counts { inodes, watches, .. } = &mut *current_counts();
         watches.get(&identity).and_then(|watch| inodes.get_mut(watch)).map(change);
     };
-    amend(|inode| (inode.opens, inode.opening) = (inode.opens - 1, inode.opening + 1));
+    update(|inode| (inode.opens, inode.opening) = (inode.opens - 1, inode.opening + 1));
     let opened = open();
-    amend(|inode| inode.opening = (inode.opening - 1).max(0));
+    update(|inode| inode.opening = (inode.opening - 1).max(0));
     opened
 }
 
@@ -153,7 +153,7 @@ struct Inode {
 
 /// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
 /// so closes are asked for too: they keep one open apart from the next.
-fn drained() -> MutexGuard<'static, Counts> {
+fn current_counts() -> MutexGuard<'static, Counts> {
     let mut counts = counts();
     let Some(instance) = INSTANCE.get() else { return counts };
     for_each_event(instance, |event| {

@@ -13,7 +13,7 @@ use crate::disk::Disk;
 use crate::spec::Spec;
 
 /// The first directory whose members are no longer the same.
-pub(super) fn relisted<'a>(
+pub(super) fn changed_listing<'a>(
     disk: &Disk,
     spec: &Spec,
     snapshot: &'a Snapshot,
@@ -22,7 +22,7 @@ pub(super) fn relisted<'a>(
 }
 
 /// The real paths of the files that have to be read again.
-pub(super) fn doubted(disk: &Disk, snapshot: &Snapshot, depth: Depth) -> Vec<PathBuf> {
+pub(super) fn files_to_reread(disk: &Disk, snapshot: &Snapshot, depth: Depth) -> Vec<PathBuf> {
     let mut buffer = Zeroizing::new(vec![0; 16 * 1024]);
     let mut has_same_content = |entry: &Entry| {
         disk.open(&entry.real, entry.stamp).is_ok_and(|(file, now)| {
@@ -32,10 +32,10 @@ pub(super) fn doubted(disk: &Disk, snapshot: &Snapshot, depth: Depth) -> Vec<Pat
                     == Some(entry.file.bytes_digest())
         })
     };
-    let mut holds = |entry: &Entry| {
+    let mut is_unmodified = |entry: &Entry| {
         disk.stat(&entry.real) == Ok(entry.stamp)
             && if depth == Depth::Stat { entry.trusts_stat() } else { has_same_content(entry) }
     };
     let entries = snapshot.entries.values();
-    entries.filter(|entry| !holds(entry)).map(|entry| entry.real.to_path_buf()).collect()
+    entries.filter(|entry| !is_unmodified(entry)).map(|entry| entry.real.to_path_buf()).collect()
 }

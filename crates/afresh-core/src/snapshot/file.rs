@@ -16,7 +16,7 @@ use crate::disk::Permissions;
 use crate::problem::Problem;
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
-use crate::tls::{self, Flaw, Material, Parsed};
+use crate::tls::{self, Material, ParseError, Parsed};
 
 /// One file of a version.
 pub struct File {
@@ -106,7 +106,7 @@ impl File {
 
     /// `None` if it was not taken for TLS material.
     #[cfg(feature = "tls")]
-    pub(crate) fn material(&self) -> Option<&Result<Material, Flaw>> {
+    pub(crate) fn material(&self) -> Option<&Result<Material, ParseError>> {
         match self.content.as_deref()? {
             Content::Tls(parsed) => Some(&parsed.material),
             Content::Secret(_) => None,

@@ -5,29 +5,29 @@
 
 mod audit;
 mod file;
-mod lookout;
 mod names;
 mod order;
 mod pass;
+mod registrar;
 mod request;
+mod resolver;
 mod secret;
 mod state;
 mod stored;
-mod trail;
 
 use std::path::{Path, PathBuf};
 
 pub use file::File;
-pub(crate) use lookout::{Blind, Lookout};
 pub use order::path_order;
-use pass::{Pass, Tally};
+use pass::{Pass, PassOutcome};
+pub(crate) use registrar::{NoWatches, WatchRegistrar};
 pub(crate) use request::{Depth, Request};
 use state::Rewrite;
 pub(crate) use state::Snapshot;
 pub use stored::StoredFile;
-pub(crate) use stored::revive;
+pub(crate) use stored::restore_files;
 #[cfg(target_os = "linux")]
-pub(crate) use {lookout::Interest, names::is_member};
+pub(crate) use {names::is_member, registrar::Interest};
 
 use crate::disk::Disk;
 use crate::spec::Spec;
@@ -37,11 +37,12 @@ use crate::spec::Spec;
 /// `None` if the kernel has no watch to spare. A hung mount blocks it.
 #[cfg(target_os = "linux")]
 pub fn watch_reads(paths: Vec<PathBuf>, root: Option<crate::Root>) -> Option<crate::Reads> {
-    let (disk, mut trail) = (Disk::new(root), trail::Trail::default());
+    let (disk, mut resolver) = (Disk::new(root), resolver::PathResolver::default());
     let files = paths.into_iter().enumerate().filter_map(|(index, path)| {
         let full = disk.start().join(&path);
-        let (place, stamp) = trail.resolve(&disk, &mut Blind, &trail::Place::top(), &full).ok()?;
-        stamp.kind.is_file().then_some((index, place.real, stamp.identity))
+        let (resolved, stamp) =
+            resolver.resolve(&disk, &mut NoWatches, &resolver::ResolvedPath::top(), &full).ok()?;
+        stamp.kind.is_file().then_some((index, resolved.real, stamp.identity))
     });
     crate::Reads::of(&disk, files)
 }
@@ -52,7 +53,7 @@ pub(crate) struct Scanner {
     pub disk: Disk,
     snapshot: Snapshot,
     /// The snapshot is known to show one generation, so a later scan may build on it.
-    is_sound: bool,
+    is_consistent: bool,
     differs: bool,
     /// Those of the last scan.
     rewrites: Vec<Rewrite>,
@@ -62,7 +63,7 @@ impl Scanner {
     pub fn new(mut spec: Spec) -> Self {
         let disk = Disk::new(spec.root.take());
         let (snapshot, rewrites) = Default::default();
-        Self { spec, disk, snapshot, is_sound: false, differs: true, rewrites }
+        Self { spec, disk, snapshot, is_consistent: false, differs: true, rewrites }
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -79,18 +80,22 @@ impl Scanner {
     }
 
     /// Fails, with the path that kept moving, if the snapshot may mix generations.
-    pub fn scan(&mut self, request: &Request, lookout: &mut dyn Lookout) -> Result<(), PathBuf> {
+    pub fn scan(
+        &mut self,
+        request: &Request,
+        registrar: &mut dyn WatchRegistrar,
+    ) -> Result<(), PathBuf> {
         self.rewrites = Vec::new();
         let mut result = Ok(());
-        if !(std::mem::take(&mut self.is_sound) && self.update(request, lookout)) {
+        if !(std::mem::take(&mut self.is_consistent) && self.update(request, registrar)) {
             for _ in 0..ATTEMPTS {
-                result = self.rescan(request, lookout);
+                result = self.rescan(request, registrar);
                 if result.is_ok() {
                     break;
                 }
             }
         }
-        self.is_sound = result.is_ok();
+        self.is_consistent = result.is_ok();
         result
     }
 
@@ -107,39 +112,43 @@ impl Scanner {
     }
 
     /// Brings a large snapshot up to date in place. Reports whether that was enough.
-    fn update(&mut self, request: &Request, lookout: &mut dyn Lookout) -> bool {
+    fn update(&mut self, request: &Request, registrar: &mut dyn WatchRegistrar) -> bool {
         if !self.snapshot.is_large() {
             return false;
         }
         match request.depth {
-            Depth::Hinted => self.patch(request, lookout),
-            Depth::Anew => false,
-            Depth::Content if lookout.has_gaps() => false,
+            Depth::Hinted => self.patch(request, registrar),
+            Depth::Full => false,
+            Depth::Content if registrar.has_gaps() => false,
 
-            _ if audit::relisted(&self.disk, &self.spec, &self.snapshot).is_some() => false,
+            _ if audit::changed_listing(&self.disk, &self.spec, &self.snapshot).is_some() => false,
             depth => {
                 let mut touched = request.touched.clone();
-                touched.extend(audit::doubted(&self.disk, &self.snapshot, depth));
-                let restless = request.restless.clone();
-                self.patch(&Request { depth, touched, restless, ..*request }, lookout)
+                touched.extend(audit::files_to_reread(&self.disk, &self.snapshot, depth));
+                let busy_files = request.busy_files.clone();
+                self.patch(&Request { depth, touched, busy_files, ..*request }, registrar)
             }
         }
     }
 
     /// Reads the touched files alone.
-    fn patch(&mut self, request: &Request, lookout: &mut dyn Lookout) -> bool {
+    fn patch(&mut self, request: &Request, registrar: &mut dyn WatchRegistrar) -> bool {
         if self.snapshot.problem.is_some() {
             return false;
         }
-        let tally = self.pass(request, lookout).touched();
-        self.differs |= tally.as_ref().is_none_or(|tally| tally.differs);
-        tally.is_some() && self.moved_hop(request).is_none()
+        let outcome = self.pass(request, registrar).touched();
+        self.differs |= outcome.as_ref().is_none_or(|outcome| outcome.differs);
+        outcome.is_some() && self.moved_hop(request).is_none()
     }
 
-    fn rescan(&mut self, request: &Request, lookout: &mut dyn Lookout) -> Result<(), PathBuf> {
-        let tally = self.pass(request, lookout).everything();
-        self.differs |= tally.differs;
-        if let Some(path) = tally.moved {
+    fn rescan(
+        &mut self,
+        request: &Request,
+        registrar: &mut dyn WatchRegistrar,
+    ) -> Result<(), PathBuf> {
+        let outcome = self.pass(request, registrar).everything();
+        self.differs |= outcome.differs;
+        if let Some(path) = outcome.moved {
             return Err(path);
         }
         if let Some(path) = self.moved_hop(request) {
@@ -150,32 +159,36 @@ impl Scanner {
         if !self.differs && self.snapshot.is_large() {
             return Ok(());
         }
-        let Snapshot { entries, trail, .. } = &self.snapshot;
+        let Snapshot { entries, resolver, .. } = &self.snapshot;
         let mut moved = entries
             .values()
-            .filter(|entry| !trail.passes(&entry.real) && !request.is_restless(&entry.real))
+            .filter(|entry| !resolver.has_visited(&entry.real) && !request.is_busy(&entry.real))
             .filter(|entry| self.disk.stat(&entry.real) != Ok(entry.stamp))
             .map(|entry| entry.real.to_path_buf());
         if !self.snapshot.is_large() {
-            let relisted = audit::relisted(&self.disk, &self.spec, &self.snapshot);
-            let relisted = relisted.map(|listing| listing.place.real.clone());
-            return moved.next().or(relisted).map_or(Ok(()), Err);
+            let changed_listing = audit::changed_listing(&self.disk, &self.spec, &self.snapshot);
+            let changed_listing = changed_listing.map(|listing| listing.resolved.real.clone());
+            return moved.next().or(changed_listing).map_or(Ok(()), Err);
         }
         // Among thousands of files some may always be changing. Catch up with those alone.
         let rest = Request { touched: moved.collect(), ..Request::default() };
         match rest.touched.iter().next() {
-            Some(path) if !self.patch(&rest, lookout) => Err(path.clone()),
+            Some(path) if !self.patch(&rest, registrar) => Err(path.clone()),
             _ => Ok(()),
         }
     }
 
     fn moved_hop(&self, request: &Request) -> Option<&Path> {
-        self.snapshot.trail.moved(&self.disk, |real| request.is_restless(real))
+        self.snapshot.resolver.moved(&self.disk, |real| request.is_busy(real))
     }
 
-    fn pass<'a>(&'a mut self, request: &'a Request, lookout: &'a mut dyn Lookout) -> Pass<'a> {
+    fn pass<'a>(
+        &'a mut self,
+        request: &'a Request,
+        registrar: &'a mut dyn WatchRegistrar,
+    ) -> Pass<'a> {
         let Self { spec, disk, snapshot, rewrites, .. } = self;
-        Pass { spec, disk, lookout, request, snapshot, rewrites, tally: Tally::default() }
+        Pass { spec, disk, registrar, request, snapshot, rewrites, outcome: PassOutcome::default() }
     }
 }
 
@@ -195,14 +208,14 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             (0..files).for_each(|n| fs::write(dir.path().join(n.to_string()), "old").unwrap());
             let mut scanner = Scanner::new(Spec::new(vec![Input::new(dir.path(), Role::Opaque)]));
-            scanner.scan(&Request::default(), &mut Blind).unwrap();
+            scanner.scan(&Request::default(), &mut NoWatches).unwrap();
 
             // As on a file system whose times stand still.
             let entry = scanner.snapshot.entries.values_mut().next().unwrap();
             fs::write(&entry.real, "new").unwrap();
             (entry.stamp, entry.is_racy) = (scanner.disk.stat(&entry.real).unwrap(), false);
             for (depth, content) in [(Depth::Stat, b"old"), (Depth::Content, b"new")] {
-                scanner.scan(&Request { depth, ..Request::default() }, &mut Blind).unwrap();
+                scanner.scan(&Request { depth, ..Request::default() }, &mut NoWatches).unwrap();
                 assert_eq!(scanner.snapshot.files().next().unwrap().digest(), Digest::of(content));
             }
         }

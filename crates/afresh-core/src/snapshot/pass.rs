@@ -11,13 +11,13 @@ use rustix::io::Errno;
 use secrecy::ExposeSecret;
 
 use super::file::{Origin, Reader};
-use super::lookout::{Interest, Lookout};
 use super::names::{KUBELET_LINK, filter};
 use super::order::Key;
+use super::registrar::{Interest, WatchRegistrar};
 use super::request::{Depth, Request};
+use super::resolver::{MAX_HOPS, ResolvedPath};
 use super::secret;
 use super::state::{Entries, Entry, Listing, Rewrite, Snapshot};
-use super::trail::{MAX_HOPS, Place};
 use crate::disk::{Disk, Stamp};
 use crate::glob::{Glob, Reach};
 use crate::problem::Problem;
@@ -27,15 +27,15 @@ use crate::text::about;
 pub(super) struct Pass<'a> {
     pub spec: &'a Spec,
     pub disk: &'a Disk,
-    pub lookout: &'a mut dyn Lookout,
+    pub registrar: &'a mut dyn WatchRegistrar,
     pub request: &'a Request,
     pub snapshot: &'a mut Snapshot,
     pub rewrites: &'a mut Vec<Rewrite>,
-    pub tally: Tally,
+    pub outcome: PassOutcome,
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct PassOutcome {
     /// The result may differ from the last pass's.
     pub differs: bool,
     /// A file that was replaced between our look at it and our read.
@@ -48,12 +48,12 @@ pub(super) struct Tally {
 
 impl Pass<'_> {
     /// Looks at every file.
-    pub fn everything(mut self) -> Tally {
+    pub fn everything(mut self) -> PassOutcome {
         // The rest is freed at once, or a large tree would take twice its memory.
         let Snapshot { entries, passwords: last_passwords, problem: last_problem, .. } =
             std::mem::take(self.snapshot);
-        self.tally.known = entries;
-        self.lookout.begin();
+        self.outcome.known = entries;
+        self.registrar.begin();
 
         // The passwords come first, since the keys are parsed with them.
         let inputs = self.spec.inputs.iter().enumerate();
@@ -67,21 +67,21 @@ impl Pass<'_> {
         let [new, old] = [&self.snapshot.passwords, &last_passwords]
             .map(|passwords| passwords.iter().map(ExposeSecret::expose_secret));
         if !new.eq(old) {
-            self.tally.known.clear();
+            self.outcome.known.clear();
         }
         others.into_iter().for_each(|(index, input)| self.input(index, input));
 
-        self.lookout.end();
-        self.tally.differs |= !std::mem::take(&mut self.tally.known).is_empty();
-        self.tally.differs |= self.snapshot.problem != last_problem;
-        self.tally
+        self.registrar.end();
+        self.outcome.differs |= !std::mem::take(&mut self.outcome.known).is_empty();
+        self.outcome.differs |= self.snapshot.problem != last_problem;
+        self.outcome
     }
 
     /// Looks only at the touched paths. `None` if one of them is more than a plain file in a
     /// listed directory, or if anything else takes a look at everything to get right.
-    pub fn touched(mut self) -> Option<Tally> {
+    pub fn touched(mut self) -> Option<PassOutcome> {
         for real in &self.request.touched {
-            if self.snapshot.trail.passes(real) {
+            if self.snapshot.resolver.has_visited(real) {
                 return None;
             }
             let name = real.file_name().filter(|name| filter(self.spec)(name))?;
@@ -95,14 +95,15 @@ impl Pass<'_> {
                 }
                 let key = Key(Arc::from(path.as_path()), input.role);
                 if let Some(entry) = self.snapshot.entries.remove(&key) {
-                    self.tally.known.insert(key, entry);
+                    self.outcome.known.insert(key, entry);
                 }
                 match self.disk.stat(real) {
                     Ok(stamp) if stamp.kind == FileType::RegularFile => {
-                        self.file(listing.input, path, &listing.place.child(name), stamp).ok()?;
+                        self.file(listing.input, path, &listing.resolved.child(name), stamp)
+                            .ok()?;
                     }
                     Err(Errno::NOENT) => {
-                        self.lookout.forget(real, Interest::Inode);
+                        self.registrar.forget(real, Interest::Inode);
                         let mut files = self.snapshot.files();
                         files.find(|file| file.origin.input == listing.input)?;
                     }
@@ -110,8 +111,8 @@ impl Pass<'_> {
                 }
             }
         }
-        self.tally.differs |= !self.tally.known.is_empty();
-        (self.snapshot.entries.len() <= MAX_FILES).then_some(self.tally)
+        self.outcome.differs |= !self.outcome.known.is_empty();
+        (self.snapshot.entries.len() <= MAX_FILES).then_some(self.outcome)
     }
 
     /// Goes on after a problem, so that the other inputs stay watched and cached.
@@ -130,18 +131,18 @@ impl Pass<'_> {
         if let (Err(Errno::NOENT), Some(glob)) = (&found, &input.glob) {
             return self.matches(index, glob);
         }
-        let (place, stamp) = found.map_err(|errno| unreachable_path(path, errno))?;
+        let (resolved, stamp) = found.map_err(|errno| unreachable_path(path, errno))?;
         match stamp.kind {
-            FileType::RegularFile => self.file(index, path.clone(), &place, stamp),
+            FileType::RegularFile => self.file(index, path.clone(), &resolved, stamp),
             FileType::Directory
                 if matches!(
                     role,
                     Role::File | Role::Opaque | Role::Kept | Role::Ca | Role::Crl
                 ) =>
             {
-                let before = self.tally.files;
-                self.directory(index, None, path, place, &mut vec![stamp.identity])?;
-                if self.tally.files == before && !input.may_be_empty {
+                let before = self.outcome.files;
+                self.directory(index, None, path, resolved, &mut vec![stamp.identity])?;
+                if self.outcome.files == before && !input.may_be_empty {
                     return Err(Problem::missing(path, "is a directory with no files in it"));
                 }
                 Ok(())
@@ -153,17 +154,17 @@ impl Pass<'_> {
         }
     }
 
-    fn resolve(&mut self, path: &Path) -> Result<(Place, Stamp), Errno> {
+    fn resolve(&mut self, path: &Path) -> Result<(ResolvedPath, Stamp), Errno> {
         let full = self.disk.start().join(path);
-        self.snapshot.trail.resolve(self.disk, self.lookout, &Place::top(), &full)
+        self.snapshot.resolver.resolve(self.disk, self.registrar, &ResolvedPath::top(), &full)
     }
 
     fn matches(&mut self, input: usize, glob: &Arc<Glob>) -> Result<(), Problem> {
-        let (base, before) = (glob.base(), self.tally.files);
+        let (base, before) = (glob.base(), self.outcome.files);
         let found = self.resolve(&base.join("."));
-        let (place, stamp) = found.map_err(|errno| unreachable_path(base, errno))?;
-        self.directory(input, Some(glob), base, place, &mut vec![stamp.identity])?;
-        match self.tally.files > before {
+        let (resolved, stamp) = found.map_err(|errno| unreachable_path(base, errno))?;
+        self.directory(input, Some(glob), base, resolved, &mut vec![stamp.identity])?;
+        match self.outcome.files > before {
             true => Ok(()),
             false => {
                 Err(Problem::missing(&self.spec.inputs[input].path, "matches no file; check it"))
@@ -177,29 +178,29 @@ impl Pass<'_> {
         input: usize,
         glob: Option<&Arc<Glob>>,
         path: &Path,
-        place: Place,
+        resolved: ResolvedPath,
         ancestors: &mut Vec<(u64, u64)>,
     ) -> Result<(), Problem> {
-        self.tally.directories += 1;
+        self.outcome.directories += 1;
         if ancestors.len() > MAX_LEVELS {
             let cause = format_args!("is more than {MAX_LEVELS} levels deep; watch less");
             return Err(Problem::permanent(&self.spec.inputs[input].path, cause));
         }
-        if self.tally.directories > MAX_FILES {
+        if self.outcome.directories > MAX_FILES {
             return Err(self.too_many(input));
         }
-        if !self.lookout.watch(self.disk, &place.real, Interest::Members) {
+        if !self.registrar.watch(self.disk, &resolved.real, Interest::Members) {
             // Its parent tells when it becomes readable.
-            self.lookout.watch(self.disk, &place.real, Interest::Name);
+            self.registrar.watch(self.disk, &resolved.real, Interest::Name);
         }
-        let names =
-            members(self.disk, self.spec, &place.real).map_err(|errno| Problem::io(path, errno))?;
+        let names = members(self.disk, self.spec, &resolved.real)
+            .map_err(|errno| Problem::io(path, errno))?;
         if names.len() > MAX_NAMES {
             return Err(self.too_many(input));
         }
         let mut has_links = false;
         for name in &names {
-            let (path, child) = (path.join(name), place.child(name));
+            let (path, child) = (path.join(name), resolved.child(name));
             let reach = glob.map_or(Reach::Within, |glob| glob.reach(&path));
             if reach == Reach::Outside {
                 continue;
@@ -208,7 +209,12 @@ impl Pass<'_> {
                 Ok(stamp) if stamp.kind == FileType::RegularFile => Ok((child, stamp)),
                 _ => {
                     has_links = true;
-                    self.snapshot.trail.resolve(self.disk, self.lookout, &place, name.as_ref())
+                    self.snapshot.resolver.resolve(
+                        self.disk,
+                        self.registrar,
+                        &resolved,
+                        name.as_ref(),
+                    )
                 }
             };
             let is_directory = found.as_ref().is_ok_and(|(_, it)| it.kind == FileType::Directory);
@@ -222,23 +228,23 @@ impl Pass<'_> {
                 Ok(()) => {}
             }
         }
-        let data = place.real.join(KUBELET_LINK);
+        let data = resolved.real.join(KUBELET_LINK);
         if has_links
-            && self.snapshot.trail.passes(&data)
+            && self.snapshot.resolver.has_visited(&data)
             && let Ok(target) = self.disk.read_link(&data)
         {
-            let published = members(self.disk, self.spec, &place.real.join(target));
+            let published = members(self.disk, self.spec, &resolved.real.join(target));
             self.snapshot.is_half_linked |= published.as_ref() != Ok(&names);
         }
         let listing = Listing {
             input,
             glob: glob.cloned(),
             path: path.to_owned(),
-            place,
+            resolved,
             names: hash(&names),
         };
         // Nearly every directory is listed once, and a first push would make room for four.
-        let listings = self.snapshot.listings.entry(listing.place.real.clone());
+        let listings = self.snapshot.listings.entry(listing.resolved.real.clone());
         listings.or_insert_with(|| Vec::with_capacity(1)).push(listing);
         Ok(())
     }
@@ -248,21 +254,21 @@ impl Pass<'_> {
         input: usize,
         glob: Option<&Arc<Glob>>,
         path: PathBuf,
-        found: Result<(Place, Stamp), Errno>,
+        found: Result<(ResolvedPath, Stamp), Errno>,
         ancestors: &mut Vec<(u64, u64)>,
     ) -> Result<(), Problem> {
-        let (place, stamp) = match found {
+        let (resolved, stamp) = match found {
             Ok(found) => found,
             // A dangling symlink is no file. The trail watches for its target.
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
             Err(errno) => return Err(unreachable_path(&path, errno)),
         };
         match stamp.kind {
-            FileType::RegularFile => self.file(input, path, &place, stamp),
+            FileType::RegularFile => self.file(input, path, &resolved, stamp),
             FileType::Directory if ancestors.contains(&stamp.identity) => Ok(()),
             FileType::Directory => {
                 ancestors.push(stamp.identity);
-                let result = self.directory(input, glob, &path, place, ancestors);
+                let result = self.directory(input, glob, &path, resolved, ancestors);
                 ancestors.pop();
                 result
             }
@@ -278,13 +284,13 @@ impl Pass<'_> {
         &mut self,
         input: usize,
         path: PathBuf,
-        place: &Place,
+        resolved: &ResolvedPath,
         stamp: Stamp,
     ) -> Result<(), Problem> {
         let Input { path: named, role, .. } = &self.spec.inputs[input];
         let is_listed = named.as_os_str() != path.as_os_str();
         let key = Key(path.into(), *role);
-        self.tally.files += 1;
+        self.outcome.files += 1;
         if self.snapshot.entries.contains_key(&key) {
             return Ok(());
         }
@@ -294,41 +300,42 @@ impl Pass<'_> {
         // A watch pins a kilobyte of kernel memory, and the directory's own sees most writes.
         let is_followed = !is_listed || stamp.has_other_names || !self.snapshot.is_large();
         if is_followed {
-            self.lookout.watch(self.disk, &place.real, Interest::Inode);
+            self.registrar.watch(self.disk, &resolved.real, Interest::Inode);
         }
-        let modified = stamp.modified().max(place.relinked);
-        let known = self.tally.known.remove(&key);
+        let modified = stamp.modified().max(resolved.relinked);
+        let known = self.outcome.known.remove(&key);
         // On another device it is a copy, as each container has of its own files, and no rewrite.
         let rewrite = (known.as_ref())
             .filter(|entry| modified > entry.modified && stamp.identity.0 == entry.stamp.identity.0)
             .map(|entry| Rewrite { key: key.clone(), before: entry.modified });
         let is_rewritten_unseen = self.request.may_have_skipped && rewrite.is_some();
         let known = known.filter(|_| !is_rewritten_unseen);
-        let permissions = (self.spec.is_staged)
-            .then(|| Box::new(self.snapshot.trail.permissions(self.disk, &place.real, stamp)));
+        let permissions = (self.spec.is_staged).then(|| {
+            Box::new(self.snapshot.resolver.permissions(self.disk, &resolved.real, stamp))
+        });
         let entry = match known {
             Some(entry)
-                if self.is_current(&entry, place, stamp)
+                if self.is_current(&entry, resolved, stamp)
                     && entry.file.origin.permissions == permissions =>
             {
                 entry
             }
             known => {
-                let parent = place.real.parent().and_then(|parent| self.disk.stat(parent).ok());
+                let parent = resolved.real.parent().and_then(|parent| self.disk.stat(parent).ok());
                 let origin = Origin {
                     path: key.0.clone(),
                     role: *role,
                     input,
                     is_listed,
-                    is_committed: place.is_committed,
-                    is_mount_point: is_followed && self.disk.is_mount_point(&place.real),
+                    is_committed: resolved.is_committed,
+                    is_mount_point: is_followed && self.disk.is_mount_point(&resolved.real),
                     directory: parent.map_or(0, |parent| parent.identity.1),
-                    is_relinked: place.relinked >= stamp.modified(),
+                    is_relinked: resolved.relinked >= stamp.modified(),
                     written: stamp.written(parent.as_ref()),
                     modified,
                     permissions,
                 };
-                let entry = self.read(origin, &place.real, stamp, known)?;
+                let entry = self.read(origin, &resolved.real, stamp, known)?;
                 // A file keeps its earlier time if its contents are the same.
                 self.rewrites.extend(rewrite.filter(|_| entry.file.modified() < modified));
                 entry
@@ -339,19 +346,19 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn is_current(&self, entry: &Entry, place: &Place, stamp: Stamp) -> bool {
+    fn is_current(&self, entry: &Entry, resolved: &ResolvedPath, stamp: Stamp) -> bool {
         let Request { depth, touched, .. } = self.request;
         let is_trusted = match depth {
             Depth::Hinted => {
-                !entry.is_racy || !place.real.ancestors().any(|path| touched.contains(path))
+                !entry.is_racy || !resolved.real.ancestors().any(|path| touched.contains(path))
             }
             Depth::Stat => entry.trusts_stat(),
-            Depth::Content | Depth::Anew => false,
+            Depth::Content | Depth::Full => false,
         };
         is_trusted
             && entry.stamp == stamp
-            && entry.real.as_os_str() == place.real.as_os_str()
-            && !touched.contains(&place.real)
+            && entry.real.as_os_str() == resolved.real.as_os_str()
+            && !touched.contains(&resolved.real)
     }
 
     fn read(
@@ -368,14 +375,14 @@ impl Pass<'_> {
             Err(errno) => matches!(*errno, Errno::NOENT | Errno::NOTDIR | Errno::LOOP),
         };
         if is_replaced {
-            self.tally.moved = Some(real.to_owned());
+            self.outcome.moved = Some(real.to_owned());
             return Err(Problem::new(&*origin.path, "was replaced while it was read"));
         }
         let (source, now) = opened.map_err(|errno| Problem::io(&origin.path, errno))?;
         let reader = Reader { spec: self.spec, passwords: &self.snapshot.passwords };
         let known = known.map(|entry| entry.file);
         let file = reader.read(source, now.size, origin, known.as_ref())?;
-        self.tally.differs |= !known.is_some_and(|known| Arc::ptr_eq(&known, &file));
+        self.outcome.differs |= !known.is_some_and(|known| Arc::ptr_eq(&known, &file));
         let path = &file.origin.path;
         let real = if path.as_os_str() == real.as_os_str() { path.clone() } else { real.into() };
         Ok(Entry { file, real, stamp, modified, is_racy })
@@ -389,7 +396,7 @@ impl Pass<'_> {
 
 /// Whether a directory still has the members that a pass saw.
 pub(super) fn is_unchanged(disk: &Disk, spec: &Spec, listing: &Listing) -> bool {
-    members(disk, spec, &listing.place.real).is_ok_and(|names| hash(&names) == listing.names)
+    members(disk, spec, &listing.resolved.real).is_ok_and(|names| hash(&names) == listing.names)
 }
 
 fn members(disk: &Disk, spec: &Spec, real: &Path) -> Result<Vec<OsString>, Errno> {

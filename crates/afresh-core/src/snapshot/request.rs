@@ -14,7 +14,7 @@ pub(crate) enum Depth {
     /// Read every file.
     Content,
     /// Trust nothing, not even that the watches are in place.
-    Anew,
+    Full,
 }
 
 #[derive(Debug, Default)]
@@ -25,11 +25,11 @@ pub(crate) struct Request {
     /// A file may have held other contents, and lost them again, since the last scan.
     pub may_have_skipped: bool,
     /// Files whose writers never pause. They are taken as they are.
-    pub restless: Vec<PathBuf>,
+    pub busy_files: Vec<PathBuf>,
 }
 
 impl Request {
-    pub fn is_restless(&self, real: &Path) -> bool {
-        self.restless.iter().any(|path| path == real)
+    pub fn is_busy(&self, real: &Path) -> bool {
+        self.busy_files.iter().any(|path| path == real)
     }
 }

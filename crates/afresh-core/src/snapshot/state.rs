@@ -9,7 +9,7 @@ use secrecy::SecretString;
 
 use super::file::File;
 use super::order::Key;
-use super::trail::{Place, Trail};
+use super::resolver::{PathResolver, ResolvedPath};
 use crate::disk::Stamp;
 use crate::glob::Glob;
 use crate::problem::Problem;
@@ -24,7 +24,7 @@ pub(crate) struct Snapshot {
     /// The kubelet has moved `..data`, and has yet to link the names that are new in it.
     pub is_half_linked: bool,
     pub(super) entries: Entries,
-    pub(super) trail: Trail,
+    pub(super) resolver: PathResolver,
     /// By real path. Several inputs or symlinks can lead to one directory.
     pub(super) listings: HashMap<PathBuf, Vec<Listing>>,
     pub(super) passwords: Vec<SecretString>,
@@ -81,7 +81,7 @@ pub(super) struct Listing {
     pub glob: Option<Arc<Glob>>,
     /// As the user would name it.
     pub path: PathBuf,
-    pub place: Place,
+    pub resolved: ResolvedPath,
     /// A hash of its members' names.
     pub names: u64,
 }

@@ -27,7 +27,7 @@ pub struct StoredFile {
 }
 
 /// Sorted as in a snapshot. A file that no input leads to any more is opaque.
-pub(crate) fn revive(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
+pub(crate) fn restore_files(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
     let mut inputs: HashMap<&Path, Vec<usize>> = HashMap::new();
     for (index, input) in spec.inputs.iter().enumerate() {
         inputs.entry(&input.path).or_default().push(index);

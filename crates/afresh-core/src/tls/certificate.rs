@@ -9,7 +9,7 @@ use x509_parser::extensions::{GeneralName, ParsedExtension};
 use x509_parser::oid_registry::OID_PKIX_AUTHORITY_INFO_ACCESS;
 use x509_parser::prelude::FromDer;
 
-use super::flaw::{Flaw, UNREADABLE_CERTIFICATE};
+use super::error::{ParseError, UNREADABLE_CERTIFICATE};
 use super::names::Name;
 use super::public_key::PublicKey;
 use crate::digest::{Digest, hex};
@@ -186,10 +186,10 @@ impl Certificate {
     }
 }
 
-impl Flaw {
+impl ParseError {
     /// Whether it is a certificate that keeps a container from being read, and no encryption.
-    pub fn is_of_certificate(&self) -> bool {
-        matches!((self, UNREADABLE_CERTIFICATE), (Self::Sealed(own), Self::Sealed(it)) if *own == it)
+    pub fn is_unreadable_certificate(&self) -> bool {
+        matches!((self, UNREADABLE_CERTIFICATE), (Self::Unopenable(own), Self::Unopenable(it)) if *own == it)
     }
 }
 

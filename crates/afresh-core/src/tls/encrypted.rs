@@ -2,7 +2,7 @@
 
 use super::asn1::OID;
 use super::ber::{self, Value};
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::key::Key;
 use super::passwords::Passwords;
 use super::scheme::{Encrypted, PKCS, is_sequence};
@@ -21,7 +21,10 @@ pub(super) fn read(bytes: &[u8]) -> Option<Encrypted> {
 }
 
 /// `None` if it is damaged inside.
-pub(super) fn open(key: &Encrypted, passwords: &mut Passwords<'_>) -> Result<Option<Key>, Flaw> {
+pub(super) fn open(
+    key: &Encrypted,
+    passwords: &mut Passwords<'_>,
+) -> Result<Option<Key>, ParseError> {
     Ok(Key::from_ber(&key.open(passwords, MAX_SCRYPT_BYTES, is_sequence)?.bytes))
 }
 

@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 
 use super::ber::Value;
 use super::certificate::Certificate;
-use super::flaw::{Flaw, UNREADABLE_CERTIFICATE};
+use super::error::{ParseError, UNREADABLE_CERTIFICATE};
 use super::java_stream::{self, Stream};
 use super::keystore::{Builder, Keystore};
 use super::passwords::{Passwords, utf16};
@@ -26,9 +26,9 @@ pub(super) fn kind(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, Flaw> {
+pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, ParseError> {
     let mut store = Builder::new(passwords);
-    let damaged = || Flaw::Damaged("is a damaged or cut-off Java keystore".into());
+    let damaged = || ParseError::Damaged("is a damaged or cut-off Java keystore".into());
     read(bytes, &mut store).ok_or_else(damaged)?;
     store.finish()
 }
@@ -53,15 +53,15 @@ fn read(bytes: &[u8], store: &mut Builder<'_, '_>) -> Option<()> {
     let password = match store.passwords.find(1, |password| fits(password).then_some(())) {
         Ok(((), password)) => Ok(password),
         Err(_) if is_trust_store && fits(USUAL_PASSWORD) => Ok(USUAL_PASSWORD),
-        Err(flaw) => Err(flaw),
+        Err(error) => Err(error),
     };
     match password {
         Ok(password) => store.note("password", password.as_bytes()),
         // Java ignores what follows the hash, but here a wrong count of entries may be the cause.
         Err(_) if !stream.0.trim_ascii().is_empty() => return None,
         // Java too reads a trust store unchecked if it has no password.
-        Err(_) if is_trust_store && !store.passwords.are_given => store.pass_over(),
-        Err(flaw) => store.seal(flaw),
+        Err(_) if is_trust_store && !store.passwords.are_given => store.drop_digest(),
+        Err(error) => store.fail(error),
     }
     store.note("version", &bytes[..8]);
     // Java finds entries by alias, so their order says nothing. Leaves come first, as in a chain.
@@ -112,14 +112,14 @@ impl<'a> Entry<'a> {
             }
             Content::Trusted => {}
             Content::Secret(Some(secret)) => store.add_secret(secret, java_stream::is_object),
-            Content::Secret(None) => store.pass_over(),
+            Content::Secret(None) => store.drop_digest(),
         }
         for &(kind, der) in &self.certificates {
             store.note("type", kind);
             match Certificate::from_der(der) {
                 Some(certificate) => store.add_certificate(certificate),
                 None if kind != X509 || Value::whole(der)?.is_signed() => {
-                    store.seal(UNREADABLE_CERTIFICATE);
+                    store.fail(UNREADABLE_CERTIFICATE);
                 }
                 None => return None,
             }

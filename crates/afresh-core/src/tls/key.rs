@@ -14,7 +14,7 @@ use super::public_key::{EC, PublicKey, RSA, RSA_PSS};
 
 pub(crate) struct Key {
     pub(super) der: Zeroizing<PrivateKeyDer<'static>>,
-    outline: Outline,
+    info: KeyInfo,
     /// What the provider made of it. Loading a key is the slowest step of a check.
     checked: OnceLock<Checked>,
 }
@@ -27,14 +27,14 @@ struct Checked {
 impl Key {
     /// Reads PKCS#8, PKCS#1 or SEC1. The contents decide which, since labels are often wrong.
     pub(super) fn from_der(der: &[u8]) -> Option<Self> {
-        let (outline, der) = if let Some(outline) = pkcs8(der) {
-            (outline, PrivateKeyDer::Pkcs8(der.to_vec().into()))
-        } else if let Some(outline) = pkcs1(der) {
-            (outline, PrivateKeyDer::Pkcs1(der.to_vec().into()))
+        let (info, der) = if let Some(info) = pkcs8(der) {
+            (info, PrivateKeyDer::Pkcs8(der.to_vec().into()))
+        } else if let Some(info) = pkcs1(der) {
+            (info, PrivateKeyDer::Pkcs1(der.to_vec().into()))
         } else {
             (sec1(der, None)?, PrivateKeyDer::Sec1(der.to_vec().into()))
         };
-        Some(Self { der: Zeroizing::new(der), outline, checked: OnceLock::new() })
+        Some(Self { der: Zeroizing::new(der), info, checked: OnceLock::new() })
     }
 
     /// Like [`Self::from_der`], for a key out of a container that may be BER throughout.
@@ -55,7 +55,7 @@ impl Key {
     /// A provider derives the public half, which also checks the numbers. Types that it does not
     /// support may still suit the target, so for those the key's own copy is believed.
     pub(super) fn public(&self, provider: Option<&dyn KeyProvider>) -> Option<PublicKey> {
-        let Outline { public, is_common } = self.outline;
+        let KeyInfo { public, is_common } = self.info;
         let Some(provider) = provider else { return Some(public) };
         let check = || match provider.load_private_key(self.der.clone_key()) {
             Ok(signer) => {
@@ -80,31 +80,31 @@ impl fmt::Debug for Key {
 
 /// What the structure of a key tells without any arithmetic.
 #[derive(Clone, Copy)]
-struct Outline {
+struct KeyInfo {
     public: PublicKey,
     /// Every provider loads such a key if it is sound.
     is_common: bool,
 }
 
-fn pkcs8(der: &[u8]) -> Option<Outline> {
+fn pkcs8(der: &[u8]) -> Option<KeyInfo> {
     let [(INTEGER, [0 | 1]), (SEQUENCE, algorithm), (OCTET_STRING, key), ref extras @ ..] =
         asn1::sequence(der)?[..]
     else {
         return None;
     };
-    let outline = match asn1::fields(algorithm)?[..] {
+    let info = match asn1::fields(algorithm)?[..] {
         [(OID, RSA), ..] => pkcs1(key)?,
-        [(OID, RSA_PSS), ..] => Outline { is_common: false, ..pkcs1(key)? },
+        [(OID, RSA_PSS), ..] => KeyInfo { is_common: false, ..pkcs1(key)? },
         [(OID, EC), (OID, curve)] => sec1(key, Some(curve))?,
-        [(OID, EC), ..] => Outline { is_common: false, ..sec1(key, None)? },
-        [(OID, other), ..] => Outline { public: PublicKey::unknown(other), is_common: false },
+        [(OID, EC), ..] => KeyInfo { is_common: false, ..sec1(key, None)? },
+        [(OID, other), ..] => KeyInfo { public: PublicKey::unknown(other), is_common: false },
         _ => return None,
     };
     // Windows adds attributes, which not every provider accepts.
-    Some(Outline { is_common: outline.is_common && extras.is_empty(), ..outline })
+    Some(KeyInfo { is_common: info.is_common && extras.is_empty(), ..info })
 }
 
-fn pkcs1(der: &[u8]) -> Option<Outline> {
+fn pkcs1(der: &[u8]) -> Option<KeyInfo> {
     let fields = asn1::sequence(der)?;
     let [(INTEGER, version), (INTEGER, modulus), (INTEGER, exponent), ..] = fields[..] else {
         return None;
@@ -113,10 +113,10 @@ fn pkcs1(der: &[u8]) -> Option<Outline> {
     // 2048, 3072 or 4096 bits, after the sign byte.
     let is_common =
         version == [0] && exponent == [1, 0, 1] && matches!(modulus.len(), 257 | 385 | 513);
-    is_complete.then(|| Outline { public: PublicKey::rsa(modulus, exponent), is_common })
+    is_complete.then(|| KeyInfo { public: PublicKey::rsa(modulus, exponent), is_common })
 }
 
-fn sec1(der: &[u8], curve: Option<&[u8]>) -> Option<Outline> {
+fn sec1(der: &[u8], curve: Option<&[u8]>) -> Option<KeyInfo> {
     const P256: &[u8] = b"\x2a\x86\x48\xce\x3d\x03\x01\x07";
     const P384: &[u8] = b"\x2b\x81\x04\x00\x22";
     let [(INTEGER, [1]), (OCTET_STRING, scalar), ref optional @ ..] = asn1::sequence(der)?[..]
@@ -128,9 +128,9 @@ fn sec1(der: &[u8], curve: Option<&[u8]>) -> Option<Outline> {
         asn1::fields(contents)?.first().filter(|&&(own, _)| own == tag).map(|&(_, value)| value)
     };
     let Some([_, point @ ..]) = inside(EXPLICIT_1, BIT_STRING) else {
-        return Some(Outline { public: PublicKey::unknown(EC), is_common: false });
+        return Some(KeyInfo { public: PublicKey::unknown(EC), is_common: false });
     };
     let shape = (curve.or_else(|| inside(EXPLICIT_0, OID)), scalar.len(), point.first());
     let is_common = matches!(shape, (Some(P256), 32, Some(4)) | (Some(P384), 48, Some(4)));
-    Some(Outline { public: PublicKey::ec(point), is_common })
+    Some(KeyInfo { public: PublicKey::ec(point), is_common })
 }

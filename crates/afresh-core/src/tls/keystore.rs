@@ -4,7 +4,7 @@ use sha2::{Digest as _, Sha256};
 use zeroize::Zeroizing;
 
 use super::certificate::Certificate;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::key::Key;
 use super::passwords::Passwords;
 use super::scheme::{Encrypted, is_sequence};
@@ -23,13 +23,13 @@ pub(super) struct Builder<'a, 'p> {
     certificates: Vec<Certificate>,
     keys: Vec<Key>,
     summary: Option<Sha256>,
-    sealed: Option<Flaw>,
+    first_error: Option<ParseError>,
 }
 
 impl<'a, 'p> Builder<'a, 'p> {
     pub fn new(passwords: &'a mut Passwords<'p>) -> Self {
         let summary = Some(Sha256::new());
-        Self { passwords, certificates: Vec::new(), keys: Vec::new(), summary, sealed: None }
+        Self { passwords, certificates: Vec::new(), keys: Vec::new(), summary, first_error: None }
     }
 
     /// Adds a fact to the digest.
@@ -42,28 +42,28 @@ impl<'a, 'p> Builder<'a, 'p> {
     }
 
     /// Gives up the digest, since a change could hide in a part that is not understood.
-    pub fn pass_over(&mut self) {
+    pub fn drop_digest(&mut self) {
         self.summary = None;
     }
 
-    pub fn seal(&mut self, flaw: Flaw) {
-        self.sealed.get_or_insert(flaw);
+    pub fn fail(&mut self, error: ParseError) {
+        self.first_error.get_or_insert(error);
     }
 
-    pub fn is_sealed(&self) -> bool {
-        self.sealed.is_some()
+    pub fn is_unopenable(&self) -> bool {
+        self.first_error.is_some()
     }
 
     /// Decrypts a key or a list of bags. `None` if the keystore is sealed, by this or before.
     pub fn open(&mut self, part: &Encrypted) -> Option<Zeroizing<Vec<u8>>> {
-        self.decrypt(part, is_sequence).map_err(|flaw| self.seal(flaw)).ok()
+        self.decrypt(part, is_sequence).map_err(|error| self.fail(error)).ok()
     }
 
     /// A secret is no TLS material, so one that stays closed does not seal the keystore.
     pub fn add_secret(&mut self, secret: &Encrypted, is_plausible: fn(&[u8]) -> bool) {
         match self.decrypt(secret, is_plausible) {
             Ok(bytes) => self.note("secret", &bytes),
-            Err(_) => self.pass_over(),
+            Err(_) => self.drop_digest(),
         }
     }
 
@@ -72,7 +72,7 @@ impl<'a, 'p> Builder<'a, 'p> {
         self.note("key", ber);
         self.keys.push(Key::from_ber(ber)?);
         if self.keys.len() > MAX_KEYS {
-            self.seal(Flaw::Sealed("has more than 10,000 keys; split it"));
+            self.fail(ParseError::Unopenable("has more than 10,000 keys; split it"));
         }
         Some(())
     }
@@ -82,19 +82,19 @@ impl<'a, 'p> Builder<'a, 'p> {
         self.certificates.push(certificate);
     }
 
-    pub fn finish(self) -> Result<Keystore, Flaw> {
-        let Self { certificates, keys, summary, sealed, .. } = self;
+    pub fn finish(self) -> Result<Keystore, ParseError> {
+        let Self { certificates, keys, summary, first_error, .. } = self;
         let digest = summary.map(|summary| Digest(summary.finalize().into()));
-        sealed.map_or(Ok(Keystore { certificates, keys, digest }), Err)
+        first_error.map_or(Ok(Keystore { certificates, keys, digest }), Err)
     }
 
     fn decrypt(
         &mut self,
         part: &Encrypted,
         is_plausible: fn(&[u8]) -> bool,
-    ) -> Result<Zeroizing<Vec<u8>>, Flaw> {
-        if let Some(flaw) = &self.sealed {
-            return Err(flaw.clone());
+    ) -> Result<Zeroizing<Vec<u8>>, ParseError> {
+        if let Some(error) = &self.first_error {
+            return Err(error.clone());
         }
         let plain = part.open(self.passwords, MAX_SCRYPT_BYTES, is_plausible)?;
         self.note("scheme", &plain.scheme);

@@ -45,7 +45,7 @@ impl Leaf {
 
     /// Whether both keys are RSA, or both ECDSA, and so on.
     pub fn has_key_type_of(&self, other: &Self) -> bool {
-        self.certificate.public.blurred() == other.certificate.public.blurred()
+        self.certificate.public.algorithm_only() == other.certificate.public.algorithm_only()
     }
 }
 
@@ -71,6 +71,6 @@ impl Material {
     /// A key that does not carry its public half counts if it is of the right type.
     pub fn has_key_of(&self, leaf: &Leaf) -> bool {
         let wanted = leaf.certificate.public;
-        self.public_halves(None).any(|key| key == wanted || key == wanted.blurred())
+        self.public_halves(None).any(|key| key == wanted || key == wanted.algorithm_only())
     }
 }

@@ -33,7 +33,7 @@ impl Material {
     ) -> Result<Self, Problem> {
         let name = name.into();
         let passwords = password.map(std::slice::from_ref).unwrap_or_default();
-        Parsed::read(&name, bytes, passwords).material.map_err(|flaw| Problem::new(name, flaw))
+        Parsed::read(&name, bytes, passwords).material.map_err(|error| Problem::new(name, error))
     }
 
     /// The certificates, in the order found.

@@ -6,7 +6,7 @@ mod certificate;
 mod cipher;
 mod derive;
 mod encrypted;
-mod flaw;
+mod error;
 mod format;
 mod java_stream;
 mod jks;
@@ -32,7 +32,7 @@ mod signature;
 
 pub(crate) use certificate::{Certificate, date};
 pub use certificate::{CertificateInfo, ChainLink};
-pub(crate) use flaw::Flaw;
+pub(crate) use error::ParseError;
 pub use leaf::Leaf;
 pub use material::Material;
 pub(crate) use names::{Name, Names};

@@ -29,7 +29,7 @@ struct Parts {
     can_serve: bool,
     cert_path: PathBuf,
     key_path: PathBuf,
-    vouches_for: Vec<PathBuf>,
+    covered_files: Vec<PathBuf>,
     /// False if the two only have their algorithm in common, and no more could be compared.
     is_proven: bool,
 }
@@ -47,8 +47,8 @@ impl Pair {
         if key.keys.is_empty() {
             return Err(Problem::new(&key.name, "holds no private key"));
         }
-        let mate = Keyring::new([key].into_iter(), keys)?.mates(cert).into_iter().next();
-        mate.map(|mate| mate.pair).ok_or_else(|| cert.mismatch(key))
+        let matched = Keyring::new([key].into_iter(), keys)?.matches(cert).into_iter().next();
+        matched.map(|matched| matched.pair).ok_or_else(|| cert.mismatch(key))
     }
 
     /// Leaf first, in order.
@@ -83,12 +83,12 @@ impl Pair {
 
     /// The files that a served-leaf match vouches for.
     pub fn files(&self) -> &[PathBuf] {
-        &self.0.vouches_for
+        &self.0.covered_files
     }
 
     /// Whether this is one of [`Self::files`].
     pub fn holds(&self, path: &Path) -> bool {
-        self.0.vouches_for.iter().any(|held| held == path)
+        self.0.covered_files.iter().any(|held| held == path)
     }
 
     /// False for a signing CA and for a client's certificate, which no server is meant to present.
@@ -107,7 +107,7 @@ impl Pair {
 
     /// Leaves only those of [`Self::files`] that `keep` accepts.
     pub(crate) fn retain_files(&mut self, keep: impl Fn(&Path) -> bool) {
-        Arc::make_mut(&mut self.0).vouches_for.retain(|path| keep(path));
+        Arc::make_mut(&mut self.0).covered_files.retain(|path| keep(path));
     }
 
     /// Takes in a pair with the same leaf, and keeps the longer chain if that one `may_lead`.
@@ -115,7 +115,7 @@ impl Pair {
         if may_lead && other.chain().len() > self.chain().len() {
             std::mem::swap(self, &mut other);
         }
-        Arc::make_mut(&mut self.0).vouches_for.extend_from_slice(other.files());
+        Arc::make_mut(&mut self.0).covered_files.extend_from_slice(other.files());
     }
 }
 
@@ -130,7 +130,7 @@ impl fmt::Debug for Pair {
 }
 
 impl Material {
-    /// The public keys that [`Keyring::mates`] looks for.
+    /// The public keys that [`Keyring::matches`] looks for.
     pub(crate) fn leaf_keys(&self) -> impl Iterator<Item = PublicKey> {
         self.leaves().map(|leaf| leaf.public)
     }
@@ -147,7 +147,7 @@ impl Material {
 /// The keys of some files, by their public halves.
 pub(crate) struct Keyring<'a>(HashMap<PublicKey, Vec<Owner<'a>>>);
 
-pub(crate) struct Mate {
+pub(crate) struct KeyMatch {
     pub pair: Pair,
     /// The positions of the files that hold the key, the chosen one first. Never empty.
     pub owners: Vec<usize>,
@@ -172,16 +172,17 @@ impl<'a> Keyring<'a> {
     }
 
     /// One pair for each key that fits a leaf of `file`.
-    pub fn mates(&self, file: &Material) -> Vec<Mate> {
+    pub fn matches(&self, file: &Material) -> Vec<KeyMatch> {
         let mut taken = HashSet::new();
-        let mut mates = Vec::new();
+        let mut matches = Vec::new();
         let mut leaves: Vec<_> = file.leaves().collect();
         // Of two for one key a server takes the first. So do we, unless that has expired.
         let now = SystemTime::now();
         leaves.sort_by_key(|leaf| leaf.info.not_after < now);
         for leaf in leaves {
             let proven = self.0.get(&leaf.public);
-            let guessed = || self.0.get(&leaf.public.blurred()).filter(|_| mates.is_empty());
+            let guessed =
+                || self.0.get(&leaf.public.algorithm_only()).filter(|_| matches.is_empty());
             let Some(owners) = proven.or_else(guessed) else { continue };
             if !taken.insert(leaf.public) {
                 continue;
@@ -190,8 +191,8 @@ impl<'a> Keyring<'a> {
             let chain = chain_of(leaf, &file.certificates);
             let is_out_of_order =
                 !chain.iter().zip(&file.certificates).all(|(a, b)| a.der == b.der);
-            let mut vouches_for = vec![file.name.clone()];
-            vouches_for.extend(
+            let mut covered_files = vec![file.name.clone()];
+            covered_files.extend(
                 owners.iter().filter(|_| proven.is_some()).map(|owner| owner.file.name.clone()),
             );
             let parts = Parts {
@@ -202,13 +203,13 @@ impl<'a> Keyring<'a> {
                 can_serve: leaf.can_serve,
                 cert_path: file.name.clone(),
                 key_path: chosen.file.name.clone(),
-                vouches_for,
+                covered_files,
                 is_proven: proven.is_some(),
             };
             let owners = [chosen].into_iter().chain(owners).map(|owner| owner.position).collect();
-            mates.push(Mate { pair: Pair(Arc::new(parts)), owners, is_out_of_order });
+            matches.push(KeyMatch { pair: Pair(Arc::new(parts)), owners, is_out_of_order });
         }
-        mates
+        matches
     }
 }
 

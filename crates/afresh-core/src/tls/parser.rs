@@ -8,7 +8,7 @@ use secrecy::SecretString;
 
 use super::ber::Value;
 use super::certificate::Certificate;
-use super::flaw::{Flaw, UNREADABLE_CERTIFICATE};
+use super::error::{ParseError, UNREADABLE_CERTIFICATE};
 use super::format::Format;
 use super::key::Key;
 use super::keystore::Keystore;
@@ -21,7 +21,7 @@ use crate::text::without_bom;
 
 /// What came of reading one file.
 pub(crate) struct Parsed {
-    pub material: Result<Material, Flaw>,
+    pub material: Result<Material, ParseError>,
     /// For a keystore that was opened and understood in full: what a program would see in it.
     pub digest: Option<Digest>,
 }
@@ -34,7 +34,7 @@ impl Parsed {
 
     /// Reads a file that may be material.
     pub fn guess(name: &Path, bytes: &[u8], passwords: &[SecretString]) -> Self {
-        Parser::new(name, passwords).parse(bytes, recognise::has_telling_name(name))
+        Parser::new(name, passwords).parse(bytes, recognise::has_tls_extension(name))
     }
 }
 
@@ -63,10 +63,10 @@ impl<'a> Parser<'a> {
         Parsed { material, digest: self.digest }
     }
 
-    fn file(&mut self, bytes: &[u8], allow_any_text: bool) -> Result<(), Flaw> {
-        let text = without_bom(bytes).map_err(|cause| Flaw::Foreign(cause.into()))?;
+    fn file(&mut self, bytes: &[u8], allow_any_text: bool) -> Result<(), ParseError> {
+        let text = without_bom(bytes).map_err(|cause| ParseError::NotTls(cause.into()))?;
         if text.trim_ascii().is_empty() {
-            return Err(Flaw::Foreign(
+            return Err(ParseError::NotTls(
                 "is empty; it has to hold a certificate, key or revocation list".into(),
             ));
         }
@@ -82,14 +82,14 @@ impl<'a> Parser<'a> {
             self.archive(bytes, "PKCS#12")?;
         } else if pkcs7::is_signed_data(bytes) {
             if !self.bundle(bytes, "DER PKCS#7")? {
-                return Err(Flaw::Damaged("is a damaged or cut-off PKCS#7 file".into()));
+                return Err(ParseError::Damaged("is a damaged or cut-off PKCS#7 file".into()));
             }
             if self.is_empty() {
                 return Err(NO_BUNDLE);
             }
         } else if encrypted::is_key(bytes) {
             if !self.key(Value::split(bytes).map_or(bytes, |(key, _)| key.raw))? {
-                return Err(Flaw::Damaged("is a damaged or cut-off encrypted key".into()));
+                return Err(ParseError::Damaged("is a damaged or cut-off encrypted key".into()));
             }
             self.material.format.container = "DER";
         } else if asn1::sequence(binary).is_some() && self.der(binary)? {
@@ -105,7 +105,9 @@ impl<'a> Parser<'a> {
                 Some(inner)
                     if inner.starts_with(pem::BEGIN) || asn1::sequence(&inner).is_some() =>
                 {
-                    return Err(Flaw::Foreign("is base64 with no PEM markers; decode it".into()));
+                    return Err(ParseError::NotTls(
+                        "is base64 with no PEM markers; decode it".into(),
+                    ));
                 }
                 _ => return Err(UNKNOWN),
             }
@@ -113,35 +115,37 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn pem(&mut self, text: &[u8], allow_any_text: bool) -> Result<(), Flaw> {
+    fn pem(&mut self, text: &[u8], allow_any_text: bool) -> Result<(), ParseError> {
         let document = pem::split(text)?;
         if !allow_any_text && !document.text.iter().all(|text| recognise::is_commentary(text)) {
-            return Err(Flaw::Foreign("has other text around its PEM blocks; remove it".into()));
+            return Err(ParseError::NotTls(
+                "has other text around its PEM blocks; remove it".into(),
+            ));
         }
         self.material.openssl_refusal = layout::openssl_refusal(&document);
         // A block that cannot be opened does not excuse damage in a later one.
-        let mut sealed = Ok(());
+        let mut first_error = Ok(());
         for (index, block) in document.blocks.iter().enumerate() {
             match self.block(block) {
                 Ok(true) => {}
                 Ok(false) => {
                     let cause = format!("PEM block {} ({}) is damaged", index + 1, block.label);
-                    return Err(Flaw::Damaged(cause.into()));
+                    return Err(ParseError::Damaged(cause.into()));
                 }
-                Err(flaw) => sealed = sealed.and(Err(flaw)),
+                Err(error) => first_error = first_error.and(Err(error)),
             }
         }
-        sealed?;
+        first_error?;
         if !self.is_empty() {
             return Ok(());
         }
         let label = document.blocks.first().ok_or(UNKNOWN)?.label;
         let cause = format!("holds a PEM block of type {label}, but no TLS certificate or key");
-        Err(Flaw::Foreign(cause.into()))
+        Err(ParseError::NotTls(cause.into()))
     }
 
     /// Reports whether the block is sound.
-    fn block(&mut self, block: &pem::Block<'_>) -> Result<bool, Flaw> {
+    fn block(&mut self, block: &pem::Block<'_>) -> Result<bool, ParseError> {
         let der = || pem::decode(block.body);
         Ok(match block.label {
             "CERTIFICATE" | "X509 CERTIFICATE" => match der() {
@@ -175,7 +179,7 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn der(&mut self, der: &[u8]) -> Result<bool, Flaw> {
+    fn der(&mut self, der: &[u8]) -> Result<bool, ParseError> {
         Ok(self.certificate(der) || self.crl(der) || self.key(der)?)
     }
 
@@ -190,7 +194,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reports whether the key is sound.
-    fn key(&mut self, der: &[u8]) -> Result<bool, Flaw> {
+    fn key(&mut self, der: &[u8]) -> Result<bool, ParseError> {
         if !encrypted::is_key(der) {
             let key = Key::from_der(der);
             let encoding = key.as_ref().map(Key::encoding).unwrap_or_default();
@@ -200,7 +204,7 @@ impl<'a> Parser<'a> {
         // Each can cost a second.
         self.decryptions += 1;
         if self.decryptions > 8 {
-            return Err(Flaw::Sealed("has more than 8 encrypted keys; split it"));
+            return Err(ParseError::Unopenable("has more than 8 encrypted keys; split it"));
         }
         let key = encrypted::open(&key, &mut self.passwords)?;
         Ok(self.add_key(key, "encrypted PKCS#8 key"))
@@ -215,7 +219,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Reports whether the PKCS#7 is sound. Other programs ignore what follows it, and so do we.
-    fn bundle(&mut self, ber: &[u8], container: &'static str) -> Result<bool, Flaw> {
+    fn bundle(&mut self, ber: &[u8], container: &'static str) -> Result<bool, ParseError> {
         let Some(bundle) = Value::split(ber).and_then(|(info, _)| Bundle::read(info)) else {
             return Ok(false);
         };
@@ -234,12 +238,12 @@ impl<'a> Parser<'a> {
         result
     }
 
-    fn archive(&mut self, ber: &[u8], container: &'static str) -> Result<(), Flaw> {
+    fn archive(&mut self, ber: &[u8], container: &'static str) -> Result<(), ParseError> {
         let keystore = pkcs12::open(ber, &mut self.passwords)?;
         self.keystore(keystore, container)
     }
 
-    fn keystore(&mut self, keystore: Keystore, container: &'static str) -> Result<(), Flaw> {
+    fn keystore(&mut self, keystore: Keystore, container: &'static str) -> Result<(), ParseError> {
         let Keystore { certificates, keys, digest } = keystore;
         self.digest = digest.map(|it| Digest::of(&[container.as_bytes(), &it.0].concat()));
         self.material.format.container = container;
@@ -247,7 +251,7 @@ impl<'a> Parser<'a> {
         self.material.keys = keys.into_iter().map(Arc::new).collect();
         if self.is_empty() {
             let cause = format!("is a {container} keystore with no certificate or key");
-            return Err(Flaw::Foreign(cause.into()));
+            return Err(ParseError::NotTls(cause.into()));
         }
         Ok(())
     }
@@ -258,11 +262,11 @@ impl<'a> Parser<'a> {
     }
 }
 
-const UNKNOWN: Flaw = Flaw::Foreign(Cow::Borrowed(
+const UNKNOWN: ParseError = ParseError::NotTls(Cow::Borrowed(
     "is not a certificate or key in PEM, DER, PKCS#7, PKCS#12 or JKS form; \
      check that it is the right file",
 ));
-const NO_BUNDLE: Flaw = Flaw::Foreign(Cow::Borrowed(
+const NO_BUNDLE: ParseError = ParseError::NotTls(Cow::Borrowed(
     "is a signed or empty PKCS#7 message, not a bundle of certificates; \
      check that it is the right file",
 ));

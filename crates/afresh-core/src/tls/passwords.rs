@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use zeroize::Zeroizing;
 
-use super::flaw::Flaw;
+use super::error::ParseError;
 
 /// The passwords to try on one file.
 pub(super) struct Passwords<'a> {
@@ -32,12 +32,12 @@ impl<'a> Passwords<'a> {
         &mut self,
         iterations: u64,
         mut attempt: impl FnMut(&str) -> Option<T>,
-    ) -> Result<(T, &'a str), Flaw> {
-        let mut flaw = Flaw::Sealed(if self.are_given { WRONG } else { MISSING });
+    ) -> Result<(T, &'a str), ParseError> {
+        let mut error = ParseError::Unopenable(if self.are_given { WRONG } else { MISSING });
         for index in 0..self.candidates.len() {
             let Candidate { password, iterations_left } = self.candidates[index];
             let Some(left) = iterations_left.checked_sub(iterations) else {
-                flaw = Flaw::Sealed(TOO_MANY);
+                error = ParseError::Unopenable(TOO_MANY);
                 continue;
             };
             self.candidates[index].iterations_left = left;
@@ -46,7 +46,7 @@ impl<'a> Passwords<'a> {
                 return Ok((found, password));
             }
         }
-        Err(flaw)
+        Err(error)
     }
 }
 
@@ -65,11 +65,11 @@ pub(super) fn pkcs12_forms(password: &str) -> impl Iterator<Item = Zeroizing<Vec
 }
 
 /// Refuses a count that would take more than a second or so.
-pub(super) fn affordable(iterations: u32) -> Result<u32, Flaw> {
+pub(super) fn affordable(iterations: u32) -> Result<u32, ParseError> {
     if iterations <= MAX_ITERATIONS { Ok(iterations) } else { Err(TOO_COSTLY) }
 }
 
-pub(super) const TOO_COSTLY: Flaw = Flaw::Sealed(
+pub(super) const TOO_COSTLY: ParseError = ParseError::Unopenable(
     "asks for too much work to derive its key; encrypt it with at most 1,000,000 iterations",
 );
 const TOO_MANY: &str = "asks for more than 20,000,000 iterations in all; split it, or use fewer";

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use zeroize::Zeroizing;
 
-use super::flaw::Flaw;
+use super::error::ParseError;
 
 pub(super) const BEGIN: &[u8] = b"-----BEGIN ";
 const END: &[u8] = b"-----END ";
@@ -25,11 +25,11 @@ pub(super) struct Block<'a> {
     pub body: &'a [u8],
 }
 
-pub(super) fn split(mut rest: &[u8]) -> Result<Document<'_>, Flaw> {
+pub(super) fn split(mut rest: &[u8]) -> Result<Document<'_>, ParseError> {
     let mut document = Document { blocks: Vec::new(), text: Vec::new() };
     loop {
         let number = document.blocks.len() + 1;
-        let damaged = |how: &str| Flaw::Damaged(format!("PEM block {number} {how}").into());
+        let damaged = |how: &str| ParseError::Damaged(format!("PEM block {number} {how}").into());
         let begin = find_marker(rest, BEGIN);
         let text = &rest[..begin.unwrap_or(rest.len())];
         if find_marker(text, END).is_some() {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::asn1::{INTEGER, SEQUENCE};
 use super::ber::{SET, Value};
 use super::certificate::Certificate;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::keystore::{Builder, Keystore};
 use super::passwords::Passwords;
 use super::pkcs12_mac::Mac;
@@ -18,9 +18,9 @@ pub(super) fn is_archive(bytes: &[u8]) -> bool {
     contents.starts_with(&[INTEGER, 1, 3, SEQUENCE])
 }
 
-pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, Flaw> {
+pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, ParseError> {
     let mut reader = Reader { store: Builder::new(passwords), key_ids: HashMap::new() };
-    let damaged = || Flaw::Damaged("is a damaged or cut-off PKCS#12 archive".into());
+    let damaged = || ParseError::Damaged("is a damaged or cut-off PKCS#12 archive".into());
     reader.archive(bytes).ok_or_else(damaged)?;
     reader.store.finish()
 }
@@ -52,7 +52,7 @@ impl Reader<'_, '_> {
                     self.store.note("mac", &mac.scheme());
                     self.store.note("password", password.as_bytes());
                 }
-                Err(flaw) => self.store.seal(flaw),
+                Err(error) => self.store.fail(error),
             }
         }
         self.outermost(&safes)?.into_iter().try_for_each(|safe| self.safe(safe))
@@ -101,25 +101,25 @@ impl Reader<'_, '_> {
                 let info = secret.octets();
                 match info.and_then(|info| Encrypted::from_key_info(Value::whole(&info)?)) {
                     Some(secret) => self.store.add_secret(&secret, is_sequence),
-                    None => self.store.pass_over(),
+                    None => self.store.drop_digest(),
                 }
             }
             BAG_OF_BAGS if depth < MAX_DEPTH => {
                 value.fields()?.into_iter().try_for_each(|bag| self.bag(bag, depth + 1))?;
                 self.store.note("end of bags", &[]);
             }
-            _ => self.store.pass_over(),
+            _ => self.store.drop_digest(),
         }
         Some(())
     }
 
     fn certificate(&mut self, bag: Value<'_>) -> Option<()> {
         let (X509, certificate) = bag.typed()? else {
-            self.store.seal(UNSUPPORTED);
+            self.store.fail(UNSUPPORTED);
             return Some(());
         };
         let der = certificate.octets()?;
-        match self.store.is_sealed() {
+        match self.store.is_unopenable() {
             true => _ = Value::whole(&der)?,
             false => self.store.add_certificate(Certificate::from_der(&der)?),
         }
@@ -151,18 +151,18 @@ impl Reader<'_, '_> {
         let value = Value::whole(bytes)?;
         match value.to_der() {
             Some(der) => self.store.note("is DER", &[u8::from(*der == bytes)]),
-            None => self.store.pass_over(),
+            None => self.store.drop_digest(),
         }
         value.fields()
     }
 
     /// PKCS#7 has more types, which are signed or encrypted with a public key.
     fn unsupported_content(&mut self, id: &[u8]) -> Option<()> {
-        id.starts_with(PKCS).then(|| self.store.seal(UNSUPPORTED))
+        id.starts_with(PKCS).then(|| self.store.fail(UNSUPPORTED))
     }
 }
 
-pub(super) const UNSUPPORTED: Flaw = Flaw::Sealed(
+pub(super) const UNSUPPORTED: ParseError = ParseError::Unopenable(
     "is a PKCS#12 archive of an unsupported kind; export it again with `openssl pkcs12`",
 );
 

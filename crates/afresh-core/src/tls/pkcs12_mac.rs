@@ -8,7 +8,7 @@ use sha2::{Sha224, Sha256, Sha384, Sha512, Sha512_224, Sha512_256};
 use zeroize::Zeroizing;
 
 use super::ber::Value;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::passwords::{Passwords, affordable, pkcs12_forms};
 use super::pkcs12::UNSUPPORTED;
 
@@ -33,7 +33,11 @@ impl<'a> Mac<'a> {
     }
 
     /// Gives the password that fits.
-    pub fn verify<'p>(&self, data: &[u8], passwords: &mut Passwords<'p>) -> Result<&'p str, Flaw> {
+    pub fn verify<'p>(
+        &self,
+        data: &[u8],
+        passwords: &mut Passwords<'p>,
+    ) -> Result<&'p str, ParseError> {
         let fits = match (self.hash, self.hash.strip_prefix(SHA2)) {
             (SHA1, _) => Self::fits::<Sha1>,
             (_, Some([1])) => Self::fits::<Sha256>,

@@ -3,7 +3,7 @@
 use zeroize::Zeroizing;
 
 use super::cipher::Cipher;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::key::Key;
 use super::passwords::Passwords;
 use super::scheme::UNSUPPORTED;
@@ -14,7 +14,7 @@ pub(super) fn has_header(body: &[u8]) -> bool {
 }
 
 /// Takes the body of a PEM block. `None` if it is damaged.
-pub(super) fn open(body: &[u8], passwords: &mut Passwords<'_>) -> Result<Option<Key>, Flaw> {
+pub(super) fn open(body: &[u8], passwords: &mut Passwords<'_>) -> Result<Option<Key>, ParseError> {
     let Some(Block { cipher, iv, data }) = Block::read(body) else { return Ok(None) };
     let cipher = cipher.ok_or(UNSUPPORTED)?;
     let (key, _) = passwords.find(1, |password| {

@@ -55,7 +55,7 @@ impl PublicKey {
     }
 
     /// What is known of a key of this algorithm whose public half cannot be derived.
-    pub fn blurred(self) -> Self {
+    pub fn algorithm_only(self) -> Self {
         Self { value: None, ..self }
     }
 

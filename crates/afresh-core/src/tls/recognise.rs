@@ -23,11 +23,11 @@ pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bo
     match pem::find(text, pem::BEGIN) {
         // Signed messages and licences have a BEGIN line, and need not have an END.
         Some(_) if !has_tls_block(text, is_huge) => false,
-        Some(at) if has_telling_name(path) || is_document(&text[..at]) => true,
+        Some(at) if has_tls_extension(path) || is_document(&text[..at]) => true,
         _ if is_huge => false,
         // "MI" is how a long SEQUENCE starts in base64.
         _ => {
-            has_telling_name(path)
+            has_tls_extension(path)
                 || matches!(head, [asn1::SEQUENCE, 0x80..=0x84, ..] | [b'M', b'I', ..])
                 || matches!(head, [asn1::SEQUENCE, _, asn1::INTEGER, 1, ..])
                 || jks::kind(head).is_some()
@@ -55,7 +55,7 @@ fn has_tls_block(mut text: &[u8], is_huge: bool) -> bool {
     false
 }
 
-pub(super) fn has_telling_name(path: &Path) -> bool {
+pub(super) fn has_tls_extension(path: &Path) -> bool {
     const EXTENSIONS: [&str; 15] = [
         "pem",
         "crt",
@@ -101,7 +101,7 @@ fn is_backup(path: &Path) -> bool {
         return false;
     };
     let is_dated = extension.starts_with(|c: char| c.is_ascii_digit())
-        && path.file_stem().is_some_and(|stem| has_telling_name(stem.as_ref()));
+        && path.file_stem().is_some_and(|stem| has_tls_extension(stem.as_ref()));
     is_dated
         || ["bak", "backup", "old", "orig", "save", "prev", "dpkg-", "rpm"]
             .iter()

@@ -10,14 +10,14 @@ use zeroize::Zeroizing;
 use super::ber::Value;
 use super::cipher::Cipher;
 use super::derive;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::passwords::{self, Passwords, TOO_COSTLY, affordable};
 
 type Bytes = Zeroizing<Vec<u8>>;
 
 pub(super) struct Encrypted {
-    /// The flaw is `Sealed`.
-    scheme: Result<Scheme, Flaw>,
+    /// The flaw is `Unopenable`.
+    scheme: Result<Scheme, ParseError>,
     data: Bytes,
 }
 
@@ -68,8 +68,8 @@ impl Encrypted {
         passwords: &mut Passwords<'a>,
         max_scrypt_bytes: u64,
         is_plausible: fn(&[u8]) -> bool,
-    ) -> Result<Decrypted<'a>, Flaw> {
-        let scheme = self.scheme.as_ref().map_err(Flaw::clone)?;
+    ) -> Result<Decrypted<'a>, ParseError> {
+        let scheme = self.scheme.as_ref().map_err(ParseError::clone)?;
         let iterations = scheme.iterations(max_scrypt_bytes)?;
         let attempt = |password: &str| scheme.decrypt(password, &self.data, is_plausible);
         let (bytes, password) = passwords.find(iterations, attempt)?;
@@ -104,7 +104,7 @@ impl Scheme {
     }
 
     /// The cost of one attempt. For scrypt, 128 bytes of memory count as one iteration.
-    fn iterations(&self, max_scrypt_bytes: u64) -> Result<u64, Flaw> {
+    fn iterations(&self, max_scrypt_bytes: u64) -> Result<u64, ParseError> {
         match self {
             Self::Pbes2(parameters) => match &parameters.kdf {
                 Kdf::Pbkdf2(kdf) => affordable(kdf.iteration_count).map(u64::from),
@@ -209,8 +209,9 @@ fn legacy(id: &[u8]) -> Option<(Derivation, Cipher)> {
     })
 }
 
-pub(super) const UNSUPPORTED: Flaw =
-    Flaw::Sealed("is encrypted in an unsupported way; convert it to AES-256-CBC with `openssl`");
+pub(super) const UNSUPPORTED: ParseError = ParseError::Unopenable(
+    "is encrypted in an unsupported way; convert it to AES-256-CBC with `openssl`",
+);
 
 /// 1.2.840.113549.1, the arc of all PKCS standards.
 pub(super) const PKCS: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01";

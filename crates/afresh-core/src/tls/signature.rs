@@ -8,8 +8,8 @@ use super::public_key::{EC, RSA, RSA_PSS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Signature {
-    Right,
-    Wrong,
+    Valid,
+    Invalid,
     /// The provider lacks the algorithm or the type of key. The peer may have them.
     Unknown,
 }
@@ -27,7 +27,7 @@ impl Certificate {
     /// so does the signature, which takes far longer to check.
     pub fn is_self_signed(&self, algorithms: Option<&WebPkiSupportedAlgorithms>) -> bool {
         self.is_issued_by(self)
-            && (self.has_key_ids() || self.signature_by(self, algorithms) != Signature::Wrong)
+            && (self.has_key_ids() || self.signature_by(self, algorithms) != Signature::Invalid)
     }
 }
 
@@ -49,15 +49,15 @@ fn check(
     let own_family = family(key_type)?;
     let of_scheme = algorithms.all.iter().filter(|it| *it.signature_alg_id() == *scheme);
     if family(&of_scheme.clone().next()?.public_key_alg_id())? != own_family {
-        return Some(Signature::Wrong);
+        return Some(Signature::Invalid);
     }
     let mut fitting = of_scheme.filter(|it| *it.public_key_alg_id() == *key_type).peekable();
     fitting.peek()?;
     if fitting.any(|it| it.verify_signature(key, cert.tbs_certificate.as_ref(), signature).is_ok())
     {
-        return Some(Signature::Right);
+        return Some(Signature::Valid);
     }
-    is_usual(own_family, key).then_some(Signature::Wrong)
+    is_usual(own_family, key).then_some(Signature::Invalid)
 }
 
 /// The object identifier of a type of key, without its parameters.

@@ -1,7 +1,7 @@
 //! Refuses a chain whose issuers did not sign its leaf.
 
 use super::notes::{Kind, Notes};
-use super::review::{Leaf, Review, Side};
+use super::review::{FileView, Leaf, Review};
 use crate::problem::Problem;
 use crate::tls::Signature;
 
@@ -22,13 +22,17 @@ pub(super) fn check(review: Review<'_>, notes: &mut Notes) -> Result<(), Problem
     Ok(())
 }
 
-fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> Option<Leaf<'a>> {
+fn unsigned_leaf<'a>(
+    review: Review<'_>,
+    view: FileView<'a>,
+    is_as_found: bool,
+) -> Option<Leaf<'a>> {
     let algorithms = review.spec.signatures.as_ref();
-    side.leaves().into_iter().find(|leaf| {
+    view.leaves().into_iter().find(|leaf| {
         let (own, issuers) = (leaf.certificate(), &leaf.chain[1..]);
         // A bundle of CAs may have one pinned certificate among them.
-        let is_pinned = side.holding.key_file.is_none()
-            && side.material.certificates.first().is_some_and(|first| first.digest != own.digest);
+        let is_pinned = view.analysis.key_file.is_none()
+            && view.material.certificates.first().is_some_and(|first| first.digest != own.digest);
         // The file of a signing CA may be a bundle with its successor, and no chain.
         let is_signer = own.is_authority && !own.can_serve;
         // A signature for each of thousands of pairs would slow the start, for a warning at most.
@@ -39,7 +43,9 @@ fn unsigned_leaf<'a>(review: Review<'_>, side: Side<'a>, is_as_found: bool) -> O
             && !is_signer
             && !is_believed
             && !own.is_self_signed(algorithms)
-            && issuers.iter().all(|issuer| own.signature_by(issuer, algorithms) == Signature::Wrong)
+            && issuers
+                .iter()
+                .all(|issuer| own.signature_by(issuer, algorithms) == Signature::Invalid)
     })
 }
 

@@ -4,19 +4,19 @@ use std::time::SystemTime;
 
 use super::notes::{Kind, Notes};
 use super::observation::Observation;
-use super::review::{Review, Side};
+use super::review::{FileView, Review};
 use crate::problem::Problem;
 use crate::tls::{date, list_ends};
 
 /// Holds back a certificate that is not valid yet, and refuses an expired one that is a step back.
 pub(super) fn check_certificates(review: Review<'_>, notes: &mut Notes) -> Result<(), Observation> {
     let mut held = None;
-    for (was, is) in review.sides() {
-        let Some(Side { position, file, holding, .. }) = is else { continue };
-        let Some((start, end)) = holding.validity else { continue };
-        let before = was.and_then(|was| was.holding.validity);
+    for (was, is) in review.views() {
+        let Some(FileView { position, file, analysis, .. }) = is else { continue };
+        let Some((start, end)) = analysis.validity else { continue };
+        let before = was.and_then(|was| was.analysis.validity);
         // An authority may be trusted ahead of its time, as long as it displaces nothing.
-        let is_harmless = holding.is_bundle && before.is_none();
+        let is_harmless = analysis.is_bundle && before.is_none();
         // A clock that is set back takes nothing out of use.
         if before != Some((start, end)) && !is_harmless && !review.clock.has_reached(start) {
             held = held.max(Some((start, file.path())));
@@ -27,7 +27,7 @@ pub(super) fn check_certificates(review: Review<'_>, notes: &mut Notes) -> Resul
                 return Err(Problem::new(file.path(), format_args!("{expired}; renew it")).into());
             }
             // A system's trust store always has a few of these.
-            if !(holding.is_bundle && file.origin.is_listed) {
+            if !(analysis.is_bundle && file.origin.is_listed) {
                 notes.add(Kind::State, &review.new.files, position, expired);
             }
         }

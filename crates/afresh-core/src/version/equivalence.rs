@@ -15,39 +15,41 @@ use fastrand::Rng;
 use super::files::Files;
 use super::{Judge, Observation, Version};
 use crate::digest::Digest;
-use crate::snapshot::{Blind, Depth, File, Request, Scanner};
+use crate::snapshot::{Depth, File, NoWatches, Request, Scanner};
 use crate::spec::{Input, Role, Spec};
 
 #[test]
 fn judging_what_changed_gives_the_same_as_judging_everything() {
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, stock) = (number("AFRESH_FIRST_SEED", 0), Stock::new());
+    let (first, fixtures) = (number("AFRESH_FIRST_SEED", 0), Fixtures::new());
     let (mut valid, mut unusable) = (0, 0);
     for seed in first..first + number("AFRESH_SEEDS", 20) {
         println!("AFRESH_FIRST_SEED={seed} AFRESH_SEEDS=1");
-        let versions = run(seed, &stock);
+        let versions = run(seed, &fixtures);
         (valid, unusable) = (valid + versions, unusable + STEPS - versions);
     }
     assert!(valid > unusable / 4 && unusable > valid / 10, "{valid} valid, {unusable} unusable");
 }
 
 /// Gives the number of valid versions.
-fn run(seed: u64, stock: &Stock) -> usize {
+fn run(seed: u64, fixtures: &Fixtures) -> usize {
     let (mut rng, dir) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
-    let mut scanner = Scanner::new(spec(&mut rng, dir.path(), stock));
+    let mut scanner = Scanner::new(spec(&mut rng, dir.path(), fixtures));
     let (mut quick, mut thorough) = (Judge::after(None), Judge::after(None));
     thorough.is_thorough = true;
     let mut good = Tree::from([
-        ("named.crt".into(), stock.pairs[0].cert.clone()),
-        ("named.key".into(), stock.pairs[0].key.clone()),
-        ("ca.crt".into(), stock.authorities[0].clone()),
+        ("named.crt".into(), fixtures.pairs[0].cert.clone()),
+        ("named.key".into(), fixtures.pairs[0].key.clone()),
+        ("ca.crt".into(), fixtures.authorities[0].clone()),
     ]);
     let (mut tree, mut written) = (good.clone(), Tree::new());
     let (mut now, mut wall) = (Instant::now(), SystemTime::from(rcgen::date_time_ymd(YEAR, 6, 1)));
     let (mut versions, mut last) = (0, None::<Arc<Version>>);
     for _ in 0..STEPS {
         write(dir.path(), &tree, &mut written);
-        scanner.scan(&Request { depth: Depth::Content, ..Request::default() }, &mut Blind).unwrap();
+        scanner
+            .scan(&Request { depth: Depth::Content, ..Request::default() }, &mut NoWatches)
+            .unwrap();
         // The second look comes after any wait for a removal.
         for _ in 0..2 {
             let [seen, expected] = [&mut quick, &mut thorough]
@@ -71,7 +73,7 @@ fn run(seed: u64, stock: &Stock) -> usize {
         if rng.u8(..4) > 0 {
             tree = good.clone();
         }
-        (0..rng.u8(1..3)).for_each(|_| change(&mut rng, &mut tree, stock));
+        (0..rng.u8(1..3)).for_each(|_| change(&mut rng, &mut tree, fixtures));
         match rng.u8(..30) {
             0 => wall += A_YEAR,
             1 => wall -= A_YEAR,
@@ -81,7 +83,7 @@ fn run(seed: u64, stock: &Stock) -> usize {
     versions
 }
 
-fn spec(rng: &mut Rng, dir: &Path, stock: &Stock) -> Spec {
+fn spec(rng: &mut Rng, dir: &Path, fixtures: &Fixtures) -> Spec {
     let mut inputs = vec![Input::new(dir, Role::File)];
     if rng.u8(..3) == 0 {
         inputs.push(Input::new(dir.join("named.crt"), Role::Cert));
@@ -100,12 +102,12 @@ fn spec(rng: &mut Rng, dir: &Path, stock: &Stock) -> Spec {
         is_staged: one_in(3),
         required_names: Vec::from_iter(one_in(4).then(|| "0.test".to_owned())),
         probed_names: Vec::from_iter(one_in(4).then(|| "1.test".to_owned())),
-        required_issuers: Vec::from_iter(one_in(8).then(|| stock.root.clone().into())),
+        required_issuers: Vec::from_iter(one_in(8).then(|| fixtures.root.clone().into())),
         ..Spec::new(inputs)
     }
 }
 
-fn change(rng: &mut Rng, tree: &mut Tree, stock: &Stock) {
+fn change(rng: &mut Rng, tree: &mut Tree, fixtures: &Fixtures) {
     const NAMINGS: [[&str; 2]; 7] = [
         ["named.crt", "named.key"],
         ["a.crt", "a.key"],
@@ -118,7 +120,7 @@ fn change(rng: &mut Rng, tree: &mut Tree, stock: &Stock) {
     const BUNDLES: [&str; 5] = ["ca.crt", "chain.pem", "a.issuer.crt", "b-chain.pem", "mid.crt"];
     let dir = Path::new(rng.choice(["", "", "sub"]).unwrap());
     let [cert, key] = rng.choice(NAMINGS).unwrap().map(|name| dir.join(name));
-    let pair = rng.choice(&stock.pairs).unwrap();
+    let pair = rng.choice(&fixtures.pairs).unwrap();
     let any = rng.choice(tree.keys()).cloned().unwrap_or_default();
     match rng.u8(..20) {
         0..8 if cert == key => _ = tree.insert(cert, pair.cert.clone() + &pair.key),
@@ -126,7 +128,7 @@ fn change(rng: &mut Rng, tree: &mut Tree, stock: &Stock) {
         8 => _ = tree.insert(cert, pair.cert.clone()),
         9 => _ = tree.insert(key, pair.key.clone()),
         10..14 => {
-            let bundle = rng.choice(&stock.authorities).unwrap().clone();
+            let bundle = rng.choice(&fixtures.authorities).unwrap().clone();
             tree.insert(dir.join(rng.choice(BUNDLES).unwrap()), bundle);
         }
         14 | 15 => tree.retain(|path, _| *path != cert && *path != key),
@@ -196,13 +198,13 @@ fn check_sharing(old: &Version, new: &Version) {
 }
 
 /// What the files are filled with. It is little, so that files often have a key or a leaf in common.
-struct Stock {
+struct Fixtures {
     root: Vec<u8>,
     pairs: Vec<Pair>,
     authorities: Vec<String>,
 }
 
-impl Stock {
+impl Fixtures {
     fn new() -> Self {
         let (root, other) = (Ca::new("root"), Ca::new("other"));
         let [first, second] = ["first", "second"].map(|name| root.intermediate(name));

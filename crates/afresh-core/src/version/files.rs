@@ -122,13 +122,13 @@ impl Files {
         let (mut old, mut new) =
             ((0..older.list.len()).peekable(), (0..self.list.len()).peekable());
         std::iter::from_fn(move || {
-            let side = match (old.peek(), new.peek()) {
+            let ordering = match (old.peek(), new.peek()) {
                 (None, None) => return None,
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
                 (Some(&old), Some(&new)) => order(older.at(old), self.at(new)),
             };
-            let (old, new) = (old.next_if(|_| side.is_le()), new.next_if(|_| side.is_ge()));
+            let (old, new) = (old.next_if(|_| ordering.is_le()), new.next_if(|_| ordering.is_ge()));
             Some(Positions { old, new })
         })
     }

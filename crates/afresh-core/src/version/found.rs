@@ -18,13 +18,14 @@ pub type Found = (Arc<Path>, Option<Arc<CertificateFacts>>);
 pub(super) fn list(old: &Version, new: &Files) -> Vec<Found> {
     let mut found: Vec<Found> = Vec::new();
     for (before, file) in new.changes_since(&old.files) {
-        let Some(any) = [file, before].into_iter().flatten().find(|it| certified(it).is_some())
+        let Some(any) =
+            [file, before].into_iter().flatten().find(|it| with_certificates(it).is_some())
         else {
             continue;
         };
         let was_pair = before.is_some_and(|before| {
-            let holding = old.files.position(before).and_then(|at| old.inventory.holding(at));
-            holding.is_some_and(|holding| holding.key_file.is_some())
+            let analysis = old.files.position(before).and_then(|at| old.inventory.analysis(at));
+            analysis.is_some_and(|analysis| analysis.key_file.is_some())
         });
         let facts = file.and_then(|file| describe(file, was_pair)).map(Arc::new);
         // A path with several roles comes once for each.
@@ -38,7 +39,7 @@ pub(super) fn list(old: &Version, new: &Files) -> Vec<Found> {
 
 /// Goes by the file alone, since pairing may be what has failed.
 fn describe(file: &File, was_pair: bool) -> Option<CertificateFacts> {
-    let material = certified(file)?;
+    let material = with_certificates(file)?;
     let all = &material.certificates;
     let is_pair = was_pair || file.role() == Role::Cert || !material.keys.is_empty();
     let leaf = material.lone_leaf().or(all.first().filter(|_| is_pair));
@@ -48,6 +49,6 @@ fn describe(file: &File, was_pair: bool) -> Option<CertificateFacts> {
     }
 }
 
-fn certified(file: &File) -> Option<&Material> {
+fn with_certificates(file: &File) -> Option<&Material> {
     material(file).filter(|material| !material.certificates.is_empty())
 }

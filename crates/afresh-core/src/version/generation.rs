@@ -19,10 +19,10 @@ use super::inventory::{Inventory, material};
 use super::notes::{Kind, Notes};
 use super::observation::Observation;
 use super::scope::Scope;
-use super::wholeness::Tally;
+use super::wholeness::UncommittedCounts;
 use crate::digest::Digest;
 use crate::problem::Problem;
-use crate::snapshot::{File, StoredFile, revive};
+use crate::snapshot::{File, StoredFile, restore_files};
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
 use crate::tls::Pair;
@@ -32,7 +32,7 @@ pub struct Version {
     pub(super) files: Files,
     pub(super) flaw: Option<Observation>,
     pub(super) is_whole: bool,
-    pub(super) tally: Tally,
+    pub(super) uncommitted: UncommittedCounts,
     pub(super) notes: Notes,
     /// The times for which its notes are right.
     pub(super) span: Span,
@@ -46,7 +46,7 @@ impl Version {
     /// The version that `stored` are the copies of. Its dates are not checked.
     pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
         let none = Self::empty();
-        let files = none.files.followed_by(revive(spec, stored).iter());
+        let files = none.files.followed_by(restore_files(spec, stored).iter());
         let scope = Scope::everything(&none, &files);
         let (mut version, _) = none.followed_by(spec, files, scope)?;
         (version.warnings, version.suspicions) = version.notes.lines();
@@ -59,7 +59,7 @@ impl Version {
             files: Files::default(),
             flaw: None,
             is_whole: false,
-            tally: Tally::default(),
+            uncommitted: UncommittedCounts::default(),
             notes: Notes::default(),
             span: Span::default(),
             warnings: Vec::new(),
@@ -90,7 +90,7 @@ impl Version {
             return self.followed_by(spec, files, scope);
         };
         let version = Self {
-            tally: self.tally.after(&self.files, &files, &scope),
+            uncommitted: self.uncommitted.after(&self.files, &files, &scope),
             files,
             notes,
             span: if scope.is_everything { Span::default() } else { self.span },
@@ -187,7 +187,7 @@ impl Version {
 
     /// Those of [`Self::certificate_facts`] that are in the file at this position, or cover it.
     pub fn shown_by(&self, position: usize) -> &[Arc<CertificateFacts>] {
-        self.inventory.holding(position).map_or(&[], |holding| &holding.shown_by)
+        self.inventory.analysis(position).map_or(&[], |analysis| &analysis.shown_by)
     }
 
     /// The positions whose file, [`Self::facts`] or [`Self::shown_by`] differ. `None` unless both
@@ -199,7 +199,7 @@ impl Version {
             self.facts(at) != older.facts(at) || self.shown_by(at) != older.shown_by(at)
         };
         let is_rechecked = |&at: &usize| {
-            new.holding(at).map(std::ptr::from_ref) != old.holding(at).map(std::ptr::from_ref)
+            new.analysis(at).map(std::ptr::from_ref) != old.analysis(at).map(std::ptr::from_ref)
         };
         positions.extend(new.slots.unshared(&old.slots).filter(is_rechecked).filter(differs));
         // Whether a bundle is a mere copy of a chain depends on the pairs of the whole set.
@@ -207,7 +207,7 @@ impl Version {
             || new.issuers.len() == old.issuers.len()
                 && new.issuers.keys().all(|issuer| old.issuers.contains_key(issuer));
         if !has_same_issuers {
-            let is_bundle = |&at: &usize| new.holding(at).is_some_and(|it| it.is_bundle);
+            let is_bundle = |&at: &usize| new.analysis(at).is_some_and(|it| it.is_bundle);
             positions.extend((0..new.slots.len()).filter(is_bundle).filter(differs));
         }
         positions.sort_unstable();
@@ -227,13 +227,13 @@ impl Version {
 
     /// The facts of the file at this position among [`Self::files`], if it is TLS material.
     pub fn facts(&self, position: usize) -> Option<Facts> {
-        let (file, holding) = (self.file(position), self.inventory.holding(position)?);
+        let (file, analysis) = (self.file(position), self.inventory.analysis(position)?);
         let has_other_cas = || {
             let mut certificates = material(file).into_iter().flat_map(|it| &it.certificates);
             certificates.any(|cert| !self.inventory.issuers.contains_key(&cert.digest))
         };
-        let is_trust = holding.is_bundle && (file.role() == Role::Ca || has_other_cas());
-        Some(Facts { validity: holding.validity, is_trust })
+        let is_trust = analysis.is_bundle && (file.role() == Role::Ca || has_other_cas());
+        Some(Facts { validity: analysis.validity, is_trust })
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.

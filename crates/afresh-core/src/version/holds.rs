@@ -8,12 +8,12 @@ use crate::digest::Digest;
 use crate::problem::Problem;
 
 /// Something about a replacement that clients may not like.
-pub(super) struct Doubt {
+pub(super) struct Suspicion {
     pub position: usize,
     pub cause: String,
     pub remedy: &'static str,
     /// Most clients would refuse it.
-    pub is_grave: bool,
+    pub is_severe: bool,
 }
 
 /// The files that wait for an operator, and those that one has let through, by their digests.
@@ -28,13 +28,13 @@ impl Holds {
     pub fn settle(
         &mut self,
         review: Review<'_>,
-        doubts: Vec<Doubt>,
+        suspicions: Vec<Suspicion>,
         notes: &mut Notes,
     ) -> Result<(), Problem> {
-        let may_hold = review.spec.holds && doubts.iter().any(|doubt| doubt.is_grave);
+        let may_hold = review.spec.holds && suspicions.iter().any(|suspicion| suspicion.is_severe);
         let overdue = if may_hold { overdue(review) } else { Vec::new() };
         let (mut first, mut count) = (None, 0);
-        for Doubt { position, cause, remedy, is_grave } in doubts {
+        for Suspicion { position, cause, remedy, is_severe } in suspicions {
             let file = review.new.file(position);
             // With a stage the other pairs move on, so they wait for nothing.
             let has_ended = if review.spec.is_staged {
@@ -42,7 +42,7 @@ impl Holds {
             } else {
                 !overdue.is_empty()
             };
-            if may_hold && is_grave && !has_ended && !self.accepted.contains(&file.digest()) {
+            if may_hold && is_severe && !has_ended && !self.accepted.contains(&file.digest()) {
                 self.held.insert(file.digest());
                 first.get_or_insert((file.path(), cause, remedy));
                 count += 1;
@@ -66,7 +66,7 @@ impl Holds {
 /// The positions of the changed files whose last good certificate has expired.
 fn overdue(review: Review<'_>) -> Vec<usize> {
     let has_expired = |&(before, position): &(usize, usize)| {
-        let validity = review.old.inventory.holding(before).and_then(|holding| holding.validity);
+        let validity = review.old.inventory.analysis(before).and_then(|analysis| analysis.validity);
         review.old.file(before).digest() != review.new.file(position).digest()
             && validity.is_some_and(|(_, end)| review.clock.has_passed(end))
     };

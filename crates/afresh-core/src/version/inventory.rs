@@ -18,7 +18,7 @@ use crate::digest::Digest;
 use crate::problem::Problem;
 use crate::snapshot::File;
 use crate::spec::{Role, Spec};
-use crate::tls::{Flaw, Material, Pair};
+use crate::tls::{Material, Pair, ParseError};
 
 #[derive(Default)]
 pub(super) struct Inventory {
@@ -28,10 +28,10 @@ pub(super) struct Inventory {
     /// How many pairs have each certificate in their chain.
     pub issuers: Arc<HashMap<Digest, usize>>,
     pub pair_count: usize,
-    /// As `Ties::is_boundless`, of any file. Such a set is always judged as a whole.
-    pub has_boundless_key: bool,
+    /// As `Ties::has_unknown_public_key`, of any file. Such a set is always judged as a whole.
+    pub has_unknown_public_key: bool,
     /// Some key could not be compared with its certificate. It is then boundless too.
-    pub has_doubt: bool,
+    pub has_unproven_pair: bool,
     pairs: OnceLock<Vec<Pair>>,
     facts: OnceLock<Vec<Arc<CertificateFacts>>>,
 }
@@ -40,12 +40,12 @@ pub(super) struct Inventory {
 pub(super) struct Slot {
     pub ties: Ties,
     /// If the file holds material.
-    pub holding: Option<Arc<Holding>>,
+    pub analysis: Option<Arc<Analysis>>,
 }
 
 /// The part that one file plays.
 #[derive(Clone, Default)]
-pub(super) struct Holding {
+pub(super) struct Analysis {
     /// The file with the key for its certificate.
     pub key_file: Option<Arc<File>>,
     /// A file with the certificate for its key.
@@ -75,7 +75,7 @@ pub(super) struct Item<'a> {
 }
 
 /// Those of the items, by position.
-pub(super) type Holdings = BTreeMap<usize, Holding>;
+pub(super) type Analyses = BTreeMap<usize, Analysis>;
 
 impl Inventory {
     /// Looks at the files of `scope`, and takes the rest from `old`. `None` if that is not enough.
@@ -88,19 +88,19 @@ impl Inventory {
     ) -> Result<Option<Self>, Problem> {
         let items = items(files, scope, notes)?;
         check_roles(spec, files, scope, &items)?;
-        let mut holdings = pairing::pair_up(spec, &items)?;
+        let mut analyses = pairing::pair_up(spec, &items)?;
 
         let before = &old.inventory;
-        let new_pairs = || holdings.values().flat_map(|holding| &holding.pairs);
-        let old_pairs = || before.holdings_at(scope.old_positions()).flat_map(|it| &it.pairs);
+        let new_pairs = || analyses.values().flat_map(|analysis| &analysis.pairs);
+        let old_pairs = || before.analyses_at(scope.old_positions()).flat_map(|it| &it.pairs);
         let pair_count = before.pair_count + new_pairs().count() - old_pairs().count();
         // Whether a leaf counts as served depends on there being no pair, one, or more.
         if !scope.is_everything && pair_count.min(2) != before.pair_count.min(2) {
             return Ok(None);
         }
-        let mut has_doubt = false;
+        let mut has_unproven_pair = false;
         for pair in new_pairs().filter(|pair| !pair.is_proven()) {
-            has_doubt = true;
+            has_unproven_pair = true;
             let remark = "is a type of key that cannot be compared with its certificate";
             if let Some(position) = files.positions_of(pair.key_path()).next() {
                 notes.add(Kind::State, files, position, remark);
@@ -112,7 +112,9 @@ impl Inventory {
         };
         let slots = slots(spec, old, files, scope);
         let mut inventory = Self {
-            has_boundless_key: scope.new_positions().any(|at| slots[at].ties.is_boundless),
+            has_unknown_public_key: scope
+                .new_positions()
+                .any(|at| slots[at].ties.has_unknown_public_key),
             slots,
             trust: match scope.files.iter().any(is_trust) {
                 true => Arc::new(Trust::of(&items)),
@@ -120,43 +122,43 @@ impl Inventory {
             },
             issuers: recount(&before.issuers, old_pairs(), new_pairs()),
             pair_count,
-            has_doubt,
+            has_unproven_pair,
             ..Self::default()
         };
-        let dropped = before.holdings_at(scope.old_positions()).flat_map(|it| &it.listed);
-        listing::list(&inventory, files, &items, dropped.collect(), &mut holdings);
-        for (position, holding) in holdings {
-            inventory.slots.get_mut(position).holding = Some(Arc::new(holding));
+        let dropped = before.analyses_at(scope.old_positions()).flat_map(|it| &it.listed);
+        listing::list(&inventory, files, &items, dropped.collect(), &mut analyses);
+        for (position, analysis) in analyses {
+            inventory.slots.get_mut(position).analysis = Some(Arc::new(analysis));
         }
         Ok(Some(inventory))
     }
 
-    pub fn holding(&self, position: usize) -> Option<&Holding> {
-        self.slots[position].holding.as_deref()
+    pub fn analysis(&self, position: usize) -> Option<&Analysis> {
+        self.slots[position].analysis.as_deref()
     }
 
-    pub fn holdings_at(
+    pub fn analyses_at(
         &self,
         positions: impl Iterator<Item = usize>,
-    ) -> impl Iterator<Item = &Holding> {
-        positions.filter_map(|position| self.holding(position))
+    ) -> impl Iterator<Item = &Analysis> {
+        positions.filter_map(|position| self.analysis(position))
     }
 
     /// In the order of the inputs.
     pub fn pairs(&self) -> &[Pair] {
-        self.pairs.get_or_init(|| self.gather(|holding| &holding.pairs))
+        self.pairs.get_or_init(|| self.gather(|analysis| &analysis.pairs))
     }
 
     /// Those of the pairs, then the others, each in the order of the inputs.
     pub fn facts(&self) -> &[Arc<CertificateFacts>] {
-        self.facts.get_or_init(|| self.gather(|holding| &holding.listed))
+        self.facts.get_or_init(|| self.gather(|analysis| &analysis.listed))
     }
 
-    fn gather<T: Clone>(&self, part: impl Fn(&Holding) -> &[T]) -> Vec<T> {
+    fn gather<T: Clone>(&self, part: impl Fn(&Analysis) -> &[T]) -> Vec<T> {
         let mut ranked = Vec::with_capacity(self.pair_count);
-        for holding in self.holdings_at(0..self.slots.len()) {
-            let rank = (holding.pairs.is_empty(), holding.input);
-            ranked.extend(part(holding).iter().map(|item| (rank, item)));
+        for analysis in self.analyses_at(0..self.slots.len()) {
+            let rank = (analysis.pairs.is_empty(), analysis.input);
+            ranked.extend(part(analysis).iter().map(|item| (rank, item)));
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, item)| item.clone()).collect()
@@ -165,12 +167,12 @@ impl Inventory {
 
 /// What a file holds, if that is sound and takes part in the checks.
 pub(super) fn material(file: &File) -> Option<&Material> {
-    file.material().filter(|_| !is_set_aside(file))?.as_ref().ok()
+    file.material().filter(|_| !is_certbot_backup(file))?.as_ref().ok()
 }
 
 /// certbot links these to the old pair while it moves the real links. If they were paired, a
 /// `fullchain.pem` that has not moved yet would have a key, and the set would pass half renewed.
-fn is_set_aside(file: &File) -> bool {
+fn is_certbot_backup(file: &File) -> bool {
     let name = file.path().file_name().unwrap_or_default().as_bytes();
     let part = name.strip_prefix(b"previous_").and_then(|rest| rest.strip_suffix(b".pem"));
     file.is_listed() && matches!(part, Some(b"cert" | b"chain" | b"fullchain" | b"privkey"))
@@ -181,13 +183,13 @@ fn items<'a>(files: &'a Files, scope: &Scope, notes: &mut Notes) -> Result<Vec<I
     let mut items = Vec::new();
     for position in scope.new_positions() {
         let file = &files.list[position];
-        match file.material().filter(|_| !is_set_aside(file)) {
+        match file.material().filter(|_| !is_certbot_backup(file)) {
             Some(Ok(material)) => items.push(Item { position, file, material }),
-            Some(Err(Flaw::Foreign(_))) if file.origin.is_guessed() => {}
-            Some(Err(flaw @ Flaw::Sealed(_))) if file.origin.is_guessed() => {
-                notes.add(Kind::State, files, position, format_args!("is not checked: it {flaw}"));
+            Some(Err(ParseError::NotTls(_))) if file.origin.is_guessed() => {}
+            Some(Err(error @ ParseError::Unopenable(_))) if file.origin.is_guessed() => {
+                notes.add(Kind::State, files, position, format_args!("is not checked: it {error}"));
             }
-            Some(Err(flaw)) => return Err(Problem::new(file.path(), flaw)),
+            Some(Err(error)) => return Err(Problem::new(file.path(), error)),
             None => {}
         }
     }
@@ -237,7 +239,8 @@ fn slots(spec: &Spec, old: &Version, files: &Files, scope: &Scope) -> Chunks<Slo
         }
     };
     for position in scope.new_positions() {
-        *slots.get_mut(position) = Slot { ties: Ties::of(spec, files.at(position)), holding: None };
+        *slots.get_mut(position) =
+            Slot { ties: Ties::of(spec, files.at(position)), analysis: None };
     }
     slots
 }

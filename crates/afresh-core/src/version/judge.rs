@@ -10,7 +10,9 @@ use super::observation::Observation;
 use super::scope::Scope;
 use super::wholeness::is_whole;
 #[cfg(feature = "tls")]
-use super::{clock::Clock, found, replacements::Replacements, review::Review, salvage::salvage};
+use super::{
+    clock::Clock, found, partial::with_last_good_files, replacements::Replacements, review::Review,
+};
 use crate::snapshot::Snapshot;
 use crate::spec::Spec;
 
@@ -104,7 +106,8 @@ impl Judge {
             if !spec.is_staged || source == Source::None {
                 return Err(flaw);
             }
-            salvage(&old, &files, snapshot.problem.is_none(), &flaw, examine).ok_or(flaw)
+            with_last_good_files(&old, &files, snapshot.problem.is_none(), &flaw, examine)
+                .ok_or(flaw)
         });
         #[cfg(feature = "tls")]
         let span = clock.span();
@@ -144,7 +147,7 @@ impl Judge {
 
 impl Verdict {
     /// Whether the same files would be judged the same at this time.
-    pub fn stands(&self, now: Instant, wall: SystemTime) -> bool {
+    pub fn is_current(&self, now: Instant, wall: SystemTime) -> bool {
         self.span.is_some_and(|span| span.contains(wall)) && self.recheck.is_none_or(|it| now < it)
     }
 }
@@ -174,7 +177,7 @@ mod tests {
     use afresh_testkit::pki::{Ca, params};
 
     use super::*;
-    use crate::snapshot::{Blind, Request, Scanner};
+    use crate::snapshot::{NoWatches, Request, Scanner};
     use crate::spec::{Input, Role};
 
     #[test]
@@ -185,7 +188,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, pair.cert + &pair.key).unwrap();
         let mut scanner = Scanner::new(Spec::new(vec![Input::new(file.path(), Role::Cert)]));
-        scanner.scan(&Request::default(), &mut Blind).unwrap();
+        scanner.scan(&Request::default(), &mut NoWatches).unwrap();
 
         let (mut judge, now, early) = (Judge::after(None), Instant::now(), SystemTime::UNIX_EPOCH);
         let mut at = |wall| judge.judge(&scanner.spec, scanner.snapshot(), now, wall);

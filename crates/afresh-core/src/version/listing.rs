@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::facts::{CertificateFacts, CertificateKind};
 use super::files::Files;
-use super::inventory::{Holding, Holdings, Inventory, Item, material};
-use super::namesakes;
-use super::ties::{MOST_SHARED_CHAINS, Wanted};
+use super::inventory::{Analyses, Analysis, Inventory, Item, material};
+use super::stems;
+use super::ties::{HashFilter, MAX_SHARED_CHAINS};
 use crate::snapshot::{File, path_order};
 use crate::spec::Role;
 use crate::tls::Pair;
@@ -21,9 +21,9 @@ pub(super) fn list(
     files: &Files,
     items: &[Item<'_>],
     dropped: Vec<&Arc<CertificateFacts>>,
-    holdings: &mut Holdings,
+    analyses: &mut Analyses,
 ) {
-    date_lonely(inventory, items, holdings);
+    classify_unpaired(inventory, items, analyses);
     let mut known = HashMap::<&Path, Vec<_>>::new();
     dropped.iter().for_each(|&facts| known.entry(&facts.path).or_default().push(facts));
     let share = |facts: CertificateFacts| {
@@ -31,16 +31,16 @@ pub(super) fn list(
         same.map_or_else(|| Arc::new(facts), |&same| same.clone())
     };
 
-    let chains = Chains::find(inventory, files, items, holdings);
+    let chains = Chains::find(inventory, files, items, analyses);
     let mut added = Vec::new();
     for item in items {
-        for pair in &holdings[&item.position].pairs {
+        for pair in &analyses[&item.position].pairs {
             let facts = of_pair(pair, files, chains.of(pair), inventory.pair_count);
             added.push((item.position, share(facts)));
         }
     }
     let mut listed: HashSet<_> = added.iter().map(|(_, facts)| facts.path.clone()).collect();
-    for item in items.iter().filter(|item| is_lonely(item, &holdings[&item.position])) {
+    for item in items.iter().filter(|item| is_unpaired(item, &analyses[&item.position])) {
         let all = &item.material.certificates;
         if all.is_empty() || !listed.insert(item.file.shared_path()) {
             continue;
@@ -53,38 +53,38 @@ pub(super) fn list(
         };
         added.extend(facts.map(|facts| (item.position, share(facts))));
     }
-    withdraw(inventory, files, &dropped, holdings);
+    withdraw(inventory, files, &dropped, analyses);
     for (position, facts) in added {
         for position in facts.files().flat_map(|path| files.positions_of(path)) {
-            let Some(Holding { shown_by, .. }) = edit(inventory, holdings, position) else {
+            let Some(Analysis { shown_by, .. }) = edit(inventory, analyses, position) else {
                 continue;
             };
             let place = shown_by.partition_point(|it| path_order(&it.path, &facts.path).is_le());
             shown_by.insert(place, facts.clone());
         }
-        holdings.entry(position).or_default().listed.push(facts);
+        analyses.entry(position).or_default().listed.push(facts);
     }
 }
 
-fn is_lonely(item: &Item<'_>, holding: &Holding) -> bool {
-    matches!(item.file.role(), Role::Ca | Role::File) && holding.key_file.is_none()
+fn is_unpaired(item: &Item<'_>, analysis: &Analysis) -> bool {
+    matches!(item.file.role(), Role::Ca | Role::File) && analysis.key_file.is_none()
 }
 
 /// Tells the bundles from the leaves without a key, and gives both their dates.
-fn date_lonely(inventory: &Inventory, items: &[Item<'_>], holdings: &mut Holdings) {
+fn classify_unpaired(inventory: &Inventory, items: &[Item<'_>], analyses: &mut Analyses) {
     let trusted = items.iter().filter(|item| item.file.role() == Role::Ca);
     let trusted: HashSet<_> = trusted.map(|item| item.file.path()).collect();
     for item in items {
-        let holding = holdings.entry(item.position).or_default();
-        if !is_lonely(item, holding) {
+        let analysis = analyses.entry(item.position).or_default();
+        if !is_unpaired(item, analysis) {
             continue;
         }
         let leaf = item.material.lone_leaf().filter(|_| item.file.role() == Role::File);
         let dated = leaf.map_or(&item.material.certificates[..], std::slice::from_ref).iter();
         let start = dated.clone().map(|cert| cert.info.not_before).min();
-        holding.validity = start.zip(dated.map(|cert| cert.info.not_after).max());
-        holding.is_bundle = leaf.is_none();
-        holding.may_be_chain = inventory.slots[item.position].ties.has_only_intermediates
+        analysis.validity = start.zip(dated.map(|cert| cert.info.not_after).max());
+        analysis.is_bundle = leaf.is_none();
+        analysis.may_be_chain = inventory.slots[item.position].ties.has_only_intermediates
             && !trusted.contains(item.file.path());
     }
 }
@@ -113,14 +113,14 @@ fn withdraw(
     inventory: &Inventory,
     files: &Files,
     dropped: &[&Arc<CertificateFacts>],
-    holdings: &mut Holdings,
+    analyses: &mut Analyses,
 ) {
     let address = |facts: &Arc<CertificateFacts>| Arc::as_ptr(facts).addr() as u64 >> 2;
-    let is_dropped = Wanted::new(dropped.iter().copied().map(address));
+    let is_dropped = HashFilter::new(dropped.iter().copied().map(address));
     let paths: HashSet<_> = dropped.iter().flat_map(|facts| facts.files()).collect();
     for position in paths.into_iter().flat_map(|path| files.positions_of(path)) {
-        if let Some(holding) = edit(inventory, holdings, position) {
-            holding.shown_by.retain(|facts| !is_dropped.has(address(facts)));
+        if let Some(analysis) = edit(inventory, analyses, position) {
+            analysis.shown_by.retain(|facts| !is_dropped.has(address(facts)));
         }
     }
 }
@@ -128,12 +128,12 @@ fn withdraw(
 /// `None` if the file holds no material.
 fn edit<'a>(
     inventory: &Inventory,
-    holdings: &'a mut Holdings,
+    analyses: &'a mut Analyses,
     position: usize,
-) -> Option<&'a mut Holding> {
-    match inventory.holding(position) {
-        Some(unchanged) => Some(holdings.entry(position).or_insert_with(|| unchanged.clone())),
-        None => holdings.get_mut(&position),
+) -> Option<&'a mut Analysis> {
+    match inventory.analysis(position) {
+        Some(unchanged) => Some(analyses.entry(position).or_insert_with(|| unchanged.clone())),
+        None => analyses.get_mut(&position),
     }
 }
 
@@ -150,11 +150,11 @@ impl<'a> Chains<'a> {
         inventory: &Inventory,
         files: &'a Files,
         items: &[Item<'a>],
-        holdings: &Holdings,
+        analyses: &Analyses,
     ) -> Self {
         let slots = &inventory.slots;
-        let paired = items.iter().filter(|item| holdings[&item.position].key_file.is_some());
-        let wanted = Wanted::new(paired.map(|item| slots[item.position].ties.directory));
+        let paired = items.iter().filter(|item| analyses[&item.position].key_file.is_some());
+        let wanted = HashFilter::new(paired.map(|item| slots[item.position].ties.directory));
         let mut beside = Vec::new();
         for (position, slot) in slots.chunks().flatten().enumerate() {
             if slot.ties.has_only_intermediates && wanted.has(slot.ties.directory) {
@@ -165,16 +165,16 @@ impl<'a> Chains<'a> {
 
         let mut chains = Self { shared: HashMap::new(), named: HashMap::new() };
         let directories = beside.chunk_by(|a, b| a.0 == b.0);
-        for &(_, position) in directories.filter(|it| it.len() <= MOST_SHARED_CHAINS).flatten() {
-            let holding = holdings.get(&position).or(inventory.holding(position));
-            if holding.is_some_and(|holding| holding.may_be_chain) {
+        for &(_, position) in directories.filter(|it| it.len() <= MAX_SHARED_CHAINS).flatten() {
+            let analysis = analyses.get(&position).or(inventory.analysis(position));
+            if analysis.is_some_and(|analysis| analysis.may_be_chain) {
                 let file = files.at(position);
                 chains.shared.entry(file.path().parent()).or_default().push(file);
             }
         }
-        for item in items.iter().filter(|item| holdings[&item.position].may_be_chain) {
+        for item in items.iter().filter(|item| analyses[&item.position].may_be_chain) {
             let path = item.file.path();
-            chains.named.entry((path.parent(), namesakes::stem(path))).or_default().push(item.file);
+            chains.named.entry((path.parent(), stems::stem(path))).or_default().push(item.file);
         }
         chains
     }
@@ -182,12 +182,12 @@ impl<'a> Chains<'a> {
     /// Those that hold nothing but a part of the chain of `pair`.
     fn of(&self, pair: &Pair) -> Vec<&'a File> {
         let path = pair.cert_path();
-        let namesakes = || self.named.get(&(path.parent(), namesakes::stem(path)));
+        let same_stem = || self.named.get(&(path.parent(), stems::stem(path)));
         let is_part = |file: &&File| {
             let mut certificates = material(file).into_iter().flat_map(|it| &it.certificates);
             certificates.all(|cert| pair.issuers().contains(&cert.link()))
         };
-        let candidates = self.shared.get(&path.parent()).or_else(namesakes);
+        let candidates = self.shared.get(&path.parent()).or_else(same_stem);
         candidates.into_iter().flatten().copied().filter(is_part).collect()
     }
 }

@@ -9,8 +9,6 @@ mod chunks;
 mod clock;
 #[cfg(feature = "tls")]
 mod dates;
-#[cfg(feature = "tls")]
-mod doubts;
 #[cfg(all(test, feature = "tls"))]
 mod equivalence;
 #[cfg(feature = "tls")]
@@ -26,14 +24,14 @@ mod inventory;
 mod judge;
 #[cfg(feature = "tls")]
 mod listing;
-#[cfg(feature = "tls")]
-mod namesakes;
 mod notes;
 mod observation;
 #[cfg(feature = "tls")]
 mod outline;
 #[cfg(feature = "tls")]
 mod pairing;
+#[cfg(feature = "tls")]
+mod partial;
 #[cfg(feature = "tls")]
 mod removals;
 #[cfg(feature = "tls")]
@@ -43,11 +41,13 @@ mod requirements;
 #[cfg(feature = "tls")]
 mod review;
 mod running_hash;
-#[cfg(feature = "tls")]
-mod salvage;
 mod scope;
 #[cfg(feature = "tls")]
+mod stems;
+#[cfg(feature = "tls")]
 mod succession;
+#[cfg(feature = "tls")]
+mod suspicions;
 #[cfg(feature = "tls")]
 mod ties;
 #[cfg(feature = "tls")]

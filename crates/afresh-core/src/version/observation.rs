@@ -77,7 +77,7 @@ impl Observation {
 
     /// The file that keeps a set from being usable.
     #[cfg(feature = "tls")]
-    pub(super) fn culprit(&self) -> Option<&Path> {
+    pub(super) fn faulty_path(&self) -> Option<&Path> {
         match self {
             Self::Valid(_) => None,
             Self::Invalid(problem) => problem.path().filter(|_| !problem.is_shortage()),
@@ -85,7 +85,7 @@ impl Observation {
         }
     }
 
-    pub(crate) fn says_the_same(&self, other: &Self) -> bool {
+    pub(crate) fn is_equivalent(&self, other: &Self) -> bool {
         #[cfg(feature = "tls")]
         if !std::ptr::eq(self.found(), other.found()) && self.found() != other.found() {
             return false;
@@ -94,7 +94,7 @@ impl Observation {
             (Self::Valid(a), Self::Valid(b)) => {
                 let facts = |it: &Version| (it.digest(), it.permissions_digest(), it.modified());
                 let has_same_flaw = || match (a.flaw(), b.flaw()) {
-                    (Some(a), Some(b)) => a.says_the_same(b),
+                    (Some(a), Some(b)) => a.is_equivalent(b),
                     (a, b) => a.is_none() && b.is_none(),
                 };
                 Arc::ptr_eq(a, b) || (facts(a) == facts(b) && has_same_flaw())

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::generation::Version;
-use super::review::Side;
+use super::review::FileView;
 use crate::spec::Spec;
 
 /// The kinds of TLS material in one file. None of it is secret.
@@ -32,21 +32,21 @@ pub struct Outline {
 impl Version {
     /// `None` if the file at `position` holds no TLS material that can be read.
     pub fn outline(&self, spec: &Spec, position: usize) -> Option<Outline> {
-        let side @ Side { material, holding, .. } = Side::of(self, position)?;
-        let leaves = side.leaves();
+        let view @ FileView { material, analysis, .. } = FileView::of(self, position)?;
+        let leaves = view.leaves();
         let path = leaves.first().map(|leaf| leaf.path()).unwrap_or_default();
         Some(Outline {
             has_certificate: !material.certificates.is_empty(),
             has_key: !material.keys.is_empty(),
             has_list: !material.crls.is_empty(),
-            is_paired: holding.key_file.is_some() || holding.cert_file.is_some(),
-            is_bundle: holding.is_bundle,
+            is_paired: analysis.key_file.is_some() || analysis.cert_file.is_some(),
+            is_bundle: analysis.is_bundle,
             is_self_signed: path
                 .first()
                 .is_some_and(|it| it.is_self_signed(spec.signatures.as_ref())),
             has_intermediate: path.get(1).is_some_and(|issuer| !issuer.link().is_root),
             issuer: path.first().map(|leaf| leaf.issuer_name()),
-            validity: holding.validity,
+            validity: analysis.validity,
         })
     }
 }

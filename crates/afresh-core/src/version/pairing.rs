@@ -2,56 +2,58 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::inventory::{Holding, Holdings, Item};
-use super::namesakes;
+use super::inventory::{Analyses, Analysis, Item};
+use super::stems;
 use crate::problem::Problem;
 use crate::spec::{Role, Spec};
 use crate::tls::{Keyring, Pair};
 
 /// Gives each item a holding, with its mates and its pairs.
-pub(super) fn pair_up(spec: &Spec, items: &[Item<'_>]) -> Result<Holdings, Problem> {
-    let holding = |item: &Item<'_>| Holding { input: item.file.origin.input, ..Holding::default() };
-    let mut holdings = items.iter().map(|item| (item.position, holding(item))).collect();
+pub(super) fn pair_up(spec: &Spec, items: &[Item<'_>]) -> Result<Analyses, Problem> {
+    let analysis =
+        |item: &Item<'_>| Analysis { input: item.file.origin.input, ..Analysis::default() };
+    let mut analyses = items.iter().map(|item| (item.position, analysis(item))).collect();
     let group = |roles: &[Role]| -> Vec<Item<'_>> {
         items.iter().filter(|item| roles.contains(&item.file.role())).copied().collect()
     };
     let (named, found) = (group(&[Role::Cert, Role::Key]), group(&[Role::File]));
-    let mut pairs = find_mates(spec, &named, &mut holdings)?;
-    pairs.extend(find_mates(spec, &found, &mut holdings)?);
-    check_named_mates(&named, &holdings)?;
-    check_namesakes(&found, &holdings)?;
+    let mut pairs = find_pairs(spec, &named, &mut analyses)?;
+    pairs.extend(find_pairs(spec, &found, &mut analyses)?);
+    check_named_pairs(&named, &analyses)?;
+    check_same_stem_pairs(&found, &analyses)?;
 
     pairs.sort_by_key(|(item, _)| item.file.origin.input);
     let trusted: HashSet<_> = group(&[Role::Ca]).iter().map(|item| item.file.path()).collect();
     for (position, mut pair) in merge(pairs) {
         // A served leaf says nothing about whom the server trusts.
         pair.retain_files(|path| !trusted.contains(path));
-        holdings.entry(position).or_default().pairs.push(pair);
+        analyses.entry(position).or_default().pairs.push(pair);
     }
-    Ok(holdings)
+    Ok(analyses)
 }
 
 /// Gives each pair with the file of its certificate.
-fn find_mates<'a>(
+fn find_pairs<'a>(
     spec: &Spec,
     items: &[Item<'a>],
-    holdings: &mut Holdings,
+    analyses: &mut Analyses,
 ) -> Result<Vec<(Item<'a>, Pair)>, Problem> {
     let keyring = Keyring::new(items.iter().map(|item| item.material), spec.keys)?;
     let mut pairs = Vec::new();
     for item in items {
-        for mate in keyring.mates(item.material) {
-            for &owner in &mate.owners {
-                holdings.entry(items[owner].position).or_default().cert_file =
+        for matched in keyring.matches(item.material) {
+            for &owner in &matched.owners {
+                analyses.entry(items[owner].position).or_default().cert_file =
                     Some(item.file.clone());
             }
-            let holding = holdings.entry(item.position).or_default();
-            if holding.key_file.is_none() {
-                holding.key_file = Some(items[mate.owners[0]].file.clone());
-                holding.validity = Some((mate.pair.leaf().not_before, mate.pair.leaf().not_after));
-                holding.is_out_of_order = mate.is_out_of_order;
+            let analysis = analyses.entry(item.position).or_default();
+            if analysis.key_file.is_none() {
+                analysis.key_file = Some(items[matched.owners[0]].file.clone());
+                analysis.validity =
+                    Some((matched.pair.leaf().not_before, matched.pair.leaf().not_after));
+                analysis.is_out_of_order = matched.is_out_of_order;
             }
-            pairs.push((item, mate.owners, mate.pair));
+            pairs.push((item, matched.owners, matched.pair));
         }
     }
     // A certificate beside a `--key` counts only if no `--cert` has one for that key.
@@ -63,10 +65,10 @@ fn find_mates<'a>(
     Ok(pairs.into_iter().map(|(item, _, pair)| (*item, pair)).collect())
 }
 
-fn check_named_mates(items: &[Item<'_>], holdings: &Holdings) -> Result<(), Problem> {
+fn check_named_pairs(items: &[Item<'_>], analyses: &Analyses) -> Result<(), Problem> {
     let with_role = |role| items.iter().filter(move |item| item.file.role() == role);
-    let cert = with_role(Role::Cert).find(|item| holdings[&item.position].key_file.is_none());
-    let key = with_role(Role::Key).find(|item| holdings[&item.position].cert_file.is_none());
+    let cert = with_role(Role::Cert).find(|item| analyses[&item.position].key_file.is_none());
+    let key = with_role(Role::Key).find(|item| analyses[&item.position].cert_file.is_none());
     match (cert, key) {
         (None, None) => Ok(()),
         (Some(cert), key) => Err(match key.or(with_role(Role::Key).next()) {
@@ -82,26 +84,26 @@ fn check_named_mates(items: &[Item<'_>], holdings: &Holdings) -> Result<(), Prob
 }
 
 /// With no history to go by, a name still shows that `a.crt` and `a.key` are meant as a pair.
-fn check_namesakes(items: &[Item<'_>], holdings: &Holdings) -> Result<(), Problem> {
+fn check_same_stem_pairs(items: &[Item<'_>], analyses: &Analyses) -> Result<(), Problem> {
     let unpaired = items.iter().filter(|item| {
-        let holding = &holdings[&item.position];
-        holding.key_file.is_none() && holding.cert_file.is_none()
+        let analysis = &analyses[&item.position];
+        analysis.key_file.is_none() && analysis.cert_file.is_none()
     });
     let mut keys = HashMap::<_, Vec<_>>::new();
     for key in unpaired.clone().filter(|item| !item.material.keys.is_empty()) {
         let path = key.file.path();
-        keys.entry((path.parent(), namesakes::stem(path))).or_default().push(key);
+        keys.entry((path.parent(), stems::stem(path))).or_default().push(key);
     }
     for cert in unpaired.filter(|item| !item.material.certificates.is_empty()) {
         let path = cert.file.path();
         // `chain.pem`, or a system's `cert.pem`, is not meant for the key beside it.
         let is_one_chain = cert.material.lone_leaf().is_some()
             || matches!(&cert.material.certificates[..], [only] if only.link().is_root)
-                && !namesakes::is_of_issuers(path);
+                && !stems::is_of_issuers(path);
         let is_meant =
             |key: &&&Item<'_>| is_one_chain || key.file.path().file_stem() == path.file_stem();
-        let mut namesakes = keys.get(&(path.parent(), namesakes::stem(path))).into_iter().flatten();
-        if let Some(key) = namesakes.find(is_meant) {
+        let mut same_stem = keys.get(&(path.parent(), stems::stem(path))).into_iter().flatten();
+        if let Some(key) = same_stem.find(is_meant) {
             return Err(cert.material.mismatch(key.material));
         }
     }

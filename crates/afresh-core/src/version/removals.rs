@@ -25,7 +25,7 @@ impl Removals {
     /// A judgement begins.
     pub fn begin(&mut self, now: Instant) {
         self.earlier = self.present.take();
-        self.copies.retain(|_, (_, since)| now < *since + VISIT);
+        self.copies.retain(|_, (_, since)| now < *since + COPY_LIFETIME);
     }
 
     /// Fails while something that has left is waited for.
@@ -37,7 +37,7 @@ impl Removals {
     ) -> Result<(), Observation> {
         let left = review.scope.files.iter().filter(|positions| positions.new.is_none());
         let left =
-            left.filter_map(|it| it.old.filter(|&at| review.old.inventory.holding(at).is_some()));
+            left.filter_map(|it| it.old.filter(|&at| review.old.inventory.analysis(at).is_some()));
         let is_copy =
             |file: &File| self.copies.get(file.path()).is_some_and(|it| it.0 == file.digest());
         let left = Vec::from_iter(left.map(|at| review.old.file(at)).filter(|it| !is_copy(it)));
@@ -63,7 +63,7 @@ impl Removals {
         }
         let came = review.scope.files.iter().filter(|positions| positions.old.is_none());
         let came =
-            came.filter_map(|it| it.new.filter(|&at| review.new.inventory.holding(at).is_some()));
+            came.filter_map(|it| it.new.filter(|&at| review.new.inventory.analysis(at).is_some()));
         let (copies, _) =
             split_by_presence(came.map(|at| review.new.file(at)).collect(), review.old);
         // One whose original has gone with its coming was renamed, and is no mere copy.
@@ -104,4 +104,4 @@ struct Wait {
 const WAIT: Duration = Duration::from_secs(2);
 
 /// A copy that stays for longer may have come into use, and is waited for like any file.
-const VISIT: Duration = Duration::from_secs(60);
+const COPY_LIFETIME: Duration = Duration::from_secs(60);

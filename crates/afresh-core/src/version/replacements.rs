@@ -9,7 +9,7 @@ use super::notes::Notes;
 use super::observation::Observation;
 use super::removals::Removals;
 use super::review::Review;
-use super::{chains, dates, doubts, requirements, succession};
+use super::{chains, dates, requirements, succession, suspicions};
 
 /// What the checks remember from one judgement to the next.
 #[derive(Default)]
@@ -50,14 +50,14 @@ impl Replacements {
         now: Instant,
         wall: SystemTime,
     ) -> Result<(), Observation> {
-        let mut doubts = succession::check_shape(review, notes)?;
+        let mut suspicions = succession::check_shape(review, notes)?;
         chains::check(review, notes)?;
         requirements::check_names(review)?;
         requirements::check_issuers(review)?;
         dates::check_lists(review)?;
         dates::check_certificates(review, notes)?;
-        doubts.extend(doubts::find(review, notes));
-        self.holds.settle(review, doubts, notes)?;
+        suspicions.extend(suspicions::find(review, notes));
+        self.holds.settle(review, suspicions, notes)?;
         self.removals.check(review, now, wall)?;
         self.removals.note_copies(review, now);
         Ok(())

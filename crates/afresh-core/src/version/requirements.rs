@@ -32,7 +32,7 @@ pub(super) fn check_names(review: Review<'_>) -> Result<(), Problem> {
                 format_args!("has lost the name {name}, which {asker}; {remedy}"),
             ),
             None => Problem::new(
-                stand_in(review),
+                path_to_blame(review),
                 format_args!("has no certificate for the name {name}, which {asker}; {remedy}"),
             ),
         });
@@ -47,7 +47,7 @@ pub(super) fn check_issuers(review: Review<'_>) -> Result<(), Problem> {
     }
     if served(new, 0..new.files().len()).next().is_none() {
         let cause = "has no server certificate, though an issuer is required; check the path";
-        return Err(Problem::new(stand_in(review), cause));
+        return Err(Problem::new(path_to_blame(review), cause));
     }
     let required = spec.required_issuers.iter().filter_map(|der| Certificate::from_der(der));
     let required = Vec::from_iter(required);
@@ -69,12 +69,12 @@ fn served(
     version: &Version,
     positions: impl Iterator<Item = usize>,
 ) -> impl Iterator<Item = Leaf<'_>> {
-    let listed = version.inventory.holdings_at(positions).flat_map(|holding| &holding.listed);
+    let listed = version.inventory.analyses_at(positions).flat_map(|analysis| &analysis.listed);
     listed.filter(|facts| facts.is_served()).filter_map(|facts| Leaf::of(version, facts))
 }
 
 /// The path to blame for what the whole set lacks: its only served leaf, or else its first input.
-fn stand_in(review: Review<'_>) -> &Path {
+fn path_to_blame(review: Review<'_>) -> &Path {
     let mut leaves = served(review.new, 0..review.new.files().len());
     match (leaves.next(), leaves.next()) {
         (Some(only), None) => &only.facts.path,
@@ -104,8 +104,8 @@ impl Search<'_> {
 
     fn has_signed(&mut self, issuer: &Certificate, cert: &Certificate) -> bool {
         let check = || match cert.signature_by(issuer, self.algorithms) {
-            Signature::Right => true,
-            Signature::Wrong => false,
+            Signature::Valid => true,
+            Signature::Invalid => false,
             Signature::Unknown => cert.is_issued_by(issuer),
         };
         // A client looks an issuer up by its name, and only then checks the signature.

@@ -4,7 +4,7 @@ use super::clock::Clock;
 use super::facts::{CertificateFacts, CertificateKind};
 use super::files::Positions;
 use super::generation::Version;
-use super::inventory::{Holding, material};
+use super::inventory::{Analysis, material};
 use super::scope::Scope;
 use crate::snapshot::File;
 use crate::spec::Spec;
@@ -26,11 +26,11 @@ pub(super) struct Review<'a> {
 
 /// A file that holds material, in one version.
 #[derive(Clone, Copy)]
-pub(super) struct Side<'a> {
+pub(super) struct FileView<'a> {
     pub position: usize,
     pub file: &'a File,
     pub material: &'a Material,
-    pub holding: &'a Holding,
+    pub analysis: &'a Analysis,
 }
 
 /// A leaf as one file has it.
@@ -43,23 +43,26 @@ pub(super) struct Leaf<'a> {
 
 impl<'a> Review<'a> {
     /// The material of each file of the scope: as it was, and as it is.
-    pub fn sides(self) -> impl Iterator<Item = (Option<Side<'a>>, Option<Side<'a>>)> {
+    pub fn views(self) -> impl Iterator<Item = (Option<FileView<'a>>, Option<FileView<'a>>)> {
         self.scope.files.iter().map(move |&Positions { old, new }| {
-            (old.and_then(|at| Side::of(self.old, at)), new.and_then(|at| Side::of(self.new, at)))
+            (
+                old.and_then(|at| FileView::of(self.old, at)),
+                new.and_then(|at| FileView::of(self.new, at)),
+            )
         })
     }
 
     /// Each file whose material has not been checked yet, with what it replaces.
-    pub fn changed(self) -> impl Iterator<Item = (Option<Side<'a>>, Side<'a>)> {
-        let present = self.sides().filter_map(|(old, new)| Some((old, new?)));
+    pub fn changed(self) -> impl Iterator<Item = (Option<FileView<'a>>, FileView<'a>)> {
+        let present = self.views().filter_map(|(old, new)| Some((old, new?)));
         present.filter(move |(old, new)| self.is_start || !old.is_some_and(|old| old.is_same(*new)))
     }
 }
 
-impl<'a> Side<'a> {
+impl<'a> FileView<'a> {
     pub fn of(version: &'a Version, position: usize) -> Option<Self> {
-        let (file, holding) = (version.file(position), version.inventory.holding(position)?);
-        Some(Self { position, file, material: material(file)?, holding })
+        let (file, analysis) = (version.file(position), version.inventory.analysis(position)?);
+        Some(Self { position, file, material: material(file)?, analysis })
     }
 
     pub fn is_same(self, other: Self) -> bool {
@@ -67,10 +70,10 @@ impl<'a> Side<'a> {
     }
 
     pub fn leaves(self) -> Vec<Leaf<'a>> {
-        if self.holding.is_bundle || self.material.certificates.is_empty() {
+        if self.analysis.is_bundle || self.material.certificates.is_empty() {
             return Vec::new();
         }
-        self.holding.shown_by.iter().filter_map(|facts| Leaf::in_file(self.file, facts)).collect()
+        self.analysis.shown_by.iter().filter_map(|facts| Leaf::in_file(self.file, facts)).collect()
     }
 }
 

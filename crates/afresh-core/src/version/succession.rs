@@ -1,70 +1,78 @@
 //! What was a certificate, a key or a pair must still be one.
 
-use super::holds::Doubt;
+use super::holds::Suspicion;
 use super::notes::{Kind, Notes};
-use super::review::{Review, Side};
+use super::review::{FileView, Review};
 use crate::digest::Digest;
 use crate::problem::Problem;
 use crate::snapshot::File;
 use crate::spec::Role;
-use crate::tls::{Flaw, Material};
+use crate::tls::{Material, ParseError};
 
 /// Gives the doubts about CA files that have become empty.
-pub(super) fn check_shape(review: Review<'_>, notes: &mut Notes) -> Result<Vec<Doubt>, Problem> {
-    let mut doubts = Vec::new();
+pub(super) fn check_shape(
+    review: Review<'_>,
+    notes: &mut Notes,
+) -> Result<Vec<Suspicion>, Problem> {
+    let mut suspicions = Vec::new();
     for (before, position) in review.scope.files.iter().filter_map(|it| it.old.zip(it.new)) {
         let file = review.new.file(position);
-        let Some(was) = Side::of(review.old, before) else {
-            check_sealed(review.old.file(before), file)?;
+        let Some(was) = FileView::of(review.old, before) else {
+            check_unopenable(review.old.file(before), file)?;
             continue;
         };
-        let Some(is) = Side::of(review.new, position) else {
+        let Some(is) = FileView::of(review.new, position) else {
             if review.spec.holds && is_emptied_ca(was, file) {
                 let cause = "has become empty, so its reader would trust no certificate".to_owned();
-                doubts.push(Doubt { position, cause, remedy: "restore it", is_grave: true });
+                suspicions.push(Suspicion {
+                    position,
+                    cause,
+                    remedy: "restore it",
+                    is_severe: true,
+                });
                 continue;
             }
             return Err(match file.material() {
-                Some(Err(flaw)) => Problem::new(file.path(), flaw),
+                Some(Err(error)) => Problem::new(file.path(), error),
                 _ => Problem::new(file.path(), "no longer holds a certificate or key; restore it"),
             });
         };
         if file.origin.is_guessed() {
             check_kinds(file, was.material, is.material)?;
-            check_mates(review, was, is)?;
+            check_still_paired(review, was, is)?;
         }
         // afresh accepts forms that a stricter program may not.
         let format = (is.material.format != was.material.format)
             .then(|| format!("is now {}, and was {}", is.material.format, was.material.format));
-        let order = (is.holding.is_out_of_order && !was.holding.is_out_of_order)
+        let order = (is.analysis.is_out_of_order && !was.analysis.is_out_of_order)
             .then(|| "no longer has its chain in order, leaf first".to_owned());
         for change in format.into_iter().chain(order) {
             let remark = format_args!("{change}; check that the program accepts that");
             notes.add(Kind::Step, &review.new.files, position, remark);
         }
     }
-    Ok(doubts)
+    Ok(suspicions)
 }
 
 /// cert-manager leaves `ca.crt` empty for an issuer that names no CA. For a self-signed leaf, that
 /// file holds the leaf.
-fn is_emptied_ca(was: Side<'_>, file: &File) -> bool {
+fn is_emptied_ca(was: FileView<'_>, file: &File) -> bool {
     file.role() == Role::File
-        && (was.holding.is_bundle || file.path().ends_with("ca.crt"))
+        && (was.analysis.is_bundle || file.path().ends_with("ca.crt"))
         && !was.material.certificates.is_empty()
         && was.material.keys.is_empty()
         && ["", "\n", "\r\n"].iter().any(|text| file.bytes_digest() == Digest::of(text.as_bytes()))
 }
 
 /// What could not be opened must stay recognisable, which an empty or cut file is not.
-fn check_sealed(before: &File, file: &File) -> Result<(), Problem> {
-    let Some(Err(seal @ Flaw::Sealed(_))) = before.material() else { return Ok(()) };
+fn check_unopenable(before: &File, file: &File) -> Result<(), Problem> {
+    let Some(Err(error @ ParseError::Unopenable(_))) = before.material() else { return Ok(()) };
     let cause = match file.material() {
-        Some(Err(Flaw::Sealed(_))) => return Ok(()),
+        Some(Err(ParseError::Unopenable(_))) => return Ok(()),
         // PEM that is cut between a certificate and the key that sealed it has no broken block.
         Some(Ok(material))
             if material.keys.is_empty()
-                && !seal.is_of_certificate()
+                && !error.is_unreadable_certificate()
                 && material.format.container.starts_with("PEM") =>
         {
             "held encrypted material, and now has no private key; restore it"
@@ -89,29 +97,34 @@ fn check_kinds(file: &File, was: &Material, is: &Material) -> Result<(), Problem
     }
 }
 
-fn check_mates(review: Review<'_>, was: Side<'_>, is: Side<'_>) -> Result<(), Problem> {
-    let (held, holds) = (was.holding, is.holding);
-    let (mate_before, lost) =
+fn check_still_paired(
+    review: Review<'_>,
+    was: FileView<'_>,
+    is: FileView<'_>,
+) -> Result<(), Problem> {
+    let (held, holds) = (was.analysis, is.analysis);
+    let (old_counterpart, lost) =
         match (&held.key_file, &holds.key_file, &held.cert_file, &holds.cert_file) {
-            (Some(mate), None, ..) => (mate, "key"),
-            (.., Some(mate), None) => (mate, "certificate"),
+            (Some(counterpart), None, ..) => (counterpart, "key"),
+            (.., Some(counterpart), None) => (counterpart, "certificate"),
             _ => return Ok(()),
         };
-    let successor = review.new.files.position(mate_before).and_then(|at| Side::of(review.new, at));
-    let Some(mate) = successor else {
-        let mate = mate_before.path().display();
-        let cause = format_args!("has lost its {lost} {mate}; restore that, or remove both");
+    let successor =
+        review.new.files.position(old_counterpart).and_then(|at| FileView::of(review.new, at));
+    let Some(counterpart) = successor else {
+        let counterpart = old_counterpart.path().display();
+        let cause = format_args!("has lost its {lost} {counterpart}; restore that, or remove both");
         return Err(Problem::new(is.file.path(), cause));
     };
     if lost == "certificate" {
-        return Err(mate.material.mismatch(is.material));
+        return Err(counterpart.material.mismatch(is.material));
     }
     // A `ca.crt` that held a self-signed leaf stays behind when the leaf and its key move on. So
     // does a trust store.
     let is_trust = is.file.role() == Role::File
         && (is.material.is_collection()
             || is.material.certificates.iter().all(|it| it.is_authority))
-        && mate.file.digest() != mate_before.digest()
-        && mate.holding.cert_file.is_some();
-    if is_trust { Ok(()) } else { Err(is.material.mismatch(mate.material)) }
+        && counterpart.file.digest() != old_counterpart.digest()
+        && counterpart.analysis.cert_file.is_some();
+    if is_trust { Ok(()) } else { Err(is.material.mismatch(counterpart.material)) }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::files::{Files, Positions};
 use super::generation::Version;
 use super::inventory::material;
-use super::namesakes;
+use super::stems;
 use crate::snapshot::File;
 use crate::spec::{Role, Spec};
 
@@ -21,7 +21,7 @@ pub(super) struct Ties {
     /// It may be a copy of the chain of any pair in its directory.
     pub has_only_intermediates: bool,
     /// It has a key whose public half is unknown, which may fit any certificate of its algorithm.
-    pub is_boundless: bool,
+    pub has_unknown_public_key: bool,
 }
 
 impl Ties {
@@ -35,7 +35,7 @@ impl Ties {
         if let Some(material) = material(file) {
             let path = file.path();
             ties.directory = hash(path.parent().map(|parent| parent.as_os_str().as_bytes()));
-            marks.push(mark((ties.directory, namesakes::stem(path)), MUTUAL));
+            marks.push(mark((ties.directory, stems::stem(path)), MUTUAL));
             ties.has_only_intermediates = file.role() == Role::File
                 && material.keys.is_empty()
                 && !material.certificates.is_empty()
@@ -43,7 +43,7 @@ impl Ties {
             if matches!(file.role(), Role::Cert | Role::Key | Role::File) {
                 marks.extend(material.leaf_keys().map(|public| mark(public, CERTIFICATE)));
                 for public in material.public_halves(spec.keys) {
-                    ties.is_boundless |= public == public.blurred();
+                    ties.has_unknown_public_key |= public == public.algorithm_only();
                     marks.push(mark(public, KEY));
                 }
             }
@@ -60,30 +60,30 @@ pub(super) fn reach(
     new: &Files,
     changed: &[Positions],
 ) -> Option<Vec<usize>> {
-    if old.inventory.has_boundless_key {
+    if old.inventory.has_unknown_public_key {
         return None;
     }
     let slots = &old.inventory.slots;
     let mut reached: HashSet<usize> = changed.iter().filter_map(|it| it.old).collect();
     let mut fresh: Vec<Ties> = reached.iter().map(|&at| slots[at].ties.clone()).collect();
     fresh.extend(changed.iter().filter_map(|it| Some(Ties::of(spec, new.at(it.new?)))));
-    if fresh.iter().any(|ties| ties.is_boundless) {
+    if fresh.iter().any(|ties| ties.has_unknown_public_key) {
         return None;
     }
     let (mut tied, mut asked, mut counted) = (Vec::new(), HashSet::new(), HashSet::new());
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let marks = fresh.iter().flat_map(|ties| ties.marks.iter()).flat_map(counterparts);
-        let marks = Wanted::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
+        let marks = HashFilter::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
         // In a directory that is crowded before and after, a chain is tied to its namesakes alone.
         let is_crowded = |directory: u64| {
             let ties = slots.chunks().flatten().map(|slot| &slot.ties);
             let mut chains =
                 ties.filter(|it| it.has_only_intermediates && it.directory == directory);
-            chains.nth(MOST_SHARED_CHAINS + changed.len()).is_some()
+            chains.nth(MAX_SHARED_CHAINS + changed.len()).is_some()
         };
         let chains = fresh.iter().filter(|ties| ties.has_only_intermediates);
         let directories = chains.map(|ties| ties.directory).filter(|it| counted.insert(*it));
-        let directories = Wanted::new(directories.filter(|directory| !is_crowded(*directory)));
+        let directories = HashFilter::new(directories.filter(|directory| !is_crowded(*directory)));
         if marks.is_empty() && directories.is_empty() {
             return Some(tied);
         }
@@ -101,16 +101,16 @@ pub(super) fn reach(
 }
 
 /// A set of hashes that turns most others away with one test.
-pub(super) struct Wanted {
+pub(super) struct HashFilter {
     sorted: Vec<u64>,
-    sieve: u64,
+    bloom: u64,
 }
 
-impl Wanted {
+impl HashFilter {
     pub fn new(hashes: impl Iterator<Item = u64>) -> Self {
         let mut sorted = Vec::from_iter(hashes);
         sorted.sort_unstable();
-        Self { sieve: sorted.iter().fold(0, |sieve, &hash| sieve | Self::bit(hash)), sorted }
+        Self { bloom: sorted.iter().fold(0, |bloom, &hash| bloom | Self::bit(hash)), sorted }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -119,7 +119,7 @@ impl Wanted {
 
     #[inline(always)]
     pub fn has(&self, hash: u64) -> bool {
-        self.sieve & Self::bit(hash) != 0 && self.sorted.binary_search(&hash).is_ok()
+        self.bloom & Self::bit(hash) != 0 && self.sorted.binary_search(&hash).is_ok()
     }
 
     fn bit(hash: u64) -> u64 {
@@ -187,7 +187,7 @@ const KEY: u32 = 2;
 
 /// With more files of intermediates than this in a directory, each belongs to its namesake. If each
 /// belonged to every pair, the lists would grow with the square of their number.
-pub(super) const MOST_SHARED_CHAINS: usize = if cfg!(test) { 1 } else { 8 };
+pub(super) const MAX_SHARED_CHAINS: usize = if cfg!(test) { 1 } else { 8 };
 
 /// Each takes a pass over the set, so beyond this it is as well to check everything.
-const MOST_STEPS: usize = 16;
+const MAX_STEPS: usize = 16;

@@ -8,14 +8,14 @@ use crate::spec::Role;
 
 /// Counts of the files that no kubelet has committed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct UncommittedCounts {
     all: usize,
     listed: usize,
     /// Half of one looks like a whole one.
     unchecked: usize,
 }
 
-impl Tally {
+impl UncommittedCounts {
     /// The counts of `new`, if these are those of `old`.
     pub fn after(mut self, old: &Files, new: &Files, scope: &Scope) -> Self {
         let removed = scope.old_positions().map(|position| (old.at(position), -1));
@@ -33,14 +33,14 @@ impl Tally {
 }
 
 pub(super) fn is_whole(version: &Version, scope: &Scope, is_first: bool) -> bool {
-    let Tally { all, listed, unchecked } = version.tally;
+    let UncommittedCounts { all, listed, unchecked } = version.uncommitted;
     // At first, nothing tells whether a directory has all its files yet.
     let has_all_files = if is_first { listed == 0 } else { scope.has_same_paths };
     #[cfg(feature = "tls")]
-    let has_doubt = version.inventory.has_doubt;
+    let has_unproven_pair = version.inventory.has_unproven_pair;
     #[cfg(not(feature = "tls"))]
-    let has_doubt = false;
-    has_all_files && if has_doubt { all == 0 } else { unchecked == 0 }
+    let has_unproven_pair = false;
+    has_all_files && if has_unproven_pair { all == 0 } else { unchecked == 0 }
 }
 
 fn is_checked(file: &File) -> bool {

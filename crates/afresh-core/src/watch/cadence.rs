@@ -56,7 +56,7 @@ impl Cadence {
         self.streak = if is_close { self.streak.saturating_add(1) } else { 0 };
         self.last_end = end;
         let earliest = if self.streak > FREE_LOOKS { end + rest } else { end };
-        Next { due: self.next_poll.min(self.next_reread), earliest, at_leisure: earliest }
+        Next { due: self.next_poll.min(self.next_reread), earliest, low_priority_at: earliest }
     }
 }
 

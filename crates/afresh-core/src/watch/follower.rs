@@ -11,7 +11,7 @@ use super::mounts::MountTable;
 use super::pool;
 use super::schedule::Next;
 use crate::disk::{Disk, Root};
-use crate::snapshot::{Blind, Depth, Lookout, Request, Scanner};
+use crate::snapshot::{Depth, NoWatches, Request, Scanner, WatchRegistrar};
 use crate::spec::Spec;
 use crate::version::{Judge, Observation, Verdict};
 
@@ -21,14 +21,14 @@ pub(super) struct Follower {
     cadence: Cadence,
     mailbox: Arc<Mailbox>,
     /// Absent if the set only polls.
-    senses: Option<(Subscriptions, MountTable)>,
+    event_sources: Option<(Subscriptions, MountTable)>,
     /// The last one, unless the files have differed since.
     verdict: Option<Verdict>,
 }
 
 /// What a caller fears that the last observation has missed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Doubt {
+pub(super) enum Refresh {
     /// A change whose event has not been handled yet.
     Events,
     /// Any change.
@@ -40,17 +40,17 @@ impl Follower {
         let judge = Judge::after(spec.previous.take());
         let cadence = Cadence::new(spec.poll, Instant::now());
         let scanner = Scanner::new(spec);
-        let senses = (scanner.spec.events)
+        let event_sources = (scanner.spec.events)
             .then(|| (Subscriptions::new(mailbox.clone()), MountTable::of(&scanner.disk)));
-        Self { scanner, judge, cadence, mailbox, senses, verdict: None }
+        Self { scanner, judge, cadence, mailbox, event_sources, verdict: None }
     }
 
     pub fn set_root(&mut self, root: Root) {
         self.scanner.disk = Disk::new(Some(root));
-        if let Some((_, mounts)) = &mut self.senses {
+        if let Some((_, mounts)) = &mut self.event_sources {
             *mounts = MountTable::of(&self.scanner.disk);
         }
-        self.mailbox.open().lose_track();
+        self.mailbox.open().mark_events_lost();
     }
 
     pub fn end_holds(&mut self) {
@@ -58,16 +58,16 @@ impl Follower {
         self.verdict = None;
     }
 
-    pub fn look(&mut self, doubt: Option<Doubt>) -> (Observation, Next) {
+    pub fn look(&mut self, refresh: Option<Refresh>) -> (Observation, Next) {
         let start = Instant::now();
-        let is_covered = self.senses.as_ref().is_some_and(|(events, _)| !events.has_gaps());
-        let least = match (doubt, self.scanner.snapshot().is_large()) {
+        let is_covered = self.event_sources.as_ref().is_some_and(|(events, _)| !events.has_gaps());
+        let least = match (refresh, self.scanner.snapshot().is_large()) {
             (None, _) => Depth::Hinted,
-            (Some(Doubt::Events), true) if is_covered => Depth::Hinted,
+            (Some(Refresh::Events), true) if is_covered => Depth::Hinted,
             (Some(_), true) => Depth::Stat,
             (Some(_), false) => Depth::Content,
         };
-        if doubt.is_some() {
+        if refresh.is_some() {
             // Or a change whose event is still queued would look like one that raised none.
             pool::wake(&events::drain());
         }
@@ -82,7 +82,7 @@ impl Follower {
             match self.scan(&request, is_last) {
                 Outcome::Steady => break None,
                 Outcome::Interrupted(verdict) => break Some(verdict),
-                Outcome::Overtaken => request = self.request(Depth::Hinted),
+                Outcome::Outdated => request = self.request(Depth::Hinted),
             }
         };
         let differs = self.scanner.take_difference();
@@ -96,41 +96,42 @@ impl Follower {
         next.due = recheck.map_or(next.due, |recheck| recheck.min(next.due));
         if self.scanner.snapshot().is_large() {
             // However busy the mount table is, this keeps the set under 1% of a core.
-            next.at_leisure += start.elapsed() * 100;
+            next.low_priority_at += start.elapsed() * 100;
         }
         (observation, next)
     }
 
     fn request(&self, depth: Depth) -> Request {
-        let mut mail = self.mailbox.open();
-        mail.is_torn = false;
-        mail.being_read = std::mem::take(&mut mail.replaced);
+        let mut pending = self.mailbox.open();
+        pending.is_torn = false;
+        pending.being_read = std::mem::take(&mut pending.replaced);
         Request {
-            may_have_skipped: std::mem::take(&mut mail.has_skipped),
-            depth: depth.max(std::mem::take(&mut mail.depth)),
-            touched: std::mem::take(&mut mail.touched),
-            restless: mail.writers.restless(Instant::now()),
+            may_have_skipped: std::mem::take(&mut pending.has_skipped),
+            depth: depth.max(std::mem::take(&mut pending.depth)),
+            touched: std::mem::take(&mut pending.touched),
+            busy_files: pending.writers.busy_files(Instant::now()),
         }
     }
 
     fn scan(&mut self, request: &Request, is_last: bool) -> Outcome {
-        let lookout: &mut dyn Lookout = match &mut self.senses {
+        let registrar: &mut dyn WatchRegistrar = match &mut self.event_sources {
             Some((subscriptions, _)) => subscriptions,
-            None => &mut Blind,
+            None => &mut NoWatches,
         };
-        let scanned = self.scanner.scan(request, lookout);
+        let scanned = self.scanner.scan(request, registrar);
         // What happened during the reads is queued by now.
         pool::wake(&events::drain());
 
-        let mut mail = self.mailbox.open();
-        mail.being_read = Default::default();
+        let mut pending = self.mailbox.open();
+        pending.being_read = Default::default();
         // The reads may have come after a second replacement, and found the old contents again.
-        let reopened = if mail.has_skipped { self.scanner.reopen_rewrites() } else { Vec::new() };
+        let reopened =
+            if pending.has_skipped { self.scanner.reopen_rewrites() } else { Vec::new() };
         let has_reopened = !reopened.is_empty();
-        mail.touched.extend(reopened);
+        pending.touched.extend(reopened);
 
         let (snapshot, now) = (self.scanner.snapshot(), Instant::now());
-        if let Some((path, until)) = mail.writers.awaited(snapshot, now) {
+        if let Some((path, until)) = pending.writers.awaited(snapshot, now) {
             let observation = Observation::not_ready(&path, "is still open for writing", None);
             return Outcome::Interrupted(Verdict { observation, recheck: Some(until), span: None });
         }
@@ -142,13 +143,13 @@ impl Follower {
             return unsteady(&path);
         }
         // A small set was checked file by file. For a large one, only events can tell.
-        let is_overtaken =
-            has_reopened || mail.is_torn || snapshot.is_large() && !mail.touched.is_empty();
-        if is_overtaken && !is_last {
-            return Outcome::Overtaken;
+        let is_outdated =
+            has_reopened || pending.is_torn || snapshot.is_large() && !pending.touched.is_empty();
+        if is_outdated && !is_last {
+            return Outcome::Outdated;
         }
         // In a large set other files may change without end, but none that was just read.
-        let mut torn = mail.touched.iter().filter(|_| mail.is_torn);
+        let mut torn = pending.touched.iter().filter(|_| pending.is_torn);
         match torn.find(|path| !snapshot.is_large() || request.touched.contains(*path)) {
             Some(path) => unsteady(path),
             None => Outcome::Steady,
@@ -157,9 +158,9 @@ impl Follower {
 
     fn judge(&mut self) -> Verdict {
         let (now, wall) = (Instant::now(), SystemTime::now());
-        let standing = self.verdict.take().filter(|verdict| verdict.stands(now, wall));
+        let cached = self.verdict.take().filter(|verdict| verdict.is_current(now, wall));
         let (spec, snapshot) = (&self.scanner.spec, self.scanner.snapshot());
-        let verdict = standing.unwrap_or_else(|| self.judge.judge(spec, snapshot, now, wall));
+        let verdict = cached.unwrap_or_else(|| self.judge.judge(spec, snapshot, now, wall));
         self.verdict.insert(verdict).clone()
     }
 }
@@ -167,7 +168,7 @@ impl Follower {
 enum Outcome {
     Steady,
     /// More has changed meanwhile, and another scan may catch up.
-    Overtaken,
+    Outdated,
     Interrupted(Verdict),
 }
 

@@ -12,11 +12,11 @@ use std::time::Instant;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::bell;
-use super::mailbox::{Mail, Mailbox, SetId, lock};
+use super::mailbox::{Mailbox, PendingEvents, SetId, lock};
+use super::waker;
 use super::writers::Write;
 use crate::disk::{Disk, for_each_event};
-use crate::snapshot::{Interest, Lookout, is_member};
+use crate::snapshot::{Interest, WatchRegistrar, is_member};
 
 /// The watches of one set. Dropping it releases those that no other set shares.
 pub(super) struct Subscriptions {
@@ -79,7 +79,7 @@ impl Subscriptions {
     }
 }
 
-impl Lookout for Subscriptions {
+impl WatchRegistrar for Subscriptions {
     fn watch(&mut self, disk: &Disk, path: &Path, interest: Interest) -> bool {
         let path = Arc::from(path);
         let Some(watch) = self.subscribe(disk, &path, interest) else {
@@ -158,7 +158,7 @@ fn dispatch(
         ENDED.fetch_add(1, Ordering::SeqCst);
         OVERFLOWED.get_or_init(|| ());
         for mailbox in routes.values() {
-            mailbox.open().lose_track();
+            mailbox.open().mark_events_lost();
             woken.push(mailbox.id);
         }
         return;
@@ -193,29 +193,29 @@ fn dispatch(
 }
 
 /// Reports whether the event is worth a look.
-fn note(mail: &mut Mail, real: PathBuf, flags: ReadFlags, event: u64) -> bool {
-    let mut is_news = true;
+fn note(pending: &mut PendingEvents, real: PathBuf, flags: ReadFlags, event: u64) -> bool {
+    let mut needs_scan = true;
     let mut is_replacement = flags.intersects(ARRIVED);
     if flags.contains(ReadFlags::ISDIR) {
         // Nobody writes to a directory.
     } else if flags.contains(ReadFlags::MODIFY) {
-        let write = mail.writers.wrote(&real, Instant::now());
-        mail.is_torn |= write != Write::Endless;
-        (is_news, is_replacement) = (write != Write::Awaited, write == Write::First);
+        let write = pending.writers.wrote(&real, Instant::now());
+        pending.is_torn |= write != Write::Endless;
+        (needs_scan, is_replacement) = (write != Write::Awaited, write == Write::First);
     } else if flags.contains(ReadFlags::CREATE) {
-        mail.writers.created(&real, Instant::now());
+        pending.writers.created(&real, Instant::now());
     } else if flags.intersects(ReadFlags::CLOSE_WRITE | ReadFlags::DELETE | MOVED) {
-        mail.writers.finished(&real);
+        pending.writers.finished(&real);
     }
     if is_replacement {
-        mail.replace(&real, event);
+        pending.replace(&real, event);
     }
-    mail.touch(real);
-    is_news
+    pending.touch(real);
+    needs_scan
 }
 
 fn routes_of(routes: &Routes, watch: i32) -> impl Iterator<Item = (&Route, &Arc<Mailbox>)> {
-    let first = Route { watch, interest: Interest::Passage, name: "".into(), subscriber: None };
+    let first = Route { watch, interest: Interest::Ancestor, name: "".into(), subscriber: None };
     routes.range(first..).take_while(move |(route, _)| route.watch == watch)
 }
 
@@ -237,7 +237,7 @@ fn mask(interest: Interest) -> WatchFlags {
     let writes = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::ATTRIB;
     let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
     match interest {
-        Interest::Passage => itself | WatchFlags::ONLYDIR,
+        Interest::Ancestor => itself | WatchFlags::ONLYDIR,
         Interest::Inode => itself | writes | WatchFlags::EXCL_UNLINK,
         Interest::Members | Interest::Name => {
             itself | writes | names | WatchFlags::ONLYDIR | WatchFlags::EXCL_UNLINK
@@ -251,7 +251,7 @@ fn instance() -> Option<BorrowedFd<'static>> {
         match inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK) {
             Ok(instance) => {
                 let _ = INSTANCE.set(instance);
-                bell::ring();
+                waker::wake();
             }
             Err(errno) => fall_back(errno, "fs.inotify.max_user_instances"),
         }
@@ -260,8 +260,8 @@ fn instance() -> Option<BorrowedFd<'static>> {
 }
 
 fn fall_back(error: Errno, limit: &str) {
-    static SAID: Once = Once::new();
-    SAID.call_once(|| {
+    static LOGGED: Once = Once::new();
+    LOGGED.call_once(|| {
         tracing::warn!(
             %error,
             "file events are not available, so changes are found by polling; raise {limit}"
@@ -271,9 +271,9 @@ fn fall_back(error: Errno, limit: &str) {
 
 /// Says once that events were lost. Apart from [`drain`], since a log can block.
 pub(super) fn report_overflow() {
-    static SAID: Once = Once::new();
+    static LOGGED: Once = Once::new();
     if OVERFLOWED.get().is_some() {
-        SAID.call_once(|| {
+        LOGGED.call_once(|| {
             tracing::warn!(
                 "the queue of file events overflowed, so all files are read again; \
                  raise fs.inotify.max_queued_events"

@@ -12,22 +12,22 @@ pub(super) type SetId = u64;
 
 pub(super) struct Mailbox {
     pub id: SetId,
-    mail: Mutex<Mail>,
+    pending: Mutex<PendingEvents>,
 }
 
 impl Mailbox {
     pub fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), mail: Mutex::default() }
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), pending: Mutex::default() }
     }
 
-    pub fn open(&self) -> MutexGuard<'_, Mail> {
-        lock(&self.mail)
+    pub fn open(&self) -> MutexGuard<'_, PendingEvents> {
+        lock(&self.pending)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Mail {
+pub(super) struct PendingEvents {
     pub depth: Depth,
     /// Real paths that events have named.
     pub touched: HashSet<PathBuf>,
@@ -43,11 +43,11 @@ pub(super) struct Mail {
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-impl Mail {
+impl PendingEvents {
     pub fn touch(&mut self, real: PathBuf) {
         // A set whose sink blocks must not collect names without end.
         if self.touched.len().max(self.writers.len()) >= 10_000 {
-            self.lose_track();
+            self.mark_events_lost();
         }
         self.touched.insert(real);
     }
@@ -60,8 +60,8 @@ impl Mail {
     }
 
     /// Events were lost, and closes may be among them.
-    pub fn lose_track(&mut self) {
-        *self = Self { depth: Depth::Anew, has_skipped: true, ..Self::default() };
+    pub fn mark_events_lost(&mut self) {
+        *self = Self { depth: Depth::Full, has_skipped: true, ..Self::default() };
     }
 }
 

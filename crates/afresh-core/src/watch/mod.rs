@@ -3,7 +3,6 @@
 //! Events are hints: they only say where to look. Each scan names the places that it depends on,
 //! which re-arms the watches, and a timer covers whatever raises no event.
 
-mod bell;
 mod cadence;
 #[cfg_attr(target_os = "linux", path = "inotify.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "no_events.rs")]
@@ -15,25 +14,26 @@ mod pool;
 mod schedule;
 mod set;
 mod wait;
+mod waker;
 mod writers;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use follower::Doubt;
+use follower::Refresh;
 use set::Set;
 
 use crate::disk::Root;
 use crate::problem::Problem;
-use crate::snapshot::{Blind, Request, Scanner};
+use crate::snapshot::{NoWatches, Request, Scanner};
 use crate::spec::Spec;
 use crate::version::{Judge, Observation};
 
 /// Reads a set once, with no earlier version to compare it with.
 pub fn read_once(spec: &Spec) -> Observation {
     let mut scanner = Scanner::new(spec.clone());
-    if let Err(path) = scanner.scan(&Request::default(), &mut Blind) {
+    if let Err(path) = scanner.scan(&Request::default(), &mut NoWatches) {
         return Observation::unsteady(&path);
     }
     let (now, wall) = (Instant::now(), SystemTime::now());
@@ -51,7 +51,7 @@ pub fn watch(spec: Spec, sink: impl FnMut(Observation) + Send + 'static) -> Watc
     let set = Arc::new(Set::new(spec, Box::new(sink)));
     if let Err(error) = pool::add(set.id, set.clone()) {
         let cause = format_args!("cannot be watched: no thread could be started: {error}");
-        set.tell(Observation::Invalid(Problem::permanent(&set.path, cause)));
+        set.notify(Observation::Invalid(Problem::permanent(&set.path, cause)));
         set.close();
     }
     Watch(set)
@@ -65,7 +65,7 @@ impl Watch {
     ///
     /// `done` is also called if the read hangs for 5 s, or if the watch is dropped first.
     pub fn refresh(&self, done: impl FnOnce() + Send + 'static) {
-        self.0.order_refresh(Doubt::Files, Box::new(done));
+        self.0.request_refresh(Refresh::Files, Box::new(done));
         pool::wake(&[self.0.id]);
     }
 
@@ -73,20 +73,20 @@ impl Watch {
     ///
     /// A change that raises no event is then left to the next poll.
     pub fn catch_up(&self, done: impl FnOnce() + Send + 'static) {
-        self.0.order_refresh(Doubt::Events, Box::new(done));
+        self.0.request_refresh(Refresh::Events, Box::new(done));
         pool::wake(&[self.0.id]);
     }
 
     /// Lets the replacements through that the last observation held, and no later ones. Then it
     /// works like [`Self::refresh`].
     pub fn accept(&self, done: impl FnOnce() + Send + 'static) {
-        self.0.order_end_of_holds();
+        self.0.request_end_of_holds();
         self.refresh(done);
     }
 
     /// Switches roots. The next observation is given to the sink even if it is the same.
     pub fn set_root(&self, root: Root) {
-        self.0.order_root(root);
+        self.0.request_root(root);
         pool::wake(&[self.0.id]);
     }
 }

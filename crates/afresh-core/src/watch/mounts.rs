@@ -4,8 +4,8 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::bell;
 use super::mailbox::lock;
+use super::waker;
 use crate::disk::Disk;
 
 /// Keeps a mount table among [`tables`] until dropped.
@@ -24,7 +24,7 @@ impl MountTable {
             && !known.all.iter().any(|other| other.ptr_eq(&table))
         {
             known.all.push(table);
-            bell::ring();
+            waker::wake();
         }
         Self(table)
     }
@@ -34,7 +34,7 @@ impl Drop for MountTable {
     fn drop(&mut self) {
         // The waiting thread has a reference too, which keeps a dead container's mounts alive.
         if self.0.take().is_some() {
-            bell::ring();
+            waker::wake();
         }
     }
 }

@@ -4,19 +4,19 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use super::mailbox::{Mailbox, SetId};
-use crate::snapshot::Lookout;
+use crate::snapshot::WatchRegistrar;
 
 pub(super) struct Subscriptions;
 
 impl Subscriptions {
     pub fn new(_mailbox: Arc<Mailbox>) -> Self {
-        static SAID: std::sync::Once = std::sync::Once::new();
-        SAID.call_once(|| tracing::info!("changes are found by polling on this system"));
+        static LOGGED: std::sync::Once = std::sync::Once::new();
+        LOGGED.call_once(|| tracing::info!("changes are found by polling on this system"));
         Self
     }
 }
 
-impl Lookout for Subscriptions {
+impl WatchRegistrar for Subscriptions {
     fn has_gaps(&self) -> bool {
         true
     }

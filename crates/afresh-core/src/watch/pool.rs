@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::mailbox::{SetId, lock};
 use super::schedule::{Job, Next, Schedule};
-use super::{bell, wait};
+use super::{wait, waker};
 
 /// The work of one set. Neither method may panic.
 pub(super) trait Task: Send + Sync {
@@ -26,7 +26,7 @@ pub(super) fn add(id: SetId, task: Arc<dyn Task>) -> io::Result<()> {
         pool.spawn()?;
     }
     pool.schedule.insert(id, task);
-    pool.rouse(Instant::now());
+    pool.ensure_waiter(Instant::now());
     Ok(())
 }
 
@@ -40,7 +40,7 @@ pub(super) fn wake(ids: &[SetId]) {
     if !ids.is_empty() {
         let (mut pool, now) = (lock(&POOL), Instant::now());
         ids.iter().for_each(|&id| pool.schedule.wake(id, now));
-        pool.rouse(now);
+        pool.ensure_waiter(now);
     }
 }
 
@@ -58,12 +58,12 @@ struct Pool {
 enum Waiter {
     Absent,
     Asleep { until: Option<Instant> },
-    Roused,
+    Woken,
 }
 
 impl Pool {
     /// Sees to it that some thread is awake when the next job is due.
-    fn rouse(&mut self, now: Instant) {
+    fn ensure_waiter(&mut self, now: Instant) {
         match self.waiter {
             Waiter::Absent if self.spare > 0 => PARKED.notify_one(),
             // Without a new thread, the sets wait until one of the present ones is free.
@@ -71,11 +71,11 @@ impl Pool {
             Waiter::Asleep { until } => {
                 let due = self.schedule.deadline(now);
                 if due.is_some_and(|due| until.is_none_or(|until| due < until)) {
-                    self.waiter = Waiter::Roused;
-                    bell::ring();
+                    self.waiter = Waiter::Woken;
+                    waker::wake();
                 }
             }
-            Waiter::Roused => {}
+            Waiter::Woken => {}
         }
     }
 
@@ -93,20 +93,20 @@ fn work() {
     loop {
         let now = Instant::now();
         if let Some((job, task)) = pool.schedule.start(now) {
-            pool.rouse(now);
+            pool.ensure_waiter(now);
             drop(pool);
             let next = run(job, task);
             pool = lock(&POOL);
             pool.schedule.finish(job, next, Instant::now());
         } else if pool.waiter == Waiter::Absent {
-            pool = wait_for_news(pool, now);
+            pool = wait_for_events(pool, now);
         } else if pool.spare == 0 {
-            pool.rouse(now);
+            pool.ensure_waiter(now);
             pool.spare += 1;
             pool = PARKED.wait(pool).unwrap_or_else(PoisonError::into_inner);
             pool.spare -= 1;
         } else {
-            pool.rouse(now);
+            pool.ensure_waiter(now);
             pool.threads -= 1;
             return;
         }
@@ -123,19 +123,19 @@ fn run(job: Job, task: Arc<dyn Task>) -> Option<Next> {
     }
 }
 
-fn wait_for_news(mut pool: MutexGuard<'static, Pool>, now: Instant) -> MutexGuard<'static, Pool> {
+fn wait_for_events(mut pool: MutexGuard<'static, Pool>, now: Instant) -> MutexGuard<'static, Pool> {
     pool.mounts_muted.take_if(|until| *until <= now);
     let muted = pool.mounts_muted;
     let until = pool.schedule.deadline(now).into_iter().chain(muted).min();
     pool.waiter = Waiter::Asleep { until };
     drop(pool);
-    let news = wait::wait(until, muted.is_none());
+    let wakeup = wait::wait(until, muted.is_none());
 
     let (mut pool, now) = (lock(&POOL), Instant::now());
     pool.waiter = Waiter::Absent;
-    news.sets.into_iter().for_each(|id| pool.schedule.wake(id, now));
-    if news.mounts_changed {
-        pool.schedule.suspect_all(now);
+    wakeup.sets.into_iter().for_each(|id| pool.schedule.wake(id, now));
+    if wakeup.mounts_changed {
+        pool.schedule.recheck_all(now);
         // A busy node mounts all the time, and each round costs every set a look.
         let sets = pool.schedule.len().min(2000) as u32;
         pool.mounts_muted = Some(now + Duration::from_millis(5) * sets.max(50));

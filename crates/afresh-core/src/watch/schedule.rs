@@ -32,7 +32,7 @@ pub(super) struct Next {
     /// Whatever happens, not before then.
     pub earliest: Instant,
     /// For a mere suspicion, not before then.
-    pub at_leisure: Instant,
+    pub low_priority_at: Instant,
 }
 
 impl<T: Clone> Schedule<T> {
@@ -63,7 +63,7 @@ impl<T: Clone> Schedule<T> {
     pub fn wake(&mut self, id: SetId, now: Instant) {
         let Some(slot) = self.slots.get_mut(&id) else { return };
         match slot.phase {
-            Phase::Idle(next) if now < next.earliest => self.hasten(id, next.earliest),
+            Phase::Idle(next) if now < next.earliest => self.advance_timer(id, next.earliest),
             Phase::Idle(_) => {
                 slot.phase = Phase::Queued;
                 self.ready.push_back(Job::Look(id));
@@ -75,14 +75,14 @@ impl<T: Clone> Schedule<T> {
     }
 
     /// Has every set look soon, but after those that real events have woken.
-    pub fn suspect_all(&mut self, now: Instant) {
+    pub fn recheck_all(&mut self, now: Instant) {
         let slots: Vec<_> = self.slots.iter().map(|(&id, slot)| (id, slot.phase)).collect();
         for (id, phase) in slots {
             match phase {
-                Phase::Idle(next) => self.hasten(id, next.at_leisure.max(now)),
+                Phase::Idle(next) => self.advance_timer(id, next.low_priority_at.max(now)),
                 Phase::Queued => {}
                 Phase::Running { again } => {
-                    self.set_phase(id, Phase::Running { again: again.max(Again::AtLeisure) })
+                    self.set_phase(id, Phase::Running { again: again.max(Again::LowPriority) })
                 }
             }
         }
@@ -104,8 +104,8 @@ impl<T: Clone> Schedule<T> {
             }
             self.set_timer(id, Some(now + STALL));
             // When a file system hangs under many sets, get past them quickly.
-            let patience = Duration::from_millis(if self.running < 4 { 20 } else { 2 });
-            self.current = Some((job, now + patience));
+            let time_slice = Duration::from_millis(if self.running < 4 { 20 } else { 2 });
+            self.current = Some((job, now + time_slice));
             self.running += 1;
             return Some((job, task));
         }
@@ -120,7 +120,9 @@ impl<T: Clone> Schedule<T> {
         self.set_timer(id, Some(next.due.max(next.earliest)));
         match phase {
             Phase::Running { again: Again::Soon } => self.wake(id, now),
-            Phase::Running { again: Again::AtLeisure } => self.hasten(id, next.at_leisure),
+            Phase::Running { again: Again::LowPriority } => {
+                self.advance_timer(id, next.low_priority_at)
+            }
             _ => {}
         }
     }
@@ -140,7 +142,7 @@ impl<T: Clone> Schedule<T> {
         })
     }
 
-    fn hasten(&mut self, id: SetId, at: Instant) {
+    fn advance_timer(&mut self, id: SetId, at: Instant) {
         let timer = self.slots.get(&id).and_then(|slot| slot.timer);
         self.set_timer(id, Some(timer.map_or(at, |timer| timer.min(at))));
     }
@@ -175,7 +177,7 @@ enum Phase {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Again {
     No,
-    AtLeisure,
+    LowPriority,
     Soon,
 }
 
@@ -196,7 +198,7 @@ mod tests {
         assert_eq!(schedule.start(start), None);
         let later = schedule.deadline(start).unwrap();
         assert_eq!(schedule.start(later), Some((Job::Look(1), ())));
-        let next = Next { due: later + 2 * STALL, earliest: later, at_leisure: later };
+        let next = Next { due: later + 2 * STALL, earliest: later, low_priority_at: later };
         schedule.finish(Job::Look(1), Some(next), later);
         assert_eq!(schedule.deadline(later), Some(start + STALL));
         assert_eq!(schedule.start(start + STALL), Some((Job::ReportStall(0), ())));
@@ -210,7 +212,7 @@ mod tests {
         let earliest = start + Duration::from_millis(3);
         schedule.finish(
             job,
-            Some(Next { due: start + STALL, earliest, at_leisure: earliest }),
+            Some(Next { due: start + STALL, earliest, low_priority_at: earliest }),
             start,
         );
         assert_eq!(schedule.start(start), None);
@@ -218,13 +220,17 @@ mod tests {
     }
 
     #[test]
-    fn a_suspicion_waits_for_a_costly_set_and_an_event_does_not() {
+    fn a_low_priority_check_of_a_costly_set_waits_and_an_event_does_not() {
         let (mut schedule, start) = with_sets(1);
         let (job, ()) = schedule.start(start).unwrap();
-        let at_leisure = start + Duration::from_secs(1);
-        schedule.finish(job, Some(Next { due: start + STALL, earliest: start, at_leisure }), start);
-        schedule.suspect_all(start);
-        assert_eq!(schedule.deadline(start), Some(at_leisure));
+        let low_priority_at = start + Duration::from_secs(1);
+        schedule.finish(
+            job,
+            Some(Next { due: start + STALL, earliest: start, low_priority_at }),
+            start,
+        );
+        schedule.recheck_all(start);
+        assert_eq!(schedule.deadline(start), Some(low_priority_at));
         schedule.wake(0, start);
         assert_eq!(schedule.start(start), Some((job, ())));
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use super::follower::{Doubt, Follower};
+use super::follower::{Follower, Refresh};
 use super::mailbox::{Mailbox, SetId, lock};
 use super::pool::Task;
 use super::schedule::{Next, STALL};
@@ -25,8 +25,8 @@ pub(super) struct Set {
     /// Made by the first look, so that the caller's thread never touches the disk.
     follower: Mutex<Option<Follower>>,
     /// Apart from the follower, so that a read that hangs can be reported.
-    outlet: Mutex<Outlet>,
-    orders: Mutex<Orders>,
+    sink_state: Mutex<SinkState>,
+    requests: Mutex<Requests>,
     is_reading: AtomicBool,
     is_closed: AtomicBool,
 }
@@ -37,72 +37,73 @@ impl Set {
         Self {
             id: mailbox.id,
             path: spec.inputs.first().map(|input| input.path.clone()).unwrap_or_default(),
-            orders: Mutex::new(Orders { root: spec.root.take(), ..Orders::default() }),
+            requests: Mutex::new(Requests { root: spec.root.take(), ..Requests::default() }),
             spec: Mutex::new(spec),
             mailbox,
             follower: Mutex::new(None),
-            outlet: Mutex::new(Outlet { sink, last: None }),
+            sink_state: Mutex::new(SinkState { sink, last: None }),
             is_reading: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
         }
     }
 
-    pub fn order_refresh(&self, doubt: Doubt, done: Done) {
+    pub fn request_refresh(&self, refresh: Refresh, done: Done) {
         if self.is_closed.load(Ordering::SeqCst) {
             return done();
         }
-        let mut orders = lock(&self.orders);
-        orders.doubt = orders.doubt.max(Some(doubt));
-        orders.waiting.push(done);
+        let mut requests = lock(&self.requests);
+        requests.refresh = requests.refresh.max(Some(refresh));
+        requests.waiting.push(done);
     }
 
-    pub fn order_root(&self, root: Root) {
-        lock(&self.orders).root = Some(root);
+    pub fn request_root(&self, root: Root) {
+        lock(&self.requests).root = Some(root);
     }
 
-    pub fn order_end_of_holds(&self) {
-        lock(&self.orders).ends_holds = true;
+    pub fn request_end_of_holds(&self) {
+        lock(&self.requests).ends_holds = true;
     }
 
     /// Does not wait for a look that is under way, which may be the caller.
     pub fn close(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
-        self.release_everyone();
+        self.finish_refreshes();
     }
 
-    pub fn tell(&self, observation: Observation) {
-        self.tell_through(&mut lock(&self.outlet), observation);
+    pub fn notify(&self, observation: Observation) {
+        self.notify_locked(&mut lock(&self.sink_state), observation);
     }
 
-    fn tell_through(&self, outlet: &mut Outlet, observation: Observation) {
-        let is_old = outlet.last.as_ref().is_some_and(|last| last.says_the_same(&observation));
+    fn notify_locked(&self, sink_state: &mut SinkState, observation: Observation) {
+        let is_old = sink_state.last.as_ref().is_some_and(|last| last.is_equivalent(&observation));
         if !is_old && !self.is_closed.load(Ordering::SeqCst) {
-            outlet.last = Some(observation.clone());
-            contain(|| (outlet.sink)(observation));
+            sink_state.last = Some(observation.clone());
+            catch_panic(|| (sink_state.sink)(observation));
         }
     }
 
-    fn release_everyone(&self) {
-        let mut orders = lock(&self.orders);
-        let all = [std::mem::take(&mut orders.served), std::mem::take(&mut orders.waiting)];
-        drop(orders);
-        all.into_iter().flatten().for_each(|done| _ = contain(done));
+    fn finish_refreshes(&self) {
+        let mut requests = lock(&self.requests);
+        let all =
+            [std::mem::take(&mut requests.in_progress), std::mem::take(&mut requests.waiting)];
+        drop(requests);
+        all.into_iter().flatten().for_each(|done| _ = catch_panic(done));
     }
 }
 
 impl Task for Set {
     fn look(&self) -> Next {
-        let mut orders = lock(&self.orders);
-        orders.served = std::mem::take(&mut orders.waiting);
-        let (root, doubt) = (orders.root.take(), orders.doubt.take());
-        let ends_holds = std::mem::take(&mut orders.ends_holds);
-        drop(orders);
+        let mut requests = lock(&self.requests);
+        requests.in_progress = std::mem::take(&mut requests.waiting);
+        let (root, refresh) = (requests.root.take(), requests.refresh.take());
+        let ends_holds = std::mem::take(&mut requests.ends_holds);
+        drop(requests);
         if root.is_some() {
-            lock(&self.outlet).last = None;
+            lock(&self.sink_state).last = None;
         }
 
         self.is_reading.store(true, Ordering::SeqCst);
-        let looked = contain(|| {
+        let looked = catch_panic(|| {
             let mut follower = lock(&self.follower);
             let follower = match (&mut *follower, root) {
                 (Some(follower), Some(root)) => {
@@ -119,7 +120,7 @@ impl Task for Set {
             if ends_holds {
                 follower.end_holds();
             }
-            follower.look(doubt)
+            follower.look(refresh)
         });
         self.is_reading.store(false, Ordering::SeqCst);
 
@@ -128,47 +129,47 @@ impl Task for Set {
             let now = Instant::now();
             (
                 Observation::Invalid(problem),
-                Next { due: now + STALL, earliest: now, at_leisure: now },
+                Next { due: now + STALL, earliest: now, low_priority_at: now },
             )
         });
-        self.tell(observation);
-        let served = std::mem::take(&mut lock(&self.orders).served);
-        served.into_iter().for_each(|done| _ = contain(done));
+        self.notify(observation);
+        let in_progress = std::mem::take(&mut lock(&self.requests).in_progress);
+        in_progress.into_iter().for_each(|done| _ = catch_panic(done));
         next
     }
 
     fn report_stall(&self) {
         // A sink that blocks holds the outlet, and there is nobody else to tell.
-        let Ok(mut outlet) = self.outlet.try_lock() else { return };
+        let Ok(mut sink_state) = self.sink_state.try_lock() else { return };
         if self.is_reading.load(Ordering::SeqCst) {
             let reason = "is taking more than 5 s to read; its file system may hang";
-            self.tell_through(&mut outlet, Observation::not_ready(&self.path, reason, None));
-            drop(outlet);
-            self.release_everyone();
+            self.notify_locked(&mut sink_state, Observation::not_ready(&self.path, reason, None));
+            drop(sink_state);
+            self.finish_refreshes();
         }
     }
 }
 
 /// Keeps a panic from taking a shared thread down. The panic hook has already reported it.
-fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
+fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }
 
-struct Outlet {
+struct SinkState {
     sink: Sink,
     last: Option<Observation>,
 }
 
 #[derive(Default)]
-struct Orders {
+struct Requests {
     root: Option<Root>,
     ends_holds: bool,
     /// The strongest of those that are waiting.
-    doubt: Option<Doubt>,
+    refresh: Option<Refresh>,
     /// Refreshes that the next look answers.
     waiting: Vec<Done>,
     /// Refreshes that the present look answers.
-    served: Vec<Done>,
+    in_progress: Vec<Done>,
 }
 
 type Sink = Box<dyn FnMut(Observation) + Send>;

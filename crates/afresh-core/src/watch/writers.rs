@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::snapshot::Snapshot;
 
 /// Some writers never close.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 /// By real path.
 #[derive(Default)]
@@ -23,9 +23,9 @@ impl Writers {
 
     pub fn wrote(&mut self, real: &Path, now: Instant) -> Write {
         match self.0.get_mut(real) {
-            Some(Writer { since, last_write: Some(last) }) if now < *last + PATIENCE => {
+            Some(Writer { since, last_write: Some(last) }) if now < *last + MAX_WAIT => {
                 *last = now;
-                if now < *since + PATIENCE { Write::Awaited } else { Write::Endless }
+                if now < *since + MAX_WAIT { Write::Awaited } else { Write::Endless }
             }
             _ => {
                 self.0.insert(real.to_owned(), Writer { since: now, last_write: Some(now) });
@@ -44,14 +44,14 @@ impl Writers {
     }
 
     /// The files whose writers we no longer wait for.
-    pub fn restless(&self, now: Instant) -> Vec<PathBuf> {
-        let overdue = self.0.iter().filter(|(_, writer)| now >= writer.since + PATIENCE);
+    pub fn busy_files(&self, now: Instant) -> Vec<PathBuf> {
+        let overdue = self.0.iter().filter(|(_, writer)| now >= writer.since + MAX_WAIT);
         overdue.map(|(real, _)| real.clone()).collect()
     }
 
     /// The first file of `snapshot` to wait for, and until when.
     pub fn awaited(&mut self, snapshot: &Snapshot, now: Instant) -> Option<(PathBuf, Instant)> {
-        self.0.retain(|_, writer| now < writer.last_write.unwrap_or(writer.since) + PATIENCE);
+        self.0.retain(|_, writer| now < writer.last_write.unwrap_or(writer.since) + MAX_WAIT);
         if self.0.is_empty() {
             return None;
         }
@@ -63,7 +63,7 @@ impl Writers {
                 return None;
             }
             let writer = self.0.get(real)?;
-            let until = writer.since + PATIENCE;
+            let until = writer.since + MAX_WAIT;
             (now < until && (writer.last_write.is_some() || size == 0))
                 .then(|| (file.path().to_owned(), until))
         })
@@ -89,7 +89,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn patience_runs_out_and_returns_after_a_pause() {
+    fn the_wait_for_a_writer_ends_and_starts_again_after_a_pause() {
         let (mut writers, path, start) = (Writers::default(), Path::new("/a"), Instant::now());
         let mut write_at = |seconds| writers.wrote(path, start + Duration::from_secs(seconds));
         assert_eq!(write_at(0), Write::First);

@@ -17,7 +17,7 @@ pub(super) struct Cache {
 
 /// Whether a caller depends on a token request.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Need {
+pub(super) enum Urgency {
     /// A valid token is at hand, so the request is not worth waiting long for.
     Early,
     /// There is no valid token.
@@ -33,42 +33,42 @@ impl Cache {
         &self,
         scope: &str,
         generation: u64,
-        fetch: impl FnOnce(Need) -> F,
+        fetch: impl FnOnce(Urgency) -> F,
     ) -> Result<AccessToken, Failure> {
         let slot = self.slot(scope);
-        let (at_hand, is_due, requests_before) = {
+        let (cached_token, is_due, requests_before) = {
             let state = lock(&slot.state);
             (state.valid_token(), state.is_due(generation), state.requests)
         };
-        let _turn = match at_hand {
+        let _guard = match cached_token {
             Some(token) if !is_due => return Ok(token),
-            Some(token) => match slot.turn.try_lock() {
-                Some(turn) => turn,
+            Some(token) => match slot.request_lock.try_lock() {
+                Some(guard) => guard,
                 None => return Ok(token),
             },
             // If the caller ahead is cancelled, the next in line takes over.
-            None => slot.turn.lock().await,
+            None => slot.request_lock.lock().await,
         };
 
-        let need = {
+        let urgency = {
             let mut state = lock(&slot.state);
             let was_served = state.requests != requests_before;
-            let need = match (state.valid_token(), &state.failure) {
+            let urgency = match (state.valid_token(), &state.failure) {
                 (Some(token), _) if was_served || !state.is_due(generation) => return Ok(token),
                 (None, Some(failure)) if was_served => return Err(failure.clone()),
-                (Some(_), _) => Need::Early,
-                (None, _) => Need::Now,
+                (Some(_), _) => Urgency::Early,
+                (None, _) => Urgency::Now,
             };
             // Before the request, so that it also holds if this caller gives up.
             state.postpone(generation);
-            need
+            urgency
         };
-        let result = fetch(need).await;
+        let result = fetch(urgency).await;
 
         let mut state = lock(&slot.state);
         state.requests += 1;
         // An early attempt gives up too soon to speak for those who have no token.
-        state.failure = result.as_ref().err().filter(|_| need == Need::Now).cloned();
+        state.failure = result.as_ref().err().filter(|_| urgency == Urgency::Now).cloned();
         match result {
             Ok(grant) => Ok(state.cached.insert(Cached { grant, generation }).grant.token.clone()),
             Err(failure) => {
@@ -101,7 +101,7 @@ impl Cache {
 #[derive(Default)]
 struct Slot {
     /// Held for the length of a request.
-    turn: async_lock::Mutex<()>,
+    request_lock: async_lock::Mutex<()>,
     state: Mutex<State>,
 }
 

@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
 use azure_core::http::Context;
 
-use super::cache::{Cache, Need};
+use super::cache::{Cache, Urgency};
 use super::endpoint::Endpoint;
 use super::reply::{Failure, Grant};
-use super::source::{Proof, Source};
+use super::source::{AssertionSource, Source};
 use super::status::Status;
 use super::timer::within;
 use crate::status::Health;
@@ -73,13 +73,13 @@ impl Credential {
     async fn fetch(
         &self,
         scope: &str,
-        need: Need,
+        urgency: Urgency,
         context: &Context<'_>,
     ) -> Result<Grant, Failure> {
-        let attempts = self.try_proofs(scope, need, context);
-        match need {
-            Need::Now => attempts.await,
-            Need::Early => within(EARLY_LIMIT, attempts).await.unwrap_or_else(|| {
+        let attempts = self.request_with_fallbacks(scope, urgency, context);
+        match urgency {
+            Urgency::Now => attempts.await,
+            Urgency::Early => within(EARLY_LIMIT, attempts).await.unwrap_or_else(|| {
                 let failure = Failure::new(format!("no answer from {} in time", self.endpoint.url));
                 self.record(Some(&failure));
                 Err(failure)
@@ -88,21 +88,21 @@ impl Credential {
     }
 
     /// Tries the newest proof, then any newer one on disk, then those that it replaced.
-    async fn try_proofs(
+    async fn request_with_fallbacks(
         &self,
         scope: &str,
-        need: Need,
+        urgency: Urgency,
         context: &Context<'_>,
     ) -> Result<Grant, Failure> {
-        let request = |proof: Proof| async move {
-            let result = self.endpoint.request(&proof, scope, need, context).await;
+        let request = |assertion_source: AssertionSource| async move {
+            let result = self.endpoint.request(&assertion_source, scope, urgency, context).await;
             if result.is_ok() {
-                self.source.accepted(&proof);
+                self.source.accepted(&assertion_source);
             }
             result
         };
         let is_refusal =
-            |result: &Result<Grant, Failure>| result.as_ref().is_err_and(|f| f.proof_refused);
+            |result: &Result<Grant, Failure>| result.as_ref().is_err_and(|f| f.assertion_refused);
 
         let (mut generation, mut newest) = (self.source.generation(), self.source.newest());
         let mut result = request(newest.clone()).await;
@@ -126,16 +126,16 @@ impl Credential {
         }
 
         self.cache.make_due_by(SystemTime::now() + RETRY_NEWEST);
-        for proof in self.source.fallbacks() {
-            match request(proof).await {
+        for assertion_source in self.source.fallbacks() {
+            match request(assertion_source).await {
                 Ok(mut grant) => {
                     grant.refresh_at = grant.refresh_at.min(SystemTime::now() + RETRY_NEWEST);
                     return Ok(grant);
                 }
-                Err(failure) if failure.proof_refused => {}
+                Err(failure) if failure.assertion_refused => {}
                 Err(failure) => {
                     return result.map_err(|newest| {
-                        newest.noting(format_args!("with an earlier certificate, {failure}"))
+                        newest.with_note(format_args!("with an earlier certificate, {failure}"))
                     });
                 }
             }
@@ -163,7 +163,7 @@ impl TokenCredential for Credential {
     ) -> azure_core::Result<AccessToken> {
         let scope = scope_parameter(scopes)?;
         let context = options.unwrap_or_default().method_options.context;
-        let fetch = |need| self.fetch(&scope, need, &context);
+        let fetch = |urgency| self.fetch(&scope, urgency, &context);
         Ok(self.cache.token(&scope, self.source.generation(), fetch).await?)
     }
 }

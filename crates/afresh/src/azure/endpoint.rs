@@ -17,9 +17,9 @@ use azure_core::http::{
 use azure_core::time::OffsetDateTime;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::cache::Need;
+use super::cache::Urgency;
 use super::reply::{Failure, Grant};
-use super::source::Proof;
+use super::source::AssertionSource;
 use super::timer::sleep;
 use super::transport::{self, innermost};
 use crate::Error;
@@ -43,11 +43,13 @@ impl Endpoint {
             let client = transport::build(transport::builder())?;
             options.transport = Some(Transport::new(Arc::new(client)));
         }
-        let each_try: Arc<dyn Policy> =
-            Arc::new(EachTry { client_id: client_id.clone(), quiet_until: Mutex::default() });
+        let policy: Arc<dyn Policy> = Arc::new(AssertionPolicy {
+            client_id: client_id.clone(),
+            throttled_until: Mutex::default(),
+        });
         let pipeline = |options| {
             let (name, version) = (env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
-            Pipeline::new(Some(name), Some(version), options, vec![], vec![each_try.clone()], None)
+            Pipeline::new(Some(name), Some(version), options, vec![], vec![policy.clone()], None)
         };
         let single_try = pipeline(ClientOptions { retry: RetryOptions::none(), ..options.clone() });
         Ok(Self { url, client_id, retrying: pipeline(options), single_try })
@@ -55,33 +57,33 @@ impl Endpoint {
 
     pub(super) async fn request(
         &self,
-        proof: &Proof,
+        assertion_source: &AssertionSource,
         scope: &str,
-        need: Need,
+        urgency: Urgency,
         context: &Context<'_>,
     ) -> Result<Grant, Failure> {
-        let (pipeline, patience) = match need {
-            Need::Early => (&self.single_try, Duration::ZERO),
-            Need::Now => (&self.retrying, MAX_THROTTLE_WAIT),
+        let (pipeline, max_wait) = match urgency {
+            Urgency::Early => (&self.single_try, Duration::ZERO),
+            Urgency::Now => (&self.retrying, MAX_THROTTLE_WAIT),
         };
         let last_try = Arc::new(Mutex::new((SecretString::default(), SystemTime::now())));
         let context = context.to_borrowed().with_value(Exchange {
-            proof: proof.clone(),
+            assertion_source: assertion_source.clone(),
             scope: scope.to_owned(),
-            patience,
+            max_wait,
             last_try: Arc::clone(&last_try),
         });
         let mut request = Request::new(self.url.clone(), Method::Post);
         request.insert_header(headers::CONTENT_TYPE, "application/x-www-form-urlencoded");
         let options = PipelineSendOptions { skip_checks: true, ..Default::default() };
         let response = pipeline.send(&context, &mut request, Some(options)).await;
-        let response = response.map_err(|error| self.unanswered(&error))?;
+        let response = response.map_err(|error| self.transport_failure(&error))?;
         let (assertion, sent) = &*lock(&last_try);
         Grant::from_reply(response.status(), response.body(), assertion.expose_secret(), *sent)
     }
 
     /// The SDK wraps an error several times over, and only the innermost says what happened.
-    fn unanswered(&self, error: &azure_core::Error) -> Failure {
+    fn transport_failure(&self, error: &azure_core::Error) -> Failure {
         let cause = innermost(error);
         match cause.downcast_ref::<Failure>() {
             Some(failure) => failure.clone(),
@@ -90,31 +92,31 @@ impl Endpoint {
     }
 }
 
-/// One token request, handed to [`EachTry`] in the context.
+/// One token request, handed to [`AssertionPolicy`] in the context.
 struct Exchange {
-    proof: Proof,
+    assertion_source: AssertionSource,
     scope: String,
     /// The longest `Retry-After` that is worth waiting out.
-    patience: Duration,
+    max_wait: Duration,
     /// The assertion that was sent, and when.
     last_try: Arc<Mutex<(SecretString, SystemTime)>>,
 }
 
 /// Runs inside the retry loop: obeys throttling, and gives each try an assertion of its own.
 #[derive(Debug)]
-struct EachTry {
+struct AssertionPolicy {
     client_id: String,
     /// Shared by all scopes, since Entra throttles the application.
-    quiet_until: Mutex<Option<Instant>>,
+    throttled_until: Mutex<Option<Instant>>,
 }
 
-impl EachTry {
-    /// How much longer Entra wants to be left alone, unless that is more than `patience`.
-    fn throttle(&self, patience: Duration) -> azure_core::Result<Duration> {
-        let until = *lock(&self.quiet_until);
+impl AssertionPolicy {
+    /// How much longer Entra wants to be left alone, unless that is more than `max_wait`.
+    fn throttle(&self, max_wait: Duration) -> azure_core::Result<Duration> {
+        let until = *lock(&self.throttled_until);
         let wait =
             until.map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()));
-        if wait > patience {
+        if wait > max_wait {
             let seconds = wait.as_secs() + 1;
             return Err(give_up(format!(
                 "the token endpoint throttles requests for {seconds} s more"
@@ -132,8 +134,8 @@ impl EachTry {
         let names = [RETRY_AFTER_MS, X_MS_RETRY_AFTER_MS, RETRY_AFTER];
         let delay = get_retry_after(response.headers(), OffsetDateTime::now_utc, &names);
         let Some(Ok(delay)) = delay.map(Duration::try_from) else { return false };
-        let mut quiet_until = lock(&self.quiet_until);
-        *quiet_until = quiet_until.max(Some(Instant::now() + delay.min(MAX_THROTTLE)));
+        let mut throttled_until = lock(&self.throttled_until);
+        *throttled_until = throttled_until.max(Some(Instant::now() + delay.min(MAX_THROTTLE)));
         true
     }
 
@@ -152,7 +154,7 @@ impl EachTry {
 }
 
 #[async_trait::async_trait]
-impl Policy for EachTry {
+impl Policy for AssertionPolicy {
     async fn send(
         &self,
         context: &Context,
@@ -163,12 +165,13 @@ impl Policy for EachTry {
             return Err(give_up("a custom pipeline policy dropped the request's context".into()));
         };
         // Another scope's request may be throttled meanwhile.
-        while let wait = self.throttle(exchange.patience)?
+        while let wait = self.throttle(exchange.max_wait)?
             && !wait.is_zero()
         {
             sleep(wait).await;
         }
-        let assertion = exchange.proof.assertion(&self.client_id, request.url().as_str());
+        let assertion =
+            exchange.assertion_source.assertion(&self.client_id, request.url().as_str());
         let assertion = assertion.map_err(|error| give_up(format!("cannot sign: {error}")))?;
         request.set_body(self.form(request.url(), &exchange.scope, &assertion));
         *lock(&exchange.last_try) = (assertion, SystemTime::now());
@@ -176,7 +179,7 @@ impl Policy for EachTry {
         let response = next.send(context, request, rest).await?;
         if self.note_throttling(&response) {
             // The retry loop would sleep for however long the server says.
-            self.throttle(exchange.patience)?;
+            self.throttle(exchange.max_wait)?;
         }
         Ok(response)
     }

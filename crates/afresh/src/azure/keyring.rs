@@ -27,12 +27,12 @@ impl Keyring {
         if let Some(signer) = self.newest.replace(signer) {
             let not_after = signer.certificate.not_after;
             let until = now.checked_add(self.fallback_period).unwrap_or(not_after).min(not_after);
-            self.replaced.insert(0, Replaced { signer, until, has_stood_in: false });
+            self.replaced.insert(0, Replaced { signer, until, was_fallback: false });
         }
         // A rollback, or a new encoding of the same certificate, replaces nothing.
         let newest = self.newest.as_ref().map(|signer| &signer.certificate);
         self.replaced.retain(|old| Some(&old.signer.certificate) != newest);
-        self.forget_lapsed(now);
+        self.drop_expired(now);
         if self.replaced.len() > MAX_REPLACED {
             // However many unregistered certificates follow it, the one that works is kept.
             let oldest_spare = self.replaced.iter().rposition(|old| !self.is_in_use(old));
@@ -50,15 +50,15 @@ impl Keyring {
 
     /// Records that Entra gave a token for `certificate`.
     pub(super) fn accepted(&mut self, certificate: &Certificate, now: SystemTime) {
-        self.forget_lapsed(now);
-        let is_news = self.in_use.replace(certificate.clone()).as_ref() != Some(certificate);
+        self.drop_expired(now);
+        let has_changed = self.in_use.replace(certificate.clone()).as_ref() != Some(certificate);
         let thumbprint = &certificate.thumbprint;
         match self.replaced.iter_mut().find(|old| old.signer.certificate == *certificate) {
-            Some(old) if is_news || !old.has_stood_in => {
-                old.has_stood_in = true;
+            Some(old) if has_changed || !old.was_fallback => {
+                old.was_fallback = true;
                 tracing::warn!(thumbprint, "signing with a replaced Azure certificate");
             }
-            None if is_news => {
+            None if has_changed => {
                 tracing::info!(thumbprint, "signing with the newest Azure certificate")
             }
             _ => {}
@@ -69,26 +69,26 @@ impl Keyring {
     ///
     /// They outlive the first success of the newest, since Entra's replicas learn of it one by one.
     pub(super) fn fallbacks(&mut self, now: SystemTime) -> Vec<Arc<Signer>> {
-        self.forget_lapsed(now);
+        self.drop_expired(now);
         let mut fallbacks: Vec<_> = self.replaced.iter().collect();
         fallbacks.sort_by_key(|old| !self.is_in_use(old));
         fallbacks.into_iter().map(|old| Arc::clone(&old.signer)).collect()
     }
 
     /// Drops the keys that may no longer be used.
-    fn forget_lapsed(&mut self, now: SystemTime) {
+    fn drop_expired(&mut self, now: SystemTime) {
         self.replaced.retain(|old| now < old.until);
     }
 
     pub(super) fn status(&mut self, now: SystemTime) -> Status {
-        self.forget_lapsed(now);
+        self.drop_expired(now);
         Status {
             newest: self.newest.as_ref().map(|signer| signer.certificate.clone()),
             in_use: self.in_use.clone(),
             fallback_until: self
                 .replaced
                 .iter()
-                .find(|old| old.has_stood_in && self.is_in_use(old))
+                .find(|old| old.was_fallback && self.is_in_use(old))
                 .map(|old| old.until),
             ..Status::default()
         }
@@ -103,7 +103,7 @@ struct Replaced {
     signer: Arc<Signer>,
     until: SystemTime,
     /// It has got a token since it was replaced.
-    has_stood_in: bool,
+    was_fallback: bool,
 }
 
 /// Each one can cost a refused request whenever a token is needed.

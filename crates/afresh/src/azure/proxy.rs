@@ -91,7 +91,7 @@ impl Proxy {
         if self.server_name.is_some() {
             let host = self.url.host_str().unwrap_or_default();
             let port = self.url.port_or_known_default().unwrap_or_default();
-            builder = builder.dns_resolver(Always(format!("{host}:{port}")));
+            builder = builder.dns_resolver(FixedResolver(format!("{host}:{port}")));
         }
         transport::build(builder)
     }
@@ -113,7 +113,7 @@ struct Client {
 impl HttpClient for Client {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let mut request = request.clone();
-        // reqwest takes the TLS name from the URL. `Always` leads that name to the proxy.
+        // reqwest takes the TLS name from the URL. `FixedResolver` leads that name to the proxy.
         if let Some(name) = &self.server_name {
             let host = request.url().authority().to_owned();
             request.insert_header("host", host);
@@ -124,9 +124,9 @@ impl HttpClient for Client {
 }
 
 /// Gives the addresses of one `HOST:PORT`, whatever name is asked for.
-struct Always(String);
+struct FixedResolver(String);
 
-impl Resolve for Always {
+impl Resolve for FixedResolver {
     fn resolve(&self, _: Name) -> Resolving {
         let target = self.0.clone();
         Box::pin(async move {

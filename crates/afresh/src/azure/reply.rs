@@ -54,12 +54,12 @@ pub(super) struct Failure {
     status: Option<StatusCode>,
     codes: Vec<u64>,
     /// Entra refused the certificate or token itself, so another one might do.
-    pub(super) proof_refused: bool,
+    pub(super) assertion_refused: bool,
 }
 
 impl Failure {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), status: None, codes: Vec::new(), proof_refused: false }
+        Self { message: message.into(), status: None, codes: Vec::new(), assertion_refused: false }
     }
 
     fn from_reply(status: StatusCode, body: &Value, assertion: &str) -> Self {
@@ -67,15 +67,15 @@ impl Failure {
         let codes: Vec<u64> = codes.filter_map(Value::as_u64).collect();
         let mut message = format!("the token endpoint answered HTTP {status}");
         for text in ["error", "error_description"].iter().filter_map(|field| body[field].as_str()) {
-            message = format!("{message}: {}", quotable(text, assertion));
+            message = format!("{message}: {}", sanitize(text, assertion));
         }
         // Microsoft reserves the right to change the numbers, so the OAuth name counts as well.
-        let proof_refused = body["error"] == "invalid_client"
-            || codes.iter().any(|code| PROOF_REFUSED.contains(code));
-        Self { message, status: Some(status), codes, proof_refused }
+        let assertion_refused = body["error"] == "invalid_client"
+            || codes.iter().any(|code| ASSERTION_REFUSED.contains(code));
+        Self { message, status: Some(status), codes, assertion_refused }
     }
 
-    pub(super) fn noting(mut self, note: impl fmt::Display) -> Self {
+    pub(super) fn with_note(mut self, note: impl fmt::Display) -> Self {
         self.message = format!("{} ({note})", self.message);
         self
     }
@@ -110,7 +110,7 @@ fn seconds(value: &Value) -> Option<Duration> {
 }
 
 /// The server's words on one short line, less any part of the assertion that they repeat.
-fn quotable(text: &str, assertion: &str) -> String {
+fn sanitize(text: &str, assertion: &str) -> String {
     let is_separator = |c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '_');
     let text = text.replace(assertion, REDACTED);
     let mut quoted = String::new();
@@ -136,7 +136,7 @@ const MAX_QUOTE: usize = 1000;
 const REDACTED: &str = "[redacted]";
 
 /// `AADSTS` codes that blame the assertion, not the application or the scope.
-const PROOF_REFUSED: [u64; 9] = [
+const ASSERTION_REFUSED: [u64; 9] = [
     50012,   // The thumbprint or subject is not authorised.
     70021,   // No federated credential matches the token.
     700024,  // The assertion is outside its validity.
@@ -189,22 +189,22 @@ mod tests {
     }
 
     #[test]
-    fn only_a_refused_proof_invites_another() {
+    fn only_a_refused_assertion_leads_to_a_fallback() {
         for (body, expected) in [
             (r#"{"error_codes": [700027], "error_description": "a\r\nb"}"#, true),
             (r#"{"error": "invalid_client", "error_codes": [1]}"#, true),
             (r#"{"error": "unauthorized_client", "error_codes": [700016]}"#, false),
             ("Bad Request", false),
         ] {
-            assert_eq!(read(400, body).err().unwrap().proof_refused, expected, "{body}");
+            assert_eq!(read(400, body).err().unwrap().assertion_refused, expected, "{body}");
         }
     }
 
     #[test]
     fn quotes_are_one_short_line_without_the_assertion() {
         let text = format!("bad '{ASSERTION}',\r\n\u{1b}é begins {}...", &ASSERTION[..20]);
-        assert_eq!(quotable(&text, ASSERTION), "bad '[redacted]', é begins [redacted]...");
-        assert_eq!(quotable(&"é".repeat(5000), ASSERTION).chars().count(), MAX_QUOTE / 2 + 1);
+        assert_eq!(sanitize(&text, ASSERTION), "bad '[redacted]', é begins [redacted]...");
+        assert_eq!(sanitize(&"é".repeat(5000), ASSERTION).chars().count(), MAX_QUOTE / 2 + 1);
     }
 
     const ASSERTION: &str = "eyJhbGciOiJQUzI1NiIsInR5cCI6.eyJhdWQiOiJ4In0.c2lnbmF0dXJl";

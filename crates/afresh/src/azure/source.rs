@@ -51,17 +51,19 @@ impl Source {
         Ok(Self::Certificate { files, keyring })
     }
 
-    pub(super) fn newest(&self) -> Proof {
+    pub(super) fn newest(&self) -> AssertionSource {
         match self {
-            Self::Certificate { keyring, .. } => Proof::Certificate(lock(keyring).newest()),
-            Self::Federated(token) => Proof::Federated(token.get_owned()),
+            Self::Certificate { keyring, .. } => {
+                AssertionSource::Certificate(lock(keyring).newest())
+            }
+            Self::Federated(token) => AssertionSource::Federated(token.get_owned()),
         }
     }
 
-    pub(super) fn fallbacks(&self) -> Vec<Proof> {
+    pub(super) fn fallbacks(&self) -> Vec<AssertionSource> {
         let Self::Certificate { keyring, .. } = self else { return Vec::new() };
         let signers = lock(keyring).fallbacks(SystemTime::now());
-        signers.into_iter().map(Proof::Certificate).collect()
+        signers.into_iter().map(AssertionSource::Certificate).collect()
     }
 
     /// Grows with each new certificate. A new federated token is routine, and needs no trial.
@@ -79,8 +81,10 @@ impl Source {
         }
     }
 
-    pub(super) fn accepted(&self, proof: &Proof) {
-        if let (Self::Certificate { keyring, .. }, Proof::Certificate(signer)) = (self, proof) {
+    pub(super) fn accepted(&self, assertion_source: &AssertionSource) {
+        if let (Self::Certificate { keyring, .. }, AssertionSource::Certificate(signer)) =
+            (self, assertion_source)
+        {
             lock(keyring).accepted(&signer.certificate, SystemTime::now());
         }
     }
@@ -93,18 +97,22 @@ impl Source {
     }
 
     /// Adds to a refusal what only this side knows.
-    pub(super) fn explain(&self, mut failure: Failure, proof: &Proof) -> Failure {
-        if !failure.proof_refused {
+    pub(super) fn explain(
+        &self,
+        mut failure: Failure,
+        assertion_source: &AssertionSource,
+    ) -> Failure {
+        if !failure.assertion_refused {
             return failure;
         }
-        if let Proof::Certificate(signer) = proof {
+        if let AssertionSource::Certificate(signer) = assertion_source {
             let thumbprint = &signer.certificate.thumbprint;
-            failure = failure.noting(format_args!(
+            failure = failure.with_note(format_args!(
                 "signed with the certificate {thumbprint}; check that the application has it"
             ));
         }
         match self.file_error() {
-            Some(error) => failure.noting(format_args!("what is on disk is unusable: {error}")),
+            Some(error) => failure.with_note(format_args!("what is on disk is unusable: {error}")),
             None => failure,
         }
     }
@@ -124,12 +132,12 @@ impl Source {
 
 /// One version of a [`Source`].
 #[derive(Clone)]
-pub(super) enum Proof {
+pub(super) enum AssertionSource {
     Certificate(Arc<Signer>),
     Federated(Arc<Token>),
 }
 
-impl Proof {
+impl AssertionSource {
     pub(super) fn assertion(
         &self,
         client_id: &str,
@@ -142,7 +150,7 @@ impl Proof {
     }
 }
 
-impl PartialEq for Proof {
+impl PartialEq for AssertionSource {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Certificate(one), Self::Certificate(other)) => Arc::ptr_eq(one, other),

@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use super::connect::{Configure, connect, without_plugin_output};
 use super::credentials::Credentials;
 use super::settings::Settings;
-use crate::bearer::{authorize, with_spare};
+use crate::bearer::{authorize, with_retry_copy};
 use crate::status::Health;
 use crate::{Certificate, Error, Live, Monitor, Subscription, Token};
 
@@ -29,7 +29,7 @@ pub(super) struct Rotating {
     configure: Option<Configure>,
     current: ArcSwap<Generation>,
     /// The last renewal, if it left us out of date.
-    setback: ArcSwapOption<Setback>,
+    failed_renewal: ArcSwapOption<FailedRenewal>,
     renewing: Arc<Mutex<()>>,
     health: Arc<Health>,
     following: OnceLock<AbortHandle>,
@@ -40,7 +40,7 @@ struct Generation {
     credentials: Arc<Credentials>,
     /// Those that `client` was made with.
     certificates: Vec<Certificate>,
-    made_for: Stamp,
+    made_for: InputVersions,
     made_at: Instant,
     /// The server has answered 401 to what an exec plugin gave.
     is_refused: AtomicBool,
@@ -48,15 +48,15 @@ struct Generation {
 
 /// What a generation depends on. It is read before the values, so a race costs one more renewal.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Stamp {
+struct InputVersions {
     settings: u64,
     tls: u64,
     /// The certificate from an exec plugin is about to expire, or its credential was refused.
     is_expiring: bool,
 }
 
-struct Setback {
-    wanted: Stamp,
+struct FailedRenewal {
+    wanted: InputVersions,
     at: Instant,
 }
 
@@ -76,7 +76,7 @@ impl Rotating {
             settings,
             configure,
             current: ArcSwap::from_pointee(first),
-            setback: ArcSwapOption::empty(),
+            failed_renewal: ArcSwapOption::empty(),
             renewing: Arc::default(),
         })
     }
@@ -94,7 +94,7 @@ impl Rotating {
     /// true. An exec plugin may ask its user to log in, so only a request runs one.
     async fn follow_settings(this: Weak<Self>, mut updates: Subscription<Settings>) {
         loop {
-            let is_behind = this.upgrade().is_some_and(|this| this.setback.load().is_some());
+            let is_behind = this.upgrade().is_some_and(|this| this.failed_renewal.load().is_some());
             let _ =
                 timeout(if is_behind { IDLE_RETRY } else { Duration::MAX }, updates.next()).await;
             if let Some(this) = this.upgrade().filter(|it| it.settings.get().user.exec.is_none()) {
@@ -105,7 +105,7 @@ impl Rotating {
 
     async fn send(self: Arc<Self>, request: Request<Body>) -> kube::Result<Response<Body>> {
         let is_ours = !request.headers().contains_key(AUTHORIZATION);
-        let (request, spare) = with_spare(request, Body::try_clone);
+        let (request, retry_copy) = with_retry_copy(request, Body::try_clone);
         let used = self.newest(false).await;
         let used_token = used.token().filter(|_| is_ours);
         let response = used.send(request, used_token.as_deref()).await?;
@@ -124,8 +124,8 @@ impl Rotating {
         let token = newest.token().filter(|_| is_ours);
         let is_same = Arc::ptr_eq(&used, &newest)
             && token.as_deref().map(Token::expose) == used_token.as_deref().map(Token::expose);
-        match spare {
-            Some(spare) if !is_same => newest.send(spare, token.as_deref()).await,
+        match retry_copy {
+            Some(retry_copy) if !is_same => newest.send(retry_copy, token.as_deref()).await,
             _ => Ok(response),
         }
     }
@@ -135,29 +135,29 @@ impl Rotating {
     async fn newest(self: &Arc<Self>, was_refused: bool) -> Arc<Generation> {
         if self.need(was_refused) != Need::Nothing {
             let wanted = self.wanted(&self.current.load());
-            if timeout(LONGEST_HOLD_UP, self.catch_up(was_refused)).await.is_err() {
+            if timeout(MAX_REQUEST_DELAY, self.catch_up(was_refused)).await.is_err() {
                 // An exec plugin hangs, most likely. The renewal goes on with nobody waiting.
-                let setback = Setback { wanted, at: Instant::now() };
-                self.setback.store(Some(Arc::new(setback)));
+                let failed_renewal = FailedRenewal { wanted, at: Instant::now() };
+                self.failed_renewal.store(Some(Arc::new(failed_renewal)));
             }
         }
         self.current.load_full()
     }
 
     async fn catch_up(self: &Arc<Self>, was_refused: bool) {
-        let turn = match self.need(was_refused) {
+        let guard = match self.need(was_refused) {
             Need::Nothing => None,
             Need::Renewal => Some(self.renewing.clone().lock_owned().await),
             Need::Retry => self.renewing.clone().try_lock_owned().ok(),
         };
         // Whoever had the turn before us may have done the work.
-        if let Some(turn) = turn
+        if let Some(guard) = guard
             && let need @ (Need::Renewal | Need::Retry) = self.need(was_refused)
         {
             let this = self.clone();
             let renewal = spawn_blocking(move || {
                 this.renew();
-                drop(turn);
+                drop(guard);
             });
             if need == Need::Renewal {
                 // If it panicked, the old generation goes on.
@@ -172,17 +172,22 @@ impl Rotating {
         if wanted == current.made_for {
             return Need::Nothing;
         }
-        match self.setback.load().as_deref().filter(|setback| setback.wanted == wanted) {
+        match self
+            .failed_renewal
+            .load()
+            .as_deref()
+            .filter(|failed_renewal| failed_renewal.wanted == wanted)
+        {
             None => Need::Renewal,
             Some(_) if was_refused => Need::Renewal,
-            Some(setback) if setback.at.elapsed() >= RETRY_AFTER => Need::Retry,
+            Some(failed_renewal) if failed_renewal.at.elapsed() >= RETRY_AFTER => Need::Retry,
             Some(_) => Need::Nothing,
         }
     }
 
-    fn wanted(&self, generation: &Generation) -> Stamp {
+    fn wanted(&self, generation: &Generation) -> InputVersions {
         let expiry = generation.client.valid_until().map(SystemTime::from);
-        Stamp {
+        InputVersions {
             settings: self.settings.version(),
             tls: generation.credentials.tls_version(),
             is_expiring: generation.is_refused.load(Ordering::Relaxed)
@@ -214,7 +219,7 @@ impl Rotating {
             let (credentials, configure) = (old.credentials.clone(), self.configure.as_ref());
             install(Generation::new(credentials, old.made_for.settings, configure));
         }
-        self.note_setback(tried, error);
+        self.record_renewal(tried, error);
     }
 
     fn with_new_settings(&self, old: &Generation, version: u64) -> Result<Generation, Error> {
@@ -223,7 +228,7 @@ impl Rotating {
         Generation::new(Arc::new(credentials), version, self.configure.as_ref())
     }
 
-    fn note_setback(&self, tried: Stamp, error: Option<Error>) {
+    fn record_renewal(&self, tried: InputVersions, error: Option<Error>) {
         let kept = error.as_ref().map(|_| self.current.load().certificates.clone());
         self.health.show_certificates(kept.unwrap_or_default());
         if self.health.report(error.clone())
@@ -234,8 +239,8 @@ impl Rotating {
         // A plugin may hand out a certificate that is already about to expire.
         let is_behind =
             error.is_some() || (tried.is_expiring && self.wanted(&self.current.load()).is_expiring);
-        let setback = || Arc::new(Setback { wanted: tried, at: Instant::now() });
-        self.setback.store(is_behind.then(setback));
+        let failed_renewal = || Arc::new(FailedRenewal { wanted: tried, at: Instant::now() });
+        self.failed_renewal.store(is_behind.then(failed_renewal));
     }
 }
 
@@ -258,7 +263,8 @@ impl Generation {
         settings: u64,
         configure: Option<&Configure>,
     ) -> Result<Self, Error> {
-        let made_for = Stamp { settings, tls: credentials.tls_version(), is_expiring: false };
+        let made_for =
+            InputVersions { settings, tls: credentials.tls_version(), is_expiring: false };
         let certificates = credentials.health().flat_map(Health::certificates).collect();
         let client = connect(&credentials, configure)?;
         Ok(Self {
@@ -309,5 +315,5 @@ impl tower_service::Service<Request<Body>> for Handle {
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const IDLE_RETRY: Duration = Duration::from_secs(10);
-const LONGEST_HOLD_UP: Duration = Duration::from_secs(3);
+const MAX_REQUEST_DELAY: Duration = Duration::from_secs(3);
 const EXPIRY_LEEWAY: Duration = Duration::from_secs(10);

@@ -9,7 +9,7 @@ use super::published::Published;
 use super::source::Source;
 use crate::Error;
 use crate::error::BoxError;
-use crate::status::{Certificate, Follower, Health};
+use crate::status::{Certificate, Dependent, Health};
 use crate::sync::lock;
 
 impl<T: Send + Sync + 'static> Live<T> {
@@ -81,10 +81,10 @@ fn start<T: Send + Sync + 'static>(
         paths,
     });
     for input in &derivation.inputs {
-        input.add_follower(Arc::<Derivation<T>>::downgrade(&derivation));
+        input.add_dependent(Arc::<Derivation<T>>::downgrade(&derivation));
     }
     // An input may have changed before we followed it.
-    derivation.clone().follow();
+    derivation.clone().input_changed();
     let source = Arc::new(Source::Derived { inputs: sources, _derivation: derivation });
     Ok(Live { published, source })
 }
@@ -105,12 +105,12 @@ struct State<T> {
     certificates: Vec<Certificate>,
 }
 
-impl<T: Send + Sync + 'static> Follower for Derivation<T> {
+impl<T: Send + Sync + 'static> Dependent for Derivation<T> {
     fn health(self: Arc<Self>) -> Arc<Health> {
         self.published.health.clone()
     }
 
-    fn follow(self: Arc<Self>) {
+    fn input_changed(self: Arc<Self>) {
         let health = &self.published.health;
         let mut state = lock(&self.state);
         let generation = generation(&self.inputs);

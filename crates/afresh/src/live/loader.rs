@@ -103,7 +103,7 @@ struct Unsettled {
 struct Fault {
     error: Error,
     /// How long a constructor waits for it to pass.
-    patience: Duration,
+    max_wait: Duration,
     /// `None` once it has been logged.
     warn_at: Option<Instant>,
 }
@@ -116,8 +116,8 @@ impl<T: Send + Sync + 'static> Loader<T> {
             if let Some(published) = &state.published {
                 return Ok(published.clone());
             }
-            let patience = state.fault.as_ref().map_or(FIRST_READ, |fault| fault.patience);
-            match (patience.checked_sub(started.elapsed()), &state.fault) {
+            let max_wait = state.fault.as_ref().map_or(FIRST_READ, |fault| fault.max_wait);
+            match (max_wait.checked_sub(started.elapsed()), &state.fault) {
                 (Some(left), _) => state = self.wait(state, left),
                 (None, Some(fault)) => break fault.error.clone(),
                 (None, None) => break self.error(ErrorKind::NotReady, "reading takes too long"),
@@ -148,13 +148,13 @@ impl<T: Send + Sync + 'static> Loader<T> {
                 }
             }
             Observation::Invalid(problem) => {
-                let patience = if problem.is_permanent() { Duration::ZERO } else { MID_ROTATION };
-                state.record(Error::from_problem(&problem), patience);
+                let max_wait = if problem.is_permanent() { Duration::ZERO } else { MID_ROTATION };
+                state.record(Error::from_problem(&problem), max_wait);
             }
             Observation::NotReady { path, reason, until, .. } => {
                 let is_far = until.is_some_and(|until| until > SystemTime::now() + NOT_READY);
-                let patience = if is_far { Duration::ZERO } else { NOT_READY };
-                state.record(Error::not_ready(path, reason), patience);
+                let max_wait = if is_far { Duration::ZERO } else { NOT_READY };
+                state.record(Error::not_ready(path, reason), max_wait);
             }
         }
         self.progress.notify_all();
@@ -255,7 +255,7 @@ impl<T> State<T> {
         }
     }
 
-    fn record(&mut self, error: Error, patience: Duration) {
+    fn record(&mut self, error: Error, max_wait: Duration) {
         if let Some(published) = &self.published {
             published.health.set_error(Some(error.clone()));
         }
@@ -263,7 +263,7 @@ impl<T> State<T> {
             Some(older) if older.error == error || older.warn_at.is_some() => older.warn_at,
             _ => Some(Instant::now() + WARN_AFTER),
         };
-        self.fault = Some(Fault { error, patience, warn_at });
+        self.fault = Some(Fault { error, max_wait, warn_at });
     }
 
     /// The files are back to what is in use.

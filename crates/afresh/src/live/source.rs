@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::loader::Loading;
 use crate::changed::Counter;
 use crate::graph::reachable;
-use crate::status::Follower;
+use crate::status::Dependent;
 
 /// It works until it is dropped.
 pub(super) enum Source {
@@ -15,7 +15,7 @@ pub(super) enum Source {
     Memory,
     Derived {
         inputs: Vec<Arc<Source>>,
-        _derivation: Arc<dyn Follower>,
+        _derivation: Arc<dyn Dependent>,
     },
 }
 

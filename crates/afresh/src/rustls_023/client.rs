@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ConfigBuilder, NamedGroup, SignatureScheme, WantsVeri
 
 use super::identity::Identity;
 use super::trust::Trust;
-use super::verifier::OfServers;
+use super::verifier::ServerVerifier;
 use crate::status::Health;
 use crate::{Error, Live, provider};
 
@@ -34,7 +34,11 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     /// A client that accepts the servers that `trust` does, and has no certificate of its own.
     pub fn new(trust: Live<Trust>) -> Self {
-        Self { verifier: Arc::new(OfServers(trust.clone())), trust: Some(trust), identity: None }
+        Self {
+            verifier: Arc::new(ServerVerifier(trust.clone())),
+            trust: Some(trust),
+            identity: None,
+        }
     }
 
     /// A client whose trust is not in a file of yours, such as the roots of the platform.
@@ -68,7 +72,7 @@ impl ClientBuilder {
     pub fn build_on(self, base: ConfigBuilder<ClientConfig, WantsVerifier>) -> ClientConfig {
         let base = base.dangerous().with_custom_certificate_verifier(self.verifier.clone());
         let mut config = match self.identity.clone() {
-            Some(identity) => base.with_client_cert_resolver(Arc::new(Presents(identity))),
+            Some(identity) => base.with_client_cert_resolver(Arc::new(IdentityResolver(identity))),
             None => base.with_no_client_auth(),
         };
         config.resumption = Resumption::store(Arc::new(UntilChanged {
@@ -91,9 +95,9 @@ impl ClientBuilder {
 }
 
 #[derive(Debug)]
-struct Presents(Live<Identity>);
+struct IdentityResolver(Live<Identity>);
 
-impl ResolvesClientCert for Presents {
+impl ResolvesClientCert for IdentityResolver {
     fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         Some(self.0.get().certified_key().clone())
     }

@@ -45,7 +45,7 @@ impl ClientBuilder {
         let health = Health::of_parts(self.parts().cloned().collect());
         let first = Pool::new(&self, &mut make)?;
         let current = ArcSwap::from_pointee(first);
-        let maker = Mutex::new(Maker { make: Box::new(make), setback: None });
+        let maker = Mutex::new(Maker { make: Box::new(make), backoff: None });
         Ok(Pooled(Arc::new(Shared { health, tls: self, maker, current })))
     }
 }
@@ -134,7 +134,7 @@ struct Shared<C> {
 
 struct Maker<C> {
     make: Box<Make<C>>,
-    setback: Option<Setback>,
+    backoff: Option<Backoff>,
 }
 
 impl<C> Maker<C> {
@@ -145,9 +145,9 @@ impl<C> Maker<C> {
         old: &Pool<C>,
     ) -> Option<Pool<C>> {
         let generation = tls.generation();
-        let pause = match self.setback.as_ref().filter(|setback| setback.generation == generation) {
-            Some(setback) if setback.at.elapsed() < setback.pause => return None,
-            Some(setback) => LONGEST_PAUSE.min(setback.pause * 2),
+        let pause = match self.backoff.as_ref().filter(|backoff| backoff.generation == generation) {
+            Some(backoff) if backoff.at.elapsed() < backoff.pause => return None,
+            Some(backoff) => MAX_PAUSE.min(backoff.pause * 2),
             None => FIRST_PAUSE,
         };
         let made = catch_unwind(AssertUnwindSafe(|| Pool::new(tls, &mut *self.make)))
@@ -155,7 +155,7 @@ impl<C> Maker<C> {
                 Err(Error::config("cannot make the client: the function panicked"))
             });
         health.show_certificates(if made.is_ok() { Vec::new() } else { old.certificates.clone() });
-        self.setback = made.is_err().then(|| Setback { generation, at: Instant::now(), pause });
+        self.backoff = made.is_err().then(|| Backoff { generation, at: Instant::now(), pause });
         let error = made.as_ref().err();
         if health.report(error.cloned())
             && let Some(error) = error
@@ -167,7 +167,7 @@ impl<C> Maker<C> {
 }
 
 /// The last attempt, if it failed.
-struct Setback {
+struct Backoff {
     generation: u64,
     at: Instant,
     pause: Duration,
@@ -192,4 +192,4 @@ impl<C> Pool<C> {
 }
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);

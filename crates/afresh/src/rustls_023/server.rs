@@ -8,7 +8,7 @@ use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
 
 use super::identity::Identity;
 use super::trust::Trust;
-use super::verifier::OfClients;
+use super::verifier::ClientVerifier;
 use crate::{Error, Live};
 
 /// Builds a [`ServerConfig`] that follows its identities and its trust.
@@ -83,7 +83,7 @@ impl ServerBuilder {
     /// The config, with the provider and the protocol versions that you chose for `base`.
     pub fn build_on(self, base: ConfigBuilder<ServerConfig, WantsVerifier>) -> ServerConfig {
         let base = match self.client_trust.clone() {
-            Some(trust) => base.with_client_cert_verifier(Arc::new(OfClients::new(
+            Some(trust) => base.with_client_cert_verifier(Arc::new(ClientVerifier::new(
                 trust,
                 self.requires_client_auth,
             ))),
@@ -93,8 +93,8 @@ impl ServerBuilder {
         config.session_storage = self.session_storage.unwrap_or(config.session_storage);
         config.ticketer = self.ticketer.unwrap_or(config.ticketer);
         if let Some(trust) = self.client_trust {
-            config.session_storage = Arc::new(UnderTrust(config.session_storage, trust.clone()));
-            config.ticketer = Arc::new(UnderTrust(config.ticketer, trust));
+            config.session_storage = Arc::new(TrustBound(config.session_storage, trust.clone()));
+            config.ticketer = Arc::new(TrustBound(config.ticketer, trust));
         }
         config
     }
@@ -142,20 +142,20 @@ fn fit(name: &str, asked: &str) -> Option<Fit> {
 
 /// A session store or a ticketer whose sessions last only as long as the trust does.
 #[derive(Debug)]
-struct UnderTrust<T: ?Sized>(Arc<T>, Live<Trust>);
+struct TrustBound<T: ?Sized>(Arc<T>, Live<Trust>);
 
-impl StoresServerSessions for UnderTrust<dyn StoresServerSessions> {
+impl StoresServerSessions for TrustBound<dyn StoresServerSessions> {
     fn put(&self, id: Vec<u8>, session: Vec<u8>) -> bool {
-        let sealed = self.1.get().admitted.seal(&zeroize::Zeroizing::new(session));
+        let sealed = self.1.get().verified_clients.seal(&zeroize::Zeroizing::new(session));
         sealed.is_some_and(|mut sealed| self.0.put(id, std::mem::take(&mut sealed)))
     }
 
     fn get(&self, id: &[u8]) -> Option<Vec<u8>> {
-        self.0.get(id).and_then(|sealed| self.1.get().admitted.open(sealed))
+        self.0.get(id).and_then(|sealed| self.1.get().verified_clients.open(sealed))
     }
 
     fn take(&self, id: &[u8]) -> Option<Vec<u8>> {
-        self.0.take(id).and_then(|sealed| self.1.get().admitted.open(sealed))
+        self.0.take(id).and_then(|sealed| self.1.get().verified_clients.open(sealed))
     }
 
     fn can_cache(&self) -> bool {
@@ -163,7 +163,7 @@ impl StoresServerSessions for UnderTrust<dyn StoresServerSessions> {
     }
 }
 
-impl ProducesTickets for UnderTrust<dyn ProducesTickets> {
+impl ProducesTickets for TrustBound<dyn ProducesTickets> {
     fn enabled(&self) -> bool {
         self.0.enabled()
     }
@@ -173,10 +173,10 @@ impl ProducesTickets for UnderTrust<dyn ProducesTickets> {
     }
 
     fn encrypt(&self, session: &[u8]) -> Option<Vec<u8>> {
-        self.0.encrypt(&self.1.get().admitted.seal(session)?)
+        self.0.encrypt(&self.1.get().verified_clients.seal(session)?)
     }
 
     fn decrypt(&self, ticket: &[u8]) -> Option<Vec<u8>> {
-        self.0.decrypt(ticket).and_then(|sealed| self.1.get().admitted.open(sealed))
+        self.0.decrypt(ticket).and_then(|sealed| self.1.get().verified_clients.open(sealed))
     }
 }

@@ -14,7 +14,7 @@ use zeroize::Zeroizing;
 use crate::sync::lock;
 
 /// The clients that one version of the trust has verified.
-pub(super) struct Admitted {
+pub(super) struct VerifiedClients {
     /// Depends on the contents alone, so that a ticket from another process is judged rightly.
     stamp: String,
     /// Keyed at random, so that nobody can make a certificate that passes for another.
@@ -22,7 +22,7 @@ pub(super) struct Admitted {
     leaves: Mutex<HashSet<u64>>,
 }
 
-impl Admitted {
+impl VerifiedClients {
     pub(super) fn new(trust: Digest) -> Self {
         Self { stamp: trust.expose_hex(), hasher: RandomState::new(), leaves: Mutex::default() }
     }
@@ -30,7 +30,7 @@ impl Admitted {
     pub(super) fn record(&self, leaf: &[u8]) {
         let hash = self.hasher.hash_one(leaf);
         let mut leaves = lock(&self.leaves);
-        if leaves.len() >= MOST_LEAVES {
+        if leaves.len() >= MAX_LEAVES {
             // Forgetting costs a client one full handshake.
             leaves.clear();
         }
@@ -42,12 +42,12 @@ impl Admitted {
     /// That happens when the trust changes between the client's certificate and the end of its
     /// handshake, which a client can drag out at will.
     pub(super) fn seal(&self, session: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
-        let is_admitted = first_certificate(session)
+        let is_verified = first_certificate(session)
             .is_none_or(|leaf| lock(&self.leaves).contains(&self.hasher.hash_one(leaf)));
-        is_admitted.then(|| [session, self.stamp.as_bytes()].concat().into())
+        is_verified.then(|| [session, self.stamp.as_bytes()].concat().into())
     }
 
-    /// The inverse of [`Admitted::seal`], or `None` if the session is from another trust.
+    /// The inverse of [`VerifiedClients::seal`], or `None` if the session is from another trust.
     pub(super) fn open(&self, sealed: Vec<u8>) -> Option<Vec<u8>> {
         Zeroizing::new(sealed).strip_suffix(self.stamp.as_bytes()).map(<[u8]>::to_vec)
     }
@@ -68,4 +68,4 @@ fn first_certificate(session: &[u8]) -> Option<&[u8]> {
     })
 }
 
-const MOST_LEAVES: usize = 1 << 16;
+const MAX_LEAVES: usize = 1 << 16;

@@ -11,16 +11,16 @@ use rustls::crypto::CryptoProvider;
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 
-use super::sessions::Admitted;
+use super::sessions::VerifiedClients;
 use crate::{Certificate, Error, ErrorKind};
 
 /// The authorities whose certificates are accepted, less the certificates that they revoked.
 pub struct Trust {
     roots: Arc<RootCertStore>,
     pub(crate) bundle: Option<Certificate>,
-    pub(super) of_servers: Arc<WebPkiServerVerifier>,
-    pub(super) of_clients: Arc<dyn ClientCertVerifier>,
-    pub(super) admitted: Admitted,
+    pub(super) server_verifier: Arc<WebPkiServerVerifier>,
+    pub(super) client_verifier: Arc<dyn ClientCertVerifier>,
+    pub(super) verified_clients: VerifiedClients,
     pub(super) provider: Arc<CryptoProvider>,
 }
 
@@ -46,19 +46,19 @@ impl Trust {
             Error::of_set(ErrorKind::Invalid, paths, cause)
         };
         let crls = || version.crls().iter().cloned();
-        let of_servers =
+        let server_verifier =
             WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone())
                 .with_crls(crls())
                 .build()
                 .map_err(refused)?;
-        let of_clients =
+        let client_verifier =
             WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
                 .with_crls(crls())
                 .build()
                 .map_err(refused)?;
-        let admitted = Admitted::new(version.digest());
+        let verified_clients = VerifiedClients::new(version.digest());
         let bundle = Certificate::of_bundle(version.authorities());
-        Ok(Self { roots, bundle, of_servers, of_clients, admitted, provider })
+        Ok(Self { roots, bundle, server_verifier, client_verifier, verified_clients, provider })
     }
 
     /// The authorities: for a verifier of your own.

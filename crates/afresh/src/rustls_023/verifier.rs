@@ -12,9 +12,9 @@ use crate::Live;
 
 /// Verifies the servers that a client connects to.
 #[derive(Debug)]
-pub(super) struct OfServers(pub(super) Live<Trust>);
+pub(super) struct ServerVerifier(pub(super) Live<Trust>);
 
-impl ServerCertVerifier for OfServers {
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -23,7 +23,7 @@ impl ServerCertVerifier for OfServers {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.0.get().of_servers.verify_server_cert(leaf, intermediates, name, ocsp, now)
+        self.0.get().server_verifier.verify_server_cert(leaf, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -32,7 +32,7 @@ impl ServerCertVerifier for OfServers {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.get().of_servers.verify_tls12_signature(message, leaf, signature)
+        self.0.get().server_verifier.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -41,30 +41,30 @@ impl ServerCertVerifier for OfServers {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.get().of_servers.verify_tls13_signature(message, leaf, signature)
+        self.0.get().server_verifier.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.get().of_servers.supported_verify_schemes()
+        self.0.get().server_verifier.supported_verify_schemes()
     }
 }
 
 /// Verifies the clients of a server.
 #[derive(Debug)]
-pub(super) struct OfClients {
+pub(super) struct ClientVerifier {
     trust: Live<Trust>,
     is_mandatory: bool,
     /// rustls borrows the hints for as long as the verifier lives, so no list can be freed.
-    hints: [OnceLock<Vec<DistinguishedName>>; MOST_HINT_LISTS],
+    hints: [OnceLock<Vec<DistinguishedName>>; MAX_HINT_LISTS],
 }
 
-impl OfClients {
+impl ClientVerifier {
     pub(super) fn new(trust: Live<Trust>, is_mandatory: bool) -> Self {
-        Self { trust, is_mandatory, hints: [const { OnceLock::new() }; MOST_HINT_LISTS] }
+        Self { trust, is_mandatory, hints: [const { OnceLock::new() }; MAX_HINT_LISTS] }
     }
 }
 
-impl ClientCertVerifier for OfClients {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.is_mandatory
     }
@@ -72,8 +72,8 @@ impl ClientCertVerifier for OfClients {
     /// The current authorities, or else no hint, which lets a client offer any certificate.
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         let trust = self.trust.get();
-        let current = trust.of_clients.root_hint_subjects();
-        if current.iter().map(|name| name.as_ref().len() + 2).sum::<usize>() > MOST_HINT_BYTES {
+        let current = trust.client_verifier.root_hint_subjects();
+        if current.iter().map(|name| name.as_ref().len() + 2).sum::<usize>() > MAX_HINT_BYTES {
             return &[];
         }
         let is_current = |kept: &&Vec<DistinguishedName>| {
@@ -90,8 +90,8 @@ impl ClientCertVerifier for OfClients {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         let trust = self.trust.get();
-        let verified = trust.of_clients.verify_client_cert(leaf, intermediates, now)?;
-        trust.admitted.record(leaf);
+        let verified = trust.client_verifier.verify_client_cert(leaf, intermediates, now)?;
+        trust.verified_clients.record(leaf);
         Ok(verified)
     }
 
@@ -101,7 +101,7 @@ impl ClientCertVerifier for OfClients {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.get().of_clients.verify_tls12_signature(message, leaf, signature)
+        self.trust.get().client_verifier.verify_tls12_signature(message, leaf, signature)
     }
 
     fn verify_tls13_signature(
@@ -110,14 +110,14 @@ impl ClientCertVerifier for OfClients {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.trust.get().of_clients.verify_tls13_signature(message, leaf, signature)
+        self.trust.get().client_verifier.verify_tls13_signature(message, leaf, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.trust.get().of_clients.supported_verify_schemes()
+        self.trust.get().client_verifier.supported_verify_schemes()
     }
 }
 
-const MOST_HINT_LISTS: usize = 64;
+const MAX_HINT_LISTS: usize = 64;
 /// The list has a 16-bit length, and some clients refuse a message of half that size.
-const MOST_HINT_BYTES: usize = 30_000;
+const MAX_HINT_BYTES: usize = 30_000;

@@ -20,7 +20,7 @@ impl Alarm {
             // If there is no thread to be had, the next alarm tries again.
             let thread = std::thread::Builder::new().name("afresh-expiry".into());
             alarms.thread_runs = thread.spawn(run).is_ok();
-        } else if time < SystemTime::now() + LONGEST_SLEEP {
+        } else if time < SystemTime::now() + MAX_SLEEP {
             CHANGED.notify_one();
         }
         Self(key)
@@ -42,7 +42,7 @@ fn run() {
     let mut alarms = lock(&ALARMS);
     while let Some(first) = alarms.pending.first_entry() {
         if let Ok(left) = first.key().0.duration_since(SystemTime::now()) {
-            let woken = CHANGED.wait_timeout(alarms, left.min(LONGEST_SLEEP));
+            let woken = CHANGED.wait_timeout(alarms, left.min(MAX_SLEEP));
             alarms = woken.unwrap_or_else(PoisonError::into_inner).0;
         } else {
             let call = first.remove();
@@ -69,4 +69,4 @@ static ALARMS: Mutex<Alarms> =
 static CHANGED: Condvar = Condvar::new();
 
 /// A sleep does not notice that the clock was set, or that the machine was suspended.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+const MAX_SLEEP: Duration = Duration::from_secs(60);

@@ -17,16 +17,16 @@ use crate::sync::lock;
 pub(crate) struct Health {
     pub(crate) versions: Arc<Counter>,
     /// Counts what was announced.
-    pub(super) news: Arc<Counter>,
+    pub(super) announcements: Arc<Counter>,
     state: Mutex<State>,
 }
 
 /// Something that has inputs.
-pub(crate) trait Follower: Send + Sync {
+pub(crate) trait Dependent: Send + Sync {
     fn health(self: Arc<Self>) -> Arc<Health>;
 
     /// An input has a new value. This runs on the thread that gave it one.
-    fn follow(self: Arc<Self>);
+    fn input_changed(self: Arc<Self>);
 }
 
 struct State {
@@ -35,21 +35,21 @@ struct State {
     fault: Option<(Error, SystemTime)>,
     certificates: Vec<(Certificate, Option<Alarm>)>,
     inputs: Vec<Arc<Health>>,
-    followers: Vec<Weak<dyn Follower>>,
+    dependents: Vec<Weak<dyn Dependent>>,
 }
 
 impl Health {
     pub(crate) fn new(certificate: Option<Certificate>, inputs: Vec<Arc<Self>>) -> Arc<Self> {
-        let (certificates, followers) = Default::default();
+        let (certificates, dependents) = Default::default();
         let health = Arc::new(Self {
             versions: Arc::new(Counter::new(1)),
-            news: Arc::new(Counter::new(0)),
+            announcements: Arc::new(Counter::new(0)),
             state: Mutex::new(State {
                 loaded: now(),
                 fault: None,
                 certificates,
                 inputs,
-                followers,
+                dependents,
             }),
         });
         health.show_certificates(Vec::from_iter(certificate));
@@ -83,39 +83,40 @@ impl Health {
     pub(crate) fn set_error(&self, error: Option<Error>) -> bool {
         let mut state = lock(&self.state);
         let (before, since) = state.fault.take().unzip();
-        let is_news = before != error;
+        let has_changed = before != error;
         state.fault = error.map(|error| (error, since.unwrap_or_else(SystemTime::now)));
-        is_news
+        has_changed
     }
 
     /// Like [`Self::set_error`], and announces it if it is news.
     pub(crate) fn report(self: &Arc<Self>, error: Option<Error>) -> bool {
-        let is_news = self.set_error(error);
-        if is_news {
+        let has_changed = self.set_error(error);
+        if has_changed {
             self.announce_status();
         }
-        is_news
+        has_changed
     }
 
     /// Wakes those who wait for a value, and has the followers follow.
     pub(crate) fn announce_value(&self) {
         advance(&self.versions);
-        advance(&self.news);
-        self.followers().into_iter().for_each(Follower::follow);
+        advance(&self.announcements);
+        self.dependents().into_iter().for_each(Dependent::input_changed);
     }
 
     /// Wakes the monitors of this, and of all that depends on it.
     pub(crate) fn announce_status(self: &Arc<Self>) {
-        let all = reachable(self, |it| it.followers().into_iter().map(Follower::health).collect());
-        all.iter().for_each(|health| advance(&health.news));
+        let all =
+            reachable(self, |it| it.dependents().into_iter().map(Dependent::health).collect());
+        all.iter().for_each(|health| advance(&health.announcements));
     }
 
-    pub(crate) fn add_follower(&self, follower: Weak<dyn Follower>) {
-        let followers = &mut lock(&self.state).followers;
-        if followers.len() == followers.capacity() {
-            followers.retain(|follower| follower.strong_count() > 0);
+    pub(crate) fn add_dependent(&self, dependent: Weak<dyn Dependent>) {
+        let dependents = &mut lock(&self.state).dependents;
+        if dependents.len() == dependents.capacity() {
+            dependents.retain(|dependent| dependent.strong_count() > 0);
         }
-        followers.push(follower);
+        dependents.push(dependent);
     }
 
     pub(crate) fn age(&self) -> Duration {
@@ -153,18 +154,19 @@ impl Health {
         all
     }
 
-    fn followers(&self) -> Vec<Arc<dyn Follower>> {
-        lock(&self.state).followers.iter().filter_map(Weak::upgrade).collect()
+    fn dependents(&self) -> Vec<Arc<dyn Dependent>> {
+        lock(&self.state).dependents.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// One that has expired already is for its loader to report, since that may yet refuse it.
     fn with_alarm(self: &Arc<Self>, certificate: Certificate) -> (Certificate, Option<Alarm>) {
         let (this, copy) = (Arc::downgrade(self), certificate.clone());
-        let ring = move || {
+        let on_expiry = move || {
             copy.log_expiry();
             this.upgrade().inspect(Self::announce_status);
         };
-        let alarm = (!certificate.is_expired()).then(|| Alarm::set(certificate.not_after, ring));
+        let alarm =
+            (!certificate.is_expired()).then(|| Alarm::set(certificate.not_after, on_expiry));
         (certificate, alarm)
     }
 }
@@ -182,18 +184,18 @@ impl Health {
     pub(crate) fn set_parts(self: &Arc<Self>, parts: Vec<Arc<Self>>) {
         let before = std::mem::replace(&mut lock(&self.state).inputs, parts.clone());
         for part in parts.iter().filter(|part| !before.iter().any(|old| Arc::ptr_eq(old, part))) {
-            part.add_follower(Arc::<Self>::downgrade(self));
+            part.add_dependent(Arc::<Self>::downgrade(self));
         }
         self.announce_status();
     }
 }
 
-impl Follower for Health {
+impl Dependent for Health {
     fn health(self: Arc<Self>) -> Arc<Health> {
         self
     }
 
-    fn follow(self: Arc<Self>) {
+    fn input_changed(self: Arc<Self>) {
         lock(&self.state).loaded = now();
         self.announce_value();
     }

@@ -9,6 +9,6 @@ mod report;
 #[cfg(any(feature = "azure", feature = "kube-5"))]
 pub(crate) use certificate::Bundle;
 pub use certificate::Certificate;
-pub(crate) use health::{Follower, Health};
+pub(crate) use health::{Dependent, Health};
 pub use monitor::Monitor;
 pub use report::Status;

@@ -46,31 +46,33 @@ impl Monitor {
     ///
     /// No news is lost if the future is dropped, as in `select!`.
     pub async fn next(&mut self) -> Status {
-        if let Some(news) = self.awaited() {
-            news.await;
+        if let Some(next) = self.next_announcement() {
+            next.await;
         }
         self.take()
     }
 
     /// Like [`Monitor::next`], but blocks the thread.
     pub fn wait(&mut self) -> Status {
-        self.awaited().into_iter().for_each(Changed::wait);
+        self.next_announcement().into_iter().for_each(Changed::wait);
         self.take()
     }
 
     /// Like [`Monitor::wait`], for `timeout` at most.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Status> {
-        self.awaited().is_none_or(|mut news| news.wait_timeout(timeout)).then(|| self.take())
+        self.next_announcement()
+            .is_none_or(|mut next| next.wait_timeout(timeout))
+            .then(|| self.take())
     }
 
     /// `None` if there is news already.
-    fn awaited(&self) -> Option<Changed> {
-        let news = Changed::new(self.health.news.clone(), self.source.clone());
-        (self.seen == Some(self.health.news.count())).then_some(news)
+    fn next_announcement(&self) -> Option<Changed> {
+        let next = Changed::new(self.health.announcements.clone(), self.source.clone());
+        (self.seen == Some(self.health.announcements.count())).then_some(next)
     }
 
     fn take(&mut self) -> Status {
-        self.seen = Some(self.health.news.count());
+        self.seen = Some(self.health.announcements.count());
         self.status()
     }
 }

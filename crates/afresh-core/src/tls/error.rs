@@ -4,19 +4,19 @@ use std::borrow::Cow;
 
 /// Each text continues a sentence about the file, and never quotes its contents.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum ParseError {
     /// Something else altogether.
     #[error("{0}")]
-    Foreign(Cow<'static, str>),
+    NotTls(Cow<'static, str>),
     /// Material that may be sound, but that we cannot open.
     #[error("{0}")]
-    Sealed(&'static str),
+    Unopenable(&'static str),
     /// Material that is broken.
     #[error("{0}; write the file again")]
     Damaged(Cow<'static, str>),
 }
 
 /// For a container that is sound, since other programs accept more certificates than we do.
-pub(super) const UNREADABLE_CERTIFICATE: Flaw = Flaw::Sealed(
+pub(super) const UNREADABLE_CERTIFICATE: ParseError = ParseError::Unopenable(
     "holds a certificate or revocation list that cannot be read; remove or replace that one",
 );

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
-use super::lookout::{Interest, Lookout};
 use super::names::KUBELET_LINK;
+use super::registrar::{Interest, WatchRegistrar};
 use crate::disk::{Disk, Permissions, Stamp};
 
 pub(super) const MAX_HOPS: u8 = 40;
@@ -16,29 +16,29 @@ pub(super) const MAX_HOPS: u8 = 40;
 /// Every directory, symlink and name that a scan passed. Each is looked at once, so two paths
 /// through one link see the same target.
 #[derive(Default)]
-pub(super) struct Trail {
+pub(super) struct PathResolver {
     hops: HashMap<PathBuf, Result<Hop, Errno>>,
 }
 
-impl Trail {
+impl PathResolver {
     /// Follows `path` from the directory `from`, as the kernel would.
     pub fn resolve(
         &mut self,
         disk: &Disk,
-        lookout: &mut dyn Lookout,
-        from: &Place,
+        registrar: &mut dyn WatchRegistrar,
+        from: &ResolvedPath,
         path: &Path,
-    ) -> Result<(Place, Stamp), Errno> {
+    ) -> Result<(ResolvedPath, Stamp), Errno> {
         if path.as_os_str().is_empty() {
             return Err(Errno::NOENT);
         }
-        let mut place = from.clone();
-        self.walk(disk, lookout, &mut place, path, &mut 0)?;
-        let stamp = self.visit(disk, lookout, &place.real)?.stamp;
-        Ok((place, stamp))
+        let mut resolved = from.clone();
+        self.walk(disk, registrar, &mut resolved, path, &mut 0)?;
+        let stamp = self.visit(disk, registrar, &resolved.real)?.stamp;
+        Ok((resolved, stamp))
     }
 
-    pub fn passes(&self, real: &Path) -> bool {
+    pub fn has_visited(&self, real: &Path) -> bool {
         self.hops.contains_key(real)
     }
 
@@ -51,64 +51,74 @@ impl Trail {
         Permissions { file: disk.access(real, stamp), directories: directories.collect() }
     }
 
-    /// The first hop that is no longer what it was. `is_restless` names files that may be written.
-    pub fn moved(&self, disk: &Disk, is_restless: impl Fn(&Path) -> bool) -> Option<&Path> {
-        let holds = |real: &Path, hop: &Result<Hop, Errno>| match (hop, disk.stat(real)) {
+    /// The first hop that is no longer what it was. `is_busy` names files that may be written.
+    pub fn moved(&self, disk: &Disk, is_busy: impl Fn(&Path) -> bool) -> Option<&Path> {
+        let is_unmodified = |real: &Path, hop: &Result<Hop, Errno>| match (hop, disk.stat(real)) {
             (Ok(Hop { stamp, target: Some(target) }), Ok(now)) => {
                 *stamp == now && disk.read_link(real).as_ref() == Ok(target)
             }
             (Ok(Hop { stamp, .. }), Ok(now)) => {
                 *stamp == now
                     || (stamp.identity, stamp.kind) == (now.identity, now.kind)
-                        && (now.kind != FileType::RegularFile || is_restless(real))
+                        && (now.kind != FileType::RegularFile || is_busy(real))
             }
             (Err(before), Err(now)) => *before == now,
             (Err(_), Ok(now)) => now.kind == FileType::Symlink && disk.read_link(real).is_err(),
             (Ok(_), Err(_)) => false,
         };
-        self.hops.iter().find(|(real, hop)| !holds(real, hop)).map(|(real, _)| real.as_path())
+        self.hops
+            .iter()
+            .find(|(real, hop)| !is_unmodified(real, hop))
+            .map(|(real, _)| real.as_path())
     }
 
     fn walk(
         &mut self,
         disk: &Disk,
-        lookout: &mut dyn Lookout,
-        place: &mut Place,
+        registrar: &mut dyn WatchRegistrar,
+        resolved: &mut ResolvedPath,
         path: &Path,
         links: &mut u8,
     ) -> Result<(), Errno> {
         for component in path.components() {
             match component {
-                Component::RootDir => place.real = "/".into(),
+                Component::RootDir => resolved.real = "/".into(),
                 Component::CurDir | Component::Prefix(_) => {}
-                Component::ParentDir if place.real.file_name().is_some() => _ = place.real.pop(),
-                Component::ParentDir if place.real.is_relative() => place.real.push(".."),
+                Component::ParentDir if resolved.real.file_name().is_some() => {
+                    _ = resolved.real.pop()
+                }
+                Component::ParentDir if resolved.real.is_relative() => resolved.real.push(".."),
                 Component::ParentDir => {}
                 Component::Normal(name) => {
-                    let parent = self.hops.get(&place.real).and_then(|hop| hop.as_ref().ok());
+                    let parent = self.hops.get(&resolved.real).and_then(|hop| hop.as_ref().ok());
                     let parent = parent.map(|hop| hop.stamp);
-                    place.real.push(name);
-                    let Hop { stamp, target } = self.visit(disk, lookout, &place.real)?;
+                    resolved.real.push(name);
+                    let Hop { stamp, target } = self.visit(disk, registrar, &resolved.real)?;
                     if let Some(moved) = stamp.moved_into(parent.as_ref()) {
-                        place.relinked = place.relinked.max(moved);
+                        resolved.relinked = resolved.relinked.max(moved);
                     }
                     let Some(target) = target else { continue };
                     *links += 1;
                     if *links > MAX_HOPS {
                         return Err(Errno::LOOP);
                     }
-                    place.real.pop();
-                    place.relinked = place.relinked.max(stamp.modified());
-                    place.is_committed |= name == KUBELET_LINK;
-                    self.walk(disk, lookout, place, &target, links)?;
+                    resolved.real.pop();
+                    resolved.relinked = resolved.relinked.max(stamp.modified());
+                    resolved.is_committed |= name == KUBELET_LINK;
+                    self.walk(disk, registrar, resolved, &target, links)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// A change between the look and the start of its watch is found by [`Trail::moved`].
-    fn visit(&mut self, disk: &Disk, lookout: &mut dyn Lookout, real: &Path) -> Result<Hop, Errno> {
+    /// A change between the look and the start of its watch is found by [`PathResolver::moved`].
+    fn visit(
+        &mut self,
+        disk: &Disk,
+        registrar: &mut dyn WatchRegistrar,
+        real: &Path,
+    ) -> Result<Hop, Errno> {
         if let Some(hop) = self.hops.get(real) {
             return hop.clone();
         }
@@ -118,8 +128,8 @@ impl Trail {
         });
         // Watching a directory itself, and not its parent, keeps a busy /tmp from waking us.
         let is_directory = matches!(&hop, Ok(hop) if hop.stamp.kind == FileType::Directory);
-        if !(is_directory && lookout.watch(disk, real, Interest::Passage)) {
-            lookout.watch(disk, real, Interest::Name);
+        if !(is_directory && registrar.watch(disk, real, Interest::Ancestor)) {
+            registrar.watch(disk, real, Interest::Name);
         }
         self.hops.insert(real.to_owned(), hop.clone());
         hop
@@ -128,7 +138,7 @@ impl Trail {
 
 /// Where a path leads, and what lay on the way.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct ResolvedPath {
     /// Free of symlinks.
     pub real: PathBuf,
     /// When a symlink on the way was last made, or a directory on it renamed.
@@ -137,7 +147,7 @@ pub(super) struct Place {
     pub is_committed: bool,
 }
 
-impl Place {
+impl ResolvedPath {
     pub fn top() -> Self {
         Self { real: ".".into(), relinked: SystemTime::UNIX_EPOCH, is_committed: false }
     }

@@ -4,17 +4,17 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use super::facts::CertificateKind;
-use super::holds::Doubt;
+use super::holds::Suspicion;
 use super::notes::{Kind, Notes};
-use super::review::{Leaf, Review, Side};
+use super::review::{FileView, Leaf, Review};
 use crate::tls::{Name, Names};
 
-pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Doubt> {
-    let (mut doubts, mut renewals) = (Vec::new(), Vec::<Renewal<'_>>::new());
+pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Suspicion> {
+    let (mut suspicions, mut renewals) = (Vec::new(), Vec::<Renewal<'_>>::new());
     let mut seen = HashMap::new();
     for (was, is) in review.changed() {
-        doubts.extend(layout(review, was, is, notes));
-        let before = was.map(Side::leaves).unwrap_or_default();
+        suspicions.extend(layout(review, was, is, notes));
+        let before = was.map(FileView::leaves).unwrap_or_default();
         for new in is.leaves() {
             // A file may have one leaf for each kind of key.
             let same =
@@ -22,7 +22,7 @@ pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Doubt> {
             let alike = before.iter().find(|old| algorithm(old) == algorithm(&new));
             let Some(old) = same.or(alike).or(before.first()) else { continue };
             let renewal = Renewal { file: is, old: old.clone(), new };
-            doubts.extend(renewal.chain(review));
+            suspicions.extend(renewal.chain(review));
             // Of certbot's `cert.pem` and `fullchain.pem`, the one with the chain speaks for both.
             let leaves = (old.certificate().digest, renewal.new.certificate().digest);
             let index = *seen.entry(leaves).or_insert(renewals.len());
@@ -35,19 +35,19 @@ pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Doubt> {
     }
     let served = OnceCell::new();
     for renewal in renewals {
-        doubts.extend(renewal.issuer(review));
-        doubts.extend(renewal.names(review, &served));
+        suspicions.extend(renewal.issuer(review));
+        suspicions.extend(renewal.names(review, &served));
     }
-    doubts
+    suspicions
 }
 
 /// A program that has read such a layout before is no OpenSSL, so only a new one is suspicious.
 fn layout(
     review: Review<'_>,
-    was: Option<Side<'_>>,
-    is: Side<'_>,
+    was: Option<FileView<'_>>,
+    is: FileView<'_>,
     notes: &mut Notes,
-) -> Option<Doubt> {
+) -> Option<Suspicion> {
     let refusal = is.material.openssl_refusal()?;
     let cause = format!("has {refusal}, which OpenSSL would not read");
     let remedy = "write it as ordinary PEM";
@@ -60,12 +60,12 @@ fn layout(
         );
         return None;
     }
-    Some(Doubt { position: is.position, cause, remedy, is_grave: false })
+    Some(Suspicion { position: is.position, cause, remedy, is_severe: false })
 }
 
 /// One leaf in the place of another, in one file.
 struct Renewal<'a> {
-    file: Side<'a>,
+    file: FileView<'a>,
     old: Leaf<'a>,
     new: Leaf<'a>,
 }
@@ -75,7 +75,7 @@ impl Renewal<'_> {
         self.old.chain.len() + self.new.chain.len()
     }
 
-    fn chain(&self, review: Review<'_>) -> Option<Doubt> {
+    fn chain(&self, review: Review<'_>) -> Option<Suspicion> {
         let (was, is) = (self.old.path(), self.new.path());
         let shorter = is.len() < was.len() && self.new.chain.len() < self.old.chain.len();
         if !shorter || is[0].is_self_signed(review.spec.signatures.as_ref()) {
@@ -89,20 +89,20 @@ impl Renewal<'_> {
                 "no longer has the intermediate certificate {}, which clients need",
                 is[0].issuer_name()
             );
-            return Some(self.doubt(cause, "add it after the leaf", true));
+            return Some(self.suspicion(cause, "add it after the leaf", true));
         }
         let cause = format!("has a shorter chain: {} of {} certificates", is.len(), was.len());
-        Some(self.doubt(cause, "check that clients need none of the missing issuers", false))
+        Some(self.suspicion(cause, "check that clients need none of the missing issuers", false))
     }
 
-    fn issuer(&self, review: Review<'_>) -> Option<Doubt> {
+    fn issuer(&self, review: Review<'_>) -> Option<Suspicion> {
         let (was, is) = (self.old.path(), self.new.path());
         let algorithms = review.spec.signatures.as_ref();
         match (was[0].is_self_signed(algorithms), is[0].is_self_signed(algorithms)) {
             (true, true) => return None,
             (false, true) => {
                 let cause = "holds a self-signed certificate in place of an issued one".to_owned();
-                return Some(self.doubt(cause, "put an issued one there", true));
+                return Some(self.suspicion(cause, "put an issued one there", true));
             }
             _ => {}
         }
@@ -117,11 +117,11 @@ impl Renewal<'_> {
             true => format!("has another issuer: {now} with a new key"),
             false => format!("has another issuer: {now} in place of {before}"),
         };
-        Some(self.doubt(cause, "check that clients trust it", false))
+        Some(self.suspicion(cause, "check that clients trust it", false))
     }
 
     /// `served` gets the names of the whole set if they are needed.
-    fn names(&self, review: Review<'_>, served: &OnceCell<Names>) -> Option<Doubt> {
+    fn names(&self, review: Review<'_>, served: &OnceCell<Names>) -> Option<Suspicion> {
         let leaves = self.file.leaves();
         let own: Names = leaves.iter().flat_map(|leaf| leaf.certificate().names()).collect();
         let all = || {
@@ -136,11 +136,11 @@ impl Renewal<'_> {
             [name] => format!("has lost the name {name}"),
             [name, rest @ ..] => format!("has lost the name {name} and {} more", rest.len()),
         };
-        Some(self.doubt(cause, "have it issued again if clients still use that", false))
+        Some(self.suspicion(cause, "have it issued again if clients still use that", false))
     }
 
-    fn doubt(&self, cause: String, remedy: &'static str, is_grave: bool) -> Doubt {
-        Doubt { position: self.file.position, cause, remedy, is_grave }
+    fn suspicion(&self, cause: String, remedy: &'static str, is_severe: bool) -> Suspicion {
+        Suspicion { position: self.file.position, cause, remedy, is_severe }
     }
 }
 

@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use super::files::{Files, Positions};
 use super::generation::Version;
-use super::namesakes;
 use super::observation::Observation;
+use super::stems;
 use crate::snapshot::File;
 use crate::spec::Role;
-use crate::tls::Flaw;
+use crate::tls::ParseError;
 
 /// `None` if there is no such version, or if it has nothing new.
 ///
 /// `is_complete` says that every file could be read. If not, one that is absent may not be gone.
-pub(super) fn salvage(
+pub(super) fn with_last_good_files(
     old: &Version,
     new: &Files,
     is_complete: bool,
@@ -30,8 +30,8 @@ pub(super) fn salvage(
     let absent = changes().filter_map(|(old, new)| old.filter(|_| new.is_none() && !is_complete));
     let mut held: HashSet<&Path> = absent.map(File::path).collect();
     let mut next = flaw.clone();
-    for _ in 0..MOST_BROKEN {
-        held.extend(related(old, new, next.culprit()?)?);
+    for _ in 0..MAX_BROKEN {
+        held.extend(related(old, new, next.faulty_path()?)?);
         let choose = |positions: Positions| {
             let before = positions.old.map(|position| &old.files.list[position]);
             let file = positions.new.map(|position| &new.list[position]);
@@ -59,22 +59,25 @@ pub(super) fn salvage(
 fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
     let mut positions = old.files.positions_of(path).peekable();
     let before = positions.peek().map(|&position| old.file(position));
-    let Some((position, holding)) = positions.find_map(|at| Some((at, old.inventory.holding(at)?)))
+    let Some((position, analysis)) =
+        positions.find_map(|at| Some((at, old.inventory.analysis(at)?)))
     else {
-        return match before.filter(|file| is_sealed(file)) {
+        return match before.filter(|file| is_unopenable(file)) {
             Some(file) => Some(vec![file.path()]),
-            None => related_to_newcomer(old, new, path),
+            None => related_to_new_file(old, new, path),
         };
     };
     let mut paths = vec![old.file(position).path()];
-    paths.extend([&holding.key_file, &holding.cert_file].into_iter().flatten().map(|it| it.path()));
+    paths.extend(
+        [&analysis.key_file, &analysis.cert_file].into_iter().flatten().map(|it| it.path()),
+    );
     if paths.len() == 1 {
         return Some(paths);
     }
-    paths.extend(holding.shown_by.iter().flat_map(|facts| facts.files()).map(|path| &**path));
+    paths.extend(analysis.shown_by.iter().flat_map(|facts| facts.files()).map(|path| &**path));
     // The chain or the CA beside a pair is often replaced with it. A key alone has no dates.
     let is_beside = |&at: &usize| {
-        old.inventory.holding(at).is_some_and(|it| it.is_bundle && it.validity.is_some())
+        old.inventory.analysis(at).is_some_and(|it| it.is_bundle && it.validity.is_some())
             && old.file(at).path().parent() == path.parent()
     };
     let replaced = new.unshared_with(&old.files).into_iter().filter_map(|positions| positions.old);
@@ -83,20 +86,19 @@ fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a 
 }
 
 /// A pair that has never been valid is left out. So a config that may name it has to wait too.
-fn related_to_newcomer<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
+fn related_to_new_file<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
     let mut roles = new.positions_of(path).map(|position| new.at(position));
     roles.find(|file| file.is_listed() && file.material().is_some())?;
-    let is_namesake = |other: &Path| {
-        other.parent() == path.parent() && namesakes::stem(other) == namesakes::stem(path)
-    };
+    let has_same_stem =
+        |other: &Path| other.parent() == path.parent() && stems::stem(other) == stems::stem(path);
     let changed = new.changes_since(&old.files).filter_map(|(old, new)| new.or(old));
-    let waits = |file: &&File| file.material().is_none() || is_namesake(file.path());
+    let waits = |file: &&File| file.material().is_none() || has_same_stem(file.path());
     Some(changed.filter(waits).map(File::path).collect())
 }
 
-fn is_sealed(file: &File) -> bool {
-    matches!(file.material(), Some(Err(Flaw::Sealed(_))))
+fn is_unopenable(file: &File) -> bool {
+    matches!(file.material(), Some(Err(ParseError::Unopenable(_))))
 }
 
 /// Bounds the work, since each takes a check of everything that has changed.
-const MOST_BROKEN: usize = 32;
+const MAX_BROKEN: usize = 32;

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::disk::Disk;
 
 /// Receives the places whose change would change a snapshot.
-pub(crate) trait Lookout {
+pub(crate) trait WatchRegistrar {
     /// Reports whether the kernel will tell.
     fn watch(&mut self, _disk: &Disk, _path: &Path, _interest: Interest) -> bool {
         false
@@ -26,14 +26,14 @@ pub(crate) trait Lookout {
 }
 
 /// Watches nothing.
-pub(crate) struct Blind;
+pub(crate) struct NoWatches;
 
-impl Lookout for Blind {}
+impl WatchRegistrar for NoWatches {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Interest {
     /// A directory on the way is moved or deleted. What goes on inside it does not matter.
-    Passage,
+    Ancestor,
     /// A file is written, by whatever name.
     Inode,
     /// Any member of a directory changes.
