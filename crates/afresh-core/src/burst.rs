@@ -1,4 +1,4 @@
-//! When files count as quiet. It reads no clock.
+//! Debouncing: decides when writes to a set have stopped. Reads no clock.
 
 use std::time::{Duration, Instant};
 

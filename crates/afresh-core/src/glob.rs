@@ -10,10 +10,10 @@ pub struct Glob {
     parts: Vec<Part>,
 }
 
-/// What a path has to do with a pattern.
+/// How a path relates to a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Nothing.
+    /// Neither the path nor anything below it can match.
     Outside,
     /// If it is a directory, something in it may match.
     Above,
@@ -25,7 +25,7 @@ pub enum Reach {
 enum Part {
     /// `**`: any number of directories.
     Levels,
-    /// A name always matches itself, since a directory may have brackets in its own.
+    /// One component. It also matches its literal text, since a real name may contain brackets.
     Name(OsString, Option<glob::Pattern>),
 }
 
@@ -42,7 +42,7 @@ impl Glob {
         &self.base
     }
 
-    /// `path` begins as the pattern does.
+    /// Matches `path`, which must spell the base directory as the pattern does.
     pub fn reach(&self, path: &Path) -> Reach {
         let Ok(rest) = path.strip_prefix(&self.base) else { return Reach::Outside };
         // The parts that the next name may match.
@@ -64,7 +64,8 @@ impl Glob {
         }
     }
 
-    /// Adds the parts that follow a `**`, which may stand for nothing. The result is sorted.
+    /// Adds the position after each `**`, since `**` may match zero directories. The result is
+    /// sorted.
     fn with_skips(&self, mut positions: Vec<usize>) -> Vec<usize> {
         for (at, part) in self.parts.iter().enumerate() {
             if *part == Part::Levels && positions.contains(&at) {

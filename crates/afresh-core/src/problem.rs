@@ -42,7 +42,7 @@ impl Problem {
         self.kind == Kind::Missing
     }
 
-    /// A FIFO, a device or a limit: not worth waiting for.
+    /// The path is a FIFO or a device, or a limit was exceeded. Waiting will not help.
     pub fn is_permanent(&self) -> bool {
         self.kind == Kind::Permanent
     }

@@ -16,18 +16,19 @@ use crate::version::Version;
 pub struct Spec {
     /// The files and directories. One path may appear with several roles.
     pub inputs: Vec<Input>,
-    /// How often to look without being told. 10 s by default.
+    /// The polling interval. 10 s by default.
     pub poll: Duration,
     /// Where paths resolve, if not in our own root.
     pub root: Option<Root>,
     /// Keep each file's contents in the version. No file may then exceed 16 MiB.
     pub keep_bytes: bool,
-    /// The files are copied for their reader. Each comes with its contents and its permissions, and
-    /// a version may hold the last good files in the place of a broken pair.
+    /// The files will be copied to a stage. Their contents and permissions are kept, and a version
+    /// may substitute the last good files for a broken pair.
     pub is_staged: bool,
-    /// A listed directory gives dot-files and editors' leftovers too, since its reader gets no others.
+    /// Include dot-files and editors' temporary files when listing a directory. The program that
+    /// reads the copy sees only the listed files.
     pub lists_all: bool,
-    /// The version that the first one has to follow.
+    /// The version from an earlier run. The first version is checked as a replacement for it.
     pub previous: Option<Arc<Version>>,
     /// Opens encrypted keys when there is no [`Role::Password`] input.
     pub password: Option<SecretString>,
@@ -39,7 +40,7 @@ pub struct Spec {
     /// Checks that a chain's issuers signed it. Without them no signature is checked.
     #[cfg(feature = "tls")]
     pub signatures: Option<rustls::crypto::WebPkiSupportedAlgorithms>,
-    /// Refuse a replacement that clients would probably refuse, and do not merely warn of it.
+    /// Hold a replacement that clients would probably refuse, instead of only warning about it.
     pub holds: bool,
     /// Host names and addresses that some served leaf has to have.
     pub required_names: Vec<String>,
@@ -106,7 +107,7 @@ pub struct Input {
     pub optional: bool,
     /// It has to exist, but may be a directory with no files in it.
     pub may_be_empty: bool,
-    /// If nothing has this very path, it stands for the files that match this.
+    /// The pattern to expand if no file has exactly this path.
     pub glob: Option<Arc<Glob>>,
 }
 

@@ -1,4 +1,4 @@
-//! Text that others wrote: its encodings, and how to make it fit for one-line messages.
+//! Decodes external text, and escapes it for one-line messages.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -27,7 +27,9 @@ pub(crate) fn about(path: &Path, remark: impl std::fmt::Display) -> String {
     escape(&format!("{}: {remark}", path.display()))
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes, without a byte-order mark.
+/// Decodes a Kubernetes manifest or kubeconfig, and drops any byte-order mark. Kubernetes reads
+/// these with a port of libyaml, which accepts UTF-16 with a byte-order mark as well as UTF-8, so
+/// we must too. Do not use this for other files.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = rest.as_chunks() else { return None };

@@ -45,7 +45,7 @@ impl Error {
         Self::new(kind, None, format_args!("{}: {cause}", names.join(", ")))
     }
 
-    /// What a function of the caller's failed with, on the contents of `paths`.
+    /// Wraps the error that the caller's parser or `derive` function returned for `paths`.
     pub(crate) fn of_callback(paths: &[PathBuf], cause: BoxError) -> Self {
         match cause.downcast::<Self>() {
             Ok(error) => *error,

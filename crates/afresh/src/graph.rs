@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-/// `first` and all that `next` leads to, depth first. Each comes once, however many ways lead to it.
+/// `first` and every node reachable through `next`, depth first, each once.
 pub(crate) fn reachable<T>(first: &Arc<T>, mut next: impl FnMut(&T) -> Vec<Arc<T>>) -> Vec<Arc<T>> {
     let (mut found, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![first.clone()]);
     while let Some(node) = open.pop() {

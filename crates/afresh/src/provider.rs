@@ -12,7 +12,8 @@ pub(crate) fn process_default() -> Result<Arc<CryptoProvider>, Error> {
     if let Some(installed) = CryptoProvider::get_default() {
         return Ok(installed.clone());
     }
-    // Only a builder can see which features rustls has, and it panics if they do not decide.
+    // Only a rustls builder can pick a provider from the crate features. It panics unless exactly
+    // one is enabled.
     #[allow(deprecated, reason = "kube and most programs still find their provider this way")]
     let compiled_in = || ClientConfig::builder().crypto_provider().clone();
     std::panic::catch_unwind(compiled_in).map_err(|_| {

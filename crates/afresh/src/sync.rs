@@ -1,4 +1,4 @@
-//! Locks that another thread's panic does not spoil.
+//! Locking that ignores poisoning.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

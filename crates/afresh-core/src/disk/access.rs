@@ -14,8 +14,8 @@ pub struct Access {
 /// All that decides who may read a file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Permissions {
-    /// Its own.
+    /// The file's own mode and owners.
     pub file: Access,
-    /// Those of the directories above it that are closed to someone.
+    /// The ancestor directories that the group or others may not search.
     pub directories: Vec<Access>,
 }

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use rustix::fs::inotify::{Event, Reader};
 
-/// Gives `take` the events that are queued. The instance must not block.
+/// Calls `take` for each queued event. The instance must be non-blocking.
 pub(crate) fn for_each_event(instance: impl AsFd, mut take: impl FnMut(Event<'_>)) {
     let mut buffer = [MaybeUninit::uninit(); 2048];
     let mut reader = Reader::new(instance, &mut buffer);
@@ -18,5 +18,6 @@ pub(crate) fn for_each_event(instance: impl AsFd, mut take: impl FnMut(Event<'_>
     }
 }
 
-/// More than the kernel queues by default, yet a flood cannot hold the caller's lock for ever.
+/// Larger than the kernel's default queue. The limit keeps a flood of events from holding the
+/// caller's lock for ever.
 const MAX_BATCH: usize = 20_000;

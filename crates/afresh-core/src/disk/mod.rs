@@ -34,8 +34,8 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub fn new(root: Option<Root>) -> Self {
-        // Fixed now, so that a later `chdir` moves nothing. A process can also be in a directory
-        // that it could not reach from the top.
+        // Resolve the working directory now, so that a later `chdir` has no effect. Fall back on
+        // "." if its absolute path is not accessible to us.
         let start = match root {
             Some(_) => "/".into(),
             None => std::env::current_dir().ok().filter(|dir| dir.exists()).unwrap_or(".".into()),
@@ -97,8 +97,8 @@ impl Disk {
         let open = || reads::as_own(expected.identity, open);
         let file = open()?;
         let stamp = Stamp::from(rustix::fs::fstat(&file)?);
-        // A truncation shows before its event is queued. This seek waits for the inode's lock, so
-        // whoever looks at the events afterwards knows that a writer is at work.
+        // A truncation is visible before its event is queued. This seek waits for the inode's lock,
+        // so that the event is in the queue by the time the caller checks for writers.
         #[cfg(target_os = "linux")]
         if stamp.size == 0 && rustix::fs::seek(&file, rustix::fs::SeekFrom::Data(0)).is_ok() {
             rustix::fs::seek(&file, rustix::fs::SeekFrom::Start(0))?;
@@ -120,7 +120,8 @@ impl Disk {
         false
     }
 
-    /// With an ACL, a mode's middle bits are a mask, and may give the group more than it has.
+    /// The file's mode and owners. With an ACL, the group bits are a mask and may overstate the
+    /// group's rights, so they are limited to the rights of others.
     #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
     pub fn access(&self, path: &Path, stamp: Stamp) -> Access {
         let access = stamp.access;
@@ -174,7 +175,8 @@ impl Disk {
     }
 }
 
-/// The text of these links does not say where they lead. Only the kernel can follow them.
+/// Whether `path` is a `/proc` magic link. Only the kernel can follow these: `readlink` does not
+/// give a usable target.
 fn is_magic_link(path: &Path) -> bool {
     let Some(rest) = path.as_os_str().as_bytes().strip_prefix(b"/proc/") else { return false };
     let parts: Vec<&[u8]> = rest.split(|&byte| byte == b'/').collect();

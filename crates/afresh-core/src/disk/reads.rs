@@ -1,6 +1,6 @@
 //! Tells whether another process has opened a file.
 //!
-//! The kernel does not say who opened it, so this process's own opens are counted and taken off.
+//! inotify does not say who opened a file, so this process counts its own opens and subtracts them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,15 +18,15 @@ use super::{Disk, for_each_event};
 #[derive(Default)]
 pub struct Reads {
     files: Vec<Watched>,
-    /// The count of overflows that has been told of.
+    /// The overflow count at the last call of [`Self::take`].
     overflows: u64,
 }
 
 struct Watched {
-    /// Among the files that were asked for.
+    /// The file's index in the caller's list.
     index: usize,
     watch: i32,
-    /// The count of opens that has been told of.
+    /// The number of opens already reported to the caller.
     known: i64,
 }
 
@@ -67,7 +67,8 @@ impl Reads {
         for Watched { index, watch, known } in &mut self.files {
             let opens = counts.inodes.get(watch).map_or(*known, |inode| inode.opens);
             opened.extend((opens > *known).then_some(*index));
-            // Some of our own opens were counted off, and their events are lost.
+            // After an overflow, start from the current count: we may have subtracted opens of our
+            // own whose events were lost.
             *known = if has_overflowed { opens } else { opens.max(*known) };
         }
         (!has_overflowed).then_some(opened)
@@ -99,14 +100,14 @@ impl Drop for Reads {
     }
 }
 
-/// Opens a file for reading so that no [`Reads`] takes that for another process's doing.
+/// Opens a file for reading, without any [`Reads`] counting it as another process's open.
 pub fn open_as_own(path: &Path) -> io::Result<File> {
     let metadata = path.metadata()?;
     as_own((metadata.dev(), metadata.ino()), || File::open(path))
 }
 
-/// While another process has `marker` open, no open counts for [`Reads::since_last_write`]. That is
-/// how a second afresh says that it is reading the same files.
+/// While another process has `marker` open, [`Reads::since_last_write`] ignores all opens. A second
+/// afresh holds the marker open while it reads the same files.
 pub fn discount_reads_during(marker: &Path) -> Option<()> {
     let watch = inotify::add_watch(instance()?, marker, WatchFlags::OPEN | WatchFlags::CLOSE);
     counts().marker = Some((watch.ok()?, false));
@@ -118,7 +119,7 @@ pub(super) fn as_own<T>(identity: Identity, open: impl FnOnce() -> T) -> T {
     if INSTANCE.get().is_none() || !counts().watches.contains_key(&identity) {
         return open();
     }
-    // Drained on both sides, so that the kernel merges no other open with this one.
+    // Drain the queue before and after, so that the kernel cannot merge another open with ours.
     let update = |change: fn(&mut Inode)| {
         let Counts { inodes, watches, .. } = &mut *current_counts();
         watches.get(&identity).and_then(|watch| inodes.get_mut(watch)).map(change);
@@ -133,7 +134,7 @@ struct Counts {
     inodes: BTreeMap<i32, Inode>,
     watches: BTreeMap<Identity, i32>,
     overflows: u64,
-    /// Its watch, and whether it is open.
+    /// The marker file's watch descriptor, and whether the marker is open.
     marker: Option<(i32, bool)>,
 }
 
@@ -141,18 +142,18 @@ struct Counts {
 struct Inode {
     identity: Identity,
     users: usize,
-    /// Without ours, and without those of writers that have finished.
+    /// The number of opens, less our own and those of writers that have closed the file.
     opens: i64,
-    /// Those of ours that are under way.
+    /// The number of our own opens in progress.
     opening: i64,
     /// How many of `opens` came before the last write. A reader need not wait for the writer's close.
     at_write: i64,
-    /// `at_write` counts a writer that has not finished.
+    /// `at_write` includes the open of a writer that has not closed the file yet.
     has_writer: bool,
 }
 
-/// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
-/// so closes are asked for too: they keep one open apart from the next.
+/// Applies all queued events and returns the counts. The kernel merges identical consecutive
+/// events, so we also subscribe to closes, which separate one open from the next.
 fn current_counts() -> MutexGuard<'static, Counts> {
     let mut counts = counts();
     let Some(instance) = INSTANCE.get() else { return counts };
@@ -187,7 +188,8 @@ fn counts() -> MutexGuard<'static, Counts> {
     COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Apart from the instance that watches for changes, whose thread every open would wake.
+/// A separate inotify instance from the one that watches for changes. Otherwise every open would
+/// wake the watcher's thread.
 fn instance() -> Option<&'static OwnedFd> {
     if INSTANCE.get().is_none() {
         let _ = INSTANCE.set(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?);

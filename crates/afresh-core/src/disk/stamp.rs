@@ -20,7 +20,7 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    /// An mtime can be set to anything, so one in the future counts for nothing.
+    /// The later of mtime and ctime. An mtime in the future is ignored, since anyone can set it.
     pub fn modified(&self) -> SystemTime {
         if self.mtime > SystemTime::now() { self.ctime } else { self.mtime.max(self.ctime) }
     }

@@ -12,7 +12,7 @@ use super::state::{Entry, Listing, Snapshot};
 use crate::disk::Disk;
 use crate::spec::Spec;
 
-/// The first directory whose members are no longer the same.
+/// The first listed directory whose entries have changed since the snapshot.
 pub(super) fn changed_listing<'a>(
     disk: &Disk,
     spec: &Spec,

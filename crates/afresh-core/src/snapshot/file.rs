@@ -37,18 +37,20 @@ impl File {
         self.origin.path.clone()
     }
 
-    /// Since when its path has led to these contents, by its own times and those of the symlinks
-    /// and directories on the way. A rewrite that was seen to change nothing does not count.
+    /// When the path last got these contents, from the timestamps of the file and of the symlinks
+    /// and directories on its path. A rewrite known to have changed nothing does not count.
     pub fn modified(&self) -> SystemTime {
         self.origin.modified
     }
 
-    /// Like [`Self::modified`], by the file's own times alone, and not moved by a `chmod`.
+    /// Like [`Self::modified`], but from the file's own timestamps only. A `chmod` does not change
+    /// it.
     pub fn written(&self) -> SystemTime {
         self.origin.written
     }
 
-    /// Whether a symlink or a directory on the way gave [`Self::modified`].
+    /// Whether [`Self::modified`] comes from a symlink or directory on the path, rather than the
+    /// file.
     pub fn is_relinked(&self) -> bool {
         self.origin.is_relinked
     }
@@ -68,8 +70,8 @@ impl File {
         self.origin.is_listed
     }
 
-    /// The hash of its contents. For a keystore that could be opened it covers what a program
-    /// would see, and so stays the same if that is only rebuilt with a new salt.
+    /// The hash of the contents. For a keystore that could be opened, this hashes the decoded
+    /// entries, so rebuilding it with a new salt does not change the digest.
     pub fn digest(&self) -> Digest {
         #[cfg(feature = "tls")]
         if let Some(Content::Tls(Parsed { digest: Some(digest), .. })) = self.content.as_deref() {
@@ -88,7 +90,7 @@ impl File {
         self.bytes.as_ref().map(|bytes| &bytes[..])
     }
 
-    /// With `Spec::is_staged`.
+    /// The file's permissions. Recorded only with `Spec::is_staged`.
     pub fn permissions(&self) -> Option<&Permissions> {
         self.origin.permissions.as_deref()
     }
@@ -104,7 +106,7 @@ impl File {
         }
     }
 
-    /// `None` if it was not taken for TLS material.
+    /// The parsed TLS material. `None` if the file was not treated as TLS material.
     #[cfg(feature = "tls")]
     pub(crate) fn material(&self) -> Option<&Result<Material, ParseError>> {
         match self.content.as_deref()? {
@@ -143,7 +145,8 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    /// Whether the file may just as well hold something that is no TLS material.
+    /// Whether the file's type is detected from its name and contents, so it need not be TLS
+    /// material.
     #[cfg(feature = "tls")]
     pub fn is_guessed(&self) -> bool {
         self.role == Role::File || self.is_listed
@@ -158,7 +161,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Gives `known` back if the contents are the same, which saves parsing them again.
+    /// Reads a file. Returns `known` if nothing has changed, to avoid parsing it again.
     pub fn read(
         &self,
         source: fs::File,
@@ -192,7 +195,7 @@ impl Reader<'_> {
         File { origin, bytes_digest, bytes, content }
     }
 
-    /// Keeps the bytes only if they are needed.
+    /// Hashes the file. Also returns its bytes if they will be parsed or kept.
     fn load(
         &self,
         source: fs::File,

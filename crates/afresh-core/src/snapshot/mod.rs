@@ -1,7 +1,7 @@
 //! Takes all files of a set from one generation, and reads only those that changed.
 //!
-//! A scan is a pass over the files, and then a second look at everything that the pass relied on.
-//! If any of that moved, the pass is made again.
+//! A scan reads the files, then checks again every path that it relied on. If any has changed, the
+//! scan is repeated.
 
 mod audit;
 mod file;
@@ -52,10 +52,10 @@ pub(crate) struct Scanner {
     pub spec: Spec,
     pub disk: Disk,
     snapshot: Snapshot,
-    /// The snapshot is known to show one generation, so a later scan may build on it.
+    /// The snapshot does not mix generations, so the next scan may update it incrementally.
     is_consistent: bool,
     differs: bool,
-    /// Those of the last scan.
+    /// Files that the last scan found rewritten with the same contents.
     rewrites: Vec<Rewrite>,
 }
 
@@ -79,7 +79,7 @@ impl Scanner {
         std::mem::take(&mut self.differs)
     }
 
-    /// Fails, with the path that kept moving, if the snapshot may mix generations.
+    /// Updates the snapshot. If it may mix generations, returns the path that kept changing.
     pub fn scan(
         &mut self,
         request: &Request,
@@ -99,8 +99,8 @@ impl Scanner {
         result
     }
 
-    /// Lets the next scan judge again the rewrites that the last one took for no change. Gives
-    /// their real paths.
+    /// Makes the next scan look again at the files that the last scan found rewritten but
+    /// unchanged. Returns their real paths.
     pub fn reopen_rewrites(&mut self) -> Vec<PathBuf> {
         let entries = &mut self.snapshot.entries;
         let reopen = |Rewrite { key, before }| {
@@ -111,7 +111,7 @@ impl Scanner {
         std::mem::take(&mut self.rewrites).into_iter().filter_map(reopen).collect()
     }
 
-    /// Brings a large snapshot up to date in place. Reports whether that was enough.
+    /// Updates a large snapshot in place. Returns false if a full scan is needed.
     fn update(&mut self, request: &Request, registrar: &mut dyn WatchRegistrar) -> bool {
         if !self.snapshot.is_large() {
             return false;
@@ -131,7 +131,7 @@ impl Scanner {
         }
     }
 
-    /// Reads the touched files alone.
+    /// Reads only the touched files. Returns false if a full scan is needed.
     fn patch(&mut self, request: &Request, registrar: &mut dyn WatchRegistrar) -> bool {
         if self.snapshot.problem.is_some() {
             return false;
@@ -154,8 +154,8 @@ impl Scanner {
         if let Some(path) = self.moved_hop(request) {
             return Err(path.to_owned());
         }
-        // Equal to the last generation, so it is one. A small set is looked at again regardless,
-        // since a write may have come just before the watch on its inode.
+        // A snapshot equal to the previous one is consistent too. Small sets are still checked
+        // again, since a write may have come just before the inode's watch was added.
         if !self.differs && self.snapshot.is_large() {
             return Ok(());
         }
@@ -170,7 +170,8 @@ impl Scanner {
             let changed_listing = changed_listing.map(|listing| listing.resolved.real.clone());
             return moved.next().or(changed_listing).map_or(Ok(()), Err);
         }
-        // Among thousands of files some may always be changing. Catch up with those alone.
+        // In a large set some file may always be changing, so read again only the ones that
+        // changed.
         let rest = Request { touched: moved.collect(), ..Request::default() };
         match rest.touched.iter().next() {
             Some(path) if !self.patch(&rest, registrar) => Err(path.clone()),

@@ -8,7 +8,7 @@ use crate::spec::Spec;
 /// The symlink that the kubelet moves to publish a volume's next generation.
 pub(super) const KUBELET_LINK: &str = "..data";
 
-/// Which names of a directory a set takes.
+/// The filter for directory entries that `spec` asks for.
 pub(super) fn filter(spec: &Spec) -> fn(&OsStr) -> bool {
     if spec.lists_all { |name| !name.as_bytes().starts_with(b"..") } else { is_member }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::spec::Role;
 
-/// The order of `Path` for tidy paths, at a fraction of its cost: it does not parse components.
+/// The same order as `Path::cmp` for normalized paths, but faster: it does not parse components.
 pub fn path_order(a: &Path, b: &Path) -> Ordering {
     let (a, b) = (a.as_os_str().as_bytes(), b.as_os_str().as_bytes());
     let rank = |byte: u8| if byte == b'/' { 0 } else { byte };

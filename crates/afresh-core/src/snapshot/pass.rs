@@ -38,9 +38,9 @@ pub(super) struct Pass<'a> {
 pub(super) struct PassOutcome {
     /// The result may differ from the last pass's.
     pub differs: bool,
-    /// A file that was replaced between our look at it and our read.
+    /// A file that was replaced between our `stat` and our `open`.
     pub moved: Option<PathBuf>,
-    /// What the last pass read, and this one has not come to.
+    /// Entries from the last pass that this pass has not visited yet.
     known: Entries,
     files: usize,
     directories: usize,
@@ -49,7 +49,7 @@ pub(super) struct PassOutcome {
 impl Pass<'_> {
     /// Looks at every file.
     pub fn everything(mut self) -> PassOutcome {
-        // The rest is freed at once, or a large tree would take twice its memory.
+        // Free the rest of the old snapshot now, or a large tree would use twice the memory.
         let Snapshot { entries, passwords: last_passwords, problem: last_problem, .. } =
             std::mem::take(self.snapshot);
         self.outcome.known = entries;
@@ -59,7 +59,8 @@ impl Pass<'_> {
         let inputs = self.spec.inputs.iter().enumerate();
         let (passwords, mut others): (Vec<_>, Vec<_>) =
             inputs.partition(|(_, input)| input.role == Role::Password);
-        // Only the first problem is told, and that of a kept file must hide no other.
+        // Only the first problem is reported. `Role::Kept` inputs go last, so that a problem with
+        // one of them cannot hide any other.
         others.sort_by_key(|(_, input)| input.role == Role::Kept);
         passwords.into_iter().for_each(|(index, input)| self.input(index, input));
         self.snapshot.passwords =
@@ -77,8 +78,8 @@ impl Pass<'_> {
         self.outcome
     }
 
-    /// Looks only at the touched paths. `None` if one of them is more than a plain file in a
-    /// listed directory, or if anything else takes a look at everything to get right.
+    /// Reads only the touched paths. Returns `None` if a full pass is needed, for example because a
+    /// path is not a regular file in a listed directory.
     pub fn touched(mut self) -> Option<PassOutcome> {
         for real in &self.request.touched {
             if self.snapshot.resolver.has_visited(real) {
@@ -115,7 +116,8 @@ impl Pass<'_> {
         (self.snapshot.entries.len() <= MAX_FILES).then_some(self.outcome)
     }
 
-    /// Goes on after a problem, so that the other inputs stay watched and cached.
+    /// Scans one input. A problem is recorded rather than returned, so that the other inputs stay
+    /// watched and cached.
     fn input(&mut self, index: usize, input: &Input) {
         if let Err(problem) = self.try_input(index, input)
             && !(input.optional && problem.is_missing())
@@ -190,7 +192,7 @@ impl Pass<'_> {
             return Err(self.too_many(input));
         }
         if !self.registrar.watch(self.disk, &resolved.real, Interest::Members) {
-            // Its parent tells when it becomes readable.
+            // Watch the parent instead, to learn when the directory becomes readable.
             self.registrar.watch(self.disk, &resolved.real, Interest::Name);
         }
         let names = members(self.disk, self.spec, &resolved.real)
@@ -259,7 +261,7 @@ impl Pass<'_> {
     ) -> Result<(), Problem> {
         let (resolved, stamp) = match found {
             Ok(found) => found,
-            // A dangling symlink is no file. The trail watches for its target.
+            // Skip a dangling symlink. The resolver has added a watch for its target.
             Err(Errno::NOENT | Errno::NOTDIR) => return Ok(()),
             Err(errno) => return Err(unreachable_path(&path, errno)),
         };
@@ -297,14 +299,16 @@ impl Pass<'_> {
         if self.snapshot.entries.len() == MAX_FILES {
             return Err(self.too_many(input));
         }
-        // A watch pins a kilobyte of kernel memory, and the directory's own sees most writes.
+        // Each watch costs a kilobyte of kernel memory. In a large set, rely on the directory's
+        // watch, which sees most writes.
         let is_followed = !is_listed || stamp.has_other_names || !self.snapshot.is_large();
         if is_followed {
             self.registrar.watch(self.disk, &resolved.real, Interest::Inode);
         }
         let modified = stamp.modified().max(resolved.relinked);
         let known = self.outcome.known.remove(&key);
-        // On another device it is a copy, as each container has of its own files, and no rewrite.
+        // A file on another device is a copy rather than a rewrite: each container has its own copy
+        // of its files.
         let rewrite = (known.as_ref())
             .filter(|entry| modified > entry.modified && stamp.identity.0 == entry.stamp.identity.0)
             .map(|entry| Rewrite { key: key.clone(), before: entry.modified });
@@ -341,7 +345,7 @@ impl Pass<'_> {
                 entry
             }
         };
-        // The entry's own path, so that a kept entry does not hold it twice.
+        // Reuse the entry's `Arc`, so that the path is stored only once.
         self.snapshot.entries.insert(Key(entry.file.origin.path.clone(), key.1), entry);
         Ok(())
     }

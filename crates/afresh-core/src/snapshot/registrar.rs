@@ -1,27 +1,27 @@
-//! How a scan asks to be told of the next change.
+//! How a scan registers watches on the paths that it depends on.
 
 use std::path::Path;
 
 use crate::disk::Disk;
 
-/// Receives the places whose change would change a snapshot.
+/// Registers a watch on each path whose change would affect a snapshot.
 pub(crate) trait WatchRegistrar {
-    /// Reports whether the kernel will tell.
+    /// Returns whether the watch was added.
     fn watch(&mut self, _disk: &Disk, _path: &Path, _interest: Interest) -> bool {
         false
     }
 
     fn forget(&mut self, _path: &Path, _interest: Interest) {}
 
-    /// Whether some watch could not be had, so that a full scan is worth making to ask again.
+    /// Whether any watch could not be added. A full scan then tries to add it again.
     fn has_gaps(&self) -> bool {
         false
     }
 
-    /// A full scan begins, and will name every place again.
+    /// Called before a full scan, which will register every path again.
     fn begin(&mut self) {}
 
-    /// A full scan has ended. Places that it did not name no longer matter.
+    /// Called after a full scan. Drops the watches that the scan did not register again.
     fn end(&mut self) {}
 }
 
@@ -32,9 +32,9 @@ impl WatchRegistrar for NoWatches {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Interest {
-    /// A directory on the way is moved or deleted. What goes on inside it does not matter.
+    /// A directory on the path is moved or deleted. Changes inside it are ignored.
     Ancestor,
-    /// A file is written, by whatever name.
+    /// A file is written, through any of its hard links.
     Inode,
     /// Any member of a directory changes.
     Members,

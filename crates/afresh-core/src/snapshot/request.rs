@@ -1,4 +1,4 @@
-//! What a scan is told.
+//! The parameters of a scan.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// How far to trust what was read before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Depth {
-    /// Events have named all that changed.
+    /// Trust that events have reported every change.
     #[default]
     Hinted,
     /// Trust `stat`.
@@ -22,9 +22,9 @@ pub(crate) struct Request {
     pub depth: Depth,
     /// Real paths to read again, whatever `stat` says.
     pub touched: HashSet<PathBuf>,
-    /// A file may have held other contents, and lost them again, since the last scan.
+    /// A file may have changed and then changed back since the last scan.
     pub may_have_skipped: bool,
-    /// Files whose writers never pause. They are taken as they are.
+    /// Files that are written continuously. They are read without waiting for the writer.
     pub busy_files: Vec<PathBuf>,
 }
 

@@ -1,4 +1,4 @@
-//! Resolves paths hop by hop, and remembers each hop.
+//! Resolves paths one component at a time, and remembers each component (a hop).
 
 use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
@@ -13,8 +13,8 @@ use crate::disk::{Disk, Permissions, Stamp};
 
 pub(super) const MAX_HOPS: u8 = 40;
 
-/// Every directory, symlink and name that a scan passed. Each is looked at once, so two paths
-/// through one link see the same target.
+/// Caches every directory, symlink and file that a scan resolves. Each is examined once, so two
+/// paths through one symlink see the same target.
 #[derive(Default)]
 pub(super) struct PathResolver {
     hops: HashMap<PathBuf, Result<Hop, Errno>>,
@@ -42,7 +42,7 @@ impl PathResolver {
         self.hops.contains_key(real)
     }
 
-    /// For a file at a real path that was resolved.
+    /// The permissions of a file and its ancestors. The path must have been resolved already.
     pub fn permissions(&self, disk: &Disk, real: &Path, stamp: Stamp) -> Permissions {
         let directories = real.ancestors().skip(1).filter_map(|directory| {
             let stamp = self.hops.get(directory)?.as_ref().ok()?.stamp;
@@ -51,7 +51,8 @@ impl PathResolver {
         Permissions { file: disk.access(real, stamp), directories: directories.collect() }
     }
 
-    /// The first hop that is no longer what it was. `is_busy` names files that may be written.
+    /// The first hop that has changed since it was resolved. Writes to a file that `is_busy` are
+    /// ignored.
     pub fn moved(&self, disk: &Disk, is_busy: impl Fn(&Path) -> bool) -> Option<&Path> {
         let is_unmodified = |real: &Path, hop: &Result<Hop, Errno>| match (hop, disk.stat(real)) {
             (Ok(Hop { stamp, target: Some(target) }), Ok(now)) => {
@@ -112,7 +113,8 @@ impl PathResolver {
         Ok(())
     }
 
-    /// A change between the look and the start of its watch is found by [`PathResolver::moved`].
+    /// Examines and watches one hop. [`PathResolver::moved`] catches a change between the two
+    /// steps.
     fn visit(
         &mut self,
         disk: &Disk,
@@ -136,14 +138,14 @@ impl PathResolver {
     }
 }
 
-/// Where a path leads, and what lay on the way.
+/// A path with its symlinks resolved.
 #[derive(Clone)]
 pub(super) struct ResolvedPath {
     /// Free of symlinks.
     pub real: PathBuf,
-    /// When a symlink on the way was last made, or a directory on it renamed.
+    /// The latest time that a symlink on the path was created, or a directory on it renamed.
     pub relinked: SystemTime,
-    /// The way led through the kubelet's `..data`.
+    /// The path goes through the kubelet's `..data` symlink.
     pub is_committed: bool,
 }
 

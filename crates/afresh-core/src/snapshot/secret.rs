@@ -22,7 +22,7 @@ pub(super) fn token(bytes: &[u8]) -> Result<SecretString, &'static str> {
     }
 }
 
-/// Those of the password files, or else the one that `spec` has.
+/// The passwords from the password files or, if there are none, `Spec::password`.
 pub(super) fn passwords<'a>(
     spec: &Spec,
     files: impl Iterator<Item = &'a File>,

@@ -55,12 +55,13 @@ pub(super) struct Entry {
     pub stamp: Stamp,
     /// As [`File::modified`], but at the last read, even if that found the same contents.
     pub modified: SystemTime,
-    /// Read so soon after a write that another could hide behind the same stamp.
+    /// The file was read so soon after a write that a second write could have the same timestamps.
     pub is_racy: bool,
 }
 
 impl Entry {
-    /// Whether a poll may skip the read. A token is small and short-lived, so none does.
+    /// Whether a poll may rely on `stat` and skip the read. Tokens are small and short-lived, so
+    /// they are always read.
     pub fn trusts_stat(&self) -> bool {
         !self.is_racy && self.file.role() != Role::Token
     }

@@ -1,4 +1,4 @@
-//! Copies of a set's files, turned back into what a pass over the set gave.
+//! Rebuilds a set's files from stored copies, as a scan would have read them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -18,15 +18,15 @@ use crate::spec::{Input, Role, Spec};
 
 /// A copy of one file.
 pub struct StoredFile {
-    /// That of the original.
+    /// The path of the original file.
     pub path: PathBuf,
     /// Its contents.
     pub bytes: Zeroizing<Vec<u8>>,
-    /// That of the copy.
+    /// The mode and owners of the copy.
     pub access: Access,
 }
 
-/// Sorted as in a snapshot. A file that no input leads to any more is opaque.
+/// Parses the copies, sorted as in a snapshot. A file that matches no input gets `Role::Opaque`.
 pub(crate) fn restore_files(spec: &Spec, stored: &[StoredFile]) -> Vec<Arc<File>> {
     let mut inputs: HashMap<&Path, Vec<usize>> = HashMap::new();
     for (index, input) in spec.inputs.iter().enumerate() {

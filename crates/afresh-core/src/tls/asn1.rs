@@ -1,4 +1,4 @@
-//! Looks at the outline of DER, where the full structure does not matter.
+//! Minimal DER parsing, for cases that need only the top-level fields.
 
 use pkcs8::der::asn1::AnyRef;
 use pkcs8::der::{Decode, Reader, SliceReader};
@@ -14,7 +14,7 @@ pub(super) const EXPLICIT_1: u8 = 0xa1;
 /// A tag and its contents.
 pub(super) type Field<'a> = (u8, &'a [u8]);
 
-/// The fields of the one SEQUENCE that `der` is.
+/// The fields of `der`, which must be exactly one SEQUENCE.
 pub(super) fn sequence(der: &[u8]) -> Option<Vec<Field<'_>>> {
     match fields(der)?[..] {
         [(SEQUENCE, contents)] => fields(contents),
@@ -22,7 +22,7 @@ pub(super) fn sequence(der: &[u8]) -> Option<Vec<Field<'_>>> {
     }
 }
 
-/// The fields that follow each other in `contents`. No structure that we look at has many.
+/// Splits `contents` into at most 16 fields. No structure that we parse has more.
 pub(super) fn fields(mut contents: &[u8]) -> Option<Vec<Field<'_>>> {
     let mut fields = Vec::new();
     while let Some(&tag) = contents.first() {

@@ -23,7 +23,7 @@ impl<'a> Value<'a> {
         Some((Self { tag, contents, raw: &bytes[..bytes.len() - rest.len()] }, rest))
     }
 
-    /// The one value that `bytes` are.
+    /// Parses `bytes` as exactly one value.
     pub fn whole(bytes: &'a [u8]) -> Option<Self> {
         Self::split(bytes).and_then(|(value, rest)| rest.is_empty().then_some(value))
     }
@@ -80,13 +80,13 @@ impl<'a> Value<'a> {
 
     /// With the shortest definite lengths and whole strings. Sets keep their order.
     pub fn to_der(self) -> Option<Zeroizing<Vec<u8>>> {
-        // Enough for any result, so that no unwiped copy is left behind by growing.
+        // Allocate enough for any result, since a reallocation would leave an unwiped copy behind.
         let mut der = Zeroizing::new(Vec::with_capacity(2 * self.raw.len()));
         self.write(&mut der, 0)?;
         Some(der)
     }
 
-    /// Whether it has the outline of a certificate or a revocation list, and is BER throughout.
+    /// Whether this is valid BER with the top-level shape of a certificate or a revocation list.
     pub fn is_signed(self) -> bool {
         let tags = self.fields().map(|fields| Vec::from_iter(fields.iter().map(|it| it.tag)));
         tags.is_some_and(|tags| tags == [SEQUENCE, SEQUENCE, BIT_STRING]) && self.to_der().is_some()

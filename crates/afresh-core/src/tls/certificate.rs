@@ -148,12 +148,13 @@ impl Certificate {
         hosts.chain(self.addresses.iter().copied().map(Name::Address))
     }
 
-    /// Whether its issuer has the name of `other`, in whichever case and type of string.
+    /// Whether this certificate's issuer is the subject of `other`, ignoring case and ASN.1 string
+    /// type.
     pub fn names_as_issuer(&self, other: &Self) -> bool {
         self.issuer == other.subject || self.issuer_name().eq_ignore_ascii_case(&other.info.subject)
     }
 
-    /// Goes by names and key identifiers. A root is its own issuer.
+    /// Whether both have the same issuer, by name and key identifier. A root is its own issuer.
     pub fn shares_issuer(&self, other: &Self) -> bool {
         let key_id = |it: &Self| it.issuer_key_id.or(it.key_id.filter(|_| it.link().is_root));
         self.issuer == other.issuer && key_id(self).zip(key_id(other)).is_none_or(|(a, b)| a == b)
@@ -179,7 +180,7 @@ impl Certificate {
         self.key_id.is_some() && self.issuer_key_id.is_some()
     }
 
-    /// Goes by names and key identifiers, and checks no signature.
+    /// Compares names and key identifiers only. The signature is not checked.
     pub fn is_issued_by(&self, other: &Self) -> bool {
         self.issuer == other.subject
             && self.issuer_key_id.zip(other.key_id).is_none_or(|(wanted, id)| wanted == id)
@@ -187,7 +188,7 @@ impl Certificate {
 }
 
 impl ParseError {
-    /// Whether it is a certificate that keeps a container from being read, and no encryption.
+    /// Whether the cause is a certificate that we cannot parse, rather than encryption.
     pub fn is_unreadable_certificate(&self) -> bool {
         matches!((self, UNREADABLE_CERTIFICATE), (Self::Unopenable(own), Self::Unopenable(it)) if *own == it)
     }

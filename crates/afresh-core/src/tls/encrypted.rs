@@ -7,7 +7,7 @@ use super::key::Key;
 use super::passwords::Passwords;
 use super::scheme::{Encrypted, PKCS, is_sequence};
 
-/// Goes by the start alone, so that a cut-off key is still known for one.
+/// Checks only the first bytes, so that a truncated key is still recognised.
 pub(super) fn is_key(bytes: &[u8]) -> bool {
     let algorithm = ber::inside_sequence(bytes).and_then(ber::inside_sequence);
     let Some([OID, _, id @ ..]) = algorithm else { return false };

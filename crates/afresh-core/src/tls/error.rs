@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-/// Each text continues a sentence about the file, and never quotes its contents.
+/// Each message follows the file's name, and never quotes the file's contents.
 #[derive(Clone, Debug, thiserror::Error)]
 pub(crate) enum ParseError {
-    /// Something else altogether.
+    /// The file is not TLS material.
     #[error("{0}")]
     NotTls(Cow<'static, str>),
     /// Material that may be sound, but that we cannot open.
@@ -16,7 +16,8 @@ pub(crate) enum ParseError {
     Damaged(Cow<'static, str>),
 }
 
-/// For a container that is sound, since other programs accept more certificates than we do.
+/// The container is not reported as damaged, since other programs accept more certificates than we
+/// do.
 pub(super) const UNREADABLE_CERTIFICATE: ParseError = ParseError::Unopenable(
     "holds a certificate or revocation list that cannot be read; remove or replace that one",
 );

@@ -1,7 +1,7 @@
 //! Java's own keystores, JKS and JCEKS.
 //!
-//! Both are a list of entries and a hash of that with the store's password. Certificates are not
-//! encrypted. Each key is, with a password that may be another.
+//! Both formats are a list of entries, followed by a hash of the entries and the store's password.
+//! Certificates are not encrypted. Each key is encrypted, possibly with a different password.
 
 use sha1::{Digest as _, Sha1};
 use zeroize::Zeroizing;
@@ -14,7 +14,7 @@ use super::keystore::{Builder, Keystore};
 use super::passwords::{Passwords, utf16};
 use super::scheme::{Encrypted, JCEKS};
 
-/// "JKS" or "JCEKS". Goes by the start alone, so that a cut-off keystore is still known for one.
+/// "JKS" or "JCEKS". Checks only the first bytes, so that a truncated keystore is still recognised.
 pub(super) fn kind(bytes: &[u8]) -> Option<&'static str> {
     let (magic, rest) = bytes.split_first_chunk()?;
     let version = &rest[..rest.len().min(4)];
@@ -57,7 +57,8 @@ fn read(bytes: &[u8], store: &mut Builder<'_, '_>) -> Option<()> {
     };
     match password {
         Ok(password) => store.note("password", password.as_bytes()),
-        // Java ignores what follows the hash, but here a wrong count of entries may be the cause.
+        // Java ignores trailing bytes. Together with a failed hash, though, they suggest a wrong
+        // entry count, so report damage.
         Err(_) if !stream.0.trim_ascii().is_empty() => return None,
         // Java too reads a trust store unchecked if it has no password.
         Err(_) if is_trust_store && !store.passwords.are_given => store.drop_digest(),
@@ -141,5 +142,5 @@ const MAX_ENTRIES: usize = 100_000;
 const X509: &[u8] = b"X.509";
 /// The format puts these words between the password and the entries.
 const HASH_PREFIX: &[u8] = b"Mighty Aphrodite";
-/// That of Java's `cacerts`, and of most other trust stores.
+/// The password of Java's `cacerts`, and of most other trust stores.
 const USUAL_PASSWORD: &str = "changeit";

@@ -15,7 +15,7 @@ use super::public_key::{EC, PublicKey, RSA, RSA_PSS};
 pub(crate) struct Key {
     pub(super) der: Zeroizing<PrivateKeyDer<'static>>,
     info: KeyInfo,
-    /// What the provider made of it. Loading a key is the slowest step of a check.
+    /// The cached result of loading the key, which is the slowest step of a check.
     checked: OnceLock<Checked>,
 }
 
@@ -52,8 +52,9 @@ impl Key {
 
     /// `None` if the key is damaged inside.
     ///
-    /// A provider derives the public half, which also checks the numbers. Types that it does not
-    /// support may still suit the target, so for those the key's own copy is believed.
+    /// The provider derives the public key, which also validates the private key. A key type that
+    /// the provider does not support may still work for the target, so then the embedded public key
+    /// is trusted.
     pub(super) fn public(&self, provider: Option<&dyn KeyProvider>) -> Option<PublicKey> {
         let KeyInfo { public, is_common } = self.info;
         let Some(provider) = provider else { return Some(public) };
@@ -82,7 +83,7 @@ impl fmt::Debug for Key {
 #[derive(Clone, Copy)]
 struct KeyInfo {
     public: PublicKey,
-    /// Every provider loads such a key if it is sound.
+    /// Every provider supports this kind of key, so a failure to load it means damage.
     is_common: bool,
 }
 

@@ -13,11 +13,12 @@ use crate::digest::Digest;
 pub(super) struct Keystore {
     pub certificates: Vec<Certificate>,
     pub keys: Vec<Key>,
-    /// Covers what a program would see, and no salt or date. `None` if a part was not understood.
+    /// A hash of the decoded entries, without salts or dates. `None` if a part was not understood.
     pub digest: Option<Digest>,
 }
 
-/// Goes on past what it cannot open, so that damage further on is still found.
+/// Collects a keystore's entries. Parsing continues after a part that cannot be opened, so that
+/// later damage is still found.
 pub(super) struct Builder<'a, 'p> {
     pub passwords: &'a mut Passwords<'p>,
     certificates: Vec<Certificate>,
@@ -54,12 +55,13 @@ impl<'a, 'p> Builder<'a, 'p> {
         self.first_error.is_some()
     }
 
-    /// Decrypts a key or a list of bags. `None` if the keystore is sealed, by this or before.
+    /// Decrypts a key or a list of bags. `None` if this part or an earlier one could not be opened.
     pub fn open(&mut self, part: &Encrypted) -> Option<Zeroizing<Vec<u8>>> {
         self.decrypt(part, is_sequence).map_err(|error| self.fail(error)).ok()
     }
 
-    /// A secret is no TLS material, so one that stays closed does not seal the keystore.
+    /// Adds a secret entry to the digest. Secrets are not TLS material, so failing to decrypt one
+    /// is not an error.
     pub fn add_secret(&mut self, secret: &Encrypted, is_plausible: fn(&[u8]) -> bool) {
         match self.decrypt(secret, is_plausible) {
             Ok(bytes) => self.note("secret", &bytes),

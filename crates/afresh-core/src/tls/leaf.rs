@@ -37,7 +37,8 @@ impl Leaf {
         }
     }
 
-    /// Goes by name, so a CA with a new key counts, and so does another intermediate of a public CA.
+    /// Compares issuers by name. The same CA with a new key matches, and so does another
+    /// intermediate of the same public CA.
     pub fn has_issuer_of(&self, other: &Self) -> bool {
         self.certificate.issuer == other.certificate.issuer
             || self.certificate.shares_public_authority(&other.certificate)
@@ -68,7 +69,8 @@ impl Material {
         !self.keys.is_empty()
     }
 
-    /// A key that does not carry its public half counts if it is of the right type.
+    /// Whether the file has the leaf's key. A key with no embedded public key matches by algorithm
+    /// alone.
     pub fn has_key_of(&self, leaf: &Leaf) -> bool {
         let wanted = leaf.certificate.public;
         self.public_halves(None).any(|key| key == wanted || key == wanted.algorithm_only())

@@ -56,7 +56,7 @@ impl Material {
         all.filter(move |(index, cert)| *index == 0 || is_leaf(cert)).map(|(_, cert)| cert)
     }
 
-    /// The end of the chain, if this is one chain and not a bundle of trusted certificates.
+    /// The leaf, if the file is a single chain rather than a bundle of trusted certificates.
     pub(crate) fn lone_leaf(&self) -> Option<&Certificate> {
         let is_issued =
             |cert: &&Certificate| cert.issuer != cert.subject || self.certificates.len() == 1;
@@ -65,13 +65,14 @@ impl Material {
         leaves.next().filter(|_| leaves.next().is_none())
     }
 
-    /// Whether it is a trust store or a CA's download, where a leaf is mostly a copy.
+    /// Whether this is a keystore or PKCS#7 file without keys. A leaf in such a file is usually a
+    /// copy.
     pub(crate) fn is_collection(&self) -> bool {
         let kinds = ["PKCS#7", "PKCS#12", "JKS", "JCEKS"];
         self.keys.is_empty() && kinds.iter().any(|kind| self.format.container.contains(kind))
     }
 
-    /// The problem that no key of `keys` fits these certificates.
+    /// Builds the problem for certificates that match no key in `keys`.
     pub(crate) fn mismatch(&self, keys: &Self) -> Problem {
         let place = match keys.name == self.name {
             true => "the same file".to_owned(),

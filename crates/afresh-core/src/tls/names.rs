@@ -32,7 +32,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// Those of one or more certificates.
+/// The names of one or more certificates.
 pub(crate) struct Names(HashSet<Name>);
 
 impl Names {

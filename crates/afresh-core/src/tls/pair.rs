@@ -30,7 +30,7 @@ struct Parts {
     cert_path: PathBuf,
     key_path: PathBuf,
     covered_files: Vec<PathBuf>,
-    /// False if the two only have their algorithm in common, and no more could be compared.
+    /// False if the public key is unknown, so that only the algorithms could be compared.
     is_proven: bool,
 }
 
@@ -81,7 +81,7 @@ impl Pair {
         &self.0.key_path
     }
 
-    /// The files that a served-leaf match vouches for.
+    /// The files that are proven to be in use when a server presents this leaf.
     pub fn files(&self) -> &[PathBuf] {
         &self.0.covered_files
     }
@@ -110,7 +110,8 @@ impl Pair {
         Arc::make_mut(&mut self.0).covered_files.retain(|path| keep(path));
     }
 
-    /// Takes in a pair with the same leaf, and keeps the longer chain if that one `may_lead`.
+    /// Merges another pair with the same leaf. If `may_lead` and `other` has the longer chain, its
+    /// chain is used.
     pub(crate) fn absorb(&mut self, mut other: Self, may_lead: bool) {
         if may_lead && other.chain().len() > self.chain().len() {
             std::mem::swap(self, &mut other);
@@ -135,7 +136,7 @@ impl Material {
         self.leaves().map(|leaf| leaf.public)
     }
 
-    /// What [`Keyring::new`] files its keys under.
+    /// The public keys of this file's private keys, by which [`Keyring::new`] indexes them.
     pub(crate) fn public_halves(
         &self,
         provider: Option<&dyn KeyProvider>,
@@ -176,7 +177,8 @@ impl<'a> Keyring<'a> {
         let mut taken = HashSet::new();
         let mut matches = Vec::new();
         let mut leaves: Vec<_> = file.leaves().collect();
-        // Of two for one key a server takes the first. So do we, unless that has expired.
+        // If two certificates share a key, a server uses the first. So do we, unless it has
+        // expired.
         let now = SystemTime::now();
         leaves.sort_by_key(|leaf| leaf.info.not_after < now);
         for leaf in leaves {

@@ -123,7 +123,7 @@ impl<'a> Parser<'a> {
             ));
         }
         self.material.openssl_refusal = layout::openssl_refusal(&document);
-        // A block that cannot be opened does not excuse damage in a later one.
+        // Keep going after a block that cannot be opened: damage in a later block takes priority.
         let mut first_error = Ok(());
         for (index, block) in document.blocks.iter().enumerate() {
             match self.block(block) {
@@ -201,7 +201,7 @@ impl<'a> Parser<'a> {
             return Ok(self.add_key(key, encoding));
         }
         let Some(key) = encrypted::read(der) else { return Ok(false) };
-        // Each can cost a second.
+        // Each decryption can take a second.
         self.decryptions += 1;
         if self.decryptions > 8 {
             return Err(ParseError::Unopenable("has more than 8 encrypted keys; split it"));
@@ -210,7 +210,7 @@ impl<'a> Parser<'a> {
         Ok(self.add_key(key, "encrypted PKCS#8 key"))
     }
 
-    /// Reports whether there is one.
+    /// Adds `key`, and returns false if it is `None`.
     fn add_key(&mut self, key: Option<Key>, encoding: &'static str) -> bool {
         let Some(key) = key else { return false };
         self.material.format.key.get_or_insert(encoding);

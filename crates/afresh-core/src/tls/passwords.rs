@@ -7,14 +7,14 @@ use super::error::ParseError;
 
 /// The passwords to try on one file.
 pub(super) struct Passwords<'a> {
-    /// The last that fitted comes first.
+    /// The password that last worked comes first.
     candidates: Vec<Candidate<'a>>,
     pub are_given: bool,
 }
 
 struct Candidate<'a> {
     password: &'a str,
-    /// Each has its own, so that one more password never makes a file too costly.
+    /// The budget is per password, so that adding a password never makes a file too costly to open.
     iterations_left: u64,
 }
 
@@ -27,7 +27,8 @@ impl<'a> Passwords<'a> {
         Self { candidates: all.map(candidate).collect(), are_given: !given.is_empty() }
     }
 
-    /// The first result of `attempt`, which costs `iterations` each time, and its password.
+    /// Calls `attempt` with each password, at a cost of `iterations` each. Returns the first
+    /// success and its password.
     pub fn find<T>(
         &mut self,
         iterations: u64,

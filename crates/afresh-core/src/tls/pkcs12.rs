@@ -11,7 +11,7 @@ use super::passwords::Passwords;
 use super::pkcs12_mac::Mac;
 use super::scheme::{Encrypted, PKCS, is_sequence};
 
-/// Goes by the start alone, so that a cut-off archive is still known for one.
+/// Checks only the first bytes, so that a truncated archive is still recognised.
 pub(super) fn is_archive(bytes: &[u8]) -> bool {
     let [SEQUENCE, length @ 0x80..=0x84, rest @ ..] = bytes else { return false };
     let contents = rest.get(usize::from(length - 0x80)..).unwrap_or_default();
@@ -131,7 +131,8 @@ impl Reader<'_, '_> {
         for attribute in attributes {
             let [id, values] = attribute.fields()?[..] else { return None };
             let (id, mut values) = (id.oid()?, values.to_der()?.to_vec());
-            // It only ties a key to its certificate, and Java makes it from the time.
+            // The ID only links a key to its certificate, and Java derives it from the time. Hash
+            // its ordinal instead, so that a rebuild keeps the digest.
             if id == LOCAL_KEY_ID {
                 let next = self.key_ids.len();
                 values = (*self.key_ids.entry(values).or_insert(next) as u64).to_be_bytes().into();
@@ -146,7 +147,8 @@ impl Reader<'_, '_> {
         Some(())
     }
 
-    /// The fields of the SEQUENCE that `bytes` are. A program may read DER and refuse BER.
+    /// Parses `bytes` as one SEQUENCE. The digest records whether it is DER, since a program may
+    /// accept DER and refuse BER.
     fn outermost<'b>(&mut self, bytes: &'b [u8]) -> Option<Vec<Value<'b>>> {
         let value = Value::whole(bytes)?;
         match value.to_der() {

@@ -39,7 +39,7 @@ impl<'a> Bundle<'a> {
     }
 }
 
-/// Goes by the start alone, so that a cut-off file is still known for one.
+/// Checks only the first bytes, so that a truncated file is still recognised.
 pub(super) fn is_signed_data(bytes: &[u8]) -> bool {
     ber::inside_sequence(bytes).is_some_and(|inside| inside.starts_with(SIGNED_DATA))
 }

@@ -54,7 +54,8 @@ impl PublicKey {
         Self { algorithm: Digest::of(algorithm), value: None }
     }
 
-    /// What is known of a key of this algorithm whose public half cannot be derived.
+    /// This key with only its algorithm known, to compare with a key whose public half cannot be
+    /// derived.
     pub fn algorithm_only(self) -> Self {
         Self { value: None, ..self }
     }

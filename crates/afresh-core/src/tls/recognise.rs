@@ -5,8 +5,8 @@ use std::path::Path;
 use super::{asn1, encrypted, jks, pem, pkcs7};
 use crate::text::without_bom;
 
-/// Whether a file that starts with `head` is worth parsing. One that `is_huge` would be refused,
-/// so it takes more than a name or a first byte.
+/// Whether a file that starts with `head` is worth parsing. Parsing a file that `is_huge` would
+/// fail the set, so its name or first bytes are not enough evidence.
 pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bool {
     if is_backup(path) {
         return false;
@@ -37,7 +37,7 @@ pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bo
     }
 }
 
-/// A label that is cut off counts.
+/// Whether `text` has a PEM block of a TLS type. A truncated label counts as one.
 fn has_tls_block(mut text: &[u8], is_huge: bool) -> bool {
     const ENDINGS: [&str; 5] = ["CERTIFICATE", "PRIVATE KEY", "PUBLIC KEY", "CRL", "PARAMETERS"];
     let is_tls = |label: &[u8]| {
@@ -76,8 +76,9 @@ pub(super) fn has_tls_extension(path: &Path) -> bool {
     path.extension().is_some_and(|own| EXTENSIONS.iter().any(|ext| own.eq_ignore_ascii_case(ext)))
 }
 
-/// Whether text is only what tools put around PEM blocks. Anything else makes the file a
-/// configuration with a certificate in it, of which the blocks prove nothing.
+/// Whether `text` is only the comments that tools write around PEM blocks. Other text means a
+/// config file with an embedded certificate, where valid blocks do not show that the file is
+/// complete.
 pub(super) fn is_commentary(text: &[u8]) -> bool {
     const STARTS: [&str; 9] = [
         "#",
@@ -95,7 +96,8 @@ pub(super) fn is_commentary(text: &[u8]) -> bool {
     })
 }
 
-/// A copy such as `tls.crt.bak` or `tls.key.20260101` is not expected to follow its mate.
+/// Whether this is a backup such as `tls.crt.bak` or `tls.key.20260101`. Backups need not match a
+/// current key or certificate.
 fn is_backup(path: &Path) -> bool {
     let Some(extension) = path.extension().and_then(|extension| extension.to_str()) else {
         return false;

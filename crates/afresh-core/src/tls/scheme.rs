@@ -16,7 +16,7 @@ use super::passwords::{self, Passwords, TOO_COSTLY, affordable};
 type Bytes = Zeroizing<Vec<u8>>;
 
 pub(super) struct Encrypted {
-    /// The flaw is `Unopenable`.
+    /// The error is always `ParseError::Unopenable`.
     scheme: Result<Scheme, ParseError>,
     data: Bytes,
 }

@@ -69,7 +69,8 @@ fn family(key_type: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// A provider fails in the same way for a wrong signature and for a key that it does not take.
+/// Whether providers support this key. They give the same error for a bad signature as for an
+/// unsupported key.
 fn is_usual(family: &[u8], key: &[u8]) -> bool {
     match family {
         // 2048 to 8192 bits, after the sign byte.

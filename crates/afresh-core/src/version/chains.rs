@@ -5,7 +5,8 @@ use super::review::{FileView, Leaf, Review};
 use crate::problem::Problem;
 use crate::tls::Signature;
 
-/// Only warns if that is how the file was found, or no renewal of it could ever be delivered.
+/// Only warns if the file was like this at the start, or if its predecessor had the same flaw.
+/// Otherwise no renewal of such a file could ever be delivered.
 pub(super) fn check(review: Review<'_>, notes: &mut Notes) -> Result<(), Problem> {
     for (was, is) in review.changed() {
         let is_as_found = review.is_first || was.is_some_and(|was| was.is_same(is));
@@ -33,9 +34,10 @@ fn unsigned_leaf<'a>(
         // A bundle of CAs may have one pinned certificate among them.
         let is_pinned = view.analysis.key_file.is_none()
             && view.material.certificates.first().is_some_and(|first| first.digest != own.digest);
-        // The file of a signing CA may be a bundle with its successor, and no chain.
+        // A signing CA's file may be a bundle of the CA and its successor, rather than a chain.
         let is_signer = own.is_authority && !own.can_serve;
-        // A signature for each of thousands of pairs would slow the start, for a warning at most.
+        // Skip the check for the unchanged files of a large set. Thousands of signatures would slow
+        // the start, and could only produce warnings.
         let is_believed =
             is_as_found && review.new.files().len() > MANY_FILES && leaf.path().len() > 1;
         !issuers.is_empty()

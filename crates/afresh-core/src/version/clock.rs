@@ -1,10 +1,10 @@
-//! The time of a judgement, and for how long any other would have given the same.
+//! The time of a check, and the range of times over which its result stays the same.
 
 #[cfg(feature = "tls")]
 use std::cell::Cell;
 use std::time::SystemTime;
 
-/// Notes each moment that it is compared with.
+/// A fixed time that records every comparison, to compute that range.
 #[cfg(feature = "tls")]
 pub(super) struct Clock {
     now: SystemTime,
@@ -24,7 +24,7 @@ impl Clock {
         has_reached
     }
 
-    /// The last moment of a validity still counts.
+    /// Whether `end` is in the past. A certificate is still valid at `end` itself.
     pub fn has_passed(&self, end: SystemTime) -> bool {
         end.checked_add(std::time::Duration::from_nanos(1)).is_some_and(|it| self.has_reached(it))
     }
@@ -35,7 +35,7 @@ impl Clock {
     }
 }
 
-/// By default, all times.
+/// A range of wall-clock time. The default is unbounded.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Span {
     from: Option<SystemTime>,

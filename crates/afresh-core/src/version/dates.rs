@@ -1,4 +1,4 @@
-//! Certificates that are not valid yet, and expired ones that are a step back.
+//! Checks the validity dates of certificates and revocation lists.
 
 use std::time::SystemTime;
 
@@ -8,16 +8,18 @@ use super::review::{FileView, Review};
 use crate::problem::Problem;
 use crate::tls::{date, list_ends};
 
-/// Holds back a certificate that is not valid yet, and refuses an expired one that is a step back.
+/// Delays a certificate that is not valid yet. Refuses an expired one that expires before the one
+/// it replaces.
 pub(super) fn check_certificates(review: Review<'_>, notes: &mut Notes) -> Result<(), Observation> {
     let mut held = None;
     for (was, is) in review.views() {
         let Some(FileView { position, file, analysis, .. }) = is else { continue };
         let Some((start, end)) = analysis.validity else { continue };
         let before = was.and_then(|was| was.analysis.validity);
-        // An authority may be trusted ahead of its time, as long as it displaces nothing.
+        // A CA may be trusted before it is valid, provided that it replaces nothing.
         let is_harmless = analysis.is_bundle && before.is_none();
-        // A clock that is set back takes nothing out of use.
+        // Only changed dates are checked, so setting the clock back does not reject a certificate
+        // in use.
         if before != Some((start, end)) && !is_harmless && !review.clock.has_reached(start) {
             held = held.max(Some((start, file.path())));
         }

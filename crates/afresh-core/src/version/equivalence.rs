@@ -167,7 +167,7 @@ fn describe(seen: &Observation) -> impl PartialEq + std::fmt::Debug + use<> {
     (format!("{version:?} {:?}", version.flaw()), found, Some(contents))
 }
 
-/// What a version has taken over from the one before is what it would have found by itself.
+/// Checks that the values that a version inherited equal those computed from scratch.
 fn check_sums(version: &Version) {
     let entry = |file: &File| [file.path().as_os_str().as_bytes(), &[0], &file.digest().0].concat();
     assert_eq!(version.digest(), Digest::of(&Vec::from_iter(version.files().flat_map(entry))));
@@ -197,7 +197,7 @@ fn check_sharing(old: &Version, new: &Version) {
     assert_eq!(new.changed_positions(old), expected);
 }
 
-/// What the files are filled with. It is little, so that files often have a key or a leaf in common.
+/// The contents for the test files. There are few, so that files often share a key or a leaf.
 struct Fixtures {
     root: Vec<u8>,
     pairs: Vec<Pair>,

@@ -1,4 +1,4 @@
-//! What is known of TLS material, its secrets apart.
+//! The non-secret facts about TLS material.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use crate::tls::{Certificate, CertificateInfo, ChainLink, chain_of};
 pub struct Facts {
     /// When its leaf is valid. For a bundle, from its first start to its last end.
     pub validity: Option<(SystemTime, SystemTime)>,
-    /// It holds CAs, and is no mere copy of a pair's chain, as certbot's `chain.pem` is.
+    /// The file holds CAs, and is not just a copy of a pair's chain like certbot's `chain.pem`.
     pub is_trust: bool,
 }
 
-/// A leaf or a bundle. The next version has the same `Arc` of it while nothing in it changed.
+/// A leaf or a bundle. While it is unchanged, later versions share the same `Arc`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CertificateFacts {
     /// The file that holds it. Of several with one leaf, the one with the longest chain.
@@ -41,10 +41,10 @@ pub enum CertificateKind {
         covers: Vec<Arc<Path>>,
         /// What follows the leaf.
         chain: Vec<ChainLink>,
-        /// A server would present it. A CA or a client's certificate beside others is not, and
-        /// one without a key only if the set has no pair.
+        /// Whether a server would present this leaf. False for a CA or client certificate in a set
+        /// with other pairs. A leaf without a key counts only if the set has no pair.
         is_served: bool,
-        /// That of its key, if the set has the key and the provider can load it.
+        /// The key's algorithm, if the set has the key and the provider can load it.
         algorithm: Option<SignatureAlgorithm>,
     },
     /// Certificates to trust.
@@ -93,7 +93,7 @@ impl CertificateFacts {
         matches!(self.kind, CertificateKind::Leaf { is_served: true, .. })
     }
 
-    /// The files that show it: its own, and for a leaf all that it covers.
+    /// The certificate's own file and, for a leaf, the other files that it covers.
     pub(super) fn files(&self) -> impl Iterator<Item = &Arc<Path>> {
         let covers = match &self.kind {
             CertificateKind::Leaf { covers, .. } => &covers[..],

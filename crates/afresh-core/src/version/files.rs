@@ -20,15 +20,15 @@ pub(super) struct Files {
     digest: OnceLock<Digest>,
     running: RunningHash,
     bytes_digest: OnceLock<Digest>,
-    /// These two are shared with the generations that are bound to have the same.
+    /// This digest and the next are shared between generations with the same paths or permissions.
     paths_digest: Arc<OnceLock<Digest>>,
     permissions_digest: Arc<OnceLock<Digest>>,
     modified: OnceLock<SystemTime>,
-    /// How many files have two different digests.
+    /// The number of files whose `digest` differs from their `bytes_digest` (opened keystores).
     salted: usize,
 }
 
-/// Where one path and role is in an older generation, and in a newer. It is in at least one.
+/// A file's position in the old and the new generation. At least one is `Some`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Positions {
     pub old: Option<usize>,
@@ -85,7 +85,7 @@ impl Files {
         *self.paths_digest.get_or_init(|| self.hash(|_| None))
     }
 
-    /// A stage keeps this, with the digest of a version that it took back.
+    /// A stage stores this beside the digest of a version that it rolled back.
     pub fn permissions_digest(&self) -> Digest {
         *self.permissions_digest.get_or_init(|| {
             let mut hasher = Sha256::new();
@@ -133,7 +133,8 @@ impl Files {
         })
     }
 
-    /// If both have the same paths and roles: the positions of the files that they do not share.
+    /// The positions of the replaced files. `None` unless both generations have the same paths and
+    /// roles.
     pub fn replaced_since(&self, older: &Self) -> Option<Vec<usize>> {
         if self.list.len() != older.list.len() {
             return None;
@@ -145,7 +146,8 @@ impl Files {
             .collect()
     }
 
-    /// Each file that the two do not share, in order. Its contents may be the same all the same.
+    /// The files that the two generations do not share, in order. Their contents may still be
+    /// equal.
     pub fn unshared_with(&self, older: &Self) -> Vec<Positions> {
         if let Some(replaced) = self.replaced_since(older) {
             let both = |position| Positions { old: Some(position), new: Some(position) };
@@ -161,7 +163,7 @@ impl Files {
         unshared.filter(|(old, new)| old.map(File::digest) != new.map(File::digest))
     }
 
-    /// Takes over the sums that can be had without a pass over all files.
+    /// Reuses the digests and totals of `older` that can be updated without visiting every file.
     fn inherit(&mut self, older: &Self) {
         let (mut has_same_paths, mut has_same_permissions) = (true, true);
         let (mut salted, mut latest) = (older.salted, None);

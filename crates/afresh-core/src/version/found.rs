@@ -37,7 +37,7 @@ pub(super) fn list(old: &Version, new: &Files) -> Vec<Found> {
     found
 }
 
-/// Goes by the file alone, since pairing may be what has failed.
+/// Describes the file on its own, since pairing may be the check that failed.
 fn describe(file: &File, was_pair: bool) -> Option<CertificateFacts> {
     let material = with_certificates(file)?;
     let all = &material.certificates;

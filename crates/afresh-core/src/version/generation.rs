@@ -34,7 +34,7 @@ pub struct Version {
     pub(super) is_whole: bool,
     pub(super) uncommitted: UncommittedCounts,
     pub(super) notes: Notes,
-    /// The times for which its notes are right.
+    /// The range of times over which `notes` stay correct.
     pub(super) span: Span,
     pub(super) warnings: Vec<String>,
     pub(super) suspicions: Vec<String>,
@@ -43,7 +43,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// The version that `stored` are the copies of. Its dates are not checked.
+    /// Rebuilds a version from stored copies of its files. Dates are not checked.
     pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
         let none = Self::empty();
         let files = none.files.followed_by(restore_files(spec, stored).iter());
@@ -53,7 +53,7 @@ impl Version {
         Ok(version)
     }
 
-    /// What the first version of a set follows.
+    /// The predecessor of a set's first version.
     pub(super) fn empty() -> Self {
         Self {
             files: Files::default(),
@@ -69,7 +69,8 @@ impl Version {
         }
     }
 
-    /// Makes the checks that need no history. Gives the scope that they took, which may be wider.
+    /// Builds the next version, with the checks that need no history. Also returns the scope that
+    /// was checked, which may be wider than `scope`.
     #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
     pub(super) fn followed_by(
         &self,
@@ -101,7 +102,7 @@ impl Version {
         Ok((version, scope))
     }
 
-    /// What is wrong on disk, if some files are those of the last good version for that reason.
+    /// The problem on disk, if this version substitutes last good files for broken ones.
     pub fn flaw(&self) -> Option<&Observation> {
         self.flaw.as_ref()
     }
@@ -126,7 +127,7 @@ impl Version {
         self.files.at(position)
     }
 
-    /// Those of the warnings that would make a replacement invalid, had the file before been sound.
+    /// The warnings that would have been errors if the file had replaced a valid one.
     pub fn tolerated_flaws(&self) -> impl Iterator<Item = &Problem> {
         self.notes.flaws()
     }
@@ -146,7 +147,8 @@ impl Version {
         self.files.iter()
     }
 
-    /// Provably whole, and no file was added or removed since the last good version.
+    /// The change is known to be complete, and no file was added or removed since the last good
+    /// version.
     pub fn is_whole(&self) -> bool {
         self.is_whole
     }

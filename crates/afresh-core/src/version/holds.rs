@@ -1,4 +1,4 @@
-//! Decides whether a doubt about a replacement holds it back, or goes with it as a suspicion.
+//! Decides whether a suspicious replacement is held, or delivered with a warning.
 
 use std::collections::HashSet;
 
@@ -16,10 +16,10 @@ pub(super) struct Suspicion {
     pub is_severe: bool,
 }
 
-/// The files that wait for an operator, and those that one has let through, by their digests.
+/// The digests of the files that are held, and of those that an operator has accepted.
 #[derive(Default)]
 pub(super) struct Holds {
-    /// By the last judgement.
+    /// The files that the last check held.
     pub held: HashSet<Digest>,
     pub accepted: HashSet<Digest>,
 }
@@ -36,7 +36,8 @@ impl Holds {
         let (mut first, mut count) = (None, 0);
         for Suspicion { position, cause, remedy, is_severe } in suspicions {
             let file = review.new.file(position);
-            // With a stage the other pairs move on, so they wait for nothing.
+            // An expiry ends a hold. With a stage the other pairs are delivered anyway, so only
+            // this file's expiry counts.
             let has_ended = if review.spec.is_staged {
                 overdue.contains(&position)
             } else {

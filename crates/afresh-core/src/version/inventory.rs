@@ -28,9 +28,9 @@ pub(super) struct Inventory {
     /// How many pairs have each certificate in their chain.
     pub issuers: Arc<HashMap<Digest, usize>>,
     pub pair_count: usize,
-    /// As `Ties::has_unknown_public_key`, of any file. Such a set is always judged as a whole.
+    /// Some file has `Ties::has_unknown_public_key`. Such a set is always checked in full.
     pub has_unknown_public_key: bool,
-    /// Some key could not be compared with its certificate. It is then boundless too.
+    /// Some key could not be compared with its certificate. This implies `has_unknown_public_key`.
     pub has_unproven_pair: bool,
     pairs: OnceLock<Vec<Pair>>,
     facts: OnceLock<Vec<Arc<CertificateFacts>>>,
@@ -39,11 +39,11 @@ pub(super) struct Inventory {
 #[derive(Clone, Default)]
 pub(super) struct Slot {
     pub ties: Ties,
-    /// If the file holds material.
+    /// `None` unless the file holds TLS material.
     pub analysis: Option<Arc<Analysis>>,
 }
 
-/// The part that one file plays.
+/// What the checks found out about one file.
 #[derive(Clone, Default)]
 pub(super) struct Analysis {
     /// The file with the key for its certificate.
@@ -58,7 +58,7 @@ pub(super) struct Analysis {
     pub is_out_of_order: bool,
     /// Its index in `Spec::inputs`.
     pub input: usize,
-    /// Those whose leaf is in no earlier file.
+    /// The file's pairs, except those whose leaf is also in an earlier file.
     pub pairs: Vec<Pair>,
     /// The facts of those pairs, or else of its lone leaf or its bundle.
     pub listed: Vec<Arc<CertificateFacts>>,
@@ -74,11 +74,12 @@ pub(super) struct Item<'a> {
     pub material: &'a Material,
 }
 
-/// Those of the items, by position.
+/// The analysis of each item, by position.
 pub(super) type Analyses = BTreeMap<usize, Analysis>;
 
 impl Inventory {
-    /// Looks at the files of `scope`, and takes the rest from `old`. `None` if that is not enough.
+    /// Analyses the files in `scope`, and reuses the rest from `old`. `None` if every file has to
+    /// be analysed.
     pub fn take(
         spec: &Spec,
         old: &Version,
@@ -149,7 +150,7 @@ impl Inventory {
         self.pairs.get_or_init(|| self.gather(|analysis| &analysis.pairs))
     }
 
-    /// Those of the pairs, then the others, each in the order of the inputs.
+    /// The facts of the pairs, then all other facts, each group in the order of the inputs.
     pub fn facts(&self) -> &[Arc<CertificateFacts>] {
         self.facts.get_or_init(|| self.gather(|analysis| &analysis.listed))
     }
@@ -170,8 +171,9 @@ pub(super) fn material(file: &File) -> Option<&Material> {
     file.material().filter(|_| !is_certbot_backup(file))?.as_ref().ok()
 }
 
-/// certbot links these to the old pair while it moves the real links. If they were paired, a
-/// `fullchain.pem` that has not moved yet would have a key, and the set would pass half renewed.
+/// Whether this is one of certbot's `previous_*.pem` links, which point to the old pair during a
+/// renewal. They must not be paired: an old `fullchain.pem` would find its key there, and a
+/// half-renewed set would pass.
 fn is_certbot_backup(file: &File) -> bool {
     let name = file.path().file_name().unwrap_or_default().as_bytes();
     let part = name.strip_prefix(b"previous_").and_then(|rest| rest.strip_suffix(b".pem"));
@@ -228,7 +230,7 @@ fn check_roles(
     Ok(())
 }
 
-/// Those of the scope have no holding yet.
+/// The slots of the new generation. Files in `scope` have no analysis yet.
 fn slots(spec: &Spec, old: &Version, files: &Files, scope: &Scope) -> Chunks<Slot> {
     let before = &old.inventory.slots;
     let mut slots = match scope.has_same_paths {

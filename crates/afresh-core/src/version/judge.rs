@@ -18,7 +18,7 @@ use crate::spec::Spec;
 
 /// Judges the snapshots of one set, each against the last good one.
 pub(crate) struct Judge {
-    /// It has no files if there is none.
+    /// An empty version if there is no last good one.
     last_good: Arc<Version>,
     source: Source,
     #[cfg(feature = "tls")]
@@ -31,9 +31,9 @@ pub(crate) struct Judge {
 #[derive(Clone)]
 pub(crate) struct Verdict {
     pub observation: Observation,
-    /// When the same files might be judged otherwise.
+    /// When to check again even if no file changes.
     pub recheck: Option<Instant>,
-    /// The times by the wall clock for which it is right. `None` if it says nothing of the next.
+    /// The wall-clock range in which the verdict can be reused. `None` if it cannot be reused.
     pub span: Option<Span>,
 }
 
@@ -93,7 +93,8 @@ impl Judge {
             Ok(version)
         };
         let result = match &snapshot.problem {
-            // The caller can do without such a file, so it has to learn of any other flaw.
+            // The caller can tolerate a problem with a `Role::Kept` file, so report any other
+            // problem first.
             Some(problem) if !spec.is_staged && spec.is_about_kept_file(problem) => {
                 examine(files.clone()).and(Err(Observation::from(problem.clone())))
             }
@@ -122,14 +123,14 @@ impl Judge {
         }
     }
 
-    /// Lets the files through that the last verdict held.
+    /// Accepts the files that the last verdict held.
     pub fn end_holds(&mut self) {
         #[cfg(feature = "tls")]
         self.replacements.accept();
     }
 
     fn accept(&mut self, version: Version, recheck: Option<Instant>) -> Verdict {
-        // Here, and not on the thread of whoever asks first.
+        // Compute the digest now, so that the first caller's thread does not have to.
         version.digest();
         let is_sound = version.flaw.is_none();
         #[cfg(feature = "tls")]
@@ -161,7 +162,7 @@ enum Source {
     Judged,
 }
 
-/// The wall clock can jump, so this never sleeps long on its word.
+/// When to check a not-ready set again. At most a second away, since the wall clock can jump.
 #[cfg(feature = "tls")]
 fn end_of_wait(flaw: &Observation, now: Instant, wall: SystemTime) -> Option<Instant> {
     let Observation::NotReady { until: Some(until), .. } = flaw else { return None };

@@ -1,4 +1,4 @@
-//! Makes the facts of each leaf and bundle, and tells each file which of them show it.
+//! Builds the facts of each leaf and bundle, and links each file to the facts that cover it.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -13,9 +13,9 @@ use crate::snapshot::{File, path_order};
 use crate::spec::Role;
 use crate::tls::Pair;
 
-/// Completes the holdings of `items`, and adds those of other files that now show something else.
+/// Completes the analyses of `items`, and adds those of other files whose `shown_by` changes.
 ///
-/// `inventory` has the holdings of all other files. `dropped` is what the items listed before.
+/// `inventory` has the analyses of all other files. `dropped` is the items' previous facts.
 pub(super) fn list(
     inventory: &Inventory,
     files: &Files,
@@ -70,7 +70,7 @@ fn is_unpaired(item: &Item<'_>, analysis: &Analysis) -> bool {
     matches!(item.file.role(), Role::Ca | Role::File) && analysis.key_file.is_none()
 }
 
-/// Tells the bundles from the leaves without a key, and gives both their dates.
+/// Classifies each unpaired file as a bundle or a leaf, and records its validity.
 fn classify_unpaired(inventory: &Inventory, items: &[Item<'_>], analyses: &mut Analyses) {
     let trusted = items.iter().filter(|item| item.file.role() == Role::Ca);
     let trusted: HashSet<_> = trusted.map(|item| item.file.path()).collect();
@@ -108,7 +108,7 @@ fn of_pair(pair: &Pair, files: &Files, chains: Vec<&File>, pair_count: usize) ->
     CertificateFacts { path: shared(pair.cert_path()), info: pair.leaf().clone(), kind }
 }
 
-/// Takes `dropped` out of what shows the files that are not among the items.
+/// Removes `dropped` from the `shown_by` of the files that are not among the items.
 fn withdraw(
     inventory: &Inventory,
     files: &Files,
@@ -139,9 +139,9 @@ fn edit<'a>(
 
 /// The files of intermediates beside the pairs of some items.
 struct Chains<'a> {
-    /// In directories that have few.
+    /// By directory, for directories with at most `MAX_SHARED_CHAINS` such files.
     shared: HashMap<Option<&'a Path>, Vec<&'a File>>,
-    /// In the others.
+    /// By directory and file stem, for all other directories.
     named: HashMap<(Option<&'a Path>, &'a [u8]), Vec<&'a File>>,
 }
 
@@ -179,7 +179,7 @@ impl<'a> Chains<'a> {
         chains
     }
 
-    /// Those that hold nothing but a part of the chain of `pair`.
+    /// The files whose certificates are all in the chain of `pair`.
     fn of(&self, pair: &Pair) -> Vec<&'a File> {
         let path = pair.cert_path();
         let same_stem = || self.named.get(&(path.parent(), stems::stem(path)));

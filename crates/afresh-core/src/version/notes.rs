@@ -14,20 +14,20 @@ pub(super) struct Notes(Vec<Note>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(not(feature = "tls"), allow(dead_code))]
 pub(super) enum Kind {
-    /// A warning that each check of the file gives again, for as long as it applies.
+    /// A warning that is recomputed at each check of the file.
     State,
-    /// A warning about the step to this version, and for no later one.
+    /// A warning about the change to this version. Later versions drop it.
     Step,
     /// A warning that stays until the file changes.
     Contents,
-    /// The same, for what would be refused in a file that replaced a sound one.
+    /// Like `Contents`, for a flaw that would be an error if the file had replaced a valid one.
     Flaw,
-    /// It stays until the file changes too.
+    /// A suspicious replacement. It also stays until the file changes.
     Suspicion,
 }
 
 impl Notes {
-    /// Those of `old` that still apply, and that the checks of `scope` will not give again.
+    /// The notes of `old` that still apply, except those that checking `scope` will produce again.
     pub fn carried(old: &Version, files: &Files, scope: &Scope) -> Self {
         let checked = Vec::from_iter(scope.files.iter().filter_map(|it| Some((it.old?, it.new))));
         let moved = |position: usize| match scope.has_same_paths {

@@ -1,4 +1,4 @@
-//! What a file's successor is compared with, for a caller that may not keep the file.
+//! A summary of a file, so that a caller can check its replacement without keeping the contents.
 
 use std::time::SystemTime;
 

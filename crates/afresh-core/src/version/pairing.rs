@@ -8,7 +8,7 @@ use crate::problem::Problem;
 use crate::spec::{Role, Spec};
 use crate::tls::{Keyring, Pair};
 
-/// Gives each item a holding, with its mates and its pairs.
+/// Creates each item's analysis, with its pairs and its matching key or certificate file.
 pub(super) fn pair_up(spec: &Spec, items: &[Item<'_>]) -> Result<Analyses, Problem> {
     let analysis =
         |item: &Item<'_>| Analysis { input: item.file.origin.input, ..Analysis::default() };
@@ -83,7 +83,8 @@ fn check_named_pairs(items: &[Item<'_>], analyses: &Analyses) -> Result<(), Prob
     }
 }
 
-/// With no history to go by, a name still shows that `a.crt` and `a.key` are meant as a pair.
+/// Refuses a certificate and a key that do not match although their names, such as `a.crt` and
+/// `a.key`, make them a pair. This needs no earlier version.
 fn check_same_stem_pairs(items: &[Item<'_>], analyses: &Analyses) -> Result<(), Problem> {
     let unpaired = items.iter().filter(|item| {
         let analysis = &analyses[&item.position];
@@ -110,10 +111,10 @@ fn check_same_stem_pairs(items: &[Item<'_>], analyses: &Analyses) -> Result<(), 
     Ok(())
 }
 
-/// One leaf is one pair, though it be in both `cert.pem` and `fullchain.pem`. Each comes with the
-/// position of the first file that has it.
+/// Merges pairs with the same leaf, such as those of `cert.pem` and `fullchain.pem`. Returns each
+/// with the position of the first file that has the leaf.
 fn merge(mut pairs: Vec<(Item<'_>, Pair)>) -> Vec<(usize, Pair)> {
-    // A collection speaks for a pair only if no other file has its leaf.
+    // Sort collections last, so that one represents a pair only if no other file has the leaf.
     pairs.sort_by_key(|(item, _)| item.material.is_collection());
     let (mut merged, mut seen) = (Vec::<(usize, Pair)>::new(), HashMap::new());
     for (item, pair) in pairs {

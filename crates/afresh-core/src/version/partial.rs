@@ -1,4 +1,4 @@
-//! Makes a valid version of a set with a broken pair, by putting its last good files in its place.
+//! Builds a valid version from a set with broken pairs, by substituting their last good files.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -14,7 +14,8 @@ use crate::tls::ParseError;
 
 /// `None` if there is no such version, or if it has nothing new.
 ///
-/// `is_complete` says that every file could be read. If not, one that is absent may not be gone.
+/// `is_complete` means that every file could be read. Otherwise a missing file may only be
+/// unreadable, and keeps its last good contents.
 pub(super) fn with_last_good_files(
     old: &Version,
     new: &Files,
@@ -23,7 +24,7 @@ pub(super) fn with_last_good_files(
     mut examine: impl FnMut(Files) -> Result<Version, Observation>,
 ) -> Option<Version> {
     let changes = || new.changes_since(&old.files);
-    // No key would go with both passwords.
+    // If the password changed, old and new keys cannot be mixed.
     if changes().any(|(old, new)| old.or(new).is_some_and(|file| file.role() == Role::Password)) {
         return None;
     }
@@ -55,7 +56,8 @@ pub(super) fn with_last_good_files(
     None
 }
 
-/// The files that stay as they were if `path` does. `None` if it is no TLS material.
+/// The files that must keep their last good contents if `path` does. `None` if `path` is not TLS
+/// material.
 fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
     let mut positions = old.files.positions_of(path).peekable();
     let before = positions.peek().map(|&position| old.file(position));
@@ -85,7 +87,8 @@ fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a 
     Some(paths)
 }
 
-/// A pair that has never been valid is left out. So a config that may name it has to wait too.
+/// A new pair that is broken is left out. Changed non-TLS files are held back too, since a config
+/// may refer to the pair.
 fn related_to_new_file<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a Path>> {
     let mut roles = new.positions_of(path).map(|position| new.at(position));
     roles.find(|file| file.is_listed() && file.material().is_some())?;
@@ -100,5 +103,5 @@ fn is_unopenable(file: &File) -> bool {
     matches!(file.material(), Some(Err(ParseError::Unopenable(_))))
 }
 
-/// Bounds the work, since each takes a check of everything that has changed.
+/// Bounds the work: each broken pair costs another check of everything that has changed.
 const MAX_BROKEN: usize = 32;

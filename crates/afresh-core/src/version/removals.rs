@@ -1,4 +1,4 @@
-//! Material that has left a directory, and may yet come back.
+//! Waits briefly when TLS material is removed from a directory, in case it is being replaced.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,22 +13,23 @@ use crate::snapshot::File;
 
 #[derive(Default)]
 pub(super) struct Removals {
-    /// What the last judgement waited for.
+    /// The wait of the previous check.
     earlier: Option<Wait>,
-    /// What this one waits for.
+    /// The wait of the current check.
     present: Option<Wait>,
-    /// Files that lately came as copies of others, and when.
+    /// Files that recently appeared as copies of other files, and when. Their removal causes no
+    /// wait.
     copies: HashMap<Arc<Path>, (Digest, Instant)>,
 }
 
 impl Removals {
-    /// A judgement begins.
+    /// Call this at the start of each check.
     pub fn begin(&mut self, now: Instant) {
         self.earlier = self.present.take();
         self.copies.retain(|_, (_, since)| now < *since + COPY_LIFETIME);
     }
 
-    /// Fails while something that has left is waited for.
+    /// Returns `NotReady` while waiting for a removed file to come back.
     pub fn check(
         &mut self,
         review: Review<'_>,
@@ -41,7 +42,7 @@ impl Removals {
         let is_copy =
             |file: &File| self.copies.get(file.path()).is_some_and(|it| it.0 == file.digest());
         let left = Vec::from_iter(left.map(|at| review.old.file(at)).filter(|it| !is_copy(it)));
-        // What lives on under another name was only staged or renamed.
+        // Contents that still exist under another name were a temporary copy, or were renamed.
         let (_, gone) = split_by_presence(left, review.new);
         if gone.is_empty() {
             return Ok(());
@@ -56,7 +57,7 @@ impl Removals {
         Err(Observation::not_ready(&paths[0], "was removed, and may yet come back", Some(*shown)))
     }
 
-    /// Notes the copies among the newcomers of a version that has passed.
+    /// Records which new files of a valid version are copies of existing files.
     pub fn note_copies(&mut self, review: Review<'_>, now: Instant) {
         if review.is_first {
             return;
@@ -66,7 +67,7 @@ impl Removals {
             came.filter_map(|it| it.new.filter(|&at| review.new.inventory.analysis(at).is_some()));
         let (copies, _) =
             split_by_presence(came.map(|at| review.new.file(at)).collect(), review.old);
-        // One whose original has gone with its coming was renamed, and is no mere copy.
+        // If the original disappeared in the same change, the file was renamed rather than copied.
         let left = review.scope.files.iter().filter(|positions| positions.new.is_none());
         let mut left =
             Vec::from_iter(left.filter_map(|it| Some(review.old.file(it.old?).digest())));
@@ -77,7 +78,7 @@ impl Removals {
     }
 }
 
-/// Those whose contents some file of `version` has, and the others.
+/// Splits `files` into those whose contents exist in `version`, and the rest.
 fn split_by_presence<'a>(
     files: Vec<&'a File>,
     version: &Version,
@@ -103,5 +104,5 @@ struct Wait {
 
 const WAIT: Duration = Duration::from_secs(2);
 
-/// A copy that stays for longer may have come into use, and is waited for like any file.
+/// A copy older than this may be in use, so its removal is waited for like any other.
 const COPY_LIFETIME: Duration = Duration::from_secs(60);

@@ -20,7 +20,7 @@ pub(super) struct Replacements {
 }
 
 impl Replacements {
-    /// A judgement of `files` begins.
+    /// Call this at the start of each check of `files`.
     pub fn begin(&mut self, previous: Option<&Version>, files: &Files, now: Instant) {
         self.removals.begin(now);
         self.holds.held.clear();
@@ -32,17 +32,18 @@ impl Replacements {
         self.has_looked = true;
     }
 
-    /// What was on disk has been delivered, so the same contents would now be a new replacement.
+    /// Clears the holds once the files are delivered. If the same contents return later, they are a
+    /// new replacement.
     pub fn forget_accepted(&mut self) {
         self.holds = Holds::default();
     }
 
-    /// Lets the files through that the last judgement held.
+    /// Accepts the files that the last check held.
     pub fn accept(&mut self) {
         self.holds.accepted.extend(self.holds.held.drain());
     }
 
-    /// What is sure to fail comes first, then what only has to wait.
+    /// Runs the checks. Those that make the set invalid come before those that only delay it.
     pub fn check(
         &mut self,
         review: Review<'_>,

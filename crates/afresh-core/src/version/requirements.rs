@@ -18,7 +18,7 @@ pub(super) fn check_names(review: Review<'_>) -> Result<(), Problem> {
         let name = Name::parse(text);
         let has_name = |leaf: &Leaf<'_>| Names::from_iter(leaf.certificate().names()).cover(&name);
         let had = served(old, scope.old_positions()).find(has_name);
-        // Otherwise a required name is in a file outside the scope, as it was before.
+        // If no file in the scope had a required name, an unchanged file outside it still does.
         let is_in_question = had.is_some() || is_required && scope.is_everything;
         let everywhere = scope.new_positions().chain(0..new.files().len());
         if !is_in_question || served(new, everywhere).any(|leaf| has_name(&leaf)) {

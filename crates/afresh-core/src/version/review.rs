@@ -1,4 +1,4 @@
-//! What the checks of a replacement have to go by.
+//! The inputs of the checks that compare a version with its predecessor.
 
 use super::clock::Clock;
 use super::facts::{CertificateFacts, CertificateKind};
@@ -13,12 +13,12 @@ use crate::tls::{Certificate, Material, chain_of};
 #[derive(Clone, Copy)]
 pub(super) struct Review<'a> {
     pub spec: &'a Spec,
-    /// It has no files if there is no last good version.
+    /// The last good version, or an empty version if there is none.
     pub old: &'a Version,
     pub new: &'a Version,
     /// There is no last good version.
     pub is_first: bool,
-    /// There is none, or it is `Spec::previous`.
+    /// There is no last good version, or it comes from `Spec::previous`.
     pub is_start: bool,
     pub scope: &'a Scope,
     pub clock: &'a Clock,

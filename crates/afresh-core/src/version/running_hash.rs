@@ -7,19 +7,19 @@ use sha2::{Digest as _, Sha256};
 use super::chunks::Chunks;
 use crate::digest::Digest;
 
-/// Collecting the bytes from all over the heap costs more than hashing them, so they are kept.
+/// Caches each chunk's bytes, since collecting them from the heap costs more than hashing them.
 #[derive(Clone, Default)]
 pub(super) struct RunningHash(Vec<Piece>);
 
 #[derive(Clone, Default)]
 struct Piece {
     bytes: Arc<OnceLock<Box<[u8]>>>,
-    /// After this chunk and all before it.
+    /// The hasher's state after this chunk and all before it.
     state: Arc<OnceLock<Sha256>>,
 }
 
 impl RunningHash {
-    /// That of `new`, if this is that of `old`.
+    /// The running hash of `new`. `self` must be the running hash of `old`.
     pub fn followed_by<T: Clone>(&self, old: &Chunks<T>, new: &Chunks<T>) -> Self {
         let mut has_same_start = true;
         let piece = |index| {

@@ -1,7 +1,7 @@
 //! Which files a judgement looks at.
 //!
-//! The checks run on a part of the set that is tied to no file outside it. What the last good
-//! version found about the other files still stands.
+//! The scope is the changed files and all files tied to them. For the other files, the results of
+//! the last good version are reused.
 
 use super::files::{Files, Positions};
 use super::generation::Version;

@@ -1,4 +1,4 @@
-//! What was a certificate, a key or a pair must still be one.
+//! Checks that a file that held a certificate, a key or a pair still does.
 
 use super::holds::Suspicion;
 use super::notes::{Kind, Notes};
@@ -9,7 +9,7 @@ use crate::snapshot::File;
 use crate::spec::Role;
 use crate::tls::{Material, ParseError};
 
-/// Gives the doubts about CA files that have become empty.
+/// Returns a suspicion for each CA file that has become empty.
 pub(super) fn check_shape(
     review: Review<'_>,
     notes: &mut Notes,
@@ -64,12 +64,13 @@ fn is_emptied_ca(was: FileView<'_>, file: &File) -> bool {
         && ["", "\n", "\r\n"].iter().any(|text| file.bytes_digest() == Digest::of(text.as_bytes()))
 }
 
-/// What could not be opened must stay recognisable, which an empty or cut file is not.
+/// A file that we could not open must still look like TLS material. An empty or truncated file does
+/// not.
 fn check_unopenable(before: &File, file: &File) -> Result<(), Problem> {
     let Some(Err(error @ ParseError::Unopenable(_))) = before.material() else { return Ok(()) };
     let cause = match file.material() {
         Some(Err(ParseError::Unopenable(_))) => return Ok(()),
-        // PEM that is cut between a certificate and the key that sealed it has no broken block.
+        // A PEM file truncated between the certificate and its encrypted key still parses.
         Some(Ok(material))
             if material.keys.is_empty()
                 && !error.is_unreadable_certificate()
@@ -119,8 +120,8 @@ fn check_still_paired(
     if lost == "certificate" {
         return Err(counterpart.material.mismatch(is.material));
     }
-    // A `ca.crt` that held a self-signed leaf stays behind when the leaf and its key move on. So
-    // does a trust store.
+    // Allow a `ca.crt` or a trust store to keep an old self-signed leaf after that leaf and its key
+    // are replaced.
     let is_trust = is.file.role() == Role::File
         && (is.material.is_collection()
             || is.material.certificates.iter().all(|it| it.is_authority))

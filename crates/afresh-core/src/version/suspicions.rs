@@ -1,4 +1,4 @@
-//! Compares each leaf with the one that it replaces, for what an ordinary renewal never changes.
+//! Finds suspicious replacements: changes to a leaf that an ordinary renewal never makes.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -23,7 +23,8 @@ pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Suspicion> {
             let Some(old) = same.or(alike).or(before.first()) else { continue };
             let renewal = Renewal { file: is, old: old.clone(), new };
             suspicions.extend(renewal.chain(review));
-            // Of certbot's `cert.pem` and `fullchain.pem`, the one with the chain speaks for both.
+            // If several files have the same leaf, as certbot's `cert.pem` and `fullchain.pem` do,
+            // check the one with the longest chain.
             let leaves = (old.certificate().digest, renewal.new.certificate().digest);
             let index = *seen.entry(leaves).or_insert(renewals.len());
             match renewals.get_mut(index) {
@@ -41,7 +42,8 @@ pub(super) fn find(review: Review<'_>, notes: &mut Notes) -> Vec<Suspicion> {
     suspicions
 }
 
-/// A program that has read such a layout before is no OpenSSL, so only a new one is suspicious.
+/// Reports a PEM layout that OpenSSL would refuse. Only a new one is suspicious: a program that has
+/// already read the layout does not use OpenSSL.
 fn layout(
     review: Review<'_>,
     was: Option<FileView<'_>>,
@@ -120,7 +122,7 @@ impl Renewal<'_> {
         Some(self.suspicion(cause, "check that clients trust it", false))
     }
 
-    /// `served` gets the names of the whole set if they are needed.
+    /// Reports names that the renewal has lost. `served` caches the names of the whole set.
     fn names(&self, review: Review<'_>, served: &OnceCell<Names>) -> Option<Suspicion> {
         let leaves = self.file.leaves();
         let own: Names = leaves.iter().flat_map(|leaf| leaf.certificate().names()).collect();

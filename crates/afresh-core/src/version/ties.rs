@@ -1,4 +1,5 @@
-//! What ties the judgement of one file to another file: a key, a name, a role or a chain.
+//! Finds the files that must be checked together, because they share a key, a name, a role or a
+//! chain.
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -74,7 +75,8 @@ pub(super) fn reach(
     for _ in 0..MAX_STEPS {
         let marks = fresh.iter().flat_map(|ties| ties.marks.iter()).flat_map(counterparts);
         let marks = HashFilter::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
-        // In a directory that is crowded before and after, a chain is tied to its namesakes alone.
+        // In a directory with many chain files, both before and after the change, each is tied only
+        // to files with the same stem.
         let is_crowded = |directory: u64| {
             let ties = slots.chunks().flatten().map(|slot| &slot.ties);
             let mut chains =
@@ -100,7 +102,7 @@ pub(super) fn reach(
     None
 }
 
-/// A set of hashes that turns most others away with one test.
+/// A set of hashes, with a 64-bit Bloom filter that rejects most non-members quickly.
 pub(super) struct HashFilter {
     sorted: Vec<u64>,
     bloom: u64,
@@ -127,7 +129,8 @@ impl HashFilter {
     }
 }
 
-/// Nearly every file has few, and a pass over the set then follows no pointer.
+/// A file's tie hashes. Up to four are stored inline, so that scanning the set rarely follows a
+/// pointer.
 #[derive(Clone)]
 enum Marks {
     Few(u8, [u32; 4]),
@@ -158,8 +161,8 @@ impl Default for Marks {
     }
 }
 
-/// The marks of the files that one with `mark` is tied to. Two certificates for one key have
-/// nothing to do with each other unless the key is there.
+/// The marks that `mark` is tied to. Two certificates for the same key are tied only through a file
+/// with that key.
 fn counterparts(mark: u32) -> [u32; 2] {
     let value = mark & !KIND;
     match mark & KIND {
@@ -185,9 +188,9 @@ const MUTUAL: u32 = 0;
 const CERTIFICATE: u32 = 1;
 const KEY: u32 = 2;
 
-/// With more files of intermediates than this in a directory, each belongs to its namesake. If each
-/// belonged to every pair, the lists would grow with the square of their number.
+/// If a directory has more chain files than this, each belongs only to the pair with the same stem.
+/// Linking each to every pair would take quadratic space.
 pub(super) const MAX_SHARED_CHAINS: usize = if cfg!(test) { 1 } else { 8 };
 
-/// Each takes a pass over the set, so beyond this it is as well to check everything.
+/// Each step scans the whole set. Beyond this many, check every file instead.
 const MAX_STEPS: usize = 16;

@@ -1,4 +1,4 @@
-//! Whether more of a change may still be on its way.
+//! Decides whether a change is known to be complete, or more writes may follow.
 
 use super::files::Files;
 use super::generation::Version;
@@ -6,17 +6,17 @@ use super::scope::Scope;
 use crate::snapshot::File;
 use crate::spec::Role;
 
-/// Counts of the files that no kubelet has committed.
+/// Counts the files that are not published atomically through the kubelet's `..data`.
 #[derive(Clone, Copy, Default)]
 pub(super) struct UncommittedCounts {
     all: usize,
     listed: usize,
-    /// Half of one looks like a whole one.
+    /// Files that no parser checks, so that a partial write cannot be detected.
     unchecked: usize,
 }
 
 impl UncommittedCounts {
-    /// The counts of `new`, if these are those of `old`.
+    /// The counts for `new`. `self` must be the counts for `old`.
     pub fn after(mut self, old: &Files, new: &Files, scope: &Scope) -> Self {
         let removed = scope.old_positions().map(|position| (old.at(position), -1));
         let added = scope.new_positions().map(|position| (new.at(position), 1));

@@ -1,4 +1,4 @@
-//! When a set is looked at without being asked, and how often when it is.
+//! When to poll a set, and how to rate-limit its scans.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ pub(super) struct Cadence {
     next_poll: Instant,
     next_reread: Instant,
     last_end: Instant,
-    /// Looks in a row with hardly a pause between them.
+    /// The number of consecutive scans with almost no pause between them.
     streak: u32,
 }
 
@@ -22,7 +22,7 @@ impl Cadence {
         Self { poll, gap: poll, next_poll: now, next_reread: now, last_end: now, streak: 0 }
     }
 
-    /// The least that a look at `now` has to do.
+    /// The minimum depth of a scan at `now`.
     pub fn depth(&self, now: Instant) -> Depth {
         if now >= self.next_reread {
             Depth::Content
@@ -33,7 +33,7 @@ impl Cadence {
         }
     }
 
-    /// Records a look. It is `unannounced` if it found a change that no event had told of.
+    /// Records a scan. `unannounced` means that it found a change for which there was no event.
     pub fn looked(
         &mut self,
         depth: Depth,
@@ -46,7 +46,8 @@ impl Cadence {
             self.next_reread = (start + REREAD).max(end + cost);
         }
         if depth >= Depth::Stat {
-            // No event will tell when that writer has finished either, so stay close for a while.
+            // After a change with no event, poll faster for a while: the end of the write will
+            // raise no event either.
             self.gap = self.poll.min(if unannounced { FOLLOW_UP } else { self.gap * 2 });
             self.next_poll = end + self.gap;
         }
@@ -60,7 +61,8 @@ impl Cadence {
     }
 }
 
-/// Leaves room within the promised minute for a late timer and a slow read.
+/// How often every file is read. Below the promised minute, to allow for a late timer and a slow
+/// read.
 const REREAD: Duration = Duration::from_secs(50);
 const FOLLOW_UP: Duration = Duration::from_millis(40);
 const FREE_LOOKS: u32 = 16;

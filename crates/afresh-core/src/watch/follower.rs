@@ -1,4 +1,4 @@
-//! One look at a set: from its mail to an observation.
+//! One look at a set: takes its pending events, scans it, and produces an observation.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,11 +22,11 @@ pub(super) struct Follower {
     mailbox: Arc<Mailbox>,
     /// Absent if the set only polls.
     event_sources: Option<(Subscriptions, MountTable)>,
-    /// The last one, unless the files have differed since.
+    /// The last verdict, unless the files have changed since.
     verdict: Option<Verdict>,
 }
 
-/// What a caller fears that the last observation has missed.
+/// Which changes a refresh has to pick up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Refresh {
     /// A change whose event has not been handled yet.
@@ -68,7 +68,8 @@ impl Follower {
             (Some(_), false) => Depth::Content,
         };
         if refresh.is_some() {
-            // Or a change whose event is still queued would look like one that raised none.
+            // Drain first, or a change whose event is still queued would seem to have raised no
+            // event.
             pool::wake(&events::drain());
         }
         let mut request = self.request(least.max(self.cadence.depth(start)));
@@ -119,12 +120,13 @@ impl Follower {
             None => &mut NoWatches,
         };
         let scanned = self.scanner.scan(request, registrar);
-        // What happened during the reads is queued by now.
+        // Events for writes during the scan are queued by now.
         pool::wake(&events::drain());
 
         let mut pending = self.mailbox.open();
         pending.being_read = Default::default();
-        // The reads may have come after a second replacement, and found the old contents again.
+        // A file may have been replaced twice and read only after the second time, with its old
+        // contents back.
         let reopened =
             if pending.has_skipped { self.scanner.reopen_rewrites() } else { Vec::new() };
         let has_reopened = !reopened.is_empty();
@@ -148,7 +150,8 @@ impl Follower {
         if is_outdated && !is_last {
             return Outcome::Outdated;
         }
-        // In a large set other files may change without end, but none that was just read.
+        // In a large set, other files may keep changing. Only a write to a file that was just read
+        // counts.
         let mut torn = pending.touched.iter().filter(|_| pending.is_torn);
         match torn.find(|path| !snapshot.is_large() || request.touched.contains(*path)) {
             Some(path) => unsteady(path),

@@ -49,11 +49,12 @@ impl Subscriptions {
                     fall_back(errno, "fs.inotify.max_user_watches");
                     return None;
                 }
-                // The path is gone or closed to us, and the scan will say so.
+                // The path is missing or not accessible. The scan will report that.
                 Err(_) => return None,
             };
             let mut routes = lock(&ROUTES);
-            // Otherwise the watch may have ended already, with nobody there to be told.
+            // If any watch ended since `add_watch`, it may be this one, and no route was there to
+            // receive `IN_IGNORED`. Add it again in that case.
             if ended == ENDED.load(Ordering::SeqCst) || routes_of(&routes, watch).next().is_some() {
                 routes.insert(self.route(watch, path, interest), self.mailbox.clone());
                 return Some(watch);
@@ -66,7 +67,7 @@ impl Subscriptions {
         let is_last = routes.remove(&self.route(watch, path, interest)).is_some()
             && routes_of(&routes, watch).next().is_none();
         drop(routes);
-        // A set that subscribes just now is told that the watch has ended, and adds it again.
+        // A set that subscribes concurrently gets `IN_IGNORED`, and adds the watch again.
         if is_last && let Some(instance) = descriptor() {
             let _ = inotify::remove_watch(instance, watch);
         }
@@ -192,7 +193,7 @@ fn dispatch(
     }
 }
 
-/// Reports whether the event is worth a look.
+/// Records an event, and returns whether it calls for a scan.
 fn note(pending: &mut PendingEvents, real: PathBuf, flags: ReadFlags, event: u64) -> bool {
     let mut needs_scan = true;
     let mut is_replacement = flags.intersects(ARRIVED);
@@ -269,7 +270,7 @@ fn fall_back(error: Errno, limit: &str) {
     });
 }
 
-/// Says once that events were lost. Apart from [`drain`], since a log can block.
+/// Logs once that events were lost. Separate from [`drain`], since logging can block.
 pub(super) fn report_overflow() {
     static LOGGED: Once = Once::new();
     if OVERFLOWED.get().is_some() {
@@ -282,7 +283,7 @@ pub(super) fn report_overflow() {
     }
 }
 
-/// Sorted so that the takers of one event are neighbours.
+/// Ordered so that all subscribers to one event are adjacent.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Route {
     watch: i32,
@@ -302,5 +303,5 @@ static EVENTS: AtomicU64 = AtomicU64::new(0);
 static OVERFLOWED: OnceLock<()> = OnceLock::new();
 
 const MOVED: ReadFlags = ReadFlags::MOVED_FROM.union(ReadFlags::MOVED_TO);
-/// A path leads to another file or directory.
+/// Events after which a path refers to a different file or directory.
 const ARRIVED: ReadFlags = ReadFlags::MOVED_TO.union(ReadFlags::CREATE).union(ReadFlags::MOVE_SELF);

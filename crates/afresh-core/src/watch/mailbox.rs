@@ -36,9 +36,9 @@ pub(super) struct PendingEvents {
     pub writers: Writers,
     /// Real paths that were given new contents, each with the number of that event.
     pub replaced: HashMap<PathBuf, u64>,
-    /// Those that the scan under way was told of, and may not have read yet.
+    /// The `replaced` entries that the current scan took, and may not have read yet.
     pub being_read: HashMap<PathBuf, u64>,
-    /// One of them was given new contents twice, so the first may never be read.
+    /// A path was replaced twice, so its intermediate contents may never be read.
     pub has_skipped: bool,
 }
 
@@ -52,14 +52,16 @@ impl PendingEvents {
         self.touched.insert(real);
     }
 
-    /// One event can arrive by several routes.
+    /// Records that `real` got new contents. `event` identifies duplicates, since one event can
+    /// arrive by several routes.
     pub fn replace(&mut self, real: &Path, event: u64) {
         let earlier = self.replaced.insert(real.to_owned(), event);
         let earlier = earlier.or_else(|| self.being_read.get(real).copied());
         self.has_skipped |= earlier.is_some_and(|earlier| earlier != event);
     }
 
-    /// Events were lost, and closes may be among them.
+    /// Forces a full scan after events were lost. Also forgets the writers, whose closes may be
+    /// among the lost events.
     pub fn mark_events_lost(&mut self) {
         *self = Self { depth: Depth::Full, has_skipped: true, ..Self::default() };
     }

@@ -77,8 +77,8 @@ impl Watch {
         pool::wake(&[self.0.id]);
     }
 
-    /// Lets the replacements through that the last observation held, and no later ones. Then it
-    /// works like [`Self::refresh`].
+    /// Accepts the replacements that the last observation held, but no later ones. Then works like
+    /// [`Self::refresh`].
     pub fn accept(&self, done: impl FnOnce() + Send + 'static) {
         self.0.request_end_of_holds();
         self.refresh(done);

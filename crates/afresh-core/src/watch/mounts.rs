@@ -39,7 +39,7 @@ impl Drop for MountTable {
     }
 }
 
-/// Each reports priority data once after its table has changed. It need not be read.
+/// The mount tables to poll. Each raises `POLLPRI` once per change, and need not be read.
 pub(super) fn tables() -> Vec<Arc<OwnedFd>> {
     let mut known = lock(&KNOWN);
     known.all.retain(|table| table.strong_count() > 0);

@@ -8,7 +8,8 @@ use super::mailbox::SetId;
 /// A look that takes this long is reported as hanging.
 pub(super) const STALL: Duration = Duration::from_secs(5);
 
-/// Jobs run one at a time while they are quick. One that is not is left behind on its thread.
+/// Jobs run one at a time. If a job is slow, it keeps its thread and the next job starts on
+/// another.
 pub(super) struct Schedule<T> {
     slots: BTreeMap<SetId, Slot<T>>,
     ready: VecDeque<Job>,
@@ -24,14 +25,14 @@ pub(super) enum Job {
     ReportStall(SetId),
 }
 
-/// What a look asks for.
+/// When to look at a set next.
 #[derive(Clone, Copy)]
 pub(super) struct Next {
-    /// Look again then, if nothing happens sooner.
+    /// The next look, unless an event comes sooner.
     pub due: Instant,
-    /// Whatever happens, not before then.
+    /// The earliest next look, even after an event.
     pub earliest: Instant,
-    /// For a mere suspicion, not before then.
+    /// The earliest low-priority look, such as after a change to a mount table.
     pub low_priority_at: Instant,
 }
 
@@ -74,7 +75,7 @@ impl<T: Clone> Schedule<T> {
         }
     }
 
-    /// Has every set look soon, but after those that real events have woken.
+    /// Schedules a low-priority look at every set. Sets woken by events go first.
     pub fn recheck_all(&mut self, now: Instant) {
         let slots: Vec<_> = self.slots.iter().map(|(&id, slot)| (id, slot.phase)).collect();
         for (id, phase) in slots {

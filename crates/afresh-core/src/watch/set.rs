@@ -19,12 +19,12 @@ pub(super) struct Set {
     pub id: SetId,
     /// Stands for the set in messages.
     pub path: PathBuf,
-    /// The follower takes the previous version out.
+    /// Used to create the follower, which takes `Spec::previous` out of it.
     spec: Mutex<Spec>,
     mailbox: Arc<Mailbox>,
     /// Made by the first look, so that the caller's thread never touches the disk.
     follower: Mutex<Option<Follower>>,
-    /// Apart from the follower, so that a read that hangs can be reported.
+    /// Locked separately from the follower, so that a hung read can be reported.
     sink_state: Mutex<SinkState>,
     requests: Mutex<Requests>,
     is_reading: AtomicBool,
@@ -139,7 +139,7 @@ impl Task for Set {
     }
 
     fn report_stall(&self) {
-        // A sink that blocks holds the outlet, and there is nobody else to tell.
+        // If the sink itself is blocked, it holds this lock and cannot be notified.
         let Ok(mut sink_state) = self.sink_state.try_lock() else { return };
         if self.is_reading.load(Ordering::SeqCst) {
             let reason = "is taking more than 5 s to read; its file system may hang";
@@ -164,7 +164,7 @@ struct SinkState {
 struct Requests {
     root: Option<Root>,
     ends_holds: bool,
-    /// The strongest of those that are waiting.
+    /// The most thorough of the waiting refreshes.
     refresh: Option<Refresh>,
     /// Refreshes that the next look answers.
     waiting: Vec<Done>,

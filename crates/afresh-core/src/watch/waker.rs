@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 pub(super) fn wake() {
     if let Some((writer, _)) = &*SOCKETS {
-        // A full buffer rings already.
+        // If the buffer is full, a wake-up is already pending.
         let _ = (&*writer).write(&[0]);
     }
 }
@@ -18,7 +18,7 @@ pub(super) fn reset() {
     }
 }
 
-/// Readable while it rings. `None` if the process had no descriptors to spare.
+/// Readable from [`wake`] until [`reset`]. `None` if the socket pair could not be created.
 pub(super) fn descriptor() -> Option<BorrowedFd<'static>> {
     SOCKETS.as_ref().map(|(_, reader)| reader.as_fd())
 }

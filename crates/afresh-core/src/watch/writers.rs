@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::snapshot::Snapshot;
 
-/// Some writers never close.
+/// How long to wait for a writer to close its file. Some never do.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
 /// By real path.
@@ -15,8 +15,8 @@ pub(super) struct Writers(HashMap<PathBuf, Writer>);
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 impl Writers {
-    /// A name has appeared. That is a writer only while the file is empty: `link` makes a full
-    /// one, and no close follows.
+    /// Records a new file. It counts as being written only while it is empty, since `link` creates
+    /// a complete file and no close event follows.
     pub fn created(&mut self, real: &Path, now: Instant) {
         self.0.insert(real.to_owned(), Writer { since: now, last_write: None });
     }
@@ -34,7 +34,7 @@ impl Writers {
         }
     }
 
-    /// The file was closed, or its name now means another.
+    /// The file was closed, removed or renamed, or another took its name.
     pub fn finished(&mut self, real: &Path) {
         self.0.remove(real);
     }

@@ -118,8 +118,8 @@ impl Builder {
         Self { send_chain, ..self }
     }
 
-    /// For how long after its replacement on disk a certificate may stand in for a newer one that
-    /// Entra refuses. The default is 24 hours, and zero turns the fallback off.
+    /// How long a replaced certificate may be used as a fallback while Entra refuses the newer one.
+    /// The default is 24 hours, and zero turns the fallback off.
     pub fn fallback_period(self, fallback_period: Duration) -> Self {
         Self { fallback_period, ..self }
     }
@@ -144,7 +144,7 @@ impl Builder {
         let cloud = self.client_options.cloud.as_deref();
         let mut url = token_url(cloud, authority.as_deref().map(str::trim), &self.tenant_id)?;
         let mut proxy_ca = None;
-        // Entra itself refuses the token that the pod was given for a binding.
+        // With an identity binding, the pod's token must go to the proxy: Entra would refuse it.
         let is_of_pod = self.proof.role == Role::Token
             && environment::path("AZURE_FEDERATED_TOKEN_FILE").as_ref() == Some(&self.proof.path);
         if is_of_pod && let Some(proxy) = Proxy::from_env()? {

@@ -18,7 +18,7 @@ pub(super) struct Cache {
 /// Whether a caller depends on a token request.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Urgency {
-    /// A valid token is at hand, so the request is not worth waiting long for.
+    /// A valid token is cached, so the request is not worth a long wait.
     Early,
     /// There is no valid token.
     Now,
@@ -27,8 +27,8 @@ pub(super) enum Urgency {
 impl Cache {
     /// The token for `scope`, from `fetch` if none is cached or the cached one is due.
     ///
-    /// A change of `generation` makes it due, so that a new certificate is put to the test while
-    /// the old one still works.
+    /// A new `generation` makes the token due, so that a new certificate is tried while the old one
+    /// still works.
     pub(super) async fn token<F: Future<Output = Result<Grant, Failure>>>(
         &self,
         scope: &str,
@@ -59,7 +59,8 @@ impl Cache {
                 (Some(_), _) => Urgency::Early,
                 (None, _) => Urgency::Now,
             };
-            // Before the request, so that it also holds if this caller gives up.
+            // Postpone before the request, so that the delay applies even if this caller is
+            // cancelled.
             state.postpone(generation);
             urgency
         };
@@ -67,7 +68,8 @@ impl Cache {
 
         let mut state = lock(&slot.state);
         state.requests += 1;
-        // An early attempt gives up too soon to speak for those who have no token.
+        // Do not share the failure of an early refresh: it gives up sooner than a caller with no
+        // token would.
         state.failure = result.as_ref().err().filter(|_| urgency == Urgency::Now).cloned();
         match result {
             Ok(grant) => Ok(state.cached.insert(Cached { grant, generation }).grant.token.clone()),
@@ -137,7 +139,7 @@ impl State {
 
 struct Cached {
     grant: Grant,
-    /// Of the files, at the latest attempt.
+    /// The generation of the files at the latest attempt.
     generation: u64,
 }
 

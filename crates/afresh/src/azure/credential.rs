@@ -87,7 +87,8 @@ impl Credential {
         }
     }
 
-    /// Tries the newest proof, then any newer one on disk, then those that it replaced.
+    /// Tries the newest certificate or token, then any newer one on disk, then the replaced
+    /// certificates.
     async fn request_with_fallbacks(
         &self,
         scope: &str,
@@ -116,7 +117,7 @@ impl Credential {
             }
         }
         let result = result.map_err(|failure| self.source.explain(failure, &newest));
-        // Any other failure says nothing about the proof.
+        // Other failures do not show whether Entra accepts the certificate or token.
         if result.is_ok() || is_refusal(&result) {
             *lock(&self.refused) = result.is_err().then_some(generation);
         }
@@ -192,5 +193,6 @@ fn scope_parameter(scopes: &[&str]) -> Result<String, Failure> {
 /// An SDK client holds back all its requests while it waits for the credential.
 const EARLY_LIMIT: Duration = Duration::from_secs(5);
 const REREAD_LIMIT: Duration = Duration::from_secs(2);
-/// After a refusal every token is due this soon, so that the newest proof gets another try.
+/// After a refusal, every token is refreshed this soon, to try the newest certificate or token
+/// again.
 const RETRY_NEWEST: Duration = Duration::from_secs(60);

@@ -111,7 +111,7 @@ struct AssertionPolicy {
 }
 
 impl AssertionPolicy {
-    /// How much longer Entra wants to be left alone, unless that is more than `max_wait`.
+    /// The remaining `Retry-After` delay. Fails if that is longer than `max_wait`.
     fn throttle(&self, max_wait: Duration) -> azure_core::Result<Duration> {
         let until = *lock(&self.throttled_until);
         let wait =
@@ -191,5 +191,5 @@ fn give_up(message: String) -> azure_core::Error {
 }
 
 const MAX_THROTTLE_WAIT: Duration = Duration::from_secs(60);
-/// One wild header must not silence a long-lived credential for good.
+/// Caps `Retry-After`, so that one bad header cannot disable the credential for good.
 const MAX_THROTTLE: Duration = Duration::from_secs(3600);

@@ -1,4 +1,4 @@
-//! The certificate on disk, and the replaced ones that may still stand in for it.
+//! The newest certificate, and the replaced ones that may still be used as fallbacks.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -9,7 +9,7 @@ use super::status::{Certificate, Status};
 pub(super) struct Keyring {
     fallback_period: Duration,
     newest: Option<Arc<Signer>>,
-    /// How many have been loaded.
+    /// The number of certificates loaded so far.
     generation: u64,
     /// The most recently replaced comes first.
     replaced: Vec<Replaced>,
@@ -67,7 +67,8 @@ impl Keyring {
 
     /// What to try when the newest is refused, the likeliest first.
     ///
-    /// They outlive the first success of the newest, since Entra's replicas learn of it one by one.
+    /// Fallbacks are kept after the newest certificate first succeeds, since Entra's replicas learn
+    /// of it at different times.
     pub(super) fn fallbacks(&mut self, now: SystemTime) -> Vec<Arc<Signer>> {
         self.drop_expired(now);
         let mut fallbacks: Vec<_> = self.replaced.iter().collect();
@@ -106,5 +107,5 @@ struct Replaced {
     was_fallback: bool,
 }
 
-/// Each one can cost a refused request whenever a token is needed.
+/// Each fallback can cost a refused request whenever a token is needed.
 const MAX_REPLACED: usize = 3;

@@ -113,7 +113,8 @@ struct Client {
 impl HttpClient for Client {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
         let mut request = request.clone();
-        // reqwest takes the TLS name from the URL. `FixedResolver` leads that name to the proxy.
+        // reqwest takes the TLS server name from the URL. `FixedResolver` resolves that name to the
+        // proxy.
         if let Some(name) = &self.server_name {
             let host = request.url().authority().to_owned();
             request.insert_header("host", host);

@@ -109,7 +109,7 @@ fn seconds(value: &Value) -> Option<Duration> {
     Some(Duration::from_secs(seconds).min(MAX_LIFETIME))
 }
 
-/// The server's words on one short line, less any part of the assertion that they repeat.
+/// Shortens the server's message to one line, and redacts any part of the assertion in it.
 fn sanitize(text: &str, assertion: &str) -> String {
     let is_separator = |c: char| !(c.is_ascii_alphanumeric() || c == '-' || c == '_');
     let text = text.replace(assertion, REDACTED);

@@ -96,7 +96,7 @@ impl Source {
         }
     }
 
-    /// Adds to a refusal what only this side knows.
+    /// Adds the certificate's thumbprint and any file error to a refusal.
     pub(super) fn explain(
         &self,
         mut failure: Failure,
@@ -130,7 +130,7 @@ impl Source {
     }
 }
 
-/// One version of a [`Source`].
+/// What a client assertion is made from: one version of a [`Source`].
 #[derive(Clone)]
 pub(super) enum AssertionSource {
     Certificate(Arc<Signer>),

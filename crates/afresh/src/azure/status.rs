@@ -12,7 +12,7 @@ pub struct Status {
     pub newest: Option<Certificate>,
     /// The certificate that got the latest token. `None` until one has.
     pub in_use: Option<Certificate>,
-    /// Set while a replaced certificate stands in for a refused one: when that will end.
+    /// When the fallback ends. Set while a replaced certificate is used in place of a refused one.
     pub fallback_until: Option<SystemTime>,
     /// Why the files are unusable right now. Their last good contents stay in use.
     pub file_error: Option<Error>,

@@ -1,4 +1,4 @@
-//! Has kube build a plain client, with its own connections, from the credentials of the moment.
+//! Builds a plain kube client, with its own connections, from the current credentials.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -85,7 +85,7 @@ fn pem(label: &str, der: &[u8]) -> String {
     format!("-----BEGIN {label}-----\n{lines}-----END {label}-----\n")
 }
 
-/// kube's messages for these hold the proxy's password.
+/// Describes the error. kube's own messages for proxy errors contain the proxy's password.
 fn describe(error: kube::Error) -> String {
     match error {
         kube::Error::ProxyProtocolDisabled { protocol_feature, .. } => format!(
@@ -104,7 +104,7 @@ fn describe(error: kube::Error) -> String {
 pub(super) fn without_plugin_output(error: kube::Error) -> kube::Error {
     let of_plugin = match &error {
         kube::Error::Auth(error) => Some(error),
-        // That of a later run, which kube's middleware makes.
+        // kube's middleware wraps the error when it runs the plugin again later.
         kube::Error::Service(error) => error.downcast_ref(),
         _ => None,
     };

@@ -25,7 +25,7 @@ pub(super) struct Credentials {
 impl Credentials {
     /// Reads what `settings` embed, and starts to follow the files that they name. Blocks.
     ///
-    /// What `older` has from the same source is kept, with its last good value.
+    /// A credential whose source has not changed is reused from `older`, with its last good value.
     pub(super) fn open(settings: Arc<Settings>, older: Option<&Self>) -> Result<Self, Error> {
         let provider = provider::process_default()?;
         let authorities = match older.filter(|old| ca_source(&old.settings) == ca_source(&settings))
@@ -55,7 +55,7 @@ impl Credentials {
                 .is_some_and(|it| Some(it.get().expose()) != inline.map(str::trim))
     }
 
-    /// Whether kube's exec plugin supplies what the server judges us by.
+    /// Whether we authenticate through kube's exec plugin.
     pub(super) fn is_from_plugin(&self) -> bool {
         self.token.is_none() && self.settings.user.exec.is_some()
     }
@@ -79,8 +79,8 @@ impl Credentials {
         pair.chain(others).chain(self.token.iter().map(Live::health))
     }
 
-    /// The rules of validity that the watcher applies to a file, for a certificate that came
-    /// with new settings.
+    /// Checks the dates of a certificate that came with new settings, as the watcher does for a
+    /// file.
     pub(super) fn check_successor_of(&self, older: &Self) -> Result<(), Error> {
         let (Some(new), Some(old)) = (&self.pair, &older.pair) else { return Ok(()) };
         let (new, old, now) = (new.get(), old.get(), SystemTime::now());

@@ -51,7 +51,7 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Kubeconfig, Error> {
         }
         cause => Error::invalid(path, cause),
     })?;
-    // kubectl writes an empty one into a file that has none.
+    // kubectl writes an empty `current-context` when none is set.
     config.current_context.take_if(|name| name.is_empty());
     let directory = path.parent().unwrap_or(path);
     for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {

@@ -135,9 +135,10 @@ fn kubeconfigs_of_the_environment() -> Vec<PathBuf> {
         let default = env::home_dir().map(|home| home.join(".kube/config"));
         return default.into_iter().filter(|path| path.exists()).collect();
     }
-    // It is named to keep `~/.kube/config` out, and stands for no settings.
+    // `KUBECONFIG=/dev/null` is a way to ignore `~/.kube/config`. Treat it as no kubeconfig.
     named.retain(|path| path.canonicalize().ok().is_none_or(|real| real != Path::new("/dev/null")));
-    // Like kubectl, overlook missing files; but if all are, say so, and try no other cluster.
+    // Like kubectl, skip missing files. If all are missing, keep them so that the error names them,
+    // rather than falling back on another cluster.
     let present: Vec<_> = named.iter().filter(|path| path.try_exists().unwrap_or(true)).collect();
     if present.is_empty() { named } else { present.into_iter().cloned().collect() }
 }

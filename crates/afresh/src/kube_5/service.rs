@@ -28,7 +28,7 @@ pub(super) struct Rotating {
     settings: Live<Settings>,
     configure: Option<Configure>,
     current: ArcSwap<Generation>,
-    /// The last renewal, if it left us out of date.
+    /// The last renewal, if it failed, timed out or gave a credential that is already expiring.
     failed_renewal: ArcSwapOption<FailedRenewal>,
     renewing: Arc<Mutex<()>>,
     health: Arc<Health>,
@@ -38,7 +38,7 @@ pub(super) struct Rotating {
 struct Generation {
     client: kube::Client,
     credentials: Arc<Credentials>,
-    /// Those that `client` was made with.
+    /// The certificates that `client` was built with.
     certificates: Vec<Certificate>,
     made_for: InputVersions,
     made_at: Instant,
@@ -46,7 +46,8 @@ struct Generation {
     is_refused: AtomicBool,
 }
 
-/// What a generation depends on. It is read before the values, so a race costs one more renewal.
+/// The versions of a generation's inputs. They are read before the values, so a race only causes an
+/// extra renewal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct InputVersions {
     settings: u64,
@@ -90,8 +91,9 @@ impl Rotating {
         (kube::Client::new(Handle(this), namespace), monitor)
     }
 
-    /// Takes new settings up without waiting for a request, so that an idle client's status is
-    /// true. An exec plugin may ask its user to log in, so only a request runs one.
+    /// Applies new settings without waiting for a request, so that an idle client's status is
+    /// accurate. Settings with an exec plugin wait for a request, since the plugin may prompt for a
+    /// login.
     async fn follow_settings(this: Weak<Self>, mut updates: Subscription<Settings>) {
         loop {
             let is_behind = this.upgrade().is_some_and(|this| this.failed_renewal.load().is_some());
@@ -130,8 +132,9 @@ impl Rotating {
         }
     }
 
-    /// Waits a while for the first attempt at each change. Later ones do not hold requests up,
-    /// unless the server has refused what we have.
+    /// The generation to send a request with. Waits up to `MAX_REQUEST_DELAY` for the first renewal
+    /// after a change. Retries run in the background, unless the server has refused our
+    /// credentials.
     async fn newest(self: &Arc<Self>, was_refused: bool) -> Arc<Generation> {
         if self.need(was_refused) != Need::Nothing {
             let wanted = self.wanted(&self.current.load());
@@ -150,7 +153,7 @@ impl Rotating {
             Need::Renewal => Some(self.renewing.clone().lock_owned().await),
             Need::Retry => self.renewing.clone().try_lock_owned().ok(),
         };
-        // Whoever had the turn before us may have done the work.
+        // The previous holder of the lock may have renewed already.
         if let Some(guard) = guard
             && let need @ (Need::Renewal | Need::Retry) = self.need(was_refused)
         {

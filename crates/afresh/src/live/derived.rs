@@ -101,7 +101,7 @@ struct State<T> {
     derive: Derive<T>,
     /// The generation that `derive` last ran on.
     seen: u64,
-    /// Those that the value in use has, or was derived from.
+    /// The certificates that the current value holds, or was derived from.
     certificates: Vec<Certificate>,
 }
 
@@ -127,7 +127,7 @@ impl<T: Send + Sync + 'static> Dependent for Derivation<T> {
                 if health.set_error(Some(error.clone())) {
                     tracing::warn!(%error, "cannot derive a new value; keeping the last good one");
                 }
-                // Even with the same error, that of an input may have ended.
+                // Announce even if this error is unchanged, since an input's error may have ended.
                 health.announce_status();
             }
         }

@@ -74,7 +74,7 @@ impl<T> Live<T> {
         self.health().status()
     }
 
-    /// Gives the status whenever there is news of it, such as an error or an expiry.
+    /// A monitor that yields the status whenever it changes, such as on an error or an expiry.
     pub fn monitor(&self) -> Monitor {
         Monitor::new(self.health().clone(), self.source.clone())
     }
@@ -89,7 +89,8 @@ impl<T> Live<T> {
 
     /// Reads the files now, and returns once what they hold is in use or was refused.
     ///
-    /// Changes arrive without this. It is for when you know better, such as after a 401.
+    /// Changes are picked up without this call. Use it when you suspect a change, such as after a
+    /// 401.
     pub async fn refresh(&self) {
         self.start_refresh().await;
     }
@@ -130,7 +131,8 @@ impl<T> fmt::Debug for Live<T> {
 
 /// One value of a [`Live`]. It does not change, and does not hold up a newer one.
 ///
-/// A thread that keeps more than a few reads more slowly: to keep one, use [`Live::get_owned`].
+/// Reads get slower on a thread that holds more than a few of these. To keep a value, use
+/// [`Live::get_owned`].
 pub struct Ref<T>(arc_swap::Guard<Arc<T>>);
 
 impl<T> Deref for Ref<T> {

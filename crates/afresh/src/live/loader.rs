@@ -87,7 +87,7 @@ struct State<T> {
     published: Option<Arc<Published<T>>>,
     in_use: Option<Digest>,
     unsettled: Option<Unsettled>,
-    /// Of observations, whether valid or not.
+    /// The current burst of observations, valid or not.
     burst: Option<Burst>,
     fault: Option<Fault>,
     timer_runs: bool,
@@ -102,7 +102,7 @@ struct Unsettled {
 /// Why the files on disk are not in use.
 struct Fault {
     error: Error,
-    /// How long a constructor waits for it to pass.
+    /// How long a constructor waits for the fault to clear.
     max_wait: Duration,
     /// `None` once it has been logged.
     warn_at: Option<Instant>,
@@ -205,7 +205,7 @@ impl<T: Send + Sync + 'static> Loader<T> {
         let thread = std::thread::Builder::new().name("afresh-settle".into());
         state.timer_runs = thread.spawn(move || loader.run_timer()).is_ok();
         if !state.timer_runs {
-            // Early is better than never.
+            // Without a timer thread, load and warn now rather than never.
             self.load_unsettled(state);
             state.warn();
         }
@@ -284,13 +284,13 @@ impl<T> State<T> {
     }
 }
 
-/// The quiet that files need unless they are provably whole.
+/// How long files must stay unchanged, unless the change is known to be complete.
 const SETTLE: Duration = Duration::from_millis(100);
-/// Files are unusable for a moment in many rotations, which is no news.
+/// The delay before a warning. Many rotations make the files unusable for a moment.
 const WARN_AFTER: Duration = Duration::from_secs(2);
 /// A program that starts between the writing of a key and of its certificate should not fail.
 const MID_ROTATION: Duration = Duration::from_millis(250);
 /// Outlasts the five seconds that the watcher gives a writer to close its file.
 const NOT_READY: Duration = Duration::from_secs(7);
-/// The watcher reports a read that hangs much sooner.
+/// The limit for the first read. The watcher reports a hung read much sooner.
 const FIRST_READ: Duration = Duration::from_secs(60);

@@ -24,12 +24,13 @@ impl<T: 'static> Published<T> {
     pub(super) fn replace(&self, value: T) {
         let old = self.health.replace(certificate_in(&value), || self.value.swap(Arc::new(value)));
         self.health.announce_value();
-        // Its destructor is the caller's code.
+        // The old value's destructor is the caller's code, and may panic.
         let _ = catch_unwind(AssertUnwindSafe(|| drop(old)));
     }
 }
 
-/// Goes by the type, so that a value shows its certificate whether it was read, set or derived.
+/// Finds the certificate by downcasting, so that it works for values that were read, set or
+/// derived.
 fn certificate_in(value: &dyn Any) -> Option<Certificate> {
     #[cfg(feature = "rustls-023")]
     if let Some(identity) = value.downcast_ref::<crate::rustls_023::Identity>() {

@@ -8,7 +8,7 @@ use crate::changed::Counter;
 use crate::graph::reachable;
 use crate::status::Dependent;
 
-/// It works until it is dropped.
+/// Keeps a value up to date until dropped.
 pub(super) enum Source {
     Files(Loading),
     /// A fixed value, or one that the program sets.

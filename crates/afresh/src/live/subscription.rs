@@ -34,7 +34,7 @@ pub struct Subscription<T> {
 }
 
 impl<T> Subscription<T> {
-    /// The value, once it is another than the last that this gave.
+    /// Waits until the value differs from the last one returned, and returns it.
     ///
     /// No value is lost if the future is dropped, as in `select!`.
     pub async fn next(&mut self) -> Arc<T> {

@@ -162,6 +162,6 @@ impl fmt::Debug for Contents {
     }
 }
 
-/// A file is read again when its certificate starts. Bytes are given once, often just after they
-/// were issued by a machine whose clock is ahead.
+/// How far in the future a certificate may start. Unlike a file, bytes are not read again later,
+/// and they often come straight from an issuer whose clock is ahead.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);

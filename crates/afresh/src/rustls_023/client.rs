@@ -19,10 +19,11 @@ use crate::{Error, Live, provider};
 
 /// Builds a [`ClientConfig`] that follows its trust and its identity.
 ///
-/// A config resumes sessions until either of them first changes, and never after: rustls does not
-/// tell which connection a ticket came on, so any later one might stand for the old identity or a
-/// server that is no longer trusted. Leave `resumption` as it is, or disable it.
-/// [`build_pooled`](Self::build_pooled) starts each version with a new config, which resumes again.
+/// A config resumes sessions only until the trust or the identity first changes. rustls does not
+/// say which connection a ticket came from, so a later ticket might belong to the old identity, or
+/// to a server that is no longer trusted. Leave `resumption` as it is, or disable it.
+/// [`build_pooled`](Self::build_pooled) makes a new config for each version, so resumption keeps
+/// working there.
 #[derive(Clone, Debug)]
 #[must_use = "call `build` to get the config"]
 pub struct ClientBuilder {

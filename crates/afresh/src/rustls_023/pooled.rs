@@ -66,7 +66,7 @@ impl<C> Pooled<C> {
         let is_current = || current.load().generation == tls.generation();
         if !is_current() {
             let mut maker = lock(maker);
-            // Whoever had the lock before us may have done the work.
+            // The previous holder of the lock may have made the new client already.
             if !is_current()
                 && let Some(pool) = maker.next_pool(tls, health, &current.load())
             {
@@ -76,12 +76,12 @@ impl<C> Pooled<C> {
         current.load().client.clone()
     }
 
-    /// That of the identity and the trust together, with any failure to make a new client.
+    /// The combined status of the identity and the trust, with any failure to make a new client.
     pub fn status(&self) -> Status {
         self.0.health.status()
     }
 
-    /// Gives the status whenever there is news of it.
+    /// A monitor that yields the status whenever it changes.
     pub fn monitor(&self) -> Monitor {
         Monitor::new(self.0.health.clone(), Arc::new(self.0.tls.clone()))
     }
@@ -175,7 +175,7 @@ struct Backoff {
 
 struct Pool<C> {
     generation: u64,
-    /// Those that its connections were opened with.
+    /// The certificates that the pool's connections use.
     certificates: Vec<Certificate>,
     client: Arc<C>,
 }

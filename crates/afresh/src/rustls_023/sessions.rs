@@ -15,7 +15,8 @@ use crate::sync::lock;
 
 /// The clients that one version of the trust has verified.
 pub(super) struct VerifiedClients {
-    /// Depends on the contents alone, so that a ticket from another process is judged rightly.
+    /// Derived from the trust's contents only, so that it also matches tickets from other
+    /// processes.
     stamp: String,
     /// Keyed at random, so that nobody can make a certificate that passes for another.
     hasher: RandomState,
@@ -53,8 +54,8 @@ impl VerifiedClients {
     }
 }
 
-/// The layout of a session is rustls's own affair, but it holds the client's chain in the form of
-/// the wire: three bytes of length, and then a DER sequence of just that length.
+/// Finds the client's leaf in a serialized session. The format is private to rustls, but contains
+/// the chain in wire format: a three-byte length, then a DER sequence of that length.
 fn first_certificate(session: &[u8]) -> Option<&[u8]> {
     (0..session.len()).find_map(|start| {
         let (&[0, high, low], rest) = session[start..].split_first_chunk()? else { return None };

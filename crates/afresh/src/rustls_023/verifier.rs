@@ -1,4 +1,4 @@
-//! rustls's verifiers, each of which asks the trust of the moment.
+//! rustls verifiers that delegate to the current trust.
 
 use std::sync::OnceLock;
 

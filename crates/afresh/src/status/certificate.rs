@@ -59,6 +59,6 @@ impl Certificate {
     }
 }
 
-/// CA certificates, as a type that the status knows for such.
+/// CA certificates, in a distinct type so that the status can recognise them by downcasting.
 #[cfg(any(feature = "azure", feature = "kube-5"))]
 pub(crate) struct Bundle(pub(crate) Vec<rustls::pki_types::CertificateDer<'static>>);

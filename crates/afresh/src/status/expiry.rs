@@ -17,7 +17,7 @@ impl Alarm {
         let key = (time, alarms.count);
         alarms.pending.insert(key, Box::new(call));
         if !alarms.thread_runs {
-            // If there is no thread to be had, the next alarm tries again.
+            // If the thread cannot be started, the next alarm tries again.
             let thread = std::thread::Builder::new().name("afresh-expiry".into());
             alarms.thread_runs = thread.spawn(run).is_ok();
         } else if time < SystemTime::now() + MAX_SLEEP {
@@ -37,7 +37,7 @@ impl Drop for Alarm {
     }
 }
 
-/// Lives only while there is an alarm.
+/// The alarm thread. It exits when no alarm is left.
 fn run() {
     let mut alarms = lock(&ALARMS);
     while let Some(first) = alarms.pending.first_entry() {
@@ -47,7 +47,7 @@ fn run() {
         } else {
             let call = first.remove();
             drop(alarms);
-            // It logs and wakes tasks, which is the caller's code.
+            // The callback logs and wakes tasks. Both run the caller's code, which may panic.
             let _ = catch_unwind(AssertUnwindSafe(call));
             alarms = lock(&ALARMS);
         }

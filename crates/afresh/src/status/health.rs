@@ -12,16 +12,16 @@ use crate::changed::Counter;
 use crate::graph::reachable;
 use crate::sync::lock;
 
-/// That of one live thing. It shows the errors of its inputs, and their certificates unless it
-/// holds some itself.
+/// The health of one live value or client. It includes the errors of its inputs, and their
+/// certificates unless it has its own.
 pub(crate) struct Health {
     pub(crate) versions: Arc<Counter>,
-    /// Counts what was announced.
+    /// Counts the announced status changes. Monitors wait on it.
     pub(super) announcements: Arc<Counter>,
     state: Mutex<State>,
 }
 
-/// Something that has inputs.
+/// A derived value or a client, which is notified when one of its inputs changes.
 pub(crate) trait Dependent: Send + Sync {
     fn health(self: Arc<Self>) -> Arc<Health>;
 
@@ -58,7 +58,8 @@ impl Health {
 
     /// Records a new value that `store` puts in use, and gives what `store` gives.
     ///
-    /// Of two writers, the same one has the last word on the value and on its status.
+    /// `store` runs under the lock, so that concurrent writers cannot leave the value and the
+    /// status mismatched.
     pub(crate) fn replace<R>(
         self: &Arc<Self>,
         certificate: Option<Certificate>,
@@ -71,7 +72,8 @@ impl Health {
         stored
     }
 
-    /// Shows these, whatever the inputs have moved on to. With none, it shows theirs again.
+    /// Reports `certificates` instead of those of the inputs. An empty list reverts to those of the
+    /// inputs.
     pub(crate) fn show_certificates(self: &Arc<Self>, certificates: Vec<Certificate>) {
         let mut state = lock(&self.state);
         if !state.certificates.iter().map(|(held, _)| held).eq(&certificates) {
@@ -79,7 +81,7 @@ impl Health {
         }
     }
 
-    /// Says whether that is news. Nobody is told.
+    /// Sets the error without notifying anyone. Returns whether it changed.
     pub(crate) fn set_error(&self, error: Option<Error>) -> bool {
         let mut state = lock(&self.state);
         let (before, since) = state.fault.take().unzip();
@@ -88,7 +90,7 @@ impl Health {
         has_changed
     }
 
-    /// Like [`Self::set_error`], and announces it if it is news.
+    /// Like [`Self::set_error`], and wakes the monitors if the error changed.
     pub(crate) fn report(self: &Arc<Self>, error: Option<Error>) -> bool {
         let has_changed = self.set_error(error);
         if has_changed {
@@ -97,7 +99,7 @@ impl Health {
         has_changed
     }
 
-    /// Wakes those who wait for a value, and has the followers follow.
+    /// Wakes the tasks that wait for a new value, and updates the dependents.
     pub(crate) fn announce_value(&self) {
         advance(&self.versions);
         advance(&self.announcements);
@@ -158,7 +160,8 @@ impl Health {
         lock(&self.state).dependents.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// One that has expired already is for its loader to report, since that may yet refuse it.
+    /// Sets an alarm for the certificate's expiry. If it has already expired, its loader reports
+    /// that instead, since the loader may still refuse it.
     fn with_alarm(self: &Arc<Self>, certificate: Certificate) -> (Certificate, Option<Alarm>) {
         let (this, copy) = (Arc::downgrade(self), certificate.clone());
         let on_expiry = move || {

@@ -1,4 +1,4 @@
-//! What every live thing tells about itself.
+//! The status of live values and clients.
 
 mod certificate;
 mod expiry;

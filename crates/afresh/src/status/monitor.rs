@@ -1,4 +1,4 @@
-//! Waiting for news of a status.
+//! Waiting for a status to change.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use super::health::Health;
 use super::report::Status;
 use crate::Changed;
 
-/// The [`Status`] of a live thing, now and whenever there is news.
+/// Yields the [`Status`] of a live value or a client: once at the start, then after each change.
 ///
-/// News is a new version, an error, the end of an error, or the expiry of a certificate in use.
-/// Unusable files are news after two seconds, since many rotations break them for a moment.
-/// A monitor keeps the files watched.
+/// A change is a new version, an error, the end of an error, or the expiry of a certificate in use.
+/// Unusable files are reported after two seconds, since many rotations break them for a moment. A
+/// monitor keeps the files watched.
 ///
 /// ```no_run
 /// # async fn example(config: afresh::Live<String>) {
@@ -27,7 +27,7 @@ use crate::Changed;
 #[derive(Clone)]
 pub struct Monitor {
     health: Arc<Health>,
-    /// The count of news at the last status that was given.
+    /// The number of announcements when the status was last returned.
     seen: Option<u64>,
     source: Arc<dyn Send + Sync>,
 }
@@ -42,9 +42,9 @@ impl Monitor {
         self.health.status()
     }
 
-    /// The status: at once the first time, and then once there is news since the last call.
+    /// Returns the status: immediately on the first call, and afterwards once it has changed.
     ///
-    /// No news is lost if the future is dropped, as in `select!`.
+    /// No change is lost if the future is dropped, as in `select!`.
     pub async fn next(&mut self) -> Status {
         if let Some(next) = self.next_announcement() {
             next.await;
@@ -65,7 +65,7 @@ impl Monitor {
             .then(|| self.take())
     }
 
-    /// `None` if there is news already.
+    /// `None` if there is already a change to report.
     fn next_announcement(&self) -> Option<Changed> {
         let next = Changed::new(self.health.announcements.clone(), self.source.clone());
         (self.seen == Some(self.health.announcements.count())).then_some(next)
