@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use zeroize::Zeroizing;
+
 /// Escapes whatever could end a line, steer a terminal or reverse the direction of text.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -33,7 +35,8 @@ pub(crate) fn about(path: &Path, remark: impl std::fmt::Display) -> String {
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, []) = rest.as_chunks() else { return None };
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
+        let units = Zeroizing::new(Vec::from_iter(pairs.iter().copied().map(unit)));
+        String::from_utf16(&units).ok().map(Cow::Owned)
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),

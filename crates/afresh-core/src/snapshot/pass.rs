@@ -1,7 +1,7 @@
 //! One pass over the files of a set, or over some of them.
 
 use std::ffi::OsString;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -408,9 +408,7 @@ fn members(disk: &Disk, spec: &Spec, real: &Path) -> Result<Vec<OsString>, Errno
 }
 
 fn hash(names: &[OsString]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    names.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(names)
 }
 
 fn unreachable_path(path: &Path, errno: Errno) -> Problem {
