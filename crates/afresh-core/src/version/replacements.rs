@@ -11,7 +11,7 @@ use super::removals::Removals;
 use super::review::Review;
 use super::{chains, dates, requirements, succession, suspicions};
 
-/// What the checks remember from one judgement to the next.
+/// The state that the checks keep from one look to the next.
 #[derive(Default)]
 pub(super) struct Replacements {
     removals: Removals,

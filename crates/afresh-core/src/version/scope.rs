@@ -1,4 +1,4 @@
-//! Which files a judgement looks at.
+//! Selects the files that have to be checked after a change.
 //!
 //! The scope is the changed files and all files tied to them. For the other files, the results of
 //! the last good version are reused.

@@ -185,8 +185,8 @@ mod tests {
     use super::*;
     use crate::spec::{Input, Role};
 
-    /// Whether `a` counts as rewritten, if some writes come before a look takes its mail, and
-    /// others between that and its reads. The files hold "one" at first.
+    /// Whether `a` counts as rewritten, if the `before` writes come before a look takes its events,
+    /// and the `during` writes between that and its reads. The files hold "one" at first.
     fn is_rewritten(others: usize, before: &[(&str, &str)], during: &[(&str, &str)]) -> bool {
         let spec = |dir: &Path| Spec::new(vec![Input::new(dir, Role::Opaque)]);
         is_rewritten_as(|text| text.into(), spec, others, before, during)

@@ -14,7 +14,7 @@ pub(super) struct Wakeup {
     pub mounts_changed: bool,
 }
 
-/// Sleeps until there is news, the bell rings or `deadline` passes.
+/// Sleeps until a file event, a mount change, a call of `waker::wake`, or `deadline`.
 pub(super) fn wait(deadline: Option<Instant>, watch_mounts: bool) -> Wakeup {
     let mut timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
     if waker::descriptor().is_none() {
