@@ -1,6 +1,6 @@
 //! Tells whether another process has opened a file.
 //!
-//! The kernel does not say who opened it, so this process's own opens are counted and taken off.
+//! inotify does not say who opened a file, so this process counts its own opens and subtracts them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -18,15 +18,15 @@ use super::{Disk, for_each_event};
 #[derive(Default)]
 pub struct Reads {
     files: Vec<Watched>,
-    /// The count of overflows that has been told of.
+    /// The overflow count at the last call of [`Self::take`].
     overflows: u64,
 }
 
 struct Watched {
-    /// Among the files that were asked for.
+    /// The file's index in the caller's list.
     index: usize,
     watch: i32,
-    /// The count of opens that has been told of.
+    /// The number of opens already reported to the caller.
     known: i64,
 }
 
@@ -36,7 +36,7 @@ impl Reads {
         disk: &Disk,
         files: impl Iterator<Item = (usize, PathBuf, Identity)>,
     ) -> Option<Self> {
-        let (instance, overflows) = (instance()?, drained().overflows);
+        let (instance, overflows) = (instance()?, current_counts().overflows);
         let mut reads = Self { files: Vec::new(), overflows };
         for (index, real, identity) in files {
             let mask = WatchFlags::OPEN | WatchFlags::CLOSE | WatchFlags::MODIFY;
@@ -44,7 +44,7 @@ impl Reads {
                 Err(rustix::io::Errno::NOENT) => continue,
                 result => result.ok()?,
             };
-            let mut counts = drained();
+            let mut counts = current_counts();
             counts.watches.insert(identity, watch);
             let inode =
                 counts.inodes.entry(watch).or_insert(Inode { identity, ..Inode::default() });
@@ -61,13 +61,14 @@ impl Reads {
         if self.files.is_empty() {
             return Some(opened);
         }
-        let counts = drained();
+        let counts = current_counts();
         let has_overflowed =
             std::mem::replace(&mut self.overflows, counts.overflows) < counts.overflows;
         for Watched { index, watch, known } in &mut self.files {
             let opens = counts.inodes.get(watch).map_or(*known, |inode| inode.opens);
             opened.extend((opens > *known).then_some(*index));
-            // Some of our own opens were counted off, and their events are lost.
+            // After an overflow, start from the current count: we may have subtracted opens of our
+            // own whose events were lost.
             *known = if has_overflowed { opens } else { opens.max(*known) };
         }
         (!has_overflowed).then_some(opened)
@@ -76,7 +77,7 @@ impl Reads {
     /// The indices of the files that another process has opened since they were last written, or
     /// since they have been watched without a gap.
     pub fn since_last_write(&self) -> Vec<usize> {
-        let counts = drained();
+        let counts = current_counts();
         let is_read =
             |it: &&Watched| counts.inodes.get(&it.watch).is_some_and(|it| it.opens > it.at_write);
         self.files.iter().filter(is_read).map(|file| file.index).collect()
@@ -99,14 +100,14 @@ impl Drop for Reads {
     }
 }
 
-/// Opens a file for reading so that no [`Reads`] takes that for another process's doing.
+/// Opens a file for reading, without any [`Reads`] counting it as another process's open.
 pub fn open_as_own(path: &Path) -> io::Result<File> {
     let metadata = path.metadata()?;
     as_own((metadata.dev(), metadata.ino()), || File::open(path))
 }
 
-/// While another process has `marker` open, no open counts for [`Reads::since_last_write`]. That is
-/// how a second afresh says that it is reading the same files.
+/// While another process has `marker` open, [`Reads::since_last_write`] ignores all opens. A second
+/// afresh holds the marker open while it reads the same files.
 pub fn discount_reads_during(marker: &Path) -> Option<()> {
     let watch = inotify::add_watch(instance()?, marker, WatchFlags::OPEN | WatchFlags::CLOSE);
     counts().marker = Some((watch.ok()?, false));
@@ -118,14 +119,14 @@ pub(super) fn as_own<T>(identity: Identity, open: impl FnOnce() -> T) -> T {
     if INSTANCE.get().is_none() || !counts().watches.contains_key(&identity) {
         return open();
     }
-    // Drained on both sides, so that the kernel merges no other open with this one.
-    let amend = |change: fn(&mut Inode)| {
-        let Counts { inodes, watches, .. } = &mut *drained();
+    // Drain the queue before and after, so that the kernel cannot merge another open with ours.
+    let update = |change: fn(&mut Inode)| {
+        let Counts { inodes, watches, .. } = &mut *current_counts();
         watches.get(&identity).and_then(|watch| inodes.get_mut(watch)).map(change);
     };
-    amend(|inode| (inode.opens, inode.opening) = (inode.opens - 1, inode.opening + 1));
+    update(|inode| (inode.opens, inode.opening) = (inode.opens - 1, inode.opening + 1));
     let opened = open();
-    amend(|inode| inode.opening = (inode.opening - 1).max(0));
+    update(|inode| inode.opening = (inode.opening - 1).max(0));
     opened
 }
 
@@ -133,7 +134,7 @@ struct Counts {
     inodes: BTreeMap<i32, Inode>,
     watches: BTreeMap<Identity, i32>,
     overflows: u64,
-    /// Its watch, and whether it is open.
+    /// The marker file's watch descriptor, and whether the marker is open.
     marker: Option<(i32, bool)>,
 }
 
@@ -141,19 +142,19 @@ struct Counts {
 struct Inode {
     identity: Identity,
     users: usize,
-    /// Without ours, and without those of writers that have finished.
+    /// The number of opens, less our own and those of writers that have closed the file.
     opens: i64,
-    /// Those of ours that are under way.
+    /// The number of our own opens in progress.
     opening: i64,
     /// How many of `opens` came before the last write. A reader need not wait for the writer's close.
     at_write: i64,
-    /// `at_write` counts a writer that has not finished.
+    /// `at_write` includes the open of a writer that has not closed the file yet.
     has_writer: bool,
 }
 
-/// The counts, with all events that are queued. The kernel merges equal events that are neighbours,
-/// so closes are asked for too: they keep one open apart from the next.
-fn drained() -> MutexGuard<'static, Counts> {
+/// Applies all queued events and returns the counts. The kernel merges identical consecutive
+/// events, so we also subscribe to closes, which separate one open from the next.
+fn current_counts() -> MutexGuard<'static, Counts> {
     let mut counts = counts();
     let Some(instance) = INSTANCE.get() else { return counts };
     for_each_event(instance, |event| {
@@ -187,7 +188,8 @@ fn counts() -> MutexGuard<'static, Counts> {
     COUNTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Apart from the instance that watches for changes, whose thread every open would wake.
+/// A separate inotify instance from the one that watches for changes. Otherwise every open would
+/// wake the watcher's thread.
 fn instance() -> Option<&'static OwnedFd> {
     if INSTANCE.get().is_none() {
         let _ = INSTANCE.set(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?);

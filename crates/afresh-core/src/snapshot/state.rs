@@ -9,7 +9,7 @@ use secrecy::SecretString;
 
 use super::file::File;
 use super::order::Key;
-use super::trail::{Place, Trail};
+use super::resolver::{PathResolver, ResolvedPath};
 use crate::disk::Stamp;
 use crate::glob::Glob;
 use crate::problem::Problem;
@@ -24,7 +24,7 @@ pub(crate) struct Snapshot {
     /// The kubelet has moved `..data`, and has yet to link the names that are new in it.
     pub is_half_linked: bool,
     pub(super) entries: Entries,
-    pub(super) trail: Trail,
+    pub(super) resolver: PathResolver,
     /// By real path. Several inputs or symlinks can lead to one directory.
     pub(super) listings: HashMap<PathBuf, Vec<Listing>>,
     pub(super) passwords: Vec<SecretString>,
@@ -55,12 +55,13 @@ pub(super) struct Entry {
     pub stamp: Stamp,
     /// As [`File::modified`], but at the last read, even if that found the same contents.
     pub modified: SystemTime,
-    /// Read so soon after a write that another could hide behind the same stamp.
+    /// The file was read so soon after a write that a second write could have the same timestamps.
     pub is_racy: bool,
 }
 
 impl Entry {
-    /// Whether a poll may skip the read. A token is small and short-lived, so none does.
+    /// Whether a poll may rely on `stat` and skip the read. Tokens are small and short-lived, so
+    /// they are always read.
     pub fn trusts_stat(&self) -> bool {
         !self.is_racy && self.file.role() != Role::Token
     }
@@ -81,7 +82,7 @@ pub(super) struct Listing {
     pub glob: Option<Arc<Glob>>,
     /// As the user would name it.
     pub path: PathBuf,
-    pub place: Place,
+    pub resolved: ResolvedPath,
     /// A hash of its members' names.
     pub names: u64,
 }

@@ -2,12 +2,12 @@
 
 use super::asn1::OID;
 use super::ber::{self, Value};
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::key::Key;
 use super::passwords::Passwords;
 use super::scheme::{Encrypted, PKCS, is_sequence};
 
-/// Goes by the start alone, so that a cut-off key is still known for one.
+/// Checks only the first bytes, so that a truncated key is still recognised.
 pub(super) fn is_key(bytes: &[u8]) -> bool {
     let algorithm = ber::inside_sequence(bytes).and_then(ber::inside_sequence);
     let Some([OID, _, id @ ..]) = algorithm else { return false };
@@ -21,7 +21,10 @@ pub(super) fn read(bytes: &[u8]) -> Option<Encrypted> {
 }
 
 /// `None` if it is damaged inside.
-pub(super) fn open(key: &Encrypted, passwords: &mut Passwords<'_>) -> Result<Option<Key>, Flaw> {
+pub(super) fn open(
+    key: &Encrypted,
+    passwords: &mut Passwords<'_>,
+) -> Result<Option<Key>, ParseError> {
     Ok(Key::from_ber(&key.open(passwords, MAX_SCRYPT_BYTES, is_sequence)?.bytes))
 }
 

@@ -5,22 +5,22 @@ use std::collections::HashMap;
 use super::asn1::{INTEGER, SEQUENCE};
 use super::ber::{SET, Value};
 use super::certificate::Certificate;
-use super::flaw::Flaw;
+use super::error::ParseError;
 use super::keystore::{Builder, Keystore};
 use super::passwords::Passwords;
 use super::pkcs12_mac::Mac;
 use super::scheme::{Encrypted, PKCS, is_sequence};
 
-/// Goes by the start alone, so that a cut-off archive is still known for one.
+/// Checks only the first bytes, so that a truncated archive is still recognised.
 pub(super) fn is_archive(bytes: &[u8]) -> bool {
     let [SEQUENCE, length @ 0x80..=0x84, rest @ ..] = bytes else { return false };
     let contents = rest.get(usize::from(length - 0x80)..).unwrap_or_default();
     contents.starts_with(&[INTEGER, 1, 3, SEQUENCE])
 }
 
-pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, Flaw> {
+pub(super) fn open(bytes: &[u8], passwords: &mut Passwords<'_>) -> Result<Keystore, ParseError> {
     let mut reader = Reader { store: Builder::new(passwords), key_ids: HashMap::new() };
-    let damaged = || Flaw::Damaged("is a damaged or cut-off PKCS#12 archive".into());
+    let damaged = || ParseError::Damaged("is a damaged or cut-off PKCS#12 archive".into());
     reader.archive(bytes).ok_or_else(damaged)?;
     reader.store.finish()
 }
@@ -52,7 +52,7 @@ impl Reader<'_, '_> {
                     self.store.note("mac", &mac.scheme());
                     self.store.note("password", password.as_bytes());
                 }
-                Err(flaw) => self.store.seal(flaw),
+                Err(error) => self.store.fail(error),
             }
         }
         self.outermost(&safes)?.into_iter().try_for_each(|safe| self.safe(safe))
@@ -101,25 +101,25 @@ impl Reader<'_, '_> {
                 let info = secret.octets();
                 match info.and_then(|info| Encrypted::from_key_info(Value::whole(&info)?)) {
                     Some(secret) => self.store.add_secret(&secret, is_sequence),
-                    None => self.store.pass_over(),
+                    None => self.store.drop_digest(),
                 }
             }
             BAG_OF_BAGS if depth < MAX_DEPTH => {
                 value.fields()?.into_iter().try_for_each(|bag| self.bag(bag, depth + 1))?;
                 self.store.note("end of bags", &[]);
             }
-            _ => self.store.pass_over(),
+            _ => self.store.drop_digest(),
         }
         Some(())
     }
 
     fn certificate(&mut self, bag: Value<'_>) -> Option<()> {
         let (X509, certificate) = bag.typed()? else {
-            self.store.seal(UNSUPPORTED);
+            self.store.fail(UNSUPPORTED);
             return Some(());
         };
         let der = certificate.octets()?;
-        match self.store.is_sealed() {
+        match self.store.is_unopenable() {
             true => _ = Value::whole(&der)?,
             false => self.store.add_certificate(Certificate::from_der(&der)?),
         }
@@ -131,7 +131,8 @@ impl Reader<'_, '_> {
         for attribute in attributes {
             let [id, values] = attribute.fields()?[..] else { return None };
             let (id, mut values) = (id.oid()?, values.to_der()?.to_vec());
-            // It only ties a key to its certificate, and Java makes it from the time.
+            // The ID only links a key to its certificate, and Java derives it from the time. Hash
+            // its ordinal instead, so that a rebuild keeps the digest.
             if id == LOCAL_KEY_ID {
                 let next = self.key_ids.len();
                 values = (*self.key_ids.entry(values).or_insert(next) as u64).to_be_bytes().into();
@@ -146,23 +147,24 @@ impl Reader<'_, '_> {
         Some(())
     }
 
-    /// The fields of the SEQUENCE that `bytes` are. A program may read DER and refuse BER.
+    /// Parses `bytes` as one SEQUENCE. The digest records whether it is DER, since a program may
+    /// accept DER and refuse BER.
     fn outermost<'b>(&mut self, bytes: &'b [u8]) -> Option<Vec<Value<'b>>> {
         let value = Value::whole(bytes)?;
         match value.to_der() {
             Some(der) => self.store.note("is DER", &[u8::from(*der == bytes)]),
-            None => self.store.pass_over(),
+            None => self.store.drop_digest(),
         }
         value.fields()
     }
 
     /// PKCS#7 has more types, which are signed or encrypted with a public key.
     fn unsupported_content(&mut self, id: &[u8]) -> Option<()> {
-        id.starts_with(PKCS).then(|| self.store.seal(UNSUPPORTED))
+        id.starts_with(PKCS).then(|| self.store.fail(UNSUPPORTED))
     }
 }
 
-pub(super) const UNSUPPORTED: Flaw = Flaw::Sealed(
+pub(super) const UNSUPPORTED: ParseError = ParseError::Unopenable(
     "is a PKCS#12 archive of an unsupported kind; export it again with `openssl pkcs12`",
 );
 

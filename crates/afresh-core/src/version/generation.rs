@@ -19,10 +19,10 @@ use super::inventory::{Inventory, material};
 use super::notes::{Kind, Notes};
 use super::observation::Observation;
 use super::scope::Scope;
-use super::wholeness::Tally;
+use super::wholeness::UncommittedCounts;
 use crate::digest::Digest;
 use crate::problem::Problem;
-use crate::snapshot::{File, StoredFile, revive};
+use crate::snapshot::{File, StoredFile, restore_files};
 use crate::spec::{Role, Spec};
 #[cfg(feature = "tls")]
 use crate::tls::Pair;
@@ -32,9 +32,9 @@ pub struct Version {
     pub(super) files: Files,
     pub(super) flaw: Option<Observation>,
     pub(super) is_whole: bool,
-    pub(super) tally: Tally,
+    pub(super) uncommitted: UncommittedCounts,
     pub(super) notes: Notes,
-    /// The times for which its notes are right.
+    /// The range of times over which `notes` stay correct.
     pub(super) span: Span,
     pub(super) warnings: Vec<String>,
     pub(super) suspicions: Vec<String>,
@@ -43,23 +43,23 @@ pub struct Version {
 }
 
 impl Version {
-    /// The version that `stored` are the copies of. Its dates are not checked.
+    /// Rebuilds a version from stored copies of its files. Dates are not checked.
     pub fn from_stored(spec: &Spec, stored: &[StoredFile]) -> Result<Self, Problem> {
         let none = Self::empty();
-        let files = none.files.followed_by(revive(spec, stored).iter());
+        let files = none.files.followed_by(restore_files(spec, stored).iter());
         let scope = Scope::everything(&none, &files);
         let (mut version, _) = none.followed_by(spec, files, scope)?;
         (version.warnings, version.suspicions) = version.notes.lines();
         Ok(version)
     }
 
-    /// What the first version of a set follows.
+    /// The predecessor of a set's first version.
     pub(super) fn empty() -> Self {
         Self {
             files: Files::default(),
             flaw: None,
             is_whole: false,
-            tally: Tally::default(),
+            uncommitted: UncommittedCounts::default(),
             notes: Notes::default(),
             span: Span::default(),
             warnings: Vec::new(),
@@ -69,7 +69,8 @@ impl Version {
         }
     }
 
-    /// Makes the checks that need no history. Gives the scope that they took, which may be wider.
+    /// Builds the next version, with the checks that need no history. Also returns the scope that
+    /// was checked, which may be wider than `scope`.
     #[cfg_attr(not(feature = "tls"), allow(unused_variables))]
     pub(super) fn followed_by(
         &self,
@@ -90,7 +91,7 @@ impl Version {
             return self.followed_by(spec, files, scope);
         };
         let version = Self {
-            tally: self.tally.after(&self.files, &files, &scope),
+            uncommitted: self.uncommitted.after(&self.files, &files, &scope),
             files,
             notes,
             span: if scope.is_everything { Span::default() } else { self.span },
@@ -101,7 +102,7 @@ impl Version {
         Ok((version, scope))
     }
 
-    /// What is wrong on disk, if some files are those of the last good version for that reason.
+    /// The problem on disk, if this version substitutes last good files for broken ones.
     pub fn flaw(&self) -> Option<&Observation> {
         self.flaw.as_ref()
     }
@@ -126,7 +127,7 @@ impl Version {
         self.files.at(position)
     }
 
-    /// Those of the warnings that would make a replacement invalid, had the file before been sound.
+    /// The warnings that would have been errors if the file had replaced a valid one.
     pub fn tolerated_flaws(&self) -> impl Iterator<Item = &Problem> {
         self.notes.flaws()
     }
@@ -146,7 +147,8 @@ impl Version {
         self.files.iter()
     }
 
-    /// Provably whole, and no file was added or removed since the last good version.
+    /// The change is known to be complete, and no file was added or removed since the last good
+    /// version.
     pub fn is_whole(&self) -> bool {
         self.is_whole
     }
@@ -187,7 +189,7 @@ impl Version {
 
     /// Those of [`Self::certificate_facts`] that are in the file at this position, or cover it.
     pub fn shown_by(&self, position: usize) -> &[Arc<CertificateFacts>] {
-        self.inventory.holding(position).map_or(&[], |holding| &holding.shown_by)
+        self.inventory.analysis(position).map_or(&[], |analysis| &analysis.shown_by)
     }
 
     /// The positions whose file, [`Self::facts`] or [`Self::shown_by`] differ. `None` unless both
@@ -199,7 +201,7 @@ impl Version {
             self.facts(at) != older.facts(at) || self.shown_by(at) != older.shown_by(at)
         };
         let is_rechecked = |&at: &usize| {
-            new.holding(at).map(std::ptr::from_ref) != old.holding(at).map(std::ptr::from_ref)
+            new.analysis(at).map(std::ptr::from_ref) != old.analysis(at).map(std::ptr::from_ref)
         };
         positions.extend(new.slots.unshared(&old.slots).filter(is_rechecked).filter(differs));
         // Whether a bundle is a mere copy of a chain depends on the pairs of the whole set.
@@ -207,7 +209,7 @@ impl Version {
             || new.issuers.len() == old.issuers.len()
                 && new.issuers.keys().all(|issuer| old.issuers.contains_key(issuer));
         if !has_same_issuers {
-            let is_bundle = |&at: &usize| new.holding(at).is_some_and(|it| it.is_bundle);
+            let is_bundle = |&at: &usize| new.analysis(at).is_some_and(|it| it.is_bundle);
             positions.extend((0..new.slots.len()).filter(is_bundle).filter(differs));
         }
         positions.sort_unstable();
@@ -227,13 +229,13 @@ impl Version {
 
     /// The facts of the file at this position among [`Self::files`], if it is TLS material.
     pub fn facts(&self, position: usize) -> Option<Facts> {
-        let (file, holding) = (self.file(position), self.inventory.holding(position)?);
+        let (file, analysis) = (self.file(position), self.inventory.analysis(position)?);
         let has_other_cas = || {
             let mut certificates = material(file).into_iter().flat_map(|it| &it.certificates);
             certificates.any(|cert| !self.inventory.issuers.contains_key(&cert.digest))
         };
-        let is_trust = holding.is_bundle && (file.role() == Role::Ca || has_other_cas());
-        Some(Facts { validity: holding.validity, is_trust })
+        let is_trust = analysis.is_bundle && (file.role() == Role::Ca || has_other_cas());
+        Some(Facts { validity: analysis.validity, is_trust })
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.

@@ -10,13 +10,15 @@ use super::observation::Observation;
 use super::scope::Scope;
 use super::wholeness::is_whole;
 #[cfg(feature = "tls")]
-use super::{clock::Clock, found, replacements::Replacements, review::Review, salvage::salvage};
+use super::{
+    clock::Clock, found, partial::with_last_good_files, replacements::Replacements, review::Review,
+};
 use crate::snapshot::Snapshot;
 use crate::spec::Spec;
 
 /// Judges the snapshots of one set, each against the last good one.
 pub(crate) struct Judge {
-    /// It has no files if there is none.
+    /// An empty version if there is no last good one.
     last_good: Arc<Version>,
     source: Source,
     #[cfg(feature = "tls")]
@@ -29,9 +31,9 @@ pub(crate) struct Judge {
 #[derive(Clone)]
 pub(crate) struct Verdict {
     pub observation: Observation,
-    /// When the same files might be judged otherwise.
+    /// When to check again even if no file changes.
     pub recheck: Option<Instant>,
-    /// The times by the wall clock for which it is right. `None` if it says nothing of the next.
+    /// The wall-clock range in which the verdict can be reused. `None` if it cannot be reused.
     pub span: Option<Span>,
 }
 
@@ -91,7 +93,8 @@ impl Judge {
             Ok(version)
         };
         let result = match &snapshot.problem {
-            // The caller can do without such a file, so it has to learn of any other flaw.
+            // The caller can tolerate a problem with a `Role::Kept` file, so report any other
+            // problem first.
             Some(problem) if !spec.is_staged && spec.is_about_kept_file(problem) => {
                 examine(files.clone()).and(Err(Observation::from(problem.clone())))
             }
@@ -104,7 +107,8 @@ impl Judge {
             if !spec.is_staged || source == Source::None {
                 return Err(flaw);
             }
-            salvage(&old, &files, snapshot.problem.is_none(), &flaw, examine).ok_or(flaw)
+            with_last_good_files(&old, &files, snapshot.problem.is_none(), &flaw, examine)
+                .ok_or(flaw)
         });
         #[cfg(feature = "tls")]
         let span = clock.span();
@@ -119,14 +123,14 @@ impl Judge {
         }
     }
 
-    /// Lets the files through that the last verdict held.
+    /// Accepts the files that the last verdict held.
     pub fn end_holds(&mut self) {
         #[cfg(feature = "tls")]
         self.replacements.accept();
     }
 
     fn accept(&mut self, version: Version, recheck: Option<Instant>) -> Verdict {
-        // Here, and not on the thread of whoever asks first.
+        // Compute the digest now, so that the first caller's thread does not have to.
         version.digest();
         let is_sound = version.flaw.is_none();
         #[cfg(feature = "tls")]
@@ -144,7 +148,7 @@ impl Judge {
 
 impl Verdict {
     /// Whether the same files would be judged the same at this time.
-    pub fn stands(&self, now: Instant, wall: SystemTime) -> bool {
+    pub fn is_current(&self, now: Instant, wall: SystemTime) -> bool {
         self.span.is_some_and(|span| span.contains(wall)) && self.recheck.is_none_or(|it| now < it)
     }
 }
@@ -158,7 +162,7 @@ enum Source {
     Judged,
 }
 
-/// The wall clock can jump, so this never sleeps long on its word.
+/// When to check a not-ready set again. At most a second away, since the wall clock can jump.
 #[cfg(feature = "tls")]
 fn end_of_wait(flaw: &Observation, now: Instant, wall: SystemTime) -> Option<Instant> {
     let Observation::NotReady { until: Some(until), .. } = flaw else { return None };
@@ -174,7 +178,7 @@ mod tests {
     use afresh_testkit::pki::{Ca, params};
 
     use super::*;
-    use crate::snapshot::{Blind, Request, Scanner};
+    use crate::snapshot::{NoWatches, Request, Scanner};
     use crate::spec::{Input, Role};
 
     #[test]
@@ -185,7 +189,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, pair.cert + &pair.key).unwrap();
         let mut scanner = Scanner::new(Spec::new(vec![Input::new(file.path(), Role::Cert)]));
-        scanner.scan(&Request::default(), &mut Blind).unwrap();
+        scanner.scan(&Request::default(), &mut NoWatches).unwrap();
 
         let (mut judge, now, early) = (Judge::after(None), Instant::now(), SystemTime::UNIX_EPOCH);
         let mut at = |wall| judge.judge(&scanner.spec, scanner.snapshot(), now, wall);

@@ -1,14 +1,15 @@
-//! What ties the judgement of one file to another file: a key, a name, a role or a chain.
+//! Finds the files that must be checked together, because they share a key, a name, a role or a
+//! chain.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use super::files::{Files, Positions};
 use super::generation::Version;
 use super::inventory::material;
-use super::namesakes;
+use super::stems;
 use crate::snapshot::File;
 use crate::spec::{Role, Spec};
 
@@ -21,7 +22,7 @@ pub(super) struct Ties {
     /// It may be a copy of the chain of any pair in its directory.
     pub has_only_intermediates: bool,
     /// It has a key whose public half is unknown, which may fit any certificate of its algorithm.
-    pub is_boundless: bool,
+    pub has_unknown_public_key: bool,
 }
 
 impl Ties {
@@ -35,7 +36,7 @@ impl Ties {
         if let Some(material) = material(file) {
             let path = file.path();
             ties.directory = hash(path.parent().map(|parent| parent.as_os_str().as_bytes()));
-            marks.push(mark((ties.directory, namesakes::stem(path)), MUTUAL));
+            marks.push(mark((ties.directory, stems::stem(path)), MUTUAL));
             ties.has_only_intermediates = file.role() == Role::File
                 && material.keys.is_empty()
                 && !material.certificates.is_empty()
@@ -43,7 +44,7 @@ impl Ties {
             if matches!(file.role(), Role::Cert | Role::Key | Role::File) {
                 marks.extend(material.leaf_keys().map(|public| mark(public, CERTIFICATE)));
                 for public in material.public_halves(spec.keys) {
-                    ties.is_boundless |= public == public.blurred();
+                    ties.has_unknown_public_key |= public == public.algorithm_only();
                     marks.push(mark(public, KEY));
                 }
             }
@@ -60,30 +61,31 @@ pub(super) fn reach(
     new: &Files,
     changed: &[Positions],
 ) -> Option<Vec<usize>> {
-    if old.inventory.has_boundless_key {
+    if old.inventory.has_unknown_public_key {
         return None;
     }
     let slots = &old.inventory.slots;
     let mut reached: HashSet<usize> = changed.iter().filter_map(|it| it.old).collect();
     let mut fresh: Vec<Ties> = reached.iter().map(|&at| slots[at].ties.clone()).collect();
     fresh.extend(changed.iter().filter_map(|it| Some(Ties::of(spec, new.at(it.new?)))));
-    if fresh.iter().any(|ties| ties.is_boundless) {
+    if fresh.iter().any(|ties| ties.has_unknown_public_key) {
         return None;
     }
     let (mut tied, mut asked, mut counted) = (Vec::new(), HashSet::new(), HashSet::new());
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let marks = fresh.iter().flat_map(|ties| ties.marks.iter()).flat_map(counterparts);
-        let marks = Wanted::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
-        // In a directory that is crowded before and after, a chain is tied to its namesakes alone.
+        let marks = HashFilter::new(marks.filter(|mark| asked.insert(*mark)).map(u64::from));
+        // In a directory with many chain files, both before and after the change, each is tied only
+        // to files with the same stem.
         let is_crowded = |directory: u64| {
             let ties = slots.chunks().flatten().map(|slot| &slot.ties);
             let mut chains =
                 ties.filter(|it| it.has_only_intermediates && it.directory == directory);
-            chains.nth(MOST_SHARED_CHAINS + changed.len()).is_some()
+            chains.nth(MAX_SHARED_CHAINS + changed.len()).is_some()
         };
         let chains = fresh.iter().filter(|ties| ties.has_only_intermediates);
         let directories = chains.map(|ties| ties.directory).filter(|it| counted.insert(*it));
-        let directories = Wanted::new(directories.filter(|directory| !is_crowded(*directory)));
+        let directories = HashFilter::new(directories.filter(|directory| !is_crowded(*directory)));
         if marks.is_empty() && directories.is_empty() {
             return Some(tied);
         }
@@ -100,17 +102,17 @@ pub(super) fn reach(
     None
 }
 
-/// A set of hashes that turns most others away with one test.
-pub(super) struct Wanted {
+/// A set of hashes, with a 64-bit Bloom filter that rejects most non-members quickly.
+pub(super) struct HashFilter {
     sorted: Vec<u64>,
-    sieve: u64,
+    bloom: u64,
 }
 
-impl Wanted {
+impl HashFilter {
     pub fn new(hashes: impl Iterator<Item = u64>) -> Self {
         let mut sorted = Vec::from_iter(hashes);
         sorted.sort_unstable();
-        Self { sieve: sorted.iter().fold(0, |sieve, &hash| sieve | Self::bit(hash)), sorted }
+        Self { bloom: sorted.iter().fold(0, |bloom, &hash| bloom | Self::bit(hash)), sorted }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -119,7 +121,7 @@ impl Wanted {
 
     #[inline(always)]
     pub fn has(&self, hash: u64) -> bool {
-        self.sieve & Self::bit(hash) != 0 && self.sorted.binary_search(&hash).is_ok()
+        self.bloom & Self::bit(hash) != 0 && self.sorted.binary_search(&hash).is_ok()
     }
 
     fn bit(hash: u64) -> u64 {
@@ -127,7 +129,8 @@ impl Wanted {
     }
 }
 
-/// Nearly every file has few, and a pass over the set then follows no pointer.
+/// A file's tie hashes. Up to four are stored inline, so that scanning the set rarely follows a
+/// pointer.
 #[derive(Clone)]
 enum Marks {
     Few(u8, [u32; 4]),
@@ -158,8 +161,8 @@ impl Default for Marks {
     }
 }
 
-/// The marks of the files that one with `mark` is tied to. Two certificates for one key have
-/// nothing to do with each other unless the key is there.
+/// The marks that `mark` is tied to. Two certificates for the same key are tied only through a file
+/// with that key.
 fn counterparts(mark: u32) -> [u32; 2] {
     let value = mark & !KIND;
     match mark & KIND {
@@ -174,9 +177,7 @@ fn mark(value: impl Hash, kind: u32) -> u32 {
 }
 
 fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 /// The low bits of a mark.
@@ -185,9 +186,9 @@ const MUTUAL: u32 = 0;
 const CERTIFICATE: u32 = 1;
 const KEY: u32 = 2;
 
-/// With more files of intermediates than this in a directory, each belongs to its namesake. If each
-/// belonged to every pair, the lists would grow with the square of their number.
-pub(super) const MOST_SHARED_CHAINS: usize = if cfg!(test) { 1 } else { 8 };
+/// If a directory has more chain files than this, each belongs only to the pair with the same stem.
+/// Linking each to every pair would take quadratic space.
+pub(super) const MAX_SHARED_CHAINS: usize = if cfg!(test) { 1 } else { 8 };
 
-/// Each takes a pass over the set, so beyond this it is as well to check everything.
-const MOST_STEPS: usize = 16;
+/// Each step scans the whole set. Beyond this many, check every file instead.
+const MAX_STEPS: usize = 16;

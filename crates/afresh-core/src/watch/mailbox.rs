@@ -12,22 +12,22 @@ pub(super) type SetId = u64;
 
 pub(super) struct Mailbox {
     pub id: SetId,
-    mail: Mutex<Mail>,
+    pending: Mutex<PendingEvents>,
 }
 
 impl Mailbox {
     pub fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), mail: Mutex::default() }
+        Self { id: NEXT.fetch_add(1, Ordering::Relaxed), pending: Mutex::default() }
     }
 
-    pub fn open(&self) -> MutexGuard<'_, Mail> {
-        lock(&self.mail)
+    pub fn open(&self) -> MutexGuard<'_, PendingEvents> {
+        lock(&self.pending)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Mail {
+pub(super) struct PendingEvents {
     pub depth: Depth,
     /// Real paths that events have named.
     pub touched: HashSet<PathBuf>,
@@ -36,32 +36,34 @@ pub(super) struct Mail {
     pub writers: Writers,
     /// Real paths that were given new contents, each with the number of that event.
     pub replaced: HashMap<PathBuf, u64>,
-    /// Those that the scan under way was told of, and may not have read yet.
+    /// The `replaced` entries that the current scan took, and may not have read yet.
     pub being_read: HashMap<PathBuf, u64>,
-    /// One of them was given new contents twice, so the first may never be read.
+    /// A path was replaced twice, so its intermediate contents may never be read.
     pub has_skipped: bool,
 }
 
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-impl Mail {
+impl PendingEvents {
     pub fn touch(&mut self, real: PathBuf) {
         // A set whose sink blocks must not collect names without end.
         if self.touched.len().max(self.writers.len()) >= 10_000 {
-            self.lose_track();
+            self.mark_events_lost();
         }
         self.touched.insert(real);
     }
 
-    /// One event can arrive by several routes.
+    /// Records that `real` got new contents. `event` identifies duplicates, since one event can
+    /// arrive by several routes.
     pub fn replace(&mut self, real: &Path, event: u64) {
         let earlier = self.replaced.insert(real.to_owned(), event);
         let earlier = earlier.or_else(|| self.being_read.get(real).copied());
         self.has_skipped |= earlier.is_some_and(|earlier| earlier != event);
     }
 
-    /// Events were lost, and closes may be among them.
-    pub fn lose_track(&mut self) {
-        *self = Self { depth: Depth::Anew, has_skipped: true, ..Self::default() };
+    /// Forces a full scan after events were lost. Also forgets the writers, whose closes may be
+    /// among the lost events.
+    pub fn mark_events_lost(&mut self) {
+        *self = Self { depth: Depth::Full, has_skipped: true, ..Self::default() };
     }
 }
 

@@ -87,7 +87,7 @@ struct State<T> {
     published: Option<Arc<Published<T>>>,
     in_use: Option<Digest>,
     unsettled: Option<Unsettled>,
-    /// Of observations, whether valid or not.
+    /// The current burst of observations, valid or not.
     burst: Option<Burst>,
     fault: Option<Fault>,
     timer_runs: bool,
@@ -102,8 +102,8 @@ struct Unsettled {
 /// Why the files on disk are not in use.
 struct Fault {
     error: Error,
-    /// How long a constructor waits for it to pass.
-    patience: Duration,
+    /// How long a constructor waits for the fault to clear.
+    max_wait: Duration,
     /// `None` once it has been logged.
     warn_at: Option<Instant>,
 }
@@ -116,8 +116,8 @@ impl<T: Send + Sync + 'static> Loader<T> {
             if let Some(published) = &state.published {
                 return Ok(published.clone());
             }
-            let patience = state.fault.as_ref().map_or(FIRST_READ, |fault| fault.patience);
-            match (patience.checked_sub(started.elapsed()), &state.fault) {
+            let max_wait = state.fault.as_ref().map_or(FIRST_READ, |fault| fault.max_wait);
+            match (max_wait.checked_sub(started.elapsed()), &state.fault) {
                 (Some(left), _) => state = self.wait(state, left),
                 (None, Some(fault)) => break fault.error.clone(),
                 (None, None) => break self.error(ErrorKind::NotReady, "reading takes too long"),
@@ -148,13 +148,13 @@ impl<T: Send + Sync + 'static> Loader<T> {
                 }
             }
             Observation::Invalid(problem) => {
-                let patience = if problem.is_permanent() { Duration::ZERO } else { MID_ROTATION };
-                state.record(Error::from_problem(&problem), patience);
+                let max_wait = if problem.is_permanent() { Duration::ZERO } else { MID_ROTATION };
+                state.record(Error::from_problem(&problem), max_wait);
             }
             Observation::NotReady { path, reason, until, .. } => {
                 let is_far = until.is_some_and(|until| until > SystemTime::now() + NOT_READY);
-                let patience = if is_far { Duration::ZERO } else { NOT_READY };
-                state.record(Error::not_ready(path, reason), patience);
+                let max_wait = if is_far { Duration::ZERO } else { NOT_READY };
+                state.record(Error::not_ready(path, reason), max_wait);
             }
         }
         self.progress.notify_all();
@@ -205,7 +205,7 @@ impl<T: Send + Sync + 'static> Loader<T> {
         let thread = std::thread::Builder::new().name("afresh-settle".into());
         state.timer_runs = thread.spawn(move || loader.run_timer()).is_ok();
         if !state.timer_runs {
-            // Early is better than never.
+            // Without a timer thread, load and warn now rather than never.
             self.load_unsettled(state);
             state.warn();
         }
@@ -255,7 +255,7 @@ impl<T> State<T> {
         }
     }
 
-    fn record(&mut self, error: Error, patience: Duration) {
+    fn record(&mut self, error: Error, max_wait: Duration) {
         if let Some(published) = &self.published {
             published.health.set_error(Some(error.clone()));
         }
@@ -263,7 +263,7 @@ impl<T> State<T> {
             Some(older) if older.error == error || older.warn_at.is_some() => older.warn_at,
             _ => Some(Instant::now() + WARN_AFTER),
         };
-        self.fault = Some(Fault { error, patience, warn_at });
+        self.fault = Some(Fault { error, max_wait, warn_at });
     }
 
     /// The files are back to what is in use.
@@ -284,13 +284,13 @@ impl<T> State<T> {
     }
 }
 
-/// The quiet that files need unless they are provably whole.
+/// How long files must stay unchanged, unless the change is known to be complete.
 const SETTLE: Duration = Duration::from_millis(100);
-/// Files are unusable for a moment in many rotations, which is no news.
+/// The delay before a warning. Many rotations make the files unusable for a moment.
 const WARN_AFTER: Duration = Duration::from_secs(2);
 /// A program that starts between the writing of a key and of its certificate should not fail.
 const MID_ROTATION: Duration = Duration::from_millis(250);
 /// Outlasts the five seconds that the watcher gives a writer to close its file.
 const NOT_READY: Duration = Duration::from_secs(7);
-/// The watcher reports a read that hangs much sooner.
+/// The limit for the first read. The watcher reports a hung read much sooner.
 const FIRST_READ: Duration = Duration::from_secs(60);

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use super::loader::Loading;
 use crate::changed::Counter;
 use crate::graph::reachable;
-use crate::status::Follower;
+use crate::status::Dependent;
 
-/// It works until it is dropped.
+/// Keeps a value up to date until dropped.
 pub(super) enum Source {
     Files(Loading),
     /// A fixed value, or one that the program sets.
     Memory,
     Derived {
         inputs: Vec<Arc<Source>>,
-        _derivation: Arc<dyn Follower>,
+        _derivation: Arc<dyn Dependent>,
     },
 }
 

@@ -13,16 +13,17 @@ use rustls::{ClientConfig, ConfigBuilder, NamedGroup, SignatureScheme, WantsVeri
 
 use super::identity::Identity;
 use super::trust::Trust;
-use super::verifier::OfServers;
+use super::verifier::ServerVerifier;
 use crate::status::Health;
 use crate::{Error, Live, provider};
 
 /// Builds a [`ClientConfig`] that follows its trust and its identity.
 ///
-/// A config resumes sessions until either of them first changes, and never after: rustls does not
-/// tell which connection a ticket came on, so any later one might stand for the old identity or a
-/// server that is no longer trusted. Leave `resumption` as it is, or disable it.
-/// [`build_pooled`](Self::build_pooled) starts each version with a new config, which resumes again.
+/// A config resumes sessions only until the trust or the identity first changes. rustls does not
+/// say which connection a ticket came from, so a later ticket might belong to the old identity, or
+/// to a server that is no longer trusted. Leave `resumption` as it is, or disable it.
+/// [`build_pooled`](Self::build_pooled) makes a new config for each version, so resumption keeps
+/// working there.
 #[derive(Clone, Debug)]
 #[must_use = "call `build` to get the config"]
 pub struct ClientBuilder {
@@ -34,7 +35,11 @@ pub struct ClientBuilder {
 impl ClientBuilder {
     /// A client that accepts the servers that `trust` does, and has no certificate of its own.
     pub fn new(trust: Live<Trust>) -> Self {
-        Self { verifier: Arc::new(OfServers(trust.clone())), trust: Some(trust), identity: None }
+        Self {
+            verifier: Arc::new(ServerVerifier(trust.clone())),
+            trust: Some(trust),
+            identity: None,
+        }
     }
 
     /// A client whose trust is not in a file of yours, such as the roots of the platform.
@@ -68,7 +73,7 @@ impl ClientBuilder {
     pub fn build_on(self, base: ConfigBuilder<ClientConfig, WantsVerifier>) -> ClientConfig {
         let base = base.dangerous().with_custom_certificate_verifier(self.verifier.clone());
         let mut config = match self.identity.clone() {
-            Some(identity) => base.with_client_cert_resolver(Arc::new(Presents(identity))),
+            Some(identity) => base.with_client_cert_resolver(Arc::new(IdentityResolver(identity))),
             None => base.with_no_client_auth(),
         };
         config.resumption = Resumption::store(Arc::new(UntilChanged {
@@ -91,9 +96,9 @@ impl ClientBuilder {
 }
 
 #[derive(Debug)]
-struct Presents(Live<Identity>);
+struct IdentityResolver(Live<Identity>);
 
-impl ResolvesClientCert for Presents {
+impl ResolvesClientCert for IdentityResolver {
     fn resolve(&self, _hints: &[&[u8]], _schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         Some(self.0.get().certified_key().clone())
     }

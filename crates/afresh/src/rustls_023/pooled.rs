@@ -45,7 +45,7 @@ impl ClientBuilder {
         let health = Health::of_parts(self.parts().cloned().collect());
         let first = Pool::new(&self, &mut make)?;
         let current = ArcSwap::from_pointee(first);
-        let maker = Mutex::new(Maker { make: Box::new(make), setback: None });
+        let maker = Mutex::new(Maker { make: Box::new(make), backoff: None });
         Ok(Pooled(Arc::new(Shared { health, tls: self, maker, current })))
     }
 }
@@ -66,7 +66,7 @@ impl<C> Pooled<C> {
         let is_current = || current.load().generation == tls.generation();
         if !is_current() {
             let mut maker = lock(maker);
-            // Whoever had the lock before us may have done the work.
+            // The previous holder of the lock may have made the new client already.
             if !is_current()
                 && let Some(pool) = maker.next_pool(tls, health, &current.load())
             {
@@ -76,12 +76,12 @@ impl<C> Pooled<C> {
         current.load().client.clone()
     }
 
-    /// That of the identity and the trust together, with any failure to make a new client.
+    /// The combined status of the identity and the trust, with any failure to make a new client.
     pub fn status(&self) -> Status {
         self.0.health.status()
     }
 
-    /// Gives the status whenever there is news of it.
+    /// A monitor that yields the status whenever it changes.
     pub fn monitor(&self) -> Monitor {
         Monitor::new(self.0.health.clone(), Arc::new(self.0.tls.clone()))
     }
@@ -134,7 +134,7 @@ struct Shared<C> {
 
 struct Maker<C> {
     make: Box<Make<C>>,
-    setback: Option<Setback>,
+    backoff: Option<Backoff>,
 }
 
 impl<C> Maker<C> {
@@ -145,9 +145,9 @@ impl<C> Maker<C> {
         old: &Pool<C>,
     ) -> Option<Pool<C>> {
         let generation = tls.generation();
-        let pause = match self.setback.as_ref().filter(|setback| setback.generation == generation) {
-            Some(setback) if setback.at.elapsed() < setback.pause => return None,
-            Some(setback) => LONGEST_PAUSE.min(setback.pause * 2),
+        let pause = match self.backoff.as_ref().filter(|backoff| backoff.generation == generation) {
+            Some(backoff) if backoff.at.elapsed() < backoff.pause => return None,
+            Some(backoff) => MAX_PAUSE.min(backoff.pause * 2),
             None => FIRST_PAUSE,
         };
         let made = catch_unwind(AssertUnwindSafe(|| Pool::new(tls, &mut *self.make)))
@@ -155,7 +155,7 @@ impl<C> Maker<C> {
                 Err(Error::config("cannot make the client: the function panicked"))
             });
         health.show_certificates(if made.is_ok() { Vec::new() } else { old.certificates.clone() });
-        self.setback = made.is_err().then(|| Setback { generation, at: Instant::now(), pause });
+        self.backoff = made.is_err().then(|| Backoff { generation, at: Instant::now(), pause });
         let error = made.as_ref().err();
         if health.report(error.cloned())
             && let Some(error) = error
@@ -167,7 +167,7 @@ impl<C> Maker<C> {
 }
 
 /// The last attempt, if it failed.
-struct Setback {
+struct Backoff {
     generation: u64,
     at: Instant,
     pause: Duration,
@@ -175,7 +175,7 @@ struct Setback {
 
 struct Pool<C> {
     generation: u64,
-    /// Those that its connections were opened with.
+    /// The certificates that the pool's connections use.
     certificates: Vec<Certificate>,
     client: Arc<C>,
 }
@@ -192,4 +192,4 @@ impl<C> Pool<C> {
 }
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);

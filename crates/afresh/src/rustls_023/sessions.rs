@@ -14,15 +14,16 @@ use zeroize::Zeroizing;
 use crate::sync::lock;
 
 /// The clients that one version of the trust has verified.
-pub(super) struct Admitted {
-    /// Depends on the contents alone, so that a ticket from another process is judged rightly.
+pub(super) struct VerifiedClients {
+    /// Derived from the trust's contents only, so that it also matches tickets from other
+    /// processes.
     stamp: String,
     /// Keyed at random, so that nobody can make a certificate that passes for another.
     hasher: RandomState,
     leaves: Mutex<HashSet<u64>>,
 }
 
-impl Admitted {
+impl VerifiedClients {
     pub(super) fn new(trust: Digest) -> Self {
         Self { stamp: trust.expose_hex(), hasher: RandomState::new(), leaves: Mutex::default() }
     }
@@ -30,7 +31,7 @@ impl Admitted {
     pub(super) fn record(&self, leaf: &[u8]) {
         let hash = self.hasher.hash_one(leaf);
         let mut leaves = lock(&self.leaves);
-        if leaves.len() >= MOST_LEAVES {
+        if leaves.len() >= MAX_LEAVES {
             // Forgetting costs a client one full handshake.
             leaves.clear();
         }
@@ -42,19 +43,19 @@ impl Admitted {
     /// That happens when the trust changes between the client's certificate and the end of its
     /// handshake, which a client can drag out at will.
     pub(super) fn seal(&self, session: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
-        let is_admitted = first_certificate(session)
+        let is_verified = first_certificate(session)
             .is_none_or(|leaf| lock(&self.leaves).contains(&self.hasher.hash_one(leaf)));
-        is_admitted.then(|| [session, self.stamp.as_bytes()].concat().into())
+        is_verified.then(|| [session, self.stamp.as_bytes()].concat().into())
     }
 
-    /// The inverse of [`Admitted::seal`], or `None` if the session is from another trust.
+    /// The inverse of [`VerifiedClients::seal`], or `None` if the session is from another trust.
     pub(super) fn open(&self, sealed: Vec<u8>) -> Option<Vec<u8>> {
         Zeroizing::new(sealed).strip_suffix(self.stamp.as_bytes()).map(<[u8]>::to_vec)
     }
 }
 
-/// The layout of a session is rustls's own affair, but it holds the client's chain in the form of
-/// the wire: three bytes of length, and then a DER sequence of just that length.
+/// Finds the client's leaf in a serialized session. The format is private to rustls, but contains
+/// the chain in wire format: a three-byte length, then a DER sequence of that length.
 fn first_certificate(session: &[u8]) -> Option<&[u8]> {
     (0..session.len()).find_map(|start| {
         let (&[0, high, low], rest) = session[start..].split_first_chunk()? else { return None };
@@ -68,4 +69,4 @@ fn first_certificate(session: &[u8]) -> Option<&[u8]> {
     })
 }
 
-const MOST_LEAVES: usize = 1 << 16;
+const MAX_LEAVES: usize = 1 << 16;

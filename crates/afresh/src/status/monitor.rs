@@ -1,4 +1,4 @@
-//! Waiting for news of a status.
+//! Waiting for a status to change.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use super::health::Health;
 use super::report::Status;
 use crate::Changed;
 
-/// The [`Status`] of a live thing, now and whenever there is news.
+/// Yields the [`Status`] of a live value or a client: once at the start, then after each change.
 ///
-/// News is a new version, an error, the end of an error, or the expiry of a certificate in use.
-/// Unusable files are news after two seconds, since many rotations break them for a moment.
-/// A monitor keeps the files watched.
+/// A change is a new version, an error, the end of an error, or the expiry of a certificate in use.
+/// Unusable files are reported after two seconds, since many rotations break them for a moment. A
+/// monitor keeps the files watched.
 ///
 /// ```no_run
 /// # async fn example(config: afresh::Live<String>) {
@@ -27,7 +27,7 @@ use crate::Changed;
 #[derive(Clone)]
 pub struct Monitor {
     health: Arc<Health>,
-    /// The count of news at the last status that was given.
+    /// The number of announcements when the status was last returned.
     seen: Option<u64>,
     source: Arc<dyn Send + Sync>,
 }
@@ -42,35 +42,37 @@ impl Monitor {
         self.health.status()
     }
 
-    /// The status: at once the first time, and then once there is news since the last call.
+    /// Returns the status: immediately on the first call, and afterwards once it has changed.
     ///
-    /// No news is lost if the future is dropped, as in `select!`.
+    /// No change is lost if the future is dropped, as in `select!`.
     pub async fn next(&mut self) -> Status {
-        if let Some(news) = self.awaited() {
-            news.await;
+        if let Some(next) = self.next_announcement() {
+            next.await;
         }
         self.take()
     }
 
     /// Like [`Monitor::next`], but blocks the thread.
     pub fn wait(&mut self) -> Status {
-        self.awaited().into_iter().for_each(Changed::wait);
+        self.next_announcement().into_iter().for_each(Changed::wait);
         self.take()
     }
 
     /// Like [`Monitor::wait`], for `timeout` at most.
     pub fn wait_timeout(&mut self, timeout: Duration) -> Option<Status> {
-        self.awaited().is_none_or(|mut news| news.wait_timeout(timeout)).then(|| self.take())
+        self.next_announcement()
+            .is_none_or(|mut next| next.wait_timeout(timeout))
+            .then(|| self.take())
     }
 
-    /// `None` if there is news already.
-    fn awaited(&self) -> Option<Changed> {
-        let news = Changed::new(self.health.news.clone(), self.source.clone());
-        (self.seen == Some(self.health.news.count())).then_some(news)
+    /// `None` if there is already a change to report.
+    fn next_announcement(&self) -> Option<Changed> {
+        let next = Changed::new(self.health.announcements.clone(), self.source.clone());
+        (self.seen == Some(self.health.announcements.count())).then_some(next)
     }
 
     fn take(&mut self) -> Status {
-        self.seen = Some(self.health.news.count());
+        self.seen = Some(self.health.announcements.count());
         self.status()
     }
 }
