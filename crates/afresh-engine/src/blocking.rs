@@ -38,12 +38,12 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     result
 }
 
-/// For a check that afresh can do without. `None` if it takes so long that its mount may hang.
+/// For an optional check. Returns `None` after two seconds, in case a mount hangs.
 pub async fn promptly<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     within(Duration::from_secs(2), run(work)).await
 }
 
-/// A call that is made again and again, and takes one thread however long it hangs.
+/// A repeated call that uses at most one thread, however long it hangs.
 pub struct Call<T>(Option<JoinHandle<T>>);
 
 impl<T: Send + 'static> Call<T> {
@@ -85,7 +85,7 @@ type Job = Box<dyn FnOnce() + Send>;
 thread_local! {
     static IDLE: RefCell<Vec<Sender<Job>>> = RefCell::default();
 }
-/// Bounds the threads of a burst. A call that is slow gives its slot to the next.
+/// Limits the threads that a burst of calls starts. A slow call releases its slot early.
 static SLOTS: Semaphore = Semaphore::const_new(8);
 const WORKER: &CStr = c"blocking";
 const SLOW: Duration = Duration::from_millis(100);

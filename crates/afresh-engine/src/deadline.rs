@@ -1,4 +1,4 @@
-//! Time limits for others. They stand still while afresh is frozen, as by SIGSTOP or `docker pause`.
+//! Timeouts that do not count the time for which afresh is frozen, as by SIGSTOP or `docker pause`.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -34,7 +34,7 @@ impl Deadline {
         }
     }
 
-    /// Gives the time.
+    /// Extends the deadline if afresh was frozen, and returns the current time.
     fn allow_for_a_freeze(&self) -> Instant {
         let now = Instant::now();
         let gap = now - self.awake.replace(now);
@@ -49,5 +49,5 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option
     Deadline::after(limit).limit(work).await
 }
 
-/// A wake-up that is later than this shows a freeze.
+/// How often to wake up. A gap of more than two steps counts as a freeze.
 const STEP: Duration = Duration::from_millis(250);

@@ -1,6 +1,6 @@
 //! DNS subdomains, which the names of objects and of API groups have to be.
 
-/// A valid one is safe in a path too.
+/// A valid name is also safe to use in a path.
 pub fn is_valid(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()

@@ -12,7 +12,7 @@ use crate::report::serving::{self, Probes};
 
 #[derive(Clone)]
 pub struct Drain {
-    /// For those who send traffic to notice, and for requests under way to end.
+    /// How long to wait for load balancers to notice, and for running requests to end.
     pub duration: Duration,
     pub pod: Option<Rc<dyn PodReadiness>>,
 }
@@ -25,7 +25,7 @@ pub trait PodReadiness {
 }
 
 impl Drain {
-    /// Call it while `/serving` fails.
+    /// Call this while `/serving` fails.
     pub async fn wait(&self, progress: &Progress) {
         while self.is_still_ready().await {
             progress.waiting("draining: waiting for the pod to become unready", None);
@@ -39,7 +39,7 @@ impl Drain {
     }
 
     async fn is_still_ready(&self) -> bool {
-        // Readiness that does not follow the route would be waited for in vain.
+        // If no readiness probe asks for `/serving`, the pod would never become unready.
         let probes = serving::probes().filter(|probes| probes.last.elapsed() < LONGEST_PERIOD);
         let Some(Probes { failed, .. }) = probes else { return false };
         let answer = OptionFuture::from(self.pod.as_ref().map(|pod| pod.is_ready())).await;

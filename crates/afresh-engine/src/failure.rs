@@ -54,7 +54,7 @@ impl Failure {
         Self { kind: Kind::Unsupported, ..self }
     }
 
-    /// A command did not get as far as its work.
+    /// The command failed before it could do its work.
     pub fn not_run(self) -> Self {
         Self { kind: Kind::NotRun, ..self }
     }
@@ -71,7 +71,7 @@ impl Failure {
         self.kind == Kind::Shortage
     }
 
-    /// Says which of several things it is about.
+    /// Prefixes the message with `subject`.
     pub fn within(self, subject: &str) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }

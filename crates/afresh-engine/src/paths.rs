@@ -1,4 +1,4 @@
-//! How paths lie to one another. These calls block.
+//! Resolves paths, and tests whether one is watched. These calls block.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub fn is_watched(real: &Path, watched: &Input) -> bool {
     below(&watched.path).is_some() || watched.glob.as_ref().is_some_and(may_match)
 }
 
-/// With no symlinks, as far as the path exists.
+/// Resolves symlinks in the part of `path` that exists.
 pub fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let real = |head: &Path| Some(head.canonicalize().ok()?.join(path.strip_prefix(head).ok()?));

@@ -14,21 +14,21 @@ pub trait Permit {
     /// The future is dropped if the restart is no longer needed, and `release` follows.
     async fn acquire(&self, need: Need, progress: &Progress);
 
-    /// Ends a turn. It may come with nothing held: after a dropped `acquire`, or when afresh
-    /// finishes a restart that an earlier run of it began. The rule acts on nothing until this
-    /// returns, so a permit that cannot be given back soon keeps trying in a task of its own.
+    /// Releases the permit. May be called with nothing held: after a dropped `acquire`, or when
+    /// afresh finishes a restart that an earlier afresh began. The rule does not act until this
+    /// returns, so a permit that cannot be released quickly should retry in its own task.
     async fn release(&self, outcome: Outcome);
 
     /// The target is ready, has the newest valid files, and no probe says otherwise. Called the
     /// first time that holds after afresh starts, and the first time after a failed restart.
     async fn recovered(&self) {}
 
-    /// Says why the other replicas are halted, for as long as this one's failure is the cause.
+    /// Why the other replicas are halted, for as long as this replica's failure is the cause.
     fn halt(&self) -> Option<watch::Receiver<Option<String>>> {
         None
     }
 
-    /// Whether it has yet to pass on what it was last told.
+    /// Whether the permit still has an update to send.
     fn is_busy(&self) -> bool {
         false
     }

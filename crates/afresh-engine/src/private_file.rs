@@ -9,7 +9,7 @@ use std::path::Path;
 pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    // tempfile's own errors name the random file, so no two would read the same.
+    // tempfile's own errors contain the random file name, so the same error would never repeat.
     let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
     let file = tempfile::Builder::new().make_in(directory, create)?;
     file.as_file().write_all(bytes)?;

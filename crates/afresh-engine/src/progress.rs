@@ -5,7 +5,7 @@ use std::time::Instant;
 use afresh_rules::{Wait, WaitEnd};
 use tokio::sync::watch;
 
-/// What it says shows in the rule's status and, once, in the log.
+/// The current wait shows in the rule's status, and is logged once.
 #[derive(Clone, Default)]
 pub struct Progress(pub watch::Sender<Option<Wait>>);
 

@@ -38,14 +38,14 @@ pub fn save(path: &Path, record: impl Serialize) -> io::Result<()> {
     write_private(path, &serde_json::to_vec_pretty(&Stored { format: FORMAT, record })?)
 }
 
-/// Reads a record, and leaves it where it is whatever it holds.
+/// Reads a record, and does not move it aside if it is damaged.
 pub fn peek<R: DeserializeOwned>(path: &Path) -> io::Result<Option<R>> {
     let mut bytes = Vec::new();
     match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         file => file?.take(LARGEST).read_to_end(&mut bytes)?,
     };
-    // The parser's own words may quote the file, which holds hashes of secrets.
+    // The parser's message may quote the file, which holds hashes of secrets.
     let damaged =
         |it: serde_json::Error| io::Error::other(format!("it is damaged at line {}", it.line()));
     let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(damaged)?;
@@ -57,7 +57,7 @@ pub fn peek<R: DeserializeOwned>(path: &Path) -> io::Result<Option<R>> {
     }
 }
 
-/// Any rule name gives a file name of its own.
+/// A distinct file name for any rule name.
 pub fn name_for(rule: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     if rule.len() <= 64 && rule.chars().all(is_plain) {

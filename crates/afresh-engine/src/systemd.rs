@@ -1,6 +1,6 @@
 //! What afresh tells its service manager, as `sd_notify` does, for itself and for its child.
 //!
-//! No call waits. What cannot be sent now is sent later, or is outdated by the next message.
+//! No call blocks. A message that cannot be sent now is sent later, or replaced by the next one.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
@@ -26,14 +26,14 @@ pub fn manager() -> Option<Rc<Manager>> {
     MANAGER.with(Clone::clone)
 }
 
-/// Whether the manager expects this process to show signs of life, and how often.
+/// The watchdog's timeout, if the manager has enabled it for this process.
 pub fn watchdog() -> Option<Duration> {
     let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
     let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
     number("WATCHDOG_USEC").filter(|&limit| is_ours && limit > 0).map(Duration::from_micros)
 }
 
-/// They are meant for one process. A command that afresh runs must not take them for its own.
+/// Variables meant for a single process. The commands that afresh runs must not inherit them.
 pub const VARIABLES: [&str; 7] = [
     "NOTIFY_SOCKET",
     "LISTEN_FDS",
@@ -57,7 +57,7 @@ pub struct Manager {
     name: OsString,
     socket: UnixDatagram,
     phase: Cell<Phase>,
-    /// As the manager knows it.
+    /// The phase last sent to the manager.
     told_phase: Cell<Phase>,
     told_status: RefCell<String>,
     watchdog: Cell<Option<Duration>>,
@@ -67,7 +67,7 @@ pub struct Manager {
     has_warned: Cell<bool>,
 }
 
-/// What a child has said. It counts for as long as that child lives.
+/// What a child has reported. Each report is valid while that child lives.
 #[derive(Default)]
 struct ChildsWord {
     status: Option<(Instance, String)>,
@@ -111,7 +111,7 @@ impl Manager {
         self.changed.notify_one();
     }
 
-    /// Before an exit, which systemd before 249 overlooks for as long as a reload lasts.
+    /// Call this before exiting: systemd before 249 does not notice an exit during a reload.
     pub fn end_reload(&self) {
         if self.told_phase.get() == Phase::Reloading {
             self.child.take();
@@ -119,7 +119,7 @@ impl Manager {
         }
     }
 
-    /// Takes in a child's message. The unit's main process and its end stay afresh's to announce.
+    /// Handles a child's message. Only afresh itself reports the unit's main process and its exit.
     pub fn relay(&self, from: &Instance, message: &[u8], descriptors: &[OwnedFd]) {
         let (message, mut passed) = (String::from_utf8_lossy(message), String::new());
         for (name, value) in message.lines().filter_map(|line| line.split_once('=')) {
@@ -146,7 +146,8 @@ impl Manager {
         self.enter(self.phase.get());
     }
 
-    /// A child that pings is the one to be watched, except while afresh is replacing it.
+    /// Pings the watchdog, unless a child pings it. During a reload or restart, afresh always
+    /// pings.
     fn ping(&self) {
         let is_childs = self.phase.get() == Phase::Ready && lives(&self.child.borrow().pinging);
         if self.watchdog.get().is_some() && !is_childs {

@@ -1,6 +1,6 @@
 //! The socket in the state directory by which `afresh ctl` reaches a running afresh.
 //!
-//! A request is one line of JSON, and so is each reply. That is no API.
+//! Each request and each reply is one line of JSON. The format is private.
 
 mod requests;
 mod server;
@@ -32,6 +32,6 @@ pub enum Verb {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Line(String),
-    /// The last one.
+    /// The last reply to a request.
     End(Result<(), String>),
 }

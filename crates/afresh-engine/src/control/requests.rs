@@ -86,7 +86,7 @@ impl Handler {
         saved
     }
 
-    /// Tells what the order waits for, and how it has ended.
+    /// Reports what the order is waiting for, and then its result.
     async fn order(&self, rule: Option<&str>, order: Order, say: Say<'_>) -> Result<(), Failure> {
         let (name, handle) = self.one(rule)?;
         let verb = if order == Order::Reload { "reload" } else { "restart" };

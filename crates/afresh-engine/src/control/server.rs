@@ -16,7 +16,7 @@ use super::{Reply, socket};
 use crate::blocking;
 use crate::driver::Engine;
 
-/// Serves the socket from here on, if there is a state directory. One that fails costs a warning.
+/// Starts serving the socket, if there is a state directory. A failure only logs a warning.
 pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
     let Some(state_dir) = engine.state_dir().map(PathBuf::from) else { return };
     let handler = Rc::new(Handler { engine: engine.clone(), reconfigure });
@@ -36,10 +36,10 @@ pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
         let (listener, _lock) = loop {
             match bound {
                 Ok(Some(bound)) => break bound,
-                // Each try would take another thread.
+                // The mount hangs, and each retry would block another thread.
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => return,
                 Err(_) => sleep(10 * RETRY).await,
-                // The other afresh may be on its way out.
+                // Another afresh has the socket, and may be about to exit.
                 Ok(None) => sleep(RETRY).await,
             }
             bound = bind().await;
@@ -57,7 +57,7 @@ pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
     });
 }
 
-/// A request is carried out whether or not its client stays.
+/// The request is carried out even if the client disconnects.
 async fn attend(client: UnixStream, handler: Rc<Handler>) -> io::Result<()> {
     let (reader, mut writer) = client.into_split();
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());

@@ -31,7 +31,7 @@ pub struct Engine {
     siblings: Rc<Siblings>,
     rules: RefCell<BTreeMap<String, Weak<RuleHandle>>>,
     pauses: RefCell<Pauses>,
-    /// Held while the pauses are written, so that the last wish is the one on disk.
+    /// Held while the pauses are written, so that the last edit is the one on disk.
     saving: Mutex<()>,
 }
 
@@ -46,7 +46,7 @@ impl Engine {
         Ok(Rc::new(Self { _claim: claim.flatten(), ..engine }))
     }
 
-    /// Without a claim on the state directory, which another afresh may share.
+    /// Like [`Self::start`], but does not lock the state directory, which another afresh may share.
     pub async fn open(mut reporter: Reporter, state_dir: Option<PathBuf>) -> Self {
         let mut pauses = None;
         if let Some(directory) = state_dir.clone() {
@@ -65,7 +65,7 @@ impl Engine {
         self.spawn_after(rule, None)
     }
 
-    /// The same, in the place of a rule that has ended with this record.
+    /// Like [`Self::spawn`], for a rule that replaces one that ended with `record`.
     pub fn spawn_after(&self, rule: Rule, record: Option<Record>) -> Rc<RuleHandle> {
         let (name, target) = (rule.name.clone(), rule.target.as_ref().map(|it| it.describe()));
         let lock = target.map(|name| self.targets.borrow_mut().entry(name).or_default().clone());
@@ -83,7 +83,7 @@ impl Engine {
         handle
     }
 
-    /// Those that run, by name.
+    /// The running rules, by name.
     pub fn rules(&self) -> BTreeMap<String, Rc<RuleHandle>> {
         let mut rules = self.rules.borrow_mut();
         rules.retain(|_, handle| handle.strong_count() > 0);
@@ -94,7 +94,7 @@ impl Engine {
         self.pauses.borrow().of(rule, Timestamp::now())
     }
 
-    /// `edit` is about `rule`, or about all. It holds at once, also if it cannot be saved.
+    /// `edit` concerns `rule`, or all rules. It takes effect at once, even if it cannot be saved.
     pub async fn edit_pauses(
         &self,
         rule: Option<&str>,

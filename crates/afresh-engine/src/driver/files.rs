@@ -20,7 +20,7 @@ pub struct Files {
     pub root: Option<Root>,
 }
 
-/// Whether the watches look where the target does. Otherwise what they see means nothing.
+/// Whether the watches are in the target's root. Observations are ignored until they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Rooting {
     Rooted,
@@ -56,11 +56,11 @@ impl Files {
         }
     }
 
-    /// The error says why the process's files are closed to us.
+    /// Moves the watches into the root of `process`. The error says why we cannot read there.
     pub fn enter(&mut self, process: &Instance, rule: &Rule, inbox: &Inbox) -> Result<(), String> {
         let path = format!("/proc/{}/root", process.pid());
         match Root::open(&path) {
-            // The PID may be another's by now. The target is about to say so.
+            // The PID may have been reused. The target will report the exit shortly.
             _ if process.has_exited() => self.rooting = Rooting::NoProcess,
             Ok(root) => {
                 (self.rooting, self.root) = (Rooting::Rooted, Some(root.clone()));

@@ -25,9 +25,9 @@ pub struct RuleHandle {
 pub(super) struct View {
     pub status: RuleStatus,
     pub activity: Activity,
-    /// Of a set that is unread, if any is, and else of the first.
+    /// The state of an unread set if there is one, or else of the first set.
     pub disk: Disk,
-    /// Once the rule has ended.
+    /// Set once the rule has ended.
     pub last_record: Option<Box<Record>>,
 }
 
@@ -36,7 +36,7 @@ impl RuleHandle {
         self.reporter.with_lists(self.view.borrow().status.clone())
     }
 
-    /// Waits until the reads of a process that starts now would be seen.
+    /// Waits until file opens are being traced, so that those of a new process are not missed.
     pub async fn traced(&self) {
         let _ = self.is_tracing.clone().wait_for(|is_tracing| *is_tracing).await;
     }
@@ -81,21 +81,21 @@ impl RuleHandle {
         answer.await.unwrap_or_else(|_| Err("the rule has ended".to_owned()))
     }
 
-    /// Ends the rule's holds, and says which there were.
+    /// Ends the rule's holds, and returns a description of each.
     pub async fn accept(&self) -> Vec<String> {
         let (sender, answer) = oneshot::channel();
         let _ = self.inbox.send(Message::Accept(sender));
         answer.await.unwrap_or_default()
     }
 
-    /// Waits until the probes have had their say, or the rule can do no more.
+    /// Waits until the probes have answered, or the rule has nothing left to do.
     pub async fn judged(&self) {
         let is_judged =
             |view: &View| view.status.state != State::Pending || view.activity.is_at_rest;
         let _ = self.view.clone().wait_for(is_judged).await;
     }
 
-    /// What a rule that has ended knew, for the one that takes its place.
+    /// The final record of a rule that has ended, for the rule that replaces it.
     pub fn last_record(&self) -> Option<Record> {
         self.view.borrow().last_record.as_deref().cloned()
     }
@@ -109,14 +109,14 @@ impl RuleHandle {
         self.disk_where(|disk| !matches!(disk, Disk::Unread)).await;
     }
 
-    /// Waits until what the rule knows is in the state directory, if there is one.
+    /// Waits until the rule's record is in the state directory, if there is one.
     pub async fn saved(&self) {
         if let Some(store) = &self.store {
             store.flushed().await;
         }
     }
 
-    /// Lets what is under way go on, and begins nothing more.
+    /// Lets running actions finish, and starts no new ones.
     pub fn wind_down(&self) {
         let _ = self.inbox.send(Message::WindDown);
     }

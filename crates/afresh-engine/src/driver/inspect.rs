@@ -1,4 +1,4 @@
-//! One look at a rule, with no action and no write.
+//! Evaluates a rule once, without acting or writing anything.
 
 use afresh_core::Observation;
 use afresh_rules::{Command, Event, Machine, Record};
@@ -8,7 +8,7 @@ use super::{Rule, now, work};
 use crate::probe::Question;
 use crate::targets::Presence;
 
-/// The machine once it has asked the probes about the target, given what was `seen` of each set.
+/// Gives a new machine what was `seen` of each set, runs its probes, and returns the machine.
 pub async fn inspect(
     rule: &Rule,
     record: Option<Record>,
@@ -28,7 +28,7 @@ pub async fn inspect(
         let question = files.version(set).map(|version| Question { version, leaves, process });
         work::verify(rule.sets[set].clone(), question)
     };
-    // Time moves only to get through a large set, so each leaf is asked for once.
+    // Advance the clock only to the next batch of a large set, so that each leaf is probed once.
     loop {
         events.drain(..).for_each(|event| machine.handle(event, time));
         for command in machine.advance(time).commands {

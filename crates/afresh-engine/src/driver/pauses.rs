@@ -1,6 +1,6 @@
 //! Which rules an operator has paused: `pauses.json` in the state directory.
 //!
-//! It is apart from the records, since a pause of all rules holds for those that come later too.
+//! Pauses are not in the rules' records, since a pause of all rules also covers rules added later.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::state_file;
 
-/// Every later release has to read it.
+/// A stored format, which every later release has to read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pauses {
     all: Option<Entry>,
-    /// The rules that `all` does not hold any more.
+    /// The rules that are exempt from `all`.
     resumed: BTreeSet<String>,
     rules: BTreeMap<String, Entry>,
 }
@@ -37,7 +37,7 @@ impl Pauses {
         state_file::save(&path_in(state_dir), self)
     }
 
-    /// Its own pause or that of all rules, whichever lasts longer.
+    /// The rule's own pause or the pause of all rules, whichever lasts longer.
     pub fn of(&self, rule: &str, now: Timestamp) -> Option<Pause> {
         let all = self.all.iter().filter(|_| !self.resumed.contains(rule));
         let lasting = all.chain(self.rules.get(rule)).filter(|entry| now < entry.end());
@@ -45,7 +45,7 @@ impl Pauses {
         Some(Pause { until: longest.until.map(Into::into) })
     }
 
-    /// It takes the place of an earlier pause of that rule or, with none, of all rules.
+    /// Pauses `rule`, or all rules. Replaces an earlier pause of the same scope.
     pub fn pause(&mut self, rule: Option<&str>, until: Option<Timestamp>) {
         match rule {
             Some(rule) => _ = self.rules.insert(rule.to_owned(), Entry { until }),
@@ -59,7 +59,7 @@ impl Pauses {
         self.resumed.extend(self.all.map(|_| rule.to_owned()));
     }
 
-    /// Gives `taker` the pause of `giver`, unless its own lasts longer.
+    /// Gives the rule `to` the pause of the rule `from`, unless its own lasts longer.
     pub fn share(&mut self, giver: &str, taker: &str) {
         let both = [giver, taker].into_iter().filter_map(|rule| self.rules.get(rule));
         if let Some(&longest) = both.max_by_key(|entry| entry.end()) {

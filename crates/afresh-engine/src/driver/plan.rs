@@ -28,7 +28,7 @@ pub struct Rule {
     pub preset: Option<&'static str>,
     pub target: Option<Rc<dyn Target>>,
     pub sets: Vec<FileSet>,
-    /// For a rule with one set. It has to be open before the rule runs.
+    /// Only for a rule with one set. The stage has to be open before the rule runs.
     pub stage: Option<Rc<Stage>>,
     pub ready: Option<Rc<dyn Ready>>,
     pub permits: Vec<Rc<dyn Permit>>,
@@ -68,7 +68,8 @@ impl Rule {
         self.target.as_ref()?.presence().borrow().process().cloned()
     }
 
-    /// A stage always comes with a record, so that no action is lost between a switch and its use.
+    /// A rule with a stage always stores its record, so that a restart of afresh after a switch
+    /// does not lose the pending action.
     pub fn state_dir(&self, given: Option<&Path>) -> Option<PathBuf> {
         given.map(Path::to_owned).or_else(|| Some(self.stage.as_ref()?.state_dir()))
     }
@@ -106,7 +107,7 @@ impl FileSet {
             start_only: self.environment.iter().flat_map(|it| it.paths.clone()).collect(),
             withheld: self.withheld.clone(),
             validate: self.validate.is_some(),
-            // No action may follow, and the next start would still read them.
+            // Validate even if no action follows, since the next start would read the files.
             validate_always: self.is_known || self.uptake == Uptake::ByItself,
             verify: !self.verify.is_empty(),
             verify_timeout: self.verify_timeout,

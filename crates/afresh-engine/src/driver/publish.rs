@@ -1,4 +1,4 @@
-//! Publishes a rule's status, and tells the log of each thing once.
+//! Publishes a rule's status, and logs each change once.
 
 use afresh_rules::status::State::{Current, Invalid, Stale, Unverified};
 use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice, Problem, RuleStatus};
@@ -14,10 +14,10 @@ use crate::report::RuleReporter;
 pub struct Publisher {
     pub reporter: RuleReporter,
     pub view: watch::Sender<View>,
-    /// They go out with the next status.
+    /// Sent with the next status.
     pub notices: Vec<Notice>,
     last_action: Option<ActionStatus>,
-    /// The reason that the log has last been given.
+    /// The reason for `stale` that was last logged.
     told_stale: Option<String>,
 }
 
@@ -44,7 +44,8 @@ impl Publisher {
         self.notices.push(Notice::Acted(self.last_action.insert(status).clone()));
     }
 
-    /// The last status of a rule that has panicked. An older one would go on claiming too much.
+    /// Publishes the final status of a rule that has panicked, since its old status would go out of
+    /// date.
     pub fn crashed(&self) {
         let since = Timestamp::now();
         let message = format!("{CRASHED}; this rule does nothing more until afresh is restarted");
@@ -63,7 +64,7 @@ impl Publisher {
         let (view, notices) = (&self.view, &mut self.notices);
         view.send_modify(|view| {
             let old = std::mem::take(&mut view.status);
-            // A wait's own reason has been added to the cause.
+            // Strip the reason for the current wait, which is appended to the cause.
             let cause = status.reason.as_deref().and_then(|reason| reason.split("; now ").next());
             let is_told = |reason: &str| {
                 let mut problems = status.problems.iter();
@@ -78,7 +79,7 @@ impl Publisher {
                 (Current | Unverified, _) => self.told_stale = None,
                 _ => {}
             }
-            // A return from a moment of invalidity is no news.
+            // Do not announce `current` again after the files were briefly invalid.
             if status.state == Current && !matches!(old.state, Current | Invalid) {
                 notices.push(Notice::Verified);
             }

@@ -13,20 +13,20 @@ use crate::blocking;
 
 #[derive(Default)]
 pub struct ReadWatch {
-    /// Of a rule's last reload, or of a stage whose process is gone.
+    /// The watch for the last reload, or for a stage whose process is gone.
     reload: RefCell<Option<Reload>>,
     trace: RefCell<Option<Watch>>,
-    /// What the machine has yet to hear.
+    /// Events that the machine has not been given yet.
     news: RefCell<Vec<(Event, Time)>>,
-    /// How many of our own commands run, whose reads say nothing.
+    /// How many of our own commands are running. Their reads are no evidence.
     commands: Cell<usize>,
 }
 
 /// What to watch.
 pub struct Files {
-    /// As the machine knows them.
+    /// The paths by which the machine knows the files.
     pub paths: Vec<PathBuf>,
-    /// Where the target finds each.
+    /// The path at which the target opens each file.
     pub places: Vec<PathBuf>,
     pub root: Option<Root>,
 }
@@ -46,11 +46,11 @@ struct Reload {
     set: usize,
     revision: Digest,
     watch: Watch,
-    /// When it began, until the target has read a file.
+    /// When the reload began. `None` once the target has read a file.
     unread_since: Option<Instant>,
 }
 
-/// Whose the opens since the last look are.
+/// Who opened the files since the last collection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Readers {
     Target,
@@ -79,7 +79,7 @@ impl ReadWatch {
         self.reload.take();
     }
 
-    /// Takes the place of the last trace with no gap. `None` if the files are out of reach.
+    /// Replaces the trace without a gap. `files` is `None` if they cannot be watched.
     pub async fn trace(&self, files: Option<Files>) {
         let watch = match files {
             Some(files) => Watch::of(files).await,
@@ -102,14 +102,15 @@ impl ReadWatch {
         result
     }
 
-    /// Runs a validator or a probe. What was read meanwhile proves nothing.
+    /// Runs a validator or a probe, and discards the reads made meanwhile.
     pub async fn ignoring<T>(&self, command: impl Future<Output = T>) -> T {
         let result = self.muted(command).await;
         self.collect(Readers::OtherCommand);
         result
     }
 
-    /// Gives the target time to read the files, before a command that would hide that.
+    /// Gives the target time to read the files, before we run a command whose reads would mask
+    /// that.
     pub async fn await_target(&self, limit: Duration) {
         let is_early = |since: Instant| since.elapsed() < limit.min(HEAD_START);
         while self.reload.borrow().as_ref().and_then(|it| it.unread_since).is_some_and(is_early) {
@@ -167,7 +168,7 @@ impl Watch {
         Some(Self { paths, reads })
     }
 
-    /// The files that were opened since the last call. `None` if the kernel has lost count.
+    /// The files that were opened since the last call. `None` if the kernel has dropped events.
     fn take(&mut self) -> Option<impl Iterator<Item = PathBuf>> {
         Some(self.reads.take()?.into_iter().map(|index| self.paths[index].clone()))
     }

@@ -14,7 +14,7 @@ use super::work::Inbox;
 pub struct Siblings {
     /// By PID, and then by rule.
     members: RefCell<HashMap<u32, BTreeMap<String, Member>>>,
-    /// Some member's flaw has changed.
+    /// Notified when any member's flaw changes.
     pub changed: Notify,
 }
 
@@ -25,7 +25,7 @@ pub struct Member {
 }
 
 impl Siblings {
-    /// `None` takes the rule out.
+    /// `None` removes the rule.
     pub fn update(&self, pid: u32, rule: &str, member: Option<Member>) {
         let mut members = self.members.borrow_mut();
         let rules = members.entry(pid).or_default();

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use crate::blocking;
 use crate::state_file::{self, load, save};
 
-/// Writes in the background. A state directory that fails costs a warning, and never an action.
+/// Writes in the background. A failure logs a warning, and never blocks an action.
 pub(super) struct Store {
     path: PathBuf,
     wanted: watch::Sender<Numbered>,
@@ -35,7 +35,7 @@ impl Store {
             tracing::warn!("{path}: no answer, so the disk is the baseline; check --state-dir");
             return None;
         };
-        // With no notice, since it need not be written.
+        // Do not wake the writer, since this record is already on disk.
         self.wanted.send_if_modified(|(_, saved)| {
             *saved = Option::clone(&record).unwrap_or_default();
             false
@@ -43,7 +43,7 @@ impl Store {
         record
     }
 
-    /// The record is written in any case. The future is that of [`Self::flushed`].
+    /// Queues the record, whether or not the future is awaited. The future is [`Self::flushed`].
     pub fn save(&self, record: Record) -> impl Future<Output = ()> + use<> {
         self.wanted.send_if_modified(|(number, saved)| {
             let differs = *saved != record;
@@ -62,9 +62,9 @@ impl Store {
     }
 }
 
-/// Marks the records in `directory` as this process's, for as long as the result is kept.
+/// Locks the records in `directory` for as long as the returned file is open.
 ///
-/// It only warns: the other afresh may be on its way out, and waiting would hold up a child.
+/// A conflict only warns: the other afresh may be exiting, and waiting would delay a child's start.
 pub(super) fn claim(directory: &Path) -> Option<File> {
     let records = directory.join(RECORDS);
     DirBuilder::new().recursive(true).mode(0o700).create(&records).ok()?;
@@ -101,7 +101,7 @@ async fn write_each(path: PathBuf, mut queue: watch::Receiver<Numbered>, done: w
     }
 }
 
-/// Reads a rule's record, and leaves it where it is whatever it holds. It blocks.
+/// Reads a rule's record, and does not move it aside if it is damaged. This blocks.
 pub fn peek(directory: &Path, rule: &str) -> std::io::Result<Option<Record>> {
     state_file::peek(&path_of(directory, rule))
 }

@@ -27,14 +27,14 @@ use crate::targets::Restart;
 
 pub type Inbox = mpsc::UnboundedSender<Message>;
 
-/// Each time is that of the cause, since afresh may be frozen while the message waits.
+/// Messages carry the time of their cause, since afresh may be frozen while they are queued.
 pub enum Message {
     Observed(usize, Observation, Time),
     Event(Event, Time),
     Order(Order, oneshot::Sender<Result<(), String>>),
-    /// The answer says what has ended.
+    /// The reply lists the holds that were ended.
     Accept(oneshot::Sender<Vec<String>>),
-    /// What lies outside the machine has been accepted.
+    /// The watches and the rollback have handled an `Accept`.
     Accepted(Acceptance, oneshot::Sender<Vec<String>>),
     WindDown,
     Stop,
@@ -51,12 +51,12 @@ impl From<Event> for Message {
     }
 }
 
-/// Holds at most one step, which ends if it is replaced or dropped.
+/// Runs at most one step. Replacing or dropping the lane aborts the step.
 #[derive(Default)]
 pub struct Lane(Option<JoinHandle<()>>);
 
 impl Lane {
-    /// If the step panics, `fallback` is its answer, so that the rule does not wait for good.
+    /// If the step panics, sends `fallback` instead, so that the rule does not wait forever.
     pub fn run<F>(&mut self, inbox: &Inbox, step: F, fallback: fn() -> Event)
     where
         F: Future<Output: Into<Message> + 'static> + 'static,
@@ -88,7 +88,7 @@ pub struct Work {
     /// Shared with the other rules of the same target.
     pub target_lock: Arc<Mutex<()>>,
     pub held: RefCell<Option<OwnedMutexGuard<()>>>,
-    /// From the start of a drain until its restart begins, or is no longer needed.
+    /// Set from the start of a drain until its restart begins or is no longer needed.
     pub drained: RefCell<Option<OutOfService>>,
     /// `--ready` has passed at some time.
     pub probe_works: Cell<bool>,
@@ -97,9 +97,9 @@ pub struct Work {
     pub action_wait: Progress,
     pub permit_wait: Progress,
     pub reads: ReadWatch,
-    /// The opens that the machine wants traced are, as far as they can be.
+    /// False while a new trace of file opens is being set up.
     pub is_tracing: watch::Sender<bool>,
-    /// Why a restart need not wait for its process any longer.
+    /// Set to a reason when a restart should stop waiting for its process.
     pub given_up: watch::Sender<Option<String>>,
 }
 
@@ -171,7 +171,7 @@ impl Work {
         done(Ok(()))
     }
 
-    /// Nothing is stopped that afresh might have no means to start again.
+    /// Does not stop the process if afresh lacks the resources to start it again.
     pub async fn stop(self: Rc<Self>, old: InstanceId) -> Event {
         let means = shortage::check();
         if let (Ok(()), Some(target)) = (&means, &self.rule.target) {
@@ -231,7 +231,7 @@ impl Work {
             self.drained.replace(Some(OutOfService::begin()));
             drain.wait(&self.permit_wait).await;
         }
-        // Last, since reloads need this lock too, and go on while the permits are awaited.
+        // Take this lock last: reloads need it too, and they continue while we wait for permits.
         if self.target_lock.try_lock().is_err() {
             self.permit_wait.waiting(OTHER_RULE, None);
         }
@@ -240,7 +240,8 @@ impl Work {
         Event::Permitted
     }
 
-    /// A probe that fails for a ready pod would keep it drained after a restart that went well.
+    /// Waits while `--ready` has never passed though the pod is ready. Such a probe would keep the
+    /// pod drained after a successful restart.
     async fn await_working_probe(&self) {
         let pod = self.rule.drain.as_ref().and_then(|drain| drain.pod.as_ref());
         let (Some(pod), Some(probe)) = (pod, &self.rule.ready) else { return };
@@ -256,7 +257,7 @@ impl Work {
         }
     }
 
-    /// Says whether it had to wait.
+    /// Waits until the target is unambiguous. Returns whether it had to wait.
     async fn await_sole_target(&self, progress: &Progress) -> bool {
         let mut waited = false;
         while let Some(reason) = self.rule.target.as_ref().and_then(|target| target.ambiguity()) {
@@ -306,7 +307,7 @@ impl Work {
         self.is_tracing.send_replace(true);
     }
 
-    /// What the process opens before that would be missed.
+    /// Waits until the trace is set up, since earlier opens would be missed.
     pub async fn await_trace(&self) {
         let _ = self.is_tracing.subscribe().wait_for(|is_tracing| *is_tracing).await;
     }
@@ -317,7 +318,7 @@ pub async fn verify(set: FileSet, question: Option<Question>) -> Event {
     Event::Answered(join_all(probes).await)
 }
 
-/// Reads sets again. What differs reaches the inbox before `event` does.
+/// Reads the sets again. Any changes reach the inbox before `event` does.
 pub async fn look(watches: Vec<Rc<Watch>>, event: Event) -> Message {
     let reads = watches.iter().map(|watch| {
         let (sender, receiver) = oneshot::channel();
@@ -334,12 +335,12 @@ pub async fn look(watches: Vec<Rc<Watch>>, event: Event) -> Message {
     Message::Event(event, last.unwrap_or_else(now))
 }
 
-/// A panic is afresh's own trouble, like a shortage.
+/// A panic counts as a shortage, so that the target is not blamed.
 pub fn crashed() -> Event {
     Event::Done(Err(StepError::Shortage(CRASHED.to_owned())))
 }
 
-/// Whatever fails while afresh is short of means may have failed for that.
+/// If afresh is short of resources, reports that instead, since it may have caused the failure.
 fn done(result: Result<(), Failure>) -> Event {
     Event::Done(result.map_err(|failure| step_error(shortage::check().err().unwrap_or(failure))))
 }

@@ -10,7 +10,7 @@ use super::{LARGEST, Variables};
 pub fn read(text: &str, variables: &mut Variables) -> Result<(), String> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = text.trim_start();
-    // What `${NAME}` repeats counts too.
+    // Limits the total size of the values after `${NAME}` is expanded.
     let mut room = LARGEST;
     while !rest.is_empty() {
         let at_line = |cause| {
@@ -89,7 +89,7 @@ impl Expander<'_> {
             } else if first == '$'
                 && self.get(rest.split(|c| !is_name(c)).next().unwrap_or_default()).is_some()
             {
-                // Some tools would put the variable's value there, and others would not.
+                // Ambiguous: some tools expand `$NAME`, and others do not.
                 return Err(
                     "has $NAME of a variable that is set; write ${NAME} for its value, or use single quotes for the text",
                 );
@@ -128,7 +128,7 @@ fn split_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
-/// It follows "line 3".
+/// Completes a sentence that starts "line 3".
 type Cause = &'static str;
 
 const BLANKS: [char; 2] = [' ', '\t'];

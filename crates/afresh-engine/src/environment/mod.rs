@@ -12,7 +12,7 @@ use std::sync::Arc;
 use afresh_core::{File, Input, Observation, Problem, Role, Spec, Version};
 
 pub struct Environment {
-    /// Of two with the same variable, the later wins.
+    /// If two files set the same variable, the later file wins.
     pub paths: Vec<PathBuf>,
     is_staged: bool,
     /// The version that the rule would start a child on.
@@ -34,10 +34,10 @@ impl Environment {
         self.checked.replace(version);
     }
 
-    /// For a child that starts now. It blocks.
+    /// The variables for a child that starts now. This blocks.
     ///
-    /// The rule takes a child to have every file that is older than its start, so they are read
-    /// again. A stage does not move meanwhile.
+    /// The rule assumes that a child has every change made before its start, so the files are read
+    /// again here. That is not needed with a stage, which does not move during a start.
     pub fn at_start(&self) -> Variables {
         let read = || afresh_core::read_once(&Spec::new(self.inputs().collect()));
         let on_disk = match (!self.is_staged).then(read) {
@@ -68,7 +68,7 @@ impl Environment {
         Ok(variables)
     }
 
-    /// That is what a `fetch-secrets > .env` that fails leaves behind.
+    /// Refuses a file that has become empty, as after a failed `fetch-secrets > .env`.
     fn check_not_emptied(&self, file: &File, named: &Path) -> Result<(), Problem> {
         let is_empty = |file: &File| file.bytes().is_some_and(|it| it.trim_ascii().is_empty());
         let had_text =
@@ -86,7 +86,8 @@ impl Environment {
     }
 }
 
-/// What to keep out of the log if a command prints it, the longest first. The log goes by lines.
+/// The strings to redact from a command's output, longest first. Values are split into lines, since
+/// output is logged by line.
 pub fn secrets(variables: &Variables) -> Vec<String> {
     let values = Vec::from_iter(variables.values().map(|value| value.to_string_lossy()));
     let lines = values.iter().flat_map(|value| value.lines()).map(str::trim);
@@ -96,7 +97,7 @@ pub fn secrets(variables: &Variables) -> Vec<String> {
     secrets
 }
 
-/// `file` is what the user has `named`, or lies in that.
+/// `file` is the path that the user `named`, or a file in that directory.
 fn add(file: &File, named: &Path, variables: &mut Variables) -> Result<(), String> {
     let bytes = file.bytes().unwrap_or_default();
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
@@ -118,15 +119,15 @@ fn add(file: &File, named: &Path, variables: &mut Variables) -> Result<(), Strin
         !name.as_encoded_bytes().contains(&b'='),
         "has = in its name, which no variable can; rename it"
     );
-    // Editors and `echo` end a file with one.
+    // Editors and `echo` add a final newline.
     let value = bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(bytes);
     variables.insert(name.to_owned(), OsString::from_vec(value.to_vec()));
     Ok(())
 }
 
-/// The kernel's limit for one.
+/// The kernel's limit for one variable.
 const LONGEST_VARIABLE: usize = 128 << 10;
 /// Half of what the kernel usually allows for the environment and the arguments together.
 const LARGEST: usize = 1 << 20;
-/// Hiding each `1` would leave no message readable.
+/// Redacting values as short as `1` would make messages unreadable.
 const SHORTEST_SECRET: usize = 4;

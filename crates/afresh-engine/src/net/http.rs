@@ -86,7 +86,7 @@ async fn exchange(
         Ok(Response::from_parts(head, body))
     };
     let pump = async {
-        // Its error reaches the exchange too.
+        // A connection error also fails the request, and is reported there.
         let _ = connection.await;
         std::future::pending().await
     };

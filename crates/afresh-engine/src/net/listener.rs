@@ -1,4 +1,4 @@
-//! Accepts connections, with a bound on how many are open whoever connects.
+//! Accepts connections, and limits how many are open at once.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use crate::failure::Failure;
 use crate::process::shortage;
 
-/// Gives the listener and its address. `flag` is the one that names `address`.
+/// Returns the listener and its bound address. `flag` is the flag that gave `address`.
 pub fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Failure> {
     let bind = || -> io::Result<_> {
         let listener = std::net::TcpListener::bind(address)?;
@@ -45,7 +45,7 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
             continue;
         };
         open.retain(|connection| !connection.is_finished());
-        // The oldest gives way. Refusing the newest would let idle clients fail a liveness probe.
+        // Drop the oldest. Refusing the newest would let idle clients make a liveness probe fail.
         let kept = if shortage::is_among_the_last(&stream) { 0 } else { most - 1 };
         open.drain(..open.len().saturating_sub(kept)).for_each(|connection| connection.abort());
         open.push_back(spawn_local(serve(stream)));

@@ -1,4 +1,4 @@
-//! Keeps the first bytes that are read, to tell afterwards what a server speaks.
+//! Records the first bytes read from a server, to identify its protocol afterwards.
 
 use std::io;
 use std::pin::Pin;

@@ -13,7 +13,7 @@ pub fn samples<'a>(text: &'a str, name: &'a str) -> impl Iterator<Item = (&'a st
     })
 }
 
-/// Each name and value in `{name="value",...}`, with its escapes. No text means no labels.
+/// Parses `{name="value",...}`, and leaves escapes in the values. Empty text has no labels.
 pub fn labels(text: &str) -> Option<Labels> {
     match text {
         "" => Some(Vec::new()),
@@ -21,7 +21,7 @@ pub fn labels(text: &str) -> Option<Labels> {
     }
 }
 
-/// With what follows the closing brace.
+/// Returns the labels, and the text after the closing brace.
 fn split_labels(text: &str) -> Option<(Labels, &str)> {
     let (mut labels, mut rest) = (Vec::new(), text.strip_prefix('{')?);
     loop {

@@ -81,7 +81,7 @@ impl StartTls {
         Err(io::Error::other(cause))
     }
 
-    /// Ends the session after the handshake, as a server logs a client that just leaves.
+    /// Ends the session properly after the handshake, since servers log abrupt disconnects.
     pub(super) async fn end(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
         within(FAREWELL, self.take_leave(Wire::new(stream))).await;
     }
@@ -89,7 +89,7 @@ impl StartTls {
     async fn take_leave(self, mut wire: Wire<'_>) {
         // The certificate is known by now, so a failure changes nothing.
         let _ = match self {
-            // It logs nothing about a client that leaves before its first message.
+            // PostgreSQL logs nothing about a client that leaves before its first message.
             Self::Postgres => Ok(()),
             Self::Mysql => mysql::end(&mut wire).await,
             Self::Smtp | Self::Pop3 => mail::quit(&mut wire).await,
@@ -140,9 +140,9 @@ impl fmt::Display for StartTls {
 /// Why an exchange stopped.
 #[derive(Debug)]
 enum Halt {
-    /// The server speaks the protocol, and said no in these words.
+    /// The server speaks the protocol, and refused with this message.
     Refused(Vec<u8>),
-    /// What came is no reply in the protocol.
+    /// The reply is not valid in the protocol.
     Foreign,
     Closed,
     Io(io::Error),
@@ -154,7 +154,7 @@ impl From<io::Error> for Halt {
     }
 }
 
-/// The start of a server's words, fit for a log line.
+/// The start of a server's message, escaped for the log.
 pub fn quote(words: &[u8]) -> String {
     let line = words.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default();
     format!("\"{}\"", line[..line.len().min(160)].escape_ascii()).replace("\\'", "'")
@@ -164,6 +164,6 @@ pub fn quote(words: &[u8]) -> String {
 pub const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
-/// Shorter than a probe's own limit, so that the error can say what was awaited.
+/// Shorter than a probe's own timeout, so that the error can name the protocol.
 const NEGOTIATION: Duration = Duration::from_secs(3);
 const FAREWELL: Duration = Duration::from_millis(500);

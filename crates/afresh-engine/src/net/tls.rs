@@ -25,7 +25,7 @@ pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
 
 /// Which servers an `https` URL may lead to.
 pub enum Trust<'a> {
-    /// Those that the system's CAs (or `SSL_CERT_FILE`) or these vouch for.
+    /// Servers whose chain leads to the system's CAs (or `SSL_CERT_FILE`), or to one of these.
     System(&'a [CertificateDer<'static>]),
     /// Any, as with the kubelet's own probes.
     Any,
@@ -40,7 +40,7 @@ pub struct Presented {
     /// The names of the CAs whose clients it asked for, each in DER with its SEQUENCE header.
     /// `None` if it asked for no client certificate.
     pub client_authorities: Option<Vec<Vec<u8>>>,
-    /// What it signed with, which tells the kind of its key.
+    /// The scheme that the server signed with, which shows the type of its key.
     pub scheme: Option<SignatureScheme>,
 }
 
@@ -54,7 +54,7 @@ pub async fn handshake(
     sni: Option<&str>,
     schemes: Option<Vec<SignatureScheme>>,
 ) -> io::Result<Presented> {
-    // Such a server logs each plain handshake as an error, and MySQL blocks the host after 100.
+    // A STARTTLS server logs each plain handshake as an error, and MySQL blocks the host after 100.
     if starttls.is_none()
         && let Some(protocol) = recognise::recall(address)
     {
@@ -99,8 +99,8 @@ async fn session(
     Err(failure)
 }
 
-/// One handshake on a new connection. `name` is sent as SNI, unless it is an IP address. `heard`
-/// gets the first bytes that the server sent in answer to the hello.
+/// Makes one handshake on `stream`. `name` is sent as SNI, unless it is an IP address. `received`
+/// gets the first bytes of the server's reply to the hello.
 pub async fn handshake_on(
     mut stream: TcpStream,
     starttls: Option<StartTls>,
@@ -118,7 +118,7 @@ pub async fn handshake_on(
     let stream = tokio::io::join(Overheard { reader, first: heard }, writer);
     let outcome = Box::pin(async {
         let mut stream = connector.connect(name, stream).await?;
-        // A proper goodbye keeps the probe out of the server's error log.
+        // A clean shutdown keeps the probe out of the server's error log.
         if let Some(protocol) = starttls {
             protocol.end(&mut stream).await;
         }
@@ -149,14 +149,14 @@ pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Res
     TlsConnector::from(config).connect(server_name(name)?, stream).await
 }
 
-/// To a server that is known by its socket, and wants a client certificate.
+/// Connects with a client certificate. Does not verify the server, which its socket identifies.
 pub async fn connect_as(stream: TcpStream, name: &str, own: CertifiedKey) -> io::Result<Stream> {
     let mut config = Arc::unwrap_or_clone(unverified(Arc::default())?);
     config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
     connect(stream, name, Trust::Config(Arc::new(config))).await
 }
 
-/// For a server that is known by its socket. `own` is a client's chain and key.
+/// Does not verify the server, which its socket identifies. `own` is the client's chain and key.
 pub fn trusting_any(
     own: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,
 ) -> io::Result<ClientConfig> {

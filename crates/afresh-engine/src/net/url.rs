@@ -117,7 +117,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// A value that could not be parsed, without what may be a URL's credentials or query.
+/// Removes anything that may be a URL's credentials or query from a value that failed to parse.
 pub fn redact(value: &str) -> String {
     // A command line that lacks its `exec:`, or a password with a space.
     if value.contains(char::is_whitespace) {

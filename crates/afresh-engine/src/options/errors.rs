@@ -13,7 +13,7 @@ pub fn one_line(mut error: clap::Error) -> String {
         }
     }
     error.remove(ContextKind::Usage);
-    // The one tip of this kind repeats the value.
+    // clap's suggestion would repeat the value.
     error.remove(ContextKind::Suggested);
     let text = error.to_string();
     let mut parts: Vec<String> = text

@@ -5,7 +5,7 @@ use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
 
 pub fn parse(text: &str) -> Result<RestartWindow, String> {
-    // As it is typed, or pasted from a document.
+    // Normalise spacing and dashes, as in text pasted from a document.
     let text = Vec::from_iter(text.split_whitespace()).join(" ").replace('\u{2013}', "-");
     let text = text.replace(", ", ",").replace(" - ", "-");
     let mut words = text.split(' ').peekable();
@@ -61,7 +61,7 @@ fn own_zone() -> Result<TimeZone, String> {
 }
 
 fn zone(name: &str) -> Result<TimeZone, String> {
-    // Without its rules such a string is an offset, and POSIX has UTC+2 west of Greenwich.
+    // Require daylight saving rules: in a bare POSIX offset, UTC+2 is west of Greenwich.
     let by_rules = || TimeZone::posix(name).ok().filter(|_| name.contains(','));
     TimeZone::get(name).ok().or_else(by_rules).ok_or_else(|| {
         "that time zone is not known; give a name such as Europe/Berlin, or UTC".to_owned()

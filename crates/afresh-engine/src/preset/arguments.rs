@@ -1,4 +1,4 @@
-//! A server's command line. Its words are outside text: they are passed on whole, and never shown.
+//! A server's command line. The arguments are untrusted: they are passed on whole, and never shown.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 pub struct Arguments(pub Vec<OsString>);
 
 impl Arguments {
-    /// From `/proc/PID/cmdline`. `None` if a title has taken their place.
+    /// Parses `/proc/PID/cmdline`. `None` if the process has replaced its arguments with a title.
     pub fn parse(cmdline: &[u8]) -> Option<Self> {
         let cmdline = cmdline.strip_suffix(b"\0").unwrap_or(cmdline);
         let words = Vec::from_iter(cmdline.split(|&byte| byte == 0));
@@ -19,7 +19,8 @@ impl Arguments {
             .then(|| Self(words.into_iter().map(|it| OsStr::from_bytes(it).into()).collect()))
     }
 
-    /// nginx joins them with spaces. It has only options, so a word with no dash continues a value.
+    /// nginx's title joins its arguments with spaces. nginx takes only options, so a word without a
+    /// dash continues the previous value.
     fn of_joined(line: &[u8]) -> Self {
         let mut words: Vec<Vec<u8>> = Vec::new();
         for piece in line.trim_ascii_end().split(|&byte| byte == b' ') {
@@ -78,7 +79,7 @@ impl Arguments {
     }
 }
 
-/// If `word` is this option: the value that is part of it.
+/// `Some` if `word` is the option `name`. The inner value is set if it is attached, as in `-cFILE`.
 fn after<'a>(word: &'a [u8], name: &str) -> Option<Option<&'a [u8]>> {
     let Some(long) = name.strip_prefix("--") else {
         return word

@@ -23,13 +23,13 @@ use crate::process::sockets::{self, Listener, UnixListener};
 use crate::process::{CommandLine, Instance, reaper};
 use crate::reload::{Change, Step};
 
-/// It moves only once a config has been loaded.
+/// This counter increases only when a config has been loaded.
 pub fn loads() -> Series {
     let labels = [("handler", "load"), ("method", "POST"), ("code", "200")];
     Series::new("caddy_admin_http_requests_total", &labels, true)
 }
 
-/// Fails if a second Caddy would not make the same config of the file as the running one.
+/// Fails if `caddy reload` would not build the same config from the file as the running Caddy did.
 pub fn check_source(arguments: &Arguments) -> Result<(), Failure> {
     for option in ["--resume", "--envfile"] {
         ensure!(
@@ -48,7 +48,7 @@ pub fn check_source(arguments: &Arguments) -> Result<(), Failure> {
 #[derive(Clone)]
 pub struct Admin {
     server: Rc<Server>,
-    /// The sockets that were asked, and whether each is the one.
+    /// The sockets tried so far, and whether each is the admin socket.
     asked: Rc<RefCell<Vec<(Socket, bool)>>>,
 }
 
@@ -95,7 +95,7 @@ impl Admin {
 }
 
 impl Socket {
-    /// As Caddy writes it.
+    /// In Caddy's address syntax.
     fn address(&self) -> OsString {
         match self {
             Self::Tcp(listener) => listener.destination().to_string().into(),
@@ -105,7 +105,7 @@ impl Socket {
         }
     }
 
-    /// A site may pass the question on to another Caddy, so the answer has to name this socket.
+    /// A site may proxy the request to another Caddy, so the reply has to name this socket.
     async fn is_admin(&self) -> Option<bool> {
         let response = self.get("/config/admin/listen").await.ok()?;
         let named: String = serde_json::from_slice(response.body()).unwrap_or_default();
@@ -181,14 +181,14 @@ impl Step for Load {
             bail!("--preset: there is no process to reload")
         };
         let socket = self.admin.find(process).await.map_err(within)?;
-        // The command must not run where that address is someone else's.
+        // Check that the socket is reachable, so that the command cannot hit another server's.
         if let Socket::Tcp(listener) = &socket {
             listener
                 .connect()
                 .await
                 .map_err(|error| failure!("--preset: {}: {error}", self.admin))?;
         }
-        // Without --force, Caddy skips a config that is the same, and so its new certificates.
+        // Without --force, Caddy skips an unchanged config, and does not load new certificates.
         let mut words = Vec::from(["reload", "--force", "--address"].map(OsString::from));
         words.push(socket.address());
         words.extend(launch.arguments.passing(CADDY_CONFIG));

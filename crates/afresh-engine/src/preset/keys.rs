@@ -1,4 +1,4 @@
-//! Finds pairs that match, but that a server could not load. Its own check opens no key.
+//! Finds matching pairs that a server still could not load. The server's own check opens no keys.
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::AsRawFd;
@@ -25,7 +25,8 @@ use crate::process::surroundings::{User, open_as};
 use crate::reload::Change;
 use crate::{blocking, settings};
 
-/// Refuses a flawed pair that the server would load. A directory may hold those of others too.
+/// Refuses a flawed pair if the server would load it. A directory may also hold other servers'
+/// pairs.
 pub async fn check(
     change: &Change,
     process: &Instance,
@@ -33,7 +34,7 @@ pub async fn check(
     ports: &Ports,
 ) -> Result<(), Failure> {
     let (version, pid) = (change.version.clone(), process.pid());
-    // A stage does not have the new files yet, and it has a way back.
+    // Skip this with a stage, which does not have the new files yet and can roll back.
     if change.candidate.is_none()
         && let Some(Some(path)) = blocking::promptly(move || settings::with_wrong_key(pid)).await
     {
@@ -57,7 +58,7 @@ pub async fn check(
     ports.survey(&server.listeners(process).await.unwrap_or_default(), &question).await;
     let chains = ports.chains();
     let served = Vec::from_iter(chains.iter().filter_map(|it| CertificateInfo::from_der(&it[0])));
-    // Its OpenSSL may be set to allow more.
+    // If the server already serves a weak chain, its OpenSSL is configured to allow that.
     let takes_weak = chains.iter().any(|chain| weakness(chain).is_some());
     let is_only = served.is_empty() && change.version.pairs().len() == 1;
     let old = change.in_use.iter().flat_map(|revision| &revision.certificates);
@@ -70,7 +71,8 @@ pub async fn check(
     flaws.into_iter().find(matters).map_or(Ok(()), |flaw| Err(flaw.failure))
 }
 
-/// Only the stage has the good files in place of a broken pair. This blocks.
+/// Refuses a source with a broken pair if the server reads the source directly. Only the stage
+/// replaces that pair with good files. This blocks.
 fn check_source(version: &Version, pid: u32) -> Result<(), Failure> {
     let paths = version.files().map(|file| file.path());
     match version.flaw().and_then(|_| settings::first_named(pid, paths)) {
@@ -85,7 +87,7 @@ fn check_source(version: &Version, pid: u32) -> Result<(), Failure> {
 
 struct Flaw {
     leaf: Arc<CertificateFacts>,
-    /// Or else it cannot be read.
+    /// False means that the server cannot read the pair.
     is_weak: bool,
     failure: Failure,
 }

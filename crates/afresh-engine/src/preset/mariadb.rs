@@ -64,7 +64,8 @@ impl Step for FlushSsl {
     }
 }
 
-/// A new installation lets the server's user in by its socket. The image has a password for root.
+/// A fresh installation admits the server's user over the Unix socket. The container image sets a
+/// root password instead.
 fn client(mut launch: Launch, pid: u32, password: Option<OsString>) -> Result<StandIn, Failure> {
     let surroundings = &mut launch.surroundings;
     let program =

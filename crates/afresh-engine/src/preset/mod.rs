@@ -1,4 +1,4 @@
-//! What afresh knows of common servers. The facts are in `table.rs`, and the rest acts on them.
+//! Presets for common servers. `table.rs` has the data, and the other modules act on it.
 
 mod arguments;
 mod caddy;
@@ -30,13 +30,13 @@ pub struct Preset {
     pub name: &'static str,
     /// The file names of its executable or script.
     pub programs: &'static [&'static str],
-    /// What the path of its executable has in it, if other programs have the same name.
+    /// A substring of the executable's path, to tell it from other programs with the same name.
     path_has: Option<&'static str>,
     reload: Reload,
     checks: &'static [Check],
-    /// A reload with a bad config ends it or damages it, so there is none without the check.
+    /// A reload with a bad config kills or damages the server, so never reload without the check.
     needs_check: bool,
-    /// It exits or loses TLS on a key that it cannot use.
+    /// The server exits or loses TLS if it cannot use a key.
     needs_usable_keys: bool,
     /// What shows that a reload has worked, besides a new certificate.
     sign: Option<Sign>,
@@ -46,7 +46,7 @@ pub struct Preset {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Reload {
     Signal(Signal),
-    /// Only a master with workers reloads on it. The text says how to have one.
+    /// Only a master with workers reloads on this signal. The text says how to run in that mode.
     MasterSignal(Signal, &'static str),
     Caddy,
     MariaDb,
@@ -58,24 +58,25 @@ enum Reload {
 struct Check {
     tool: Tool,
     words: &'static [&'static str],
-    /// What it gets of the server's own command line.
+    /// Which of the server's own arguments the check gets.
     passes: Passed,
-    /// These come after those.
+    /// Appended after the server's arguments.
     last_words: &'static [&'static str],
-    /// For a program with no exit code for a good config: what it prints only then.
+    /// Text printed only for a good config, for a program whose exit code does not tell.
     prints: Option<&'static str>,
     start: Start,
 }
 
-/// The directory in which the server was started, where its relative paths begin.
+/// How to find the directory in which the server was started, the base of its relative paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Start {
-    /// It stays there.
+    /// The server never changes its directory.
     Present,
-    /// It always leaves, so only `$PWD` tells.
+    /// The server always changes its directory, so use `$PWD`.
     Pwd,
-    /// It may leave. A supervisor may hand on its own `$PWD`, so an argument has to lead there,
-    /// or the config that it reads if none of these options names one.
+    /// The server may change its directory, and `$PWD` may be inherited from a supervisor. Use
+    /// `$PWD` only if an argument names a file that exists only there. `config` counts as an
+    /// argument unless one of `options` is given.
     PwdIfNeeded { config: &'static str, options: &'static [&'static str] },
 }
 
@@ -83,7 +84,7 @@ enum Start {
 enum Tool {
     /// The server's executable.
     Own,
-    /// The same, under another name.
+    /// The server's executable, with a different `argv[0]`.
     OwnAs(&'static str),
     /// The server's whole command, with its interpreter.
     Command,
@@ -147,7 +148,8 @@ impl Preset {
         }
     }
 
-    /// Whether a process with one of its names is the server, and no start script or namesake.
+    /// Whether a process with a matching name is the server, and not a start script or another
+    /// program.
     fn fits(&self, entry: &Entry) -> bool {
         let path = || match fs::read_link(format!("/proc/{}/exe", entry.pid)) {
             Ok(path) => Some(path.to_string_lossy().into_owned()),
@@ -164,7 +166,7 @@ impl Hash for Preset {
     }
 }
 
-/// clap's own parser for a list gives a config file's error no remedy.
+/// clap's own parser for a list of values would give no remedy for an error in a config file.
 #[derive(Clone)]
 struct Parser;
 

@@ -27,7 +27,7 @@ pub struct Parts {
 pub struct Limits {
     /// For a check or a reload.
     pub command: Duration,
-    /// For one question of a probe.
+    /// For one attempt of a probe.
     pub attempt: Duration,
     /// How long new workers have to live.
     pub worker_age: Duration,

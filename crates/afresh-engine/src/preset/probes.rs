@@ -58,7 +58,8 @@ impl Verify for Certificates {
         }
         let Survey { handshakes, addresses, failure } =
             self.ports.survey(&listeners, question).await;
-        // Then the leaves are its client certificates, for which the other probe can vouch.
+        // Without a TLS port the leaves are client certificates. Leave the proof to the other
+        // probe.
         let has_no_tls = handshakes.is_empty() && failure.is_none();
         if has_no_tls && preset.sign.is_some() && process.started().elapsed() > BINDING {
             return Answer::Silent;
@@ -81,7 +82,7 @@ impl Verify for Certificates {
     }
 }
 
-/// Gives a probe the server in place of a script that has started it.
+/// Points a probe at the server when the target is the script that started it.
 pub struct Aimed<T> {
     pub server: Rc<Server>,
     pub probe: T,

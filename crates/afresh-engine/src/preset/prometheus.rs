@@ -1,4 +1,4 @@
-//! Prometheus tells of its last good reload on its own port.
+//! Prometheus reports its last successful reload in its own metrics.
 
 use std::cell::Cell;
 use std::fmt;
@@ -82,7 +82,7 @@ impl fmt::Display for Metrics {
     }
 }
 
-/// What all of its paths begin with.
+/// The prefix of all of Prometheus's routes.
 fn prefix(arguments: &Arguments) -> String {
     let text = |name| arguments.value(name)?.into_string().ok().filter(|it| !it.is_empty());
     let of_url = || Some(text("--web.external-url")?.parse::<Uri>().ok()?.path().to_owned());

@@ -1,4 +1,5 @@
-//! Redis has no reload, but reads its certificate again when the setting is written as it is.
+//! Redis has no reload, but reads its certificate again when `tls-cert-file` is set to the same
+//! value.
 
 use std::cell::RefCell;
 use std::io;
@@ -21,7 +22,8 @@ use crate::process::sockets::{self, Listener, UnixListener};
 use crate::process::{Instance, procfs};
 use crate::reload::{Change, Step};
 
-/// Its title has the plain port, or else the TLS one. So among several, that is the plain one.
+/// Redis's title shows its plain port, or its TLS port if there is no plain one. So if it listens
+/// on several ports, the one in the title is plain.
 pub fn plain_port(pid: u32, listeners: &[Listener]) -> Option<u16> {
     let title = procfs::read(pid, "cmdline")?;
     let mut words = title.split('\0').next()?.split(' ');
@@ -35,7 +37,7 @@ pub fn plain_port(pid: u32, listeners: &[Listener]) -> Option<u16> {
 pub struct SetAgain {
     server: Rc<Server>,
     timeout: Duration,
-    /// The way that last led to it.
+    /// The transport that last worked.
     known: RefCell<Option<Way>>,
 }
 
@@ -51,7 +53,7 @@ impl SetAgain {
         Self { server, timeout, known: None.into() }
     }
 
-    /// The likeliest first, since Redis logs a client that speaks the wrong protocol.
+    /// The likeliest transport first, since Redis logs clients that speak the wrong protocol.
     async fn ways(&self, process: &Instance) -> Result<Vec<Way>, Failure> {
         let (pid, ports) = (process.pid(), self.server.listeners(process).await?);
         let files =
@@ -118,7 +120,7 @@ impl Way {
             Self::Tls(listener) => listener,
         };
         let (stream, name) = (listener.connect().await?, listener.destination().ip().to_string());
-        // Redis asks for a client certificate by default, and its replicas show the server's own.
+        // Redis asks for a client certificate by default. Its replicas present the server's own.
         let own = |pair: &Pair| Some(CertifiedKey::new(pair.chain().to_vec(), pair.signer()?));
         let for_clients = version.pairs().iter().filter(|pair| !pair.can_serve());
         Ok(Box::new(match for_clients.chain(version.pairs()).find_map(own) {
@@ -130,11 +132,11 @@ impl Way {
 
 struct Client(BufReader<Box<dyn Stream>>);
 
-/// Its strings, or the text of its error.
+/// The strings of a reply, or the text of an error.
 type Reply = Result<Vec<Vec<u8>>, Vec<u8>>;
 
 impl Client {
-    /// `reply` is that to a CONFIG GET.
+    /// `reply` is the reply to a CONFIG GET.
     async fn set_again(mut self, mut reply: Reply, server: &Server) -> Result<(), Failure> {
         let lost = |error| failure!("the connection to Redis was lost: {error}; see its log");
         if reply.as_ref().is_err_and(|text| text.starts_with(b"NOAUTH")) {
@@ -151,7 +153,7 @@ impl Client {
             bail!("Redis has no tls-cert-file, and reads no other file again; add --restart")
         };
         self.call(&[b"CONFIG", b"SET", SETTING, &path]).await.map_err(lost)?.map_err(refused)?;
-        // Or it logs a connection that broke off.
+        // Otherwise Redis logs a broken connection.
         let _ = self.0.shutdown().await;
         Ok(())
     }
@@ -173,7 +175,7 @@ impl Client {
 
     async fn string(&mut self) -> io::Result<Vec<u8>> {
         let (head, text) = (self.line().await?, self.line().await?);
-        // One with a line break in it would be written back cut short.
+        // Refuse a value with a line break, which would be written back truncated.
         if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(foreign()) }
     }
 

@@ -1,4 +1,4 @@
-//! Aims a preset's reload at the server, and withholds it from a process that would not take it.
+//! Sends a preset's reload to the server's process, and refuses if that process cannot handle it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::targets::foreign::table::Entry;
 
 pub struct GuardedReload {
     pub server: Rc<Server>,
-    /// It gets changes whose process is the server.
+    /// Gets each change with `process` set to the server.
     pub step: Rc<dyn Step>,
     /// A restart takes the place of a reload that fails.
     pub has_fallback: bool,
@@ -49,7 +49,7 @@ impl GuardedReload {
         Ok(process)
     }
 
-    /// Waits for a young target to become one that can be reloaded, and says whether it had to.
+    /// Waits until a newly started target can be reloaded. Returns whether it had to wait.
     async fn await_start(&self, target: &Instance) -> bool {
         let mut has_waited = false;
         while target.started().elapsed() < YOUTH
@@ -86,7 +86,7 @@ impl Step for GuardedReload {
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let change = self.aim(change)?;
-        // It is known to take this reload, so the remedy for a wrong signal would mislead.
+        // The preset's reload is the right one, so the advice about a wrong signal would mislead.
         self.step.perform(&change).await.map_err(|failure| match &change.process {
             Some(process) if process.has_exited() => {
                 failure!(
@@ -102,7 +102,7 @@ impl Step for GuardedReload {
     async fn preflight(&self) -> Vec<Finding> {
         let Some(target) = self.server.target() else { return Vec::new() };
         self.await_start(&target).await;
-        // A start script may take minutes, as to make a database.
+        // A start script may take minutes, for example to create a database.
         let is_script = Entry::read_with_names(target.pid()).is_none_or(|(it, _)| it.is_shell);
         match self.receiver(&target) {
             Ok(process) if process == target => self.step.preflight().await,
@@ -116,5 +116,5 @@ impl Step for GuardedReload {
     }
 }
 
-/// By this age a start script has mostly got to its server, and that has its workers.
+/// By this age a start script has usually started its server, and the server its workers.
 const YOUTH: Duration = Duration::from_secs(5);

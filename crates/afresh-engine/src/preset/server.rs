@@ -24,7 +24,7 @@ pub struct Server {
     pub command: Vec<OsString>,
     pub presence: watch::Receiver<Presence>,
     pub goes_by_name: bool,
-    /// It is in another container of the pod, and afresh's own may have the same image and volumes.
+    /// The server is in another container of the pod. afresh's may have the same image and volumes.
     pub is_beside: bool,
     pub is_staged: bool,
 }
@@ -40,7 +40,8 @@ impl Server {
         self.presence.borrow().process().cloned()
     }
 
-    /// The password in one of afresh's own variables. It is not for whoever takes the server's name.
+    /// Reads a password from afresh's environment. Fails if the target was selected by name, since
+    /// any user can start a process with that name.
     pub fn password(&self, variable: &str) -> Result<Option<OsString>, Failure> {
         let password = env::var_os(variable);
         ensure!(
@@ -51,7 +52,8 @@ impl Server {
         Ok(password)
     }
 
-    /// The target itself, or the one server that it has started, as a script or an init does.
+    /// The server's process: `target` itself, or the one server that it started as a script or an
+    /// init.
     pub fn within(&self, target: &Instance) -> Result<Instance, Failure> {
         let (pid, name) = (target.pid(), self.preset.name);
         if Preset::of_process(pid) == Some(self.preset) {
@@ -73,7 +75,7 @@ impl Server {
         }
     }
 
-    /// A probe harms no process, so it makes do with one that has another name.
+    /// Like [`Self::process_of`], but falls back to `target`, since a probe does no harm.
     pub fn to_probe(&self, target: Option<&Instance>) -> Option<Instance> {
         target.map(|target| self.within(target).unwrap_or_else(|_| target.clone()))
     }
@@ -85,7 +87,8 @@ impl Server {
         Arguments::parse(&fs::read(format!("/proc/{}/cmdline", process.pid())).ok()?)
     }
 
-    /// With no process, how `afresh run` will start it. `None` if that is not known.
+    /// How `process` was started or, without one, how `afresh run` will start it. `None` if
+    /// unknown.
     pub async fn launch(&self, process: Option<&Instance>) -> Result<Option<Launch>, Failure> {
         let program = self.command.first().filter(|_| self.is_command()).cloned();
         let of_command = || blocking::run(|| Surroundings::of_command(&program?));
@@ -99,7 +102,7 @@ impl Server {
         })?;
         let mut surroundings = match (Surroundings::of(pid), User::of(pid)) {
             (Ok(surroundings), _) => surroundings,
-            // In a container, root may not look into its own child once that has changed its user.
+            // In a container, root may lack access to its own child once that has changed its user.
             (Err(_), Some(user)) if process.is_child() && self.is_command() => {
                 let mut own = of_command().await.ok_or_else(|| failure!("the program is gone"))?;
                 own.user = user;
@@ -123,12 +126,12 @@ impl Server {
             surroundings.variables.retain(|(name, _)| name != "PWD");
             surroundings.variables.extend(env::current_dir().map(|it| ("PWD".into(), it.into())));
         }
-        // Or what was read may be of the next owner of its PID.
+        // If the process has exited, the data may belong to the next owner of its PID.
         ensure!(!process.has_exited(), "process {pid} has exited");
         Ok(Some(Launch::new(arguments, surroundings)))
     }
 
-    /// Its TCP ports, each once.
+    /// The server's TCP listeners, one for each port.
     pub async fn listeners(&self, process: &Instance) -> Result<Vec<Listener>, Failure> {
         let (pid, is_ours) = (process.pid(), !self.command.is_empty() || self.is_beside);
         let is_master = matches!(self.preset.reload, Reload::MasterSignal(..));
@@ -153,7 +156,7 @@ impl Server {
         Ok(listeners)
     }
 
-    /// Whether `afresh run` starts the server itself, and no script.
+    /// Whether `afresh run` starts the server directly, without a script.
     fn is_command(&self) -> bool {
         let name = self.command.first().and_then(|it| Path::new(it).file_name()?.to_str());
         name.is_some_and(|name| self.preset.programs.contains(&name))
@@ -168,7 +171,7 @@ impl Launch {
         Self { arguments, surroundings }
     }
 
-    /// A run of `program` in the server's place. This blocks.
+    /// Builds a command that runs `program` in the server's context. This blocks.
     pub fn stand_in(self, program: &Path, arguments: Vec<OsString>) -> StandIn {
         let mut hidden = Vec::new();
         for word in arguments.iter().map(|word| word.to_string_lossy()) {
@@ -179,7 +182,7 @@ impl Launch {
             };
             let is_servers = |it: &OsString| it.to_string_lossy().ends_with(values);
             if self.arguments.0.iter().any(is_servers) {
-                // Only a short word, or the name of a file, is known to be no secret.
+                // Anything but a short word or the name of a file may be a secret.
                 let is_plain =
                     |it: &&str| it.len() < SHORTEST_SECRET || self.surroundings.has(it.as_ref());
                 let parts =
@@ -194,7 +197,7 @@ impl Launch {
 }
 
 const SHORTEST_SECRET: usize = 4;
-/// How variables begin that would make a command take itself for the running server.
+/// Prefixes of variables that would make a command behave as if it were the running server.
 const OF_ONE_RUN: [&str; 8] = [
     "NOTIFY_SOCKET",
     "LISTEN_",

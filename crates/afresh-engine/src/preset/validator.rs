@@ -26,16 +26,16 @@ pub struct Validator {
     server: Rc<Server>,
     checks: Vec<(&'static Check, Hook)>,
     ports: Rc<Ports>,
-    /// The last reason that was logged for leaving the check out.
+    /// The reason last logged for skipping the check.
     noted: RefCell<String>,
     /// The last validation ran no check.
     was_skipped: Cell<bool>,
-    /// The last version that the check refused. That stands until the check passes it.
+    /// The last version that the check refused. It stays refused until the check passes it.
     refused: RefCell<Option<(Judged, Failure)>>,
 }
 
-/// The version of a change, and the revision's directory. For one change, a stage has both the
-/// candidate and the revision in use checked.
+/// The digest of a change, and the directory of the revision that was checked. With a stage, both
+/// the candidate and the revision in use may be checked for one change.
 type Judged = (Digest, Option<PathBuf>);
 
 impl Validator {
@@ -57,7 +57,8 @@ impl Validator {
     ) -> Result<Option<StandIn>, Failure> {
         let process = target.map(|target| self.server.within(target)).transpose()?;
         let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
-        // Only the revision in use can show whether a refusal here means anything.
+        // In another container, a refusal means something only if the revision in use passes, and
+        // checking that needs a stage.
         ensure!(
             !self.server.is_beside || self.server.is_staged || launch.surroundings.is_apart(),
             "it is in another container, and there is no --stage"
@@ -79,7 +80,7 @@ impl Validator {
         Ok(())
     }
 
-    /// What follows from a check that cannot be made.
+    /// The finding for a check that cannot run.
     fn finding(&self, cause: &Failure) -> Finding {
         let name = self.server.preset.name;
         match self.server.preset.needs_check {
@@ -156,7 +157,7 @@ impl Step for Validator {
     }
 
     async fn preflight(&self) -> Vec<Finding> {
-        // A target that is not the server is the reload's to report.
+        // The reload step reports a target that is not the server.
         let target = self.server.target().filter(|it| self.server.within(it).is_ok());
         let Some(target) = target else { return Vec::new() };
         for (check, _) in &self.checks {
@@ -171,7 +172,7 @@ impl Step for Validator {
 }
 
 impl Check {
-    /// For people, with none of the server's own words.
+    /// The command for messages, without the server's arguments.
     fn line(&self, server: &Server) -> String {
         let program =
             if let Tool::Other(name) = self.tool { name } else { server.preset.programs[0] };
@@ -230,7 +231,7 @@ impl Check {
         if let Some(pwd) = pwd.filter(is_start) {
             surroundings.directory = pwd.to_owned();
         }
-        // The check would pass without having read it.
+        // If the changed config is not found, the check would pass without reading it.
         if let Some(name) = default.filter(|name| changed.iter().any(|it| it.ends_with(name))) {
             let moved = arguments.value("--chdir").map(PathBuf::from).unwrap_or_default();
             ensure!(
@@ -241,7 +242,7 @@ impl Check {
         }
         let program = match self.tool {
             Tool::Own | Tool::OwnAs(_) => Some(surroundings.executable.clone()),
-            // A virtual environment is known by the link through which its interpreter is started.
+            // Python finds its virtual environment by the link through which it was started.
             Tool::Command => surroundings.find(&arguments.0[0]),
             Tool::Other(name) => surroundings.find(name.as_ref()),
         };

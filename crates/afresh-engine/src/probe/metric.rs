@@ -1,4 +1,4 @@
-//! Whether a reload has worked, by a counter or a timestamp of the target's successful ones.
+//! Verifies a reload by a counter or a timestamp of the target's successful reloads.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -22,7 +22,7 @@ pub struct MetricProbe {
     last: RefCell<Option<Reload>>,
 }
 
-/// Where the metrics are. It shows as a name for people.
+/// Where to fetch the metrics. `Display` names the page in messages.
 #[async_trait(?Send)]
 pub trait Page: Display {
     async fn fetch(
@@ -39,7 +39,7 @@ impl Page for Url {
         _: Option<&Instance>,
         limit: Duration,
     ) -> Result<Response<Bytes>, Failure> {
-        // As with `--ready`, its own certificate may be the one that is being replaced.
+        // As with `--ready`, trust any certificate: it may be the one that is being replaced.
         net::request(Method::GET, self, Trust::Any, limit).await
     }
 }
@@ -49,7 +49,7 @@ impl Page for Url {
 pub struct Series {
     name: String,
     labels: Vec<(String, String)>,
-    /// It is known to appear with the first reload, so its absence is no mistake in its name.
+    /// The series only appears with the first reload, so its absence does not mean a wrong name.
     starts_absent: bool,
 }
 
@@ -87,7 +87,7 @@ impl Verify for MetricProbe {
 
     async fn before_reload(&self, process: Option<&Instance>) {
         let before = self.read(process).await;
-        // A timestamp in whole seconds would not move within the same one.
+        // A timestamp in whole seconds would not change if we reloaded within the same second.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         if before == Ok(Some(now.as_secs() as f64)) {
             tokio::time::sleep(Duration::from_secs(now.as_secs() + 1) - now).await;

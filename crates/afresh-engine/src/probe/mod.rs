@@ -35,7 +35,7 @@ pub trait Ready {
 pub trait Verify {
     fn describe(&self) -> String;
 
-    /// Notes what a reload that works would change.
+    /// Records the state that a successful reload would change.
     async fn before_reload(&self, _process: Option<&Instance>) {}
 
     async fn verify(&self, question: &Question) -> Answer;
@@ -44,7 +44,7 @@ pub trait Verify {
         false
     }
 
-    /// It tells only whether a reload has worked.
+    /// Whether the probe can tell only that a reload has worked.
     fn needs_reload(&self) -> bool {
         false
     }
@@ -62,7 +62,7 @@ pub trait Verify {
 #[derive(Clone)]
 pub struct Question {
     pub version: Arc<Version>,
-    /// Those of its leaves that it is time to ask for.
+    /// The version's leaves that are due to be probed.
     pub leaves: Vec<Arc<CertificateFacts>>,
     pub process: Option<Instance>,
 }

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::net::{self, Address, Trust, Url};
 use crate::process::Instance;
 
-/// With the time limit of one attempt.
+/// Each variant holds the timeout of one attempt.
 pub enum NetworkReady {
     /// Judges as the kubelet does: 200 to 399 is ready, and the certificate is not checked.
     Http(Url, Duration),

@@ -1,4 +1,4 @@
-//! A child's `NOTIFY_SOCKET`: its word that it is ready, and what it has to tell the service manager.
+//! A child's `NOTIFY_SOCKET`, which carries its readiness and its messages for the service manager.
 
 use std::cell::RefCell;
 use std::fs::{self, Permissions};
@@ -24,7 +24,7 @@ use crate::systemd::{self, MOST_DESCRIPTORS};
 
 #[derive(Default)]
 pub struct NotifyReady {
-    /// The living processes that have said so.
+    /// The running processes that have sent `READY=1`.
     ready: RefCell<Vec<Instance>>,
 }
 
@@ -41,7 +41,7 @@ impl Ready for NotifyReady {
     }
 }
 
-/// Each child has its own, so that the old one cannot speak for the new one.
+/// Each child has its own socket, so that the old child cannot report the new one ready.
 pub struct NotifySocket {
     socket: UnixDatagram,
     /// The value of `NOTIFY_SOCKET`.
@@ -88,7 +88,7 @@ impl NotifySocket {
         self.socket.async_io(Interest::READABLE, receive).await
     }
 
-    /// Some clients know only paths, so an abstract name is for where nothing is writable.
+    /// Some clients support only paths, so an abstract name is the fallback if nothing is writable.
     pub fn bind() -> io::Result<Self> {
         let name = format!("{:016x}", fastrand::u64(..));
         let places = [std::env::temp_dir(), "/dev/shm".into(), "/run".into()];
@@ -102,7 +102,8 @@ impl NotifySocket {
         Ok(Self { socket, address: format!("@{name}"), _directory: None })
     }
 
-    /// A child that drops its privileges can still write to it, but nobody can list its name.
+    /// A child that drops its privileges can still write to the socket, but nobody can list its
+    /// name.
     fn bind_in(place: &Path, name: &str) -> io::Result<Self> {
         let directory = tempfile::Builder::new().prefix("afresh-").tempdir_in(place)?;
         fs::set_permissions(&directory, Permissions::from_mode(0o711))?;

@@ -22,7 +22,7 @@ use crate::net::starttls::recognise::{by_greeting, is_tls};
 use crate::net::tls::{Presented, handshake_on};
 use crate::process::sockets::Listener;
 
-/// How a server's TLS ports begin.
+/// What a server's TLS ports expect before the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opening {
     Tls,
@@ -38,16 +38,16 @@ pub struct Ports {
     /// For each handshake.
     timeout: Duration,
     known: RefCell<HashMap<(SocketAddr, u64), Port>>,
-    /// The last few that were presented, the newest last.
+    /// The last few chains that were presented, the newest last.
     chains: RefCell<Vec<Vec<CertificateDer<'static>>>>,
 }
 
 /// What the ports have shown.
 pub struct Survey {
     pub handshakes: Vec<Handshake>,
-    /// The ports that made them.
+    /// The ports that completed those handshakes.
     pub addresses: Vec<SocketAddr>,
-    /// Why some port that speaks TLS, or may, made none.
+    /// Why a port that speaks TLS, or may speak it, completed no handshake.
     pub failure: Option<String>,
 }
 
@@ -57,9 +57,9 @@ enum Port {
         way: Way,
         has_served: bool,
     },
-    /// It answered with something else, or hung up.
+    /// The port answered in another protocol, or closed the connection.
     Plain(Retry),
-    /// It was not reached, or did not answer, as when it is busy.
+    /// The port was unreachable or did not answer, perhaps because it is busy.
     Mute(Retry, io::ErrorKind),
 }
 
@@ -80,7 +80,7 @@ impl Ports {
         Self { opening, timeout, known: RefCell::default(), chains: RefCell::default() }
     }
 
-    /// The question has to have a leaf.
+    /// `question` must have at least one leaf.
     pub async fn survey(&self, listeners: &[Listener], question: &Question) -> Survey {
         self.known.borrow_mut().retain(|known, _| listeners.iter().any(|it| key(it) == *known));
         let has_tls = self.has_tls();
@@ -109,8 +109,8 @@ impl Ports {
                 );
             }
         }
-        // Such a port may still have the old leaf, or the config may have made it a plain one. The
-        // others prove nothing until it has been tried afresh.
+        // A port that stopped serving may still have the old leaf, or may be a plain port now.
+        // Ignore matches on the other ports until its protocol has been detected again.
         if !lost.is_empty() && !survey.handshakes.is_empty() {
             lost.iter().for_each(|listener| _ = known.remove(&key(listener)));
             survey.handshakes.retain(|it| it.leaf != it.wanted.info);
@@ -139,7 +139,8 @@ impl Ports {
         self.known.borrow().values().any(|port| matches!(port, Port::Tls { .. }))
     }
 
-    /// A try in the wrong protocol gets logged, so its result stands for as long as the socket.
+    /// Servers log attempts in the wrong protocol, so the result is cached for the socket's
+    /// lifetime.
     async fn way_to(
         &self,
         listener: &Listener,
@@ -236,8 +237,8 @@ fn name(listener: &Listener, wanted: &CertificateFacts) -> String {
 
 const AT_ONCE: usize = 4;
 const GREETING: Duration = Duration::from_millis(500);
-/// A port that says nothing holds up the answer for this long.
+/// How long a silent port can delay the answer.
 const FIRST_TRY: Duration = Duration::from_secs(3);
-/// For a plain port, after each reload of a server that has shown no TLS at all.
+/// How often to try a plain port after each reload, if the server has shown no TLS at all.
 const MOST_TRIES: u32 = 3;
 const REMEMBERED: usize = 16;

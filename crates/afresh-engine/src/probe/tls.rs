@@ -78,7 +78,7 @@ pub(super) async fn ask_for_each(
     (handshakes, error)
 }
 
-/// What the server presents to a client that is after `wanted`.
+/// What the server presents to a client that asks for `wanted`.
 async fn ask(
     wanted: &Arc<CertificateFacts>,
     has_others: bool,

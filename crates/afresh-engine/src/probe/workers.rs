@@ -18,11 +18,11 @@ pub struct WorkersProbe {
 
 struct Reload {
     process: InstanceId,
-    /// All that there were just before it.
+    /// All workers just before the reload.
     workers: Vec<Worker>,
-    /// Those of them that a reload which worked has replaced. They may linger for long.
+    /// Workers that an earlier successful reload replaced. They may keep running for a long time.
     retired: Vec<Worker>,
-    /// Workers come and go, so what has been seen once stands.
+    /// Stays true once set, since workers come and go.
     has_worked: bool,
 }
 
@@ -38,7 +38,7 @@ struct Worker {
 enum Generation {
     New,
     Young,
-    /// No more than might take the place of workers that crashed.
+    /// So few workers are new that they may only replace crashed ones.
     Partial,
     Same,
 }
@@ -112,7 +112,7 @@ async fn workers_of(process: &Instance) -> Vec<Worker> {
         .await
 }
 
-/// Workers that started by `lasting` have lived long enough.
+/// Workers that started at or before `cutoff` have lived long enough.
 fn generation(
     before: &[Worker],
     retired: &[Worker],

@@ -19,7 +19,7 @@ pub struct CommandLine {
 }
 
 impl CommandLine {
-    /// Stands for a command of this program in messages.
+    /// A placeholder that only names `program` in messages.
     pub fn label(program: &str) -> Self {
         Self { line: program.to_owned(), words: Some(vec![program.to_owned()]) }
     }
@@ -41,7 +41,7 @@ impl CommandLine {
         self.line.contains(text)
     }
 
-    /// Whether some word stands for this program, other than a shell, or for its systemd unit.
+    /// Whether a word of the line names `program` or its systemd unit. Shells never match.
     pub fn names(&self, program: &str) -> bool {
         let words = self.line.split(|c: char| c.is_whitespace() || ";&|'\"".contains(c));
         let mut names = words.filter_map(|word| word.rsplit('/').next());
@@ -49,7 +49,7 @@ impl CommandLine {
             && names.any(|name| name.trim_end_matches(".service") == program)
     }
 
-    /// Whether the program is there. `flag` is the one that gave the line.
+    /// Checks that the program exists. `flag` is the flag that gave the line.
     pub fn preflight(&self, flag: &str) -> Vec<Finding> {
         let text = match &self.words {
             Some(words) if !Self::can_run(words[0].as_ref()) => format!(
@@ -128,7 +128,7 @@ fn plain_words(line: &str) -> Option<Vec<String>> {
     }
     words.extend(word);
     let first = words.first()?;
-    // Without the program of that name, these are the shell's to run.
+    // A builtin needs the shell, unless a program of the same name exists.
     let builtin = BUILTINS.contains(&first.as_str()) && !CommandLine::can_run(first.as_ref());
     (quote.is_none() && !first.contains('=') && !builtin).then_some(words)
 }

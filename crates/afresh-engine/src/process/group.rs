@@ -11,13 +11,13 @@ use super::reaper::{self, Fate};
 use crate::deadline::within;
 
 pub struct Group {
-    /// `None` once the group is empty, since its number may then be given to another.
+    /// `None` once the group is empty, since the kernel may then reuse its ID.
     leader: Cell<Option<Pid>>,
     pub fate: Fate,
 }
 
 impl Group {
-    /// Call it when [`reaper::follow`] may be called.
+    /// Has the same precondition as [`reaper::follow`].
     pub fn led_by(pid: u32) -> Self {
         Self { leader: Cell::new(super::instance::raw_pid(pid).ok()), fate: reaper::follow(pid) }
     }
@@ -30,7 +30,8 @@ impl Group {
         self.send(Raw::CONT);
     }
 
-    /// Sends `signal`, and KILL after `grace`. Returns once all are gone, and true if KILL was needed.
+    /// Sends `signal`, and KILL after `grace`. Waits for the group to exit, and returns true if
+    /// KILL was needed.
     pub async fn stop(&self, signal: Signal, grace: Duration) -> bool {
         self.signal(signal);
         self.resume();
@@ -39,7 +40,7 @@ impl Group {
         }
         self.signal(Signal::KILL);
         self.fate.ended().await;
-        // A member that is not ours to kill, or to reap, must not hold everything up.
+        // Bounded, since there may be a member that we cannot kill or reap.
         within(STRAGGLERS, self.emptied()).await;
         true
     }

@@ -28,7 +28,7 @@ pub struct Hook {
     flag: &'static str,
     pub line: CommandLine,
     timeout: Duration,
-    /// A thread that is starting the command holds a copy. If it hangs, it gets no second.
+    /// Cloned by the thread that starts the command. While that thread hangs, no other is started.
     starting: Arc<()>,
 }
 
@@ -47,7 +47,7 @@ impl Hook {
         Self { flag, line, timeout, starting: Arc::default() }
     }
 
-    /// Runs an action or a validator, which has to exit with 0. What it prints goes to the log.
+    /// Runs an action or a validator, which has to exit with 0. Its output goes to the log.
     pub async fn act(
         &self,
         changed: &[PathBuf],
@@ -72,12 +72,12 @@ impl Hook {
         self.expect_success(status)
     }
 
-    /// Runs a probe. That happens often, so what it prints is logged at the debug level.
+    /// Runs a probe. Probes run often, so their output is logged at the debug level.
     pub async fn ask(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
         self.run(Given::about(target)).await
     }
 
-    /// Runs this in place of the line, which then only names it.
+    /// Runs `command` instead of the hook's line, which only names the command in messages.
     pub async fn run_stand_in(
         &self,
         stand_in: StandIn,
@@ -146,7 +146,8 @@ impl Hook {
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
         drop((forking, unfollowed));
-        // A daemon that the hook starts may hold the pipe for good, so the reader runs on its own.
+        // A daemon that the hook starts may keep the pipe open forever, so the reader is a separate
+        // task.
         let reader = tokio::task::spawn_local(log_output(output, self.flag, is_loud, hidden));
         let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {
             let limit = duration::format(self.timeout);
@@ -159,10 +160,10 @@ impl Hook {
     }
 }
 
-/// A command that has started. If nobody waits for it any more, it is killed.
+/// Kills the command if the caller stopped waiting before the spawn finished.
 struct Unclaimed(Option<Child>);
 
-/// With its output.
+/// A command, and the read end of its output pipe.
 type Started = (Unclaimed, OwnedFd);
 
 impl Drop for Unclaimed {
@@ -171,14 +172,14 @@ impl Drop for Unclaimed {
     }
 }
 
-/// What a command is told, besides our own environment.
+/// What a command gets, besides our own environment.
 #[derive(Default)]
 struct Given {
     list: Option<PathBuf>,
     pid: Option<u32>,
     candidate: Option<Candidate>,
     stand_in: Option<StandIn>,
-    /// For its stdin.
+    /// Written to the command's stdin.
     input: Option<Vec<u8>>,
     variables: Variables,
 }
@@ -242,7 +243,7 @@ async fn log_output(
             &mut is_cut,
             line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n"),
         );
-        // A secret that a cut goes through would not be recognised.
+        // A secret that is split between two chunks would escape redaction.
         let text = match (is_cut || was_cut) && !hidden.is_empty() {
             true => "(part of a long line is left out)".to_owned(),
             false => hidden.iter().fold(text, |text, word| text.replace(word, "...")),
@@ -283,7 +284,7 @@ struct ChangedList {
 
 impl ChangedList {
     fn new(changed: &[PathBuf]) -> io::Result<Self> {
-        // /proc may belong to another PID namespace, where we have another number.
+        // /proc may belong to another PID namespace, where our PID differs.
         let (mut file, path, on_disk) =
             match (fs::read_link("/proc/self"), memfd_create("changed", MemfdFlags::CLOEXEC)) {
                 (Ok(pid), Ok(fd)) => {

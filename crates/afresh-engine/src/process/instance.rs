@@ -25,16 +25,16 @@ struct Inner {
     id: InstanceId,
     pid: Pid,
     started: Instant,
-    /// Absent where the kernel has none. The start time is compared instead.
+    /// `None` if the kernel has no pidfds. The start time then identifies the process.
     pidfd: Option<PidFd>,
-    /// For a child of ours.
+    /// Set only for a child of ours.
     fate: Option<Fate>,
 }
 
 type PidFd = AsyncFd<OwnedFd>;
 
 impl Instance {
-    /// Takes hold of the process that has `pid` now. Check what it is afterwards, not before.
+    /// Opens the process that has `pid` now. Check its identity afterwards, since PIDs are reused.
     pub fn open(pid: u32) -> io::Result<Self> {
         let pidfd = open_pidfd(pid)?;
         let start_ticks = start_ticks(pid).ok_or(Errno::SRCH)?;
@@ -44,7 +44,7 @@ impl Instance {
         Self::new(pid, start_ticks, now.checked_sub(age).unwrap_or(now), pidfd, None)
     }
 
-    /// Our own child, which has not been reaped yet. It needs no `/proc`.
+    /// For our own child, which must not have been reaped yet. Works without `/proc`.
     pub fn of_child(pid: u32, started: Instant, fate: Fate) -> io::Result<Self> {
         let pidfd = open_pidfd(pid).unwrap_or(None);
         Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(fate))
@@ -95,7 +95,7 @@ impl Instance {
         self.has_in_mask("SigCgt:", signal)
     }
 
-    /// As a program does that reads its signals from a descriptor.
+    /// Whether `SigBlk` has the signal, as it does for a program that uses a signalfd.
     pub fn blocks(&self, signal: Signal) -> bool {
         self.has_in_mask("SigBlk:", signal)
     }
@@ -107,7 +107,7 @@ impl Instance {
         mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
-    /// Whether a thread of it is in `sigwait`, as an init is. Only its own user can tell.
+    /// Whether any thread is in `sigwait`, as in an init. Only the process's own user can tell.
     pub fn awaits_signals(&self) -> bool {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
         threads.flatten().any(|thread| {
@@ -147,14 +147,15 @@ impl Instance {
         self.0.fate.is_some()
     }
 
-    /// For a child of ours, waits until its exit status is in.
+    /// For a child of ours, waits until its exit status is known.
     pub async fn reaped(&self) {
         if let Some(fate) = &self.0.fate {
             fate.ended().await;
         }
     }
 
-    /// How it ended. Of another's child that shows until it is reaped, and from Linux 6.15 for good.
+    /// The exit status of a process that is not our child is readable until it is reaped, and from
+    /// Linux 6.15 afterwards too.
     pub fn exit_status(&self) -> Option<ExitStatus> {
         if let Some(fate) = &self.0.fate {
             return fate.status();
@@ -165,7 +166,8 @@ impl Instance {
         status.map(ExitStatus::from_raw)
     }
 
-    /// Where its last words are. They are never quoted, since they may hold a secret.
+    /// Tells the user where to find the process's output. That is never quoted, as it may hold a
+    /// secret.
     pub fn log_hint(&self) -> String {
         match self.0.fate {
             Some(_) => "see its log, or its last lines in afresh's own output".into(),

@@ -11,18 +11,18 @@ pub struct Mount {
     pub point: PathBuf,
 }
 
-/// Those of `pid`, or our own. None, if they cannot be read.
+/// The mounts of `pid`, or our own. Empty if they cannot be read.
 pub fn read(pid: Option<u32>) -> Vec<Mount> {
     let process = pid.map_or_else(|| "self".to_owned(), |pid| pid.to_string());
     parse(&fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default())
 }
 
-/// Reads the format of proc_pid_mountinfo(5).
+/// Parses proc_pid_mountinfo(5). The procfs crate's parser needs UTF-8, and paths need not be.
 pub fn parse(table: &[u8]) -> Vec<Mount> {
     let mount = |line: &[u8]| {
         let mut fields = line.split(|&byte| byte == b' ').skip(3);
         let source = fields.next()?;
-        // After the first update, the generation that a subPath was taken from is gone.
+        // The kubelet deletes the directory behind a subPath mount at the volume's first update.
         let source = source.strip_suffix(b"//deleted").unwrap_or(source);
         Some(Mount { source: unescape(source), point: unescape(fields.next()?) })
     };

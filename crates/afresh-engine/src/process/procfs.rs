@@ -37,12 +37,13 @@ pub fn start_ticks(pid: u32) -> Option<u64> {
     stat_field(pid, 22)
 }
 
-/// The same, as a time.
+/// [`start_ticks`] as a duration.
 pub fn started(pid: u32) -> Option<Duration> {
     Some(Duration::from_millis(start_ticks(pid)? * 1000 / rustix::param::clock_ticks_per_second()))
 }
 
-/// The wait status of a zombie. Success reads the same as no right to know, so it gives `None`.
+/// The wait status of a zombie. The kernel shows 0 both for success and to a reader without
+/// permission, so 0 gives `None`.
 pub fn zombie_status(pid: u32) -> Option<i32> {
     stat_field(pid, 52).filter(|&status| status != 0 && state(pid) == Some('Z'))
 }
@@ -52,7 +53,7 @@ pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
-/// A file in `/proc/PID`. The process chooses parts of some, so they need not be UTF-8.
+/// Reads a file in `/proc/PID` lossily, since a process can put any bytes into some of them.
 pub fn read(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }

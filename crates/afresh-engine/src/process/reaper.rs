@@ -15,7 +15,7 @@ use tokio::sync::watch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Life {
     Running,
-    /// By this signal.
+    /// Holds the signal that stopped the child.
     Stopped(i32),
     Ended(ExitStatus),
 }
@@ -50,7 +50,7 @@ impl Fate {
     }
 }
 
-/// Starts to reap. As PID 1 that takes in every orphan.
+/// Starts reaping children. As PID 1, afresh also reaps every orphan.
 pub fn start() -> io::Result<()> {
     let mut signals = signal(SignalKind::child())?;
     REAPS_ALL.set(rustix::process::getpid().is_init());
@@ -64,12 +64,13 @@ pub fn start() -> io::Result<()> {
 
 /// Makes the orphans of our descendants ours to reap.
 pub fn adopt_orphans() {
-    // Where this is refused, they go to the system's init, which reaps them too.
+    // If this fails, orphans go to the system's init, which reaps them too.
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
     REAPS_ALL.set(true);
 }
 
-/// While one is kept, another thread may start a child that ends before it is followed.
+/// Keeps the status of children that exit before [`follow`] is called. Hold this guard while
+/// another thread spawns a child.
 pub struct Unfollowed(#[expect(dead_code)] Rc<EarlyEnds>);
 
 type EarlyEnds = RefCell<HashMap<Pid, WaitStatus>>;
@@ -82,8 +83,8 @@ impl Unfollowed {
     }
 }
 
-/// While one is kept, only children that are followed get reaped. The standard library waits for a
-/// child that fails between `fork` and `exec`, and panics if that is gone.
+/// While this guard lives, only followed children are reaped. The standard library waits for a
+/// child that fails between `fork` and `exec`, and panics if it has been reaped already.
 pub struct Forking(());
 
 impl Forking {
@@ -100,13 +101,13 @@ impl Drop for Forking {
     }
 }
 
-/// Follows a child. Call it right after the spawn, or while an [`Unfollowed`] is kept.
+/// Follows a child. Call this right after the spawn, or while holding a [`PendingSpawn`].
 pub fn follow(pid: u32) -> Fate {
     let (sender, receiver) = watch::channel(Life::Running);
     if let Ok(pid) = super::instance::raw_pid(pid) {
         CHILDREN.with_borrow_mut(|children| children.insert(pid, sender));
         let early = EARLY.with_borrow(Weak::upgrade).and_then(|it| it.borrow_mut().remove(&pid));
-        // Unless it can still be waited for: then the early end was that of the PID's last owner.
+        // If the PID can still be waited for, the recorded status was that of its previous owner.
         match rustix::process::waitpid(Some(pid), WaitOptions::NOHANG) {
             Ok(ended) => ended.into_iter().for_each(|(pid, status)| announce(pid, status)),
             Err(_) => early.into_iter().for_each(|status| announce(pid, status)),
@@ -125,7 +126,7 @@ pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// Whether it ended of a signal that people and supervisors stop a process with.
+/// Whether the process died of a signal that people and supervisors use to stop one.
 pub fn was_told_to_end(status: ExitStatus) -> bool {
     [libc::SIGTERM, libc::SIGINT, libc::SIGKILL].contains(&(i32::from(exit_code(status)) - 128))
 }

@@ -13,7 +13,7 @@ pub enum Request {
 
 pub struct Requests {
     signals: Option<Signals>,
-    /// SIGHUP also tells of the end of our terminal, unless `nohup` has started us.
+    /// SIGHUP also means that our terminal has closed, unless we run under `nohup`.
     ends_with_terminal: bool,
 }
 

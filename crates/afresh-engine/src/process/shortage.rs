@@ -1,11 +1,11 @@
-//! afresh's own lack of descriptors or processes, which must not pass for the target's failure.
+//! Detects that afresh has run out of descriptors or processes, so that the target is not blamed.
 
 use std::os::fd::AsFd;
 use std::{io, thread};
 
 use crate::failure::Failure;
 
-/// Whether afresh has what it takes to start a process.
+/// Fails if afresh lacks the resources to start a process.
 pub fn check() -> Result<(), Failure> {
     let pipes: io::Result<Vec<_>> = (0..SPARE_DESCRIPTORS / 2).map(|_| io::pipe()).collect();
     let thread = pipes.and_then(|_| thread::Builder::new().spawn(|| {}));
@@ -21,7 +21,7 @@ pub fn of(error: &io::Error) -> Option<Failure> {
     Some(Failure::shortage(format!("afresh itself cannot act for now: {error}; {remedy}")))
 }
 
-/// Whether so few descriptors are left beside this new one that the rules may need them.
+/// Whether `new` is so close to the descriptor limit that the rules may need the rest.
 pub fn is_among_the_last(new: &impl AsFd) -> bool {
     // A new descriptor has the lowest number that was free.
     let number = std::os::fd::AsRawFd::as_raw_fd(&new.as_fd()) as u64;

@@ -22,9 +22,9 @@ use crate::blocking;
 pub struct Listener {
     /// The process that holds the socket.
     pub pid: u32,
-    /// As it is bound, so it may be a wildcard.
+    /// The bound address, which may be a wildcard.
     pub address: SocketAddr,
-    /// Workers that inherit a socket share this.
+    /// Workers that inherit a socket have the same inode.
     pub inode: u64,
 }
 
@@ -36,12 +36,12 @@ pub struct UnixListener {
     pub path: PathBuf,
 }
 
-/// Sorted by port. It takes the right to trace the process: its user, or root.
+/// The TCP listeners of `pid`, sorted by port. Needs ptrace access: the same user, or root.
 pub fn listening(pid: u32) -> io::Result<Vec<Listener>> {
     listening_with(pid, [])
 }
 
-/// With those that only its `workers` hold.
+/// Like [`listening`], and includes the sockets that only `workers` hold.
 pub fn listening_with(
     pid: u32,
     workers: impl IntoIterator<Item = u32>,
@@ -54,7 +54,7 @@ pub fn listening_with(
     tcp_listeners(pid, |entry| inodes.contains(&entry.inode))
 }
 
-/// All of this user's in our own network namespace, for a child that we may not trace.
+/// All TCP listeners of `uid` in our network namespace. For a child that we may not trace.
 pub fn listening_as(uid: u32) -> io::Result<Vec<Listener>> {
     tcp_listeners(std::process::id(), |entry| entry.uid == uid)
 }
@@ -70,9 +70,10 @@ pub fn listening_on_files(pid: u32) -> io::Result<Vec<UnixListener>> {
     Ok(paths.map(|path| UnixListener { pid, path }).collect())
 }
 
-/// The inodes of its sockets.
+/// The inodes of the process's sockets.
 fn held(pid: u32) -> io::Result<HashSet<u64>> {
-    // Root may list the descriptors of a process that it may not trace, and finds no link in them.
+    // Root without ptrace access can list the descriptors but not read their links. Fail instead of
+    // returning an empty set.
     fs::read_link(format!("/proc/{pid}/cwd"))?;
     let process = Process::new(pid as i32).map_err(plain)?;
     let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
@@ -105,7 +106,7 @@ impl UnixListener {
 }
 
 impl Listener {
-    /// Loopback stands in for a wildcard.
+    /// The address to connect to: loopback if the socket is bound to a wildcard.
     pub fn destination(&self) -> SocketAddr {
         let ip: IpAddr = match self.address.ip() {
             IpAddr::V4(ip) if ip.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
@@ -115,14 +116,14 @@ impl Listener {
         (ip, self.address.port()).into()
     }
 
-    /// Entering another network namespace takes root.
+    /// Needs root if the listener is in another network namespace.
     pub async fn connect(&self) -> io::Result<TcpStream> {
         let destination = self.destination();
         let open =
             move || if destination.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
         let socket = match other_network(self.pid)? {
             None => open()?,
-            // A socket stays in the namespace of the thread that made it, which then ends.
+            // Enter the namespace on a temporary thread. The socket stays in that namespace.
             Some(namespace) => {
                 let enter = move || {
                     move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;

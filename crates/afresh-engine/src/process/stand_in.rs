@@ -1,4 +1,4 @@
-//! A command that runs in a target's place: as its user, with its files and its environment.
+//! A command that impersonates a target: it has the target's user, namespaces and environment.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,12 +20,12 @@ use crate::environment::Variables;
 pub struct StandIn {
     pub surroundings: Arc<Surroundings>,
     pub program: PathBuf,
-    /// Its first argument, if that is not `program`.
+    /// `argv[0]`, if that differs from `program`.
     pub name: Option<OsString>,
     pub arguments: Vec<OsString>,
-    /// Words of the target's that are kept out of the log, if the command prints them.
+    /// Arguments of the target that are redacted if the command prints them.
     pub hidden: Vec<String>,
-    /// With none its stdout is discarded, since a validator may print the whole config there.
+    /// `None` discards stdout, since a validator may print the whole config there.
     pub stdout: Option<File>,
 }
 
@@ -55,7 +55,7 @@ impl StandIn {
         if let Some((view, candidate)) = staged {
             view.impose_on(&mut command)?;
             if self.surroundings.is_apart() {
-                // It would judge the files that are in place, and not the candidate.
+                // The command would check the files that are in place instead of the candidate.
                 if candidate.places.is_empty() {
                     return Err(io::Error::from_raw_os_error(View::UNAVAILABLE));
                 }
@@ -65,7 +65,7 @@ impl StandIn {
         sys::impersonate(&mut command, self.surroundings.clone(), &grafts, staged.is_some())?;
 
         let Some(pids) = &namespaces.pids else { return command.spawn() };
-        // This holds for all later children of the thread, which therefore ends.
+        // `setns` affects all later children of the thread, so use a temporary thread.
         let spawn = || {
             move_into_link_name_space(pids.as_fd(), Some(LinkNameSpaceType::ProcessID))?;
             command.spawn()

@@ -1,4 +1,4 @@
-//! Orphans that left their process group, as daemons do. They came to us as their subreaper.
+//! Orphans that left their process group, as daemons do. We inherit them as their subreaper.
 
 use std::collections::HashSet;
 use std::fs;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::{Instance, Signal, procfs, reaper};
 
-/// Sends each `signal`, and KILL at `deadline`. Those of a `successor` are left alone.
+/// Sends `signal` to each orphan, and KILL at `deadline`. Spares those that may be `successor`'s.
 pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance>) {
     let mut asked = HashSet::new();
     loop {
@@ -43,7 +43,7 @@ fn is_stray(pid: u32, successor: Option<&Instance>) -> bool {
 
 fn children() -> Vec<u32> {
     let own = std::process::id().to_string();
-    // The numbers in another namespace's /proc are not ours.
+    // If /proc belongs to another PID namespace, its PIDs mean nothing here.
     if !fs::read_link("/proc/self").is_ok_and(|link| link == *own) {
         return Vec::new();
     }
@@ -53,5 +53,5 @@ fn children() -> Vec<u32> {
     procfs::own_children().collect()
 }
 
-/// One that is not ours to kill must not hold everything up.
+/// How long to wait after KILL, since there may be an orphan that we cannot kill.
 const UNKILLABLE: Duration = Duration::from_secs(2);

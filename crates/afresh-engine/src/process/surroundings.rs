@@ -1,4 +1,4 @@
-//! Who a process is and what it sees, so that a command can run in its place with no more rights.
+//! The user, namespaces and environment of a process, so that a command can impersonate it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -18,11 +18,11 @@ pub struct Surroundings {
     pub namespaces: Namespaces,
     /// As a path in its mount namespace.
     pub root: PathBuf,
-    /// This and the next are as the process sees them.
+    /// The working directory. This and `executable` are paths as the process sees them.
     pub directory: PathBuf,
     pub executable: PathBuf,
     pub variables: Vec<(OsString, OsString)>,
-    /// Where afresh finds `root`.
+    /// The path at which afresh can open `root`.
     window: PathBuf,
 }
 
@@ -44,7 +44,7 @@ pub struct Namespaces {
 }
 
 impl Surroundings {
-    /// It takes the right to trace the process. The error continues a sentence about it.
+    /// Needs ptrace access to the process. The error completes a sentence that starts "process N".
     pub fn of(pid: u32) -> Result<Self, String> {
         let closed = |error: io::Error| match error.kind() {
             io::ErrorKind::PermissionDenied => {
@@ -66,7 +66,7 @@ impl Surroundings {
         let (directory, executable) = (inside(link("cwd")?), inside(link("exe")?));
         let variables = variables(&fs::read(format!("/proc/{pid}/environ")).map_err(closed)?);
         let mut namespaces = Namespaces::of(pid).map_err(closed)?;
-        // Or the rights of one program would go with the executable of the next.
+        // A `setuid` or `exec` meanwhile could pair one program's rights with another's executable.
         let is_same = User::of(pid).as_ref() == Some(&user)
             && unprivileged_starter(pid).ok() == Some(starter);
         ensure!(is_same, "was just changing its user or its program");
@@ -86,7 +86,7 @@ impl Surroundings {
         Ok(Self { user, namespaces, root, directory, executable, variables, window })
     }
 
-    /// Those that afresh gives to a `program` that it starts.
+    /// The context that `program` would have if afresh started it.
     pub fn of_command(program: &OsStr) -> Option<Self> {
         let mut own = Self::of(std::process::id()).ok()?;
         own.executable = PathBuf::new();
@@ -94,7 +94,7 @@ impl Surroundings {
         Some(own)
     }
 
-    /// Whether a path may lead to another file for the process than for afresh.
+    /// Whether a path may name a different file for the process than for afresh.
     pub fn is_apart(&self) -> bool {
         self.namespaces.mounts.is_some() || self.root != Path::new("/")
     }
@@ -115,14 +115,14 @@ impl Surroundings {
         places.map(|place| place.join(program)).find(|path| self.has(path))
     }
 
-    /// Whether the process has a file there. This blocks.
+    /// Whether `path` exists for the process. This blocks.
     pub fn has(&self, path: &Path) -> bool {
         open_below(&self.window, &self.directory.join(path), OFlags::empty()).is_ok()
     }
 }
 
 impl User {
-    /// Anyone may read this much.
+    /// Needs no privilege.
     pub fn of(pid: u32) -> Option<Self> {
         let status = procfs::read(pid, "status")?;
         let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
@@ -152,7 +152,7 @@ impl Namespaces {
     }
 }
 
-/// A handle on a file as `pid` finds it: no link leads out of its root. This blocks.
+/// Opens an `O_PATH` handle on a file as `pid` sees it. Links cannot escape its root. This blocks.
 pub fn open_as(pid: u32, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let directory = fs::read_link(format!("/proc/{pid}/cwd"))?;
     open_below(format!("/proc/{pid}/root").as_ref(), &directory.join(path), flags)
@@ -175,7 +175,7 @@ fn is_own_root(root: &OwnedFd) -> bool {
     rustix::fs::fstat(root).map(identity) == rustix::fs::stat("/").map(identity)
 }
 
-/// The real user and group that started the process, if it gained rights by that.
+/// The real user and group that started the process, if the `exec` raised its privileges.
 fn unprivileged_starter(pid: u32) -> io::Result<Option<(u32, u32)>> {
     let vector = fs::read(format!("/proc/{pid}/auxv"))?;
     let word = |bytes: &[u8]| libc::c_ulong::from_ne_bytes(bytes.try_into().unwrap_or_default());
@@ -183,12 +183,12 @@ fn unprivileged_starter(pid: u32) -> io::Result<Option<(u32, u32)>> {
     let value = |key| words.chunks_exact(2).find(|it| it[0] == key).map(|it| it[1] as u32);
     match (value(libc::AT_SECURE), value(libc::AT_UID).zip(value(libc::AT_GID))) {
         (Some(secure), Some(starter)) => Ok((secure != 0).then_some(starter)),
-        // As of a 32-bit program beside a 64-bit afresh.
+        // For example a 32-bit program, read by a 64-bit afresh.
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }
 
-/// A process that sets its title leaves parts of that here.
+/// Skips malformed entries: a process that sets its title overwrites part of this block.
 fn variables(block: &[u8]) -> Vec<(OsString, OsString)> {
     let variable = |entry: &[u8]| {
         let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);

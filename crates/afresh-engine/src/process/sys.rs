@@ -31,22 +31,22 @@ use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
 pub struct Inheritance<'a> {
-    /// They take the place of ours. One with no value is unset.
+    /// These override our own variables. `None` unsets one.
     pub variables: &'a BTreeMap<OsString, Option<OsString>>,
     pub listeners: &'a [TcpListener],
     pub notify_socket: Option<&'a str>,
     /// The service manager's watchdog is on, and the program may feed it.
     pub has_watchdog: bool,
-    /// Signals that it starts out ignoring.
+    /// Signals that the program ignores from the start.
     pub ignored: &'a [i32],
-    /// It starts in the foreground of this terminal.
+    /// The program starts in the foreground of this terminal.
     pub foreground: Option<&'a Terminal>,
 }
 
 /// Starts `argv` as the leader of a new process group, and gives its PID.
 pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Result<u32> {
     let count = inheritance.listeners.len();
-    // Sockets that we were given ourselves stay open, and are the child's as well.
+    // Sockets that afresh itself inherited stay open, so the child gets them too.
     let has_sockets = count > 0 || is_activated();
     let mut variables: Vec<(OsString, OsString)> = env::vars_os().collect();
     variables.retain(|(name, _)| !inheritance.variables.contains_key(name));
@@ -69,7 +69,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     }
     if has_sockets {
         set("LISTEN_PID", None);
-        // A second name for the same process. Without it, the PID alone counts.
+        // This names the process too. Without it, only `LISTEN_PID` is checked.
         set("LISTEN_PIDFDID", None);
     }
     if inheritance.has_watchdog {
@@ -80,7 +80,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let (arguments, mut environment) =
         (Strings::new(argv.iter().cloned())?, Strings::new(variables)?);
 
-    // Copies above their final places, so that moving one never overwrites another.
+    // Duplicate the sockets above their final numbers, so that no `dup2` overwrites another.
     let floor = FIRST_SOCKET + count as RawFd;
     let sockets =
         inheritance.listeners.iter().map(|socket| rustix::io::fcntl_dupfd_cloexec(socket, floor));
@@ -89,7 +89,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
 
     let ignored = inheritance.ignored.to_vec();
     let become_program = move || {
-        // Only the child knows its PID, which is why it makes the call to exec itself.
+        // Only the child knows its PID, so it completes the environment and calls exec itself.
         let mut entries = [[0u8; 32]; SPARE];
         for ((_, name), entry) in named.iter().filter(|(is_set, _)| *is_set).zip(&mut entries) {
             write!(&mut entry[..], "{name}={}", std::process::id())?;
@@ -125,12 +125,12 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
 pub struct View {
     /// Each directory, and where it appears.
     pub binds: Vec<(PathBuf, PathBuf)>,
-    /// In which the command keeps its user and its group.
+    /// Also enter a user namespace, in which the command keeps its user and group.
     pub needs_user_namespace: bool,
 }
 
 impl View {
-    /// The error of a spawn whose view could not be made. No `exec` gives it.
+    /// The errno of a spawn that could not set up its view. `exec` never returns this one.
     pub const UNAVAILABLE: i32 = libc::EPROTONOSUPPORT;
 
     pub fn impose_on(&self, command: &mut Command) -> io::Result<()> {
@@ -149,17 +149,17 @@ impl View {
             false => (UnshareFlags::NEWNS, Vec::new()),
         };
         let enter = move || -> rustix::io::Result<()> {
-            // SAFETY: no flag parts the table of descriptors from that of another thread.
+            // SAFETY: the flags do not include `CLONE_FILES`, so no thread loses its descriptors.
             unsafe { unshare_unsafe(flags) }?;
             for (file, line) in &maps {
                 let file =
                     rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
                 rustix::io::write(file, line.as_bytes())?;
             }
-            // Or the mounts would show outside too.
+            // Otherwise the mounts would propagate out of the namespace.
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
             binds.iter().try_for_each(|(from, to)| mount_bind_recursive(&**from, &**to))?;
-            // It may have been mounted over.
+            // The working directory may have been mounted over.
             let _ = directory.as_deref().map(chdir);
             Ok(())
         };
@@ -170,10 +170,10 @@ impl View {
     }
 }
 
-/// Has `command` run in these surroundings, but for their PID namespace.
+/// Makes `command` run with `identity`. The caller has to enter the PID namespace.
 ///
-/// Each graft is a directory of ours, and where it appears in a copy of their mounts. If the command
-/// `has_view`, a failure is put down to that.
+/// Each of `binds` is a directory of ours, and where it appears in a copy of the target's mounts.
+/// With `has_view`, any failure is reported as [`View::UNAVAILABLE`].
 pub(super) fn impersonate(
     command: &mut Command,
     surroundings: Arc<Surroundings>,
@@ -187,7 +187,7 @@ pub(super) fn impersonate(
     let user = &surroundings.user;
     let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     let groups = Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw));
-    // One who is not root cannot change groups, and has nothing that the same user lacks.
+    // Only root can change groups. Any other user already has the rights of the same user.
     let is_same =
         uid == geteuid() && (!uid.is_root() || (gid, &groups) == (getegid(), &getgroups()?));
     let wanted = user.capabilities & NEEDED_BY_VALIDATORS;
@@ -201,7 +201,7 @@ pub(super) fn impersonate(
         let terminal = rustix::fs::open(c"/dev/tty", flags, Mode::empty());
         // SAFETY: neither call touches memory, and no descriptor is closed before the exec.
         unsafe {
-            // It must not type into our terminal, or use a socket that we have inherited.
+            // The command must not type into our terminal, or use a socket that we inherited.
             if let Ok(terminal) = &terminal {
                 libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
             }
@@ -213,7 +213,7 @@ pub(super) fn impersonate(
         }
         namespaces.others.iter().chain(&namespaces.mounts).try_for_each(join)?;
         if !grafts.is_empty() {
-            // SAFETY: no flag parts the table of descriptors from that of another thread.
+            // SAFETY: the flags do not include `CLONE_FILES`, so no thread loses its descriptors.
             unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
         }
@@ -243,7 +243,7 @@ pub(super) fn impersonate(
         let kept = wanted & thread::capabilities(None)?.permitted;
         keep(kept)?;
         for capability in kept.iter() {
-            // Without it, a check that needs the capability fails and says so.
+            // If this fails, a check that needs the capability fails with its own message.
             let _ = thread::configure_capability_in_ambient_set(capability, true);
         }
         // This also keeps root from getting all capabilities back at the exec.
@@ -261,7 +261,7 @@ pub(super) fn impersonate(
     Ok(())
 }
 
-/// The first socket of `LISTEN_FDS`, if it was meant for this process. It is given out once.
+/// The first socket of `LISTEN_FDS`, if it was meant for this process. Only the first call gets it.
 pub fn inherited_listener() -> Option<TcpListener> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
     // SAFETY: by the protocol the descriptor is open and ours, and `TAKEN` leaves it one owner.
@@ -362,7 +362,8 @@ unsafe impl Sync for Strings {}
 
 const SPARE: usize = 2;
 const FIRST_SOCKET: RawFd = 3;
-/// Others, such as MKNOD, are harmless in a container only with its cgroup and its seccomp filter.
+/// Other capabilities, such as MKNOD, are safe only under the container's cgroup and seccomp
+/// filter.
 const NEEDED_BY_VALIDATORS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)

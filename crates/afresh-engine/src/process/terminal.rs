@@ -36,7 +36,8 @@ impl Terminal {
         }
     }
 
-    /// Stops afresh as Ctrl-Z would, until the shell resumes it. With no shell the kernel drops it.
+    /// Stops afresh as Ctrl-Z would, until the shell resumes it. Without a shell, the kernel
+    /// discards the signal.
     pub fn suspend(&self) {
         let _ = kill_process(getpid(), Signal::TSTP);
     }

@@ -25,7 +25,7 @@ pub struct Change {
     pub in_use: Option<Arc<Revision>>,
     pub process: Option<Instance>,
     pub candidate: Option<Candidate>,
-    /// For a validator: those that `--env-file` would give the next child.
+    /// For a validator: the variables that `--env-file` would give the next child.
     pub variables: Variables,
 }
 
@@ -35,7 +35,7 @@ pub trait Step {
     /// For people: "send SIGHUP".
     fn describe(&self) -> String;
 
-    /// Waits until the target can take the request, and says whether it had to.
+    /// Waits until the target can take the request. Returns whether it had to wait.
     async fn hold(&self, _change: &Change, _progress: &Progress) -> bool {
         false
     }
@@ -50,12 +50,13 @@ pub trait Step {
         false
     }
 
-    /// Whether it is a check in another container than the target's, where files may be missing.
+    /// Whether this is a check that runs outside the target's container, where files may be
+    /// missing.
     fn runs_apart(&self) -> bool {
         false
     }
 
-    /// The verdict of such a check if it refuses the revision in use too.
+    /// The result to use when such a check refuses the revision in use too.
     fn without_check(&self) -> Result<(), Failure> {
         Ok(())
     }

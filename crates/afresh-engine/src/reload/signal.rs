@@ -19,10 +19,11 @@ use crate::targets::Presence;
 pub struct SignalReload {
     signal: Signal,
     presence: watch::Receiver<Presence>,
-    /// A restart can take the signal's place, so giving it up loses nothing.
+    /// A restart can replace the signal, so nothing is lost by no longer sending it.
     has_fallback: bool,
     sent: RefCell<Option<Sent>>,
-    /// What speaks for the signal being deadly. `None` once a process has lived until its second.
+    /// Evidence that the signal kills the program. `None` once a process has survived until the
+    /// next signal.
     strikes: Cell<Option<u8>>,
 }
 
@@ -33,7 +34,8 @@ struct Sent {
     /// How long the exit was waited for.
     window: Duration,
     files: Digest,
-    /// Strikes that count only if a later process starts on `files`, which clears those of blame.
+    /// Strikes that count only if a later process starts on `files`, which shows that the files did
+    /// not cause the exit.
     suspicion: u8,
 }
 
@@ -52,7 +54,7 @@ impl SignalReload {
             < match status.code() {
                 _ if by_signal => SLOW_SHUTDOWN,
                 _ if reaper::was_told_to_end(status) => return false,
-                // Some programs take it for a request to stop, and do so in good order.
+                // Some programs treat the signal as a request to stop, and exit cleanly.
                 Some(0) if self.strikes.get().is_some() => GRACEFUL_SHUTDOWN,
                 Some(0) => return false,
                 _ => sent.window,
@@ -153,7 +155,7 @@ impl Step for SignalReload {
     }
 }
 
-/// By this age a program has the handlers that it will have. One that uses `sigwait` shows none.
+/// By this age a program has installed its signal handlers. One that uses `sigwait` shows none.
 pub const YOUTH: Duration = Duration::from_secs(5);
 /// How long after the signal an exit counts as its result.
 const EXIT_WINDOW: Duration = Duration::from_millis(200);

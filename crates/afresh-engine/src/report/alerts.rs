@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::text::escape_json;
 use crate::process::hook::Hook;
 
-/// By name, so that a rule and its replacement tell of a problem once.
+/// Keyed by rule name, so that a rule and its replacement report a problem only once.
 #[derive(Default)]
 pub struct Alerts(RefCell<HashMap<String, Rc<Alerter>>>);
 
@@ -24,16 +24,16 @@ struct Alerter {
     hook: RefCell<Rc<Hook>>,
     /// By kind.
     conditions: RefCell<BTreeMap<String, Condition>>,
-    /// Each alert that is on its way holds a copy. They take the lock in order.
+    /// Each pending alert holds a clone. The lock makes them run in order.
     queue: Rc<Mutex<()>>,
 }
 
 struct Condition {
     message: String,
     since: Timestamp,
-    /// Whether the command's last word on it was that it has begun.
+    /// Whether the last alert for this condition was `begin`.
     is_told: bool,
-    /// If it has stopped being so: when that is to be told.
+    /// When to send the next alert, if the condition has begun or ended since the last.
     due: Option<Instant>,
 }
 
@@ -46,7 +46,7 @@ struct Alert<'a> {
     host: &'a str,
     message: &'a str,
     since: Timestamp,
-    /// All of that in one line, under the name that chat webhooks expect.
+    /// A one-line summary, in the field that chat webhooks expect.
     text: String,
 }
 
@@ -78,7 +78,7 @@ impl Alerts {
             .for_each(|it| it.update(&RuleStatus::default()));
     }
 
-    /// Tells of what has only just begun, as when afresh exits for it, and gives that a moment.
+    /// Before an exit: sends the pending `begin` alerts at once, and waits briefly for them.
     pub async fn flush(&self) {
         let alerters = Vec::from_iter(self.0.take().into_values());
         alerters.iter().for_each(|alerter| alerter.tell(|condition| !condition.is_told));
@@ -155,7 +155,8 @@ impl Alerter {
     }
 }
 
-/// A set is invalid for a moment in most rotations, and a rule that retries passes through other states.
+/// How long a change must last before it is reported. Most rotations are invalid for a moment, and
+/// a rule that retries passes through other states.
 const STEADY: Duration = Duration::from_secs(2);
 const LAST_WORDS: Duration = Duration::from_secs(2);
 const MOST_QUEUED: usize = 100;

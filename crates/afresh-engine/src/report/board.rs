@@ -1,4 +1,4 @@
-//! The latest word of every rule, which the status port shows.
+//! The latest status of every rule, which the status port shows.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ impl Board {
         self.entries.entry(rule.to_owned()).or_default().reporters += 1;
     }
 
-    /// Says whether the rule is gone.
+    /// Returns whether the rule's last reporter has left.
     pub fn leave(&mut self, rule: &str) -> bool {
         let Some(entry) = self.entries.get_mut(rule) else { return true };
         entry.reporters -= 1;
@@ -43,7 +43,7 @@ impl Board {
         }
     }
 
-    /// One line, about the rule that most needs a look.
+    /// One line about the rule that most needs attention.
     pub fn summary(&self) -> String {
         let rules = self.entries.values().filter_map(|entry| entry.status.as_deref());
         let urgency = |rule: &&RuleStatus| {
@@ -74,7 +74,7 @@ impl Board {
     }
 }
 
-/// A rule may have thousands of files, so they are listed only for whoever asks.
+/// Adds the lists of files to a status. A rule may have thousands, so they are built on demand.
 pub type Lister = Rc<dyn Fn(&mut RuleStatus)>;
 
 /// How often each action ended in each way.

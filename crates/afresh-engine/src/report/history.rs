@@ -16,7 +16,7 @@ use super::text::shorten;
 use super::wording::Wording;
 use crate::{blocking, state_file};
 
-/// Every later release has to read it, and `afresh ctl history --json` shows these fields.
+/// A stored format, which every later release has to read. `afresh ctl history --json` shows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Timestamp,
@@ -49,7 +49,7 @@ impl History {
     }
 
     pub fn record(self: &Rc<Self>, rule: &str, notice: &Notice) {
-        // Every start would add that line.
+        // Otherwise every start of afresh would add a `verified` entry.
         if *notice == Notice::Verified && !self.active.borrow().contains(rule) {
             return;
         }
@@ -74,7 +74,7 @@ impl History {
     }
 
     async fn write(self: Rc<Self>) {
-        // The action that a change leads to goes first, and one write serves for both.
+        // Wait for the action that follows a change, so that one write covers both.
         tokio::time::sleep(GATHERING).await;
         while let batch = self.unwritten.take()
             && !batch.is_empty()
@@ -86,7 +86,8 @@ impl History {
                     let mut stored: Stored =
                         state_file::peek(&path).ok().flatten().unwrap_or_default();
                     append(&mut stored.entries, entries);
-                    // The record of the rule is beside it, and has its own warning.
+                    // The rule's record is in the same state directory, and already warns of
+                    // failures.
                     let _ = state_file::save(&path, stored);
                 }
             })
@@ -96,7 +97,7 @@ impl History {
     }
 }
 
-/// That of one rule or of all, the oldest first. It blocks.
+/// The history of one rule or of all, the oldest first. This blocks.
 pub fn read(state_dir: &Path, rule: Option<&str>) -> io::Result<Vec<Entry>> {
     let directory = state_dir.join(DIRECTORY);
     let paths = match (rule, fs::read_dir(&directory)) {

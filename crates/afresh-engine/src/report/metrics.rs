@@ -1,6 +1,6 @@
 //! `/metrics`, in Prometheus's text format.
 //!
-//! Every value is read off the board when it is asked for, so no series outlives its rule or file.
+//! Every value comes from the registry at request time, so no series outlives its rule or file.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -82,11 +82,11 @@ pub fn render(board: &Board, now: Timestamp) -> String {
     page.text
 }
 
-/// By path and source. A series may appear only once, so the earliest of a file stands for it.
+/// Keyed by path and source. A series may appear only once, so a file gets its earliest expiry.
 fn expiries(rule: &RuleStatus) -> BTreeMap<(String, &'static str), Timestamp> {
     let mut expiries = BTreeMap::new();
     for file in &rule.certificates {
-        // What was only delivered would silence the alert on a certificate that is still served.
+        // An unverified value could silence the alert on an old certificate that is still served.
         let in_use = file.in_use.as_ref().filter(|_| file.verified);
         for (source, certificate) in [("disk", file.disk.as_ref()), ("in_use", in_use)] {
             let Some(certificate) = certificate else { continue };

@@ -33,10 +33,10 @@ use crate::systemd::{self, Phase};
 /// Records what happens to rules as Kubernetes Events.
 #[async_trait(?Send)]
 pub trait Events {
-    /// Queues it, if it deserves an Event.
+    /// Queues an Event, if `wording` has one.
     fn record(&self, rule: &str, wording: &Wording);
 
-    /// Waits a moment for what is queued to leave.
+    /// Waits briefly for queued Events to be sent.
     async fn flush(&self);
 }
 
@@ -52,7 +52,8 @@ pub struct Reporter {
 impl Reporter {
     /// Binds the status port and starts the tasks that serve it.
     pub fn start(options: &Reporting, events: Option<Rc<dyn Events>>) -> Result<Self, Failure> {
-        // A dry run is often made beside the real one, which has the port, and it leaves no trace.
+        // A dry run often runs beside the real afresh, which has the port. It must also leave no
+        // trace.
         if options.dry_run {
             return Ok(Self::default());
         }
@@ -88,7 +89,7 @@ impl Reporter {
         systemd::manager().inspect(|manager| manager.enter(Phase::Ready));
     }
 
-    /// The same for a wrapper, which systemd takes for ready only once its program is.
+    /// Only makes `/readyz` answer 200. A wrapper tells systemd later, once its program is ready.
     pub fn has_read_files(&self) {
         self.board.borrow_mut().ready = true;
     }

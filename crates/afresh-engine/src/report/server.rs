@@ -41,7 +41,7 @@ async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {
         .half_close(true)
         .max_buf_size(LONGEST_REQUEST)
         .serve_connection(TokioIo::new(stream), service);
-    // A client that misbehaves has only itself to tell.
+    // A client's errors are not worth logging.
     let _ = timeout(CONNECTION_LIMIT, connection).await;
 }
 

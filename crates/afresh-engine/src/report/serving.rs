@@ -1,4 +1,5 @@
-//! Whether the program should get traffic: the answer of `/serving`, and who has heard it.
+//! Whether the program should get traffic: the answer of `/serving`, and the kubelet's requests for
+//! it.
 //!
 //! A pod is ready or not as a whole, so all rules of the process share one answer.
 

@@ -7,7 +7,7 @@ use afresh_core::text::is_hazard;
 
 use crate::failure::Failure;
 
-/// The same JSON document, with the hazards that JSON allows inside a string escaped too.
+/// The same JSON document, but also escapes the unsafe characters that JSON allows in strings.
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
@@ -20,7 +20,7 @@ pub fn escape_json(json: &str) -> String {
     escaped
 }
 
-/// Writes to stdout. A reader that has left, as `head` does, is no failure.
+/// Writes to stdout. A closed pipe, as with `head`, is not an error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
     match io::stdout().write_all(text.as_ref()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

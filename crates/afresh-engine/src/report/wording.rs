@@ -61,7 +61,7 @@ fn of_action(action: Action, result: ActionResult) -> (Level, Option<&'static st
     }
 }
 
-/// With the first few paths, since a set may have 100,000.
+/// Lists only the first few paths, since a set may have 100,000.
 fn new_version(paths: &[PathBuf]) -> String {
     let first: Vec<_> = paths.iter().take(MOST_PATHS).map(|path| path.to_string_lossy()).collect();
     match paths.len() {

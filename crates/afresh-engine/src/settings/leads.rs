@@ -14,7 +14,7 @@ use super::{Setting, Settings};
 /// A path that may hold a certificate or key of the server.
 pub struct Lead {
     pub path: PathBuf,
-    /// The setting is known to name the server's own, and no CA or client certificate.
+    /// The setting is known to name the server's own certificate or key, not a CA's or a client's.
     pub is_sure: bool,
     /// When the config that names it was changed.
     pub named: Option<SystemTime>,
@@ -43,14 +43,15 @@ impl Settings<'_> {
         leads
     }
 
-    /// The files that it holds open. A file keeps its descriptor when it is renamed to a backup.
+    /// The files that the process has open. Skips backups: a descriptor follows a renamed file.
     pub fn open_leads(&self) -> Vec<Lead> {
         let paths = self.process.open_files.iter().filter(|it| has_extension(it, MATERIAL));
         let lead = |path: &PathBuf| Lead { path: path.clone(), is_sure: false, named: None };
         paths.filter(|path| !is_backup(path)).map(lead).collect()
     }
 
-    /// What may open its keys and keystores, each with the file that holds nothing else.
+    /// Possible passwords for keys and keystores, each with its path if it came from a password
+    /// file.
     pub fn passwords(&self) -> Vec<(SecretString, Option<PathBuf>)> {
         let root = &self.process.root;
         let is_for_keys = |it: &&Setting| {
@@ -76,7 +77,7 @@ impl Settings<'_> {
         self.all.iter().filter(is_name).flat_map(|it| it.values.clone()).collect()
     }
 
-    /// Files that may hold its ID.
+    /// Files that may hold the process's PID.
     pub fn pid_files(&self) -> Vec<PathBuf> {
         let mut paths = Vec::new();
         for setting in &self.all {
@@ -147,7 +148,7 @@ impl Settings<'_> {
                 && !is_for_peers(&it.name)
                 && !is_for_peers(&it.section)
         };
-        // Only a setting that says so names a directory of certificates.
+        // Accept a directory only if the setting's name says that it holds certificates.
         let is_stray_directory = |it: &Setting| {
             let is_directory =
                 |path: &PathBuf| self.process.root.find(path).is_ok_and(|it| it.metadata.is_dir());
@@ -158,7 +159,7 @@ impl Settings<'_> {
     }
 }
 
-/// For an argument or a variable of an unknown program. A script counts as its own config.
+/// Whether an argument or a variable of an unknown program names a config. A script counts as one.
 pub(super) fn names_config(setting: &Setting) -> bool {
     let is_telling = setting.mentions(&["conf", "cfg"]) || ["c", "f"].contains(&&*setting.name);
     // Variables such as XDG_CONFIG_HOME name the configs of other programs.
@@ -172,7 +173,7 @@ pub(super) fn is_include(setting: &Setting) -> bool {
         || is_config && setting.mentions(&["conf", "import", "file", "open"])
 }
 
-/// `None` if there is just no such file. The path is not shown: it may be any value, even a secret.
+/// `None` if the file merely does not exist. The path is not shown, since it may be a secret value.
 pub fn unreachable(error: &io::Error) -> Option<String> {
     match Errno::from_io_error(error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::INVAL) => {
@@ -192,7 +193,7 @@ pub fn unreadable(path: &Path, error: &io::Error) -> String {
     }
 }
 
-/// Whether a name is about whom the program trusts, or what it shows to other servers.
+/// Whether a setting's name is about trusted CAs, or about a certificate shown to other servers.
 fn is_for_peers(name: &str) -> bool {
     const PARTS: [&str; 11] = [
         "cafile", "cacert", "capath", "cabundle", "trust", "client", "upstream", "backend",

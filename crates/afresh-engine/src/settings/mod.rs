@@ -1,4 +1,4 @@
-//! Gathers what a process was told, from its arguments through its configs and their includes.
+//! Gathers a process's settings from its arguments, its configs and their includes.
 
 pub mod leads;
 mod pairs;
@@ -20,7 +20,7 @@ use self::root::is_backup;
 use self::setting::{Config, Setting};
 use crate::targets::foreign::table::Entry;
 
-/// The first of these files that a server's settings lead to, as it sees them. This blocks.
+/// The first of `files` that the server's settings refer to. This blocks.
 pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> Option<&'a Path> {
     let (process, program) = identify(pid)?;
     let leads = Settings::gather(&process, program, &[]).leads();
@@ -47,7 +47,7 @@ pub struct Settings<'a> {
     program: &'static Program,
     /// In the order in which they take effect, with each include in its place.
     all: Vec<Setting>,
-    /// Why some may be missing.
+    /// Reasons why some settings may be missing.
     pub gaps: Vec<String>,
     /// Where relative paths start, if the program does not take them from its directory.
     base: Option<PathBuf>,
@@ -239,7 +239,8 @@ impl<'a> Settings<'a> {
         paths
     }
 
-    /// A known program reads all that a wildcard matches, whatever its name. For Redis that is a guess.
+    /// A known program reads every match of a wildcard, even backups. Redis's configs are only
+    /// guessed.
     fn may_read(&self, matched: &Path) -> bool {
         !matches!(self.program.kind, Kind::Other | Kind::Redis) || !is_backup(matched)
     }

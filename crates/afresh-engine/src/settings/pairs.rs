@@ -9,12 +9,12 @@ use super::root::Node;
 use super::{Setting, Settings};
 
 impl Settings<'_> {
-    /// The certificate's path. A pair that the process has started on does not count.
+    /// Returns the certificate's path. Ignores pairs that are unchanged since the process started.
     pub fn with_wrong_key(&self) -> Option<PathBuf> {
         self.pairs().into_iter().find_map(|(certificate, key)| self.mismatch(certificate, key))
     }
 
-    /// Keys go with certificates in order. If their numbers differ, the order tells nothing.
+    /// Pairs keys with certificates in order. If their counts differ, no pairs are made.
     fn pairs(&self) -> Vec<(&Setting, &Setting)> {
         let all = |name: &&str| {
             let named = Vec::from_iter(self.all.iter().filter(|it| it.name == *name));

@@ -8,9 +8,9 @@ use crate::net::StartTls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Approach {
-    /// Its config says that it has no TLS.
+    /// The config says that the port has no TLS.
     Plain,
-    /// Bytes may do harm there, and nothing suggests TLS.
+    /// Sending bytes to the port may do harm, and nothing suggests TLS.
     Avoid,
     Tls,
     /// TLS after a header in the PROXY protocol.
@@ -35,7 +35,7 @@ impl Approach {
             (Kind::Postfix, 465) => Self::Tls,
             (Kind::Mysql | Kind::Postfix, _)
             | (Kind::Other | Kind::Dovecot, 21 | 25 | 110 | 143 | 587 | 3306) => Self::Greeting,
-            // Its exporters share the printers' ports.
+            // Prometheus exporters use the same ports as raw printers.
             (Kind::Prometheus, _) => Self::GreetingOrTls,
             _ if DELICATE.contains(&port) && !has_certificates => Self::Avoid,
             _ => Self::GreetingOrTls,
@@ -70,7 +70,7 @@ impl Settings<'_> {
         let is_all_tls = has("ssl", "on");
         // The port of the block that a line is in.
         let (mut block, mut is_tls_outside) = (None, false);
-        // The approach of the listener of Dovecot's that a line is in.
+        // The approach for the Dovecot listener that a line is in.
         let mut mail = None;
         for line in &self.all {
             let port = || port_of(&self.substitute(line.value())?);
@@ -150,7 +150,8 @@ fn port_of(address: &str) -> Option<u16> {
 }
 
 /// SSH, Telnet, S7, Modbus, rsh and syslog, LPD, serial bridges, the Java debugger, VNC, raw
-/// printers, DNP3 and EtherNet/IP. They print, log or obey what they get, or hold it against the sender.
+/// printers, DNP3 and EtherNet/IP. They print, log or execute what they receive, or penalise the
+/// sender.
 const DELICATE: [u16; 20] = [
     22, 23, 102, 502, 512, 513, 514, 515, 601, 2000, 2001, 4001, 5005, 5900, 5901, 9100, 9101,
     9102, 20000, 44818,

@@ -16,11 +16,11 @@ pub struct Process {
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
     pub root: Root,
-    /// These paths are the process's own: they start at its root.
+    /// This and `open_files` are relative to the process's root.
     pub directory: PathBuf,
     pub open_files: Vec<PathBuf>,
     pub started: SystemTime,
-    /// It has mounts of its own, and also a root, a network or process IDs.
+    /// The process has its own mount namespace, and also its own root, network or PID namespace.
     pub is_contained: bool,
 }
 
@@ -40,7 +40,7 @@ impl Process {
         };
         let inside = |path: PathBuf| {
             let text = path.strip_prefix(&top).ok()?.to_str()?;
-            // A file that was replaced still tells where its successor is.
+            // The path of a deleted file is where its replacement is.
             Some(Path::new("/").join(text.strip_suffix(" (deleted)").unwrap_or(text)))
         };
         let descriptors = fs::read_dir(proc.join("fd"))?.flatten().take(MOST_DESCRIPTORS);

@@ -17,7 +17,7 @@ pub enum Kind {
     Prometheus,
     Redis,
     Slapd,
-    /// Its settings are told by the words in their names.
+    /// An unknown program. Its settings are guessed from their names.
     Other,
 }
 
@@ -26,9 +26,9 @@ pub struct Program {
     names: &'static [&'static str],
     /// The options that name a config.
     pub config_options: &'static [&'static str],
-    /// What it reads without them.
+    /// The configs read if no option names one.
     pub default_configs: &'static [&'static str],
-    /// What it reads of a directory that is named in place of a config.
+    /// The patterns read when a directory is given as the config.
     pub in_directory: &'static [&'static str],
     pub certificates: &'static [&'static str],
     pub keys: &'static [&'static str],
@@ -42,7 +42,7 @@ impl Program {
         known.unwrap_or(&OTHER)
     }
 
-    /// It has one certificate, and a later setting overrides an earlier one.
+    /// Whether the program has one certificate, so that a later setting overrides an earlier one.
     pub fn takes_the_last(&self) -> bool {
         use Kind::*;
         matches!(self.kind, Gunicorn | Mysql | Postgres | Prometheus | Redis | Slapd)
@@ -179,7 +179,7 @@ const ALL: &[Program] = &[
     Program {
         kind: Kind::Redis,
         names: &["redis-server", "valkey-server"],
-        // It overwrites its arguments. Of these, only one that has its TLS port counts.
+        // Redis overwrites its arguments. Only a config that names its TLS port is used.
         default_configs: &[
             "/etc/redis/*.conf",
             "/etc/redis.conf",

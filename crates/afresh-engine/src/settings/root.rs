@@ -17,7 +17,7 @@ use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
 use rustix::io::Errno;
 use zeroize::Zeroizing;
 
-/// A root directory, and how much more may be read in it.
+/// A root directory, and the remaining budget for reading in it.
 pub struct Root {
     directory: File,
     steps_left: Cell<u64>,
@@ -28,7 +28,7 @@ pub struct Root {
 pub struct Node {
     handle: File,
     pub metadata: Metadata,
-    /// The last time at which the path came to lead to other content.
+    /// When the file, or a link or directory on the way to it, last changed.
     pub changed: SystemTime,
 }
 
@@ -72,7 +72,7 @@ impl Root {
         Ok(Node { metadata: handle.metadata()?, handle, changed })
     }
 
-    /// It may be a key or hold a password, so the bytes are wiped after use.
+    /// The file may hold a key or a password, so the bytes are wiped after use.
     pub fn read(&self, node: &Node) -> io::Result<Zeroizing<Vec<u8>>> {
         let size = node.metadata.len();
         if !node.metadata.is_file() {
@@ -82,7 +82,7 @@ impl Root {
         }
         spend(&self.bytes_left, size)?;
         let mut bytes = Zeroizing::new(Vec::with_capacity(size as usize));
-        // Files such as /proc/kmsg, which a read would wait on and drain, have no size.
+        // Skip files of size 0 such as /proc/kmsg, where a read would block or consume data.
         if size > 0 {
             let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let file = File::from(rustix::fs::open(node.reachable(), flags, Mode::empty())?);
@@ -148,7 +148,7 @@ impl Node {
         (self.metadata.dev(), self.metadata.ino())
     }
 
-    /// Leads to this very file, whatever has become of its path.
+    /// A path to this same file, even if it has been renamed or replaced.
     fn reachable(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
     }
@@ -180,7 +180,7 @@ fn handle(directory: impl AsFd, name: &OsStr, flags: OFlags) -> io::Result<File>
     Ok(openat(directory, name, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?.into())
 }
 
-/// Unlike the time of modification, no `cp -p` or `touch` can set it back.
+/// The ctime. Unlike the mtime, `cp -p` and `touch` cannot set it back.
 fn change_time(metadata: &Metadata) -> SystemTime {
     let since = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
     SystemTime::UNIX_EPOCH + since

@@ -1,4 +1,4 @@
-//! One thing that a process was told: an option, a variable, or a line of a config.
+//! One setting of a process: an option, a variable, or a line of a config.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -44,7 +44,7 @@ impl Setting {
     }
 }
 
-/// The options of a command line. Nothing says which take a value, so each takes the next word.
+/// Parses a command line. We cannot know which options take a value, so each takes the next word.
 pub fn of_arguments<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Vec<Setting> {
     let (mut settings, mut option) = (Vec::new(), "");
     for argument in arguments {

@@ -166,11 +166,11 @@ fn word<'a>(text: &'a str, syntax: &Syntax) -> (&'a str, usize) {
 }
 
 struct Syntax {
-    /// What starts each kind, and what ends it. None starts inside a word.
+    /// The start and end of each kind of comment. A comment never starts inside a word.
     comments: &'static [(&'static str, &'static str)],
     /// What ends a statement.
     ends: &'static [char],
-    /// What parts words, as white space does.
+    /// Characters that separate words, besides white space.
     gaps: &'static [char],
     quotes: &'static [char],
 }

@@ -1,4 +1,5 @@
-//! The mode and the owners of a staged file: its source's, less what directories kept from it.
+//! The mode and owners of a staged file: those of its source, minus any access that the source's
+//! directories deny.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -20,12 +21,13 @@ pub fn of(metadata: &fs::Metadata) -> Access {
 pub struct Sources(Vec<PathBuf>);
 
 impl Sources {
-    /// Call it once: their mounts may hang when a rollback is due.
+    /// Call this only once, since the sources' mounts may hang later, when a rollback is due.
     pub fn find(spec: &Spec) -> Self {
         Self(spec.inputs.iter().map(|it| resolve(&it.path)).collect())
     }
 
-    /// The access of each directory that lies above them all and above the stage, and so guards both.
+    /// The access of each directory above both the stage and all sources, which protects both
+    /// alike.
     pub fn shared(&self, stage: &Path) -> io::Result<Vec<Access>> {
         let stage = resolve(stage);
         let above = stage.ancestors().filter(|path| self.0.iter().all(|it| it.starts_with(path)));
@@ -33,7 +35,7 @@ impl Sources {
     }
 }
 
-/// Works out the access of files in directories that are open to all, below the shared ones.
+/// Computes the access of staged files. Their directories, below the shared ones, are open to all.
 pub struct Narrowed<'a> {
     shared: &'a [Access],
     /// Most files are alike, and a look-up of groups is slow.
@@ -58,7 +60,8 @@ impl<'a> Narrowed<'a> {
     }
 }
 
-/// Where a mode cannot say exactly who gets through `directory` to `file`, it admits fewer.
+/// The access that admits only those who can reach `file` through `directory`. If no mode expresses
+/// that exactly, it admits fewer.
 fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool) -> Access {
     let [own, group, other] = [6, 3, 0].map(|shift| file.mode >> shift & 0o7);
     let admits_group = directory.mode & 0o010 != 0;
@@ -77,7 +80,7 @@ fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool)
     Access { mode: owner_bits << 6 | group_bits << 3, owner, group: group_id }
 }
 
-/// Gives a file of ours this access. Where its group cannot be set, no other group gains by that.
+/// Gives a file of ours this access. If its group cannot be set, our own group gains no access.
 fn apply(file: &File, wanted: Access) -> io::Result<()> {
     let before = of(&file.metadata()?);
     let mut present = before.mode;
@@ -94,7 +97,7 @@ fn apply(file: &File, wanted: Access) -> io::Result<()> {
     }
     set_mode(mode)?;
     if before.owner != wanted.owner {
-        // Where this is not allowed it stays ours, and we could read the source.
+        // If this fails we remain the owner, which is safe since we could read the source.
         let _ = fchown(file, Some(wanted.owner), None);
     }
     Ok(())

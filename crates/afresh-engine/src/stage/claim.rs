@@ -52,7 +52,7 @@ pub fn claim(root: &Path) -> io::Result<File> {
     }
 }
 
-/// Its text has the remedy.
+/// `text` must include the remedy.
 fn refusal(text: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, text)
 }
@@ -63,5 +63,5 @@ pub fn list(directory: &Path) -> io::Result<Vec<OsString>> {
 
 /// Its presence makes a directory a stage.
 pub const OWN: &str = "..afresh";
-/// An earlier afresh may be on its way out.
+/// How long to wait for the lock, since an earlier afresh may be about to exit.
 const HANDOVER: Duration = Duration::from_secs(1);

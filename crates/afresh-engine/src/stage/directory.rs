@@ -29,7 +29,7 @@ use super::revision::{self, Context, Written, make_directory};
 
 pub struct Directory {
     root: PathBuf,
-    /// That of `root`.
+    /// The mode of `root`.
     mode: fs::Permissions,
     sources: Sources,
     context: Context,
@@ -42,7 +42,7 @@ pub struct Directory {
     links: HashSet<OsString>,
     /// The directories of `--stage-link`.
     linked: Vec<Link>,
-    /// The revision that those show.
+    /// The revision that the `linked` directories show.
     shown: Option<u64>,
     last_number: u64,
     index: Index,
@@ -60,7 +60,7 @@ pub struct Contents {
 impl Directory {
     /// Takes the stage, and finishes or undoes what an earlier afresh left half done.
     ///
-    /// Gives its contents, and when the last revision got there.
+    /// Returns the contents, and the time of the last switch.
     pub fn open(
         root: PathBuf,
         spec: Spec,
@@ -79,7 +79,7 @@ impl Directory {
                 in_place.map(|number| Entry { number, confidence: Confidence::Untried }),
             ),
         };
-        // If the link leads to none of them, it leads to a candidate that was being validated.
+        // If `..data` points to none of them, it points to a candidate that was being validated.
         if let Some(position) = entries.iter().position(|it| Some(it.number) == in_place) {
             entries.truncate(position + 1);
         }
@@ -88,7 +88,7 @@ impl Directory {
         for Entry { number, mut confidence } in entries {
             match Written::open(&own, number, &context)? {
                 Some(revision) => {
-                    // To earlier releases, a keystore with a new salt was a new revision.
+                    // Earlier releases stored a keystore with a new salt as a new revision.
                     let new = &revision.version;
                     if let Some(twin) =
                         written.iter().position(|it| it.version.digest() == new.digest())
@@ -156,7 +156,7 @@ impl Directory {
         let known = wanted.and_then(|digest| self.find(digest)).map(|it| it.number);
         let is_recorded = self.index.revisions.iter().any(|it| Some(it.number) == known);
         if is_recorded && known != self.in_place {
-            // Going back must not depend on room for a record. The rule asks for that again.
+            // Switch first, so that a rollback works on a full disk. The rule retries the record.
             self.switch(known)?;
             return self.record_and_switch(contents).or(Ok(()));
         }
@@ -194,8 +194,8 @@ impl Directory {
         Ok(self.find(revision).ok_or(ErrorKind::NotFound)?.path.clone())
     }
 
-    /// Makes a directory that is like the stage with `revision` in place, once `..afresh` is
-    /// mounted in it.
+    /// Builds a directory that looks like the stage with `revision` in place, once `..afresh` is
+    /// mounted inside it.
     pub fn view(&self, revision: Digest) -> io::Result<PathBuf> {
         let (view, revision) =
             (self.own().join(VIEW), self.find(revision).ok_or(ErrorKind::NotFound)?);
@@ -211,7 +211,7 @@ impl Directory {
         revision::remove(&self.own().join(VIEW))
     }
 
-    /// Puts a revision in place with no record, or with `None` the one that the record names.
+    /// Puts `revision` in place without recording that. `None` restores the recorded revision.
     pub fn expose(&mut self, revision: Option<Digest>) -> io::Result<()> {
         self.switch(match revision {
             Some(digest) => Some(self.find(digest).ok_or(ErrorKind::NotFound)?.number),
@@ -227,7 +227,7 @@ impl Directory {
         self.written.iter().find(|it| it.version.digest() == digest)
     }
 
-    /// Gives its number.
+    /// Writes or updates the revision, and returns its number.
     fn write(&mut self, version: &Arc<Version>) -> io::Result<u64> {
         let digest = version.digest();
         if let Some(known) = self.written.iter_mut().find(|it| it.version.digest() == digest) {
@@ -240,8 +240,8 @@ impl Directory {
         Ok(self.last_number)
     }
 
-    /// A link for a name that the revision in place lacks leads nowhere, and so is no file. New
-    /// links therefore come before the switch, and old ones go after it.
+    /// A dangling link looks like a missing file. So new links are made before the switch, and old
+    /// links are removed after it.
     fn switch(&mut self, number: Option<u64>) -> io::Result<()> {
         let (data, next) = (self.root.join(DATA), self.own().join(NEXT));
         let revision = self.written.iter().find(|it| Some(it.number) == number);
@@ -271,7 +271,7 @@ impl Directory {
                 None => fs::remove_file(&data)?,
             }
             self.in_place = number;
-            // The switch is made. If it does not outlast a power cut, the next afresh makes it again.
+            // If a power cut undoes the switch, the next afresh repeats it.
             let _ = File::open(&self.root).and_then(|root| root.sync_all());
             Ok(())
         })();
@@ -306,7 +306,8 @@ impl Directory {
         Ok(())
     }
 
-    /// It comes before any write, since it may make the room for that.
+    /// Removes unwanted revisions. Call this before any write, since it may free the space for
+    /// that.
     fn prune(&mut self, contents: &Contents) -> io::Result<()> {
         let versions = contents.kept.iter().map(|(version, _)| version).chain(&contents.candidate);
         let wanted = Vec::from_iter(versions.map(|version| version.digest()));
@@ -324,7 +325,7 @@ impl Directory {
             let path = self.own().join(&name);
             match path.file_stem().and_then(number) {
                 Some(number) if !is_kept(number) => revision::remove(&path.with_extension(""))?,
-                // What a write of a record left behind.
+                // A temporary file from an interrupted write of a record.
                 None if name.as_encoded_bytes().starts_with(b".tmp") => fs::remove_file(path)?,
                 _ => {}
             }
@@ -332,12 +333,12 @@ impl Directory {
         self.remove_view()
     }
 
-    /// Begins anew if someone has emptied the stage. The revisions are written again from memory.
+    /// Starts again if someone has emptied the stage. The revisions are rewritten from memory.
     fn restore_if_removed(&mut self) -> io::Result<()> {
         let identity = |it: fs::Metadata| (it.dev(), it.ino());
         if self.own().metadata().map(identity).ok() != Some(identity(self.lock.metadata()?)) {
             self.lock = claim(&self.root)?;
-            // The rule's record may have come back first, in directories that are closed to others.
+            // Saving the rule's record may have recreated the directory with a private mode.
             let _ = fs::set_permissions(&self.root, self.mode.clone());
             (self.index, self.rejected, self.in_place) = Default::default();
             self.written.clear();
@@ -358,7 +359,7 @@ fn target(name: &OsStr) -> PathBuf {
     Path::new(DATA).join(name)
 }
 
-/// As in a kubelet's volume, so that programs which know those see each switch.
+/// The name that the kubelet uses, so that programs which watch its volumes notice each switch.
 pub const DATA: &str = "..data";
 const NEXT: &str = "next";
 const VIEW: &str = "view";

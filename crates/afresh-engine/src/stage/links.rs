@@ -27,7 +27,8 @@ pub struct Link {
 }
 
 impl Link {
-    /// Follows a switch of the stage at `root`. Whatever is no link of ours stays: it may be a mount.
+    /// Follows a switch of the stage at `root`. Only removes our own links: other entries may be
+    /// mounts.
     pub(super) fn update(&self, root: &Path, spec: &Spec, is_empty: bool) -> io::Result<()> {
         let sources =
             spec.inputs.iter().flat_map(|it| std::path::absolute(it.path.join(&self.name)));
@@ -37,7 +38,7 @@ impl Link {
 
         fs::create_dir_all(&self.directory)?;
         let (data, next) = (self.directory.join(DATA), self.directory.join(NEXT));
-        // After a switch it may lead where it did, but programs watch for this rename.
+        // Replace the link even if its target is the same, since programs watch for this rename.
         if !is_empty || fs::read_link(&data).ok().as_ref() != Some(&shown) {
             let _ = fs::remove_file(&next);
             symlink(&shown, &next)?;
@@ -54,7 +55,8 @@ impl Link {
     }
 }
 
-/// Without the kubelet's own. A volume with no files has no directory in the stage.
+/// Omits the kubelet's `..` entries. `directory` may be missing, since an empty volume is not
+/// staged.
 fn entries(directory: &Path) -> impl Iterator<Item = OsString> + use<> {
     let names = list(directory).unwrap_or_default().into_iter();
     names.filter(|name| !name.as_encoded_bytes().starts_with(b".."))

@@ -38,7 +38,7 @@ pub struct Stage {
     names: Names,
     links: Vec<Link>,
     directory: OnceCell<Arc<Mutex<Directory>>>,
-    /// What it held when it was opened, and since when, until the rule takes that.
+    /// The layout found on opening, and the time of its last switch, until the rule takes them.
     opened: RefCell<Option<(Layout, SystemTime)>>,
     /// The contents of the revisions that it holds, or has been asked to.
     versions: RefCell<Vec<Arc<Version>>>,
@@ -61,7 +61,7 @@ impl Stage {
         }
     }
 
-    /// Finds the mistakes of a command line. It writes nothing.
+    /// Checks that the paths on the command line do not overlap or clash. Writes nothing.
     pub async fn check_paths(&self) -> Result<(), Failure> {
         let (root, spec, names) = (self.root.clone(), self.spec.clone(), self.names.clone());
         let links = self.links.clone();
@@ -88,7 +88,7 @@ impl Stage {
                     return Some(format!("it is inside the watched {path}; move it out"));
                 }
             }
-            // Whatever the files hold.
+            // Look for clashing names, whatever the files hold.
             let opaque = |it: &Input| Input { optional: true, role: Role::Opaque, ..it.clone() };
             let inputs = Vec::from_iter(spec.inputs.iter().map(opaque));
             match (inputs.len() > 1).then(|| afresh_core::read_once(&Spec::new(inputs)))? {
@@ -100,7 +100,7 @@ impl Stage {
         mistake.await.flatten().map(usage).map_or(Ok(()), Err)
     }
 
-    /// Why it could not be opened. It writes nothing, and does not mind a running afresh.
+    /// Why the stage could not be opened. Writes nothing, and ignores the lock of a running afresh.
     pub async fn preflight(&self) -> Option<Failure> {
         let root = self.root.clone();
         let result = blocking::promptly(move || {
@@ -147,7 +147,8 @@ impl Stage {
         clash.flatten().or_else(|| self.emptied(version))
     }
 
-    /// A linked directory may begin empty, as an optional volume does. It never loses all it has.
+    /// A linked directory may start empty, like an optional volume, but must not become empty
+    /// later.
     fn emptied(&self, version: &Version) -> Option<Problem> {
         let fills = |version: &Version, link: &Link| {
             version
@@ -170,7 +171,8 @@ impl Stage {
         self.below(&self.path, sources)
     }
 
-    /// Makes the stage so. `newest` is the source's last valid version, which a new candidate is.
+    /// Makes the stage match `layout`. A new candidate comes from `newest`, the source's last valid
+    /// version.
     pub async fn apply(&self, layout: Layout, newest: Option<Arc<Version>>) -> Result<(), Failure> {
         let version = |revision: &Revision| {
             let newest = newest.clone().filter(|it| it.digest() == revision.digest);
@@ -181,7 +183,7 @@ impl Stage {
         let (kept, candidate) =
             (Vec::from_iter(kept), layout.candidate.and_then(|it| version(&it)));
         let wanted = Vec::from_iter(kept.iter().map(|(it, _)| it).chain(&candidate).cloned());
-        // Until it is done, the rule may ask for what was there, and for what is wanted.
+        // Until the change is done, the rule may ask for both the old and the new versions.
         self.versions.replace_with(|old| {
             let is_other = |it: &Arc<Version>| wanted.iter().all(|new| new.digest() != it.digest());
             let earlier = old.drain(..).filter(is_other).take(MOST_REVISIONS);
@@ -239,7 +241,7 @@ async fn mirror_source(directory: Weak<Mutex<Directory>>) {
         let Some(directory) = directory.upgrade() else { return };
         let update = move || {
             let mut directory = directory.lock().unwrap_or_else(PoisonError::into_inner);
-            // It worked when the stage was opened, and is tried again.
+            // This worked when the stage was opened, and is retried in the next round.
             let _ = directory.update_linked();
             directory.is_empty()
         };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use afresh_core::{File, Glob, Problem, Reach, Spec, Version};
 
-/// A named file has its own name, and a named directory's tree is at the top. So is what a glob
-/// matches below its base.
+/// A named file keeps its file name. The contents of a named directory, and a glob's matches below
+/// its base, go at the top of the stage.
 #[derive(Clone)]
 pub struct Names {
     inputs: HashSet<PathBuf>,
@@ -27,14 +27,14 @@ impl Names {
         }
     }
 
-    /// One for each input that leads to it.
+    /// The names of `path` in the stage: one for each input that includes it.
     pub fn all<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> {
         let inputs = path.ancestors().filter(|above| self.inputs.contains(*above));
         let named = inputs.filter_map(move |input| match input == path {
             true => path.file_name().map(Path::new),
             false => path.strip_prefix(input).ok(),
         });
-        // A path with wildcards in its own name is no pattern.
+        // An input that literally has wildcard characters in its name is not a pattern.
         let globs = self.globs.iter().filter(move |(input, glob)| {
             !path.starts_with(input) && glob.reach(path) == Reach::Within
         });
@@ -60,7 +60,7 @@ impl Names {
                 }
             }
         }
-        // What lies below a name comes right after it.
+        // The tree is sorted, so a name's descendants come right after it.
         let mut neighbours = tree.iter().zip(tree.iter().skip(1));
         match neighbours.find(|((name, _), (next, _))| next.starts_with(name)) {
             Some(((name, file), (_, other))) => Err(clash(name, file, other)),
@@ -69,7 +69,7 @@ impl Names {
     }
 }
 
-/// The entries that names give in the stage's own directory.
+/// The first component of each name.
 pub fn tops<'a>(names: impl Iterator<Item = &'a Path>) -> HashSet<OsString> {
     names.filter_map(|name| name.iter().next()).map(ToOwned::to_owned).collect()
 }

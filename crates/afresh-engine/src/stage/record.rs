@@ -1,4 +1,4 @@
-//! What a stage says of itself, in format 1. Every later release has to read it.
+//! A stage's metadata files, in format 1. Every later release has to read them.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -17,7 +17,7 @@ use crate::private_file::write_private;
 /// `stage.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Index {
-    /// Oldest first. Those after the one in place were on their way in.
+    /// Oldest first. Entries after the one in place belong to a switch that was not completed.
     pub revisions: Vec<Entry>,
 }
 
@@ -91,7 +91,8 @@ pub fn checksum<'a>(files: impl Iterator<Item = (&'a Path, Digest)>) -> String {
     Digest::of(&row).expose_hex()
 }
 
-/// `None` if it is absent or damaged. One of a newer format is an error, so that it is left alone.
+/// `None` if the file is absent or damaged. A newer format is an error, so that it is not
+/// overwritten.
 pub fn read<R: DeserializeOwned>(path: &Path) -> io::Result<Option<R>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

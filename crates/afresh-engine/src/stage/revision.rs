@@ -26,12 +26,12 @@ pub struct Written {
 pub struct Context {
     pub spec: Spec,
     pub names: Names,
-    /// Of the directories above both the stage and its sources.
+    /// The access of the directories above both the stage and its sources.
     pub shared: Vec<Access>,
 }
 
 impl Written {
-    /// Writes a whole revision to disk. Files that `beside` has too are linked, and not copied.
+    /// Writes a whole revision to disk. Files that are unchanged from `beside` are hard-linked.
     pub fn create(
         parent: &Path,
         number: u64,
@@ -47,7 +47,7 @@ impl Written {
         Ok(written)
     }
 
-    /// `None` if it is not as it was written, or if the rule's paths now give it other names.
+    /// `None` if the revision was modified, or if the rule's paths now give its files other names.
     pub fn open(parent: &Path, number: u64, context: &Context) -> io::Result<Option<Self>> {
         let path = parent.join(number.to_string());
         let Some(manifest) = record::read::<Manifest>(&path.with_extension("json"))? else {
@@ -101,7 +101,7 @@ impl Written {
         let alike: HashSet<_> = earlier.map(|file| (file.path(), file.permissions())).collect();
         for (name, file) in tree {
             let (path, bytes) = (self.path.join(name), file.bytes().unwrap_or_default());
-            // A link shares its mode, and a new mode may be what stops the program.
+            // Hard links share their mode. A new mode may break the program, so it needs a copy.
             let is_alike = alike.contains(&(file.path(), file.permissions()));
             let old = beside.filter(|_| is_alike).map(|it| it.path.join(name));
             if old.is_some_and(|old| holds(&old, bytes) && fs::hard_link(old, &path).is_ok()) {
@@ -144,7 +144,7 @@ pub fn make_directory(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(OPEN))
 }
 
-/// Someone may have written to the copy.
+/// Compares the bytes on disk, since someone may have written to the staged copy.
 fn holds(path: &Path, bytes: &[u8]) -> bool {
     let mut copy = zeroize::Zeroizing::new(Vec::with_capacity(bytes.len() + 1));
     path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == bytes.len() as u64)

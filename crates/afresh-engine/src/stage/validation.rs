@@ -12,13 +12,13 @@ use crate::paths::resolve;
 use crate::process::{Instance, View, mountinfo};
 use crate::reload::{Candidate, Change, Step};
 
-/// How the validator gets to see the candidate. The first that works here stays.
+/// How the validator gets to see the candidate. The first method that works is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     /// A mount namespace, in which the stage has the candidate in place.
     Mounts,
-    /// The same, within a user namespace, which needs no privilege. It takes away any that the
-    /// validator has, as by sudo, so that has yet to show that it works there.
+    /// A mount namespace inside a user namespace, which needs no privilege. That removes any
+    /// privilege that the validator has, as by sudo, and the validator has not passed there yet.
     UntriedUser,
     User,
     /// The candidate is in place for everyone while the validator runs.
@@ -26,8 +26,8 @@ pub enum Method {
 }
 
 impl Stage {
-    /// Judges `change.version`, while `present` is in place. Says whether the stage has moved and
-    /// moved back.
+    /// Validates `change.version` while `present` is in place. Also returns whether the candidate
+    /// was temporarily put in place.
     pub async fn validate(
         &self,
         validator: &dyn Step,
@@ -60,7 +60,7 @@ impl Stage {
                         method
                     }
                 }
-                // Nothing is in place that it could displace.
+                // The stage is empty, so exposing the candidate displaces nothing.
                 (Method::UntriedUser, Err(_), None) => {
                     let result = run(candidate, Method::Exposure).await;
                     self.method.set(if result.is_ok() { Method::Exposure } else { method });
@@ -126,15 +126,15 @@ struct Exposure<'a>(&'a Stage);
 
 impl Drop for Exposure<'_> {
     fn drop(&mut self) {
-        // A call that hangs holds the lock, and then this one would hang too.
+        // A hung call may hold the lock, so do not wait for it.
         if let Some(Ok(mut directory)) = self.0.directory.get().map(|it| it.try_lock()) {
             let _ = directory.expose(None);
         }
     }
 }
 
-/// The paths at which the target has the stage, as by systemd's `BindReadOnlyPaths=`, and those of
-/// them that are other directories of ours.
+/// The paths at which the target sees the stage, as through systemd's `BindReadOnlyPaths=`. Also
+/// returns those of them that are other directories in our own namespace.
 fn places(stage: &Path, pid: Option<u32>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
     let (stage, root) = (resolve(stage), pid.map(|pid| format!("/proc/{pid}/root")));
@@ -143,7 +143,7 @@ fn places(stage: &Path, pid: Option<u32>) -> (Vec<PathBuf>, Vec<PathBuf>) {
         place.push(point);
         identity(place.as_ref()) == identity(&stage)
     };
-    // By name first, since any other mount may hang.
+    // Filter by name before any `stat`, since an unrelated mount may hang.
     let namesakes =
         mountinfo::read(pid).into_iter().filter(|it| it.source.file_name() == stage.file_name());
     let others = namesakes.map(|mount| mount.point).filter(|point| *point != stage);

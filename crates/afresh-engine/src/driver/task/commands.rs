@@ -29,7 +29,7 @@ impl Task {
         };
         let machine = self.machine.borrow();
         let reads = match (&command, &version) {
-            // Only proof, a rollback or a restart, this rule's or another's, depends on what was read.
+            // Track reads only if proof, a rollback or a restart by any rule may depend on them.
             (&Command::Reload(set), Some(version))
                 if process.is_some()
                     || stage.is_some()
@@ -58,7 +58,7 @@ impl Task {
                 }
                 permit.run(inbox, work.release(outcome), || Event::Released);
             }
-            // The target was told to end, which is no fault of the reload's.
+            // The target was told to exit, so the reload is not to blame.
             Command::Acted(Action::Reload, _, Err(_)) if self.ending != Ending::No => {}
             Command::Acted(action, set, result) => {
                 let detail = match set.map(|set| &work.rule.sets[set]) {

@@ -35,7 +35,7 @@ pub struct Context {
     pub siblings: Rc<Siblings>,
     pub store: Option<Rc<Store>>,
     pub reporter: RuleReporter,
-    /// That of the rule which this one replaces.
+    /// The record of the rule that this one replaces.
     pub record: Option<Record>,
     pub pause: Option<Pause>,
 }
@@ -101,16 +101,16 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
 struct Task {
     /// Shared with the status port, which lists the files. No borrow lasts over an `await`.
     machine: Rc<RefCell<Machine>>,
-    /// That of the trace which was last begun.
+    /// The epoch of the most recent trace.
     tracing_epoch: Option<u64>,
     work: Rc<Work>,
     files: Files,
     presence: Option<watch::Receiver<Presence>>,
-    /// What the machine was last told of it.
+    /// The presence that the machine was last given.
     present: Presence,
     lanes: Lanes,
     ending: Ending,
-    /// For whoever waits for the order that is under way.
+    /// Replies to the caller of the running order.
     order_answer: Option<oneshot::Sender<Result<(), String>>>,
     out_of_service: Option<OutOfService>,
     siblings: Rc<Siblings>,
@@ -173,7 +173,7 @@ impl Task {
             let siblings = self.siblings.clone();
             let sibling_changed = siblings.changed.notified();
             if reloads {
-                // The reload goes first, and the reports after it.
+                // Let the reload start before spending time on reports.
                 tokio::task::yield_now().await;
             }
             self.report();
@@ -194,9 +194,10 @@ impl Task {
                 _ = action_wait.changed() => None,
                 _ = permit_wait.changed() => None,
             };
-            // What a new process has opened is known by the time that the process is.
+            // Pass on a new process's opens before the process itself.
             self.tell_of_reads();
-            // The process first: the end of a restart has to find its successor known.
+            // Before the messages: the machine must know the successor when it learns that a
+            // restart has ended.
             self.follow_process();
             // Bounded, so that a flood of changes cannot keep the machine from acting.
             for _ in 0..=messages.len() {
@@ -288,7 +289,7 @@ impl Task {
         }
     }
 
-    /// Tells the state directory, the other rules, the status and the log.
+    /// Updates the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine().record())));
         for (set, files) in self.work.rule.sets.iter().enumerate() {
@@ -326,7 +327,7 @@ impl Task {
         self.machine.borrow_mut().handle(event, time);
     }
 
-    /// `None` takes the rule out.
+    /// `None` removes the rule.
     fn tell_siblings(&self, member: Option<Member>) {
         if let Some(pid) = self.pid() {
             self.siblings.update(pid, &self.work.rule.name, member);
@@ -341,7 +342,8 @@ impl Task {
         }
     }
 
-    /// Those of what the target reads. A stage needs no look, so a source that hangs holds up nothing.
+    /// The watches on what the target reads. Empty with a stage, so that a hung source blocks no
+    /// action.
     fn watches(&self) -> Vec<Rc<Watch>> {
         if self.work.rule.stage.is_some() { Vec::new() } else { self.files.watches.clone() }
     }
@@ -381,5 +383,5 @@ impl Task {
 
 const LAST_RELEASE: Duration = Duration::from_secs(10);
 const LAST_RELOAD: Duration = Duration::from_secs(2);
-/// Enough to hear of a successor that has died already. The record resumes any other restart.
+/// Long enough to notice a successor that has died already. Other restarts resume from the record.
 const LAST_RESTART: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! An operator's orders, on their way into the machine.
+//! Passes an operator's orders to the machine.
 
 use afresh_rules::Order;
 use afresh_rules::status::Notice;
@@ -18,7 +18,7 @@ impl Task {
         }
     }
 
-    /// The watches and the record of rollbacks come first, since the machine acts on what they say.
+    /// Tells the watches and the rollback first, since the machine acts on their results.
     pub(super) fn accept(&self, answer: Sender<Vec<String>>) {
         let has_released_files = self.machine().holds_replacement();
         let looks = self.files.watches.iter().filter(|_| has_released_files).map(|watch| {
@@ -39,7 +39,7 @@ impl Task {
 
     pub(super) fn accepted(&mut self, acceptance: Acceptance, answer: Sender<Vec<String>>) {
         let mut machine = self.machine.borrow_mut();
-        // Files that were held have yet to meet any other hold, which the operator cannot have meant.
+        // The released files may run into other holds, which the operator has not seen. Keep those.
         let mut ended = if acceptance.has_released_files {
             machine.acknowledge();
             vec!["the replacement that was held is let through".to_owned()]

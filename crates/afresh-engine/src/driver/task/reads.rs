@@ -16,7 +16,7 @@ impl Task {
         if std::mem::replace(&mut self.tracing_epoch, epoch) == epoch {
             return;
         }
-        // The next process of such a rule has a root of its own.
+        // With `--in-target`, the next process has a different root.
         let is_in_reach = !self.work.rule.in_target
             || (self.files.rooting == Rooting::Rooted && !self.machine().activity().is_restarting);
         let files = is_in_reach.then(|| self.as_target_finds(self.machine().traced_paths()));

@@ -13,7 +13,7 @@ use crate::driver::{Engine, FileSet, Rule};
 use crate::permit::{Need, Outcome, Permit};
 use crate::progress::Progress;
 
-/// The rule's own task tells it of a change.
+/// Panics in the rule's own task when the files change.
 struct Buggy;
 
 #[async_trait(?Send)]

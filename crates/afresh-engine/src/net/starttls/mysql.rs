@@ -19,16 +19,16 @@ pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
     log_in(wire, SSL, 2).await
 }
 
-/// Gives a user name and no password, and takes the answer.
+/// Attempts a login without a password, and reads the reply.
 ///
-/// The protocol has no way to leave earlier. A connection that just ends counts towards
-/// `max_connect_errors`, which blocks the whole host, and a refused login does not.
+/// The protocol has no clean way to disconnect earlier. A dropped connection counts towards
+/// `max_connect_errors`, which blocks the whole host. A refused login does not.
 async fn log_in(wire: &mut Wire<'_>, flags: u32, number: u8) -> Result<(), Halt> {
     let login = [&request(flags)[..], USER, b"\0\0mysql_native_password\0"].concat();
     send(wire, number, &login).await?;
     let mut answer = receive(wire, number + 1).await?;
     if let [OTHER_METHOD, method @ ..] = &answer[..] {
-        // This method takes a signature of another length for a broken connection.
+        // This method treats a signature of the wrong length as a broken connection.
         let length = if method.starts_with(b"client_ed25519\0") { 64 } else { 0 };
         send(wire, number + 2, &vec![0; length]).await?;
         answer = receive(wire, number + 3).await?;
@@ -51,7 +51,8 @@ fn capabilities(greeting: &[u8]) -> Option<u32> {
     Some(u16::from_le_bytes(*flags).into())
 }
 
-/// The flags, the largest packet, a character set, and zeros. It asks for TLS, and starts a login.
+/// The start of both the TLS request and the login: flags, maximum packet size, character set,
+/// zeros.
 fn request(flags: u32) -> [u8; 32] {
     let mut request = [0; 32];
     let flags = flags | LONG_PASSWORD | PROTOCOL_41 | SECURE_CONNECTION | PLUGIN_AUTH;

@@ -8,7 +8,7 @@ pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
         // A longer answer that starts with the same letter is another protocol's, such as SSH's.
         b'S' if !wire.has_unread() => Ok(()),
         b'N' if !wire.has_unread() => Err(Halt::Refused(b"ssl is off".into())),
-        // It cannot start a process for the connection, and says why in plain text.
+        // The server cannot start a process for the connection, and says why in plain text.
         b'E' if wire.heard().ends_with(b"\n\0") => Err(Halt::Refused(wire.heard()[1..].into())),
         _ => Err(Halt::Foreign),
     }

@@ -10,13 +10,13 @@ use super::{Halt, StartTls, Wire, ldap, mysql, postgres};
 use crate::deadline::within;
 use crate::net::Address;
 
-/// `heard` is the start of what the server sent in a handshake that ended with `failure`.
+/// `received` is the start of what the server sent in a handshake that ended with `failure`.
 pub async fn protocol(address: &Address, heard: &[u8], failure: &io::Error) -> Option<StartTls> {
     if is_tls(heard) {
         note_tls(address);
         return None;
     }
-    // Some LDAP servers give notice before they hang up.
+    // Some LDAP servers send a notice of disconnection first.
     let was_dropped = (heard.is_empty() && is_hang_up(failure)) || heard.starts_with(b"\x30");
     let protocol = if was_dropped { by_asking(address).await } else { by_greeting(heard) }?;
     note(address, Known::Speaks(protocol));
@@ -35,7 +35,8 @@ pub fn forget(address: &Address) {
     KNOWN.with_borrow_mut(|known| known.remove(address));
 }
 
-/// A TLS server drops connections too when it restarts, and is spared the questions.
+/// Remembers that the server speaks TLS, so that a connection it drops while restarting does not
+/// trigger protocol detection.
 pub fn note_tls(address: &Address) {
     note(address, Known::Tls);
 }
@@ -62,14 +63,14 @@ pub(super) fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)
 }
 
-/// PostgreSQL and LDAP send no greeting. A question in the wrong protocol gets logged, so they
-/// are rare.
+/// Tries PostgreSQL and LDAP, which send no greeting. Servers log requests in the wrong protocol,
+/// so attempts are rate-limited.
 async fn by_asking(address: &Address) -> Option<StartTls> {
     match known(address) {
         Some(Known::Tls) => return None,
         Some(Known::Speaks(protocol)) => return Some(protocol),
         Some(Known::Asked(at)) if at.elapsed() < PAUSE => return None,
-        // Noted first, since several handshakes may have failed together.
+        // Record the attempt first, since several handshakes may have failed together.
         _ => note(address, Known::Asked(Instant::now())),
     }
     for protocol in [StartTls::Postgres, StartTls::Ldap] {

@@ -1,4 +1,4 @@
-//! A connection to a server that may say anything, and of which only so much is read.
+//! A connection to an untrusted server, with a limit on how much is read.
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -11,7 +11,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 pub struct Wire<'a> {
     stream: &'a mut dyn Duplex,
     heard: Vec<u8>,
-    /// How much of `heard` has been handed out.
+    /// How much of `received` has been consumed.
     taken: usize,
 }
 

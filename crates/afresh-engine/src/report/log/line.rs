@@ -22,7 +22,7 @@ impl Line {
         Self { level, rule: None, message, fields: Vec::new() }
     }
 
-    /// With its line end, and no other control character.
+    /// Ends in a newline, and has no other control character.
     pub fn render(self, format: LogFormat, time: Timestamp) -> String {
         let mut line = match format {
             LogFormat::Text => escape(&self.into_text(time)),

@@ -26,7 +26,7 @@ pub fn init(format: LogFormat) {
     std::panic::set_hook(Box::new(|panic| {
         let cause = panic.payload_as_str().unwrap_or("a panic");
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
-        // Its panics are caught, and reported as what they mean: a mistake in the file.
+        // This parser's panics are caught, and reported as a mistake in the file.
         if place.contains("libyaml-safer") {
             return;
         }
@@ -50,7 +50,8 @@ struct Log {
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        // Dependencies log headers, bodies and config files, so none of them is heard at any level.
+        // Dependencies log headers, bodies and config files, so they are filtered out at every
+        // level.
         let krate = metadata.target().split("::").next();
         metadata.is_event()
             && *metadata.level() <= self.level

@@ -102,7 +102,7 @@ fn is_writable(patience: Option<&Timespec>) -> bool {
     poll(&mut [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)], patience) == Ok(1)
 }
 
-/// Holds what thousands of rules say at once. It is allocated only as it fills.
+/// Enough for thousands of rules that log at once. Allocated only as it fills.
 const BACKLOG: usize = 1024 * 1024;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 const STACK: usize = 128 * 1024;

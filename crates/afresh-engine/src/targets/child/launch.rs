@@ -23,7 +23,7 @@ pub struct Launch {
     program: OsString,
     argv: Vec<OsString>,
     pub environment: Option<Rc<Environment>>,
-    /// They win over `environment`. One with no value is unset.
+    /// These override `environment`. `None` unsets a variable.
     pub overrides: BTreeMap<OsString, Option<OsString>>,
     listeners: Vec<TcpListener>,
     notify: Option<Rc<NotifyReady>>,
@@ -31,8 +31,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Call it before signals are caught. What `nohup` had us ignore, the program ignores too,
-    /// but for the signals that we `send` it.
+    /// Call this before catching signals. The program ignores the signals that we were started
+    /// ignoring, as under `nohup`, except for those that we `send` it.
     pub fn new(
         argv: Vec<OsString>,
         notify: Option<Rc<NotifyReady>>,
@@ -131,7 +131,7 @@ pub fn forwarded_signals() -> impl Iterator<Item = i32> {
     FORWARDED.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// All but those that speak of afresh's own faults, children and terminal.
+/// All signals except those about afresh's own faults, children and terminal.
 const FORWARDED: [i32; 13] = {
     use libc::*;
     [

@@ -1,4 +1,4 @@
-//! The program that `afresh run` wraps, and the init that afresh is to it.
+//! The program that `afresh run` wraps. afresh acts as its init.
 
 mod launch;
 
@@ -35,9 +35,9 @@ pub struct Child {
     leaving: Cell<bool>,
     /// The exit code of `afresh run`, once it is known.
     end: Sender<Option<u8>>,
-    /// That of the last run, or `None` before the first.
+    /// The exit code of the last run, or `None` before the first.
     exit_code: Cell<Option<u8>>,
-    /// Whether the reload signal ended a run. The rule, which can tell, is built after the child.
+    /// Whether the reload signal ended a run. Set later, since the rule is built after the child.
     pub died_of_reload: OnceCell<Box<Blame>>,
 }
 
@@ -63,7 +63,7 @@ type Blame = dyn Fn(&Instance, ExitStatus) -> bool;
 struct Run {
     process: Instance,
     group: Group,
-    /// Its end is our doing, or no loss, and does not end `afresh run`.
+    /// We stopped this run or no longer need it, so its exit does not end `afresh run`.
     dismissed: Cell<bool>,
     /// It was passed one of [`INTERRUPTS`].
     interrupted: Cell<bool>,
@@ -86,12 +86,13 @@ impl Child {
         })
     }
 
-    /// Starts the program for the first time, unless a restart that was left unfinished has.
+    /// Starts the program for the first time, unless a resumed restart has already done so.
     pub fn start_first(&self) -> Result<(), Failure> {
         if self.exit_code.get().is_some() { Ok(()) } else { self.start().map(drop) }
     }
 
-    /// If the program cannot be started, `afresh run` ends. A shortage between two runs is waited out.
+    /// Ends `afresh run` if the program cannot start, unless the cause is a shortage between two
+    /// runs.
     fn start(&self) -> Result<Instance, Failure> {
         let run = self.spawn(true).map_err(|(failure, code)| {
             if !failure.is_shortage() || self.exit_code.get().is_none() {
@@ -110,7 +111,8 @@ impl Child {
         end.ok().flatten().unwrap_or(1)
     }
 
-    /// Stops whatever is left: the newcomer of an overlap, or what the program left in its group.
+    /// Stops whatever is left: the new run of an overlap, or other processes in the program's
+    /// group.
     pub async fn clear_up(&self) {
         let runs = self.runs.borrow().clone();
         for run in runs {
@@ -126,7 +128,8 @@ impl Child {
     pub fn forward(&self, signal: i32) {
         let runs = self.runs.borrow().clone();
         let living: Vec<_> = runs.into_iter().filter(|run| !run.group.fate.has_ended()).collect();
-        // An interrupt need not end a program, unless it finds it between two runs.
+        // An interrupt usually leaves the decision to the program. Between two runs, it ends
+        // afresh.
         let ends = signal == libc::SIGTERM
             || (INTERRUPTS.contains(&signal)
                 && (self.restarting.get()
@@ -135,7 +138,7 @@ impl Child {
         if signal == libc::SIGCONT {
             return self.resume();
         }
-        // A program that is stopping has had its signal, and may take a second for "stop at once".
+        // Skip a run that is already stopping: it may treat a second signal as "stop at once".
         for run in living.iter().filter(|run| !(ends && run.dismissed.get())) {
             run.interrupted.update(|was| was || INTERRUPTS.contains(&signal));
             process::kill(run.process.pid(), signal);
@@ -197,7 +200,7 @@ impl Child {
         }
         let is_newcomer = |other: &Rc<Run>| !Rc::ptr_eq(other, &run) && !other.dismissed.get();
         if self.runs.borrow().iter().any(is_newcomer) && !self.leaving.get() {
-            // It may have handed over to the newcomer, whose fate decides.
+            // The old run may have handed over to the new one, whose outcome decides.
             return tracing::info!("{what}");
         }
         self.conclude(&run, status).await;
@@ -232,7 +235,7 @@ impl Child {
         self.presence.send_replace(Presence::Died(cause, death));
     }
 
-    /// Takes a stop of the child by its terminal as a stop of the whole job.
+    /// When job control stops the child, stops afresh too, so that the shell sees the job stop.
     fn suspend_with(&self, run: &Run, signal: i32) {
         let Some(terminal) = &self.terminal else { return };
         let wants_terminal = [libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
@@ -262,7 +265,7 @@ impl Child {
         if run.group.stop(signal, grace).await {
             warn_of_kill(run, grace);
         }
-        // Beside an older run, there is no telling whose a stray is.
+        // While an older run exists, we cannot tell which run an orphan belongs to.
         let other = self.runs.borrow().iter().find(|other| !Rc::ptr_eq(other, run)).cloned();
         if other.as_ref().is_none_or(|other| other.process.started() > run.process.started()) {
             strays::stop(signal, deadline, other.as_ref().map(|other| &other.process)).await;
@@ -310,7 +313,8 @@ impl Child {
         };
         let result = restart.until_ready(&new, &Deadline::after(restart.start_timeout)).await;
         if result.is_err() && new.has_exited() {
-            // The next child must not meet what is left of this one.
+            // Wait for the cleanup, so that the next child does not overlap with leftover
+            // processes.
             let _ = self.presence().wait_for(|now| matches!(now, Presence::Died(..))).await;
         }
         result.map(|()| new)
@@ -372,7 +376,7 @@ impl Target for Child {
         let result = self.replace(restart).await;
         self.restarting.set(false);
         if self.leaving.get() {
-            // A newcomer that was told to end has not failed, and must not halt a rollout.
+            // A new run that was told to exit has not failed, and must not halt a rollout.
             return std::future::pending().await;
         }
         result
@@ -391,7 +395,7 @@ fn warn_of_kill(run: &Run, grace: Duration) {
     );
 }
 
-/// A program that ends after one of these was meant to. systemd's watchdog sends ABRT.
+/// An exit after one of these signals is intended. systemd's watchdog sends ABRT.
 const INTERRUPTS: [i32; 3] = [libc::SIGINT, libc::SIGQUIT, libc::SIGABRT];
 /// Of sysexits.h.
 const EX_TEMPFAIL: u8 = 75;

@@ -10,7 +10,7 @@ use rustix::process::{Pid, test_kill_process};
 use super::pod;
 use crate::process::procfs;
 
-/// Why the files of `pid` are closed to us, if they are.
+/// Why we cannot read the files of `pid`. `None` if we can.
 pub fn unreadable(pid: u32) -> Option<String> {
     let denied = fs::read_link(format!("/proc/{pid}/root")).err()?;
     if denied.kind() != ErrorKind::PermissionDenied {
@@ -22,7 +22,7 @@ pub fn unreadable(pid: u32) -> Option<String> {
     Some(format!("cannot read the files of process {pid}: {why}"))
 }
 
-/// Why we may send no signal to `pid`, if that is so.
+/// Why we cannot signal `pid`. `None` if we can.
 pub fn unsignallable(pid: u32) -> Option<String> {
     if test_kill_process(Pid::from_raw(pid.try_into().ok()?)?) != Err(Errno::PERM) {
         return None;
@@ -107,7 +107,7 @@ impl Credentials {
         };
         let (uids, gids) = (ids("Uid:")?, ids("Gid:")?);
         let capabilities = u64::from_str_radix(line("CapPrm:")?.trim(), 16).ok()?;
-        // The kernel gives the files of a process that is not dumpable to root.
+        // The `/proc` files of a process that is not dumpable belong to root.
         let dumpable = fs::metadata(format!("/proc/{pid}/status")).ok()?.uid() == uids[EFFECTIVE];
         Some(Self { uids, gids, capabilities, dumpable, has_memory: line("VmSize:").is_some() })
     }

@@ -1,4 +1,4 @@
-//! Picks the one process that a name means.
+//! Selects the one process that a name refers to.
 
 use std::collections::HashSet;
 use std::fs;
@@ -82,7 +82,7 @@ fn choose<'a>(
     let mut matches = wanted.among(table);
     matches.retain(|it| !is_ours(it, table, inherited));
     matches.retain(|it| container.is_none_or(|name| container::has(name, it)));
-    // A process loses its name early in its exit, before its pidfd tells of it.
+    // An exiting process loses its name before its pidfd reports the exit.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
     let leaving = leaving.cloned().map(Departed::now);
     let is_left = |entry: &&Entry| known.departed.iter().chain(&leaving).any(|it| it.left(entry));
@@ -113,7 +113,7 @@ impl Departed {
         Self { master, exit_ticks: ticks.as_secs() }
     }
 
-    /// A daemon that the master forked is not meant: it has left the process group.
+    /// Whether `entry` is a leftover worker. A daemon that the master forked has left its group.
     fn left(&self, entry: &Entry) -> bool {
         entry.only_forked
             && [self.master.group, self.master.pid].contains(&entry.group)
@@ -136,9 +136,9 @@ fn masters<'a>(matches: &[&'a Entry], table: &Table) -> Vec<&'a Entry> {
     masters
 }
 
-/// Whether it is afresh or one of its commands, such as `--validate 'nginx -t'`.
+/// Whether `entry` is afresh or one of its commands, such as `--validate 'nginx -t'`.
 ///
-/// A daemon that a command started has a session of its own, and counts as anyone else's.
+/// A daemon that such a command started has its own session, and does not count as ours.
 fn is_ours(entry: &Entry, table: &Table, inherited: &[u32]) -> bool {
     let Some(own) = table.get(std::process::id()) else { return false };
     let mut line = std::iter::once(entry).chain(table.ancestors(entry));
@@ -167,7 +167,7 @@ fn ambiguity(name: &str, masters: &[&Entry]) -> String {
     )
 }
 
-/// Our children before any command ran: what `server & exec afresh watch` leaves us.
+/// The children that we had before running any command, as after `server & exec afresh watch`.
 static INHERITED: OnceLock<Vec<u32>> = OnceLock::new();
 
 const LISTED: usize = 8;

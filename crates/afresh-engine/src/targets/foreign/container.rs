@@ -11,9 +11,10 @@ pub fn has(container: &str, entry: &Entry) -> bool {
     run_of(container, entry).is_some()
 }
 
-/// The process that the container's present run began with.
+/// The first process of the container's current run.
 pub fn main_process<'a>(container: &str, table: &'a Table) -> Option<&'a Entry> {
-    // The runtime starts it from outside the pod, as it does a probe or `kubectl exec`.
+    // The runtime starts it from outside the pod, so its parent is 0. So do probes and `kubectl
+    // exec`.
     let mut started = Vec::from_iter(table.children(0).filter_map(|pid| table.get(pid)));
     started.sort_by_key(|entry| (entry.start_ticks, entry.pid));
     started.into_iter().find(|entry| {

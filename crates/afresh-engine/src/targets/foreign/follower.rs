@@ -1,7 +1,7 @@
 //! Follows a selector from one process to the next.
 //!
 //! Rules with the same selector share a follower. While a process lives, the follower sleeps on its
-//! pidfd. Whoever has to look around does so on a common beat, so that one wake-up and one scan of
+//! pidfd. Followers that have to poll do so on a shared tick, so that one wake-up and one scan of
 //! `/proc` serve them all.
 
 use std::cell::RefCell;
@@ -50,7 +50,7 @@ impl State {
         Known { held, departed: &self.departed }
     }
 
-    /// Gives up the process, and remembers what it leaves behind.
+    /// Drops the process, and remembers it so that its leftover workers can be recognised.
     fn release(&mut self) -> Option<Instance> {
         let Held { process, entry, container } = self.held.take()?;
         if self.departed.len() == REMEMBERED {
@@ -87,7 +87,8 @@ impl Follower {
         self.state.borrow().miss.clone()
     }
 
-    /// A namesake may have come since the last look, or have been taken in a gap between two runs.
+    /// Checks again that the name is unique. A second match may have appeared since the last look,
+    /// or may have been selected between two runs.
     pub fn ambiguity(&self) -> Option<String> {
         let wanted = match &self.selector {
             Selector::Name(name, _) => Wanted::Name(name),
@@ -108,7 +109,7 @@ impl Follower {
 
     async fn follow(self: Rc<Self>) {
         let mut reader = Call::default();
-        // All the rules of a config file make do with the first one's scan.
+        // Accept any scan since startup, so that all rules of a config file share one.
         self.look(&mut reader, *EPOCH).await;
         let mut last_exit = Instant::now();
         loop {
@@ -134,7 +135,7 @@ impl Follower {
         }
     }
 
-    /// Whether the selector may come to mean another process while this one lives.
+    /// Whether the selector may switch to another process while this one lives.
     fn may_move_on(&self) -> bool {
         match self.selector {
             Selector::Pid(_) | Selector::Container(_) => false,
@@ -150,8 +151,8 @@ impl Follower {
         }
     }
 
-    /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
-    /// for another.
+    /// Selects a process, using data from `moment` or later. A live process is only ever dropped in
+    /// favour of another.
     async fn look(&self, reader: &mut Call<Reading>, moment: Instant) {
         let container = self.selector.container();
         let named = |wanted| by_name::find(wanted, container, self.state.borrow().known(), moment);
@@ -170,7 +171,8 @@ impl Follower {
                 let pid = reading.as_ref().ok().and_then(|(pid, _)| *pid);
                 let named_before = self.state.borrow_mut().named.replace(pid);
                 newcomer = pid.filter(|_| named_before.is_some_and(|before| before != pid));
-                // A file that cannot be read may name another process than the name would.
+                // Do not fall back to the name if the file is unreadable: it may name another
+                // process.
                 let may_go_by_name =
                     held.is_none() && matches!(error, None | Some(ErrorKind::NotFound));
                 pid_file::find(path, reading, held).or_else(|miss| match &self.selector {
@@ -199,7 +201,8 @@ impl Follower {
                     (Finding::Doubtful(_), Some((kubelet, _))) => kubelet,
                     _ => miss.text().to_owned(),
                 };
-                // Between two runs of a process, its absence is no finding. A sidecar starts first.
+                // Absence is expected between two runs, and in a sidecar, which starts before the
+                // target.
                 let may_come = !state.departed.is_empty() || container.is_some();
                 let expected = may_come && matches!(miss, Finding::Doubtful(_));
                 state.miss = Some(miss).filter(|_| !expected);
@@ -251,7 +254,7 @@ fn by_pid(pid: u32) -> Result<Instance, Finding> {
     })
 }
 
-/// Sleeps for about `period`, up to a moment that other followers wake at too, and gives it.
+/// Sleeps for about `period`, until a moment shared with other followers, and returns that moment.
 async fn beat(period: Duration) -> Instant {
     // On a machine with very many processes, scanning must not crowd out the rules.
     let period = period.clamp(QUICKEST, SLOWEST).max(Table::cost() * 10).min(SLOWEST * 4);
@@ -273,5 +276,5 @@ const QUICKEST: Duration = Duration::from_millis(16);
 const SLOWEST: Duration = Duration::from_millis(1024);
 /// How long a start script may take to get to its program.
 const START_SCRIPT: Duration = Duration::from_secs(60);
-/// How many exited masters we know the workers of.
+/// How many exited masters to remember, to recognise their workers.
 const REMEMBERED: usize = 8;

@@ -74,7 +74,7 @@ impl Foreign {
         })
     }
 
-    /// Waits for a live process other than `old`, and says what holds it up.
+    /// Waits for a live process other than `old`, and reports the reason for the wait.
     async fn successor(&self, restart: &Restart, deadline: &Deadline) -> Result<Instance, String> {
         let mut presence = self.presence();
         loop {
@@ -93,7 +93,8 @@ impl Foreign {
         }
     }
 
-    /// All replicas get their files together, so a signal that ends one would end them all.
+    /// Detects that the signal would kill the process. All replicas get their files together, so it
+    /// would kill them all.
     fn missing_handler(&self) -> Option<String> {
         self.follower.selector.container().filter(|_| !self.restarts)?;
         let (signal, process) = (self.signal?, self.presence().borrow().process().cloned()?);
@@ -191,12 +192,12 @@ impl Target for Foreign {
             findings.push(Finding::Doubtful(format!("--restart will stop it, but {NO_SUCCESSOR}")));
         }
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
-        // The runtime has a container's process as root at first, and a script may be yet to `exec`.
+        // A container's process starts as root, and a start script may not have called `exec` yet.
         if self.is_in_other_container() && process.started().elapsed() < YOUTH {
             return findings;
         }
         findings.extend(self.missing_handler().map(Finding::Broken));
-        // The remedy for reading covers signals too, and two would contradict each other.
+        // Report only one: the remedy for reading covers signals too, and the two would conflict.
         let unreadable = self.reads.then(|| unreadable(process.pid())).flatten();
         let is_signalled = self.signal.is_some() || self.restarts;
         let denied =
@@ -225,7 +226,7 @@ fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
 
 /// How many short-lived processes may come before the one that stays.
 const FORERUNNERS: usize = 3;
-/// How long after one of those the next may take to appear.
+/// How long the next process may take to appear after a short-lived one.
 const HANDOVER: Duration = Duration::from_secs(3);
 
 const NO_SUCCESSOR: &str = "--pid cannot find a successor; use --pid-file or --process-name";

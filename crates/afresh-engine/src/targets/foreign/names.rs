@@ -11,7 +11,7 @@ pub struct Clues<'a> {
 impl Clues<'_> {
     /// The executable, the link through which it was started, and the script that it runs.
     ///
-    /// `arguments` is called only if they matter: reading them waits for the process's memory.
+    /// `arguments` is called only if needed, since reading them can block on the process's memory.
     pub fn names(&self, arguments: impl FnOnce() -> Vec<String>) -> Vec<String> {
         let program = self.program();
         let mut names = Vec::from_iter(self.exe.map(|_| program.to_owned()));
@@ -19,7 +19,7 @@ impl Clues<'_> {
         if maybe_cut || interpreter(program).is_some() {
             let arguments = arguments();
             let invoked = arguments.first().map_or("", |first| title(first));
-            // One program that stands in for many, like busybox, goes by how it was invoked.
+            // A multi-call binary, like busybox, is named by how it was invoked.
             let language = interpreter(invoked)
                 .or_else(|| interpreter(program).filter(|_| program != "busybox"));
             names.extend(language.and_then(|it| script(it, &arguments)).map(str::to_owned));

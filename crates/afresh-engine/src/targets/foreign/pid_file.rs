@@ -1,4 +1,4 @@
-//! Reads a pid file, finds the process that it names, and doubts it.
+//! Reads a pid file, finds the process that it names, and checks that the file is not stale.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read};
@@ -28,7 +28,7 @@ fn read_now(path: &Path) -> Reading {
     // Opening a FIFO would wait for a writer.
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = File::options().read(true).custom_flags(flags).open(path)?;
-    // Taken before the text, so that a new time never vouches for an old number.
+    // Read before the text, so that a new mtime is never paired with an old PID.
     let metadata = file.metadata()?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -44,7 +44,7 @@ pub fn parse(text: &[u8]) -> Option<u32> {
     u32::try_from(pid).ok().filter(|&pid| pid > 0)
 }
 
-/// The process that the file names. `held`, which an earlier look found, is not doubted again.
+/// The process that the file names. `held`, which an earlier look found, is not checked again.
 pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<Instance, Finding> {
     let file = path.display();
     let (pid, metadata) = reading.map_err(|error| match error.kind() {
@@ -67,7 +67,7 @@ pub fn find(path: &Path, reading: Reading, held: Option<&Instance>) -> Result<In
     if metadata.modified().is_ok_and(|written| written < process.started_at() - CLOCK_SLACK) {
         return Err(stale("started after it was written"));
     }
-    // Or whoever may write the file could aim a privileged afresh at any process.
+    // Otherwise the file's owner could point a privileged afresh at any process.
     let owner = metadata.uid();
     if ![0, rustix::process::geteuid().as_raw()].contains(&owner)
         && let Some(target) = Credentials::of(pid).filter(|target| !target.has_uid(owner))

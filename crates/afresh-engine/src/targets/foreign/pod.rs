@@ -41,7 +41,7 @@ pub fn no_pid_file(path: &Path) -> Finding {
     }
 }
 
-/// Names the container of `pid`, if that is another one of our pod. Each run has a new name.
+/// The cgroup of `pid`, if it is in another container of our pod. Each run has a new cgroup.
 pub fn sibling_container(pid: u32) -> Option<String> {
     let theirs = (*SURROUNDINGS == Surroundings::Shared).then(|| procfs::read(pid, "cgroup"))?;
     theirs.filter(|theirs| Some(theirs) != procfs::read(std::process::id(), "cgroup").as_ref())
@@ -73,7 +73,7 @@ impl BackOff {
         const WAITING: &str = "waiting for the kubelet to start the container again";
         let (delay, exited) = self.delay.zip(self.exited)?;
         Some(if now > exited + delay + START_UP {
-            // There were exits before our time, or the kubelet has other settings.
+            // There were exits before afresh started, or the kubelet has other settings.
             (format!("{WAITING}; its back-off can last up to {}", duration::format(LONGEST)), None)
         } else if delay.is_zero() {
             (WAITING.to_owned(), None)

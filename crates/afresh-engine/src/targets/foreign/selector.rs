@@ -13,9 +13,9 @@ use crate::process::Instance;
 pub enum Selector {
     Pid(u32),
     PidFile(PathBuf),
-    /// This and a preset may come with the container to look in.
+    /// `Name` and `Preset` may also have a container to look in.
     Name(String, Option<String>),
-    /// The name counts while the file names no live process.
+    /// The name is used while the file names no live process.
     PidFileOrName(PathBuf, String),
     Preset(&'static Preset, Option<String>),
     /// Its main process.
@@ -45,7 +45,7 @@ impl Selector {
         }
     }
 
-    /// Whether a later process can be selected. The next owner of a PID is a stranger.
+    /// Whether a later process can be selected. The next owner of a PID is unrelated.
     pub fn has_successors(&self) -> bool {
         !matches!(self, Self::Pid(_))
     }
@@ -74,7 +74,7 @@ pub fn open(pid: u32) -> Result<Option<Instance>, String> {
     match Instance::open(pid) {
         Ok(process) => Ok(Some(process).filter(|process| !process.has_exited())),
         Err(error) => match Errno::from_io_error(&error) {
-            // The ID of a thread gives one of the last two, by the kernel's version.
+            // A thread's ID gives ENOENT or EINVAL, depending on the kernel's version.
             Some(Errno::SRCH | Errno::NOENT | Errno::INVAL) => Ok(None),
             Some(Errno::MFILE) => {
                 Err(format!("cannot open process {pid}: too many open files; raise `ulimit -n`"))

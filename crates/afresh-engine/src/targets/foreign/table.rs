@@ -110,7 +110,7 @@ impl Entry {
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let id = |number| u32::try_from(field(number)?).ok();
         let (flags, threads) = (field(9)?, field(20)?);
-        // A main thread that has left shows as a zombie while the others run on.
+        // A main thread that has exited shows as a zombie while the other threads run.
         if flags & KERNEL_THREAD != 0 || (matches!(fields[0], "Z" | "X") && threads <= 1) {
             return None;
         }
