@@ -58,10 +58,10 @@ pub struct Manager {
     socket: UnixDatagram,
     phase: Cell<Phase>,
     /// The phase last sent to the manager.
-    told_phase: Cell<Phase>,
-    told_status: RefCell<String>,
+    sent_phase: Cell<Phase>,
+    sent_status: RefCell<String>,
     watchdog: Cell<Option<Duration>>,
-    child: RefCell<ChildsWord>,
+    child: RefCell<ChildReports>,
     /// The status or the watchdog's limit may have changed.
     pub changed: Notify,
     has_warned: Cell<bool>,
@@ -69,7 +69,7 @@ pub struct Manager {
 
 /// What a child has reported. Each report is valid while that child lives.
 #[derive(Default)]
-struct ChildsWord {
+struct ChildReports {
     status: Option<(Instance, String)>,
     reloading: Option<Instance>,
     pinging: Option<Instance>,
@@ -82,8 +82,8 @@ impl Manager {
             name,
             socket: UnixDatagram::unbound().ok()?,
             phase: Cell::default(),
-            told_phase: Cell::default(),
-            told_status: RefCell::default(),
+            sent_phase: Cell::default(),
+            sent_status: RefCell::default(),
             watchdog: watchdog().into(),
             child: RefCell::default(),
             changed: Notify::new(),
@@ -92,28 +92,29 @@ impl Manager {
     }
 
     /// Keeps the manager informed from now on. `status` sums up the rules.
-    pub fn attend(self: Rc<Self>, status: impl Fn() -> String + 'static) {
+    pub fn start_reporting(self: Rc<Self>, status: impl Fn() -> String + 'static) {
         spawn_local(async move {
             loop {
-                let is_told = self.tell_phase() && self.tell_status(status());
+                let is_sent = self.send_phase() && self.send_status(status());
                 self.ping();
                 let next_ping = self.watchdog.get().map_or(Duration::MAX, |limit| limit / 3);
-                sleep(QUIET.min(next_ping)).await;
-                let pause = if is_told { next_ping } else { next_ping.min(RETRY) };
-                let _ = timeout(pause.saturating_sub(QUIET), self.changed.notified()).await;
+                sleep(STATUS_INTERVAL.min(next_ping)).await;
+                let pause = if is_sent { next_ping } else { next_ping.min(RETRY) };
+                let _ =
+                    timeout(pause.saturating_sub(STATUS_INTERVAL), self.changed.notified()).await;
             }
         });
     }
 
     pub fn enter(&self, phase: Phase) {
         self.phase.set(phase);
-        self.tell_phase();
+        self.send_phase();
         self.changed.notify_one();
     }
 
     /// Call this before exiting: systemd before 249 does not notice an exit during a reload.
     pub fn end_reload(&self) {
-        if self.told_phase.get() == Phase::Reloading {
+        if self.sent_phase.get() == Phase::Reloading {
             self.child.take();
             self.enter(Phase::Ready);
         }
@@ -149,47 +150,47 @@ impl Manager {
     /// Pings the watchdog, unless a child pings it. During a reload or restart, afresh always
     /// pings.
     fn ping(&self) {
-        let is_childs = self.phase.get() == Phase::Ready && lives(&self.child.borrow().pinging);
+        let is_childs = self.phase.get() == Phase::Ready && is_alive(&self.child.borrow().pinging);
         if self.watchdog.get().is_some() && !is_childs {
             self.send("WATCHDOG=1\n", &[]);
         }
     }
 
-    fn tell_phase(&self) -> bool {
-        let phase = match (self.phase.get(), self.told_phase.get()) {
+    fn send_phase(&self) -> bool {
+        let phase = match (self.phase.get(), self.sent_phase.get()) {
             (Phase::Reloading, Phase::Starting) => Phase::Starting,
-            (Phase::Ready, told)
-                if told != Phase::Starting && lives(&self.child.borrow().reloading) =>
+            (Phase::Ready, sent)
+                if sent != Phase::Starting && is_alive(&self.child.borrow().reloading) =>
             {
                 Phase::Reloading
             }
             (phase, _) => phase,
         };
         let now = || Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
-        let is_told = match phase {
-            _ if phase == self.told_phase.get() => true,
+        let is_sent = match phase {
+            _ if phase == self.sent_phase.get() => true,
             Phase::Starting => true,
             Phase::Ready => self.send("READY=1\n", &[]),
             Phase::Reloading => {
                 self.send(&format!("RELOADING=1\nMONOTONIC_USEC={}\n", now().as_micros()), &[])
             }
         };
-        self.told_phase.update(|told| if is_told { phase } else { told });
-        is_told
+        self.sent_phase.update(|sent| if is_sent { phase } else { sent });
+        is_sent
     }
 
-    fn tell_status(&self, own: String) -> bool {
+    fn send_status(&self, own: String) -> bool {
         let status = match &self.child.borrow().status {
             Some((child, text)) if !child.has_exited() => format!("{text}; afresh: {own}"),
             _ => own,
         };
         let status = shorten(escape(&status).to_string(), LONGEST_STATUS);
-        let is_told =
-            *self.told_status.borrow() == status || self.send(&format!("STATUS={status}\n"), &[]);
-        if is_told {
-            self.told_status.replace(status);
+        let is_sent =
+            *self.sent_status.borrow() == status || self.send(&format!("STATUS={status}\n"), &[]);
+        if is_sent {
+            self.sent_status.replace(status);
         }
-        is_told
+        is_sent
     }
 
     fn send(&self, message: &str, descriptors: &[OwnedFd]) -> bool {
@@ -219,7 +220,7 @@ impl Manager {
     }
 }
 
-fn lives(process: &Option<Instance>) -> bool {
+fn is_alive(process: &Option<Instance>) -> bool {
     process.as_ref().is_some_and(|process| !process.has_exited())
 }
 
@@ -237,5 +238,5 @@ const PASSED_ON: [&str; 8] = [
 pub const MOST_DESCRIPTORS: usize = 253;
 const LONGEST_STATUS: usize = 1000;
 /// The status is summed up at most this often.
-const QUIET: Duration = Duration::from_millis(200);
+const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);

@@ -21,27 +21,31 @@ pub struct Handler {
     pub reconfigure: Option<Reconfigure>,
 }
 
-type Say<'a> = &'a dyn Fn(String);
+type Output<'a> = &'a dyn Fn(String);
 
 impl Handler {
     pub async fn answer(
         &self,
         Request { verb, rule }: Request,
-        say: Say<'_>,
+        output: Output<'_>,
     ) -> Result<(), Failure> {
         let rule = rule.as_deref();
         match (verb, &self.reconfigure) {
             (Verb::Reload, Some(reconfigure)) if rule.is_none() => {
                 let (sender, answer) = oneshot::channel();
                 let _ = reconfigure.send(sender);
-                answer.await.map_err(|_| failure!("afresh is ending"))??.into_iter().for_each(say);
+                answer
+                    .await
+                    .map_err(|_| failure!("afresh is ending"))??
+                    .into_iter()
+                    .for_each(output);
                 Ok(())
             }
-            (Verb::Reload, _) => self.order(rule, Order::Reload, say).await,
-            (Verb::Restart, _) => self.order(rule, Order::Restart, say).await,
-            (Verb::Pause(length), _) => self.pause(rule, length, say).await,
+            (Verb::Reload, _) => self.order(rule, Order::Reload, output).await,
+            (Verb::Restart, _) => self.order(rule, Order::Restart, output).await,
+            (Verb::Pause(length), _) => self.pause(rule, length, output).await,
             (Verb::Resume, _) => {
-                say(format!("{}: not paused any more", self.subject(rule)?));
+                output(format!("{}: not paused any more", self.subject(rule)?));
                 self.engine.edit_pauses(rule, |pauses| pauses.resume(rule)).await
             }
             (Verb::Accept, _) => {
@@ -52,7 +56,7 @@ impl Handler {
                     "{name}: nothing waits to be accepted, and a new try takes `reload` or `restart`; it is {}",
                     state(&handle)
                 );
-                ended.into_iter().for_each(|what| say(format!("{name}: {what}")));
+                ended.into_iter().for_each(|what| output(format!("{name}: {what}")));
                 Ok(())
             }
             (Verb::History, _) => {
@@ -66,7 +70,7 @@ impl Handler {
         &self,
         rule: Option<&str>,
         length: Option<Duration>,
-        say: Say<'_>,
+        output: Output<'_>,
     ) -> Result<(), Failure> {
         let (subject, until) =
             (self.subject(rule)?, length.map(|length| Timestamp::now() + length));
@@ -74,32 +78,37 @@ impl Handler {
         let end = |until: Option<Timestamp>| {
             until.map_or("`afresh ctl resume`".to_owned(), |it| format!("{it:.0}"))
         };
-        say(format!("{subject}: paused until {}", end(until)));
+        output(format!("{subject}: paused until {}", end(until)));
         for name in self.engine.rules().into_keys().filter(|name| rule.is_none_or(|it| it == name))
         {
             let longer =
                 self.engine.pause_of(&name).map(|it| it.until.and_then(|it| it.try_into().ok()));
             if let Some(longer) = longer.filter(|longer| *longer != until) {
-                say(format!("{name}: an earlier pause lasts longer, until {}", end(longer)));
+                output(format!("{name}: an earlier pause lasts longer, until {}", end(longer)));
             }
         }
         saved
     }
 
     /// Reports what the order is waiting for, and then its result.
-    async fn order(&self, rule: Option<&str>, order: Order, say: Say<'_>) -> Result<(), Failure> {
+    async fn order(
+        &self,
+        rule: Option<&str>,
+        order: Order,
+        output: Output<'_>,
+    ) -> Result<(), Failure> {
         let (name, handle) = self.one(rule)?;
         let verb = if order == Order::Reload { "reload" } else { "restart" };
-        let tell_of_waits = async {
-            let mut told = None;
+        let report_waits = async {
+            let mut reported = None;
             loop {
-                sleep(WORTH_A_LINE).await;
+                sleep(PROGRESS_INTERVAL).await;
                 let reason = handle.status().reason;
                 reason
                     .iter()
-                    .filter(|_| reason != told)
-                    .for_each(|it| say(format!("{name}: {it}")));
-                told = reason;
+                    .filter(|_| reason != reported)
+                    .for_each(|it| output(format!("{name}: {it}")));
+                reported = reason;
             }
         };
         let carry_out = async {
@@ -110,23 +119,23 @@ impl Handler {
                 .last_action
                 .filter(|it| Some(it) != before.as_ref() && it.action.as_ref() == verb);
             let Some(ActionStatus { detail, .. }) = made else {
-                say(format!(
+                output(format!(
                     "{name}: afresh stops the child and exits, for its supervisor to start it again"
                 ));
                 return Ok(());
             };
-            say(match order {
+            output(match order {
                 Order::Reload => format!("{name}: asked for a reload ({detail})"),
                 Order::Restart => format!("{name}: restarted ({detail})"),
             });
             let _ = timeout(LONGEST_VERIFICATION, handle.judged()).await;
             ensure!(handle.status().state < State::Stale, "{name}: {}", state(&handle));
-            say(format!("{name}: {}", state(&handle)));
+            output(format!("{name}: {}", state(&handle)));
             Ok(())
         };
         tokio::select! {
             result = carry_out => result,
-            never = tell_of_waits => never,
+            never = report_waits => never,
         }
     }
 
@@ -162,6 +171,6 @@ fn state(rule: &RuleHandle) -> String {
     format!("{}{reason}", status.state.as_ref())
 }
 
-const WORTH_A_LINE: Duration = Duration::from_secs(2);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_VERIFICATION: Duration = Duration::from_secs(300);
 const MOST_NAMES: usize = 20;

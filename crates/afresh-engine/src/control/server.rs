@@ -47,7 +47,7 @@ pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
         loop {
             match listener.accept().await {
                 Ok((client, _)) if socket::is_owner(&client) => {
-                    _ = spawn_local(attend(client, handler.clone()))
+                    _ = spawn_local(serve_client(client, handler.clone()))
                 }
                 Ok(_) => {}
                 // Out of descriptors, most likely, and trying again at once would spin.
@@ -58,15 +58,15 @@ pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
 }
 
 /// The request is carried out even if the client disconnects.
-async fn attend(client: UnixStream, handler: Rc<Handler>) -> io::Result<()> {
+async fn serve_client(client: UnixStream, handler: Rc<Handler>) -> io::Result<()> {
     let (reader, mut writer) = client.into_split();
     let (mut reader, mut line) = (BufReader::new(reader.take(LONGEST_REQUEST)), String::new());
-    timeout(PATIENCE, reader.read_line(&mut line)).await??;
+    timeout(IO_TIMEOUT, reader.read_line(&mut line)).await??;
     let (sender, mut replies) = mpsc::unbounded_channel();
     spawn_local(async move {
-        let say = |line| _ = sender.send(Reply::Line(line));
+        let output = |line| _ = sender.send(Reply::Line(line));
         let result = match serde_json::from_str(&line) {
-            Ok(request) => handler.answer(request, &say).await.map_err(|it| it.to_string()),
+            Ok(request) => handler.answer(request, &output).await.map_err(|it| it.to_string()),
             Err(_) => {
                 Err("the running afresh does not know that request; use its own binary".into())
             }
@@ -75,11 +75,11 @@ async fn attend(client: UnixStream, handler: Rc<Handler>) -> io::Result<()> {
     });
     while let Some(reply) = replies.recv().await {
         let line = serde_json::to_string(&reply)? + "\n";
-        timeout(PATIENCE, writer.write_all(line.as_bytes())).await??;
+        timeout(IO_TIMEOUT, writer.write_all(line.as_bytes())).await??;
     }
     Ok(())
 }
 
 const LONGEST_REQUEST: u64 = 64 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const IO_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);

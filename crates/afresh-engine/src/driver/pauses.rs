@@ -60,10 +60,10 @@ impl Pauses {
     }
 
     /// Gives the rule `to` the pause of the rule `from`, unless its own lasts longer.
-    pub fn share(&mut self, giver: &str, taker: &str) {
-        let both = [giver, taker].into_iter().filter_map(|rule| self.rules.get(rule));
+    pub fn share(&mut self, from: &str, to: &str) {
+        let both = [from, to].into_iter().filter_map(|rule| self.rules.get(rule));
         if let Some(&longest) = both.max_by_key(|entry| entry.end()) {
-            self.rules.insert(taker.to_owned(), longest);
+            self.rules.insert(to.to_owned(), longest);
         }
     }
 

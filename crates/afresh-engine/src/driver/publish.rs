@@ -18,7 +18,7 @@ pub struct Publisher {
     pub notices: Vec<Notice>,
     last_action: Option<ActionStatus>,
     /// The reason for `stale` that was last logged.
-    told_stale: Option<String>,
+    logged_stale: Option<String>,
 }
 
 impl Publisher {
@@ -32,13 +32,13 @@ impl Publisher {
         };
         reporter.publish(status.clone());
         let view = watch::Sender::new(View { status, ..View::default() });
-        Self { reporter, view, notices: Vec::new(), last_action: None, told_stale: None }
+        Self { reporter, view, notices: Vec::new(), last_action: None, logged_stale: None }
     }
 
     pub fn acted(&mut self, action: Action, result: Result<String, String>) {
         let (result, detail) = match result {
             Ok(detail) => (ActionResult::Success, detail),
-            Err(reason) => (ActionResult::Failure, self.told_stale.insert(reason).clone()),
+            Err(reason) => (ActionResult::Failure, self.logged_stale.insert(reason).clone()),
         };
         let status = ActionStatus { action, result, at: Timestamp::now(), detail };
         self.notices.push(Notice::Acted(self.last_action.insert(status).clone()));
@@ -66,29 +66,30 @@ impl Publisher {
             let old = std::mem::take(&mut view.status);
             // Strip the reason for the current wait, which is appended to the cause.
             let cause = status.reason.as_deref().and_then(|reason| reason.split("; now ").next());
-            let is_told = |reason: &str| {
+            let is_logged = |reason: &str| {
                 let mut problems = status.problems.iter();
                 problems.any(|it| it.kind == Problem::ROLLED_BACK && it.message == *reason)
                     && self.last_action.is_some()
             };
             match (status.state, cause) {
-                (Stale, Some(cause)) if is_told(cause) => {}
-                (Stale, Some(cause)) if self.told_stale.as_deref() != Some(cause) => {
-                    notices.push(Notice::Stale(self.told_stale.insert(cause.into()).clone()));
+                (Stale, Some(cause)) if is_logged(cause) => {}
+                (Stale, Some(cause)) if self.logged_stale.as_deref() != Some(cause) => {
+                    notices.push(Notice::Stale(self.logged_stale.insert(cause.into()).clone()));
                 }
-                (Current | Unverified, _) => self.told_stale = None,
+                (Current | Unverified, _) => self.logged_stale = None,
                 _ => {}
             }
             // Do not announce `current` again after the files were briefly invalid.
             if status.state == Current && !matches!(old.state, Current | Invalid) {
                 notices.push(Notice::Verified);
             }
-            let told = view.activity.wait.as_ref().map(|wait| &wait.reason);
+            let logged = view.activity.wait.as_ref().map(|wait| &wait.reason);
             let is_problem = |reason: &String| {
                 status.problems.iter().any(|it| it.kind == Problem::HELD && it.message == *reason)
             };
             let wait = activity.wait.clone();
-            let wait = wait.filter(|wait| Some(&wait.reason) != told && !is_problem(&wait.reason));
+            let wait =
+                wait.filter(|wait| Some(&wait.reason) != logged && !is_problem(&wait.reason));
             notices.extend(wait.map(|Wait { reason, end }| match end {
                 WaitEnd::ByRecovery => Notice::Halted(reason),
                 _ => Notice::Waiting(reason),

@@ -17,7 +17,7 @@ pub struct ReadWatch {
     reload: RefCell<Option<Reload>>,
     trace: RefCell<Option<Watch>>,
     /// Events that the machine has not been given yet.
-    news: RefCell<Vec<(Event, Time)>>,
+    events: RefCell<Vec<(Event, Time)>>,
     /// How many of our own commands are running. Their reads are no evidence.
     commands: Cell<usize>,
 }
@@ -67,7 +67,7 @@ impl ReadWatch {
                 let unread_since = Some(Instant::now());
                 self.reload.replace(Some(Reload { set, revision, watch, unread_since }));
             }
-            None => self.tell(Event::Read(set, revision, Reading::Unknown)),
+            None => self.push_event(Event::Read(set, revision, Reading::Unknown)),
         }
     }
 
@@ -86,25 +86,25 @@ impl ReadWatch {
             None => None,
         };
         self.collect_trace(if self.commands.get() > 0 { Opener::Unclear } else { Opener::Program });
-        self.tell(Event::Tracing(watch.as_ref().map(|watch| watch.paths.clone())));
+        self.push_event(Event::Tracing(watch.as_ref().map(|watch| watch.paths.clone())));
         self.trace.replace(watch);
     }
 
-    pub fn news(&self) -> Vec<(Event, Time)> {
+    pub fn take_events(&self) -> Vec<(Event, Time)> {
         self.collect(Readers::Target);
-        self.news.take()
+        self.events.take()
     }
 
     /// Runs a reload command that is not the target's own program.
     pub async fn beside_reload<T>(&self, command: impl Future<Output = T>) -> T {
-        let result = self.muted(command).await;
+        let result = self.run_command(command).await;
         self.collect(Readers::ReloadCommand);
         result
     }
 
     /// Runs a validator or a probe, and discards the reads made meanwhile.
     pub async fn ignoring<T>(&self, command: impl Future<Output = T>) -> T {
-        let result = self.muted(command).await;
+        let result = self.run_command(command).await;
         self.collect(Readers::OtherCommand);
         result
     }
@@ -119,7 +119,7 @@ impl ReadWatch {
         }
     }
 
-    async fn muted<T>(&self, command: impl Future<Output = T>) -> T {
+    async fn run_command<T>(&self, command: impl Future<Output = T>) -> T {
         self.collect(Readers::Target);
         self.commands.update(|count| count + 1);
         let _running = Running(&self.commands);
@@ -143,19 +143,21 @@ impl ReadWatch {
             (Some(paths), Readers::Target) => paths.map(Reading::ByTarget).collect(),
         };
         reload.unread_since.take_if(|_| readers == Readers::Target && !readings.is_empty());
-        readings.into_iter().for_each(|it| self.tell(Event::Read(reload.set, reload.revision, it)));
+        readings
+            .into_iter()
+            .for_each(|it| self.push_event(Event::Read(reload.set, reload.revision, it)));
     }
 
     fn collect_trace(&self, by: Opener) {
         match self.trace.borrow_mut().as_mut().map(Watch::take) {
-            Some(Some(paths)) => paths.for_each(|path| self.tell(Event::Opened(path, by))),
-            Some(None) => self.tell(Event::Tracing(None)),
+            Some(Some(paths)) => paths.for_each(|path| self.push_event(Event::Opened(path, by))),
+            Some(None) => self.push_event(Event::Tracing(None)),
             None => {}
         }
     }
 
-    fn tell(&self, event: Event) {
-        self.news.borrow_mut().push((event, now()));
+    fn push_event(&self, event: Event) {
+        self.events.borrow_mut().push((event, now()));
     }
 }
 

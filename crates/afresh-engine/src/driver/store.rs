@@ -30,7 +30,7 @@ impl Store {
 
     pub async fn load(&self) -> Option<Record> {
         let path = self.path.clone();
-        let Ok(record) = timeout(PATIENCE, blocking::run(move || load(&path))).await else {
+        let Ok(record) = timeout(IO_TIMEOUT, blocking::run(move || load(&path))).await else {
             let path = self.path.display();
             tracing::warn!("{path}: no answer, so the disk is the baseline; check --state-dir");
             return None;
@@ -58,7 +58,7 @@ impl Store {
     /// Waits until what was saved so far is on disk, has failed, or has taken too long.
     pub fn flushed(&self) -> impl Future<Output = ()> + use<> {
         let (number, mut attempted) = (self.wanted.borrow().0, self.attempted.clone());
-        async move { _ = timeout(PATIENCE, attempted.wait_for(|done| *done >= number)).await }
+        async move { _ = timeout(IO_TIMEOUT, attempted.wait_for(|done| *done >= number)).await }
     }
 }
 
@@ -113,5 +113,5 @@ fn path_of(directory: &Path, rule: &str) -> PathBuf {
 type Numbered = (u64, Record);
 
 const RECORDS: &str = "rules";
-const PATIENCE: Duration = Duration::from_secs(5);
+const IO_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(10);

@@ -42,7 +42,7 @@ pub enum Message {
 
 pub struct Acceptance {
     pub has_released_files: bool,
-    pub has_forgiven: bool,
+    pub allows_retry: bool,
 }
 
 impl From<Event> for Message {
@@ -173,11 +173,11 @@ impl Work {
 
     /// Does not stop the process if afresh lacks the resources to start it again.
     pub async fn stop(self: Rc<Self>, old: InstanceId) -> Event {
-        let means = shortage::check();
-        if let (Ok(()), Some(target)) = (&means, &self.rule.target) {
+        let resources = shortage::check();
+        if let (Ok(()), Some(target)) = (&resources, &self.rule.target) {
             target.stop(&old).await;
         }
-        done(means)
+        done(resources)
     }
 
     pub async fn restart(self: Rc<Self>, old: Option<InstanceId>) -> Event {

@@ -46,7 +46,7 @@ pub async fn accept<F: Future<Output = ()> + 'static>(
         };
         open.retain(|connection| !connection.is_finished());
         // Drop the oldest. Refusing the newest would let idle clients make a liveness probe fail.
-        let kept = if shortage::is_among_the_last(&stream) { 0 } else { most - 1 };
+        let kept = if shortage::is_near_descriptor_limit(&stream) { 0 } else { most - 1 };
         open.drain(..open.len().saturating_sub(kept)).for_each(|connection| connection.abort());
         open.push_back(spawn_local(serve(stream)));
         yield_now().await;

@@ -4,8 +4,8 @@
 
 mod http;
 pub mod listener;
-mod overheard;
 pub mod prometheus;
+mod recording;
 pub mod starttls;
 pub mod tls;
 mod url;

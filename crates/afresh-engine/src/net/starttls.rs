@@ -36,10 +36,12 @@ impl StartTls {
     /// Takes a new connection to the point where the TLS handshake begins.
     pub(super) async fn begin(self, stream: &mut TcpStream) -> io::Result<()> {
         let own = stream.local_addr()?.ip();
-        within(NEGOTIATION, self.negotiate(Wire::new(stream), own)).await.unwrap_or_else(|| {
-            let cause = format!("it did not answer in {}; {TLS_AT_ONCE}", self.protocol());
-            Err(io::Error::new(io::ErrorKind::TimedOut, cause))
-        })
+        within(NEGOTIATION_TIMEOUT, self.negotiate(Wire::new(stream), own)).await.unwrap_or_else(
+            || {
+                let cause = format!("it did not answer in {}; {TLS_AT_ONCE}", self.protocol());
+                Err(io::Error::new(io::ErrorKind::TimedOut, cause))
+            },
+        )
     }
 
     async fn negotiate(self, mut wire: Wire<'_>, own: std::net::IpAddr) -> io::Result<()> {
@@ -54,27 +56,27 @@ impl StartTls {
         let cause = match outcome {
             // A TLS server says nothing before the client's hello.
             Ok(()) if !wire.has_unread() => return Ok(()),
-            Err(Halt::Io(error)) => return Err(error),
-            Err(Halt::Refused(words)) => {
+            Err(Abort::Io(error)) => return Err(error),
+            Err(Abort::Refused(words)) => {
                 let cause = format!("it refused to start TLS: {}", quote(&words));
                 return Err(io::Error::new(REFUSED, cause));
             }
-            Ok(()) | Err(Halt::Foreign | Halt::Closed)
-                if let Some(other) = recognise::by_greeting(wire.heard())
+            Ok(()) | Err(Abort::WrongProtocol | Abort::Closed)
+                if let Some(other) = recognise::by_greeting(wire.received())
                     && other != self =>
             {
                 other.suggestion()
             }
-            Err(Halt::Closed) if !wire.heard().is_empty() => {
+            Err(Abort::Closed) if !wire.received().is_empty() => {
                 "it closed the connection before TLS began".to_owned()
             }
-            Ok(()) | Err(Halt::Foreign | Halt::Closed) => match wire.heard() {
+            Ok(()) | Err(Abort::WrongProtocol | Abort::Closed) => match wire.received() {
                 [] => format!("it closed the connection unanswered; {TLS_AT_ONCE}"),
-                heard if recognise::is_tls(heard) => {
+                received if recognise::is_tls(received) => {
                     "it speaks TLS at once, which needs no starttls".to_owned()
                 }
-                heard => {
-                    format!("it does not speak {}, and said {}", self.protocol(), quote(heard))
+                received => {
+                    format!("it does not speak {}, and said {}", self.protocol(), quote(received))
                 }
             },
         };
@@ -83,10 +85,10 @@ impl StartTls {
 
     /// Ends the session properly after the handshake, since servers log abrupt disconnects.
     pub(super) async fn end(self, stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
-        within(FAREWELL, self.take_leave(Wire::new(stream))).await;
+        within(QUIT_TIMEOUT, self.send_quit(Wire::new(stream))).await;
     }
 
-    async fn take_leave(self, mut wire: Wire<'_>) {
+    async fn send_quit(self, mut wire: Wire<'_>) {
         // The certificate is known by now, so a failure changes nothing.
         let _ = match self {
             // PostgreSQL logs nothing about a client that leaves before its first message.
@@ -139,16 +141,16 @@ impl fmt::Display for StartTls {
 
 /// Why an exchange stopped.
 #[derive(Debug)]
-enum Halt {
+enum Abort {
     /// The server speaks the protocol, and refused with this message.
     Refused(Vec<u8>),
     /// The reply is not valid in the protocol.
-    Foreign,
+    WrongProtocol,
     Closed,
     Io(io::Error),
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for Abort {
     fn from(error: io::Error) -> Self {
         if recognise::is_hang_up(&error) { Self::Closed } else { Self::Io(error) }
     }
@@ -165,5 +167,5 @@ pub const REFUSED: io::ErrorKind = io::ErrorKind::Unsupported;
 
 const TLS_AT_ONCE: &str = "a port that speaks TLS at once needs no starttls";
 /// Shorter than a probe's own timeout, so that the error can name the protocol.
-const NEGOTIATION: Duration = Duration::from_secs(3);
-const FAREWELL: Duration = Duration::from_millis(500);
+const NEGOTIATION_TIMEOUT: Duration = Duration::from_secs(3);
+const QUIT_TIMEOUT: Duration = Duration::from_millis(500);

@@ -17,7 +17,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::overheard::Overheard;
+use super::recording::RecordingReader;
 use super::starttls::{REFUSED, quote, recognise};
 use super::{Address, StartTls};
 
@@ -73,8 +73,8 @@ async fn session(
     schemes: Option<Vec<SignatureScheme>>,
 ) -> io::Result<Presented> {
     let (name, stream) = (sni.unwrap_or(&address.host), address.connect().await?);
-    let mut heard = Vec::new();
-    let failure = match handshake_on(stream, starttls, name, schemes, &mut heard).await {
+    let mut received = Vec::new();
+    let failure = match handshake_on(stream, starttls, name, schemes, &mut received).await {
         Ok(presented) => {
             if starttls.is_none() {
                 recognise::note_tls(address);
@@ -85,7 +85,7 @@ async fn session(
     };
     let was_known = recognise::recall(address).is_some();
     if starttls.is_none()
-        && let Some(protocol) = recognise::protocol(address, &heard, &failure).await
+        && let Some(protocol) = recognise::protocol(address, &received, &failure).await
     {
         if !was_known {
             tracing::warn!("--verify tls://{address}: {}", protocol.suggestion());
@@ -93,8 +93,8 @@ async fn session(
         return Err(io::Error::other(protocol.suggestion()));
     }
     // Fewer bytes may be a record that was cut off.
-    if heard.len() > 1 && !recognise::is_tls(&heard) {
-        return Err(io::Error::other(format!("it said {} in place of TLS", quote(&heard))));
+    if received.len() > 1 && !recognise::is_tls(&received) {
+        return Err(io::Error::other(format!("it said {} in place of TLS", quote(&received))));
     }
     Err(failure)
 }
@@ -106,16 +106,16 @@ pub async fn handshake_on(
     starttls: Option<StartTls>,
     name: &str,
     schemes: Option<Vec<SignatureScheme>>,
-    heard: &mut Vec<u8>,
+    received: &mut Vec<u8>,
 ) -> io::Result<Presented> {
     let name = server_name(name)?;
-    let onlooker = Arc::new(Onlooker { schemes, ..Onlooker::default() });
-    let connector = TlsConnector::from(unverified(onlooker.clone())?);
+    let verifier = Arc::new(RecordingVerifier { schemes, ..RecordingVerifier::default() });
+    let connector = TlsConnector::from(unverified(verifier.clone())?);
     if let Some(protocol) = starttls {
         protocol.begin(&mut stream).await?;
     }
     let (reader, writer) = stream.into_split();
-    let stream = tokio::io::join(Overheard { reader, first: heard }, writer);
+    let stream = tokio::io::join(RecordingReader { reader, first: received }, writer);
     let outcome = Box::pin(async {
         let mut stream = connector.connect(name, stream).await?;
         // A clean shutdown keeps the probe out of the server's error log.
@@ -125,13 +125,13 @@ pub async fn handshake_on(
         stream.shutdown().await
     })
     .await;
-    let Some(chain) = onlooker.chain.get().cloned() else {
+    let Some(chain) = verifier.chain.get().cloned() else {
         return Err(outcome
             .err()
             .unwrap_or_else(|| io::Error::other("it presented no certificate")));
     };
-    let client_authorities = onlooker.authorities.get().cloned();
-    Ok(Presented { chain, client_authorities, scheme: onlooker.scheme.get().copied() })
+    let client_authorities = verifier.authorities.get().cloned();
+    Ok(Presented { chain, client_authorities, scheme: verifier.scheme.get().copied() })
 }
 
 pub async fn connect(stream: TcpStream, name: &str, trust: Trust<'_>) -> io::Result<Stream> {
@@ -173,7 +173,7 @@ fn server_name(name: &str) -> io::Result<ServerName<'static>> {
     ServerName::try_from(name.to_owned()).map_err(io::Error::other)
 }
 
-fn unverified(onlooker: Arc<Onlooker>) -> io::Result<Arc<ClientConfig>> {
+fn unverified(verifier: Arc<RecordingVerifier>) -> io::Result<Arc<ClientConfig>> {
     static TEMPLATE: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
         let mut provider = default_provider();
         // In TLS 1.2 most servers take the first group, and the others cost several times as much.
@@ -187,8 +187,8 @@ fn unverified(onlooker: Arc<Onlooker>) -> io::Result<Arc<ClientConfig>> {
         Ok(config)
     });
     let mut config = TEMPLATE.clone().map_err(io::Error::other)?;
-    config.dangerous().set_certificate_verifier(onlooker.clone());
-    config.client_auth_cert_resolver = onlooker;
+    config.dangerous().set_certificate_verifier(verifier.clone());
+    config.client_auth_cert_resolver = verifier;
     Ok(Arc::new(config))
 }
 
@@ -215,14 +215,14 @@ impl KeyShareSelector for OneKeyShare {
 
 /// Accepts any server, and keeps what it presents.
 #[derive(Debug, Default)]
-struct Onlooker {
+struct RecordingVerifier {
     chain: OnceLock<Vec<CertificateDer<'static>>>,
     authorities: OnceLock<Vec<Vec<u8>>>,
     scheme: OnceLock<SignatureScheme>,
     schemes: Option<Vec<SignatureScheme>>,
 }
 
-impl ServerCertVerifier for Onlooker {
+impl ServerCertVerifier for RecordingVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,
@@ -261,7 +261,7 @@ impl ServerCertVerifier for Onlooker {
     }
 }
 
-impl ResolvesClientCert for Onlooker {
+impl ResolvesClientCert for RecordingVerifier {
     fn resolve(&self, names: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.authorities.get_or_init(|| names.iter().map(|name| name.to_vec()).collect());
         None

@@ -78,7 +78,7 @@ impl Admin {
         for socket in sockets {
             let known = self.asked.borrow().iter().find(|(it, _)| *it == socket).map(|it| it.1);
             let answer = match known {
-                None => within(ANSWER, socket.is_admin()).await.flatten(),
+                None => within(REPLY_TIMEOUT, socket.is_admin()).await.flatten(),
                 known => known,
             };
             self.asked
@@ -192,9 +192,9 @@ impl Step for Load {
         let mut words = Vec::from(["reload", "--force", "--address"].map(OsString::from));
         words.push(socket.address());
         words.extend(launch.arguments.passing(CADDY_CONFIG));
-        let program = launch.surroundings.executable.clone();
-        let stand_in = blocking::run(move || launch.stand_in(&program, words)).await;
-        let status = self.hook.run_stand_in(stand_in, None, Default::default()).await?;
+        let program = launch.context.executable.clone();
+        let command = blocking::run(move || launch.command(&program, words)).await;
+        let status = self.hook.run_impersonated(command, None, Default::default()).await?;
         let how = reaper::describe(status);
         ensure!(
             status.success(),
@@ -206,4 +206,4 @@ impl Step for Load {
 }
 
 const USUAL_PORT: u16 = 2019;
-const ANSWER: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -21,7 +21,7 @@ use crate::failure::Failure;
 use crate::probe::Question;
 use crate::probe::ports::Ports;
 use crate::process::Instance;
-use crate::process::surroundings::{User, open_as};
+use crate::process::exec_context::{User, open_as};
 use crate::reload::Change;
 use crate::{blocking, settings};
 

@@ -11,7 +11,7 @@ use super::server::{Launch, Server};
 use crate::blocking;
 use crate::failure::Failure;
 use crate::process::hook::Hook;
-use crate::process::{CommandLine, Instance, StandIn, reaper, sockets};
+use crate::process::{CommandLine, ImpersonatedCommand, Instance, reaper, sockets};
 use crate::reload::{Change, Step};
 
 pub struct FlushSsl {
@@ -44,9 +44,8 @@ impl Step for FlushSsl {
         let launch = self.launch(change.process.as_ref()).await?;
         let pid = change.process.as_ref().map_or(0, Instance::pid);
         let password = self.password()?;
-        let stand_in =
-            blocking::run(move || client(launch, pid, password)).await.map_err(remedy)?;
-        let status = self.hook.run_stand_in(stand_in, None, Default::default()).await?;
+        let command = blocking::run(move || client(launch, pid, password)).await.map_err(remedy)?;
+        let status = self.hook.run_impersonated(command, None, Default::default()).await?;
         let how = reaper::describe(status);
         let remedy =
             "see its output in the log; if access is denied, give root's password in MYSQL_PWD";
@@ -66,23 +65,27 @@ impl Step for FlushSsl {
 
 /// A fresh installation admits the server's user over the Unix socket. The container image sets a
 /// root password instead.
-fn client(mut launch: Launch, pid: u32, password: Option<OsString>) -> Result<StandIn, Failure> {
-    let surroundings = &mut launch.surroundings;
+fn client(
+    mut launch: Launch,
+    pid: u32,
+    password: Option<OsString>,
+) -> Result<ImpersonatedCommand, Failure> {
+    let context = &mut launch.context;
     let program =
-        surroundings.find(CLIENT.as_ref()).ok_or_else(|| failure!("the server has no {CLIENT}"))?;
+        context.find(CLIENT.as_ref()).ok_or_else(|| failure!("the server has no {CLIENT}"))?;
     let socket =
         sockets::listening_on_files(pid).unwrap_or_default().pop().map(|it| it.path.into());
     let socket: OsString = (socket.or_else(|| launch.arguments.value("--socket")))
         .ok_or_else(|| failure!("process {pid} shows no Unix socket"))?;
     let mut words = Vec::from(["--no-defaults", "--protocol=socket"].map(OsString::from));
     words.push([OsStr::new("--socket="), &socket].join(OsStr::new("")));
-    let of_image = IMAGE_PASSWORDS.iter().find_map(|name| surroundings.variable(name));
+    let of_image = IMAGE_PASSWORDS.iter().find_map(|name| context.variable(name));
     if let Some(password) = password.or(of_image.map(OsStr::to_owned)) {
-        surroundings.variables.push((PASSWORD.into(), password));
+        context.variables.push((PASSWORD.into(), password));
         words.push("--user=root".into());
     }
     words.push("flush-ssl".into());
-    Ok(launch.stand_in(&program, words))
+    Ok(launch.command(&program, words))
 }
 
 fn remedy(cause: Failure) -> Failure {

@@ -21,7 +21,7 @@ use clap::builder::{PossibleValue, TypedValueParser};
 pub use parts::{Limits, Parts};
 use table::ALL;
 
-use crate::probe::ports::Opening;
+use crate::probe::ports::Preamble;
 use crate::process::{Signal, procfs};
 use crate::targets::foreign::table::{Entry, Table};
 
@@ -39,8 +39,8 @@ pub struct Preset {
     /// The server exits or loses TLS if it cannot use a key.
     needs_usable_keys: bool,
     /// What shows that a reload has worked, besides a new certificate.
-    sign: Option<Sign>,
-    opening: Opening,
+    reload_proof: Option<ReloadProof>,
+    preamble: Preamble,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ struct Check {
     /// Which of the server's own arguments the check gets.
     passes: Passed,
     /// Appended after the server's arguments.
-    last_words: &'static [&'static str],
+    trailing_args: &'static [&'static str],
     /// Text printed only for a good config, for a program whose exit code does not tell.
     prints: Option<&'static str>,
     start: Start,
@@ -101,7 +101,7 @@ enum Passed {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sign {
+enum ReloadProof {
     Workers,
     CaddyLoads,
     PrometheusLoads,

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::probes::{Aimed, Certificates};
+use super::probes::{Certificates, ServerProbe};
 use super::reload::GuardedReload;
 use super::server::Server;
 use super::validator::Validator;
-use super::{Preset, Reload, Sign, caddy, mariadb, prometheus, redis};
+use super::{Preset, Reload, ReloadProof, caddy, mariadb, prometheus, redis};
 use crate::probe::Verify;
 use crate::probe::metric::MetricProbe;
 use crate::probe::ports::Ports;
@@ -42,17 +42,17 @@ impl Parts {
         is_staged: bool,
         limits: Limits,
     ) -> Self {
-        let (presence, goes_by_name) = (target.presence(), target.goes_by_name());
-        let is_beside = target.is_in_other_container();
+        let (presence, is_selected_by_name) = (target.presence(), target.is_selected_by_name());
+        let is_in_other_container = target.is_in_other_container();
         let server = Rc::new(Server {
             preset,
             command: command.to_vec(),
             presence,
-            goes_by_name,
-            is_beside,
+            is_selected_by_name,
+            is_in_other_container,
             is_staged,
         });
-        let ports = Rc::new(Ports::new(preset.opening, limits.attempt));
+        let ports = Rc::new(Ports::new(preset.preamble, limits.attempt));
         Self { admin: caddy::Admin::new(server.clone()), server, ports, limits }
     }
 
@@ -78,21 +78,21 @@ impl Parts {
 
     pub fn probes(&self) -> Vec<Rc<dyn Verify>> {
         let (server, attempt) = (&self.server, self.limits.attempt);
-        let sign = server.preset.sign.map(|sign| match sign {
-            Sign::Workers => self.aimed(WorkersProbe::new(self.limits.worker_age)),
-            Sign::CaddyLoads => {
-                self.aimed(MetricProbe::new(self.admin.clone(), caddy::loads(), attempt))
+        let reload_proof = server.preset.reload_proof.map(|reload_proof| match reload_proof {
+            ReloadProof::Workers => self.server_probe(WorkersProbe::new(self.limits.worker_age)),
+            ReloadProof::CaddyLoads => {
+                self.server_probe(MetricProbe::new(self.admin.clone(), caddy::loads(), attempt))
             }
-            Sign::PrometheusLoads => {
+            ReloadProof::PrometheusLoads => {
                 let page = prometheus::Metrics::new(server.clone());
-                self.aimed(MetricProbe::new(page, prometheus::loads(), attempt))
+                self.server_probe(MetricProbe::new(page, prometheus::loads(), attempt))
             }
         });
         let certificates = Certificates { server: server.clone(), ports: self.ports.clone() };
-        sign.into_iter().chain([Rc::new(certificates) as _]).collect()
+        reload_proof.into_iter().chain([Rc::new(certificates) as _]).collect()
     }
 
-    fn aimed(&self, probe: impl Verify + 'static) -> Rc<dyn Verify> {
-        Rc::new(Aimed { server: self.server.clone(), probe })
+    fn server_probe(&self, probe: impl Verify + 'static) -> Rc<dyn Verify> {
+        Rc::new(ServerProbe { server: self.server.clone(), probe })
     }
 }

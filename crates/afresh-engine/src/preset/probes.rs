@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use super::server::Server;
 use super::{Reload, redis};
-use crate::probe::ports::{Opening, Ports, Survey};
+use crate::probe::ports::{Ports, Preamble, Survey};
 use crate::probe::{Answer, Question, Verify};
 use crate::process::Instance;
 
@@ -21,10 +21,10 @@ pub struct Certificates {
 #[async_trait(?Send)]
 impl Verify for Certificates {
     fn describe(&self) -> String {
-        let protocol = match self.server.preset.opening {
-            Opening::Tls | Opening::TlsOrProxy => String::new(),
-            Opening::StartTls(protocol) => format!(", with starttls={protocol}"),
-            Opening::Mail => ", with the starttls that each greets in".to_owned(),
+        let protocol = match self.server.preset.preamble {
+            Preamble::Tls | Preamble::TlsOrProxy => String::new(),
+            Preamble::StartTls(protocol) => format!(", with starttls={protocol}"),
+            Preamble::Mail => ", with the starttls that each greets in".to_owned(),
         };
         format!("compare the certificates on the server's own TLS ports{protocol}")
     }
@@ -39,7 +39,7 @@ impl Verify for Certificates {
             return Answer::Silent;
         };
         if question.leaves.is_empty() {
-            return match preset.sign {
+            return match preset.reload_proof {
                 Some(_) => Answer::Silent,
                 None => Answer::Unknown(format!(
                     "{} shows no sign of a reload but a new certificate, and the files have none; \
@@ -61,7 +61,7 @@ impl Verify for Certificates {
         // Without a TLS port the leaves are client certificates. Leave the proof to the other
         // probe.
         let has_no_tls = handshakes.is_empty() && failure.is_none();
-        if has_no_tls && preset.sign.is_some() && process.started().elapsed() > BINDING {
+        if has_no_tls && preset.reload_proof.is_some() && process.started().elapsed() > BIND_TIME {
             return Answer::Silent;
         }
         let by = match Vec::from_iter(addresses.iter().map(|it| format!("tls://{it}"))).join(" or ")
@@ -83,13 +83,13 @@ impl Verify for Certificates {
 }
 
 /// Points a probe at the server when the target is the script that started it.
-pub struct Aimed<T> {
+pub struct ServerProbe<T> {
     pub server: Rc<Server>,
     pub probe: T,
 }
 
 #[async_trait(?Send)]
-impl<T: Verify> Verify for Aimed<T> {
+impl<T: Verify> Verify for ServerProbe<T> {
     fn describe(&self) -> String {
         self.probe.describe()
     }
@@ -109,4 +109,4 @@ impl<T: Verify> Verify for Aimed<T> {
 }
 
 /// By this age a server has opened its ports.
-const BINDING: Duration = Duration::from_secs(2);
+const BIND_TIME: Duration = Duration::from_secs(2);

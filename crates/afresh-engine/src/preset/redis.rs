@@ -38,11 +38,11 @@ pub struct SetAgain {
     server: Rc<Server>,
     timeout: Duration,
     /// The transport that last worked.
-    known: RefCell<Option<Way>>,
+    known: RefCell<Option<Transport>>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Way {
+enum Transport {
     Unix(UnixListener),
     Plain(Listener),
     Tls(Listener),
@@ -54,31 +54,35 @@ impl SetAgain {
     }
 
     /// The likeliest transport first, since Redis logs clients that speak the wrong protocol.
-    async fn ways(&self, process: &Instance) -> Result<Vec<Way>, Failure> {
+    async fn transports(&self, process: &Instance) -> Result<Vec<Transport>, Failure> {
         let (pid, ports) = (process.pid(), self.server.listeners(process).await?);
         let files =
             blocking::run(move || sockets::listening_on_files(pid)).await.unwrap_or_default();
         let plain = plain_port(pid, &ports);
         let (plain, others): (Vec<_>, Vec<_>) =
             ports.into_iter().partition(|it| Some(it.address.port()) == plain);
-        let mut ways = Vec::from_iter(files.into_iter().map(Way::Unix));
-        ways.extend(plain.into_iter().map(Way::Plain));
-        ways.extend(others.into_iter().flat_map(|it| [Way::Tls(it), Way::Plain(it)]));
-        ways.sort_by_key(|way| Some(way) != self.known.borrow().as_ref());
-        Ok(ways)
+        let mut transports = Vec::from_iter(files.into_iter().map(Transport::Unix));
+        transports.extend(plain.into_iter().map(Transport::Plain));
+        transports
+            .extend(others.into_iter().flat_map(|it| [Transport::Tls(it), Transport::Plain(it)]));
+        transports.sort_by_key(|transport| Some(transport) != self.known.borrow().as_ref());
+        Ok(transports)
     }
 
     async fn set_again(&self, process: &Instance, version: &Version) -> Result<(), Failure> {
         let mut first_error = None;
-        for way in self.ways(process).await? {
+        for transport in self.transports(process).await? {
             let greet = async {
-                let mut client = Client(BufReader::new(way.connect(version).await?));
+                let mut client = Client(BufReader::new(transport.connect(version).await?));
                 let reply = client.call(&[b"CONFIG", b"GET", SETTING]).await?;
                 io::Result::Ok((client, reply))
             };
-            match within(GREETING, greet).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+            match within(CONNECT_TIMEOUT, greet)
+                .await
+                .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+            {
                 Ok((client, reply)) => {
-                    self.known.replace(Some(way));
+                    self.known.replace(Some(transport));
                     return client.set_again(reply, &self.server).await;
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
@@ -112,7 +116,7 @@ impl Step for SetAgain {
     }
 }
 
-impl Way {
+impl Transport {
     async fn connect(&self, version: &Version) -> io::Result<Box<dyn Stream>> {
         let listener = match self {
             Self::Unix(listener) => return Ok(Box::new(listener.connect().await?)),
@@ -169,28 +173,28 @@ impl Client {
             [b'+', ..] | b"*0" => Ok(Ok(Vec::new())),
             [b'-', text @ ..] => Ok(Err(text.to_vec())),
             b"*2" => Ok(Ok(vec![self.string().await?, self.string().await?])),
-            _ => Err(foreign()),
+            _ => Err(not_redis()),
         }
     }
 
     async fn string(&mut self) -> io::Result<Vec<u8>> {
         let (head, text) = (self.line().await?, self.line().await?);
         // Refuse a value with a line break, which would be written back truncated.
-        if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(foreign()) }
+        if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(not_redis()) }
     }
 
     async fn line(&mut self) -> io::Result<Vec<u8>> {
         let mut line = Vec::new();
         (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;
-        line.strip_suffix(b"\r\n").map(<[u8]>::to_vec).ok_or_else(foreign)
+        line.strip_suffix(b"\r\n").map(<[u8]>::to_vec).ok_or_else(not_redis)
     }
 }
 
-fn foreign() -> io::Error {
+fn not_redis() -> io::Error {
     io::Error::other("its answer was not that of Redis")
 }
 
 const PASSWORD: &str = "REDISCLI_AUTH";
 const SETTING: &[u8] = b"tls-cert-file";
-const GREETING: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_LINE: u64 = 8192;

@@ -26,7 +26,7 @@ pub struct GuardedReload {
 impl GuardedReload {
     fn receiver(&self, target: &Instance) -> Result<Instance, Failure> {
         let preset = self.server.preset;
-        let process = self.server.within(target).map_err(|cause| {
+        let process = self.server.process_of(target).map_err(|cause| {
             failure!("--preset: {cause}; name the server's own process, or give the reload with --signal or --exec")
         })?;
         let pid = process.pid();
@@ -52,7 +52,7 @@ impl GuardedReload {
     /// Waits until a newly started target can be reloaded. Returns whether it had to wait.
     async fn await_start(&self, target: &Instance) -> bool {
         let mut has_waited = false;
-        while target.started().elapsed() < YOUTH
+        while target.started().elapsed() < STARTUP_TIME
             && !target.has_exited()
             && self.receiver(target).is_err()
         {
@@ -62,7 +62,7 @@ impl GuardedReload {
         has_waited
     }
 
-    fn aim(&self, change: &Change) -> Result<Change, Failure> {
+    fn for_server(&self, change: &Change) -> Result<Change, Failure> {
         let Some(target) = &change.process else {
             bail!("--preset: there is no process to reload")
         };
@@ -77,7 +77,7 @@ impl Step for GuardedReload {
     }
 
     async fn hold(&self, change: &Change, progress: &Progress) -> bool {
-        match (self.aim(change), &change.process) {
+        match (self.for_server(change), &change.process) {
             (Ok(change), _) => self.step.hold(&change, progress).await,
             (Err(_), Some(target)) => self.await_start(target).await,
             (Err(_), None) => false,
@@ -85,7 +85,7 @@ impl Step for GuardedReload {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let change = self.aim(change)?;
+        let change = self.for_server(change)?;
         // The preset's reload is the right one, so the advice about a wrong signal would mislead.
         self.step.perform(&change).await.map_err(|failure| match &change.process {
             Some(process) if process.has_exited() => {
@@ -117,4 +117,4 @@ impl Step for GuardedReload {
 }
 
 /// By this age a start script has usually started its server, and the server its workers.
-const YOUTH: Duration = Duration::from_secs(5);
+const STARTUP_TIME: Duration = Duration::from_secs(5);

@@ -12,9 +12,9 @@ use super::arguments::Arguments;
 use super::{Preset, Reload};
 use crate::blocking;
 use crate::failure::Failure;
+use crate::process::exec_context::User;
 use crate::process::sockets::{self, Listener};
-use crate::process::surroundings::User;
-use crate::process::{Instance, StandIn, Surroundings, procfs};
+use crate::process::{ExecContext, ImpersonatedCommand, Instance, procfs};
 use crate::targets::Presence;
 use crate::targets::foreign::table::{Entry, Table};
 
@@ -23,16 +23,16 @@ pub struct Server {
     /// What `afresh run` starts. Empty for `afresh watch`.
     pub command: Vec<OsString>,
     pub presence: watch::Receiver<Presence>,
-    pub goes_by_name: bool,
+    pub is_selected_by_name: bool,
     /// The server is in another container of the pod. afresh's may have the same image and volumes.
-    pub is_beside: bool,
+    pub is_in_other_container: bool,
     pub is_staged: bool,
 }
 
 /// How a server was started.
 pub struct Launch {
     pub arguments: Arguments,
-    pub surroundings: Surroundings,
+    pub context: ExecContext,
 }
 
 impl Server {
@@ -45,7 +45,7 @@ impl Server {
     pub fn password(&self, variable: &str) -> Result<Option<OsString>, Failure> {
         let password = env::var_os(variable);
         ensure!(
-            password.is_none() || !self.goes_by_name,
+            password.is_none() || !self.is_selected_by_name,
             "{variable} is not given to a process that is found by its name, which any user can \
              take; name it with --pid-file or --pid alone"
         );
@@ -54,7 +54,7 @@ impl Server {
 
     /// The server's process: `target` itself, or the one server that it started as a script or an
     /// init.
-    pub fn within(&self, target: &Instance) -> Result<Instance, Failure> {
+    pub fn process_of(&self, target: &Instance) -> Result<Instance, Failure> {
         let (pid, name) = (target.pid(), self.preset.name);
         if Preset::of_process(pid) == Some(self.preset) {
             return Ok(target.clone());
@@ -77,7 +77,7 @@ impl Server {
 
     /// Like [`Self::process_of`], but falls back to `target`, since a probe does no harm.
     pub fn to_probe(&self, target: Option<&Instance>) -> Option<Instance> {
-        target.map(|target| self.within(target).unwrap_or_else(|_| target.clone()))
+        target.map(|target| self.process_of(target).unwrap_or_else(|_| target.clone()))
     }
 
     pub fn arguments(&self, process: &Instance) -> Option<Arguments> {
@@ -91,7 +91,7 @@ impl Server {
     /// unknown.
     pub async fn launch(&self, process: Option<&Instance>) -> Result<Option<Launch>, Failure> {
         let program = self.command.first().filter(|_| self.is_command()).cloned();
-        let of_command = || blocking::run(|| Surroundings::of_command(&program?));
+        let of_command = || blocking::run(|| ExecContext::of_command(&program?));
         let Some(process) = process else {
             let arguments = Arguments(self.command.clone());
             return Ok(of_command().await.map(|it| Launch::new(arguments, it)));
@@ -100,17 +100,17 @@ impl Server {
         let arguments = self.arguments(process).ok_or_else(|| {
             failure!("process {pid} has overwritten its arguments, so its config is not known")
         })?;
-        let mut surroundings = match (Surroundings::of(pid), User::of(pid)) {
-            (Ok(surroundings), _) => surroundings,
+        let mut context = match (ExecContext::of(pid), User::of(pid)) {
+            (Ok(context), _) => context,
             // In a container, root may lack access to its own child once that has changed its user.
             (Err(_), Some(user)) if process.is_child() && self.is_command() => {
                 let mut own = of_command().await.ok_or_else(|| failure!("the program is gone"))?;
                 own.user = user;
                 own
             }
-            (Err(reason), Some(user)) if self.is_beside => {
+            (Err(reason), Some(user)) if self.is_in_other_container => {
                 let programs = self.preset.programs;
-                let find = || programs.iter().find_map(|it| Surroundings::of_command(it.as_ref()));
+                let find = || programs.iter().find_map(|it| ExecContext::of_command(it.as_ref()));
                 let mut own = blocking::run(find).await.ok_or_else(|| {
                     failure!(
                         "process {pid} {reason}, and afresh's container has no {}",
@@ -123,17 +123,18 @@ impl Server {
             (Err(reason), _) => bail!("process {pid} {reason}"),
         };
         if process.is_child() && self.is_command() {
-            surroundings.variables.retain(|(name, _)| name != "PWD");
-            surroundings.variables.extend(env::current_dir().map(|it| ("PWD".into(), it.into())));
+            context.variables.retain(|(name, _)| name != "PWD");
+            context.variables.extend(env::current_dir().map(|it| ("PWD".into(), it.into())));
         }
         // If the process has exited, the data may belong to the next owner of its PID.
         ensure!(!process.has_exited(), "process {pid} has exited");
-        Ok(Some(Launch::new(arguments, surroundings)))
+        Ok(Some(Launch::new(arguments, context)))
     }
 
     /// The server's TCP listeners, one for each port.
     pub async fn listeners(&self, process: &Instance) -> Result<Vec<Listener>, Failure> {
-        let (pid, is_ours) = (process.pid(), !self.command.is_empty() || self.is_beside);
+        let (pid, is_ours) =
+            (process.pid(), !self.command.is_empty() || self.is_in_other_container);
         let is_master = matches!(self.preset.reload, Reload::MasterSignal(..));
         let list = move || match sockets::listening(pid) {
             Ok(own) if !own.is_empty() && !is_master => Ok(own),
@@ -164,16 +165,18 @@ impl Server {
 }
 
 impl Launch {
-    fn new(arguments: Arguments, mut surroundings: Surroundings) -> Self {
-        surroundings.variables.retain(|(name, _)| {
-            !OF_ONE_RUN.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+    fn new(arguments: Arguments, mut context: ExecContext) -> Self {
+        context.variables.retain(|(name, _)| {
+            !INSTANCE_VARIABLES
+                .iter()
+                .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
         });
-        Self { arguments, surroundings }
+        Self { arguments, context }
     }
 
     /// Builds a command that runs `program` in the server's context. This blocks.
-    pub fn stand_in(self, program: &Path, arguments: Vec<OsString>) -> StandIn {
-        let mut hidden = Vec::new();
+    pub fn command(self, program: &Path, arguments: Vec<OsString>) -> ImpersonatedCommand {
+        let mut secrets = Vec::new();
         for word in arguments.iter().map(|word| word.to_string_lossy()) {
             let values = match word.strip_prefix("--") {
                 Some(option) => option.split_once('=').map_or("", |(_, value)| value),
@@ -184,21 +187,21 @@ impl Launch {
             if self.arguments.0.iter().any(is_servers) {
                 // Anything but a short word or the name of a file may be a secret.
                 let is_plain =
-                    |it: &&str| it.len() < SHORTEST_SECRET || self.surroundings.has(it.as_ref());
+                    |it: &&str| it.len() < SHORTEST_SECRET || self.context.has(it.as_ref());
                 let parts =
                     [values].into_iter().chain(values.split_once('=').map(|(_, value)| value));
-                hidden.extend(parts.filter(|it| !is_plain(it)).map(str::to_owned));
+                secrets.extend(parts.filter(|it| !is_plain(it)).map(str::to_owned));
             }
         }
-        hidden.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        let (surroundings, program) = (Arc::new(self.surroundings), program.to_owned());
-        StandIn { surroundings, program, name: None, arguments, hidden, stdout: None }
+        secrets.sort_by_key(|word| std::cmp::Reverse(word.len()));
+        let (context, program) = (Arc::new(self.context), program.to_owned());
+        ImpersonatedCommand { context, program, name: None, arguments, secrets, stdout: None }
     }
 }
 
 const SHORTEST_SECRET: usize = 4;
 /// Prefixes of variables that would make a command behave as if it were the running server.
-const OF_ONE_RUN: [&str; 8] = [
+const INSTANCE_VARIABLES: [&str; 8] = [
     "NOTIFY_SOCKET",
     "LISTEN_",
     "WATCHDOG_",

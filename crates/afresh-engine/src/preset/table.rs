@@ -1,9 +1,9 @@
 //! The presets. `docs/presets.md` has the same facts for people.
 
 use super::Passed::{All, Options, Value};
-use super::{Check, Preset, Reload, Sign, Start, Tool};
+use super::{Check, Preset, Reload, ReloadProof, Start, Tool};
 use crate::net::StartTls;
-use crate::probe::ports::Opening;
+use crate::probe::ports::Preamble;
 use crate::process::Signal;
 
 pub(super) static ALL: &[Preset] = &[
@@ -15,8 +15,8 @@ pub(super) static ALL: &[Preset] = &[
             passes: Options(&["-c", "-p", "-g", "-e"]),
             ..CHECK
         }],
-        sign: Some(Sign::Workers),
-        opening: Opening::TlsOrProxy,
+        reload_proof: Some(ReloadProof::Workers),
+        preamble: Preamble::TlsOrProxy,
         ..USUAL
     },
     Preset {
@@ -24,8 +24,8 @@ pub(super) static ALL: &[Preset] = &[
         programs: &["haproxy"],
         reload: Reload::MasterSignal(Signal::USR2, "start it with -W"),
         checks: &[Check { words: &["-c"], passes: Options(&["-f", "-C", "-L", "--"]), ..CHECK }],
-        sign: Some(Sign::Workers),
-        opening: Opening::TlsOrProxy,
+        reload_proof: Some(ReloadProof::Workers),
+        preamble: Preamble::TlsOrProxy,
         ..USUAL
     },
     Preset {
@@ -39,7 +39,7 @@ pub(super) static ALL: &[Preset] = &[
         }],
         needs_check: true,
         needs_usable_keys: true,
-        sign: Some(Sign::Workers),
+        reload_proof: Some(ReloadProof::Workers),
         ..USUAL
     },
     Preset {
@@ -47,7 +47,7 @@ pub(super) static ALL: &[Preset] = &[
         programs: &["caddy"],
         reload: Reload::Caddy,
         checks: &[Check { words: &["validate"], passes: Options(CADDY_CONFIG), ..CHECK }],
-        sign: Some(Sign::CaddyLoads),
+        reload_proof: Some(ReloadProof::CaddyLoads),
         ..USUAL
     },
     Preset {
@@ -60,14 +60,14 @@ pub(super) static ALL: &[Preset] = &[
             start: Start::Pwd,
             ..CHECK
         }],
-        opening: Opening::StartTls(StartTls::Postgres),
+        preamble: Preamble::StartTls(StartTls::Postgres),
         ..USUAL
     },
     Preset {
         name: "mariadb",
         programs: &["mariadbd"],
         reload: Reload::MariaDb,
-        opening: Opening::StartTls(StartTls::Mysql),
+        preamble: Preamble::StartTls(StartTls::Mysql),
         ..USUAL
     },
     Preset { name: "redis", programs: &["redis-server"], reload: Reload::Redis, ..USUAL },
@@ -77,7 +77,7 @@ pub(super) static ALL: &[Preset] = &[
         // It reads its options in order, and gets to -h only past a good config.
         checks: &[Check {
             passes: Options(&["-c", "--config-file"]),
-            last_words: &["-h"],
+            trailing_args: &["-h"],
             prints: Some("Usage: mosquitto"),
             ..CHECK
         }],
@@ -107,7 +107,7 @@ pub(super) static ALL: &[Preset] = &[
         ],
         needs_check: true,
         needs_usable_keys: true,
-        opening: Opening::Mail,
+        preamble: Preamble::Mail,
         ..USUAL
     },
     Preset {
@@ -121,7 +121,7 @@ pub(super) static ALL: &[Preset] = &[
             ..CHECK
         }],
         needs_usable_keys: true,
-        opening: Opening::Mail,
+        preamble: Preamble::Mail,
         ..USUAL
     },
     Preset {
@@ -133,7 +133,7 @@ pub(super) static ALL: &[Preset] = &[
             passes: Value("--config.file", "prometheus.yml"),
             ..CHECK
         }],
-        sign: Some(Sign::PrometheusLoads),
+        reload_proof: Some(ReloadProof::PrometheusLoads),
         ..USUAL
     },
     Preset {
@@ -142,13 +142,13 @@ pub(super) static ALL: &[Preset] = &[
         checks: &[Check {
             tool: Tool::Command,
             passes: All,
-            last_words: &["--check-config"],
+            trailing_args: &["--check-config"],
             start: Start::PwdIfNeeded { config: "gunicorn.conf.py", options: &["-c", "--config"] },
             ..CHECK
         }],
         needs_check: true,
         needs_usable_keys: true,
-        sign: Some(Sign::Workers),
+        reload_proof: Some(ReloadProof::Workers),
         ..USUAL
     },
 ];
@@ -163,15 +163,15 @@ const USUAL: Preset = Preset {
     checks: &[],
     needs_check: false,
     needs_usable_keys: false,
-    sign: None,
-    opening: Opening::Tls,
+    reload_proof: None,
+    preamble: Preamble::Tls,
 };
 
 const CHECK: Check = Check {
     tool: Tool::Own,
     words: &[],
     passes: Options(&[]),
-    last_words: &[],
+    trailing_args: &[],
     prints: None,
     start: Start::Present,
 };

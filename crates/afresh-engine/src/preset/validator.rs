@@ -19,7 +19,7 @@ use crate::blocking;
 use crate::failure::Failure;
 use crate::probe::ports::Ports;
 use crate::process::hook::Hook;
-use crate::process::{CommandLine, Instance, StandIn, reaper};
+use crate::process::{CommandLine, ImpersonatedCommand, Instance, reaper};
 use crate::reload::{Change, Step};
 
 pub struct Validator {
@@ -54,23 +54,25 @@ impl Validator {
         check: &'static Check,
         target: Option<&Instance>,
         changed: Vec<PathBuf>,
-    ) -> Result<Option<StandIn>, Failure> {
-        let process = target.map(|target| self.server.within(target)).transpose()?;
+    ) -> Result<Option<ImpersonatedCommand>, Failure> {
+        let process = target.map(|target| self.server.process_of(target)).transpose()?;
         let Some(launch) = self.server.launch(process.as_ref()).await? else { return Ok(None) };
         // In another container, a refusal means something only if the revision in use passes, and
         // checking that needs a stage.
         ensure!(
-            !self.server.is_beside || self.server.is_staged || launch.surroundings.is_apart(),
+            !self.server.is_in_other_container
+                || self.server.is_staged
+                || launch.context.has_own_mounts_or_root(),
             "it is in another container, and there is no --stage"
         );
         if self.server.preset.reload == Reload::Caddy {
             caddy::check_source(&launch.arguments)?;
         }
-        let stand_in = blocking::promptly(move || check.stand_in(launch, &changed)).await;
-        stand_in.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
+        let command = blocking::promptly(move || check.command(launch, &changed)).await;
+        command.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
     }
 
-    fn leave_out(&self, cause: &Failure) -> Result<(), Failure> {
+    fn skip(&self, cause: &Failure) -> Result<(), Failure> {
         let finding = self.finding(cause);
         if finding.is_broken() {
             return Err(Failure::new(finding.text()).not_run());
@@ -116,14 +118,14 @@ impl Step for Validator {
         format!("{keys}run {lines} as the server's user, with its {passed}")
     }
 
-    fn runs_apart(&self) -> bool {
-        self.server.is_beside
+    fn runs_in_other_container(&self) -> bool {
+        self.server.is_in_other_container
     }
 
     fn without_check(&self) -> Result<(), Failure> {
         self.refused.take();
         self.was_skipped.set(true);
-        self.leave_out(&failure!("in afresh's container the check refuses the files in use too"))
+        self.skip(&failure!("in afresh's container the check refuses the files in use too"))
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
@@ -139,9 +141,9 @@ impl Step for Validator {
                 self.prepare(check, change.process.as_ref(), change.paths.to_vec()).await;
             let earlier = self.refused.borrow().clone().filter(|(known, _)| *known == version);
             match (prepared, earlier) {
-                (Ok(Some(stand_in)), _) => {
+                (Ok(Some(command)), _) => {
                     self.was_skipped.set(false);
-                    check.judge(hook, stand_in, change).await.inspect_err(|failure| {
+                    check.judge(hook, command, change).await.inspect_err(|failure| {
                         if !failure.is_not_run() {
                             self.refused.replace(Some((version.clone(), failure.clone())));
                         }
@@ -149,7 +151,7 @@ impl Step for Validator {
                 }
                 (_, Some((_, refusal))) => return Err(refusal),
                 (Ok(None), None) => {}
-                (Err(cause), None) => self.leave_out(&cause)?,
+                (Err(cause), None) => self.skip(&cause)?,
             }
         }
         self.refused.borrow_mut().take_if(|(known, _)| *known == version);
@@ -158,7 +160,7 @@ impl Step for Validator {
 
     async fn preflight(&self) -> Vec<Finding> {
         // The reload step reports a target that is not the server.
-        let target = self.server.target().filter(|it| self.server.within(it).is_ok());
+        let target = self.server.target().filter(|it| self.server.process_of(it).is_ok());
         let Some(target) = target else { return Vec::new() };
         for (check, _) in &self.checks {
             if let Err(cause) = self.prepare(check, Some(&target), Vec::new()).await
@@ -176,28 +178,30 @@ impl Check {
     fn line(&self, server: &Server) -> String {
         let program =
             if let Tool::Other(name) = self.tool { name } else { server.preset.programs[0] };
-        [&[program], self.words, self.last_words].concat().join(" ")
+        [&[program], self.words, self.trailing_args].concat().join(" ")
     }
 
     async fn judge(
         &self,
         hook: &Hook,
-        mut stand_in: StandIn,
+        mut command: ImpersonatedCommand,
         change: &Change,
     ) -> Result<(), Failure> {
-        let unheard = |error: io::Error| hook.failure(&format!("cannot be heard: {error}"));
+        let capture_failed = |error: io::Error| hook.failure(&format!("cannot be heard: {error}"));
         let memory = || io::Result::Ok(File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?));
-        let stdout = self.prints.map(|_| memory()).transpose().map_err(unheard)?;
-        stand_in.stdout = stdout.as_ref().map(File::try_clone).transpose().map_err(unheard)?;
-        let status =
-            hook.run_stand_in(stand_in, change.candidate.clone(), change.variables.clone()).await?;
+        let stdout = self.prints.map(|_| memory()).transpose().map_err(capture_failed)?;
+        command.stdout =
+            stdout.as_ref().map(File::try_clone).transpose().map_err(capture_failed)?;
+        let status = hook
+            .run_impersonated(command, change.candidate.clone(), change.variables.clone())
+            .await?;
         let is_accepted = match self.prints.zip(stdout) {
             Some((words, mut stdout)) => {
                 let mut text = Vec::new();
                 stdout
                     .rewind()
                     .and_then(|()| stdout.take(1 << 16).read_to_end(&mut text))
-                    .map_err(unheard)?;
+                    .map_err(capture_failed)?;
                 String::from_utf8_lossy(&text).contains(words)
             }
             None => status.success(),
@@ -208,45 +212,49 @@ impl Check {
     }
 
     /// This blocks.
-    fn stand_in(&self, mut launch: Launch, changed: &[PathBuf]) -> Result<StandIn, Failure> {
-        let Launch { arguments, surroundings } = &mut launch;
+    fn command(
+        &self,
+        mut launch: Launch,
+        changed: &[PathBuf],
+    ) -> Result<ImpersonatedCommand, Failure> {
+        let Launch { arguments, context } = &mut launch;
         let default = match self.start {
             Start::PwdIfNeeded { config, options } if arguments.options(options).is_empty() => {
                 // Options may come in a variable too.
-                let mut values = surroundings.variables.iter().map(|(_, it)| it.to_string_lossy());
+                let mut values = context.variables.iter().map(|(_, it)| it.to_string_lossy());
                 (!values.any(|it| it.contains(config))).then(|| OsString::from(config))
             }
             _ => None,
         };
-        let pwd = surroundings.variable("PWD").map(Path::new).filter(|it| it.is_absolute());
+        let pwd = context.variable("PWD").map(Path::new).filter(|it| it.is_absolute());
         let is_start = |pwd: &&Path| match self.start {
             Start::Present => false,
-            Start::Pwd => surroundings.has(pwd),
+            Start::Pwd => context.has(pwd),
             Start::PwdIfNeeded { .. } => arguments.0[1..].iter().chain(&default).any(|word| {
                 let word = word.to_string_lossy();
                 let path = Path::new(word.split_once('=').map_or(&*word, |(_, value)| value));
-                !surroundings.has(path) && surroundings.has(&pwd.join(path))
+                !context.has(path) && context.has(&pwd.join(path))
             }),
         };
         if let Some(pwd) = pwd.filter(is_start) {
-            surroundings.directory = pwd.to_owned();
+            context.directory = pwd.to_owned();
         }
         // If the changed config is not found, the check would pass without reading it.
         if let Some(name) = default.filter(|name| changed.iter().any(|it| it.ends_with(name))) {
             let moved = arguments.value("--chdir").map(PathBuf::from).unwrap_or_default();
             ensure!(
-                surroundings.has(&moved.join(&name)),
+                context.has(&moved.join(&name)),
                 "no argument names {}, and it is not in the server's directory or its $PWD",
                 name.display()
             );
         }
         let program = match self.tool {
-            Tool::Own | Tool::OwnAs(_) => Some(surroundings.executable.clone()),
+            Tool::Own | Tool::OwnAs(_) => Some(context.executable.clone()),
             // Python finds its virtual environment by the link through which it was started.
-            Tool::Command => surroundings.find(&arguments.0[0]),
-            Tool::Other(name) => surroundings.find(name.as_ref()),
+            Tool::Command => context.find(&arguments.0[0]),
+            Tool::Other(name) => context.find(name.as_ref()),
         };
-        let program = program.filter(|it| surroundings.has(it)).ok_or_else(|| match self.tool {
+        let program = program.filter(|it| context.has(it)).ok_or_else(|| match self.tool {
             Tool::Other(name) => failure!("the server has no {name}"),
             _ => failure!("the server's executable is gone"),
         })?;
@@ -258,8 +266,8 @@ impl Check {
             Passed::All => arguments.0[1..].to_vec(),
         };
         let own = |words: &'static [&str]| words.iter().map(OsString::from);
-        let words = own(self.words).chain(passed).chain(own(self.last_words)).collect();
+        let words = own(self.words).chain(passed).chain(own(self.trailing_args)).collect();
         let name = if let Tool::OwnAs(name) = self.tool { Some(name.into()) } else { None };
-        Ok(StandIn { name, ..launch.stand_in(&program, words) })
+        Ok(ImpersonatedCommand { name, ..launch.command(&program, words) })
     }
 }

@@ -16,7 +16,7 @@ impl Ready for Hook {
     }
 
     async fn check(&self, process: Option<&Instance>) -> Result<(), Failure> {
-        match self.ask(process).await? {
+        match self.run_probe(process).await? {
             status if status.success() => Ok(()),
             status => Err(self.failure(&reaper::describe(status))),
         }
@@ -39,13 +39,13 @@ impl Step for Hook {
         !name.is_some_and(|name| self.line.names(name.trim_end()))
     }
 
-    fn is_told_of_candidate(&self) -> bool {
+    fn reads_candidate_variable(&self) -> bool {
         self.line.mentions(hook::CANDIDATE)
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
         let Change { paths, process, candidate, variables, .. } = change;
-        self.act(paths, process.as_ref(), candidate.clone(), variables.clone()).await
+        self.run_action(paths, process.as_ref(), candidate.clone(), variables.clone()).await
     }
 
     async fn preflight(&self) -> Vec<Finding> {
@@ -65,7 +65,7 @@ impl Verify for Hook {
 
     async fn verify(&self, question: &Question) -> Answer {
         let says = |what: &str| self.failure(what).to_string();
-        match self.ask(question.process.as_ref()).await {
+        match self.run_probe(question.process.as_ref()).await {
             Ok(status) if status.success() => Answer::Match,
             Ok(status) if status.code() == Some(1) => {
                 Answer::Mismatch(says("says that an old version is in use"))

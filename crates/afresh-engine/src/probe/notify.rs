@@ -51,7 +51,7 @@ pub struct NotifySocket {
 
 impl NotifySocket {
     /// Listens to one child for as long as it lives.
-    pub async fn attend(self, process: Instance, probe: Option<Rc<NotifyReady>>) {
+    pub async fn serve(self, process: Instance, probe: Option<Rc<NotifyReady>>) {
         let listen = async {
             while let Ok((message, descriptors)) = self.receive().await {
                 let says_ready =

@@ -24,7 +24,7 @@ use crate::process::sockets::Listener;
 
 /// What a server's TLS ports expect before the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opening {
+pub enum Preamble {
     Tls,
     /// Some may want a line of the PROXY protocol first.
     TlsOrProxy,
@@ -34,7 +34,7 @@ pub enum Opening {
 }
 
 pub struct Ports {
-    opening: Opening,
+    preamble: Preamble,
     /// For each handshake.
     timeout: Duration,
     known: RefCell<HashMap<(SocketAddr, u64), Port>>,
@@ -54,17 +54,17 @@ pub struct Survey {
 #[derive(Clone, Copy)]
 enum Port {
     Tls {
-        way: Way,
+        protocol: Protocol,
         has_served: bool,
     },
     /// The port answered in another protocol, or closed the connection.
     Plain(Retry),
     /// The port was unreachable or did not answer, perhaps because it is busy.
-    Mute(Retry, io::ErrorKind),
+    Unreachable(Retry, io::ErrorKind),
 }
 
 #[derive(Clone, Copy, Default)]
-struct Way {
+struct Protocol {
     starttls: Option<StartTls>,
     is_proxied: bool,
 }
@@ -76,8 +76,8 @@ struct Retry {
 }
 
 impl Ports {
-    pub fn new(opening: Opening, timeout: Duration) -> Self {
-        Self { opening, timeout, known: RefCell::default(), chains: RefCell::default() }
+    pub fn new(preamble: Preamble, timeout: Duration) -> Self {
+        Self { preamble, timeout, known: RefCell::default(), chains: RefCell::default() }
     }
 
     /// `question` must have at least one leaf.
@@ -85,20 +85,20 @@ impl Ports {
         self.known.borrow_mut().retain(|known, _| listeners.iter().any(|it| key(it) == *known));
         let has_tls = self.has_tls();
         let ask = async |listener: &Listener| {
-            let way = self.way_to(listener, has_tls, &question.leaves[0]).await?;
-            let shake = async |wanted: &CertificateFacts, schemes| {
-                self.shake(listener, way, wanted, schemes, &mut Vec::new()).await
+            let protocol = self.protocol_of(listener, has_tls, &question.leaves[0]).await?;
+            let fetch_chain = async |wanted: &CertificateFacts, schemes| {
+                self.fetch_chain(listener, protocol, wanted, schemes, &mut Vec::new()).await
             };
-            Some((*listener, way, ask_for_each(question, self.timeout, shake).await))
+            Some((*listener, protocol, ask_for_each(question, self.timeout, fetch_chain).await))
         };
         let results: Vec<_> = stream::iter(listeners).map(ask).buffered(AT_ONCE).collect().await;
 
         let mut survey = Survey { handshakes: Vec::new(), addresses: Vec::new(), failure: None };
         let (mut known, mut lost) = (self.known.borrow_mut(), Vec::new());
-        for (listener, way, (handshakes, error)) in results.into_iter().flatten() {
+        for (listener, protocol, (handshakes, error)) in results.into_iter().flatten() {
             let address = listener.destination();
             if !handshakes.is_empty() {
-                known.insert(key(&listener), Port::Tls { way, has_served: true });
+                known.insert(key(&listener), Port::Tls { protocol, has_served: true });
                 survey.handshakes.extend(handshakes);
                 survey.addresses.push(address);
             } else if let Some(error) = error {
@@ -115,11 +115,11 @@ impl Ports {
             lost.iter().for_each(|listener| _ = known.remove(&key(listener)));
             survey.handshakes.retain(|it| it.leaf != it.wanted.info);
         }
-        let mute = known.iter().find_map(|((address, _), port)| match port {
-            Port::Mute(_, cause) => Some(format!("cannot be asked on {address}: {cause}")),
+        let unreachable = known.iter().find_map(|((address, _), port)| match port {
+            Port::Unreachable(_, cause) => Some(format!("cannot be asked on {address}: {cause}")),
             _ => None,
         });
-        survey.failure = survey.failure.or(mute);
+        survey.failure = survey.failure.or(unreachable);
         survey
     }
 
@@ -141,82 +141,93 @@ impl Ports {
 
     /// Servers log attempts in the wrong protocol, so the result is cached for the socket's
     /// lifetime.
-    async fn way_to(
+    async fn protocol_of(
         &self,
         listener: &Listener,
         has_tls: bool,
         wanted: &CertificateFacts,
-    ) -> Option<Way> {
+    ) -> Option<Protocol> {
         let known = self.known.borrow().get(&key(listener)).copied();
         let tries = match known {
             None => 0,
-            Some(Port::Tls { way, .. }) => return Some(way),
+            Some(Port::Tls { protocol, .. }) => return Some(protocol),
             Some(Port::Plain(retry)) if has_tls || retry.tries >= MOST_TRIES => return None,
-            Some(Port::Plain(retry) | Port::Mute(retry, _)) if Instant::now() < retry.due => {
+            Some(Port::Plain(retry) | Port::Unreachable(retry, _))
+                if Instant::now() < retry.due =>
+            {
                 return None;
             }
-            Some(Port::Plain(retry) | Port::Mute(retry, _)) => retry.tries,
+            Some(Port::Plain(retry) | Port::Unreachable(retry, _)) => retry.tries,
         };
-        let found = within(self.timeout.min(FIRST_TRY), self.discover(listener, wanted)).await;
+        let found =
+            within(self.timeout.min(DISCOVERY_TIMEOUT), self.discover(listener, wanted)).await;
         let due = Instant::now() + Duration::from_secs(4u64.pow(tries.min(8)));
         let retry = Retry { tries: tries + 1, due };
         let port = match found.unwrap_or(Err(TimedOut.into())).map_err(|error| error.kind()) {
-            Ok(way) => Port::Tls { way, has_served: false },
+            Ok(protocol) => Port::Tls { protocol, has_served: false },
             Err(cause @ (TimedOut | ConnectionRefused | PermissionDenied)) => {
-                Port::Mute(retry, cause)
+                Port::Unreachable(retry, cause)
             }
             Err(_) => Port::Plain(retry),
         };
         self.known.borrow_mut().insert(key(listener), port);
-        if let Port::Tls { way, .. } = port { Some(way) } else { None }
+        if let Port::Tls { protocol, .. } = port { Some(protocol) } else { None }
     }
 
-    async fn discover(&self, listener: &Listener, wanted: &CertificateFacts) -> io::Result<Way> {
-        let (stream, mut heard) = (listener.connect().await?, Vec::new());
-        let mut way = Way::default();
-        match self.opening {
-            Opening::StartTls(protocol) => way.starttls = Some(protocol),
-            Opening::Mail => {
-                let mut greeting = [0; 512];
-                if let Some(length) = within(GREETING, stream.peek(&mut greeting)).await {
-                    let protocol = by_greeting(&greeting[..length?]);
-                    way.starttls = Some(protocol.ok_or(io::ErrorKind::InvalidData)?);
-                }
-            }
-            Opening::Tls | Opening::TlsOrProxy => {}
-        }
-        let name = name(listener, wanted);
-        let error = match handshake_on(stream, way.starttls, &name, None, &mut heard).await {
-            Err(error) if !is_tls(&heard) => error,
-            _ => return Ok(way),
-        };
-        match self.opening {
-            // The greeting came late.
-            Opening::Mail if by_greeting(&heard).is_some() => way.starttls = by_greeting(&heard),
-            Opening::TlsOrProxy if heard.is_empty() => way.is_proxied = true,
-            _ => return Err(error),
-        }
-        heard.clear();
-        match self.shake(listener, way, wanted, None, &mut heard).await {
-            Err(error) if !is_tls(&heard) => Err(error),
-            _ => Ok(way),
-        }
-    }
-
-    async fn shake(
+    async fn discover(
         &self,
         listener: &Listener,
-        way: Way,
+        wanted: &CertificateFacts,
+    ) -> io::Result<Protocol> {
+        let (stream, mut received) = (listener.connect().await?, Vec::new());
+        let mut protocol = Protocol::default();
+        match self.preamble {
+            Preamble::StartTls(starttls) => protocol.starttls = Some(starttls),
+            Preamble::Mail => {
+                let mut greeting = [0; 512];
+                if let Some(length) = within(GREETING_TIMEOUT, stream.peek(&mut greeting)).await {
+                    let starttls = by_greeting(&greeting[..length?]);
+                    protocol.starttls = Some(starttls.ok_or(io::ErrorKind::InvalidData)?);
+                }
+            }
+            Preamble::Tls | Preamble::TlsOrProxy => {}
+        }
+        let name = name(listener, wanted);
+        let error = match handshake_on(stream, protocol.starttls, &name, None, &mut received).await
+        {
+            Err(error) if !is_tls(&received) => error,
+            _ => return Ok(protocol),
+        };
+        match self.preamble {
+            // The greeting came late.
+            Preamble::Mail if by_greeting(&received).is_some() => {
+                protocol.starttls = by_greeting(&received)
+            }
+            Preamble::TlsOrProxy if received.is_empty() => protocol.is_proxied = true,
+            _ => return Err(error),
+        }
+        received.clear();
+        match self.fetch_chain(listener, protocol, wanted, None, &mut received).await {
+            Err(error) if !is_tls(&received) => Err(error),
+            _ => Ok(protocol),
+        }
+    }
+
+    async fn fetch_chain(
+        &self,
+        listener: &Listener,
+        protocol: Protocol,
         wanted: &CertificateFacts,
         schemes: Option<Vec<SignatureScheme>>,
-        heard: &mut Vec<u8>,
+        received: &mut Vec<u8>,
     ) -> io::Result<Presented> {
         let mut stream = listener.connect().await?;
-        if way.is_proxied {
+        if protocol.is_proxied {
             stream.write_all(b"PROXY UNKNOWN\r\n").await?;
         }
         let shown =
-            handshake_on(stream, way.starttls, &name(listener, wanted), schemes, heard).await?;
+            handshake_on(stream, protocol.starttls, &name(listener, wanted), schemes, received)
+                .await?;
         let mut chains = self.chains.borrow_mut();
         chains.retain(|chain| *chain != shown.chain);
         if chains.len() == REMEMBERED {
@@ -236,9 +247,9 @@ fn name(listener: &Listener, wanted: &CertificateFacts) -> String {
 }
 
 const AT_ONCE: usize = 4;
-const GREETING: Duration = Duration::from_millis(500);
+const GREETING_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a silent port can delay the answer.
-const FIRST_TRY: Duration = Duration::from_secs(3);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often to try a plain port after each reload, if the server has shown no TLS at all.
 const MOST_TRIES: u32 = 3;
 const REMEMBERED: usize = 16;

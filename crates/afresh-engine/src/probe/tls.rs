@@ -37,11 +37,11 @@ impl Verify for TlsProbe {
     }
 
     async fn verify(&self, question: &Question) -> Answer {
-        let shake = async |wanted: &CertificateFacts, schemes| {
+        let fetch_chain = async |wanted: &CertificateFacts, schemes| {
             let sni = self.sni.clone().or_else(|| server_name(&wanted.info));
             tls::handshake(&self.address, self.starttls, sni.as_deref(), schemes).await
         };
-        let (handshakes, error) = ask_for_each(question, self.timeout, shake).await;
+        let (handshakes, error) = ask_for_each(question, self.timeout, fetch_chain).await;
         let error = match error {
             Some(cause) => format!("gave no certificate: {cause}; check the address of --verify"),
             None => "has no certificate to compare with; give one with --cert".to_owned(),
@@ -54,14 +54,14 @@ impl Verify for TlsProbe {
 pub(super) async fn ask_for_each(
     Question { version, leaves, .. }: &Question,
     timeout: Duration,
-    shake: impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
+    fetch_chain: impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
 ) -> (Vec<Handshake>, Option<io::Error>) {
     let (is_down, has_others) = (Cell::new(false), version.certificate_facts().len() > 1);
     let ask = async |wanted| {
         if is_down.get() {
             return None;
         }
-        let result = within(timeout, ask(wanted, has_others, &shake)).await;
+        let result = within(timeout, ask(wanted, has_others, &fetch_chain)).await;
         let result = result.unwrap_or(Err(TimedOut.into()));
         let kind = result.as_ref().err().map(io::Error::kind);
         is_down.set(is_down.get() || matches!(kind, Some(ConnectionRefused | TimedOut)));
@@ -82,10 +82,10 @@ pub(super) async fn ask_for_each(
 async fn ask(
     wanted: &Arc<CertificateFacts>,
     has_others: bool,
-    shake: &impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
+    fetch_chain: &impl AsyncFn(&CertificateFacts, Option<Vec<SignatureScheme>>) -> io::Result<Presented>,
 ) -> io::Result<Handshake> {
     let ask = async |schemes| {
-        let shown = shake(wanted, schemes).await?;
+        let shown = fetch_chain(wanted, schemes).await?;
         let leaf = CertificateInfo::from_der(&shown.chain[0])
             .ok_or_else(|| io::Error::other("its certificate cannot be read"))?;
         let chain = shown.chain[1..].iter().filter_map(|der| ChainLink::from_der(der));

@@ -83,8 +83,8 @@ impl Verify for WorkersProbe {
                 false => Answer::Idle,
             };
         };
-        let lasting = procfs::uptime().saturating_sub(self.min_age);
-        match generation(&last.workers, &last.retired, &workers, lasting) {
+        let cutoff = procfs::uptime().saturating_sub(self.min_age);
+        match generation(&last.workers, &last.retired, &workers, cutoff) {
             _ if last.has_worked => Answer::Reloaded,
             Generation::New => {
                 last.has_worked = true;
@@ -117,13 +117,13 @@ fn generation(
     before: &[Worker],
     retired: &[Worker],
     now: &[Worker],
-    lasting: Duration,
+    cutoff: Duration,
 ) -> Generation {
     let last = Vec::from_iter(before.iter().filter(|worker| !retired.contains(worker)));
     let is_gone = last.iter().all(|worker| !now.contains(worker));
     let is_generation = |count: usize| count > 0 && (is_gone || 2 * count > last.len());
     let new = || now.iter().filter(|worker| !before.contains(worker));
-    match (new().filter(|worker| worker.started <= lasting).count(), new().count()) {
+    match (new().filter(|worker| worker.started <= cutoff).count(), new().count()) {
         (lasted, _) if is_generation(lasted) => Generation::New,
         (_, 0) => Generation::Same,
         (lasted, all) if is_generation(all) || lasted < all => Generation::Young,

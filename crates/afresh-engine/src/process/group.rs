@@ -7,19 +7,22 @@ use rustix::process::{Pid, Signal as Raw, kill_process_group, test_kill_process_
 use tokio::time::sleep;
 
 use super::Signal;
-use super::reaper::{self, Fate};
+use super::reaper::{self, ExitWatch};
 use crate::deadline::within;
 
 pub struct Group {
     /// `None` once the group is empty, since the kernel may then reuse its ID.
     leader: Cell<Option<Pid>>,
-    pub fate: Fate,
+    pub exit_watch: ExitWatch,
 }
 
 impl Group {
     /// Has the same precondition as [`reaper::follow`].
     pub fn led_by(pid: u32) -> Self {
-        Self { leader: Cell::new(super::instance::raw_pid(pid).ok()), fate: reaper::follow(pid) }
+        Self {
+            leader: Cell::new(super::instance::raw_pid(pid).ok()),
+            exit_watch: reaper::follow(pid),
+        }
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -39,14 +42,14 @@ impl Group {
             return false;
         }
         self.signal(Signal::KILL);
-        self.fate.ended().await;
+        self.exit_watch.ended().await;
         // Bounded, since there may be a member that we cannot kill or reap.
-        within(STRAGGLERS, self.emptied()).await;
+        within(KILL_TIMEOUT, self.emptied()).await;
         true
     }
 
     async fn emptied(&self) {
-        self.fate.ended().await;
+        self.exit_watch.ended().await;
         let mut pause = Duration::from_millis(1);
         while self.leader.get().is_some_and(|leader| test_kill_process_group(leader).is_ok()) {
             sleep(pause).await;
@@ -63,4 +66,4 @@ impl Group {
     }
 }
 
-const STRAGGLERS: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);

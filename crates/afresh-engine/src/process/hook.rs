@@ -16,8 +16,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::reaper::Forking;
-use super::{CommandLine, Group, Instance, Signal, StandIn, View, reaper, shortage};
+use super::reaper::ForkGuard;
+use super::{CommandLine, Group, ImpersonatedCommand, Instance, Signal, View, reaper, shortage};
 use crate::deadline::Deadline;
 use crate::environment::{self, Variables};
 use crate::failure::Failure;
@@ -48,7 +48,7 @@ impl Hook {
     }
 
     /// Runs an action or a validator, which has to exit with 0. Its output goes to the log.
-    pub async fn act(
+    pub async fn run_action(
         &self,
         changed: &[PathBuf],
         of: Option<&Instance>,
@@ -61,31 +61,42 @@ impl Hook {
             ))
         })?;
         let status = self
-            .run(Given { list: Some(list.path.clone()), candidate, variables, ..Given::about(of) })
+            .run(Invocation {
+                list: Some(list.path.clone()),
+                candidate,
+                variables,
+                ..Invocation::for_target(of)
+            })
             .await?;
         self.expect_success(status)
     }
 
     /// Runs a command that reads `input`, and has to exit with 0.
-    pub async fn tell(&self, input: Vec<u8>) -> Result<(), Failure> {
-        let status = self.run(Given { input: Some(input), ..Given::about(None) }).await?;
+    pub async fn run_with_input(&self, input: Vec<u8>) -> Result<(), Failure> {
+        let status =
+            self.run(Invocation { input: Some(input), ..Invocation::for_target(None) }).await?;
         self.expect_success(status)
     }
 
     /// Runs a probe. Probes run often, so their output is logged at the debug level.
-    pub async fn ask(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
-        self.run(Given::about(target)).await
+    pub async fn run_probe(&self, target: Option<&Instance>) -> Result<ExitStatus, Failure> {
+        self.run(Invocation::for_target(target)).await
     }
 
     /// Runs `command` instead of the hook's line, which only names the command in messages.
-    pub async fn run_stand_in(
+    pub async fn run_impersonated(
         &self,
-        stand_in: StandIn,
+        command: ImpersonatedCommand,
         candidate: Option<Candidate>,
         variables: Variables,
     ) -> Result<ExitStatus, Failure> {
-        self.run(Given { stand_in: Some(stand_in), candidate, variables, ..Given::about(None) })
-            .await
+        self.run(Invocation {
+            impersonated: Some(command),
+            candidate,
+            variables,
+            ..Invocation::for_target(None)
+        })
+        .await
     }
 
     pub fn failure(&self, what: &str) -> Failure {
@@ -93,7 +104,7 @@ impl Hook {
     }
 
     pub async fn findings(&self) -> Vec<Finding> {
-        if self.hangs() {
+        if self.is_start_pending() {
             return Vec::new();
         }
         let (line, flag, starting) = (self.line.clone(), self.flag, self.starting.clone());
@@ -111,26 +122,29 @@ impl Hook {
         }
     }
 
-    fn hangs(&self) -> bool {
+    fn is_start_pending(&self) -> bool {
         Arc::strong_count(&self.starting) > 1
     }
 
-    async fn run(&self, given: Given) -> Result<ExitStatus, Failure> {
+    async fn run(&self, invocation: Invocation) -> Result<ExitStatus, Failure> {
         let line = self.line.clone();
-        let has_view = given.candidate.as_ref().is_some_and(|it| it.view.is_some());
-        let forking = (has_view || given.stand_in.is_some()).then(Forking::begin);
-        let is_loud = given.list.is_some() || given.input.is_some() || given.stand_in.is_some();
-        let mut hidden = environment::secrets(&given.variables);
-        hidden.extend(given.stand_in.iter().flat_map(|it| it.hidden.clone()));
-        let (deadline, unfollowed) = (Deadline::after(self.timeout), reaper::Unfollowed::expect());
+        let has_view = invocation.candidate.as_ref().is_some_and(|it| it.view.is_some());
+        let forking = (has_view || invocation.impersonated.is_some()).then(ForkGuard::begin);
+        let logs_at_info = invocation.list.is_some()
+            || invocation.input.is_some()
+            || invocation.impersonated.is_some();
+        let mut secrets = environment::secrets(&invocation.variables);
+        secrets.extend(invocation.impersonated.iter().flat_map(|it| it.secrets.clone()));
+        let (deadline, pending_spawn) =
+            (Deadline::after(self.timeout), reaper::PendingSpawn::begin());
         let started = deadline.limit(async {
-            while self.hangs() {
+            while self.is_start_pending() {
                 sleep(Duration::from_millis(20)).await;
             }
             let starting = self.starting.clone();
-            let start = move || match spawn(&line, &given) {
+            let start = move || match spawn(&line, &invocation) {
                 Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                    spawn(&line.through_shell(), &given)
+                    spawn(&line.through_shell(), &invocation)
                 }
                 other => other,
             };
@@ -145,28 +159,28 @@ impl Hook {
             }
         })?;
         let hook = KillOnDrop(Group::led_by(child.0.take().map_or(0, |child| child.id())));
-        drop((forking, unfollowed));
+        drop((forking, pending_spawn));
         // A daemon that the hook starts may keep the pipe open forever, so the reader is a separate
         // task.
-        let reader = tokio::task::spawn_local(log_output(output, self.flag, is_loud, hidden));
-        let status = deadline.limit(hook.0.fate.ended()).await.ok_or_else(|| {
+        let reader = tokio::task::spawn_local(log_output(output, self.flag, logs_at_info, secrets));
+        let status = deadline.limit(hook.0.exit_watch.ended()).await.ok_or_else(|| {
             let limit = duration::format(self.timeout);
             self.failure(&format!(
                 "did not end within {limit} and was killed; mend it, or raise --timeout"
             ))
         })?;
-        let _ = timeout(LAST_WORDS, reader).await;
+        let _ = timeout(FLUSH_TIMEOUT, reader).await;
         Ok(status)
     }
 }
 
 /// Kills the command if the caller stopped waiting before the spawn finished.
-struct Unclaimed(Option<Child>);
+struct SpawnedChild(Option<Child>);
 
 /// A command, and the read end of its output pipe.
-type Started = (Unclaimed, OwnedFd);
+type Started = (SpawnedChild, OwnedFd);
 
-impl Drop for Unclaimed {
+impl Drop for SpawnedChild {
     fn drop(&mut self) {
         let _ = self.0.as_mut().map(|child| child.kill().and_then(|()| child.wait()));
     }
@@ -174,28 +188,28 @@ impl Drop for Unclaimed {
 
 /// What a command gets, besides our own environment.
 #[derive(Default)]
-struct Given {
+struct Invocation {
     list: Option<PathBuf>,
     pid: Option<u32>,
     candidate: Option<Candidate>,
-    stand_in: Option<StandIn>,
+    impersonated: Option<ImpersonatedCommand>,
     /// Written to the command's stdin.
     input: Option<Vec<u8>>,
     variables: Variables,
 }
 
-impl Given {
-    fn about(target: Option<&Instance>) -> Self {
+impl Invocation {
+    fn for_target(target: Option<&Instance>) -> Self {
         Self { pid: target.map(Instance::pid), ..Self::default() }
     }
 }
 
-fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
-    let Given { list, pid, candidate, stand_in, input, variables } = given;
+fn spawn(line: &CommandLine, invocation: &Invocation) -> io::Result<Started> {
+    let Invocation { list, pid, candidate, impersonated, input, variables } = invocation;
     let (reader, writer) = io::pipe()?;
-    if let Some(stand_in) = stand_in {
+    if let Some(impersonated) = impersonated {
         return Ok((
-            Unclaimed(Some(stand_in.spawn(candidate.as_ref(), variables, writer)?)),
+            SpawnedChild(Some(impersonated.spawn(candidate.as_ref(), variables, writer)?)),
             reader.into(),
         ));
     }
@@ -214,7 +228,7 @@ fn spawn(line: &CommandLine, given: &Given) -> io::Result<Started> {
     if let Some(view) = candidate.as_ref().and_then(|it| it.view.as_ref()) {
         view.impose_on(&mut command)?;
     }
-    Ok((Unclaimed(Some(command.spawn()?)), reader.into()))
+    Ok((SpawnedChild(Some(command.spawn()?)), reader.into()))
 }
 
 /// A file, since a pipe would fill if the command did not read it.
@@ -227,8 +241,8 @@ fn in_memory(bytes: &[u8]) -> io::Result<File> {
 async fn log_output(
     output: OwnedFd,
     flag: &'static str,
-    loud: bool,
-    hidden: Vec<String>,
+    logs_at_info: bool,
+    secrets: Vec<String>,
 ) -> io::Result<()> {
     let mut output = BufReader::with_capacity(4096, pipe::Receiver::from_owned_fd(output)?);
     let mut line = Vec::new();
@@ -244,11 +258,11 @@ async fn log_output(
             line.len() as u64 == LONGEST_LINE && !line.ends_with(b"\n"),
         );
         // A secret that is split between two chunks would escape redaction.
-        let text = match (is_cut || was_cut) && !hidden.is_empty() {
+        let text = match (is_cut || was_cut) && !secrets.is_empty() {
             true => "(part of a long line is left out)".to_owned(),
-            false => hidden.iter().fold(text, |text, word| text.replace(word, "...")),
+            false => secrets.iter().fold(text, |text, word| text.replace(word, "...")),
         };
-        if loud {
+        if logs_at_info {
             tracing::info!("{flag}: {text}");
         } else {
             tracing::debug!("{flag}: {text}");
@@ -259,7 +273,7 @@ async fn log_output(
         }
     }
     let rest = tokio::io::copy(&mut output, &mut tokio::io::sink()).await?;
-    if loud && rest > 0 {
+    if logs_at_info && rest > 0 {
         tracing::info!("{flag}: {rest} more bytes of output are left out");
     }
     Ok(())
@@ -269,7 +283,7 @@ struct KillOnDrop(Group);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        if !self.0.fate.has_ended() {
+        if !self.0.exit_watch.has_ended() {
             self.0.signal(Signal::KILL);
         }
     }
@@ -307,4 +321,4 @@ const MOST_BYTES: usize = 16 << 10;
 const MOST_LINES: usize = 100;
 const LONGEST_LINE: u64 = 2048;
 /// How long the result waits for the hook's output, so that the log reads in order.
-const LAST_WORDS: Duration = Duration::from_millis(20);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(20);

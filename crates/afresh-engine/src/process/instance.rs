@@ -14,7 +14,7 @@ use rustix::process::{Pid, PidfdFlags};
 use tokio::io::unix::AsyncFd;
 
 use super::procfs::{self, start_ticks, uptime};
-use super::reaper::Fate;
+use super::reaper::ExitWatch;
 use super::{Signal, sys};
 
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ struct Inner {
     /// `None` if the kernel has no pidfds. The start time then identifies the process.
     pidfd: Option<PidFd>,
     /// Set only for a child of ours.
-    fate: Option<Fate>,
+    exit_watch: Option<ExitWatch>,
 }
 
 type PidFd = AsyncFd<OwnedFd>;
@@ -45,9 +45,9 @@ impl Instance {
     }
 
     /// For our own child, which must not have been reaped yet. Works without `/proc`.
-    pub fn of_child(pid: u32, started: Instant, fate: Fate) -> io::Result<Self> {
+    pub fn of_child(pid: u32, started: Instant, exit_watch: ExitWatch) -> io::Result<Self> {
         let pidfd = open_pidfd(pid).unwrap_or(None);
-        Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(fate))
+        Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(exit_watch))
     }
 
     fn new(
@@ -55,11 +55,11 @@ impl Instance {
         start_ticks: u64,
         started: Instant,
         pidfd: Option<PidFd>,
-        fate: Option<Fate>,
+        exit_watch: Option<ExitWatch>,
     ) -> io::Result<Self> {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let id = InstanceId { pid, start_ticks, boot_id: boot_id.trim().to_owned() };
-        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd, fate })))
+        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd, exit_watch })))
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -144,21 +144,21 @@ impl Instance {
     }
 
     pub fn is_child(&self) -> bool {
-        self.0.fate.is_some()
+        self.0.exit_watch.is_some()
     }
 
     /// For a child of ours, waits until its exit status is known.
     pub async fn reaped(&self) {
-        if let Some(fate) = &self.0.fate {
-            fate.ended().await;
+        if let Some(exit_watch) = &self.0.exit_watch {
+            exit_watch.ended().await;
         }
     }
 
     /// The exit status of a process that is not our child is readable until it is reaped, and from
     /// Linux 6.15 afterwards too.
     pub fn exit_status(&self) -> Option<ExitStatus> {
-        if let Some(fate) = &self.0.fate {
-            return fate.status();
+        if let Some(exit_watch) = &self.0.exit_watch {
+            return exit_watch.status();
         }
         let is_ours = || start_ticks(self.pid()) == Some(self.0.id.start_ticks);
         let status = procfs::zombie_status(self.pid()).filter(|_| is_ours());
@@ -169,7 +169,7 @@ impl Instance {
     /// Tells the user where to find the process's output. That is never quoted, as it may hold a
     /// secret.
     pub fn log_hint(&self) -> String {
-        match self.0.fate {
+        match self.0.exit_watch {
             Some(_) => "see its log, or its last lines in afresh's own output".into(),
             None => format!(
                 "see its log, as with `journalctl _PID={}` or `kubectl logs --previous`",

@@ -1,31 +1,31 @@
 //! Processes: starting them, reaping them, and holding on to those that others started.
 
-mod caught;
 mod command_line;
+pub mod exec_context;
 mod group;
 pub mod hook;
+mod impersonated;
 mod instance;
 pub mod mountinfo;
+pub mod orphans;
 pub mod procfs;
 pub mod reaper;
 pub mod requests;
 pub mod shortage;
 mod signal;
+mod signal_stream;
 pub mod sockets;
-mod stand_in;
-pub mod strays;
-pub mod surroundings;
 mod sys;
 pub mod terminal;
 
 pub use afresh_rules::InstanceId;
-pub use caught::Signals;
 pub use command_line::CommandLine;
+pub use exec_context::ExecContext;
 pub use group::Group;
+pub use impersonated::ImpersonatedCommand;
 pub use instance::Instance;
 pub use signal::Signal;
-pub use stand_in::StandIn;
-pub use surroundings::Surroundings;
+pub use signal_stream::Signals;
 pub use sys::{
     Inheritance, View, inherited_listener, is_ignored, kill, spawn_wrapped,
     use_built_in_name_lookup,

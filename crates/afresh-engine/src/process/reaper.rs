@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 /// What last happened to a child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum ChildState {
     Running,
     /// Holds the signal that stopped the child.
     Stopped(i32),
@@ -21,20 +21,20 @@ pub enum Life {
 }
 
 #[derive(Clone, Debug)]
-pub struct Fate(watch::Receiver<Life>);
+pub struct ExitWatch(watch::Receiver<ChildState>);
 
-impl Fate {
+impl ExitWatch {
     pub async fn ended(&self) -> ExitStatus {
-        let mut fate = self.clone();
+        let mut exit_watch = self.clone();
         loop {
-            if let Life::Ended(status) = *fate.0.borrow_and_update() {
+            if let ChildState::Ended(status) = *exit_watch.0.borrow_and_update() {
                 return status;
             }
-            fate.next().await;
+            exit_watch.next().await;
         }
     }
 
-    pub async fn next(&mut self) -> Life {
+    pub async fn next(&mut self) -> ChildState {
         if self.0.changed().await.is_err() {
             return std::future::pending().await;
         }
@@ -46,7 +46,7 @@ impl Fate {
     }
 
     pub fn status(&self) -> Option<ExitStatus> {
-        if let Life::Ended(status) = *self.0.borrow() { Some(status) } else { None }
+        if let ChildState::Ended(status) = *self.0.borrow() { Some(status) } else { None }
     }
 }
 
@@ -71,12 +71,12 @@ pub fn adopt_orphans() {
 
 /// Keeps the status of children that exit before [`follow`] is called. Hold this guard while
 /// another thread spawns a child.
-pub struct Unfollowed(#[expect(dead_code)] Rc<EarlyEnds>);
+pub struct PendingSpawn(#[expect(dead_code)] Rc<EarlyExits>);
 
-type EarlyEnds = RefCell<HashMap<Pid, WaitStatus>>;
+type EarlyExits = RefCell<HashMap<Pid, WaitStatus>>;
 
-impl Unfollowed {
-    pub fn expect() -> Self {
+impl PendingSpawn {
+    pub fn begin() -> Self {
         let ends = EARLY.with_borrow(Weak::upgrade).unwrap_or_default();
         EARLY.set(Rc::downgrade(&ends));
         Self(ends)
@@ -85,16 +85,16 @@ impl Unfollowed {
 
 /// While this guard lives, only followed children are reaped. The standard library waits for a
 /// child that fails between `fork` and `exec`, and panics if it has been reaped already.
-pub struct Forking(());
+pub struct ForkGuard(());
 
-impl Forking {
+impl ForkGuard {
     pub fn begin() -> Self {
         FORKS.set(FORKS.get() + 1);
         Self(())
     }
 }
 
-impl Drop for Forking {
+impl Drop for ForkGuard {
     fn drop(&mut self) {
         FORKS.set(FORKS.get() - 1);
         reap();
@@ -102,18 +102,18 @@ impl Drop for Forking {
 }
 
 /// Follows a child. Call this right after the spawn, or while holding a [`PendingSpawn`].
-pub fn follow(pid: u32) -> Fate {
-    let (sender, receiver) = watch::channel(Life::Running);
+pub fn follow(pid: u32) -> ExitWatch {
+    let (sender, receiver) = watch::channel(ChildState::Running);
     if let Ok(pid) = super::instance::raw_pid(pid) {
         CHILDREN.with_borrow_mut(|children| children.insert(pid, sender));
         let early = EARLY.with_borrow(Weak::upgrade).and_then(|it| it.borrow_mut().remove(&pid));
         // If the PID can still be waited for, the recorded status was that of its previous owner.
         match rustix::process::waitpid(Some(pid), WaitOptions::NOHANG) {
-            Ok(ended) => ended.into_iter().for_each(|(pid, status)| announce(pid, status)),
-            Err(_) => early.into_iter().for_each(|status| announce(pid, status)),
+            Ok(ended) => ended.into_iter().for_each(|(pid, status)| publish_state(pid, status)),
+            Err(_) => early.into_iter().for_each(|status| publish_state(pid, status)),
         }
     }
-    Fate(receiver)
+    ExitWatch(receiver)
 }
 
 pub(super) fn is_followed(pid: u32) -> bool {
@@ -127,7 +127,7 @@ pub fn exit_code(status: ExitStatus) -> u8 {
 }
 
 /// Whether the process died of a signal that people and supervisors use to stop one.
-pub fn was_told_to_end(status: ExitStatus) -> bool {
+pub fn was_stopped_by_signal(status: ExitStatus) -> bool {
     [libc::SIGTERM, libc::SIGINT, libc::SIGKILL].contains(&(i32::from(exit_code(status)) - 128))
 }
 
@@ -150,29 +150,31 @@ fn reap() {
     if REAPS_ALL.get() && FORKS.get() == 0 {
         while let Ok(Some((pid, status))) = rustix::process::wait(options) {
             EARLY.with_borrow(Weak::upgrade).map(|ends| ends.borrow_mut().insert(pid, status));
-            announce(pid, status);
+            publish_state(pid, status);
         }
         return;
     }
     // Libraries wait for the children that they start, such as a kubeconfig's credential plugin.
     for pid in CHILDREN.with_borrow(|children| children.keys().copied().collect::<Vec<_>>()) {
         while let Ok(Some((pid, status))) = rustix::process::waitpid(Some(pid), options) {
-            announce(pid, status);
+            publish_state(pid, status);
         }
     }
 }
 
-fn announce(pid: Pid, status: WaitStatus) {
-    let ended = Life::Ended(ExitStatus::from_raw(status.as_raw()));
+fn publish_state(pid: Pid, status: WaitStatus) {
+    let ended = ChildState::Ended(ExitStatus::from_raw(status.as_raw()));
     CHILDREN.with_borrow_mut(|children| match status.stopping_signal() {
-        Some(signal) => children.get(&pid).map(|child| child.send_replace(Life::Stopped(signal))),
+        Some(signal) => {
+            children.get(&pid).map(|child| child.send_replace(ChildState::Stopped(signal)))
+        }
         None => children.remove(&pid).map(|child| child.send_replace(ended)),
     });
 }
 
 thread_local! {
-    static CHILDREN: RefCell<HashMap<Pid, watch::Sender<Life>>> = RefCell::default();
-    static EARLY: RefCell<Weak<EarlyEnds>> = RefCell::default();
+    static CHILDREN: RefCell<HashMap<Pid, watch::Sender<ChildState>>> = RefCell::default();
+    static EARLY: RefCell<Weak<EarlyExits>> = RefCell::default();
     static FORKS: Cell<usize> = const { Cell::new(0) };
     static REAPS_ALL: Cell<bool> = const { Cell::new(false) };
 }

@@ -22,7 +22,7 @@ pub fn of(error: &io::Error) -> Option<Failure> {
 }
 
 /// Whether `new` is so close to the descriptor limit that the rules may need the rest.
-pub fn is_among_the_last(new: &impl AsFd) -> bool {
+pub fn is_near_descriptor_limit(new: &impl AsFd) -> bool {
     // A new descriptor has the lowest number that was free.
     let number = std::os::fd::AsRawFd::as_raw_fd(&new.as_fd()) as u64;
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;

@@ -15,7 +15,7 @@ use rustix::fs::OFlags;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
-use super::surroundings;
+use super::exec_context;
 use crate::blocking;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,8 +46,8 @@ pub fn listening_with(
     pid: u32,
     workers: impl IntoIterator<Item = u32>,
 ) -> io::Result<Vec<Listener>> {
-    let mut inodes = held(pid)?;
-    inodes.extend(workers.into_iter().flat_map(held).flatten());
+    let mut inodes = socket_inodes(pid)?;
+    inodes.extend(workers.into_iter().flat_map(socket_inodes).flatten());
     if inodes.is_empty() {
         return Ok(Vec::new());
     }
@@ -60,8 +60,8 @@ pub fn listening_as(uid: u32) -> io::Result<Vec<Listener>> {
 }
 
 pub fn listening_on_files(pid: u32) -> io::Result<Vec<UnixListener>> {
-    let (inodes, process) = (held(pid)?, Process::new(pid as i32).map_err(plain)?);
-    let own = process.unix().map_err(plain)?.into_iter().filter(|it| {
+    let (inodes, process) = (socket_inodes(pid)?, Process::new(pid as i32).map_err(to_io_error)?);
+    let own = process.unix().map_err(to_io_error)?.into_iter().filter(|it| {
         let is_stream = i32::from(it.socket_type) == libc::SOCK_STREAM;
         is_stream && it.state == UnixState::UNCONNECTED && inodes.contains(&it.inode)
     });
@@ -71,19 +71,20 @@ pub fn listening_on_files(pid: u32) -> io::Result<Vec<UnixListener>> {
 }
 
 /// The inodes of the process's sockets.
-fn held(pid: u32) -> io::Result<HashSet<u64>> {
+fn socket_inodes(pid: u32) -> io::Result<HashSet<u64>> {
     // Root without ptrace access can list the descriptors but not read their links. Fail instead of
     // returning an empty set.
     fs::read_link(format!("/proc/{pid}/cwd"))?;
-    let process = Process::new(pid as i32).map_err(plain)?;
+    let process = Process::new(pid as i32).map_err(to_io_error)?;
     let inode = |target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None };
-    Ok(process.fd().map_err(plain)?.flatten().filter_map(|it| inode(it.target)).collect())
+    Ok(process.fd().map_err(to_io_error)?.flatten().filter_map(|it| inode(it.target)).collect())
 }
 
 fn tcp_listeners(pid: u32, is_own: impl Fn(&TcpNetEntry) -> bool) -> io::Result<Vec<Listener>> {
-    let process = Process::new(pid as i32).map_err(plain)?;
+    let process = Process::new(pid as i32).map_err(to_io_error)?;
     // A kernel without IPv6 has no second table.
-    let table = process.tcp().map_err(plain)?.into_iter().chain(process.tcp6().unwrap_or_default());
+    let table =
+        process.tcp().map_err(to_io_error)?.into_iter().chain(process.tcp6().unwrap_or_default());
     let own = table.filter(|it| it.state == TcpState::Listen && is_own(it));
     let mut listeners =
         Vec::from_iter(own.map(|it| Listener { pid, address: it.local_address, inode: it.inode }));
@@ -95,7 +96,7 @@ impl UnixListener {
     pub async fn connect(&self) -> io::Result<UnixStream> {
         let Self { pid, path } = self.clone();
         let file =
-            blocking::run(move || surroundings::open_as(pid, &path, OFlags::NOFOLLOW)).await?;
+            blocking::run(move || exec_context::open_as(pid, &path, OFlags::NOFOLLOW)).await?;
         let stream = UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await?;
         // The file may have been replaced since the process made it.
         match stream.peer_cred()?.pid() == Some(pid as i32) {
@@ -149,7 +150,7 @@ pub fn other_network(pid: u32) -> io::Result<Option<File>> {
     Ok((!is_ours).then_some(namespace))
 }
 
-fn plain(error: ProcError) -> io::Error {
+fn to_io_error(error: ProcError) -> io::Error {
     match error {
         ProcError::PermissionDenied(_) => io::ErrorKind::PermissionDenied.into(),
         ProcError::NotFound(_) => io::ErrorKind::NotFound.into(),

@@ -26,7 +26,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, unshare_
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::Surroundings;
+use super::ExecContext;
 use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
@@ -78,7 +78,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let named = [(has_sockets, "LISTEN_PID"), (inheritance.has_watchdog, "WATCHDOG_PID")];
     let variables = variables.iter().map(|(name, value)| [&**name, &**value].join(OsStr::new("=")));
     let (arguments, mut environment) =
-        (Strings::new(argv.iter().cloned())?, Strings::new(variables)?);
+        (CStringArray::new(argv.iter().cloned())?, CStringArray::new(variables)?);
 
     // Duplicate the sockets above their final numbers, so that no `dup2` overwrites another.
     let floor = FIRST_SOCKET + count as RawFd;
@@ -176,15 +176,15 @@ impl View {
 /// With `has_view`, any failure is reported as [`View::UNAVAILABLE`].
 pub(super) fn impersonate(
     command: &mut Command,
-    surroundings: Arc<Surroundings>,
-    grafts: &[(&Path, &Path)],
+    context: Arc<ExecContext>,
+    binds: &[(&Path, &Path)],
     has_view: bool,
 ) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
-    let grafts = grafts.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
-    let mut grafts = grafts.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
-    let (root, directory) = (text(&surroundings.root)?, text(&surroundings.directory)?);
-    let user = &surroundings.user;
+    let binds = binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
+    let mut binds = binds.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
+    let (root, directory) = (text(&context.root)?, text(&context.directory)?);
+    let user = &context.user;
     let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     let groups = Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw));
     // Only root can change groups. Any other user already has the rights of the same user.
@@ -193,7 +193,7 @@ pub(super) fn impersonate(
     let wanted = user.capabilities & NEEDED_BY_VALIDATORS;
 
     let mut enter = move || -> rustix::io::Result<()> {
-        let namespaces = &surroundings.namespaces;
+        let namespaces = &context.namespaces;
         let join = |it: &std::fs::File| thread::move_into_link_name_space(it.as_fd(), None);
         // Until the exec this is a copy of afresh, with its keys.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -207,12 +207,12 @@ pub(super) fn impersonate(
             }
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
         }
-        for (from, _, tree) in &mut grafts {
+        for (from, _, tree) in &mut binds {
             let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
             *tree = Some(open_tree(CWD, &**from, flags | OpenTreeFlags::AT_RECURSIVE)?);
         }
         namespaces.others.iter().chain(&namespaces.mounts).try_for_each(join)?;
-        if !grafts.is_empty() {
+        if !binds.is_empty() {
             // SAFETY: the flags do not include `CLONE_FILES`, so no thread loses its descriptors.
             unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
@@ -220,7 +220,7 @@ pub(super) fn impersonate(
         if root.as_bytes() != b"/" {
             chroot(&*root)?;
         }
-        for (_, to, tree) in &grafts {
+        for (_, to, tree) in &binds {
             let (tree, flags) = (tree.as_ref(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH);
             tree.map(|tree| move_mount(tree, c"", CWD, &**to, flags)).transpose()?;
         }
@@ -252,12 +252,12 @@ pub(super) fn impersonate(
         let _ = chdir(&*directory);
         Ok(())
     };
-    let blame = move |error: rustix::io::Errno| match has_view {
+    let to_io_error = move |error: rustix::io::Errno| match has_view {
         true => io::Error::from_raw_os_error(View::UNAVAILABLE),
         false => error.into(),
     };
     // SAFETY: the closure allocates nothing and takes no lock, so it is sound after a fork.
-    unsafe { command.pre_exec(move || enter().map_err(blame)) };
+    unsafe { command.pre_exec(move || enter().map_err(to_io_error)) };
     Ok(())
 }
 
@@ -331,12 +331,12 @@ fn is_activated() -> bool {
 }
 
 /// A list for `exec`, with room for [`SPARE`] more entries.
-struct Strings {
+struct CStringArray {
     pointers: Vec<*const c_char>,
     owned: Vec<CString>,
 }
 
-impl Strings {
+impl CStringArray {
     fn new(strings: impl Iterator<Item = OsString>) -> io::Result<Self> {
         let owned = strings.map(|string| CString::new(string.into_encoded_bytes()));
         let owned: Vec<CString> = owned.collect::<Result<_, _>>()?;
@@ -356,9 +356,9 @@ impl Strings {
 }
 
 // SAFETY: the pointers lead into `owned`, which moves with them and is never changed.
-unsafe impl Send for Strings {}
+unsafe impl Send for CStringArray {}
 // SAFETY: as above.
-unsafe impl Sync for Strings {}
+unsafe impl Sync for CStringArray {}
 
 const SPARE: usize = 2;
 const FIRST_SOCKET: RawFd = 3;

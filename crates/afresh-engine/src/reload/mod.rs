@@ -46,13 +46,13 @@ pub trait Step {
     }
 
     /// Whether it looks for a staged revision in `AFRESH_CANDIDATE`.
-    fn is_told_of_candidate(&self) -> bool {
+    fn reads_candidate_variable(&self) -> bool {
         false
     }
 
     /// Whether this is a check that runs outside the target's container, where files may be
     /// missing.
-    fn runs_apart(&self) -> bool {
+    fn runs_in_other_container(&self) -> bool {
         false
     }
 

@@ -36,7 +36,7 @@ struct Sent {
     files: Digest,
     /// Strikes that count only if a later process starts on `files`, which shows that the files did
     /// not cause the exit.
-    suspicion: u8,
+    pending_strikes: u8,
 }
 
 impl SignalReload {
@@ -53,16 +53,16 @@ impl SignalReload {
         let is_ours = sent.at.elapsed()
             < match status.code() {
                 _ if by_signal => SLOW_SHUTDOWN,
-                _ if reaper::was_told_to_end(status) => return false,
+                _ if reaper::was_stopped_by_signal(status) => return false,
                 // Some programs treat the signal as a request to stop, and exit cleanly.
                 Some(0) if self.strikes.get().is_some() => GRACEFUL_SHUTDOWN,
                 Some(0) => return false,
                 _ => sent.window,
             };
         if is_ours && by_signal {
-            self.strike(DEADLY);
+            self.strike(MAX_STRIKES);
         } else if is_ours && self.has_fallback && status.code() > Some(0) {
-            sent.suspicion = DEADLY;
+            sent.pending_strikes = MAX_STRIKES;
         }
         is_ours
     }
@@ -71,12 +71,12 @@ impl SignalReload {
         self.strikes.update(|strikes| Some(strikes?.saturating_add(weight)));
     }
 
-    fn is_deadly(&self) -> bool {
-        self.strikes.get() >= Some(DEADLY)
+    fn is_fatal(&self) -> bool {
+        self.strikes.get() >= Some(MAX_STRIKES)
     }
 
     fn can_take(&self, process: &Instance) -> bool {
-        self.is_deadly()
+        self.is_fatal()
             || process.started().elapsed() >= YOUTH
             || process.has_exited()
             || process.catches(self.signal)
@@ -106,13 +106,13 @@ impl Step for SignalReload {
         let remedy = "give the signal that the program reloads on, or use --restart";
         if let Some(sent) = &mut *self.sent.borrow_mut() {
             let files_are_sound = change.in_use.as_ref().is_some_and(|it| it.digest == sent.files);
-            self.strike(std::mem::take(&mut sent.suspicion) * u8::from(files_are_sound));
-            if Some(&sent.to) == change.process.as_ref() && !self.is_deadly() {
+            self.strike(std::mem::take(&mut sent.pending_strikes) * u8::from(files_are_sound));
+            if Some(&sent.to) == change.process.as_ref() && !self.is_fatal() {
                 self.strikes.set(None);
             }
         }
         ensure!(
-            !self.is_deadly(),
+            !self.is_fatal(),
             "--signal: {signal} ended the process before, so it is not sent again until afresh restarts; {remedy}"
         );
         let Some(process) = &change.process else {
@@ -131,23 +131,23 @@ impl Step for SignalReload {
         }
         let (to, at, files) = (process.clone(), Instant::now(), change.version.digest());
         // A program with a handler may die of its new files, or of something else.
-        let suspicion = u8::from(age >= YOUTH);
-        self.sent.replace(Some(Sent { to, at, window, files, suspicion }));
+        let pending_strikes = u8::from(age >= YOUTH);
+        self.sent.replace(Some(Sent { to, at, window, files, pending_strikes }));
         if timeout(window, process.exited()).await.is_err() {
-            self.sent.borrow_mut().iter_mut().for_each(|sent| sent.suspicion = 0);
+            self.sent.borrow_mut().iter_mut().for_each(|sent| sent.pending_strikes = 0);
             self.strikes.update(|strikes| strikes.and(Some(0)));
             return Ok(());
         }
-        self.strike(if has_handler { 0 } else { DEADLY });
+        self.strike(if has_handler { 0 } else { MAX_STRIKES });
         bail!("--signal: process {pid} exited after {signal}; {remedy}")
     }
 
     async fn preflight(&self) -> Vec<Finding> {
         let (signal, process) = (self.signal, self.presence.borrow().process().cloned());
-        let deaf = process.filter(|it| {
+        let unhandled = process.filter(|it| {
             it.started().elapsed() >= YOUTH && !it.catches(signal) && !it.awaits_signals()
         });
-        let Some(pid) = deaf.map(|process| process.pid()) else { return Vec::new() };
+        let Some(pid) = unhandled.map(|process| process.pid()) else { return Vec::new() };
         vec![Finding::Doubtful(format!(
             "--signal: process {pid} shows no handler for {signal}, so the signal may end it or do \
              nothing; check which signal it reloads on, or use --restart"
@@ -163,4 +163,4 @@ const LONG_EXIT_WINDOW: Duration = Duration::from_secs(2);
 const GRACEFUL_SHUTDOWN: Duration = Duration::from_secs(10);
 const SLOW_SHUTDOWN: Duration = Duration::from_secs(30);
 /// With this many strikes the signal is not sent again.
-const DEADLY: u8 = 3;
+const MAX_STRIKES: u8 = 3;

@@ -32,7 +32,7 @@ struct Condition {
     message: String,
     since: Timestamp,
     /// Whether the last alert for this condition was `begin`.
-    is_told: bool,
+    is_reported: bool,
     /// When to send the next alert, if the condition has begun or ended since the last.
     due: Option<Instant>,
 }
@@ -81,8 +81,8 @@ impl Alerts {
     /// Before an exit: sends the pending `begin` alerts at once, and waits briefly for them.
     pub async fn flush(&self) {
         let alerters = Vec::from_iter(self.0.take().into_values());
-        alerters.iter().for_each(|alerter| alerter.tell(|condition| !condition.is_told));
-        let deadline = Instant::now() + LAST_WORDS;
+        alerters.iter().for_each(|alerter| alerter.send_due(|condition| !condition.is_reported));
+        let deadline = Instant::now() + FLUSH_TIMEOUT;
         while alerters.iter().any(|it| Rc::strong_count(&it.queue) > 1) && Instant::now() < deadline
         {
             sleep(Duration::from_millis(10)).await;
@@ -98,37 +98,37 @@ impl Alerter {
         let present = BTreeMap::from_iter(problems.chain(state));
         let mut conditions = self.conditions.borrow_mut();
         for (&kind, &(message, since)) in &present {
-            let new = Condition { message: String::new(), since, is_told: false, due: None };
+            let new = Condition { message: String::new(), since, is_reported: false, due: None };
             conditions.entry(kind.to_owned()).or_insert(new).message.clone_from(message);
         }
         conditions.retain(|kind, condition| {
             let is_present = present.contains_key(&**kind);
-            let due = || condition.due.unwrap_or_else(|| self.tell_later());
-            condition.due = (is_present != condition.is_told).then(due);
-            is_present || condition.is_told
+            let due = || condition.due.unwrap_or_else(|| self.schedule());
+            condition.due = (is_present != condition.is_reported).then(due);
+            is_present || condition.is_reported
         });
     }
 
-    fn tell_later(self: &Rc<Self>) -> Instant {
-        let (this, due) = (self.clone(), Instant::now() + STEADY);
+    fn schedule(self: &Rc<Self>) -> Instant {
+        let (this, due) = (self.clone(), Instant::now() + DEBOUNCE);
         spawn_local(async move {
             sleep_until(due).await;
-            this.tell(|condition| condition.due <= Some(due));
+            this.send_due(|condition| condition.due <= Some(due));
         });
         due
     }
 
-    fn tell(&self, is_due: impl Fn(&Condition) -> bool) {
+    fn send_due(&self, is_due: impl Fn(&Condition) -> bool) {
         self.conditions.borrow_mut().retain(|kind, condition| {
             if condition.due.is_some() && is_due(condition) {
-                (condition.is_told, condition.due) = (!condition.is_told, None);
+                (condition.is_reported, condition.due) = (!condition.is_reported, None);
                 self.send(kind, condition);
             }
-            condition.is_told || condition.due.is_some()
+            condition.is_reported || condition.due.is_some()
         });
     }
 
-    fn send(&self, kind: &str, Condition { message, since, is_told, .. }: &Condition) {
+    fn send(&self, kind: &str, Condition { message, since, is_reported, .. }: &Condition) {
         let (rule, queue, hook) =
             (self.rule.clone(), self.queue.clone(), self.hook.borrow().clone());
         if Rc::strong_count(&queue) > MOST_QUEUED {
@@ -138,7 +138,7 @@ impl Alerter {
             );
         }
         let host = &rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let (event, text) = match is_told {
+        let (event, text) = match is_reported {
             true => ("begin", format!("afresh on {host}: {rule}: {kind}: {message}")),
             false => ("end", format!("afresh on {host}: {rule}: {kind} has ended")),
         };
@@ -148,7 +148,7 @@ impl Alerter {
 ";
         spawn_local(async move {
             let _turn = (queue.lock().await, RUNNING.acquire().await);
-            if let Err(failure) = hook.tell(json.into_bytes()).await {
+            if let Err(failure) = hook.run_with_input(json.into_bytes()).await {
                 tracing::warn!(rule, "{failure}");
             }
         });
@@ -157,8 +157,8 @@ impl Alerter {
 
 /// How long a change must last before it is reported. Most rotations are invalid for a moment, and
 /// a rule that retries passes through other states.
-const STEADY: Duration = Duration::from_secs(2);
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const DEBOUNCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_QUEUED: usize = 100;
 /// Thousands of rules may have a problem at once.
 static RUNNING: Semaphore = Semaphore::const_new(8);

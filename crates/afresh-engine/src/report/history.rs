@@ -70,12 +70,13 @@ impl History {
     /// Waits until all is on disk, has failed, or has taken too long.
     pub async fn flush(&self) {
         let mut is_writing = self.is_writing.subscribe();
-        let _ = tokio::time::timeout(PATIENCE, is_writing.wait_for(|is_writing| !is_writing)).await;
+        let _ =
+            tokio::time::timeout(IO_TIMEOUT, is_writing.wait_for(|is_writing| !is_writing)).await;
     }
 
     async fn write(self: Rc<Self>) {
         // Wait for the action that follows a change, so that one write covers both.
-        tokio::time::sleep(GATHERING).await;
+        tokio::time::sleep(BATCH_DELAY).await;
         while let batch = self.unwritten.take()
             && !batch.is_empty()
         {
@@ -139,8 +140,8 @@ const DIRECTORY: &str = "history";
 /// For each rule.
 const MOST_ENTRIES: usize = 200;
 const LONGEST_MESSAGE: usize = 1000;
-const GATHERING: Duration = Duration::from_millis(100);
-const PATIENCE: Duration = Duration::from_secs(2);
+const BATCH_DELAY: Duration = Duration::from_millis(100);
+const IO_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[cfg(test)]
 mod tests {

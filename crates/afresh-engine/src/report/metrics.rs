@@ -9,13 +9,13 @@ use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use jiff::Timestamp;
 use strum::VariantArray;
 
-use super::board::Board;
+use super::registry::Registry;
 use super::text::escape;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(board: &Board, now: Timestamp) -> String {
-    let (mut page, rules) = (Page::default(), board.rules());
+pub fn render(registry: &Registry, now: Timestamp) -> String {
+    let (mut page, rules) = (Page::default(), registry.rules());
 
     page.family("afresh_build_info", "gauge", "The version of afresh.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -122,17 +122,17 @@ mod tests {
     use super::*;
     use crate::report::samples::{at, certificate, rule};
 
-    fn board_of(status: RuleStatus) -> Board {
-        let (mut board, name) = (Board::default(), status.name.clone());
-        board.join(&name);
-        board.publish(&name, status);
-        board
+    fn registry_of(status: RuleStatus) -> Registry {
+        let (mut registry, name) = (Registry::default(), status.name.clone());
+        registry.join(&name);
+        registry.publish(&name, status);
+        registry
     }
 
     #[test]
     fn a_file_of_several_certificates_is_one_series_with_the_earliest_expiry() {
         let certificates = [300, 200, 400].map(|end| certificate("/a\"\n", end, None)).into();
-        let page = render(&board_of(RuleStatus { certificates, ..rule("web") }), at(0));
+        let page = render(&registry_of(RuleStatus { certificates, ..rule("web") }), at(0));
         let series: Vec<_> = page.lines().filter(|line| line.contains("path=")).collect();
         assert_eq!(
             series,
@@ -144,19 +144,19 @@ mod tests {
 
     #[test]
     fn staleness_grows_and_a_clock_set_back_makes_it_no_less_than_zero() {
-        let board = board_of(RuleStatus { behind_since: Some(at(100)), ..rule("web") });
-        assert!(render(&board, at(190)).contains("afresh_stale_seconds{rule=\"web\"} 90\n"));
-        assert!(render(&board, at(10)).contains("afresh_stale_seconds{rule=\"web\"} 0\n"));
+        let registry = registry_of(RuleStatus { behind_since: Some(at(100)), ..rule("web") });
+        assert!(render(&registry, at(190)).contains("afresh_stale_seconds{rule=\"web\"} 90\n"));
+        assert!(render(&registry, at(10)).contains("afresh_stale_seconds{rule=\"web\"} 0\n"));
     }
 
     #[test]
     fn a_rule_is_shown_until_its_last_reporter_leaves() {
-        let mut board = board_of(rule("web"));
-        board.count("web", Action::Restart, ActionResult::Failure);
-        board.join("web");
-        board.leave("web");
-        assert!(render(&board, at(0)).contains(r#"action="restart",result="failure"} 1"#));
-        board.leave("web");
-        assert!(!render(&board, at(0)).contains("web"));
+        let mut registry = registry_of(rule("web"));
+        registry.count("web", Action::Restart, ActionResult::Failure);
+        registry.join("web");
+        registry.leave("web");
+        assert!(render(&registry, at(0)).contains(r#"action="restart",result="failure"} 1"#));
+        registry.leave("web");
+        assert!(!render(&registry, at(0)).contains("web"));
     }
 }

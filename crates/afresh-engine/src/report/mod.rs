@@ -1,10 +1,10 @@
 //! Reporting: the log, `/status`, metrics and Kubernetes Events.
 
 mod alerts;
-mod board;
 pub mod history;
 pub mod log;
 mod metrics;
+mod registry;
 #[cfg(test)]
 mod samples;
 mod server;
@@ -22,8 +22,8 @@ use async_trait::async_trait;
 use tracing::Level;
 
 use self::alerts::Alerts;
-use self::board::{Board, Lister};
 use self::history::History;
+use self::registry::{Lister, Registry};
 pub use self::wording::Wording;
 use crate::failure::Failure;
 use crate::options::Reporting;
@@ -43,7 +43,7 @@ pub trait Events {
 /// Where all rules of this process report. No call blocks or waits for the network.
 #[derive(Clone, Default)]
 pub struct Reporter {
-    board: Rc<RefCell<Board>>,
+    registry: Rc<RefCell<Registry>>,
     alerts: Rc<Alerts>,
     history: Option<Rc<History>>,
     events: Option<Rc<dyn Events>>,
@@ -59,11 +59,11 @@ impl Reporter {
         }
         let reporter = Self { events, ..Self::default() };
         if let Some(address) = options.status_addr {
-            server::start(address, reporter.board.clone())?;
+            server::start(address, reporter.registry.clone())?;
         }
         if let Some(manager) = systemd::manager() {
-            let board = reporter.board.clone();
-            manager.attend(move || board.borrow().summary());
+            let registry = reporter.registry.clone();
+            manager.start_reporting(move || registry.borrow().summary());
         }
         Ok(reporter)
     }
@@ -75,7 +75,7 @@ impl Reporter {
 
     pub fn rule(&self, name: &str, on_problem: Option<Rc<Hook>>) -> RuleReporter {
         self.alerts.join(name, on_problem);
-        self.board.borrow_mut().join(name);
+        self.registry.borrow_mut().join(name);
         RuleReporter(Rc::new(Member {
             name: name.to_owned(),
             reporter: self.clone(),
@@ -91,7 +91,7 @@ impl Reporter {
 
     /// Only makes `/readyz` answer 200. A wrapper tells systemd later, once its program is ready.
     pub fn has_read_files(&self) {
-        self.board.borrow_mut().ready = true;
+        self.registry.borrow_mut().ready = true;
     }
 
     pub async fn flush_history(&self) {
@@ -116,13 +116,13 @@ pub struct RuleReporter(Rc<Member>);
 impl RuleReporter {
     pub fn publish(&self, status: RuleStatus) {
         self.0.reporter.alerts.publish(&self.0.name, &status);
-        self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
+        self.0.reporter.registry.borrow_mut().publish(&self.0.name, status);
         systemd::manager().inspect(|manager| manager.changed.notify_one());
     }
 
-    pub fn add_lists_by(&self, lister: impl Fn(&mut RuleStatus) + 'static) {
+    pub fn set_lister(&self, lister: impl Fn(&mut RuleStatus) + 'static) {
         let lister = self.0.lister.get_or_init(|| Rc::new(lister)).clone();
-        self.0.reporter.board.borrow_mut().add_lists_by(&self.0.name, lister);
+        self.0.reporter.registry.borrow_mut().set_lister(&self.0.name, lister);
     }
 
     pub fn with_lists(&self, mut status: RuleStatus) -> RuleStatus {
@@ -134,7 +134,7 @@ impl RuleReporter {
     pub fn notice(&self, notice: Notice) {
         let (rule, reporter) = (self.0.name.as_str(), &self.0.reporter);
         if let Notice::Acted(acted) = &notice {
-            reporter.board.borrow_mut().count(rule, acted.action, acted.result);
+            reporter.registry.borrow_mut().count(rule, acted.action, acted.result);
         }
         reporter.history.iter().for_each(|history| history.record(rule, &notice));
         let wording = Wording::from(notice);
@@ -157,7 +157,7 @@ struct Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if self.reporter.board.borrow_mut().leave(&self.name) {
+        if self.reporter.registry.borrow_mut().leave(&self.name) {
             self.reporter.alerts.leave(&self.name);
             systemd::manager().inspect(|manager| manager.changed.notify_one());
         }

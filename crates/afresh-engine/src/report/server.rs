@@ -18,22 +18,24 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
-use super::board::Board;
+use super::registry::Registry;
 use super::text::escape_json;
 use super::{metrics, serving};
 use crate::failure::Failure;
 use crate::net::listener;
 
-pub fn start(address: SocketAddr, board: Rc<RefCell<Board>>) -> Result<(), Failure> {
+pub fn start(address: SocketAddr, registry: Rc<RefCell<Registry>>) -> Result<(), Failure> {
     let (listener, address) = listener::bind("--status-addr", address)?;
     tracing::info!("serving the status at http://{address}/status");
-    spawn_local(listener::accept(listener, MOST_CONNECTIONS, move |it| serve(it, board.clone())));
+    spawn_local(listener::accept(listener, MOST_CONNECTIONS, move |it| {
+        serve(it, registry.clone())
+    }));
     Ok(())
 }
 
-async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {
+async fn serve(stream: TcpStream, registry: Rc<RefCell<Registry>>) {
     let service = service_fn(|request| {
-        let response = respond(&request, &board.borrow());
+        let response = respond(&request, &registry.borrow());
         std::future::ready(Ok::<_, Infallible>(response))
     });
     let connection = http1::Builder::new()
@@ -45,7 +47,7 @@ async fn serve(stream: TcpStream, board: Rc<RefCell<Board>>) {
     let _ = timeout(CONNECTION_LIMIT, connection).await;
 }
 
-fn respond<B>(request: &Request<B>, board: &Board) -> Response<Full<Bytes>> {
+fn respond<B>(request: &Request<B>, registry: &Registry) -> Response<Full<Bytes>> {
     if !matches!(*request.method(), Method::GET | Method::HEAD) {
         let mut response = page(StatusCode::METHOD_NOT_ALLOWED, PLAIN, "read-only\n");
         response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -55,18 +57,18 @@ fn respond<B>(request: &Request<B>, board: &Board) -> Response<Full<Bytes>> {
     let is_kubelet = agent.is_some_and(|agent| agent.as_bytes().starts_with(b"kube-probe/"));
     match request.uri().path() {
         "/status" => {
-            let rules = board.rules().into_iter().map(|(status, _)| status).collect();
+            let rules = registry.rules().into_iter().map(|(status, _)| status).collect();
             let version = env!("CARGO_PKG_VERSION").to_owned();
-            match serde_json::to_string(&Overview { version, ready: board.ready, rules }) {
+            match serde_json::to_string(&Overview { version, ready: registry.ready, rules }) {
                 Ok(json) => page(StatusCode::OK, "application/json", escape_json(&json) + "\n"),
                 Err(error) => page(StatusCode::INTERNAL_SERVER_ERROR, PLAIN, error.to_string()),
             }
         }
         "/metrics" => {
-            let text = metrics::render(board, jiff::Timestamp::now());
+            let text = metrics::render(registry, jiff::Timestamp::now());
             page(StatusCode::OK, metrics::CONTENT_TYPE, text)
         }
-        "/readyz" if !board.ready => page(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "starting\n"),
+        "/readyz" if !registry.ready => page(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "starting\n"),
         "/serving" if !serving::answer(is_kubelet) => {
             page(StatusCode::SERVICE_UNAVAILABLE, PLAIN, "restarting\n")
         }

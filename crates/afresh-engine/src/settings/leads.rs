@@ -149,22 +149,28 @@ impl Settings<'_> {
                 && !is_for_peers(&it.section)
         };
         // Accept a directory only if the setting's name says that it holds certificates.
-        let is_stray_directory = |it: &Setting| {
+        let is_unrelated_directory = |it: &Setting| {
             let is_directory =
                 |path: &PathBuf| self.process.root.find(path).is_ok_and(|it| it.metadata.is_dir());
             !(it.mentions(&["cert", "tls"]) && it.mentions(&["dir", "path"]))
                 && self.paths(it, it.value()).iter().any(is_directory)
         };
-        self.all.iter().filter(is_likely).filter(|it| !is_stray_directory(it)).cloned().collect()
+        self.all
+            .iter()
+            .filter(is_likely)
+            .filter(|it| !is_unrelated_directory(it))
+            .cloned()
+            .collect()
     }
 }
 
 /// Whether an argument or a variable of an unknown program names a config. A script counts as one.
 pub(super) fn names_config(setting: &Setting) -> bool {
-    let is_telling = setting.mentions(&["conf", "cfg"]) || ["c", "f"].contains(&&*setting.name);
+    let has_config_name =
+        setting.mentions(&["conf", "cfg"]) || ["c", "f"].contains(&&*setting.name);
     // Variables such as XDG_CONFIG_HOME name the configs of other programs.
     let is_foreign = setting.mentions(&["xdg", "kubeconfig", "openssl", "pkg-config"]);
-    !is_foreign && (is_telling || has_extension(setting.value(), CONFIGS))
+    !is_foreign && (has_config_name || has_extension(setting.value(), CONFIGS))
 }
 
 pub(super) fn is_include(setting: &Setting) -> bool {

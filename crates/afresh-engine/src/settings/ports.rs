@@ -37,7 +37,7 @@ impl Approach {
             | (Kind::Other | Kind::Dovecot, 21 | 25 | 110 | 143 | 587 | 3306) => Self::Greeting,
             // Prometheus exporters use the same ports as raw printers.
             (Kind::Prometheus, _) => Self::GreetingOrTls,
-            _ if DELICATE.contains(&port) && !has_certificates => Self::Avoid,
+            _ if UNSAFE_TO_PROBE.contains(&port) && !has_certificates => Self::Avoid,
             _ => Self::GreetingOrTls,
         }
     }
@@ -152,7 +152,7 @@ fn port_of(address: &str) -> Option<u16> {
 /// SSH, Telnet, S7, Modbus, rsh and syslog, LPD, serial bridges, the Java debugger, VNC, raw
 /// printers, DNP3 and EtherNet/IP. They print, log or execute what they receive, or penalise the
 /// sender.
-const DELICATE: [u16; 20] = [
+const UNSAFE_TO_PROBE: [u16; 20] = [
     22, 23, 102, 502, 512, 513, 514, 515, 601, 2000, 2001, 4001, 5005, 5900, 5901, 9100, 9101,
     9102, 20000, 44818,
 ];

@@ -54,7 +54,7 @@ impl<'a> Narrowed<'a> {
             for shared in self.shared {
                 closed.iter().position(|it| it == shared).map(|index| closed.remove(index));
             }
-            closed.into_iter().fold(source.file, |file, above| behind(file, above, is_member))
+            closed.into_iter().fold(source.file, |file, above| restrict(file, above, is_member))
         };
         apply(copy, *self.known.entry(source).or_insert_with(narrow))
     }
@@ -62,7 +62,7 @@ impl<'a> Narrowed<'a> {
 
 /// The access that admits only those who can reach `file` through `directory`. If no mode expresses
 /// that exactly, it admits fewer.
-fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool) -> Access {
+fn restrict(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool) -> Access {
     let [own, group, other] = [6, 3, 0].map(|shift| file.mode >> shift & 0o7);
     let admits_group = directory.mode & 0o010 != 0;
     let (group_id, group_bits) = match (admits_group, file.group == directory.group) {
@@ -70,11 +70,14 @@ fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool)
         (true, false) if group & other != 0 => (directory.group, group & other),
         _ => (file.group, 0),
     };
-    let keeper_bits = || if is_member(directory.owner, file.group) { group } else { other };
+    let directory_owner_bits =
+        || if is_member(directory.owner, file.group) { group } else { other };
     let owner_passes = || admits_group && is_member(file.owner, directory.group);
     let (owner, owner_bits) = match file.owner {
         owner if owner == directory.owner || (owner != ROOT && owner_passes()) => (owner, own),
-        _ if directory.owner != ROOT && keeper_bits() != 0 => (directory.owner, keeper_bits()),
+        _ if directory.owner != ROOT && directory_owner_bits() != 0 => {
+            (directory.owner, directory_owner_bits())
+        }
         _ => (ROOT, own),
     };
     Access { mode: owner_bits << 6 | group_bits << 3, owner, group: group_id }
@@ -141,7 +144,7 @@ mod tests {
     fn nobody_gains_access() {
         for file in all(&[0o600, 0o640, 0o644, 0o604, 0o440]) {
             for directory in all(&[0o700, 0o710, 0o750, 0o701]) {
-                let staged = behind(file, directory, is_member);
+                let staged = restrict(file, directory, is_member);
                 for user in (1..5).filter(|&user| may(user, staged, 4)) {
                     let could = may(user, directory, 1) && may(user, file, 4);
                     assert!(could, "{user} reads {staged:?}, from {file:?} in {directory:?}");
@@ -160,7 +163,7 @@ mod tests {
             ((0o600, 1, 1), (0o710, 0, 2), (0o600, 1, 1)),
             ((0o644, 0, 0), (0o700, 3, 3), (0o400, 3, 0)),
         ] {
-            assert_eq!(behind(access(file), access(directory), is_member), access(staged));
+            assert_eq!(restrict(access(file), access(directory), is_member), access(staged));
         }
     }
 }

@@ -84,18 +84,18 @@ impl Directory {
             entries.truncate(position + 1);
         }
         let mut contents = Contents { rejected: rejected.clone(), ..Contents::default() };
-        let (mut written, mut has_twins) = (Vec::<Written>::new(), false);
+        let (mut written, mut has_duplicates) = (Vec::<Written>::new(), false);
         for Entry { number, mut confidence } in entries {
             match Written::open(&own, number, &context)? {
                 Some(revision) => {
                     // Earlier releases stored a keystore with a new salt as a new revision.
                     let new = &revision.version;
-                    if let Some(twin) =
+                    if let Some(duplicate) =
                         written.iter().position(|it| it.version.digest() == new.digest())
                     {
-                        has_twins = true;
-                        written.remove(twin);
-                        let (old, earned) = contents.kept.remove(twin);
+                        has_duplicates = true;
+                        written.remove(duplicate);
+                        let (old, earned) = contents.kept.remove(duplicate);
                         if old.permissions_digest() == new.permissions_digest() {
                             confidence = confidence.max(earned);
                         }
@@ -134,7 +134,7 @@ impl Directory {
             this.switch(Some(last))?;
         }
         this.update_linked()?;
-        if has_twins {
+        if has_duplicates {
             let kept = this.written.iter().zip(&contents.kept);
             let entries =
                 kept.map(|(it, &(_, confidence))| Entry { number: it.number, confidence });

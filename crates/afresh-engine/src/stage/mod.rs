@@ -114,7 +114,8 @@ impl Stage {
 
     pub async fn open(&self) -> Result<(), Failure> {
         let (root, spec, links) = (self.root.clone(), self.spec.clone(), self.links.clone());
-        let opened = within(PATIENCE, blocking::run(|| Directory::open(root, spec, links))).await;
+        let opened =
+            within(OPEN_TIMEOUT, blocking::run(|| Directory::open(root, spec, links))).await;
         let opened = opened.unwrap_or(Err(ErrorKind::TimedOut.into()));
         let (directory, Contents { kept, rejected, .. }, moved) =
             opened.map_err(|it| self.failure(&it))?;
@@ -252,5 +253,5 @@ async fn mirror_source(directory: Weak<Mutex<Directory>>) {
 }
 
 const MIRROR_PERIOD: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(60);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 const MOST_REVISIONS: usize = 3;

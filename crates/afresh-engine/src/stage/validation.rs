@@ -40,7 +40,7 @@ impl Stage {
             let method = self.method.get();
             let result = run(candidate, method).await;
             if is_refusal(&result)
-                && validator.runs_apart()
+                && validator.runs_in_other_container()
                 && let Some(present) = present
                 && is_refusal(&run(present, method).await)
             {
@@ -69,7 +69,7 @@ impl Stage {
                 _ => method,
             };
             self.method.set(next);
-            let is_exposed = next == Method::Exposure && !validator.is_told_of_candidate();
+            let is_exposed = next == Method::Exposure && !validator.reads_candidate_variable();
             if next == method || next == Method::User {
                 return (result, is_exposed);
             } else if is_exposed {
@@ -89,7 +89,7 @@ impl Stage {
         revision: Digest,
         method: Method,
     ) -> Result<(), Failure> {
-        let is_exposed = method == Method::Exposure && !validator.is_told_of_candidate();
+        let is_exposed = method == Method::Exposure && !validator.reads_candidate_variable();
         let (root, pid) = (self.root.clone(), change.process.as_ref().map(Instance::pid));
         let prepare = move |stage: &mut directory::Directory| {
             if is_exposed {
@@ -144,9 +144,9 @@ fn places(stage: &Path, pid: Option<u32>) -> (Vec<PathBuf>, Vec<PathBuf>) {
         identity(place.as_ref()) == identity(&stage)
     };
     // Filter by name before any `stat`, since an unrelated mount may hang.
-    let namesakes =
+    let same_name =
         mountinfo::read(pid).into_iter().filter(|it| it.source.file_name() == stage.file_name());
-    let others = namesakes.map(|mount| mount.point).filter(|point| *point != stage);
+    let others = same_name.map(|mount| mount.point).filter(|point| *point != stage);
     let places = Vec::from_iter(others.chain([stage.clone()]).filter(is_stage));
     let aliases = places.iter().filter(|place| !stage.starts_with(place) && place.is_dir());
     let aliases = aliases.cloned().collect();

@@ -19,7 +19,7 @@ use crate::progress::Progress;
 
 #[async_trait(?Send)]
 pub trait Target {
-    /// For people: "the process named nginx". Rules whose targets read the same take turns.
+    /// For people: "the process named nginx". Rules with the same text act one at a time.
     fn describe(&self) -> String;
 
     fn kind(&self) -> TargetKind;
@@ -39,22 +39,22 @@ pub trait Target {
     /// For a child: the last one has ended, and there will be no other.
     fn give_up(&self) {}
 
-    /// Where its log is, if it knows better than its process does.
+    /// Where the target's log is. Overrides [`Instance::log_hint`].
     fn log_hint(&self) -> Option<String> {
         None
     }
 
-    /// Why the process that is followed may be the wrong one. Asked just before an action.
+    /// Why the followed process may be the wrong one. Checked just before an action.
     fn ambiguity(&self) -> Option<String> {
         None
     }
 
-    /// Any user of the machine could start a process that is taken for it.
-    fn goes_by_name(&self) -> bool {
+    /// If so, any user of the machine could start a process that matches.
+    fn is_selected_by_name(&self) -> bool {
         false
     }
 
-    /// It was selected by its container, of which afresh's own may be a copy.
+    /// Whether the target was selected by its container. afresh's own may have the same image.
     fn is_in_other_container(&self) -> bool {
         false
     }
@@ -75,7 +75,7 @@ pub trait Rollback {
 
     async fn is_unfinished(&self) -> bool;
 
-    /// Lets the files that were rolled back have another try. Says whether there were any.
+    /// Allows another try of the files that were rolled back. Returns whether there were any.
     async fn forgive(&self) -> bool;
 
     /// Restores the copies, and waits until a process is ready with them.
@@ -86,8 +86,8 @@ pub trait Rollback {
 pub enum Presence {
     /// With the reason as a whole phrase: "no process is named nginx".
     Absent(String),
-    /// A child has ended by itself, and the rule decides whether there is another. Or someone
-    /// else's process came and went between two looks.
+    /// A child has exited by itself, and the rule decides whether to start another. Or a followed
+    /// process started and exited between two looks.
     Died(String, Death),
     Running(Instance),
 }
@@ -107,7 +107,7 @@ pub fn ending(process: &Instance, log_hint: Option<String>) -> (Death, String) {
     let death = match status {
         None => Death::Unknown,
         Some(status) if status.success() => Death::Finished,
-        Some(status) if reaper::was_told_to_end(status) => Death::Killed,
+        Some(status) if reaper::was_stopped_by_signal(status) => Death::Killed,
         Some(_) => Death::ByError,
     };
     let how = status.map_or_else(|| "has exited".to_owned(), reaper::describe);

@@ -38,7 +38,7 @@ impl Restart {
         let mut last = None;
         let ready = async {
             let Some(probe) = &self.ready else {
-                return sleep_until((process.started() + SURVIVAL).into()).await;
+                return sleep_until((process.started() + MIN_UPTIME).into()).await;
             };
             let reason = format!("waiting for process {pid} to get ready, until --start-timeout");
             self.progress.waiting(reason, Some(deadline.at()));
@@ -100,6 +100,6 @@ async fn exit(process: &Instance, when: &str) -> String {
 }
 
 /// A program that refuses its new files mostly does so within this time.
-const SURVIVAL: Duration = Duration::from_millis(500);
+const MIN_UPTIME: Duration = Duration::from_millis(500);
 const QUICKEST: Duration = Duration::from_millis(10);
 const SLOWEST: Duration = Duration::from_millis(500);

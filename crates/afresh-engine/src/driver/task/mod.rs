@@ -85,9 +85,9 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
             store,
             publisher,
         };
-        task.tell(Event::Paused(pause), now());
+        task.handle_event(Event::Paused(pause), now());
         let machine = Rc::downgrade(&task.machine);
-        task.publisher.reporter.add_lists_by(move |status| {
+        task.publisher.reporter.set_lister(move |status| {
             machine.upgrade().into_iter().for_each(|machine| machine.borrow().add_lists(status));
         });
         if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
@@ -142,7 +142,7 @@ impl Task {
         if let Some(rollback) = &work.rule.rollback
             && rollback.is_unfinished().await
         {
-            self.tell(Event::RollbackUnfinished, now());
+            self.handle_event(Event::RollbackUnfinished, now());
         }
         if let Some((layout, moved)) = work.rule.stage.as_ref().and_then(|it| it.take_opened()) {
             self.machine.borrow_mut().open_stage(layout, moved, now());
@@ -155,17 +155,17 @@ impl Task {
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
         let mut halt = work.rule.permits.iter().find_map(|permit| permit.halt());
         loop {
-            self.tell(
+            self.handle_event(
                 Event::Halt(halt.as_mut().and_then(|it| it.borrow_and_update().clone())),
                 now(),
             );
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
-            self.tell(Event::Waiting(wait), now());
-            self.tell_of_reads();
+            self.handle_event(Event::Waiting(wait), now());
+            self.forward_reads();
             let pid = self.pid().filter(|_| self.machine().restart_is_wanted());
             let flaw = pid.and_then(|pid| self.siblings.flaw(pid, &work.rule.name));
             let is_held = flaw.is_some();
-            self.tell(Event::Sibling(flaw), now());
+            self.handle_event(Event::Sibling(flaw), now());
             let step = self.machine.borrow_mut().advance(now());
             self.trace();
             let reloads = step.commands.iter().any(|command| matches!(command, Command::Reload(_)));
@@ -195,7 +195,7 @@ impl Task {
                 _ = permit_wait.changed() => None,
             };
             // Pass on a new process's opens before the process itself.
-            self.tell_of_reads();
+            self.forward_reads();
             // Before the messages: the machine must know the successor when it learns that a
             // restart has ended.
             self.follow_process();
@@ -215,8 +215,8 @@ impl Task {
             }
             Message::Observed(..) => {}
             Message::Event(event, at) => {
-                self.tell_of_reads();
-                self.tell(event, at);
+                self.forward_reads();
+                self.handle_event(event, at);
             }
             Message::Order(order, answer) => self.order(order, answer),
             Message::Accept(answer) => self.accept(answer),
@@ -240,15 +240,15 @@ impl Task {
             } else if let Some(flaw) = version.flaw()
                 && let Disk::Valid(revision) = self.files.take(set, seen.clone(), None, at)
             {
-                self.tell(Event::Salvaged(revision), at);
+                self.handle_event(Event::Salvaged(revision), at);
                 seen = flaw.clone();
             }
         }
         let reader = self.pid().filter(|_| self.work.rule.in_target);
         let found = seen.found().to_vec();
         let disk = self.files.take(set, seen, reader, at);
-        self.tell(Event::Observed(set, disk), at);
-        self.tell(Event::Found(set, found), at);
+        self.handle_event(Event::Observed(set, disk), at);
+        self.handle_event(Event::Found(set, found), at);
     }
 
     fn follow_process(&mut self) {
@@ -256,7 +256,7 @@ impl Task {
         let rule = &work.rule;
         let presence = self.presence.as_mut().map(|presence| presence.borrow_and_update().clone());
         if let Some(presence) = presence.filter(|presence| *presence != self.present) {
-            self.tell_siblings(None);
+            self.update_siblings(None);
             let (ended, event) = match &presence {
                 Presence::Running(process) => (None, Event::Started(process.into())),
                 Presence::Absent(why) => (None, Event::Absent(why.clone())),
@@ -267,16 +267,16 @@ impl Task {
             let hint = || rule.target.as_ref()?.log_hint();
             let exited = self.present.process().filter(|it| !it.is_child() && it.has_exited());
             if let Some((death, cause)) = exited.map(|it| ending(it, hint())) {
-                self.tell(Event::Died(death, cause), time);
+                self.handle_event(Event::Died(death, cause), time);
             }
             if rule.in_target && presence.process().is_some() {
                 self.files.rooting = Rooting::TryAt(time.instant);
-                self.tell(Event::Rerooted, time);
+                self.handle_event(Event::Rerooted, time);
             } else if rule.in_target {
                 self.files.rooting = Rooting::NoProcess;
             }
-            self.tell(event, time);
-            ended.into_iter().for_each(|event| self.tell(event, time));
+            self.handle_event(event, time);
+            ended.into_iter().for_each(|event| self.handle_event(event, time));
             self.present = presence;
         }
         if let Some(process) = self.present.process()
@@ -284,7 +284,7 @@ impl Task {
             && let Err(reason) = self.files.enter(process, rule, &self.inbox)
         {
             for set in 0..rule.sets.len() {
-                self.tell(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
+                self.handle_event(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
             }
         }
     }
@@ -306,7 +306,7 @@ impl Task {
         self.work.given_up.send_replace(cause);
         self.work.is_outdated.set(self.machine().restart_is_outdated());
         let (watches, inbox) = (self.watches(), self.inbox.clone());
-        self.tell_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
+        self.update_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
         self.publisher.publish(&self.machine.borrow());
         self.report_service();
     }
@@ -323,12 +323,12 @@ impl Task {
         self.machine.borrow()
     }
 
-    fn tell(&self, event: Event, time: Time) {
+    fn handle_event(&self, event: Event, time: Time) {
         self.machine.borrow_mut().handle(event, time);
     }
 
     /// `None` removes the rule.
-    fn tell_siblings(&self, member: Option<Member>) {
+    fn update_siblings(&self, member: Option<Member>) {
         if let Some(pid) = self.pid() {
             self.siblings.update(pid, &self.work.rule.name, member);
         }
@@ -357,23 +357,23 @@ impl Task {
         let Ending::StopAsked(asked) = self.ending else { return None };
         let activity = self.machine().activity();
         let is_releasing = self.lanes.permit.is_busy() && !activity.has_unused_permits;
-        let patience = match (is_releasing, self.lanes.action.is_busy()) {
-            (true, _) => LAST_RELEASE,
-            (_, true) if activity.is_restarting => LAST_RESTART,
-            (_, true) => LAST_RELOAD,
+        let grace = match (is_releasing, self.lanes.action.is_busy()) {
+            (true, _) => RELEASE_GRACE,
+            (_, true) if activity.is_restarting => RESTART_GRACE,
+            (_, true) => RELOAD_GRACE,
             _ => Duration::ZERO,
         };
-        Some(asked + patience)
+        Some(asked + grace)
     }
 
     async fn finish(mut self) {
         self.lanes = Lanes::default();
-        self.tell_siblings(None);
+        self.update_siblings(None);
         self.publisher
             .view
             .send_modify(|view| view.last_record = Some(self.machine().record().into()));
         if self.machine().activity().has_unused_permits {
-            let _ = tokio::time::timeout(LAST_RELEASE, self.work.release(Outcome::Unused)).await;
+            let _ = tokio::time::timeout(RELEASE_GRACE, self.work.release(Outcome::Unused)).await;
         }
         if let Some(store) = &self.store {
             store.flushed().await;
@@ -381,7 +381,7 @@ impl Task {
     }
 }
 
-const LAST_RELEASE: Duration = Duration::from_secs(10);
-const LAST_RELOAD: Duration = Duration::from_secs(2);
+const RELEASE_GRACE: Duration = Duration::from_secs(10);
+const RELOAD_GRACE: Duration = Duration::from_secs(2);
 /// Long enough to notice a successor that has died already. Other restarts resume from the record.
-const LAST_RESTART: Duration = Duration::from_millis(50);
+const RESTART_GRACE: Duration = Duration::from_millis(50);

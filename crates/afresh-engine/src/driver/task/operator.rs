@@ -30,10 +30,10 @@ impl Task {
         let rollback = self.work.rule.rollback.clone();
         tokio::task::spawn_local(async move {
             looks.await;
-            let has_forgiven = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
-            let has_forgiven = has_forgiven == Some(true);
+            let allows_retry = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
+            let allows_retry = allows_retry == Some(true);
             let _ = inbox
-                .send(Message::Accepted(Acceptance { has_released_files, has_forgiven }, answer));
+                .send(Message::Accepted(Acceptance { has_released_files, allows_retry }, answer));
         });
     }
 
@@ -46,7 +46,7 @@ impl Task {
         } else {
             machine.accept()
         };
-        if acceptance.has_forgiven {
+        if acceptance.allows_retry {
             ended.push("the files that were rolled back may be put in place again".to_owned());
         }
         let notices =

@@ -7,8 +7,12 @@ use crate::driver::files::Rooting;
 use crate::driver::reads::{Files, Request};
 
 impl Task {
-    pub(super) fn tell_of_reads(&self) {
-        self.work.reads.news().into_iter().for_each(|(event, time)| self.tell(event, time));
+    pub(super) fn forward_reads(&self) {
+        self.work
+            .reads
+            .take_events()
+            .into_iter()
+            .for_each(|(event, time)| self.handle_event(event, time));
     }
 
     pub(super) fn trace(&mut self) {
@@ -19,7 +23,7 @@ impl Task {
         // With `--in-target`, the next process has a different root.
         let is_in_reach = !self.work.rule.in_target
             || (self.files.rooting == Rooting::Rooted && !self.machine().activity().is_restarting);
-        let files = is_in_reach.then(|| self.as_target_finds(self.machine().traced_paths()));
+        let files = is_in_reach.then(|| self.target_files(self.machine().traced_paths()));
         self.work.is_tracing.send_replace(false);
         self.lanes.trace.run_unanswered(self.work.clone().trace(files));
     }
@@ -28,13 +32,13 @@ impl Task {
         let work = self.work.clone();
         let Some(revision) = self.machine().newest_of(0).map(|it| it.digest) else { return };
         if !work.reads.is_watching(revision) && !self.lanes.reads.is_busy() {
-            let files = self.as_target_finds(self.machine().telling_paths(0));
+            let files = self.target_files(self.machine().telling_paths(0));
             let request = Request { set: 0, revision, files };
             self.lanes.reads.run_unanswered(async move { work.reads.begin(request).await });
         }
     }
 
-    pub(super) fn as_target_finds(&self, paths: Vec<PathBuf>) -> Files {
+    pub(super) fn target_files(&self, paths: Vec<PathBuf>) -> Files {
         let places_of = |path: PathBuf| {
             let (own, stage) = (vec![path.clone()], self.work.rule.stage.as_ref());
             let places = stage.map(|stage| stage.paths(&own)).unwrap_or(own);

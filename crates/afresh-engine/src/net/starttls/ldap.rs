@@ -1,28 +1,28 @@
 //! LDAP's StartTLS operation (RFC 4511).
 
-use super::{Halt, Wire};
+use super::{Abort, Wire};
 
-pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Abort> {
     wire.send(START_TLS).await?;
     if wire.byte().await? != SEQUENCE {
-        return Err(Halt::Foreign);
+        return Err(Abort::WrongProtocol);
     }
     let length = match wire.byte().await? {
         short @ 0..=0x7f => short.into(),
         long @ 0x81..=0x84 => number(&wire.bytes((long - 0x80).into()).await?),
-        _ => return Err(Halt::Foreign),
+        _ => return Err(Abort::WrongProtocol),
     };
     let message = wire.bytes(length).await?;
-    match result(&message).ok_or(Halt::Foreign)? {
+    match result(&message).ok_or(Abort::WrongProtocol)? {
         (0, _) => Ok(()),
         (code, words) => {
             let _ = end(wire).await;
-            Err(Halt::Refused([words, format!(" (result {code})").as_bytes()].concat()))
+            Err(Abort::Refused([words, format!(" (result {code})").as_bytes()].concat()))
         }
     }
 }
 
-pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn end(wire: &mut Wire<'_>) -> Result<(), Abort> {
     wire.send(UNBIND).await?;
     // There is no reply. Closing with session tickets unread would reset the connection.
     wire.byte().await.map(drop)

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::{Halt, Wire};
+use super::{Abort, Wire};
 
-pub async fn begin_smtp(wire: &mut Wire<'_>, own: IpAddr) -> Result<(), Halt> {
+pub async fn begin_smtp(wire: &mut Wire<'_>, own: IpAddr) -> Result<(), Abort> {
     // An address is a valid name for any client, and a host name may not be.
     let hello = match own {
         IpAddr::V4(ip) => format!("EHLO [{ip}]\r\n"),
@@ -22,7 +22,7 @@ pub async fn begin_smtp(wire: &mut Wire<'_>, own: IpAddr) -> Result<(), Halt> {
     leave_if_refused(wire, outcome, QUIT).await
 }
 
-pub async fn begin_imap(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn begin_imap(wire: &mut Wire<'_>) -> Result<(), Abort> {
     let outcome = async {
         imap_reply(wire, "*").await?;
         wire.send(b"a STARTTLS\r\n").await?;
@@ -32,7 +32,7 @@ pub async fn begin_imap(wire: &mut Wire<'_>) -> Result<(), Halt> {
     leave_if_refused(wire, outcome, LOGOUT).await
 }
 
-pub async fn begin_pop3(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn begin_pop3(wire: &mut Wire<'_>) -> Result<(), Abort> {
     let outcome = async {
         pop3_reply(wire).await?;
         wire.send(b"STLS\r\n").await?;
@@ -42,43 +42,43 @@ pub async fn begin_pop3(wire: &mut Wire<'_>) -> Result<(), Halt> {
     leave_if_refused(wire, outcome, QUIT).await
 }
 
-pub async fn quit(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn quit(wire: &mut Wire<'_>) -> Result<(), Abort> {
     wire.send(QUIT).await?;
     wire.line().await.map(drop)
 }
 
-pub async fn log_out(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn log_out(wire: &mut Wire<'_>) -> Result<(), Abort> {
     wire.send(LOGOUT).await?;
     imap_reply(wire, "b").await
 }
 
 async fn leave_if_refused(
     wire: &mut Wire<'_>,
-    outcome: Result<(), Halt>,
-    farewell: &[u8],
-) -> Result<(), Halt> {
-    if matches!(outcome, Err(Halt::Refused(_))) {
-        let _ = wire.send(farewell).await;
+    outcome: Result<(), Abort>,
+    quit_command: &[u8],
+) -> Result<(), Abort> {
+    if matches!(outcome, Err(Abort::Refused(_))) {
+        let _ = wire.send(quit_command).await;
     }
     outcome
 }
 
-async fn smtp_reply(wire: &mut Wire<'_>) -> Result<(), Halt> {
+async fn smtp_reply(wire: &mut Wire<'_>) -> Result<(), Abort> {
     loop {
         let line = wire.line().await?;
         match line[..] {
             [b'2'..=b'5', b'0'..=b'9', b'0'..=b'9', b'-', ..] => {}
             [class @ b'2'..=b'5', b'0'..=b'9', b'0'..=b'9']
             | [class @ b'2'..=b'5', b'0'..=b'9', b'0'..=b'9', b' ', ..] => {
-                return if class == b'2' { Ok(()) } else { Err(Halt::Refused(line)) };
+                return if class == b'2' { Ok(()) } else { Err(Abort::Refused(line)) };
             }
-            _ => return Err(Halt::Foreign),
+            _ => return Err(Abort::WrongProtocol),
         }
     }
 }
 
 /// The line with this tag, after any untagged ones.
-async fn imap_reply(wire: &mut Wire<'_>, tag: &str) -> Result<(), Halt> {
+async fn imap_reply(wire: &mut Wire<'_>, tag: &str) -> Result<(), Abort> {
     loop {
         let line = wire.line().await?;
         let mut words = line.split(|&byte| byte == b' ');
@@ -87,19 +87,19 @@ async fn imap_reply(wire: &mut Wire<'_>, tag: &str) -> Result<(), Halt> {
         match (first, &status[..]) {
             (_, b"OK") if first == tag.as_bytes() => return Ok(()),
             (_, b"NO" | b"BAD" | b"BYE" | b"PREAUTH") if first == tag.as_bytes() => {
-                return Err(Halt::Refused(line));
+                return Err(Abort::Refused(line));
             }
             (b"*", _) if tag != "*" => {}
-            _ => return Err(Halt::Foreign),
+            _ => return Err(Abort::WrongProtocol),
         }
     }
 }
 
-async fn pop3_reply(wire: &mut Wire<'_>) -> Result<(), Halt> {
+async fn pop3_reply(wire: &mut Wire<'_>) -> Result<(), Abort> {
     match wire.line().await? {
         line if line.starts_with(b"+OK") => Ok(()),
-        line if line.starts_with(b"-ERR") => Err(Halt::Refused(line)),
-        _ => Err(Halt::Foreign),
+        line if line.starts_with(b"-ERR") => Err(Abort::Refused(line)),
+        _ => Err(Abort::WrongProtocol),
     }
 }
 

@@ -1,21 +1,21 @@
 //! The connection phase of MySQL and MariaDB.
 
-use super::{Halt, Wire};
+use super::{Abort, Wire};
 
-pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Abort> {
     let greeting = receive(wire, 0).await?;
     match &greeting[..] {
-        [ERROR, _, _, words @ ..] => Err(Halt::Refused(words.into())),
-        [VERSION_10, rest @ ..] if capabilities(rest).ok_or(Halt::Foreign)? & SSL == 0 => {
+        [ERROR, _, _, words @ ..] => Err(Abort::Refused(words.into())),
+        [VERSION_10, rest @ ..] if capabilities(rest).ok_or(Abort::WrongProtocol)? & SSL == 0 => {
             let _ = log_in(wire, 0, 1).await;
-            Err(Halt::Refused(b"it has no certificate loaded".into()))
+            Err(Abort::Refused(b"it has no certificate loaded".into()))
         }
         [VERSION_10, ..] => send(wire, 1, &request(SSL)).await,
-        _ => Err(Halt::Foreign),
+        _ => Err(Abort::WrongProtocol),
     }
 }
 
-pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn end(wire: &mut Wire<'_>) -> Result<(), Abort> {
     log_in(wire, SSL, 2).await
 }
 
@@ -23,7 +23,7 @@ pub async fn end(wire: &mut Wire<'_>) -> Result<(), Halt> {
 ///
 /// The protocol has no clean way to disconnect earlier. A dropped connection counts towards
 /// `max_connect_errors`, which blocks the whole host. A refused login does not.
-async fn log_in(wire: &mut Wire<'_>, flags: u32, number: u8) -> Result<(), Halt> {
+async fn log_in(wire: &mut Wire<'_>, flags: u32, number: u8) -> Result<(), Abort> {
     let login = [&request(flags)[..], USER, b"\0\0mysql_native_password\0"].concat();
     send(wire, number, &login).await?;
     let mut answer = receive(wire, number + 1).await?;
@@ -40,8 +40,8 @@ async fn log_in(wire: &mut Wire<'_>, flags: u32, number: u8) -> Result<(), Halt>
 }
 
 /// Whether these are the first bytes of a server's greeting.
-pub fn is_greeting(heard: &[u8]) -> bool {
-    matches!(heard, [_, _, 0, 0, VERSION_10, b'0'..=b'9', ..] | [_, _, 0, 0, ERROR, ..])
+pub fn is_greeting(received: &[u8]) -> bool {
+    matches!(received, [_, _, 0, 0, VERSION_10, b'0'..=b'9', ..] | [_, _, 0, 0, ERROR, ..])
 }
 
 /// The lower flags. They follow the server's version, a connection id, a nonce and a filler.
@@ -62,16 +62,16 @@ fn request(flags: u32) -> [u8; 32] {
     request
 }
 
-async fn receive(wire: &mut Wire<'_>, number: u8) -> Result<Vec<u8>, Halt> {
+async fn receive(wire: &mut Wire<'_>, number: u8) -> Result<Vec<u8>, Abort> {
     match wire.bytes(4).await?[..] {
         [low, high, 0, it] if it == number => {
             wire.bytes(u16::from_le_bytes([low, high]).into()).await
         }
-        _ => Err(Halt::Foreign),
+        _ => Err(Abort::WrongProtocol),
     }
 }
 
-async fn send(wire: &mut Wire<'_>, number: u8, payload: &[u8]) -> Result<(), Halt> {
+async fn send(wire: &mut Wire<'_>, number: u8, payload: &[u8]) -> Result<(), Abort> {
     wire.send(&[&payload.len().to_le_bytes()[..3], &[number], payload].concat()).await
 }
 

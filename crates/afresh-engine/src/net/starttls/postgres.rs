@@ -1,16 +1,18 @@
 //! PostgreSQL's `SSLRequest`.
 
-use super::{Halt, Wire};
+use super::{Abort, Wire};
 
-pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Halt> {
+pub async fn begin(wire: &mut Wire<'_>) -> Result<(), Abort> {
     wire.send(&SSL_REQUEST).await?;
     match wire.byte().await? {
         // A longer answer that starts with the same letter is another protocol's, such as SSH's.
         b'S' if !wire.has_unread() => Ok(()),
-        b'N' if !wire.has_unread() => Err(Halt::Refused(b"ssl is off".into())),
+        b'N' if !wire.has_unread() => Err(Abort::Refused(b"ssl is off".into())),
         // The server cannot start a process for the connection, and says why in plain text.
-        b'E' if wire.heard().ends_with(b"\n\0") => Err(Halt::Refused(wire.heard()[1..].into())),
-        _ => Err(Halt::Foreign),
+        b'E' if wire.received().ends_with(b"\n\0") => {
+            Err(Abort::Refused(wire.received()[1..].into()))
+        }
+        _ => Err(Abort::WrongProtocol),
     }
 }
 

@@ -6,19 +6,19 @@ use std::io;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 use std::time::{Duration, Instant};
 
-use super::{Halt, StartTls, Wire, ldap, mysql, postgres};
+use super::{Abort, StartTls, Wire, ldap, mysql, postgres};
 use crate::deadline::within;
 use crate::net::Address;
 
 /// `received` is the start of what the server sent in a handshake that ended with `failure`.
-pub async fn protocol(address: &Address, heard: &[u8], failure: &io::Error) -> Option<StartTls> {
-    if is_tls(heard) {
+pub async fn protocol(address: &Address, received: &[u8], failure: &io::Error) -> Option<StartTls> {
+    if is_tls(received) {
         note_tls(address);
         return None;
     }
     // Some LDAP servers send a notice of disconnection first.
-    let was_dropped = (heard.is_empty() && is_hang_up(failure)) || heard.starts_with(b"\x30");
-    let protocol = if was_dropped { by_asking(address).await } else { by_greeting(heard) }?;
+    let was_dropped = (received.is_empty() && is_hang_up(failure)) || received.starts_with(b"\x30");
+    let protocol = if was_dropped { by_asking(address).await } else { by_greeting(received) }?;
     note(address, Known::Speaks(protocol));
     Some(protocol)
 }
@@ -41,22 +41,22 @@ pub fn note_tls(address: &Address) {
     note(address, Known::Tls);
 }
 
-pub fn by_greeting(heard: &[u8]) -> Option<StartTls> {
-    let has = |word: &[u8]| heard.windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
-    match heard {
+pub fn by_greeting(received: &[u8]) -> Option<StartTls> {
+    let has = |word: &[u8]| received.windows(word.len()).any(|it| it.eq_ignore_ascii_case(word));
+    match received {
         // FTP greets with the same code.
         [b'2', b'2', b'0', b' ' | b'-', ..] if !has(b"FTP") => Some(StartTls::Smtp),
         // Some servers turn away a client that speaks first.
         [b'2'..=b'5', _, _, b' ' | b'-', ..] if has(b"SMTP") => Some(StartTls::Smtp),
-        _ if heard.starts_with(b"* OK") => Some(StartTls::Imap),
-        _ if heard.starts_with(b"+OK") => Some(StartTls::Pop3),
-        _ => mysql::is_greeting(heard).then_some(StartTls::Mysql),
+        _ if received.starts_with(b"* OK") => Some(StartTls::Imap),
+        _ if received.starts_with(b"+OK") => Some(StartTls::Pop3),
+        _ => mysql::is_greeting(received).then_some(StartTls::Mysql),
     }
 }
 
 /// Whether this is an alert or a handshake record.
-pub fn is_tls(heard: &[u8]) -> bool {
-    matches!(heard, [0x15 | 0x16, 3, ..])
+pub fn is_tls(received: &[u8]) -> bool {
+    matches!(received, [0x15 | 0x16, 3, ..])
 }
 
 pub(super) fn is_hang_up(error: &io::Error) -> bool {
@@ -74,14 +74,16 @@ async fn by_asking(address: &Address) -> Option<StartTls> {
         _ => note(address, Known::Asked(Instant::now())),
     }
     for protocol in [StartTls::Postgres, StartTls::Ldap] {
-        if let Some(Ok(()) | Err(Halt::Refused(_))) = within(ANSWER, ask(address, protocol)).await {
+        if let Some(Ok(()) | Err(Abort::Refused(_))) =
+            within(REPLY_TIMEOUT, ask(address, protocol)).await
+        {
             return Some(protocol);
         }
     }
     None
 }
 
-async fn ask(address: &Address, protocol: StartTls) -> Result<(), Halt> {
+async fn ask(address: &Address, protocol: StartTls) -> Result<(), Abort> {
     let mut stream = address.connect().await?;
     let mut wire = Wire::new(&mut stream);
     match protocol {
@@ -110,5 +112,5 @@ thread_local! {
     static KNOWN: RefCell<HashMap<Address, Known>> = RefCell::default();
 }
 
-const ANSWER: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_secs(30);

@@ -52,7 +52,7 @@ fn an_endless_reply_is_cut_off() {
 fn mysql_is_left_by_a_whole_login() {
     let sent = |replies: &[u8]| {
         let mut stream = tokio::io::join(replies, Vec::new());
-        Mysql.take_leave(Wire::new(&mut stream)).now_or_never().unwrap();
+        Mysql.send_quit(Wire::new(&mut stream)).now_or_never().unwrap();
         stream.into_inner().1
     };
     let login = sent(b"\x03\0\0\x03\xff\x15\x04");
@@ -85,7 +85,7 @@ fn damaged_replies_give_a_short_printable_error_or_none() {
         assert!(error.len() < 800 && sent.len() < 100, "seed {seed}");
         assert!(error.bytes().all(|byte| matches!(byte, b' '..=b'~')), "seed {seed}: {error:?}");
         let mut stream = tokio::io::join(&replies[..], Vec::new());
-        assert!(protocol.take_leave(Wire::new(&mut stream)).now_or_never().is_some());
+        assert!(protocol.send_quit(Wire::new(&mut stream)).now_or_never().is_some());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Halt;
+use super::Abort;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
 
@@ -10,52 +10,52 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
 pub struct Wire<'a> {
     stream: &'a mut dyn Duplex,
-    heard: Vec<u8>,
+    received: Vec<u8>,
     /// How much of `received` has been consumed.
     taken: usize,
 }
 
 impl<'a> Wire<'a> {
     pub fn new(stream: &'a mut dyn Duplex) -> Self {
-        Self { stream, heard: Vec::new(), taken: 0 }
+        Self { stream, received: Vec::new(), taken: 0 }
     }
 
-    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Halt> {
+    pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Abort> {
         self.stream.write_all(bytes).await?;
         Ok(self.stream.flush().await?)
     }
 
-    pub async fn bytes(&mut self, count: usize) -> Result<Vec<u8>, Halt> {
+    pub async fn bytes(&mut self, count: usize) -> Result<Vec<u8>, Abort> {
         if count > LIMIT - self.taken {
-            return Err(Halt::Foreign);
+            return Err(Abort::WrongProtocol);
         }
         while self.unread().len() < count {
-            self.listen().await?;
+            self.fill().await?;
         }
         let bytes = self.unread()[..count].to_vec();
         self.taken += count;
         Ok(bytes)
     }
 
-    pub async fn byte(&mut self) -> Result<u8, Halt> {
+    pub async fn byte(&mut self) -> Result<u8, Abort> {
         Ok(self.bytes(1).await?[0])
     }
 
     /// A line of text, without its ending.
-    pub async fn line(&mut self) -> Result<Vec<u8>, Halt> {
+    pub async fn line(&mut self) -> Result<Vec<u8>, Abort> {
         loop {
             // A NUL shows a binary protocol, whose line might never end.
             match self.unread().iter().position(|byte| b"\n\0".contains(byte)) {
-                Some(end) if self.unread()[end] == 0 => return Err(Halt::Foreign),
+                Some(end) if self.unread()[end] == 0 => return Err(Abort::WrongProtocol),
                 Some(end) => return Ok(self.bytes(end + 1).await?.trim_ascii_end().to_vec()),
-                None => self.listen().await?,
+                None => self.fill().await?,
             }
         }
     }
 
     /// All that the server has sent.
-    pub fn heard(&self) -> &[u8] {
-        &self.heard
+    pub fn received(&self) -> &[u8] {
+        &self.received
     }
 
     pub fn has_unread(&self) -> bool {
@@ -63,17 +63,17 @@ impl<'a> Wire<'a> {
     }
 
     fn unread(&self) -> &[u8] {
-        &self.heard[self.taken..]
+        &self.received[self.taken..]
     }
 
-    async fn listen(&mut self) -> Result<(), Halt> {
-        let mut chunk = vec![0; (LIMIT - self.heard.len()).min(1024)];
+    async fn fill(&mut self) -> Result<(), Abort> {
+        let mut chunk = vec![0; (LIMIT - self.received.len()).min(1024)];
         if chunk.is_empty() {
-            return Err(Halt::Foreign);
+            return Err(Abort::WrongProtocol);
         }
         match self.stream.read(&mut chunk).await? {
-            0 => return Err(Halt::Closed),
-            count => self.heard.extend(&chunk[..count]),
+            0 => return Err(Abort::Closed),
+            count => self.received.extend(&chunk[..count]),
         }
         Ok(())
     }

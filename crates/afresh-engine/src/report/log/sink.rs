@@ -28,20 +28,20 @@ struct Queue {
     dropped: u64,
     writing: bool,
     /// No thread could be started, as under a tight limit on processes.
-    unattended: bool,
+    has_no_thread: bool,
 }
 
 impl Sink {
     pub fn start(&'static self, format: LogFormat) {
         let writer = thread::Builder::new().name("log".to_owned()).stack_size(STACK);
         if writer.spawn(move || self.drain(format)).is_err() {
-            self.lock().unattended = true;
+            self.lock().has_no_thread = true;
         }
     }
 
     pub fn push(&self, line: &str) {
         let mut queue = self.lock();
-        if queue.unattended {
+        if queue.has_no_thread {
             if is_writable(Some(&Timespec::default())) {
                 write(line);
             }
@@ -98,8 +98,8 @@ fn write(line: &str) {
     }
 }
 
-fn is_writable(patience: Option<&Timespec>) -> bool {
-    poll(&mut [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)], patience) == Ok(1)
+fn is_writable(timeout: Option<&Timespec>) -> bool {
+    poll(&mut [PollFd::from_borrowed_fd(stderr(), PollFlags::OUT)], timeout) == Ok(1)
 }
 
 /// Enough for thousands of rules that log at once. Allocated only as it fills.

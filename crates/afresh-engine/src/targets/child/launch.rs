@@ -104,9 +104,9 @@ impl Launch {
             };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let group = Group::led_by(pid);
-            let process = Instance::of_child(pid, started, group.fate.clone())?;
+            let process = Instance::of_child(pid, started, group.exit_watch.clone())?;
             if let Some(socket) = socket {
-                tokio::task::spawn_local(socket.attend(process.clone(), self.notify.clone()));
+                tokio::task::spawn_local(socket.serve(process.clone(), self.notify.clone()));
             }
             Ok((process, group))
         };

@@ -18,9 +18,9 @@ use super::{Presence, Restart, Target, ending};
 use crate::deadline::Deadline;
 use crate::duration;
 use crate::failure::Failure;
-use crate::process::reaper::{self, Life};
+use crate::process::reaper::{self, ChildState};
 use crate::process::terminal::Terminal;
-use crate::process::{self, Group, Instance, Signal, strays};
+use crate::process::{self, Group, Instance, Signal, orphans};
 
 pub struct Child {
     this: Weak<Self>,
@@ -38,7 +38,7 @@ pub struct Child {
     /// The exit code of the last run, or `None` before the first.
     exit_code: Cell<Option<u8>>,
     /// Whether the reload signal ended a run. Set later, since the rule is built after the child.
-    pub died_of_reload: OnceCell<Box<Blame>>,
+    pub died_of_reload: OnceCell<Box<DiedOfReload>>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ pub enum Style {
     Exit,
 }
 
-type Blame = dyn Fn(&Instance, ExitStatus) -> bool;
+type DiedOfReload = dyn Fn(&Instance, ExitStatus) -> bool;
 
 struct Run {
     process: Instance,
@@ -127,7 +127,8 @@ impl Child {
 
     pub fn forward(&self, signal: i32) {
         let runs = self.runs.borrow().clone();
-        let living: Vec<_> = runs.into_iter().filter(|run| !run.group.fate.has_ended()).collect();
+        let living: Vec<_> =
+            runs.into_iter().filter(|run| !run.group.exit_watch.has_ended()).collect();
         // An interrupt usually leaves the decision to the program. Between two runs, it ends
         // afresh.
         let ends = signal == libc::SIGTERM
@@ -152,7 +153,7 @@ impl Child {
         let grace = self.stopping.grace;
         tokio::task::spawn_local(async move {
             sleep(grace).await;
-            for run in living.iter().filter(|run| !run.group.fate.has_ended()) {
+            for run in living.iter().filter(|run| !run.group.exit_watch.has_ended()) {
                 warn_of_kill(run, grace);
                 run.group.signal(Signal::KILL);
             }
@@ -179,13 +180,13 @@ impl Child {
     }
 
     async fn supervise(self: Rc<Self>, run: Rc<Run>) {
-        let mut fate = run.group.fate.clone();
-        while !fate.has_ended() {
-            if let Life::Stopped(signal) = fate.next().await {
+        let mut exit_watch = run.group.exit_watch.clone();
+        while !exit_watch.has_ended() {
+            if let ChildState::Stopped(signal) = exit_watch.next().await {
                 self.suspend_with(&run, signal);
             }
         }
-        let status = fate.ended().await;
+        let status = exit_watch.ended().await;
         let what = format!("{} {}", self.launch.name(), reaper::describe(status));
         self.presence.send_if_modified(|presence| {
             // An end that was asked for from outside must not look like a failed restart.
@@ -198,8 +199,8 @@ impl Child {
         if run.dismissed.get() {
             return;
         }
-        let is_newcomer = |other: &Rc<Run>| !Rc::ptr_eq(other, &run) && !other.dismissed.get();
-        if self.runs.borrow().iter().any(is_newcomer) && !self.leaving.get() {
+        let is_replacement = |other: &Rc<Run>| !Rc::ptr_eq(other, &run) && !other.dismissed.get();
+        if self.runs.borrow().iter().any(is_replacement) && !self.leaving.get() {
             // The old run may have handed over to the new one, whose outcome decides.
             return tracing::info!("{what}");
         }
@@ -225,7 +226,7 @@ impl Child {
         }
         let code = reaper::exit_code(status);
         let Some(death) = death else { return self.finish(code) };
-        if death == Death::Finished && strays::exist() {
+        if death == Death::Finished && orphans::exist() {
             tracing::warn!(
                 "it left processes behind, which are stopped; if it is a daemon, keep it in the foreground"
             );
@@ -268,7 +269,7 @@ impl Child {
         // While an older run exists, we cannot tell which run an orphan belongs to.
         let other = self.runs.borrow().iter().find(|other| !Rc::ptr_eq(other, run)).cloned();
         if other.as_ref().is_none_or(|other| other.process.started() > run.process.started()) {
-            strays::stop(signal, deadline, other.as_ref().map(|other| &other.process)).await;
+            orphans::stop(signal, deadline, other.as_ref().map(|other| &other.process)).await;
         }
         self.runs.borrow_mut().retain(|other| !Rc::ptr_eq(other, run));
     }
@@ -279,11 +280,11 @@ impl Child {
         if let Err(failure) = restart.until_healthy(&new.process, &deadline).await {
             let has_died = new.process.has_exited();
             self.stop_run(&new).await;
-            if old.group.fate.has_ended() {
+            if old.group.exit_watch.has_ended() {
                 self.stop_run(old).await;
-                match new.group.fate.ended().await {
+                match new.group.exit_watch.ended().await {
                     _ if self.leaving.get() => {
-                        self.finish(reaper::exit_code(old.group.fate.ended().await))
+                        self.finish(reaper::exit_code(old.group.exit_watch.ended().await))
                     }
                     status if has_died && !status.success() => self.conclude(&new, status).await,
                     _ => self.finish(1),
@@ -360,7 +361,7 @@ impl Target for Child {
         self.restarting.set(false);
         if exits || self.leaving.get() {
             self.leaving.set(true);
-            let code = reaper::exit_code(run.group.fate.ended().await);
+            let code = reaper::exit_code(run.group.exit_watch.ended().await);
             self.finish(if exits { EX_TEMPFAIL } else { code });
             return std::future::pending().await;
         }

@@ -68,7 +68,7 @@ fn open(entry: &Entry) -> Result<Option<Instance>, Finding> {
 #[derive(Clone, Copy)]
 pub struct Known<'a> {
     pub held: Option<&'a Entry>,
-    pub departed: &'a [Departed],
+    pub exited_masters: &'a [ExitedMaster],
 }
 
 fn choose<'a>(
@@ -84,8 +84,9 @@ fn choose<'a>(
     matches.retain(|it| container.is_none_or(|name| container::has(name, it)));
     // An exiting process loses its name before its pidfd reports the exit.
     let leaving = known.held.filter(|held| matches.iter().all(|entry| entry.pid != held.pid));
-    let leaving = leaving.cloned().map(Departed::now);
-    let is_left = |entry: &&Entry| known.departed.iter().chain(&leaving).any(|it| it.left(entry));
+    let leaving = leaving.cloned().map(ExitedMaster::now);
+    let is_left =
+        |entry: &&Entry| known.exited_masters.iter().chain(&leaving).any(|it| it.left(entry));
     let (left_behind, masters): (Vec<_>, Vec<_>) =
         masters(&matches, table).into_iter().partition(is_left);
 
@@ -102,12 +103,12 @@ fn nothing_named(name: &str) -> Finding {
 }
 
 /// A target that has exited. Its workers may outlive it, and none of them is its successor.
-pub struct Departed {
+pub struct ExitedMaster {
     master: Entry,
     exit_ticks: u64,
 }
 
-impl Departed {
+impl ExitedMaster {
     pub fn now(master: Entry) -> Self {
         let ticks = procfs::uptime() * rustix::param::clock_ticks_per_second() as u32;
         Self { master, exit_ticks: ticks.as_secs() }
@@ -193,8 +194,8 @@ mod tests {
         Entry { start_ticks: u64::MAX, ..entry }
     }
 
-    fn chosen(known: Known, namesakes: &[Entry]) -> Result<u32, String> {
-        let table = Table::of_namesakes("server", namesakes);
+    fn chosen(known: Known, same_name: &[Entry]) -> Result<u32, String> {
+        let table = Table::with_same_name("server", same_name);
         let master = choose(Wanted::Name("server"), None, known, &table)
             .map_err(|miss| miss.text().to_owned())?;
         Ok(master.pid - BASE)
@@ -203,7 +204,7 @@ mod tests {
     #[test]
     fn a_master_that_is_exiting_is_not_given_up_for_its_workers() {
         let master = started(1, 0);
-        let known = Known { held: Some(&master), departed: &[] };
+        let known = Known { held: Some(&master), exited_masters: &[] };
         assert_eq!(chosen(known, &[master.clone(), forked(2, 1)]), Ok(1));
         for workers in [&[forked(2, 1)][..], &[forked(2, 0), forked(3, 0)]] {
             assert!(chosen(known, workers).is_err_and(|miss| miss.starts_with("only workers")));
@@ -213,7 +214,7 @@ mod tests {
 
     #[test]
     fn what_an_orphaned_worker_forks_is_no_successor_either() {
-        let known = Known { held: None, departed: &[Departed::now(started(1, 0))] };
+        let known = Known { held: None, exited_masters: &[ExitedMaster::now(started(1, 0))] };
         let orphans = [forked(2, 0), later(forked(3, 2))];
         assert!(chosen(known, &orphans).is_err_and(|miss| miss.starts_with("only workers")));
         let successor = [later(started(4, 0)), later(forked(5, 4))];
@@ -223,14 +224,15 @@ mod tests {
     #[test]
     fn the_program_under_an_orphaned_part_of_its_start_script_is_taken() {
         let shell = |entry| Entry { is_shell: true, ..entry };
-        let known = Known { held: None, departed: &[Departed::now(shell(started(1, 0)))] };
+        let known =
+            Known { held: None, exited_masters: &[ExitedMaster::now(shell(started(1, 0)))] };
         assert_eq!(chosen(known, &[shell(forked(2, 0)), later(started(3, 2))]), Ok(3));
     }
 
     #[test]
-    fn a_daemon_that_is_held_hides_no_namesake() {
+    fn a_held_daemon_hides_no_other_match() {
         let daemon = forked(1, 0);
-        let known = Known { held: Some(&daemon), departed: &[] };
+        let known = Known { held: Some(&daemon), exited_masters: &[] };
         let miss = chosen(known, &[daemon.clone(), forked(2, 0)]).unwrap_err();
         assert!(miss.starts_with("2 unrelated"), "{miss}");
     }

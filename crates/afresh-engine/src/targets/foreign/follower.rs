@@ -15,7 +15,7 @@ use afresh_rules::{Death, Finding};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-use super::by_name::{self, Departed, Known, Wanted};
+use super::by_name::{self, ExitedMaster, Known, Wanted};
 use super::pid_file;
 use super::pid_file::Reading;
 use super::pod::{self, BackOff};
@@ -36,7 +36,7 @@ struct State {
     held: Option<Held>,
     /// Why the last look found nothing, if that is worth a warning.
     miss: Option<Finding>,
-    departed: Vec<Departed>,
+    exited_masters: Vec<ExitedMaster>,
     back_off: BackOff,
     /// The last read of the pid file got no answer.
     is_hung: bool,
@@ -47,16 +47,16 @@ struct State {
 impl State {
     fn known(&self) -> Known<'_> {
         let held = self.held.as_ref().and_then(|held| held.entry.as_ref());
-        Known { held, departed: &self.departed }
+        Known { held, exited_masters: &self.exited_masters }
     }
 
     /// Drops the process, and remembers it so that its leftover workers can be recognised.
     fn release(&mut self) -> Option<Instance> {
         let Held { process, entry, container } = self.held.take()?;
-        if self.departed.len() == REMEMBERED {
-            self.departed.remove(0);
+        if self.exited_masters.len() == REMEMBERED {
+            self.exited_masters.remove(0);
         }
-        self.departed.extend(entry.map(Departed::now));
+        self.exited_masters.extend(entry.map(ExitedMaster::now));
         if let Some(container) = container.filter(|_| process.has_exited()) {
             self.back_off.exited(container, process.started().elapsed(), Instant::now());
         }
@@ -119,16 +119,17 @@ impl Follower {
                     return;
                 }
                 // A supervisor is mostly quick, so look often at first.
-                self.look(&mut reader, beat(last_exit.elapsed() / 8).await).await;
+                self.look(&mut reader, next_tick(last_exit.elapsed() / 8).await).await;
                 continue;
             };
-            let look_again =
-                async { self.look(&mut reader, beat(process.started().elapsed() / 8).await).await };
+            let look_again = async {
+                self.look(&mut reader, next_tick(process.started().elapsed() / 8).await).await
+            };
             tokio::select! {
                 biased;
                 () = process.exited() => {
                     last_exit = Instant::now();
-                    self.mourn();
+                    self.release_exited();
                 }
                 () = look_again, if self.may_move_on() => {}
             }
@@ -158,7 +159,7 @@ impl Follower {
         let named = |wanted| by_name::find(wanted, container, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
-        let (mut is_hung, mut newcomer) = (false, None);
+        let (mut is_hung, mut new_pid) = (false, None);
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Container(name) => by_name::find_main(name, moment),
@@ -170,7 +171,7 @@ impl Follower {
                 is_hung = error == Some(ErrorKind::TimedOut);
                 let pid = reading.as_ref().ok().and_then(|(pid, _)| *pid);
                 let named_before = self.state.borrow_mut().named.replace(pid);
-                newcomer = pid.filter(|_| named_before.is_some_and(|before| before != pid));
+                new_pid = pid.filter(|_| named_before.is_some_and(|before| before != pid));
                 // Do not fall back to the name if the file is unreadable: it may name another
                 // process.
                 let may_go_by_name =
@@ -203,11 +204,11 @@ impl Follower {
                 };
                 // Absence is expected between two runs, and in a sidecar, which starts before the
                 // target.
-                let may_come = !state.departed.is_empty() || container.is_some();
+                let may_come = !state.exited_masters.is_empty() || container.is_some();
                 let expected = may_come && matches!(miss, Finding::Doubtful(_));
                 state.miss = Some(miss).filter(|_| !expected);
                 self.publish(
-                    match newcomer.filter(|&pid| matches!(selector::open(pid), Ok(None))) {
+                    match new_pid.filter(|&pid| matches!(selector::open(pid), Ok(None))) {
                         Some(pid) => {
                             let cause =
                                 format!("process {pid} exited as soon as it started; see its log");
@@ -222,7 +223,7 @@ impl Follower {
     }
 
     /// Lets go of a process that has exited.
-    fn mourn(&self) {
+    fn release_exited(&self) {
         let Some(process) = self.state.borrow_mut().release() else { return };
         let mut reason = format!("process {} has exited", process.pid());
         if !self.selector.has_successors() {
@@ -255,7 +256,7 @@ fn by_pid(pid: u32) -> Result<Instance, Finding> {
 }
 
 /// Sleeps for about `period`, until a moment shared with other followers, and returns that moment.
-async fn beat(period: Duration) -> Instant {
+async fn next_tick(period: Duration) -> Instant {
     // On a machine with very many processes, scanning must not crowd out the rules.
     let period = period.clamp(QUICKEST, SLOWEST).max(Table::cost() * 10).min(SLOWEST * 4);
     let period = period.as_millis().next_power_of_two();

@@ -128,7 +128,7 @@ impl Target for Foreign {
         self.follower.selector.to_string()
     }
 
-    fn goes_by_name(&self) -> bool {
+    fn is_selected_by_name(&self) -> bool {
         !matches!(self.follower.selector, Selector::Pid(_) | Selector::PidFile(_))
             && !self.is_in_other_container()
     }
@@ -164,7 +164,7 @@ impl Target for Foreign {
             )
         })?;
         // The first to appear may only test the configuration, or fork the daemon and leave.
-        for _ in 0..FORERUNNERS {
+        for _ in 0..MOST_SHORT_LIVED {
             let failure = tokio::select! {
                 ready = restart.until_ready(&process, deadline) => match ready {
                     Ok(()) => return Ok(process),
@@ -225,7 +225,7 @@ fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
 }
 
 /// How many short-lived processes may come before the one that stays.
-const FORERUNNERS: usize = 3;
+const MOST_SHORT_LIVED: usize = 3;
 /// How long the next process may take to appear after a short-lived one.
 const HANDOVER: Duration = Duration::from_secs(3);
 

@@ -1,14 +1,14 @@
 //! The names that a process goes by.
 
 /// What `/proc` says of a process.
-pub struct Clues<'a> {
+pub struct NameSources<'a> {
     /// The name of the file that was executed, cut to 15 bytes, unless the program changed it.
     pub comm: &'a str,
     /// Where the `exe` link leads. Another user's cannot be read.
     pub exe: Option<&'a str>,
 }
 
-impl Clues<'_> {
+impl NameSources<'_> {
     /// The executable, the link through which it was started, and the script that it runs.
     ///
     /// `arguments` is called only if needed, since reading them can block on the process's memory.
@@ -103,7 +103,9 @@ mod tests {
     use super::*;
 
     fn names(comm: &str, exe: Option<&str>, arguments: &[&str]) -> String {
-        Clues { comm, exe }.names(|| arguments.iter().map(|&it| it.to_owned()).collect()).join(" ")
+        NameSources { comm, exe }
+            .names(|| arguments.iter().map(|&it| it.to_owned()).collect())
+            .join(" ")
     }
 
     #[test]

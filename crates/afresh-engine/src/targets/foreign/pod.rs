@@ -12,17 +12,17 @@ use crate::duration;
 use crate::process::procfs;
 
 pub fn is_pod() -> bool {
-    *SURROUNDINGS != Surroundings::NoPod
+    *PID_NAMESPACE != PidNamespace::NoPod
 }
 
 /// Adds to `what` the reason why a running target might be out of sight.
 pub fn not_found(what: String) -> Finding {
     const REMEDY: &str = "afresh sees only its own container; set `shareProcessNamespace: true` \
                           in the pod's spec";
-    match *SURROUNDINGS {
-        Surroundings::Alone => Finding::Broken(format!("{what}: {REMEDY}")),
+    match *PID_NAMESPACE {
+        PidNamespace::Alone => Finding::Broken(format!("{what}: {REMEDY}")),
         // The target may yet start in this container.
-        Surroundings::Unshared => Finding::Doubtful(format!("{what}: {REMEDY}")),
+        PidNamespace::Unshared => Finding::Doubtful(format!("{what}: {REMEDY}")),
         _ if *HIDES_PROCESSES => Finding::Doubtful(format!(
             "{what}, though /proc hides those of other users (hidepid); run afresh as the \
              target's user"
@@ -33,8 +33,8 @@ pub fn not_found(what: String) -> Finding {
 
 pub fn no_pid_file(path: &Path) -> Finding {
     let what = format!("the pid file {} does not exist", path.display());
-    match *SURROUNDINGS {
-        Surroundings::Shared => Finding::Doubtful(format!(
+    match *PID_NAMESPACE {
+        PidNamespace::Shared => Finding::Doubtful(format!(
             "{what} in afresh's container; it must be on a volume that both containers mount"
         )),
         _ => not_found(what),
@@ -43,7 +43,7 @@ pub fn no_pid_file(path: &Path) -> Finding {
 
 /// The cgroup of `pid`, if it is in another container of our pod. Each run has a new cgroup.
 pub fn sibling_container(pid: u32) -> Option<String> {
-    let theirs = (*SURROUNDINGS == Surroundings::Shared).then(|| procfs::read(pid, "cgroup"))?;
+    let theirs = (*PID_NAMESPACE == PidNamespace::Shared).then(|| procfs::read(pid, "cgroup"))?;
     theirs.filter(|theirs| Some(theirs) != procfs::read(std::process::id(), "cgroup").as_ref())
 }
 
@@ -62,7 +62,7 @@ impl BackOff {
         if container != self.last_container {
             self.last_container = container;
             self.delay = Some(match self.delay {
-                Some(delay) if lived <= FORGIVEN => (delay * 2).clamp(SHORTEST, LONGEST),
+                Some(delay) if lived <= BACK_OFF_RESET => (delay * 2).clamp(SHORTEST, LONGEST),
                 _ => Duration::ZERO,
             });
         }
@@ -86,7 +86,7 @@ impl BackOff {
 }
 
 #[derive(PartialEq, Eq)]
-enum Surroundings {
+enum PidNamespace {
     NoPod,
     /// `shareProcessNamespace`: PID 1 is the pod's pause process.
     Shared,
@@ -98,7 +98,7 @@ enum Surroundings {
     Alone,
 }
 
-impl Surroundings {
+impl PidNamespace {
     fn detect() -> Self {
         // The kubelet sets the variable in every container, whatever `enableServiceLinks` says.
         if env::var_os("KUBERNETES_SERVICE_HOST").is_none_or(|host| host.is_empty()) {
@@ -118,13 +118,13 @@ impl Surroundings {
     }
 }
 
-static SURROUNDINGS: LazyLock<Surroundings> = LazyLock::new(Surroundings::detect);
+static PID_NAMESPACE: LazyLock<PidNamespace> = LazyLock::new(PidNamespace::detect);
 static HIDES_PROCESSES: LazyLock<bool> = LazyLock::new(|| !Path::new("/proc/1/stat").exists());
 
 const SHORTEST: Duration = Duration::from_secs(10);
 const LONGEST: Duration = Duration::from_secs(300);
 /// A container that ran for longer than this is restarted at once.
-const FORGIVEN: Duration = Duration::from_secs(600);
+const BACK_OFF_RESET: Duration = Duration::from_secs(600);
 /// How long the kubelet may take to notice an exit and start a container.
 const START_UP: Duration = Duration::from_secs(5);
 

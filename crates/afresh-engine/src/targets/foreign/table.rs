@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::names::Clues;
+use super::names::NameSources;
 
 pub struct Table {
     entries: HashMap<u32, Entry>,
@@ -28,7 +28,7 @@ impl Table {
     }
 
     #[cfg(test)]
-    pub fn of_namesakes(name: &str, all: &[Entry]) -> Self {
+    pub fn with_same_name(name: &str, all: &[Entry]) -> Self {
         let entries = all.iter().map(|entry| (entry.pid, entry.clone())).collect();
         let by_name = [(name.to_owned(), all.iter().map(|entry| entry.pid).collect())].into();
         Self { entries, by_name, taken: Instant::now(), cost: Duration::ZERO }
@@ -116,8 +116,8 @@ impl Entry {
         }
         let exe = exe();
         let exe = exe.as_ref().map(|path| path.to_string_lossy());
-        let clues = Clues { comm, exe: exe.as_deref() };
-        let names = clues.names(|| cmdline().split_terminator('\0').map(str::to_owned).collect());
+        let sources = NameSources { comm, exe: exe.as_deref() };
+        let names = sources.names(|| cmdline().split_terminator('\0').map(str::to_owned).collect());
         let entry = Self {
             pid,
             parent: id(4)?,
@@ -125,7 +125,7 @@ impl Entry {
             session: id(6)?,
             start_ticks: field(22)?,
             only_forked: flags & FORKED_WITHOUT_EXEC != 0,
-            is_shell: clues.is_shell(),
+            is_shell: sources.is_shell(),
         };
         Some((entry, names))
     }

@@ -7,12 +7,12 @@ use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use strum::VariantArray;
 
 #[derive(Default)]
-pub struct Board {
+pub struct Registry {
     pub ready: bool,
     entries: BTreeMap<String, Entry>,
 }
 
-impl Board {
+impl Registry {
     /// A rule and its replacement may overlap under one name, and then share the entry.
     pub fn join(&mut self, rule: &str) {
         self.entries.entry(rule.to_owned()).or_default().reporters += 1;
@@ -37,7 +37,7 @@ impl Board {
         }
     }
 
-    pub fn add_lists_by(&mut self, rule: &str, list: Lister) {
+    pub fn set_lister(&mut self, rule: &str, list: Lister) {
         if let Some(entry) = self.entries.get_mut(rule) {
             entry.lister = Some(list);
         }

@@ -14,29 +14,29 @@ use rustix::process::Uid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::hook::Candidate;
-use super::{Surroundings, View, sys};
+use super::{ExecContext, View, sys};
 use crate::environment::Variables;
 
-pub struct StandIn {
-    pub surroundings: Arc<Surroundings>,
+pub struct ImpersonatedCommand {
+    pub context: Arc<ExecContext>,
     pub program: PathBuf,
     /// `argv[0]`, if that differs from `program`.
     pub name: Option<OsString>,
     pub arguments: Vec<OsString>,
     /// Arguments of the target that are redacted if the command prints them.
-    pub hidden: Vec<String>,
+    pub secrets: Vec<String>,
     /// `None` discards stdout, since a validator may print the whole config there.
     pub stdout: Option<File>,
 }
 
-impl StandIn {
+impl ImpersonatedCommand {
     pub(super) fn spawn(
         &self,
         candidate: Option<&Candidate>,
         newer: &Variables,
         stderr: io::PipeWriter,
     ) -> io::Result<Child> {
-        let Surroundings { user, namespaces, variables, .. } = &*self.surroundings;
+        let ExecContext { user, namespaces, variables, .. } = &*self.context;
         // A server that logs to /dev/stderr opens the pipe again.
         let _ = fchown(&stderr, Some(Uid::from_raw(user.uid)), None);
         let stdout = self.stdout.as_ref().map(File::try_clone).transpose()?;
@@ -51,18 +51,18 @@ impl StandIn {
         command.stderr(stderr).arg0(self.name.as_deref().unwrap_or(self.program.as_os_str()));
 
         let staged = candidate.and_then(|it| Some((it.view.as_ref()?, it)));
-        let mut grafts = Vec::new();
+        let mut binds = Vec::new();
         if let Some((view, candidate)) = staged {
             view.impose_on(&mut command)?;
-            if self.surroundings.is_apart() {
+            if self.context.has_own_mounts_or_root() {
                 // The command would check the files that are in place instead of the candidate.
                 if candidate.places.is_empty() {
                     return Err(io::Error::from_raw_os_error(View::UNAVAILABLE));
                 }
-                grafts.extend(candidate.places.iter().map(|place| (&*candidate.stage, &**place)));
+                binds.extend(candidate.places.iter().map(|place| (&*candidate.stage, &**place)));
             }
         }
-        sys::impersonate(&mut command, self.surroundings.clone(), &grafts, staged.is_some())?;
+        sys::impersonate(&mut command, self.context.clone(), &binds, staged.is_some())?;
 
         let Some(pids) = &namespaces.pids else { return command.spawn() };
         // `setns` affects all later children of the thread, so use a temporary thread.

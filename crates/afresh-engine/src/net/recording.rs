@@ -6,12 +6,12 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, ReadBuf};
 
-pub struct Overheard<'a, R> {
+pub struct RecordingReader<'a, R> {
     pub reader: R,
     pub first: &'a mut Vec<u8>,
 }
 
-impl<R: AsyncRead + Unpin> AsyncRead for Overheard<'_, R> {
+impl<R: AsyncRead + Unpin> AsyncRead for RecordingReader<'_, R> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -13,7 +13,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::procfs;
 
-pub struct Surroundings {
+pub struct ExecContext {
     pub user: User,
     pub namespaces: Namespaces,
     /// As a path in its mount namespace.
@@ -23,7 +23,7 @@ pub struct Surroundings {
     pub executable: PathBuf,
     pub variables: Vec<(OsString, OsString)>,
     /// The path at which afresh can open `root`.
-    window: PathBuf,
+    root_link: PathBuf,
 }
 
 #[derive(PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub struct Namespaces {
     pub others: Vec<File>,
 }
 
-impl Surroundings {
+impl ExecContext {
     /// Needs ptrace access to the process. The error completes a sentence that starts "process N".
     pub fn of(pid: u32) -> Result<Self, String> {
         let closed = |error: io::Error| match error.kind() {
@@ -82,8 +82,8 @@ impl Surroundings {
             );
             namespaces = Namespaces::default();
         }
-        let window = format!("/proc/{pid}/root").into();
-        Ok(Self { user, namespaces, root, directory, executable, variables, window })
+        let root_link = format!("/proc/{pid}/root").into();
+        Ok(Self { user, namespaces, root, directory, executable, variables, root_link })
     }
 
     /// The context that `program` would have if afresh started it.
@@ -95,7 +95,7 @@ impl Surroundings {
     }
 
     /// Whether a path may name a different file for the process than for afresh.
-    pub fn is_apart(&self) -> bool {
+    pub fn has_own_mounts_or_root(&self) -> bool {
         self.namespaces.mounts.is_some() || self.root != Path::new("/")
     }
 
@@ -117,7 +117,7 @@ impl Surroundings {
 
     /// Whether `path` exists for the process. This blocks.
     pub fn has(&self, path: &Path) -> bool {
-        open_below(&self.window, &self.directory.join(path), OFlags::empty()).is_ok()
+        open_below(&self.root_link, &self.directory.join(path), OFlags::empty()).is_ok()
     }
 }
 

@@ -8,16 +8,17 @@ use super::{Instance, Signal, procfs, reaper};
 
 /// Sends `signal` to each orphan, and KILL at `deadline`. Spares those that may be `successor`'s.
 pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance>) {
-    let mut asked = HashSet::new();
+    let mut signalled = HashSet::new();
     loop {
-        let strays = Vec::from_iter(children().into_iter().filter(|&pid| is_stray(pid, successor)));
+        let orphans =
+            Vec::from_iter(children().into_iter().filter(|&pid| is_orphan(pid, successor)));
         let now = Instant::now();
-        if strays.is_empty() || now > deadline + UNKILLABLE {
+        if orphans.is_empty() || now > deadline + KILL_TIMEOUT {
             return;
         }
         // Nothing reaps between the listing and the signal, so no PID can have been reused.
-        for pid in strays {
-            if asked.insert(pid) {
+        for pid in orphans {
+            if signalled.insert(pid) {
                 super::kill(pid, signal.number());
             } else if now >= deadline {
                 super::kill(pid, Signal::KILL.number());
@@ -28,10 +29,10 @@ pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance
 }
 
 pub fn exist() -> bool {
-    children().into_iter().any(|pid| is_stray(pid, None))
+    children().into_iter().any(|pid| is_orphan(pid, None))
 }
 
-fn is_stray(pid: u32, successor: Option<&Instance>) -> bool {
+fn is_orphan(pid: u32, successor: Option<&Instance>) -> bool {
     // Our own group holds what libraries start, such as a credential plugin.
     let own_group = rustix::process::getpgrp().as_raw_pid() as u32;
     !reaper::is_followed(pid)
@@ -54,4 +55,4 @@ fn children() -> Vec<u32> {
 }
 
 /// How long to wait after KILL, since there may be an orphan that we cannot kill.
-const UNKILLABLE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
