@@ -58,6 +58,30 @@ pub fn read(pid: u32, file: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{file}")).ok()?).into_owned())
 }
 
+/// `/proc/PID/status`. The procfs crate's parser fails if the process's name is not UTF-8, or if
+/// a field that we do not need is missing.
+pub struct Status(String);
+
+impl Status {
+    pub fn read(pid: u32) -> Option<Self> {
+        read(pid, "status").map(Self)
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    }
+
+    /// A list of user or group IDs, such as `Uid` or `Groups`.
+    pub fn ids(&self, name: &str) -> Option<Vec<u32>> {
+        self.field(name)?.split_whitespace().map(|id| id.parse().ok()).collect()
+    }
+
+    /// A set of signals or capabilities, such as `SigCgt` or `CapEff`.
+    pub fn mask(&self, name: &str) -> Option<u64> {
+        u64::from_str_radix(self.field(name)?, 16).ok()
+    }
+}
+
 /// A field of `/proc/PID/stat`, numbered as in proc(5), from 3 up.
 fn stat_field<T: FromStr>(pid: u32, number: usize) -> Option<T> {
     // The command name before it may hold any byte, parentheses too.

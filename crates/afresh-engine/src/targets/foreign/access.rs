@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::pod;
-use crate::process::procfs;
+use crate::process::procfs::Status;
 
 /// Why we cannot read the files of `pid`. `None` if we can.
 pub fn unreadable(pid: u32) -> Option<String> {
@@ -99,17 +99,18 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of(pid: u32) -> Option<Self> {
-        let status = procfs::read(pid, "status")?;
-        let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids = |name| {
-            let mut ids = line(name)?.split_whitespace().map(|id| id.parse::<u32>().ok());
-            Some([ids.next()??, ids.next()??, ids.next()??])
-        };
-        let (uids, gids) = (ids("Uid:")?, ids("Gid:")?);
-        let capabilities = u64::from_str_radix(line("CapPrm:")?.trim(), 16).ok()?;
+        let status = Status::read(pid)?;
+        let ids = |name| status.ids(name)?.first_chunk::<3>().copied();
+        let (uids, gids, capabilities) = (ids("Uid")?, ids("Gid")?, status.mask("CapPrm")?);
         // The `/proc` files of a process that is not dumpable belong to root.
         let dumpable = fs::metadata(format!("/proc/{pid}/status")).ok()?.uid() == uids[EFFECTIVE];
-        Some(Self { uids, gids, capabilities, dumpable, has_memory: line("VmSize:").is_some() })
+        Some(Self {
+            uids,
+            gids,
+            capabilities,
+            dumpable,
+            has_memory: status.field("VmSize").is_some(),
+        })
     }
 
     fn own() -> Option<Self> {
