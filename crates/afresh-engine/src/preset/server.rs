@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Instant;
 use std::{env, fs, io};
 
@@ -131,7 +130,7 @@ impl Server {
         Ok(Some(Launch::new(arguments, context)))
     }
 
-    /// The server's TCP listeners, one for each port.
+    /// The server's TCP listeners, without duplicates.
     pub async fn listeners(&self, process: &Instance) -> Result<Vec<Listener>, Failure> {
         let (pid, is_ours) =
             (process.pid(), !self.command.is_empty() || self.is_in_other_container);
@@ -194,7 +193,7 @@ impl Launch {
             }
         }
         secrets.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        let (context, program) = (Arc::new(self.context), program.to_owned());
+        let (context, program) = (self.context, program.to_owned());
         ImpersonatedCommand { context, program, name: None, arguments, secrets, stdout: None }
     }
 }

@@ -7,15 +7,17 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::procfs;
+use super::procfs::Status;
+use super::sys::{Identity, Namespaces};
 
 pub struct ExecContext {
     pub user: User,
-    pub namespaces: Namespaces,
+    pub namespaces: Arc<Namespaces>,
     /// As a path in its mount namespace.
     pub root: PathBuf,
     /// The working directory. This and `executable` are paths as the process sees them.
@@ -32,15 +34,6 @@ pub struct User {
     pub gid: u32,
     pub groups: Vec<u32>,
     pub capabilities: CapabilitySet,
-}
-
-/// Those that are not afresh's own.
-#[derive(Default)]
-pub struct Namespaces {
-    pub mounts: Option<File>,
-    pub pids: Option<File>,
-    pub users: Option<File>,
-    pub others: Vec<File>,
 }
 
 impl ExecContext {
@@ -65,7 +58,7 @@ impl ExecContext {
         };
         let (directory, executable) = (inside(link("cwd")?), inside(link("exe")?));
         let variables = variables(&fs::read(format!("/proc/{pid}/environ")).map_err(closed)?);
-        let mut namespaces = Namespaces::of(pid).map_err(closed)?;
+        let mut namespaces = other_namespaces(pid).map_err(closed)?;
         // A `setuid` or `exec` meanwhile could pair one program's rights with another's executable.
         let is_same = User::of(pid).as_ref() == Some(&user)
             && unprivileged_starter(pid).ok() == Some(starter);
@@ -83,7 +76,15 @@ impl ExecContext {
             namespaces = Namespaces::default();
         }
         let root_link = format!("/proc/{pid}/root").into();
-        Ok(Self { user, namespaces, root, directory, executable, variables, root_link })
+        Ok(Self {
+            user,
+            namespaces: namespaces.into(),
+            root,
+            directory,
+            executable,
+            variables,
+            root_link,
+        })
     }
 
     /// The context that `program` would have if afresh started it.
@@ -97,6 +98,12 @@ impl ExecContext {
     /// Whether a path may name a different file for the process than for afresh.
     pub fn has_own_mounts_or_root(&self) -> bool {
         self.namespaces.mounts.is_some() || self.root != Path::new("/")
+    }
+
+    pub(super) fn identity(&self) -> Identity<'_> {
+        let Self { user, root, directory, namespaces, .. } = self;
+        let User { uid, gid, ref groups, capabilities } = *user;
+        Identity { uid, gid, groups, capabilities, root, directory, namespaces: namespaces.clone() }
     }
 
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -124,32 +131,25 @@ impl ExecContext {
 impl User {
     /// Needs no privilege.
     pub fn of(pid: u32) -> Option<Self> {
-        let status = procfs::read(pid, "status")?;
-        let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids = |name| {
-            line(name)?.split_whitespace().map(|id| id.parse().ok()).collect::<Option<Vec<u32>>>()
-        };
-        let capabilities = u64::from_str_radix(line("CapEff:")?.trim(), 16).ok()?;
+        let status = Status::read(pid)?;
         Some(Self {
-            uid: *ids("Uid:")?.get(EFFECTIVE)?,
-            gid: *ids("Gid:")?.get(EFFECTIVE)?,
-            groups: ids("Groups:")?,
-            capabilities: CapabilitySet::from_bits_retain(capabilities),
+            uid: *status.ids("Uid")?.get(EFFECTIVE)?,
+            gid: *status.ids("Gid")?.get(EFFECTIVE)?,
+            groups: status.ids("Groups")?,
+            capabilities: CapabilitySet::from_bits_retain(status.mask("CapEff")?),
         })
     }
 }
 
-impl Namespaces {
-    fn of(pid: u32) -> io::Result<Self> {
-        let other = |kind| {
-            // A kernel may be built without some kind.
-            let Ok(own) = fs::metadata(format!("/proc/self/ns/{kind}")) else { return Ok(None) };
-            let namespace = File::open(format!("/proc/{pid}/ns/{kind}"))?;
-            io::Result::Ok((namespace.metadata()?.ino() != own.ino()).then_some(namespace))
-        };
-        let others = [other("net")?, other("ipc")?, other("uts")?].into_iter().flatten().collect();
-        Ok(Self { mounts: other("mnt")?, pids: other("pid")?, users: other("user")?, others })
-    }
+fn other_namespaces(pid: u32) -> io::Result<Namespaces> {
+    let other = |kind| {
+        // A kernel may be built without some kind.
+        let Ok(own) = fs::metadata(format!("/proc/self/ns/{kind}")) else { return Ok(None) };
+        let namespace = File::open(format!("/proc/{pid}/ns/{kind}"))?;
+        io::Result::Ok((namespace.metadata()?.ino() != own.ino()).then_some(namespace))
+    };
+    let others = [other("net")?, other("ipc")?, other("uts")?].into_iter().flatten().collect();
+    Ok(Namespaces { mounts: other("mnt")?, pids: other("pid")?, users: other("user")?, others })
 }
 
 /// Opens an `O_PATH` handle on a file as `pid` sees it. Links cannot escape its root. This blocks.

@@ -6,8 +6,9 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal as Raw, kill_process_group, test_kill_process_group};
 use tokio::time::sleep;
 
-use super::Signal;
 use super::reaper::{self, ExitWatch};
+use super::signal::Signal;
+use super::sys::raw_pid;
 use crate::deadline::within;
 
 pub struct Group {
@@ -19,10 +20,7 @@ pub struct Group {
 impl Group {
     /// Has the same precondition as [`reaper::follow`].
     pub fn led_by(pid: u32) -> Self {
-        Self {
-            leader: Cell::new(super::instance::raw_pid(pid).ok()),
-            exit_watch: reaper::follow(pid),
-        }
+        Self { leader: Cell::new(raw_pid(pid).ok()), exit_watch: reaper::follow(pid) }
     }
 
     pub fn signal(&self, signal: Signal) {

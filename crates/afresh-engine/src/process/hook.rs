@@ -16,8 +16,15 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::time::{sleep, timeout};
 
-use super::reaper::ForkGuard;
-use super::{CommandLine, Group, ImpersonatedCommand, Instance, Signal, View, reaper, shortage};
+use super::candidate::Candidate;
+use super::command_line::CommandLine;
+use super::group::Group;
+use super::impersonated::ImpersonatedCommand;
+use super::instance::Instance;
+use super::reaper::{self, ForkGuard};
+use super::shortage;
+use super::signal::Signal;
+use super::sys::View;
 use crate::deadline::Deadline;
 use crate::environment::{self, Variables};
 use crate::failure::Failure;
@@ -30,16 +37,6 @@ pub struct Hook {
     timeout: Duration,
     /// Cloned by the thread that starts the command. While that thread hangs, no other is started.
     starting: Arc<()>,
-}
-
-/// A staged revision that a validator is to judge.
-#[derive(Clone)]
-pub struct Candidate {
-    pub directory: PathBuf,
-    pub view: Option<View>,
-    pub stage: PathBuf,
-    /// The paths at which the target has the stage.
-    pub places: Vec<PathBuf>,
 }
 
 impl Hook {

@@ -6,19 +6,19 @@ use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::{io, thread};
 
 use rustix::fs::fchown;
 use rustix::process::Uid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::hook::Candidate;
-use super::{ExecContext, View, sys};
+use super::candidate::Candidate;
+use super::exec_context::ExecContext;
+use super::sys::{self, View};
 use crate::environment::Variables;
 
 pub struct ImpersonatedCommand {
-    pub context: Arc<ExecContext>,
+    pub context: ExecContext,
     pub program: PathBuf,
     /// `argv[0]`, if that differs from `program`.
     pub name: Option<OsString>,
@@ -36,7 +36,7 @@ impl ImpersonatedCommand {
         newer: &Variables,
         stderr: io::PipeWriter,
     ) -> io::Result<Child> {
-        let ExecContext { user, namespaces, variables, .. } = &*self.context;
+        let ExecContext { user, namespaces, variables, .. } = &self.context;
         // A server that logs to /dev/stderr opens the pipe again.
         let _ = fchown(&stderr, Some(Uid::from_raw(user.uid)), None);
         let stdout = self.stdout.as_ref().map(File::try_clone).transpose()?;
@@ -62,7 +62,7 @@ impl ImpersonatedCommand {
                 binds.extend(candidate.places.iter().map(|place| (&*candidate.stage, &**place)));
             }
         }
-        sys::impersonate(&mut command, self.context.clone(), &binds, staged.is_some())?;
+        sys::impersonate(&mut command, self.context.identity(), &binds, staged.is_some())?;
 
         let Some(pids) = &namespaces.pids else { return command.spawn() };
         // `setns` affects all later children of the thread, so use a temporary thread.

@@ -13,9 +13,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 use tokio::io::unix::AsyncFd;
 
-use super::procfs::{self, start_ticks, uptime};
+use super::procfs::{self, Status, start_ticks, uptime};
 use super::reaper::ExitWatch;
-use super::{Signal, sys};
+use super::signal::Signal;
+use super::sys::{self, raw_pid};
 
 #[derive(Clone, Debug)]
 pub struct Instance(Rc<Inner>);
@@ -92,18 +93,16 @@ impl Instance {
 
     /// Whether `SigCgt` shows a handler. Only a hint: a `sigwait` program shows none.
     pub fn catches(&self, signal: Signal) -> bool {
-        self.has_in_mask("SigCgt:", signal)
+        self.has_in_mask("SigCgt", signal)
     }
 
     /// Whether `SigBlk` has the signal, as it does for a program that uses a signalfd.
     pub fn blocks(&self, signal: Signal) -> bool {
-        self.has_in_mask("SigBlk:", signal)
+        self.has_in_mask("SigBlk", signal)
     }
 
-    fn has_in_mask(&self, label: &str, signal: Signal) -> bool {
-        let status = procfs::read(self.pid(), "status").unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix(label));
-        let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    fn has_in_mask(&self, field: &str, signal: Signal) -> bool {
+        let mask = Status::read(self.pid()).and_then(|status| status.mask(field));
         mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
@@ -198,8 +197,4 @@ fn open_pidfd(pid: u32) -> io::Result<Option<PidFd>> {
         Err(Errno::NOSYS | Errno::PERM) => Ok(None),
         Err(errno) => Err(errno.into()),
     }
-}
-
-pub(super) fn raw_pid(pid: u32) -> io::Result<Pid> {
-    Ok(i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?)
 }

@@ -1,5 +1,10 @@
 //! Processes: starting them, reaping them, and holding on to those that others started.
+//!
+//! Modules import only from lower layers: `sys` (all `unsafe` code) and the modules with no imports
+//! here, then `reaper`, `terminal` and `exec_context`, then `instance`, `group` and `impersonated`,
+//! and `hook` and `orphans` on top. They import each other by path, not through these re-exports.
 
+mod candidate;
 mod command_line;
 pub mod exec_context;
 mod group;
@@ -19,6 +24,7 @@ mod sys;
 pub mod terminal;
 
 pub use afresh_rules::InstanceId;
+pub use candidate::Candidate;
 pub use command_line::CommandLine;
 pub use exec_context::ExecContext;
 pub use group::Group;

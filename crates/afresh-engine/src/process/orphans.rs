@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use super::{Instance, Signal, procfs, reaper};
+use super::instance::Instance;
+use super::signal::Signal;
+use super::{procfs, reaper, sys};
 
 /// Sends `signal` to each orphan, and KILL at `deadline`. Spares those that may be `successor`'s.
 pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance>) {
@@ -19,9 +21,9 @@ pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance
         // Nothing reaps between the listing and the signal, so no PID can have been reused.
         for pid in orphans {
             if signalled.insert(pid) {
-                super::kill(pid, signal.number());
+                sys::kill(pid, signal.number());
             } else if now >= deadline {
-                super::kill(pid, Signal::KILL.number());
+                sys::kill(pid, Signal::KILL.number());
             }
         }
         tokio::time::sleep(Duration::from_millis(10)).await;

@@ -11,6 +11,9 @@ use rustix::process::{Pid, WaitOptions, WaitStatus};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use super::signal::Signal;
+use super::sys::raw_pid;
+
 /// What last happened to a child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChildState {
@@ -104,7 +107,7 @@ impl Drop for ForkGuard {
 /// Follows a child. Call this right after the spawn, or while holding a [`PendingSpawn`].
 pub fn follow(pid: u32) -> ExitWatch {
     let (sender, receiver) = watch::channel(ChildState::Running);
-    if let Ok(pid) = super::instance::raw_pid(pid) {
+    if let Ok(pid) = raw_pid(pid) {
         CHILDREN.with_borrow_mut(|children| children.insert(pid, sender));
         let early = EARLY.with_borrow(Weak::upgrade).and_then(|it| it.borrow_mut().remove(&pid));
         // If the PID can still be waited for, the recorded status was that of its previous owner.
@@ -117,7 +120,7 @@ pub fn follow(pid: u32) -> ExitWatch {
 }
 
 pub(super) fn is_followed(pid: u32) -> bool {
-    let pid = super::instance::raw_pid(pid);
+    let pid = raw_pid(pid);
     pid.is_ok_and(|pid| CHILDREN.with_borrow(|children| children.contains_key(&pid)))
 }
 
@@ -133,7 +136,7 @@ pub fn was_stopped_by_signal(status: ExitStatus) -> bool {
 
 /// For people: "exited with 3", "was killed by SIGHUP".
 pub fn describe(status: ExitStatus) -> String {
-    match status.signal().map(|number| (number, super::Signal::from_number(number))) {
+    match status.signal().map(|number| (number, Signal::from_number(number))) {
         Some((_, Some(signal))) => format!("was killed by {signal}"),
         Some((number, None)) => format!("was killed by signal {number}"),
         None => format!("exited with {}", exit_code(status)),

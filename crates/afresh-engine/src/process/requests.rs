@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use super::{Signals, is_ignored};
+use super::signal_stream::Signals;
+use super::sys::is_ignored;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char};
+use std::fs::File;
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,14 +21,12 @@ use rustix::mount::{
     move_mount, open_tree,
 };
 use rustix::process::{
-    DumpableBehavior, Gid, Uid, chdir, chroot, getegid, geteuid, getgroups, set_dumpable_behavior,
+    DumpableBehavior, Gid, Pid, Uid, chdir, chroot, getegid, geteuid, getgroups,
+    set_dumpable_behavior,
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, unshare_unsafe};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-
-use super::ExecContext;
-use super::terminal::Terminal;
 
 /// What a wrapped program gets from us, beside our environment and standard streams.
 pub struct Inheritance<'a> {
@@ -40,7 +39,7 @@ pub struct Inheritance<'a> {
     /// Signals that the program ignores from the start.
     pub ignored: &'a [i32],
     /// The program starts in the foreground of this terminal.
-    pub foreground: Option<&'a Terminal>,
+    pub foreground: Option<BorrowedFd<'a>>,
 }
 
 /// Starts `argv` as the leader of a new process group, and gives its PID.
@@ -85,7 +84,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let sockets =
         inheritance.listeners.iter().map(|socket| rustix::io::fcntl_dupfd_cloexec(socket, floor));
     let sockets: Vec<OwnedFd> = sockets.collect::<Result<_, _>>()?;
-    let terminal = inheritance.foreground.map(|terminal| terminal.0.as_raw_fd());
+    let terminal = inheritance.foreground.map(|terminal| terminal.as_raw_fd());
 
     let ignored = inheritance.ignored.to_vec();
     let become_program = move || {
@@ -170,31 +169,50 @@ impl View {
     }
 }
 
+/// The namespaces of a process that differ from afresh's own.
+#[derive(Default)]
+pub struct Namespaces {
+    pub mounts: Option<File>,
+    pub pids: Option<File>,
+    pub users: Option<File>,
+    pub others: Vec<File>,
+}
+
+/// The credentials, directories and namespaces that [`impersonate`] gives a command.
+pub(super) struct Identity<'a> {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: &'a [u32],
+    pub capabilities: CapabilitySet,
+    pub root: &'a Path,
+    pub directory: &'a Path,
+    pub namespaces: Arc<Namespaces>,
+}
+
 /// Makes `command` run with `identity`. The caller has to enter the PID namespace.
 ///
 /// Each of `binds` is a directory of ours, and where it appears in a copy of the target's mounts.
 /// With `has_view`, any failure is reported as [`View::UNAVAILABLE`].
 pub(super) fn impersonate(
     command: &mut Command,
-    context: Arc<ExecContext>,
+    identity: Identity<'_>,
     binds: &[(&Path, &Path)],
     has_view: bool,
 ) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
     let binds = binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
     let mut binds = binds.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
-    let (root, directory) = (text(&context.root)?, text(&context.directory)?);
-    let user = &context.user;
-    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-    let groups = Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw));
+    let (root, directory) = (text(identity.root)?, text(identity.directory)?);
+    let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
+    let groups = Vec::from_iter(identity.groups.iter().copied().map(Gid::from_raw));
     // Only root can change groups. Any other user already has the rights of the same user.
     let is_same =
         uid == geteuid() && (!uid.is_root() || (gid, &groups) == (getegid(), &getgroups()?));
-    let wanted = user.capabilities & NEEDED_BY_VALIDATORS;
+    let wanted = identity.capabilities & NEEDED_BY_VALIDATORS;
+    let namespaces = identity.namespaces;
 
     let mut enter = move || -> rustix::io::Result<()> {
-        let namespaces = &context.namespaces;
-        let join = |it: &std::fs::File| thread::move_into_link_name_space(it.as_fd(), None);
+        let join = |it: &File| thread::move_into_link_name_space(it.as_fd(), None);
         // Until the exec this is a copy of afresh, with its keys.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
@@ -301,6 +319,10 @@ pub fn use_built_in_name_lookup() {
             unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
         }
     }
+}
+
+pub(super) fn raw_pid(pid: u32) -> io::Result<Pid> {
+    Ok(i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?)
 }
 
 pub(super) fn await_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {

@@ -1,20 +1,21 @@
 //! Job control: the wrapped program has a process group of its own, which needs the terminal.
 
 use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::process::{Signal, getpgrp, getpid, kill_process};
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
-use super::instance::raw_pid;
+use super::sys::{self, raw_pid};
 
 /// Our controlling terminal.
-pub struct Terminal(pub(super) File);
+pub struct Terminal(File);
 
 impl Terminal {
     pub fn open() -> Option<Self> {
         let terminal = File::open("/dev/tty").ok()?;
         // While the child has the terminal we are a background job, which still logs to it.
-        super::sys::ignore_background_writes();
+        sys::ignore_background_writes();
         Some(Self(terminal))
     }
 
@@ -40,5 +41,11 @@ impl Terminal {
     /// discards the signal.
     pub fn suspend(&self) {
         let _ = kill_process(getpid(), Signal::TSTP);
+    }
+}
+
+impl AsFd for Terminal {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

@@ -12,8 +12,8 @@ use async_trait::async_trait;
 
 use crate::environment::Variables;
 use crate::failure::Failure;
+pub use crate::process::Candidate;
 use crate::process::Instance;
-pub use crate::process::hook::Candidate;
 use crate::progress::Progress;
 
 /// A new version of one set of files, on its way to a target.

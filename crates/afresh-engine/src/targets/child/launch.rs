@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
@@ -100,7 +101,7 @@ impl Launch {
                 notify_socket,
                 has_watchdog,
                 ignored,
-                foreground,
+                foreground: foreground.map(Terminal::as_fd),
             };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let group = Group::led_by(pid);
