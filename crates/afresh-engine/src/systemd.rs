@@ -1,6 +1,6 @@
 //! What afresh tells its service manager, as `sd_notify` does, for itself and for its child.
 //!
-//! No call waits. What cannot be sent now is sent later, or is outdated by the next message.
+//! No call blocks. A message that cannot be sent now is sent later, or replaced by the next one.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
@@ -26,14 +26,14 @@ pub fn manager() -> Option<Rc<Manager>> {
     MANAGER.with(Clone::clone)
 }
 
-/// Whether the manager expects this process to show signs of life, and how often.
+/// The watchdog's timeout, if the manager has enabled it for this process.
 pub fn watchdog() -> Option<Duration> {
     let number = |name| std::env::var(name).ok()?.parse::<u64>().ok();
     let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
     number("WATCHDOG_USEC").filter(|&limit| is_ours && limit > 0).map(Duration::from_micros)
 }
 
-/// They are meant for one process. A command that afresh runs must not take them for its own.
+/// Variables meant for a single process. The commands that afresh runs must not inherit them.
 pub const VARIABLES: [&str; 7] = [
     "NOTIFY_SOCKET",
     "LISTEN_FDS",
@@ -57,19 +57,19 @@ pub struct Manager {
     name: OsString,
     socket: UnixDatagram,
     phase: Cell<Phase>,
-    /// As the manager knows it.
-    told_phase: Cell<Phase>,
-    told_status: RefCell<String>,
+    /// The phase last sent to the manager.
+    sent_phase: Cell<Phase>,
+    sent_status: RefCell<String>,
     watchdog: Cell<Option<Duration>>,
-    child: RefCell<ChildsWord>,
+    child: RefCell<ChildReports>,
     /// The status or the watchdog's limit may have changed.
     pub changed: Notify,
     has_warned: Cell<bool>,
 }
 
-/// What a child has said. It counts for as long as that child lives.
+/// What a child has reported. Each report is valid while that child lives.
 #[derive(Default)]
-struct ChildsWord {
+struct ChildReports {
     status: Option<(Instance, String)>,
     reloading: Option<Instance>,
     pinging: Option<Instance>,
@@ -82,8 +82,8 @@ impl Manager {
             name,
             socket: UnixDatagram::unbound().ok()?,
             phase: Cell::default(),
-            told_phase: Cell::default(),
-            told_status: RefCell::default(),
+            sent_phase: Cell::default(),
+            sent_status: RefCell::default(),
             watchdog: watchdog().into(),
             child: RefCell::default(),
             changed: Notify::new(),
@@ -92,34 +92,35 @@ impl Manager {
     }
 
     /// Keeps the manager informed from now on. `status` sums up the rules.
-    pub fn attend(self: Rc<Self>, status: impl Fn() -> String + 'static) {
+    pub fn start_reporting(self: Rc<Self>, status: impl Fn() -> String + 'static) {
         spawn_local(async move {
             loop {
-                let is_told = self.tell_phase() && self.tell_status(status());
+                let is_sent = self.send_phase() && self.send_status(status());
                 self.ping();
                 let next_ping = self.watchdog.get().map_or(Duration::MAX, |limit| limit / 3);
-                sleep(QUIET.min(next_ping)).await;
-                let pause = if is_told { next_ping } else { next_ping.min(RETRY) };
-                let _ = timeout(pause.saturating_sub(QUIET), self.changed.notified()).await;
+                sleep(STATUS_INTERVAL.min(next_ping)).await;
+                let pause = if is_sent { next_ping } else { next_ping.min(RETRY) };
+                let _ =
+                    timeout(pause.saturating_sub(STATUS_INTERVAL), self.changed.notified()).await;
             }
         });
     }
 
     pub fn enter(&self, phase: Phase) {
         self.phase.set(phase);
-        self.tell_phase();
+        self.send_phase();
         self.changed.notify_one();
     }
 
-    /// Before an exit, which systemd before 249 overlooks for as long as a reload lasts.
+    /// Call this before exiting: systemd before 249 does not notice an exit during a reload.
     pub fn end_reload(&self) {
-        if self.told_phase.get() == Phase::Reloading {
+        if self.sent_phase.get() == Phase::Reloading {
             self.child.take();
             self.enter(Phase::Ready);
         }
     }
 
-    /// Takes in a child's message. The unit's main process and its end stay afresh's to announce.
+    /// Handles a child's message. Only afresh itself reports the unit's main process and its exit.
     pub fn relay(&self, from: &Instance, message: &[u8], descriptors: &[OwnedFd]) {
         let (message, mut passed) = (String::from_utf8_lossy(message), String::new());
         for (name, value) in message.lines().filter_map(|line| line.split_once('=')) {
@@ -146,49 +147,50 @@ impl Manager {
         self.enter(self.phase.get());
     }
 
-    /// A child that pings is the one to be watched, except while afresh is replacing it.
+    /// Pings the watchdog, unless a child pings it. During a reload or restart, afresh always
+    /// pings.
     fn ping(&self) {
-        let is_childs = self.phase.get() == Phase::Ready && lives(&self.child.borrow().pinging);
+        let is_childs = self.phase.get() == Phase::Ready && is_alive(&self.child.borrow().pinging);
         if self.watchdog.get().is_some() && !is_childs {
             self.send("WATCHDOG=1\n", &[]);
         }
     }
 
-    fn tell_phase(&self) -> bool {
-        let phase = match (self.phase.get(), self.told_phase.get()) {
+    fn send_phase(&self) -> bool {
+        let phase = match (self.phase.get(), self.sent_phase.get()) {
             (Phase::Reloading, Phase::Starting) => Phase::Starting,
-            (Phase::Ready, told)
-                if told != Phase::Starting && lives(&self.child.borrow().reloading) =>
+            (Phase::Ready, sent)
+                if sent != Phase::Starting && is_alive(&self.child.borrow().reloading) =>
             {
                 Phase::Reloading
             }
             (phase, _) => phase,
         };
         let now = || Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
-        let is_told = match phase {
-            _ if phase == self.told_phase.get() => true,
+        let is_sent = match phase {
+            _ if phase == self.sent_phase.get() => true,
             Phase::Starting => true,
             Phase::Ready => self.send("READY=1\n", &[]),
             Phase::Reloading => {
                 self.send(&format!("RELOADING=1\nMONOTONIC_USEC={}\n", now().as_micros()), &[])
             }
         };
-        self.told_phase.update(|told| if is_told { phase } else { told });
-        is_told
+        self.sent_phase.update(|sent| if is_sent { phase } else { sent });
+        is_sent
     }
 
-    fn tell_status(&self, own: String) -> bool {
+    fn send_status(&self, own: String) -> bool {
         let status = match &self.child.borrow().status {
             Some((child, text)) if !child.has_exited() => format!("{text}; afresh: {own}"),
             _ => own,
         };
         let status = shorten(escape(&status).to_string(), LONGEST_STATUS);
-        let is_told =
-            *self.told_status.borrow() == status || self.send(&format!("STATUS={status}\n"), &[]);
-        if is_told {
-            self.told_status.replace(status);
+        let is_sent =
+            *self.sent_status.borrow() == status || self.send(&format!("STATUS={status}\n"), &[]);
+        if is_sent {
+            self.sent_status.replace(status);
         }
-        is_told
+        is_sent
     }
 
     fn send(&self, message: &str, descriptors: &[OwnedFd]) -> bool {
@@ -218,7 +220,7 @@ impl Manager {
     }
 }
 
-fn lives(process: &Option<Instance>) -> bool {
+fn is_alive(process: &Option<Instance>) -> bool {
     process.as_ref().is_some_and(|process| !process.has_exited())
 }
 
@@ -236,5 +238,5 @@ const PASSED_ON: [&str; 8] = [
 pub const MOST_DESCRIPTORS: usize = 253;
 const LONGEST_STATUS: usize = 1000;
 /// The status is summed up at most this often.
-const QUIET: Duration = Duration::from_millis(200);
+const STATUS_INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(1);

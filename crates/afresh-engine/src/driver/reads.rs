@@ -13,20 +13,20 @@ use crate::blocking;
 
 #[derive(Default)]
 pub struct ReadWatch {
-    /// Of a rule's last reload, or of a stage whose process is gone.
+    /// The watch for the last reload, or for a stage whose process is gone.
     reload: RefCell<Option<Reload>>,
     trace: RefCell<Option<Watch>>,
-    /// What the machine has yet to hear.
-    news: RefCell<Vec<(Event, Time)>>,
-    /// How many of our own commands run, whose reads say nothing.
+    /// Events that the machine has not been given yet.
+    events: RefCell<Vec<(Event, Time)>>,
+    /// How many of our own commands are running. Their reads are no evidence.
     commands: Cell<usize>,
 }
 
 /// What to watch.
 pub struct Files {
-    /// As the machine knows them.
+    /// The paths by which the machine knows the files.
     pub paths: Vec<PathBuf>,
-    /// Where the target finds each.
+    /// The path at which the target opens each file.
     pub places: Vec<PathBuf>,
     pub root: Option<Root>,
 }
@@ -46,11 +46,11 @@ struct Reload {
     set: usize,
     revision: Digest,
     watch: Watch,
-    /// When it began, until the target has read a file.
+    /// When the reload began. `None` once the target has read a file.
     unread_since: Option<Instant>,
 }
 
-/// Whose the opens since the last look are.
+/// Who opened the files since the last collection.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Readers {
     Target,
@@ -67,7 +67,7 @@ impl ReadWatch {
                 let unread_since = Some(Instant::now());
                 self.reload.replace(Some(Reload { set, revision, watch, unread_since }));
             }
-            None => self.tell(Event::Read(set, revision, Reading::Unknown)),
+            None => self.push_event(Event::Read(set, revision, Reading::Unknown)),
         }
     }
 
@@ -79,37 +79,38 @@ impl ReadWatch {
         self.reload.take();
     }
 
-    /// Takes the place of the last trace with no gap. `None` if the files are out of reach.
+    /// Replaces the trace without a gap. `files` is `None` if they cannot be watched.
     pub async fn trace(&self, files: Option<Files>) {
         let watch = match files {
             Some(files) => Watch::of(files).await,
             None => None,
         };
         self.collect_trace(if self.commands.get() > 0 { Opener::Unclear } else { Opener::Program });
-        self.tell(Event::Tracing(watch.as_ref().map(|watch| watch.paths.clone())));
+        self.push_event(Event::Tracing(watch.as_ref().map(|watch| watch.paths.clone())));
         self.trace.replace(watch);
     }
 
-    pub fn news(&self) -> Vec<(Event, Time)> {
+    pub fn take_events(&self) -> Vec<(Event, Time)> {
         self.collect(Readers::Target);
-        self.news.take()
+        self.events.take()
     }
 
     /// Runs a reload command that is not the target's own program.
     pub async fn beside_reload<T>(&self, command: impl Future<Output = T>) -> T {
-        let result = self.muted(command).await;
+        let result = self.run_command(command).await;
         self.collect(Readers::ReloadCommand);
         result
     }
 
-    /// Runs a validator or a probe. What was read meanwhile proves nothing.
+    /// Runs a validator or a probe, and discards the reads made meanwhile.
     pub async fn ignoring<T>(&self, command: impl Future<Output = T>) -> T {
-        let result = self.muted(command).await;
+        let result = self.run_command(command).await;
         self.collect(Readers::OtherCommand);
         result
     }
 
-    /// Gives the target time to read the files, before a command that would hide that.
+    /// Gives the target time to read the files, before we run a command whose reads would mask
+    /// that.
     pub async fn await_target(&self, limit: Duration) {
         let is_early = |since: Instant| since.elapsed() < limit.min(HEAD_START);
         while self.reload.borrow().as_ref().and_then(|it| it.unread_since).is_some_and(is_early) {
@@ -118,7 +119,7 @@ impl ReadWatch {
         }
     }
 
-    async fn muted<T>(&self, command: impl Future<Output = T>) -> T {
+    async fn run_command<T>(&self, command: impl Future<Output = T>) -> T {
         self.collect(Readers::Target);
         self.commands.update(|count| count + 1);
         let _running = Running(&self.commands);
@@ -142,19 +143,21 @@ impl ReadWatch {
             (Some(paths), Readers::Target) => paths.map(Reading::ByTarget).collect(),
         };
         reload.unread_since.take_if(|_| readers == Readers::Target && !readings.is_empty());
-        readings.into_iter().for_each(|it| self.tell(Event::Read(reload.set, reload.revision, it)));
+        readings
+            .into_iter()
+            .for_each(|it| self.push_event(Event::Read(reload.set, reload.revision, it)));
     }
 
     fn collect_trace(&self, by: Opener) {
         match self.trace.borrow_mut().as_mut().map(Watch::take) {
-            Some(Some(paths)) => paths.for_each(|path| self.tell(Event::Opened(path, by))),
-            Some(None) => self.tell(Event::Tracing(None)),
+            Some(Some(paths)) => paths.for_each(|path| self.push_event(Event::Opened(path, by))),
+            Some(None) => self.push_event(Event::Tracing(None)),
             None => {}
         }
     }
 
-    fn tell(&self, event: Event) {
-        self.news.borrow_mut().push((event, now()));
+    fn push_event(&self, event: Event) {
+        self.events.borrow_mut().push((event, now()));
     }
 }
 
@@ -167,7 +170,7 @@ impl Watch {
         Some(Self { paths, reads })
     }
 
-    /// The files that were opened since the last call. `None` if the kernel has lost count.
+    /// The files that were opened since the last call. `None` if the kernel has dropped events.
     fn take(&mut self) -> Option<impl Iterator<Item = PathBuf>> {
         Some(self.reads.take()?.into_iter().map(|index| self.paths[index].clone()))
     }

@@ -1,4 +1,5 @@
-//! Redis has no reload, but reads its certificate again when the setting is written as it is.
+//! Redis has no reload, but reads its certificate again when `tls-cert-file` is set to the same
+//! value.
 
 use std::cell::RefCell;
 use std::io;
@@ -21,7 +22,8 @@ use crate::process::sockets::{self, Listener, UnixListener};
 use crate::process::{Instance, procfs};
 use crate::reload::{Change, Step};
 
-/// Its title has the plain port, or else the TLS one. So among several, that is the plain one.
+/// Redis's title shows its plain port, or its TLS port if there is no plain one. So if it listens
+/// on several ports, the one in the title is plain.
 pub fn plain_port(pid: u32, listeners: &[Listener]) -> Option<u16> {
     let title = procfs::read(pid, "cmdline")?;
     let mut words = title.split('\0').next()?.split(' ');
@@ -35,12 +37,12 @@ pub fn plain_port(pid: u32, listeners: &[Listener]) -> Option<u16> {
 pub struct SetAgain {
     server: Rc<Server>,
     timeout: Duration,
-    /// The way that last led to it.
-    known: RefCell<Option<Way>>,
+    /// The transport that last worked.
+    known: RefCell<Option<Transport>>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Way {
+enum Transport {
     Unix(UnixListener),
     Plain(Listener),
     Tls(Listener),
@@ -51,32 +53,36 @@ impl SetAgain {
         Self { server, timeout, known: None.into() }
     }
 
-    /// The likeliest first, since Redis logs a client that speaks the wrong protocol.
-    async fn ways(&self, process: &Instance) -> Result<Vec<Way>, Failure> {
+    /// The likeliest transport first, since Redis logs clients that speak the wrong protocol.
+    async fn transports(&self, process: &Instance) -> Result<Vec<Transport>, Failure> {
         let (pid, ports) = (process.pid(), self.server.listeners(process).await?);
         let files =
             blocking::run(move || sockets::listening_on_files(pid)).await.unwrap_or_default();
         let plain = plain_port(pid, &ports);
         let (plain, others): (Vec<_>, Vec<_>) =
             ports.into_iter().partition(|it| Some(it.address.port()) == plain);
-        let mut ways = Vec::from_iter(files.into_iter().map(Way::Unix));
-        ways.extend(plain.into_iter().map(Way::Plain));
-        ways.extend(others.into_iter().flat_map(|it| [Way::Tls(it), Way::Plain(it)]));
-        ways.sort_by_key(|way| Some(way) != self.known.borrow().as_ref());
-        Ok(ways)
+        let mut transports = Vec::from_iter(files.into_iter().map(Transport::Unix));
+        transports.extend(plain.into_iter().map(Transport::Plain));
+        transports
+            .extend(others.into_iter().flat_map(|it| [Transport::Tls(it), Transport::Plain(it)]));
+        transports.sort_by_key(|transport| Some(transport) != self.known.borrow().as_ref());
+        Ok(transports)
     }
 
     async fn set_again(&self, process: &Instance, version: &Version) -> Result<(), Failure> {
         let mut first_error = None;
-        for way in self.ways(process).await? {
+        for transport in self.transports(process).await? {
             let greet = async {
-                let mut client = Client(BufReader::new(way.connect(version).await?));
+                let mut client = Client(BufReader::new(transport.connect(version).await?));
                 let reply = client.call(&[b"CONFIG", b"GET", SETTING]).await?;
                 io::Result::Ok((client, reply))
             };
-            match within(GREETING, greet).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())) {
+            match within(CONNECT_TIMEOUT, greet)
+                .await
+                .unwrap_or(Err(io::ErrorKind::TimedOut.into()))
+            {
                 Ok((client, reply)) => {
-                    self.known.replace(Some(way));
+                    self.known.replace(Some(transport));
                     return client.set_again(reply, &self.server).await;
                 }
                 Err(error) => _ = first_error.get_or_insert(error),
@@ -110,7 +116,7 @@ impl Step for SetAgain {
     }
 }
 
-impl Way {
+impl Transport {
     async fn connect(&self, version: &Version) -> io::Result<Box<dyn Stream>> {
         let listener = match self {
             Self::Unix(listener) => return Ok(Box::new(listener.connect().await?)),
@@ -118,7 +124,7 @@ impl Way {
             Self::Tls(listener) => listener,
         };
         let (stream, name) = (listener.connect().await?, listener.destination().ip().to_string());
-        // Redis asks for a client certificate by default, and its replicas show the server's own.
+        // Redis asks for a client certificate by default. Its replicas present the server's own.
         let own = |pair: &Pair| Some(CertifiedKey::new(pair.chain().to_vec(), pair.signer()?));
         let for_clients = version.pairs().iter().filter(|pair| !pair.can_serve());
         Ok(Box::new(match for_clients.chain(version.pairs()).find_map(own) {
@@ -130,11 +136,11 @@ impl Way {
 
 struct Client(BufReader<Box<dyn Stream>>);
 
-/// Its strings, or the text of its error.
+/// The strings of a reply, or the text of an error.
 type Reply = Result<Vec<Vec<u8>>, Vec<u8>>;
 
 impl Client {
-    /// `reply` is that to a CONFIG GET.
+    /// `reply` is the reply to a CONFIG GET.
     async fn set_again(mut self, mut reply: Reply, server: &Server) -> Result<(), Failure> {
         let lost = |error| failure!("the connection to Redis was lost: {error}; see its log");
         if reply.as_ref().is_err_and(|text| text.starts_with(b"NOAUTH")) {
@@ -151,7 +157,7 @@ impl Client {
             bail!("Redis has no tls-cert-file, and reads no other file again; add --restart")
         };
         self.call(&[b"CONFIG", b"SET", SETTING, &path]).await.map_err(lost)?.map_err(refused)?;
-        // Or it logs a connection that broke off.
+        // Otherwise Redis logs a broken connection.
         let _ = self.0.shutdown().await;
         Ok(())
     }
@@ -167,28 +173,28 @@ impl Client {
             [b'+', ..] | b"*0" => Ok(Ok(Vec::new())),
             [b'-', text @ ..] => Ok(Err(text.to_vec())),
             b"*2" => Ok(Ok(vec![self.string().await?, self.string().await?])),
-            _ => Err(foreign()),
+            _ => Err(not_redis()),
         }
     }
 
     async fn string(&mut self) -> io::Result<Vec<u8>> {
         let (head, text) = (self.line().await?, self.line().await?);
-        // One with a line break in it would be written back cut short.
-        if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(foreign()) }
+        // Refuse a value with a line break, which would be written back truncated.
+        if head == format!("${}", text.len()).as_bytes() { Ok(text) } else { Err(not_redis()) }
     }
 
     async fn line(&mut self) -> io::Result<Vec<u8>> {
         let mut line = Vec::new();
         (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut line).await?;
-        line.strip_suffix(b"\r\n").map(<[u8]>::to_vec).ok_or_else(foreign)
+        line.strip_suffix(b"\r\n").map(<[u8]>::to_vec).ok_or_else(not_redis)
     }
 }
 
-fn foreign() -> io::Error {
+fn not_redis() -> io::Error {
     io::Error::other("its answer was not that of Redis")
 }
 
 const PASSWORD: &str = "REDISCLI_AUTH";
 const SETTING: &[u8] = b"tls-cert-file";
-const GREETING: Duration = Duration::from_secs(3);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const LONGEST_LINE: u64 = 8192;

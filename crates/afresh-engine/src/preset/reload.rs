@@ -1,4 +1,4 @@
-//! Aims a preset's reload at the server, and withholds it from a process that would not take it.
+//! Sends a preset's reload to the server's process, and refuses if that process cannot handle it.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use crate::targets::foreign::table::Entry;
 
 pub struct GuardedReload {
     pub server: Rc<Server>,
-    /// It gets changes whose process is the server.
+    /// Gets each change with `process` set to the server.
     pub step: Rc<dyn Step>,
     /// A restart takes the place of a reload that fails.
     pub has_fallback: bool,
@@ -26,7 +26,7 @@ pub struct GuardedReload {
 impl GuardedReload {
     fn receiver(&self, target: &Instance) -> Result<Instance, Failure> {
         let preset = self.server.preset;
-        let process = self.server.within(target).map_err(|cause| {
+        let process = self.server.process_of(target).map_err(|cause| {
             failure!("--preset: {cause}; name the server's own process, or give the reload with --signal or --exec")
         })?;
         let pid = process.pid();
@@ -49,10 +49,10 @@ impl GuardedReload {
         Ok(process)
     }
 
-    /// Waits for a young target to become one that can be reloaded, and says whether it had to.
+    /// Waits until a newly started target can be reloaded. Returns whether it had to wait.
     async fn await_start(&self, target: &Instance) -> bool {
         let mut has_waited = false;
-        while target.started().elapsed() < YOUTH
+        while target.started().elapsed() < STARTUP_TIME
             && !target.has_exited()
             && self.receiver(target).is_err()
         {
@@ -62,7 +62,7 @@ impl GuardedReload {
         has_waited
     }
 
-    fn aim(&self, change: &Change) -> Result<Change, Failure> {
+    fn for_server(&self, change: &Change) -> Result<Change, Failure> {
         let Some(target) = &change.process else {
             bail!("--preset: there is no process to reload")
         };
@@ -77,7 +77,7 @@ impl Step for GuardedReload {
     }
 
     async fn hold(&self, change: &Change, progress: &Progress) -> bool {
-        match (self.aim(change), &change.process) {
+        match (self.for_server(change), &change.process) {
             (Ok(change), _) => self.step.hold(&change, progress).await,
             (Err(_), Some(target)) => self.await_start(target).await,
             (Err(_), None) => false,
@@ -85,8 +85,8 @@ impl Step for GuardedReload {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let change = self.aim(change)?;
-        // It is known to take this reload, so the remedy for a wrong signal would mislead.
+        let change = self.for_server(change)?;
+        // The preset's reload is the right one, so the advice about a wrong signal would mislead.
         self.step.perform(&change).await.map_err(|failure| match &change.process {
             Some(process) if process.has_exited() => {
                 failure!(
@@ -102,7 +102,7 @@ impl Step for GuardedReload {
     async fn preflight(&self) -> Vec<Finding> {
         let Some(target) = self.server.target() else { return Vec::new() };
         self.await_start(&target).await;
-        // A start script may take minutes, as to make a database.
+        // A start script may take minutes, for example to create a database.
         let is_script = Entry::read_with_names(target.pid()).is_none_or(|(it, _)| it.is_shell);
         match self.receiver(&target) {
             Ok(process) if process == target => self.step.preflight().await,
@@ -116,5 +116,5 @@ impl Step for GuardedReload {
     }
 }
 
-/// By this age a start script has mostly got to its server, and that has its workers.
-const YOUTH: Duration = Duration::from_secs(5);
+/// By this age a start script has usually started its server, and the server its workers.
+const STARTUP_TIME: Duration = Duration::from_secs(5);

@@ -18,11 +18,11 @@ pub struct WorkersProbe {
 
 struct Reload {
     process: InstanceId,
-    /// All that there were just before it.
+    /// All workers just before the reload.
     workers: Vec<Worker>,
-    /// Those of them that a reload which worked has replaced. They may linger for long.
+    /// Workers that an earlier successful reload replaced. They may keep running for a long time.
     retired: Vec<Worker>,
-    /// Workers come and go, so what has been seen once stands.
+    /// Stays true once set, since workers come and go.
     has_worked: bool,
 }
 
@@ -38,7 +38,7 @@ struct Worker {
 enum Generation {
     New,
     Young,
-    /// No more than might take the place of workers that crashed.
+    /// So few workers are new that they may only replace crashed ones.
     Partial,
     Same,
 }
@@ -83,8 +83,8 @@ impl Verify for WorkersProbe {
                 false => Answer::Idle,
             };
         };
-        let lasting = procfs::uptime().saturating_sub(self.min_age);
-        match generation(&last.workers, &last.retired, &workers, lasting) {
+        let cutoff = procfs::uptime().saturating_sub(self.min_age);
+        match generation(&last.workers, &last.retired, &workers, cutoff) {
             _ if last.has_worked => Answer::Reloaded,
             Generation::New => {
                 last.has_worked = true;
@@ -112,18 +112,18 @@ async fn workers_of(process: &Instance) -> Vec<Worker> {
         .await
 }
 
-/// Workers that started by `lasting` have lived long enough.
+/// Workers that started at or before `cutoff` have lived long enough.
 fn generation(
     before: &[Worker],
     retired: &[Worker],
     now: &[Worker],
-    lasting: Duration,
+    cutoff: Duration,
 ) -> Generation {
     let last = Vec::from_iter(before.iter().filter(|worker| !retired.contains(worker)));
     let is_gone = last.iter().all(|worker| !now.contains(worker));
     let is_generation = |count: usize| count > 0 && (is_gone || 2 * count > last.len());
     let new = || now.iter().filter(|worker| !before.contains(worker));
-    match (new().filter(|worker| worker.started <= lasting).count(), new().count()) {
+    match (new().filter(|worker| worker.started <= cutoff).count(), new().count()) {
         (lasted, _) if is_generation(lasted) => Generation::New,
         (_, 0) => Generation::Same,
         (lasted, all) if is_generation(all) || lasted < all => Generation::Young,

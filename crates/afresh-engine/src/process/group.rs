@@ -6,20 +6,21 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal as Raw, kill_process_group, test_kill_process_group};
 use tokio::time::sleep;
 
-use super::Signal;
-use super::reaper::{self, Fate};
+use super::reaper::{self, ExitWatch};
+use super::signal::Signal;
+use super::sys::raw_pid;
 use crate::deadline::within;
 
 pub struct Group {
-    /// `None` once the group is empty, since its number may then be given to another.
+    /// `None` once the group is empty, since the kernel may then reuse its ID.
     leader: Cell<Option<Pid>>,
-    pub fate: Fate,
+    pub exit_watch: ExitWatch,
 }
 
 impl Group {
-    /// Call it when [`reaper::follow`] may be called.
+    /// Has the same precondition as [`reaper::follow`].
     pub fn led_by(pid: u32) -> Self {
-        Self { leader: Cell::new(super::instance::raw_pid(pid).ok()), fate: reaper::follow(pid) }
+        Self { leader: Cell::new(raw_pid(pid).ok()), exit_watch: reaper::follow(pid) }
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -30,7 +31,8 @@ impl Group {
         self.send(Raw::CONT);
     }
 
-    /// Sends `signal`, and KILL after `grace`. Returns once all are gone, and true if KILL was needed.
+    /// Sends `signal`, and KILL after `grace`. Waits for the group to exit, and returns true if
+    /// KILL was needed.
     pub async fn stop(&self, signal: Signal, grace: Duration) -> bool {
         self.signal(signal);
         self.resume();
@@ -38,14 +40,14 @@ impl Group {
             return false;
         }
         self.signal(Signal::KILL);
-        self.fate.ended().await;
-        // A member that is not ours to kill, or to reap, must not hold everything up.
-        within(STRAGGLERS, self.emptied()).await;
+        self.exit_watch.ended().await;
+        // Bounded, since there may be a member that we cannot kill or reap.
+        within(KILL_TIMEOUT, self.emptied()).await;
         true
     }
 
     async fn emptied(&self) {
-        self.fate.ended().await;
+        self.exit_watch.ended().await;
         let mut pause = Duration::from_millis(1);
         while self.leader.get().is_some_and(|leader| test_kill_process_group(leader).is_ok()) {
             sleep(pause).await;
@@ -62,4 +64,4 @@ impl Group {
     }
 }
 
-const STRAGGLERS: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);

@@ -13,9 +13,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags};
 use tokio::io::unix::AsyncFd;
 
-use super::procfs::{self, start_ticks, uptime};
-use super::reaper::Fate;
-use super::{Signal, sys};
+use super::procfs::{self, Status, start_ticks, uptime};
+use super::reaper::ExitWatch;
+use super::signal::Signal;
+use super::sys::{self, raw_pid};
 
 #[derive(Clone, Debug)]
 pub struct Instance(Rc<Inner>);
@@ -25,16 +26,16 @@ struct Inner {
     id: InstanceId,
     pid: Pid,
     started: Instant,
-    /// Absent where the kernel has none. The start time is compared instead.
+    /// `None` if the kernel has no pidfds. The start time then identifies the process.
     pidfd: Option<PidFd>,
-    /// For a child of ours.
-    fate: Option<Fate>,
+    /// Set only for a child of ours.
+    exit_watch: Option<ExitWatch>,
 }
 
 type PidFd = AsyncFd<OwnedFd>;
 
 impl Instance {
-    /// Takes hold of the process that has `pid` now. Check what it is afterwards, not before.
+    /// Opens the process that has `pid` now. Check its identity afterwards, since PIDs are reused.
     pub fn open(pid: u32) -> io::Result<Self> {
         let pidfd = open_pidfd(pid)?;
         let start_ticks = start_ticks(pid).ok_or(Errno::SRCH)?;
@@ -44,10 +45,10 @@ impl Instance {
         Self::new(pid, start_ticks, now.checked_sub(age).unwrap_or(now), pidfd, None)
     }
 
-    /// Our own child, which has not been reaped yet. It needs no `/proc`.
-    pub fn of_child(pid: u32, started: Instant, fate: Fate) -> io::Result<Self> {
+    /// For our own child, which must not have been reaped yet. Works without `/proc`.
+    pub fn of_child(pid: u32, started: Instant, exit_watch: ExitWatch) -> io::Result<Self> {
         let pidfd = open_pidfd(pid).unwrap_or(None);
-        Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(fate))
+        Self::new(pid, start_ticks(pid).unwrap_or(0), started, pidfd, Some(exit_watch))
     }
 
     fn new(
@@ -55,11 +56,11 @@ impl Instance {
         start_ticks: u64,
         started: Instant,
         pidfd: Option<PidFd>,
-        fate: Option<Fate>,
+        exit_watch: Option<ExitWatch>,
     ) -> io::Result<Self> {
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let id = InstanceId { pid, start_ticks, boot_id: boot_id.trim().to_owned() };
-        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd, fate })))
+        Ok(Self(Rc::new(Inner { id, pid: raw_pid(pid)?, started, pidfd, exit_watch })))
     }
 
     pub fn id(&self) -> &InstanceId {
@@ -92,22 +93,20 @@ impl Instance {
 
     /// Whether `SigCgt` shows a handler. Only a hint: a `sigwait` program shows none.
     pub fn catches(&self, signal: Signal) -> bool {
-        self.has_in_mask("SigCgt:", signal)
+        self.has_in_mask("SigCgt", signal)
     }
 
-    /// As a program does that reads its signals from a descriptor.
+    /// Whether `SigBlk` has the signal, as it does for a program that uses a signalfd.
     pub fn blocks(&self, signal: Signal) -> bool {
-        self.has_in_mask("SigBlk:", signal)
+        self.has_in_mask("SigBlk", signal)
     }
 
-    fn has_in_mask(&self, label: &str, signal: Signal) -> bool {
-        let status = procfs::read(self.pid(), "status").unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix(label));
-        let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    fn has_in_mask(&self, field: &str, signal: Signal) -> bool {
+        let mask = Status::read(self.pid()).and_then(|status| status.mask(field));
         mask.is_some_and(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
-    /// Whether a thread of it is in `sigwait`, as an init is. Only its own user can tell.
+    /// Whether any thread is in `sigwait`, as in an init. Only the process's own user can tell.
     pub fn awaits_signals(&self) -> bool {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten();
         threads.flatten().any(|thread| {
@@ -144,20 +143,21 @@ impl Instance {
     }
 
     pub fn is_child(&self) -> bool {
-        self.0.fate.is_some()
+        self.0.exit_watch.is_some()
     }
 
-    /// For a child of ours, waits until its exit status is in.
+    /// For a child of ours, waits until its exit status is known.
     pub async fn reaped(&self) {
-        if let Some(fate) = &self.0.fate {
-            fate.ended().await;
+        if let Some(exit_watch) = &self.0.exit_watch {
+            exit_watch.ended().await;
         }
     }
 
-    /// How it ended. Of another's child that shows until it is reaped, and from Linux 6.15 for good.
+    /// The exit status of a process that is not our child is readable until it is reaped, and from
+    /// Linux 6.15 afterwards too.
     pub fn exit_status(&self) -> Option<ExitStatus> {
-        if let Some(fate) = &self.0.fate {
-            return fate.status();
+        if let Some(exit_watch) = &self.0.exit_watch {
+            return exit_watch.status();
         }
         let is_ours = || start_ticks(self.pid()) == Some(self.0.id.start_ticks);
         let status = procfs::zombie_status(self.pid()).filter(|_| is_ours());
@@ -165,9 +165,10 @@ impl Instance {
         status.map(ExitStatus::from_raw)
     }
 
-    /// Where its last words are. They are never quoted, since they may hold a secret.
+    /// Tells the user where to find the process's output. That is never quoted, as it may hold a
+    /// secret.
     pub fn log_hint(&self) -> String {
-        match self.0.fate {
+        match self.0.exit_watch {
             Some(_) => "see its log, or its last lines in afresh's own output".into(),
             None => format!(
                 "see its log, as with `journalctl _PID={}` or `kubectl logs --previous`",
@@ -196,8 +197,4 @@ fn open_pidfd(pid: u32) -> io::Result<Option<PidFd>> {
         Err(Errno::NOSYS | Errno::PERM) => Ok(None),
         Err(errno) => Err(errno.into()),
     }
-}
-
-pub(super) fn raw_pid(pid: u32) -> io::Result<Pid> {
-    Ok(i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH)?)
 }

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 
-use super::{Signals, is_ignored};
+use super::signal_stream::Signals;
+use super::sys::is_ignored;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {
@@ -13,7 +14,7 @@ pub enum Request {
 
 pub struct Requests {
     signals: Option<Signals>,
-    /// SIGHUP also tells of the end of our terminal, unless `nohup` has started us.
+    /// SIGHUP also means that our terminal has closed, unless we run under `nohup`.
     ends_with_terminal: bool,
 }
 

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString, c_char};
+use std::fs::File;
 use std::io::{self, Write};
 use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,33 +21,31 @@ use rustix::mount::{
     move_mount, open_tree,
 };
 use rustix::process::{
-    DumpableBehavior, Gid, Uid, chdir, chroot, getegid, geteuid, getgroups, set_dumpable_behavior,
+    DumpableBehavior, Gid, Pid, Uid, chdir, chroot, getegid, geteuid, getgroups,
+    set_dumpable_behavior,
 };
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, unshare_unsafe};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::Surroundings;
-use super::terminal::Terminal;
-
 /// What a wrapped program gets from us, beside our environment and standard streams.
 pub struct Inheritance<'a> {
-    /// They take the place of ours. One with no value is unset.
+    /// These override our own variables. `None` unsets one.
     pub variables: &'a BTreeMap<OsString, Option<OsString>>,
     pub listeners: &'a [TcpListener],
     pub notify_socket: Option<&'a str>,
     /// The service manager's watchdog is on, and the program may feed it.
     pub has_watchdog: bool,
-    /// Signals that it starts out ignoring.
+    /// Signals that the program ignores from the start.
     pub ignored: &'a [i32],
-    /// It starts in the foreground of this terminal.
-    pub foreground: Option<&'a Terminal>,
+    /// The program starts in the foreground of this terminal.
+    pub foreground: Option<BorrowedFd<'a>>,
 }
 
 /// Starts `argv` as the leader of a new process group, and gives its PID.
 pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Result<u32> {
     let count = inheritance.listeners.len();
-    // Sockets that we were given ourselves stay open, and are the child's as well.
+    // Sockets that afresh itself inherited stay open, so the child gets them too.
     let has_sockets = count > 0 || is_activated();
     let mut variables: Vec<(OsString, OsString)> = env::vars_os().collect();
     variables.retain(|(name, _)| !inheritance.variables.contains_key(name));
@@ -69,7 +68,7 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     }
     if has_sockets {
         set("LISTEN_PID", None);
-        // A second name for the same process. Without it, the PID alone counts.
+        // This names the process too. Without it, only `LISTEN_PID` is checked.
         set("LISTEN_PIDFDID", None);
     }
     if inheritance.has_watchdog {
@@ -78,18 +77,18 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
     let named = [(has_sockets, "LISTEN_PID"), (inheritance.has_watchdog, "WATCHDOG_PID")];
     let variables = variables.iter().map(|(name, value)| [&**name, &**value].join(OsStr::new("=")));
     let (arguments, mut environment) =
-        (Strings::new(argv.iter().cloned())?, Strings::new(variables)?);
+        (CStringArray::new(argv.iter().cloned())?, CStringArray::new(variables)?);
 
-    // Copies above their final places, so that moving one never overwrites another.
+    // Duplicate the sockets above their final numbers, so that no `dup2` overwrites another.
     let floor = FIRST_SOCKET + count as RawFd;
     let sockets =
         inheritance.listeners.iter().map(|socket| rustix::io::fcntl_dupfd_cloexec(socket, floor));
     let sockets: Vec<OwnedFd> = sockets.collect::<Result<_, _>>()?;
-    let terminal = inheritance.foreground.map(|terminal| terminal.0.as_raw_fd());
+    let terminal = inheritance.foreground.map(|terminal| terminal.as_raw_fd());
 
     let ignored = inheritance.ignored.to_vec();
     let become_program = move || {
-        // Only the child knows its PID, which is why it makes the call to exec itself.
+        // Only the child knows its PID, so it completes the environment and calls exec itself.
         let mut entries = [[0u8; 32]; SPARE];
         for ((_, name), entry) in named.iter().filter(|(is_set, _)| *is_set).zip(&mut entries) {
             write!(&mut entry[..], "{name}={}", std::process::id())?;
@@ -125,12 +124,12 @@ pub fn spawn_wrapped(argv: &[OsString], inheritance: &Inheritance<'_>) -> io::Re
 pub struct View {
     /// Each directory, and where it appears.
     pub binds: Vec<(PathBuf, PathBuf)>,
-    /// In which the command keeps its user and its group.
+    /// Also enter a user namespace, in which the command keeps its user and group.
     pub needs_user_namespace: bool,
 }
 
 impl View {
-    /// The error of a spawn whose view could not be made. No `exec` gives it.
+    /// The errno of a spawn that could not set up its view. `exec` never returns this one.
     pub const UNAVAILABLE: i32 = libc::EPROTONOSUPPORT;
 
     pub fn impose_on(&self, command: &mut Command) -> io::Result<()> {
@@ -149,17 +148,17 @@ impl View {
             false => (UnshareFlags::NEWNS, Vec::new()),
         };
         let enter = move || -> rustix::io::Result<()> {
-            // SAFETY: no flag parts the table of descriptors from that of another thread.
+            // SAFETY: the flags do not include `CLONE_FILES`, so no thread loses its descriptors.
             unsafe { unshare_unsafe(flags) }?;
             for (file, line) in &maps {
                 let file =
                     rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
                 rustix::io::write(file, line.as_bytes())?;
             }
-            // Or the mounts would show outside too.
+            // Otherwise the mounts would propagate out of the namespace.
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
             binds.iter().try_for_each(|(from, to)| mount_bind_recursive(&**from, &**to))?;
-            // It may have been mounted over.
+            // The working directory may have been mounted over.
             let _ = directory.as_deref().map(chdir);
             Ok(())
         };
@@ -170,57 +169,76 @@ impl View {
     }
 }
 
-/// Has `command` run in these surroundings, but for their PID namespace.
+/// The namespaces of a process that differ from afresh's own.
+#[derive(Default)]
+pub struct Namespaces {
+    pub mounts: Option<File>,
+    pub pids: Option<File>,
+    pub users: Option<File>,
+    pub others: Vec<File>,
+}
+
+/// The credentials, directories and namespaces that [`impersonate`] gives a command.
+pub(super) struct Identity<'a> {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: &'a [u32],
+    pub capabilities: CapabilitySet,
+    pub root: &'a Path,
+    pub directory: &'a Path,
+    pub namespaces: Arc<Namespaces>,
+}
+
+/// Makes `command` run with `identity`. The caller has to enter the PID namespace.
 ///
-/// Each graft is a directory of ours, and where it appears in a copy of their mounts. If the command
-/// `has_view`, a failure is put down to that.
+/// Each of `binds` is a directory of ours, and where it appears in a copy of the target's mounts.
+/// With `has_view`, any failure is reported as [`View::UNAVAILABLE`].
 pub(super) fn impersonate(
     command: &mut Command,
-    surroundings: Arc<Surroundings>,
-    grafts: &[(&Path, &Path)],
+    identity: Identity<'_>,
+    binds: &[(&Path, &Path)],
     has_view: bool,
 ) -> io::Result<()> {
     let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
-    let grafts = grafts.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
-    let mut grafts = grafts.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
-    let (root, directory) = (text(&surroundings.root)?, text(&surroundings.directory)?);
-    let user = &surroundings.user;
-    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-    let groups = Vec::from_iter(user.groups.iter().copied().map(Gid::from_raw));
-    // One who is not root cannot change groups, and has nothing that the same user lacks.
+    let binds = binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?, None)));
+    let mut binds = binds.collect::<io::Result<Vec<(_, _, Option<OwnedFd>)>>>()?;
+    let (root, directory) = (text(identity.root)?, text(identity.directory)?);
+    let (uid, gid) = (Uid::from_raw(identity.uid), Gid::from_raw(identity.gid));
+    let groups = Vec::from_iter(identity.groups.iter().copied().map(Gid::from_raw));
+    // Only root can change groups. Any other user already has the rights of the same user.
     let is_same =
         uid == geteuid() && (!uid.is_root() || (gid, &groups) == (getegid(), &getgroups()?));
-    let wanted = user.capabilities & NEEDED_BY_VALIDATORS;
+    let wanted = identity.capabilities & NEEDED_BY_VALIDATORS;
+    let namespaces = identity.namespaces;
 
     let mut enter = move || -> rustix::io::Result<()> {
-        let namespaces = &surroundings.namespaces;
-        let join = |it: &std::fs::File| thread::move_into_link_name_space(it.as_fd(), None);
+        let join = |it: &File| thread::move_into_link_name_space(it.as_fd(), None);
         // Until the exec this is a copy of afresh, with its keys.
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let terminal = rustix::fs::open(c"/dev/tty", flags, Mode::empty());
         // SAFETY: neither call touches memory, and no descriptor is closed before the exec.
         unsafe {
-            // It must not type into our terminal, or use a socket that we have inherited.
+            // The command must not type into our terminal, or use a socket that we inherited.
             if let Ok(terminal) = &terminal {
                 libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY);
             }
             libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
         }
-        for (from, _, tree) in &mut grafts {
+        for (from, _, tree) in &mut binds {
             let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
             *tree = Some(open_tree(CWD, &**from, flags | OpenTreeFlags::AT_RECURSIVE)?);
         }
         namespaces.others.iter().chain(&namespaces.mounts).try_for_each(join)?;
-        if !grafts.is_empty() {
-            // SAFETY: no flag parts the table of descriptors from that of another thread.
+        if !binds.is_empty() {
+            // SAFETY: the flags do not include `CLONE_FILES`, so no thread loses its descriptors.
             unsafe { unshare_unsafe(UnshareFlags::NEWNS) }?;
             mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
         }
         if root.as_bytes() != b"/" {
             chroot(&*root)?;
         }
-        for (_, to, tree) in &grafts {
+        for (_, to, tree) in &binds {
             let (tree, flags) = (tree.as_ref(), MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH);
             tree.map(|tree| move_mount(tree, c"", CWD, &**to, flags)).transpose()?;
         }
@@ -243,7 +261,7 @@ pub(super) fn impersonate(
         let kept = wanted & thread::capabilities(None)?.permitted;
         keep(kept)?;
         for capability in kept.iter() {
-            // Without it, a check that needs the capability fails and says so.
+            // If this fails, a check that needs the capability fails with its own message.
             let _ = thread::configure_capability_in_ambient_set(capability, true);
         }
         // This also keeps root from getting all capabilities back at the exec.
@@ -252,16 +270,16 @@ pub(super) fn impersonate(
         let _ = chdir(&*directory);
         Ok(())
     };
-    let blame = move |error: rustix::io::Errno| match has_view {
+    let to_io_error = move |error: rustix::io::Errno| match has_view {
         true => io::Error::from_raw_os_error(View::UNAVAILABLE),
         false => error.into(),
     };
     // SAFETY: the closure allocates nothing and takes no lock, so it is sound after a fork.
-    unsafe { command.pre_exec(move || enter().map_err(blame)) };
+    unsafe { command.pre_exec(move || enter().map_err(to_io_error)) };
     Ok(())
 }
 
-/// The first socket of `LISTEN_FDS`, if it was meant for this process. It is given out once.
+/// The first socket of `LISTEN_FDS`, if it was meant for this process. Only the first call gets it.
 pub fn inherited_listener() -> Option<TcpListener> {
     static TAKEN: AtomicBool = AtomicBool::new(false);
     // SAFETY: by the protocol the descriptor is open and ours, and `TAKEN` leaves it one owner.
@@ -303,6 +321,10 @@ pub fn use_built_in_name_lookup() {
     }
 }
 
+pub(super) fn raw_pid(pid: u32) -> io::Result<Pid> {
+    Ok(i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(rustix::io::Errno::SRCH)?)
+}
+
 pub(super) fn await_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays the same open descriptor until it is dropped.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
@@ -331,12 +353,12 @@ fn is_activated() -> bool {
 }
 
 /// A list for `exec`, with room for [`SPARE`] more entries.
-struct Strings {
+struct CStringArray {
     pointers: Vec<*const c_char>,
     owned: Vec<CString>,
 }
 
-impl Strings {
+impl CStringArray {
     fn new(strings: impl Iterator<Item = OsString>) -> io::Result<Self> {
         let owned = strings.map(|string| CString::new(string.into_encoded_bytes()));
         let owned: Vec<CString> = owned.collect::<Result<_, _>>()?;
@@ -356,13 +378,14 @@ impl Strings {
 }
 
 // SAFETY: the pointers lead into `owned`, which moves with them and is never changed.
-unsafe impl Send for Strings {}
+unsafe impl Send for CStringArray {}
 // SAFETY: as above.
-unsafe impl Sync for Strings {}
+unsafe impl Sync for CStringArray {}
 
 const SPARE: usize = 2;
 const FIRST_SOCKET: RawFd = 3;
-/// Others, such as MKNOD, are harmless in a container only with its cgroup and its seccomp filter.
+/// Other capabilities, such as MKNOD, are safe only under the container's cgroup and seccomp
+/// filter.
 const NEEDED_BY_VALIDATORS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)

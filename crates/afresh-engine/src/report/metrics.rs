@@ -1,6 +1,6 @@
 //! `/metrics`, in Prometheus's text format.
 //!
-//! Every value is read off the board when it is asked for, so no series outlives its rule or file.
+//! Every value comes from the registry at request time, so no series outlives its rule or file.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -9,13 +9,13 @@ use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use jiff::Timestamp;
 use strum::VariantArray;
 
-use super::board::Board;
+use super::registry::Registry;
 use super::text::escape;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(board: &Board, now: Timestamp) -> String {
-    let (mut page, rules) = (Page::default(), board.rules());
+pub fn render(registry: &Registry, now: Timestamp) -> String {
+    let (mut page, rules) = (Page::default(), registry.rules());
 
     page.family("afresh_build_info", "gauge", "The version of afresh.");
     page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
@@ -82,11 +82,11 @@ pub fn render(board: &Board, now: Timestamp) -> String {
     page.text
 }
 
-/// By path and source. A series may appear only once, so the earliest of a file stands for it.
+/// Keyed by path and source. A series may appear only once, so a file gets its earliest expiry.
 fn expiries(rule: &RuleStatus) -> BTreeMap<(String, &'static str), Timestamp> {
     let mut expiries = BTreeMap::new();
     for file in &rule.certificates {
-        // What was only delivered would silence the alert on a certificate that is still served.
+        // An unverified value could silence the alert on an old certificate that is still served.
         let in_use = file.in_use.as_ref().filter(|_| file.verified);
         for (source, certificate) in [("disk", file.disk.as_ref()), ("in_use", in_use)] {
             let Some(certificate) = certificate else { continue };
@@ -122,17 +122,17 @@ mod tests {
     use super::*;
     use crate::report::samples::{at, certificate, rule};
 
-    fn board_of(status: RuleStatus) -> Board {
-        let (mut board, name) = (Board::default(), status.name.clone());
-        board.join(&name);
-        board.publish(&name, status);
-        board
+    fn registry_of(status: RuleStatus) -> Registry {
+        let (mut registry, name) = (Registry::default(), status.name.clone());
+        registry.join(&name);
+        registry.publish(&name, status);
+        registry
     }
 
     #[test]
     fn a_file_of_several_certificates_is_one_series_with_the_earliest_expiry() {
         let certificates = [300, 200, 400].map(|end| certificate("/a\"\n", end, None)).into();
-        let page = render(&board_of(RuleStatus { certificates, ..rule("web") }), at(0));
+        let page = render(&registry_of(RuleStatus { certificates, ..rule("web") }), at(0));
         let series: Vec<_> = page.lines().filter(|line| line.contains("path=")).collect();
         assert_eq!(
             series,
@@ -144,19 +144,19 @@ mod tests {
 
     #[test]
     fn staleness_grows_and_a_clock_set_back_makes_it_no_less_than_zero() {
-        let board = board_of(RuleStatus { behind_since: Some(at(100)), ..rule("web") });
-        assert!(render(&board, at(190)).contains("afresh_stale_seconds{rule=\"web\"} 90\n"));
-        assert!(render(&board, at(10)).contains("afresh_stale_seconds{rule=\"web\"} 0\n"));
+        let registry = registry_of(RuleStatus { behind_since: Some(at(100)), ..rule("web") });
+        assert!(render(&registry, at(190)).contains("afresh_stale_seconds{rule=\"web\"} 90\n"));
+        assert!(render(&registry, at(10)).contains("afresh_stale_seconds{rule=\"web\"} 0\n"));
     }
 
     #[test]
     fn a_rule_is_shown_until_its_last_reporter_leaves() {
-        let mut board = board_of(rule("web"));
-        board.count("web", Action::Restart, ActionResult::Failure);
-        board.join("web");
-        board.leave("web");
-        assert!(render(&board, at(0)).contains(r#"action="restart",result="failure"} 1"#));
-        board.leave("web");
-        assert!(!render(&board, at(0)).contains("web"));
+        let mut registry = registry_of(rule("web"));
+        registry.count("web", Action::Restart, ActionResult::Failure);
+        registry.join("web");
+        registry.leave("web");
+        assert!(render(&registry, at(0)).contains(r#"action="restart",result="failure"} 1"#));
+        registry.leave("web");
+        assert!(!render(&registry, at(0)).contains("web"));
     }
 }

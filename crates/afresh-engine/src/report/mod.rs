@@ -1,10 +1,10 @@
 //! Reporting: the log, `/status`, metrics and Kubernetes Events.
 
 mod alerts;
-mod board;
 pub mod history;
 pub mod log;
 mod metrics;
+mod registry;
 #[cfg(test)]
 mod samples;
 mod server;
@@ -22,8 +22,8 @@ use async_trait::async_trait;
 use tracing::Level;
 
 use self::alerts::Alerts;
-use self::board::{Board, Lister};
 use self::history::History;
+use self::registry::{Lister, Registry};
 pub use self::wording::Wording;
 use crate::failure::Failure;
 use crate::options::Reporting;
@@ -33,17 +33,17 @@ use crate::systemd::{self, Phase};
 /// Records what happens to rules as Kubernetes Events.
 #[async_trait(?Send)]
 pub trait Events {
-    /// Queues it, if it deserves an Event.
+    /// Queues an Event, if `wording` has one.
     fn record(&self, rule: &str, wording: &Wording);
 
-    /// Waits a moment for what is queued to leave.
+    /// Waits briefly for queued Events to be sent.
     async fn flush(&self);
 }
 
 /// Where all rules of this process report. No call blocks or waits for the network.
 #[derive(Clone, Default)]
 pub struct Reporter {
-    board: Rc<RefCell<Board>>,
+    registry: Rc<RefCell<Registry>>,
     alerts: Rc<Alerts>,
     history: Option<Rc<History>>,
     events: Option<Rc<dyn Events>>,
@@ -52,17 +52,18 @@ pub struct Reporter {
 impl Reporter {
     /// Binds the status port and starts the tasks that serve it.
     pub fn start(options: &Reporting, events: Option<Rc<dyn Events>>) -> Result<Self, Failure> {
-        // A dry run is often made beside the real one, which has the port, and it leaves no trace.
+        // A dry run often runs beside the real afresh, which has the port. It must also leave no
+        // trace.
         if options.dry_run {
             return Ok(Self::default());
         }
         let reporter = Self { events, ..Self::default() };
         if let Some(address) = options.status_addr {
-            server::start(address, reporter.board.clone())?;
+            server::start(address, reporter.registry.clone())?;
         }
         if let Some(manager) = systemd::manager() {
-            let board = reporter.board.clone();
-            manager.attend(move || board.borrow().summary());
+            let registry = reporter.registry.clone();
+            manager.start_reporting(move || registry.borrow().summary());
         }
         Ok(reporter)
     }
@@ -74,7 +75,7 @@ impl Reporter {
 
     pub fn rule(&self, name: &str, on_problem: Option<Rc<Hook>>) -> RuleReporter {
         self.alerts.join(name, on_problem);
-        self.board.borrow_mut().join(name);
+        self.registry.borrow_mut().join(name);
         RuleReporter(Rc::new(Member {
             name: name.to_owned(),
             reporter: self.clone(),
@@ -88,9 +89,9 @@ impl Reporter {
         systemd::manager().inspect(|manager| manager.enter(Phase::Ready));
     }
 
-    /// The same for a wrapper, which systemd takes for ready only once its program is.
+    /// Only makes `/readyz` answer 200. A wrapper tells systemd later, once its program is ready.
     pub fn has_read_files(&self) {
-        self.board.borrow_mut().ready = true;
+        self.registry.borrow_mut().ready = true;
     }
 
     pub async fn flush_history(&self) {
@@ -115,13 +116,13 @@ pub struct RuleReporter(Rc<Member>);
 impl RuleReporter {
     pub fn publish(&self, status: RuleStatus) {
         self.0.reporter.alerts.publish(&self.0.name, &status);
-        self.0.reporter.board.borrow_mut().publish(&self.0.name, status);
+        self.0.reporter.registry.borrow_mut().publish(&self.0.name, status);
         systemd::manager().inspect(|manager| manager.changed.notify_one());
     }
 
-    pub fn add_lists_by(&self, lister: impl Fn(&mut RuleStatus) + 'static) {
+    pub fn set_lister(&self, lister: impl Fn(&mut RuleStatus) + 'static) {
         let lister = self.0.lister.get_or_init(|| Rc::new(lister)).clone();
-        self.0.reporter.board.borrow_mut().add_lists_by(&self.0.name, lister);
+        self.0.reporter.registry.borrow_mut().set_lister(&self.0.name, lister);
     }
 
     pub fn with_lists(&self, mut status: RuleStatus) -> RuleStatus {
@@ -133,7 +134,7 @@ impl RuleReporter {
     pub fn notice(&self, notice: Notice) {
         let (rule, reporter) = (self.0.name.as_str(), &self.0.reporter);
         if let Notice::Acted(acted) = &notice {
-            reporter.board.borrow_mut().count(rule, acted.action, acted.result);
+            reporter.registry.borrow_mut().count(rule, acted.action, acted.result);
         }
         reporter.history.iter().for_each(|history| history.record(rule, &notice));
         let wording = Wording::from(notice);
@@ -156,7 +157,7 @@ struct Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if self.reporter.board.borrow_mut().leave(&self.name) {
+        if self.reporter.registry.borrow_mut().leave(&self.name) {
             self.reporter.alerts.leave(&self.name);
             systemd::manager().inspect(|manager| manager.changed.notify_one());
         }

@@ -1,4 +1,5 @@
-//! The mode and the owners of a staged file: its source's, less what directories kept from it.
+//! The mode and owners of a staged file: those of its source, minus any access that the source's
+//! directories deny.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -20,12 +21,13 @@ pub fn of(metadata: &fs::Metadata) -> Access {
 pub struct Sources(Vec<PathBuf>);
 
 impl Sources {
-    /// Call it once: their mounts may hang when a rollback is due.
+    /// Call this only once, since the sources' mounts may hang later, when a rollback is due.
     pub fn find(spec: &Spec) -> Self {
         Self(spec.inputs.iter().map(|it| resolve(&it.path)).collect())
     }
 
-    /// The access of each directory that lies above them all and above the stage, and so guards both.
+    /// The access of each directory above both the stage and all sources, which protects both
+    /// alike.
     pub fn shared(&self, stage: &Path) -> io::Result<Vec<Access>> {
         let stage = resolve(stage);
         let above = stage.ancestors().filter(|path| self.0.iter().all(|it| it.starts_with(path)));
@@ -33,7 +35,7 @@ impl Sources {
     }
 }
 
-/// Works out the access of files in directories that are open to all, below the shared ones.
+/// Computes the access of staged files. Their directories, below the shared ones, are open to all.
 pub struct Narrowed<'a> {
     shared: &'a [Access],
     /// Most files are alike, and a look-up of groups is slow.
@@ -52,14 +54,15 @@ impl<'a> Narrowed<'a> {
             for shared in self.shared {
                 closed.iter().position(|it| it == shared).map(|index| closed.remove(index));
             }
-            closed.into_iter().fold(source.file, |file, above| behind(file, above, is_member))
+            closed.into_iter().fold(source.file, |file, above| restrict(file, above, is_member))
         };
         apply(copy, *self.known.entry(source).or_insert_with(narrow))
     }
 }
 
-/// Where a mode cannot say exactly who gets through `directory` to `file`, it admits fewer.
-fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool) -> Access {
+/// The access that admits only those who can reach `file` through `directory`. If no mode expresses
+/// that exactly, it admits fewer.
+fn restrict(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool) -> Access {
     let [own, group, other] = [6, 3, 0].map(|shift| file.mode >> shift & 0o7);
     let admits_group = directory.mode & 0o010 != 0;
     let (group_id, group_bits) = match (admits_group, file.group == directory.group) {
@@ -67,17 +70,20 @@ fn behind(file: Access, directory: Access, is_member: impl Fn(u32, u32) -> bool)
         (true, false) if group & other != 0 => (directory.group, group & other),
         _ => (file.group, 0),
     };
-    let keeper_bits = || if is_member(directory.owner, file.group) { group } else { other };
+    let directory_owner_bits =
+        || if is_member(directory.owner, file.group) { group } else { other };
     let owner_passes = || admits_group && is_member(file.owner, directory.group);
     let (owner, owner_bits) = match file.owner {
         owner if owner == directory.owner || (owner != ROOT && owner_passes()) => (owner, own),
-        _ if directory.owner != ROOT && keeper_bits() != 0 => (directory.owner, keeper_bits()),
+        _ if directory.owner != ROOT && directory_owner_bits() != 0 => {
+            (directory.owner, directory_owner_bits())
+        }
         _ => (ROOT, own),
     };
     Access { mode: owner_bits << 6 | group_bits << 3, owner, group: group_id }
 }
 
-/// Gives a file of ours this access. Where its group cannot be set, no other group gains by that.
+/// Gives a file of ours this access. If its group cannot be set, our own group gains no access.
 fn apply(file: &File, wanted: Access) -> io::Result<()> {
     let before = of(&file.metadata()?);
     let mut present = before.mode;
@@ -94,7 +100,7 @@ fn apply(file: &File, wanted: Access) -> io::Result<()> {
     }
     set_mode(mode)?;
     if before.owner != wanted.owner {
-        // Where this is not allowed it stays ours, and we could read the source.
+        // If this fails we remain the owner, which is safe since we could read the source.
         let _ = fchown(file, Some(wanted.owner), None);
     }
     Ok(())
@@ -138,7 +144,7 @@ mod tests {
     fn nobody_gains_access() {
         for file in all(&[0o600, 0o640, 0o644, 0o604, 0o440]) {
             for directory in all(&[0o700, 0o710, 0o750, 0o701]) {
-                let staged = behind(file, directory, is_member);
+                let staged = restrict(file, directory, is_member);
                 for user in (1..5).filter(|&user| may(user, staged, 4)) {
                     let could = may(user, directory, 1) && may(user, file, 4);
                     assert!(could, "{user} reads {staged:?}, from {file:?} in {directory:?}");
@@ -157,7 +163,7 @@ mod tests {
             ((0o600, 1, 1), (0o710, 0, 2), (0o600, 1, 1)),
             ((0o644, 0, 0), (0o700, 3, 3), (0o400, 3, 0)),
         ] {
-            assert_eq!(behind(access(file), access(directory), is_member), access(staged));
+            assert_eq!(restrict(access(file), access(directory), is_member), access(staged));
         }
     }
 }

@@ -29,13 +29,13 @@ impl Task {
         };
         let machine = self.machine.borrow();
         let reads = match (&command, &version) {
-            // Only proof, a rollback or a restart, this rule's or another's, depends on what was read.
+            // Track reads only if proof, a rollback or a restart by any rule may depend on them.
             (&Command::Reload(set), Some(version))
                 if process.is_some()
                     || stage.is_some()
                     || !work.rule.sets[set].verify.is_empty() =>
             {
-                let files = self.as_target_finds(machine.telling_paths(set));
+                let files = self.target_files(machine.telling_paths(set));
                 Some(Request { set, revision: version.digest(), files })
             }
             _ => None,
@@ -58,7 +58,7 @@ impl Task {
                 }
                 permit.run(inbox, work.release(outcome), || Event::Released);
             }
-            // The target was told to end, which is no fault of the reload's.
+            // The target was told to exit, so the reload is not to blame.
             Command::Acted(Action::Reload, _, Err(_)) if self.ending != Ending::No => {}
             Command::Acted(action, set, result) => {
                 let detail = match set.map(|set| &work.rule.sets[set]) {

@@ -35,7 +35,7 @@ pub struct Context {
     pub siblings: Rc<Siblings>,
     pub store: Option<Rc<Store>>,
     pub reporter: RuleReporter,
-    /// That of the rule which this one replaces.
+    /// The record of the rule that this one replaces.
     pub record: Option<Record>,
     pub pause: Option<Pause>,
 }
@@ -85,9 +85,9 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
             store,
             publisher,
         };
-        task.tell(Event::Paused(pause), now());
+        task.handle_event(Event::Paused(pause), now());
         let machine = Rc::downgrade(&task.machine);
-        task.publisher.reporter.add_lists_by(move |status| {
+        task.publisher.reporter.set_lister(move |status| {
             machine.upgrade().into_iter().for_each(|machine| machine.borrow().add_lists(status));
         });
         if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
@@ -101,16 +101,16 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
 struct Task {
     /// Shared with the status port, which lists the files. No borrow lasts over an `await`.
     machine: Rc<RefCell<Machine>>,
-    /// That of the trace which was last begun.
+    /// The epoch of the most recent trace.
     tracing_epoch: Option<u64>,
     work: Rc<Work>,
     files: Files,
     presence: Option<watch::Receiver<Presence>>,
-    /// What the machine was last told of it.
+    /// The presence that the machine was last given.
     present: Presence,
     lanes: Lanes,
     ending: Ending,
-    /// For whoever waits for the order that is under way.
+    /// Replies to the caller of the running order.
     order_answer: Option<oneshot::Sender<Result<(), String>>>,
     out_of_service: Option<OutOfService>,
     siblings: Rc<Siblings>,
@@ -142,7 +142,7 @@ impl Task {
         if let Some(rollback) = &work.rule.rollback
             && rollback.is_unfinished().await
         {
-            self.tell(Event::RollbackUnfinished, now());
+            self.handle_event(Event::RollbackUnfinished, now());
         }
         if let Some((layout, moved)) = work.rule.stage.as_ref().and_then(|it| it.take_opened()) {
             self.machine.borrow_mut().open_stage(layout, moved, now());
@@ -155,17 +155,17 @@ impl Task {
         let mut waits = [&work.action_wait, &work.permit_wait].map(|it| it.0.subscribe());
         let mut halt = work.rule.permits.iter().find_map(|permit| permit.halt());
         loop {
-            self.tell(
+            self.handle_event(
                 Event::Halt(halt.as_mut().and_then(|it| it.borrow_and_update().clone())),
                 now(),
             );
             let wait = waits.iter_mut().filter_map(|wait| wait.borrow_and_update().clone()).last();
-            self.tell(Event::Waiting(wait), now());
-            self.tell_of_reads();
+            self.handle_event(Event::Waiting(wait), now());
+            self.forward_reads();
             let pid = self.pid().filter(|_| self.machine().restart_is_wanted());
             let flaw = pid.and_then(|pid| self.siblings.flaw(pid, &work.rule.name));
             let is_held = flaw.is_some();
-            self.tell(Event::Sibling(flaw), now());
+            self.handle_event(Event::Sibling(flaw), now());
             let step = self.machine.borrow_mut().advance(now());
             self.trace();
             let reloads = step.commands.iter().any(|command| matches!(command, Command::Reload(_)));
@@ -173,7 +173,7 @@ impl Task {
             let siblings = self.siblings.clone();
             let sibling_changed = siblings.changed.notified();
             if reloads {
-                // The reload goes first, and the reports after it.
+                // Let the reload start before spending time on reports.
                 tokio::task::yield_now().await;
             }
             self.report();
@@ -194,9 +194,10 @@ impl Task {
                 _ = action_wait.changed() => None,
                 _ = permit_wait.changed() => None,
             };
-            // What a new process has opened is known by the time that the process is.
-            self.tell_of_reads();
-            // The process first: the end of a restart has to find its successor known.
+            // Pass on a new process's opens before the process itself.
+            self.forward_reads();
+            // Before the messages: the machine must know the successor when it learns that a
+            // restart has ended.
             self.follow_process();
             // Bounded, so that a flood of changes cannot keep the machine from acting.
             for _ in 0..=messages.len() {
@@ -214,8 +215,8 @@ impl Task {
             }
             Message::Observed(..) => {}
             Message::Event(event, at) => {
-                self.tell_of_reads();
-                self.tell(event, at);
+                self.forward_reads();
+                self.handle_event(event, at);
             }
             Message::Order(order, answer) => self.order(order, answer),
             Message::Accept(answer) => self.accept(answer),
@@ -239,15 +240,15 @@ impl Task {
             } else if let Some(flaw) = version.flaw()
                 && let Disk::Valid(revision) = self.files.take(set, seen.clone(), None, at)
             {
-                self.tell(Event::Salvaged(revision), at);
+                self.handle_event(Event::Salvaged(revision), at);
                 seen = flaw.clone();
             }
         }
         let reader = self.pid().filter(|_| self.work.rule.in_target);
         let found = seen.found().to_vec();
         let disk = self.files.take(set, seen, reader, at);
-        self.tell(Event::Observed(set, disk), at);
-        self.tell(Event::Found(set, found), at);
+        self.handle_event(Event::Observed(set, disk), at);
+        self.handle_event(Event::Found(set, found), at);
     }
 
     fn follow_process(&mut self) {
@@ -255,7 +256,7 @@ impl Task {
         let rule = &work.rule;
         let presence = self.presence.as_mut().map(|presence| presence.borrow_and_update().clone());
         if let Some(presence) = presence.filter(|presence| *presence != self.present) {
-            self.tell_siblings(None);
+            self.update_siblings(None);
             let (ended, event) = match &presence {
                 Presence::Running(process) => (None, Event::Started(process.into())),
                 Presence::Absent(why) => (None, Event::Absent(why.clone())),
@@ -266,16 +267,16 @@ impl Task {
             let hint = || rule.target.as_ref()?.log_hint();
             let exited = self.present.process().filter(|it| !it.is_child() && it.has_exited());
             if let Some((death, cause)) = exited.map(|it| ending(it, hint())) {
-                self.tell(Event::Died(death, cause), time);
+                self.handle_event(Event::Died(death, cause), time);
             }
             if rule.in_target && presence.process().is_some() {
                 self.files.rooting = Rooting::TryAt(time.instant);
-                self.tell(Event::Rerooted, time);
+                self.handle_event(Event::Rerooted, time);
             } else if rule.in_target {
                 self.files.rooting = Rooting::NoProcess;
             }
-            self.tell(event, time);
-            ended.into_iter().for_each(|event| self.tell(event, time));
+            self.handle_event(event, time);
+            ended.into_iter().for_each(|event| self.handle_event(event, time));
             self.present = presence;
         }
         if let Some(process) = self.present.process()
@@ -283,12 +284,12 @@ impl Task {
             && let Err(reason) = self.files.enter(process, rule, &self.inbox)
         {
             for set in 0..rule.sets.len() {
-                self.tell(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
+                self.handle_event(Event::Observed(set, Disk::Unreadable(reason.clone())), time);
             }
         }
     }
 
-    /// Tells the state directory, the other rules, the status and the log.
+    /// Updates the state directory, the other rules, the status and the log.
     fn report(&mut self) {
         self.store.iter().for_each(|store| drop(store.save(self.machine().record())));
         for (set, files) in self.work.rule.sets.iter().enumerate() {
@@ -305,7 +306,7 @@ impl Task {
         self.work.given_up.send_replace(cause);
         self.work.is_outdated.set(self.machine().restart_is_outdated());
         let (watches, inbox) = (self.watches(), self.inbox.clone());
-        self.tell_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
+        self.update_siblings(Some(Member { flaw: self.machine().flaw(), watches, inbox }));
         self.publisher.publish(&self.machine.borrow());
         self.report_service();
     }
@@ -322,12 +323,12 @@ impl Task {
         self.machine.borrow()
     }
 
-    fn tell(&self, event: Event, time: Time) {
+    fn handle_event(&self, event: Event, time: Time) {
         self.machine.borrow_mut().handle(event, time);
     }
 
-    /// `None` takes the rule out.
-    fn tell_siblings(&self, member: Option<Member>) {
+    /// `None` removes the rule.
+    fn update_siblings(&self, member: Option<Member>) {
         if let Some(pid) = self.pid() {
             self.siblings.update(pid, &self.work.rule.name, member);
         }
@@ -341,7 +342,8 @@ impl Task {
         }
     }
 
-    /// Those of what the target reads. A stage needs no look, so a source that hangs holds up nothing.
+    /// The watches on what the target reads. Empty with a stage, so that a hung source blocks no
+    /// action.
     fn watches(&self) -> Vec<Rc<Watch>> {
         if self.work.rule.stage.is_some() { Vec::new() } else { self.files.watches.clone() }
     }
@@ -355,23 +357,23 @@ impl Task {
         let Ending::StopAsked(asked) = self.ending else { return None };
         let activity = self.machine().activity();
         let is_releasing = self.lanes.permit.is_busy() && !activity.has_unused_permits;
-        let patience = match (is_releasing, self.lanes.action.is_busy()) {
-            (true, _) => LAST_RELEASE,
-            (_, true) if activity.is_restarting => LAST_RESTART,
-            (_, true) => LAST_RELOAD,
+        let grace = match (is_releasing, self.lanes.action.is_busy()) {
+            (true, _) => RELEASE_GRACE,
+            (_, true) if activity.is_restarting => RESTART_GRACE,
+            (_, true) => RELOAD_GRACE,
             _ => Duration::ZERO,
         };
-        Some(asked + patience)
+        Some(asked + grace)
     }
 
     async fn finish(mut self) {
         self.lanes = Lanes::default();
-        self.tell_siblings(None);
+        self.update_siblings(None);
         self.publisher
             .view
             .send_modify(|view| view.last_record = Some(self.machine().record().into()));
         if self.machine().activity().has_unused_permits {
-            let _ = tokio::time::timeout(LAST_RELEASE, self.work.release(Outcome::Unused)).await;
+            let _ = tokio::time::timeout(RELEASE_GRACE, self.work.release(Outcome::Unused)).await;
         }
         if let Some(store) = &self.store {
             store.flushed().await;
@@ -379,7 +381,7 @@ impl Task {
     }
 }
 
-const LAST_RELEASE: Duration = Duration::from_secs(10);
-const LAST_RELOAD: Duration = Duration::from_secs(2);
-/// Enough to hear of a successor that has died already. The record resumes any other restart.
-const LAST_RESTART: Duration = Duration::from_millis(50);
+const RELEASE_GRACE: Duration = Duration::from_secs(10);
+const RELOAD_GRACE: Duration = Duration::from_secs(2);
+/// Long enough to notice a successor that has died already. Other restarts resume from the record.
+const RESTART_GRACE: Duration = Duration::from_millis(50);

@@ -1,4 +1,4 @@
-//! An operator's orders, on their way into the machine.
+//! Passes an operator's orders to the machine.
 
 use afresh_rules::Order;
 use afresh_rules::status::Notice;
@@ -18,7 +18,7 @@ impl Task {
         }
     }
 
-    /// The watches and the record of rollbacks come first, since the machine acts on what they say.
+    /// Tells the watches and the rollback first, since the machine acts on their results.
     pub(super) fn accept(&self, answer: Sender<Vec<String>>) {
         let has_released_files = self.machine().holds_replacement();
         let looks = self.files.watches.iter().filter(|_| has_released_files).map(|watch| {
@@ -30,23 +30,23 @@ impl Task {
         let rollback = self.work.rule.rollback.clone();
         tokio::task::spawn_local(async move {
             looks.await;
-            let has_forgiven = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
-            let has_forgiven = has_forgiven == Some(true);
+            let allows_retry = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
+            let allows_retry = allows_retry == Some(true);
             let _ = inbox
-                .send(Message::Accepted(Acceptance { has_released_files, has_forgiven }, answer));
+                .send(Message::Accepted(Acceptance { has_released_files, allows_retry }, answer));
         });
     }
 
     pub(super) fn accepted(&mut self, acceptance: Acceptance, answer: Sender<Vec<String>>) {
         let mut machine = self.machine.borrow_mut();
-        // Files that were held have yet to meet any other hold, which the operator cannot have meant.
+        // The released files may run into other holds, which the operator has not seen. Keep those.
         let mut ended = if acceptance.has_released_files {
             machine.acknowledge();
             vec!["the replacement that was held is let through".to_owned()]
         } else {
             machine.accept()
         };
-        if acceptance.has_forgiven {
+        if acceptance.allows_retry {
             ended.push("the files that were rolled back may be put in place again".to_owned());
         }
         let notices =

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
@@ -23,7 +24,7 @@ pub struct Launch {
     program: OsString,
     argv: Vec<OsString>,
     pub environment: Option<Rc<Environment>>,
-    /// They win over `environment`. One with no value is unset.
+    /// These override `environment`. `None` unsets a variable.
     pub overrides: BTreeMap<OsString, Option<OsString>>,
     listeners: Vec<TcpListener>,
     notify: Option<Rc<NotifyReady>>,
@@ -31,8 +32,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// Call it before signals are caught. What `nohup` had us ignore, the program ignores too,
-    /// but for the signals that we `send` it.
+    /// Call this before catching signals. The program ignores the signals that we were started
+    /// ignoring, as under `nohup`, except for those that we `send` it.
     pub fn new(
         argv: Vec<OsString>,
         notify: Option<Rc<NotifyReady>>,
@@ -100,13 +101,13 @@ impl Launch {
                 notify_socket,
                 has_watchdog,
                 ignored,
-                foreground,
+                foreground: foreground.map(Terminal::as_fd),
             };
             let pid = spawn_wrapped(&self.argv, &inheritance)?;
             let group = Group::led_by(pid);
-            let process = Instance::of_child(pid, started, group.fate.clone())?;
+            let process = Instance::of_child(pid, started, group.exit_watch.clone())?;
             if let Some(socket) = socket {
-                tokio::task::spawn_local(socket.attend(process.clone(), self.notify.clone()));
+                tokio::task::spawn_local(socket.serve(process.clone(), self.notify.clone()));
             }
             Ok((process, group))
         };
@@ -131,7 +132,7 @@ pub fn forwarded_signals() -> impl Iterator<Item = i32> {
     FORWARDED.into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// All but those that speak of afresh's own faults, children and terminal.
+/// All signals except those about afresh's own faults, children and terminal.
 const FORWARDED: [i32; 13] = {
     use libc::*;
     [

@@ -8,9 +8,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use super::pod;
-use crate::process::procfs;
+use crate::process::procfs::Status;
 
-/// Why the files of `pid` are closed to us, if they are.
+/// Why we cannot read the files of `pid`. `None` if we can.
 pub fn unreadable(pid: u32) -> Option<String> {
     let denied = fs::read_link(format!("/proc/{pid}/root")).err()?;
     if denied.kind() != ErrorKind::PermissionDenied {
@@ -22,7 +22,7 @@ pub fn unreadable(pid: u32) -> Option<String> {
     Some(format!("cannot read the files of process {pid}: {why}"))
 }
 
-/// Why we may send no signal to `pid`, if that is so.
+/// Why we cannot signal `pid`. `None` if we can.
 pub fn unsignallable(pid: u32) -> Option<String> {
     if test_kill_process(Pid::from_raw(pid.try_into().ok()?)?) != Err(Errno::PERM) {
         return None;
@@ -99,17 +99,18 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of(pid: u32) -> Option<Self> {
-        let status = procfs::read(pid, "status")?;
-        let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids = |name| {
-            let mut ids = line(name)?.split_whitespace().map(|id| id.parse::<u32>().ok());
-            Some([ids.next()??, ids.next()??, ids.next()??])
-        };
-        let (uids, gids) = (ids("Uid:")?, ids("Gid:")?);
-        let capabilities = u64::from_str_radix(line("CapPrm:")?.trim(), 16).ok()?;
-        // The kernel gives the files of a process that is not dumpable to root.
+        let status = Status::read(pid)?;
+        let ids = |name| status.ids(name)?.first_chunk::<3>().copied();
+        let (uids, gids, capabilities) = (ids("Uid")?, ids("Gid")?, status.mask("CapPrm")?);
+        // The `/proc` files of a process that is not dumpable belong to root.
         let dumpable = fs::metadata(format!("/proc/{pid}/status")).ok()?.uid() == uids[EFFECTIVE];
-        Some(Self { uids, gids, capabilities, dumpable, has_memory: line("VmSize:").is_some() })
+        Some(Self {
+            uids,
+            gids,
+            capabilities,
+            dumpable,
+            has_memory: status.field("VmSize").is_some(),
+        })
     }
 
     fn own() -> Option<Self> {

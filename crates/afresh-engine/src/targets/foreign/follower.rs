@@ -1,7 +1,7 @@
 //! Follows a selector from one process to the next.
 //!
 //! Rules with the same selector share a follower. While a process lives, the follower sleeps on its
-//! pidfd. Whoever has to look around does so on a common beat, so that one wake-up and one scan of
+//! pidfd. Followers that have to poll do so on a shared tick, so that one wake-up and one scan of
 //! `/proc` serve them all.
 
 use std::cell::RefCell;
@@ -15,7 +15,7 @@ use afresh_rules::{Death, Finding};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
-use super::by_name::{self, Departed, Known, Wanted};
+use super::by_name::{self, ExitedMaster, Known, Wanted};
 use super::pid_file;
 use super::pid_file::Reading;
 use super::pod::{self, BackOff};
@@ -36,7 +36,7 @@ struct State {
     held: Option<Held>,
     /// Why the last look found nothing, if that is worth a warning.
     miss: Option<Finding>,
-    departed: Vec<Departed>,
+    exited_masters: Vec<ExitedMaster>,
     back_off: BackOff,
     /// The last read of the pid file got no answer.
     is_hung: bool,
@@ -47,16 +47,16 @@ struct State {
 impl State {
     fn known(&self) -> Known<'_> {
         let held = self.held.as_ref().and_then(|held| held.entry.as_ref());
-        Known { held, departed: &self.departed }
+        Known { held, exited_masters: &self.exited_masters }
     }
 
-    /// Gives up the process, and remembers what it leaves behind.
+    /// Drops the process, and remembers it so that its leftover workers can be recognised.
     fn release(&mut self) -> Option<Instance> {
         let Held { process, entry, container } = self.held.take()?;
-        if self.departed.len() == REMEMBERED {
-            self.departed.remove(0);
+        if self.exited_masters.len() == REMEMBERED {
+            self.exited_masters.remove(0);
         }
-        self.departed.extend(entry.map(Departed::now));
+        self.exited_masters.extend(entry.map(ExitedMaster::now));
         if let Some(container) = container.filter(|_| process.has_exited()) {
             self.back_off.exited(container, process.started().elapsed(), Instant::now());
         }
@@ -87,7 +87,8 @@ impl Follower {
         self.state.borrow().miss.clone()
     }
 
-    /// A namesake may have come since the last look, or have been taken in a gap between two runs.
+    /// Checks again that the name is unique. A second match may have appeared since the last look,
+    /// or may have been selected between two runs.
     pub fn ambiguity(&self) -> Option<String> {
         let wanted = match &self.selector {
             Selector::Name(name, _) => Wanted::Name(name),
@@ -108,7 +109,7 @@ impl Follower {
 
     async fn follow(self: Rc<Self>) {
         let mut reader = Call::default();
-        // All the rules of a config file make do with the first one's scan.
+        // Accept any scan since startup, so that all rules of a config file share one.
         self.look(&mut reader, *EPOCH).await;
         let mut last_exit = Instant::now();
         loop {
@@ -118,23 +119,24 @@ impl Follower {
                     return;
                 }
                 // A supervisor is mostly quick, so look often at first.
-                self.look(&mut reader, beat(last_exit.elapsed() / 8).await).await;
+                self.look(&mut reader, next_tick(last_exit.elapsed() / 8).await).await;
                 continue;
             };
-            let look_again =
-                async { self.look(&mut reader, beat(process.started().elapsed() / 8).await).await };
+            let look_again = async {
+                self.look(&mut reader, next_tick(process.started().elapsed() / 8).await).await
+            };
             tokio::select! {
                 biased;
                 () = process.exited() => {
                     last_exit = Instant::now();
-                    self.mourn();
+                    self.release_exited();
                 }
                 () = look_again, if self.may_move_on() => {}
             }
         }
     }
 
-    /// Whether the selector may come to mean another process while this one lives.
+    /// Whether the selector may switch to another process while this one lives.
     fn may_move_on(&self) -> bool {
         match self.selector {
             Selector::Pid(_) | Selector::Container(_) => false,
@@ -150,14 +152,14 @@ impl Follower {
         }
     }
 
-    /// Selects a process, by what is true at `moment` or later. A live one is only ever given up
-    /// for another.
+    /// Selects a process, using data from `moment` or later. A live process is only ever dropped in
+    /// favour of another.
     async fn look(&self, reader: &mut Call<Reading>, moment: Instant) {
         let container = self.selector.container();
         let named = |wanted| by_name::find(wanted, container, self.state.borrow().known(), moment);
         let held = self.presence.borrow().process().cloned();
         let held = held.as_ref();
-        let (mut is_hung, mut newcomer) = (false, None);
+        let (mut is_hung, mut new_pid) = (false, None);
         let found = match &self.selector {
             Selector::Pid(pid) => by_pid(*pid),
             Selector::Container(name) => by_name::find_main(name, moment),
@@ -169,8 +171,9 @@ impl Follower {
                 is_hung = error == Some(ErrorKind::TimedOut);
                 let pid = reading.as_ref().ok().and_then(|(pid, _)| *pid);
                 let named_before = self.state.borrow_mut().named.replace(pid);
-                newcomer = pid.filter(|_| named_before.is_some_and(|before| before != pid));
-                // A file that cannot be read may name another process than the name would.
+                new_pid = pid.filter(|_| named_before.is_some_and(|before| before != pid));
+                // Do not fall back to the name if the file is unreadable: it may name another
+                // process.
                 let may_go_by_name =
                     held.is_none() && matches!(error, None | Some(ErrorKind::NotFound));
                 pid_file::find(path, reading, held).or_else(|miss| match &self.selector {
@@ -199,12 +202,13 @@ impl Follower {
                     (Finding::Doubtful(_), Some((kubelet, _))) => kubelet,
                     _ => miss.text().to_owned(),
                 };
-                // Between two runs of a process, its absence is no finding. A sidecar starts first.
-                let may_come = !state.departed.is_empty() || container.is_some();
+                // Absence is expected between two runs, and in a sidecar, which starts before the
+                // target.
+                let may_come = !state.exited_masters.is_empty() || container.is_some();
                 let expected = may_come && matches!(miss, Finding::Doubtful(_));
                 state.miss = Some(miss).filter(|_| !expected);
                 self.publish(
-                    match newcomer.filter(|&pid| matches!(selector::open(pid), Ok(None))) {
+                    match new_pid.filter(|&pid| matches!(selector::open(pid), Ok(None))) {
                         Some(pid) => {
                             let cause =
                                 format!("process {pid} exited as soon as it started; see its log");
@@ -219,7 +223,7 @@ impl Follower {
     }
 
     /// Lets go of a process that has exited.
-    fn mourn(&self) {
+    fn release_exited(&self) {
         let Some(process) = self.state.borrow_mut().release() else { return };
         let mut reason = format!("process {} has exited", process.pid());
         if !self.selector.has_successors() {
@@ -251,8 +255,8 @@ fn by_pid(pid: u32) -> Result<Instance, Finding> {
     })
 }
 
-/// Sleeps for about `period`, up to a moment that other followers wake at too, and gives it.
-async fn beat(period: Duration) -> Instant {
+/// Sleeps for about `period`, until a moment shared with other followers, and returns that moment.
+async fn next_tick(period: Duration) -> Instant {
     // On a machine with very many processes, scanning must not crowd out the rules.
     let period = period.clamp(QUICKEST, SLOWEST).max(Table::cost() * 10).min(SLOWEST * 4);
     let period = period.as_millis().next_power_of_two();
@@ -273,5 +277,5 @@ const QUICKEST: Duration = Duration::from_millis(16);
 const SLOWEST: Duration = Duration::from_millis(1024);
 /// How long a start script may take to get to its program.
 const START_SCRIPT: Duration = Duration::from_secs(60);
-/// How many exited masters we know the workers of.
+/// How many exited masters to remember, to recognise their workers.
 const REMEMBERED: usize = 8;

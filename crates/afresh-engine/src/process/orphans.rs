@@ -1,26 +1,29 @@
-//! Orphans that left their process group, as daemons do. They came to us as their subreaper.
+//! Orphans that left their process group, as daemons do. We inherit them as their subreaper.
 
 use std::collections::HashSet;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use super::{Instance, Signal, procfs, reaper};
+use super::instance::Instance;
+use super::signal::Signal;
+use super::{procfs, reaper, sys};
 
-/// Sends each `signal`, and KILL at `deadline`. Those of a `successor` are left alone.
+/// Sends `signal` to each orphan, and KILL at `deadline`. Spares those that may be `successor`'s.
 pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance>) {
-    let mut asked = HashSet::new();
+    let mut signalled = HashSet::new();
     loop {
-        let strays = Vec::from_iter(children().into_iter().filter(|&pid| is_stray(pid, successor)));
+        let orphans =
+            Vec::from_iter(children().into_iter().filter(|&pid| is_orphan(pid, successor)));
         let now = Instant::now();
-        if strays.is_empty() || now > deadline + UNKILLABLE {
+        if orphans.is_empty() || now > deadline + KILL_TIMEOUT {
             return;
         }
         // Nothing reaps between the listing and the signal, so no PID can have been reused.
-        for pid in strays {
-            if asked.insert(pid) {
-                super::kill(pid, signal.number());
+        for pid in orphans {
+            if signalled.insert(pid) {
+                sys::kill(pid, signal.number());
             } else if now >= deadline {
-                super::kill(pid, Signal::KILL.number());
+                sys::kill(pid, Signal::KILL.number());
             }
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -28,10 +31,10 @@ pub async fn stop(signal: Signal, deadline: Instant, successor: Option<&Instance
 }
 
 pub fn exist() -> bool {
-    children().into_iter().any(|pid| is_stray(pid, None))
+    children().into_iter().any(|pid| is_orphan(pid, None))
 }
 
-fn is_stray(pid: u32, successor: Option<&Instance>) -> bool {
+fn is_orphan(pid: u32, successor: Option<&Instance>) -> bool {
     // Our own group holds what libraries start, such as a credential plugin.
     let own_group = rustix::process::getpgrp().as_raw_pid() as u32;
     !reaper::is_followed(pid)
@@ -43,7 +46,7 @@ fn is_stray(pid: u32, successor: Option<&Instance>) -> bool {
 
 fn children() -> Vec<u32> {
     let own = std::process::id().to_string();
-    // The numbers in another namespace's /proc are not ours.
+    // If /proc belongs to another PID namespace, its PIDs mean nothing here.
     if !fs::read_link("/proc/self").is_ok_and(|link| link == *own) {
         return Vec::new();
     }
@@ -53,5 +56,5 @@ fn children() -> Vec<u32> {
     procfs::own_children().collect()
 }
 
-/// One that is not ours to kill must not hold everything up.
-const UNKILLABLE: Duration = Duration::from_secs(2);
+/// How long to wait after KILL, since there may be an orphan that we cannot kill.
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);

@@ -1,4 +1,4 @@
-//! The latest word of every rule, which the status port shows.
+//! The latest status of every rule, which the status port shows.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,18 +7,18 @@ use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use strum::VariantArray;
 
 #[derive(Default)]
-pub struct Board {
+pub struct Registry {
     pub ready: bool,
     entries: BTreeMap<String, Entry>,
 }
 
-impl Board {
+impl Registry {
     /// A rule and its replacement may overlap under one name, and then share the entry.
     pub fn join(&mut self, rule: &str) {
         self.entries.entry(rule.to_owned()).or_default().reporters += 1;
     }
 
-    /// Says whether the rule is gone.
+    /// Returns whether the rule's last reporter has left.
     pub fn leave(&mut self, rule: &str) -> bool {
         let Some(entry) = self.entries.get_mut(rule) else { return true };
         entry.reporters -= 1;
@@ -37,13 +37,13 @@ impl Board {
         }
     }
 
-    pub fn add_lists_by(&mut self, rule: &str, list: Lister) {
+    pub fn set_lister(&mut self, rule: &str, list: Lister) {
         if let Some(entry) = self.entries.get_mut(rule) {
             entry.lister = Some(list);
         }
     }
 
-    /// One line, about the rule that most needs a look.
+    /// One line about the rule that most needs attention.
     pub fn summary(&self) -> String {
         let rules = self.entries.values().filter_map(|entry| entry.status.as_deref());
         let urgency = |rule: &&RuleStatus| {
@@ -74,7 +74,7 @@ impl Board {
     }
 }
 
-/// A rule may have thousands of files, so they are listed only for whoever asks.
+/// Adds the lists of files to a status. A rule may have thousands, so they are built on demand.
 pub type Lister = Rc<dyn Fn(&mut RuleStatus)>;
 
 /// How often each action ended in each way.

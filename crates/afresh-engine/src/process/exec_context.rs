@@ -1,4 +1,4 @@
-//! Who a process is and what it sees, so that a command can run in its place with no more rights.
+//! The user, namespaces and environment of a process, so that a command can impersonate it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -7,23 +7,25 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use super::procfs;
+use super::procfs::Status;
+use super::sys::{Identity, Namespaces};
 
-pub struct Surroundings {
+pub struct ExecContext {
     pub user: User,
-    pub namespaces: Namespaces,
+    pub namespaces: Arc<Namespaces>,
     /// As a path in its mount namespace.
     pub root: PathBuf,
-    /// This and the next are as the process sees them.
+    /// The working directory. This and `executable` are paths as the process sees them.
     pub directory: PathBuf,
     pub executable: PathBuf,
     pub variables: Vec<(OsString, OsString)>,
-    /// Where afresh finds `root`.
-    window: PathBuf,
+    /// The path at which afresh can open `root`.
+    root_link: PathBuf,
 }
 
 #[derive(PartialEq, Eq)]
@@ -34,17 +36,8 @@ pub struct User {
     pub capabilities: CapabilitySet,
 }
 
-/// Those that are not afresh's own.
-#[derive(Default)]
-pub struct Namespaces {
-    pub mounts: Option<File>,
-    pub pids: Option<File>,
-    pub users: Option<File>,
-    pub others: Vec<File>,
-}
-
-impl Surroundings {
-    /// It takes the right to trace the process. The error continues a sentence about it.
+impl ExecContext {
+    /// Needs ptrace access to the process. The error completes a sentence that starts "process N".
     pub fn of(pid: u32) -> Result<Self, String> {
         let closed = |error: io::Error| match error.kind() {
             io::ErrorKind::PermissionDenied => {
@@ -65,8 +58,8 @@ impl Surroundings {
         };
         let (directory, executable) = (inside(link("cwd")?), inside(link("exe")?));
         let variables = variables(&fs::read(format!("/proc/{pid}/environ")).map_err(closed)?);
-        let mut namespaces = Namespaces::of(pid).map_err(closed)?;
-        // Or the rights of one program would go with the executable of the next.
+        let mut namespaces = other_namespaces(pid).map_err(closed)?;
+        // A `setuid` or `exec` meanwhile could pair one program's rights with another's executable.
         let is_same = User::of(pid).as_ref() == Some(&user)
             && unprivileged_starter(pid).ok() == Some(starter);
         ensure!(is_same, "was just changing its user or its program");
@@ -82,11 +75,19 @@ impl Surroundings {
             );
             namespaces = Namespaces::default();
         }
-        let window = format!("/proc/{pid}/root").into();
-        Ok(Self { user, namespaces, root, directory, executable, variables, window })
+        let root_link = format!("/proc/{pid}/root").into();
+        Ok(Self {
+            user,
+            namespaces: namespaces.into(),
+            root,
+            directory,
+            executable,
+            variables,
+            root_link,
+        })
     }
 
-    /// Those that afresh gives to a `program` that it starts.
+    /// The context that `program` would have if afresh started it.
     pub fn of_command(program: &OsStr) -> Option<Self> {
         let mut own = Self::of(std::process::id()).ok()?;
         own.executable = PathBuf::new();
@@ -94,9 +95,15 @@ impl Surroundings {
         Some(own)
     }
 
-    /// Whether a path may lead to another file for the process than for afresh.
-    pub fn is_apart(&self) -> bool {
+    /// Whether a path may name a different file for the process than for afresh.
+    pub fn has_own_mounts_or_root(&self) -> bool {
         self.namespaces.mounts.is_some() || self.root != Path::new("/")
+    }
+
+    pub(super) fn identity(&self) -> Identity<'_> {
+        let Self { user, root, directory, namespaces, .. } = self;
+        let User { uid, gid, ref groups, capabilities } = *user;
+        Identity { uid, gid, groups, capabilities, root, directory, namespaces: namespaces.clone() }
     }
 
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -115,44 +122,37 @@ impl Surroundings {
         places.map(|place| place.join(program)).find(|path| self.has(path))
     }
 
-    /// Whether the process has a file there. This blocks.
+    /// Whether `path` exists for the process. This blocks.
     pub fn has(&self, path: &Path) -> bool {
-        open_below(&self.window, &self.directory.join(path), OFlags::empty()).is_ok()
+        open_below(&self.root_link, &self.directory.join(path), OFlags::empty()).is_ok()
     }
 }
 
 impl User {
-    /// Anyone may read this much.
+    /// Needs no privilege.
     pub fn of(pid: u32) -> Option<Self> {
-        let status = procfs::read(pid, "status")?;
-        let line = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let ids = |name| {
-            line(name)?.split_whitespace().map(|id| id.parse().ok()).collect::<Option<Vec<u32>>>()
-        };
-        let capabilities = u64::from_str_radix(line("CapEff:")?.trim(), 16).ok()?;
+        let status = Status::read(pid)?;
         Some(Self {
-            uid: *ids("Uid:")?.get(EFFECTIVE)?,
-            gid: *ids("Gid:")?.get(EFFECTIVE)?,
-            groups: ids("Groups:")?,
-            capabilities: CapabilitySet::from_bits_retain(capabilities),
+            uid: *status.ids("Uid")?.get(EFFECTIVE)?,
+            gid: *status.ids("Gid")?.get(EFFECTIVE)?,
+            groups: status.ids("Groups")?,
+            capabilities: CapabilitySet::from_bits_retain(status.mask("CapEff")?),
         })
     }
 }
 
-impl Namespaces {
-    fn of(pid: u32) -> io::Result<Self> {
-        let other = |kind| {
-            // A kernel may be built without some kind.
-            let Ok(own) = fs::metadata(format!("/proc/self/ns/{kind}")) else { return Ok(None) };
-            let namespace = File::open(format!("/proc/{pid}/ns/{kind}"))?;
-            io::Result::Ok((namespace.metadata()?.ino() != own.ino()).then_some(namespace))
-        };
-        let others = [other("net")?, other("ipc")?, other("uts")?].into_iter().flatten().collect();
-        Ok(Self { mounts: other("mnt")?, pids: other("pid")?, users: other("user")?, others })
-    }
+fn other_namespaces(pid: u32) -> io::Result<Namespaces> {
+    let other = |kind| {
+        // A kernel may be built without some kind.
+        let Ok(own) = fs::metadata(format!("/proc/self/ns/{kind}")) else { return Ok(None) };
+        let namespace = File::open(format!("/proc/{pid}/ns/{kind}"))?;
+        io::Result::Ok((namespace.metadata()?.ino() != own.ino()).then_some(namespace))
+    };
+    let others = [other("net")?, other("ipc")?, other("uts")?].into_iter().flatten().collect();
+    Ok(Namespaces { mounts: other("mnt")?, pids: other("pid")?, users: other("user")?, others })
 }
 
-/// A handle on a file as `pid` finds it: no link leads out of its root. This blocks.
+/// Opens an `O_PATH` handle on a file as `pid` sees it. Links cannot escape its root. This blocks.
 pub fn open_as(pid: u32, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let directory = fs::read_link(format!("/proc/{pid}/cwd"))?;
     open_below(format!("/proc/{pid}/root").as_ref(), &directory.join(path), flags)
@@ -175,7 +175,7 @@ fn is_own_root(root: &OwnedFd) -> bool {
     rustix::fs::fstat(root).map(identity) == rustix::fs::stat("/").map(identity)
 }
 
-/// The real user and group that started the process, if it gained rights by that.
+/// The real user and group that started the process, if the `exec` raised its privileges.
 fn unprivileged_starter(pid: u32) -> io::Result<Option<(u32, u32)>> {
     let vector = fs::read(format!("/proc/{pid}/auxv"))?;
     let word = |bytes: &[u8]| libc::c_ulong::from_ne_bytes(bytes.try_into().unwrap_or_default());
@@ -183,12 +183,12 @@ fn unprivileged_starter(pid: u32) -> io::Result<Option<(u32, u32)>> {
     let value = |key| words.chunks_exact(2).find(|it| it[0] == key).map(|it| it[1] as u32);
     match (value(libc::AT_SECURE), value(libc::AT_UID).zip(value(libc::AT_GID))) {
         (Some(secure), Some(starter)) => Ok((secure != 0).then_some(starter)),
-        // As of a 32-bit program beside a 64-bit afresh.
+        // For example a 32-bit program, read by a 64-bit afresh.
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }
 
-/// A process that sets its title leaves parts of that here.
+/// Skips malformed entries: a process that sets its title overwrites part of this block.
 fn variables(block: &[u8]) -> Vec<(OsString, OsString)> {
     let variable = |entry: &[u8]| {
         let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
