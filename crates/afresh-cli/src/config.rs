@@ -25,9 +25,9 @@ use toml::de::{DeTable, DeValue};
 pub struct Entry {
     pub name: String,
     pub rule: WatchRule,
-    /// Of its keys and values, whatever their order and layout.
+    /// A hash of the rule's keys and values, independent of their order and layout.
     pub digest: Digest,
-    /// The same, without the files that it follows.
+    /// Like `digest`, without the keys that name watched files.
     pub action: Digest,
 }
 
@@ -71,7 +71,7 @@ fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Each with the line on which it starts.
+/// The file's rules, each with the line on which it starts.
 fn load_file(path: &Path) -> Result<Vec<(usize, Entry)>, Failure> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -83,7 +83,8 @@ fn load_file(path: &Path) -> Result<Vec<(usize, Entry)>, Failure> {
             "--config {path}: it is larger than 16 MiB; is it the right file?"
         )));
     }
-    // Links are kept: in a ConfigMap volume they lead to a directory that the next update removes.
+    // Do not resolve symlinks: in a ConfigMap volume they lead to a directory that the next update
+    // removes.
     let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
     let directory = absolute.parent().unwrap_or(&absolute);
 
@@ -163,7 +164,8 @@ impl Reader<'_> {
 
         let rule = self.read(&words).map_err(|_| self.first_refused(at, &words))?;
         rule.check().map_err(|failure| Mistake::new(at, failure.to_string()))?;
-        // A position would not do as a name: it is the key of the rule's record of what was done.
+        // The name is the key of the rule's record, so the default must not depend on the rule's
+        // position.
         let name = name.or_else(|| rule.files.first().map(|path| path.display().to_string()));
         let name = name.ok_or_else(|| Mistake::new(at, "give the rule a `name`"))?;
         words.sort_by(|a, b| a.key.cmp(&b.key));
@@ -179,7 +181,7 @@ impl Reader<'_> {
         WatchRule::from_arg_matches(&self.flags.try_get_matches_from_mut(line)?)
     }
 
-    /// clap does not say which argument it refused, so it is given more and more of them.
+    /// clap does not say which argument it refused, so search for the shortest list that fails.
     fn first_refused(&mut self, at: usize, words: &[Word]) -> Mistake {
         let counts: Vec<usize> = (1..=words.len()).collect();
         let index = counts.partition_point(|&count| self.read(&words[..count]).is_ok());
@@ -199,7 +201,7 @@ impl Reader<'_> {
         Mistake::new(*at, format!("bad `{key}`: {why}"))
     }
 
-    /// The argument that says `value`. A switch that is off needs none.
+    /// The command-line argument for `value`. `None` for a switch that is off.
     fn argument(
         &self,
         flag: &Arg,

@@ -1,6 +1,6 @@
 //! The `afresh` command. ARCHITECTURE.md follows a change through these modules.
 //!
-//! This is no API. What is public is so for `main` and the fuzz targets, and may change in any
+//! This is not an API. Items are public only for `main` and the fuzz targets, and may change in any
 //! release.
 
 #[macro_use]
@@ -97,7 +97,7 @@ pub fn main() -> ExitCode {
 }
 
 impl Command {
-    /// Templates often leave a variable empty, and mean that it is not set.
+    /// Treats an empty environment variable as unset, since templates often leave variables empty.
     fn from_command_line() -> Result<Self, clap::Error> {
         let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
         let unset = |arg: Arg| match arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {

@@ -13,13 +13,13 @@ pub struct RuleConfig {
     pub pacing: Pacing,
     /// How long the target may be absent.
     pub start_timeout: Duration,
-    /// How long a process has to stay ready with a revision before that counts as good.
+    /// How long a process has to stay ready before its revision counts as good.
     pub min_healthy: Duration,
     pub before_expiry: Duration,
-    /// If there are any, a restart waits until one is open.
+    /// A restart waits until one of these is open. With none, a restart may begin at any time.
     pub windows: Vec<RestartWindow>,
     pub has_ready: bool,
-    /// Others wait for the outcome of this rule's restarts.
+    /// Restarts need permits, so other replicas or services wait for their outcome.
     pub has_permits: bool,
     /// The record is stored, so it has to be saved before each action.
     pub has_store: bool,
@@ -27,22 +27,23 @@ pub struct RuleConfig {
     pub catch_up: bool,
     /// The last good files are restored if the target keeps exiting.
     pub rolls_back: bool,
-    /// For the splay.
+    /// Seeds the random delay of the splay.
     pub seed: u64,
 }
 
+/// Who starts the target's process, and how it is restarted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetKind {
     None,
-    /// Someone else starts it.
+    /// Someone else starts the process.
     Followed,
-    /// Someone else starts it, and a restart helps even while it has no process.
+    /// Someone else starts the process, and a restart is useful even while none is running.
     Repairable,
-    /// afresh stops it, and then starts the next.
+    /// afresh stops its child, and then starts a new one.
     Child,
-    /// afresh stops it and exits, so it cannot count the restarts that follow.
+    /// afresh stops its child and exits, so it cannot count the restarts that follow.
     OnlyChild,
-    /// afresh starts the next, and stops the old one once that is ready.
+    /// afresh starts a new child, and stops the old one once the new one is ready.
     OverlappingChild,
 }
 
@@ -56,14 +57,14 @@ impl TargetKind {
 pub struct SetConfig {
     /// Unique in the rule, and stable across afresh's restarts.
     pub name: String,
-    /// Stands for the list of paths. A record of another list says nothing about this one.
+    /// A hash of the list of paths. A record that was saved for another list does not apply.
     pub inputs: Digest,
     pub uptake: Uptake,
-    /// A restart delivers a change, or is the fallback for a gentler way.
+    /// The target may be restarted: to deliver a change, or as the fallback if a reload fails.
     pub restart: bool,
     /// Files and directories that only a restart delivers, whatever `uptake` and `restart` say.
     pub start_only: Vec<PathBuf>,
-    /// A restart for these files is the operator's to make. The text says how.
+    /// Set if only an operator may restart the target for these files. The text tells them how.
     pub withheld: Option<String>,
     pub validate: bool,
     /// Validate every revision, the first too, and not only before an action.
@@ -71,7 +72,7 @@ pub struct SetConfig {
     pub verify: bool,
     /// How long probes may show an old revision after a delivery.
     pub verify_timeout: Duration,
-    /// afresh knows the program: it reads these very files, and never goes back to older ones.
+    /// afresh knows that the program reads exactly these files, and never goes back to older ones.
     pub is_known: bool,
     /// A copy of the last good revision is kept.
     pub keeps_copy: bool,
@@ -97,7 +98,7 @@ pub struct Pacing {
 }
 
 impl Pacing {
-    /// A time that is given holds for reloads and restarts alike.
+    /// An explicit `settle` or `min_interval` applies to both reloads and restarts.
     pub fn new(settle: Option<Duration>, min_interval: Option<Duration>, splay: Duration) -> Self {
         Self {
             reload_settle: settle.unwrap_or(Duration::from_millis(100)),

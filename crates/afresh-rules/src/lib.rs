@@ -2,8 +2,9 @@
 //!
 //! Use the `afresh` crate instead. This one may change in any release.
 //!
-//! The caller gives [`Machine::handle`] every [`Event`] that it has, calls [`Machine::advance`],
-//! carries out the [`Command`]s that it gets, and calls again at the next event or at the deadline.
+//! The caller passes each [`Event`] to [`Machine::handle`], calls [`Machine::advance`], and carries
+//! out the [`Command`]s that it returns. It repeats this at the next event or at the returned
+//! deadline.
 //!
 //! | Module | Answers |
 //! |---|---|

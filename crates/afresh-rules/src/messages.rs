@@ -12,47 +12,57 @@ use crate::{Layout, Revision};
 
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// The result of reading a set's files.
     Observed(usize, Disk),
-    /// What the certificates' files of an unusable set hold, where they differ. It follows that.
+    /// The certificates of an unusable set that differ from its newest valid revision. Sent after
+    /// the [`Event::Observed`] that reported the set as unusable.
     Found(usize, Vec<Found>),
-    /// For a stage: the valid part of a source, whose flaw is observed next.
+    /// Only with a stage: the valid part of a partly broken source. The [`Event::Observed`] that
+    /// reports the broken part comes next.
     Salvaged(Arc<Revision>),
-    /// The candidate was in place while the validator ran.
+    /// The candidate was in place while the validator ran, so the target may have read it.
     Exposed,
-    /// The paths lead somewhere else now, so the next observations are first looks.
+    /// The paths now resolve under another root. The next observations count as first reads.
     Rerooted,
     Started(Process),
     /// There is no process. The reason is a whole phrase: "no process is named nginx".
     Absent(String),
-    /// A rule is about to end this process, which is then no crash.
+    /// A rule is about to stop this process, so its exit must not count as a crash.
     Dismissed(InstanceId),
-    /// A process has ended, with the cause for people. It comes before the next [`Event::Started`].
+    /// A process has ended. The text is the cause, for users. Sent before the next
+    /// [`Event::Started`].
     Died(Death, String),
-    /// Ends an action, unless one of the next two does.
+    /// Ends the action under way, except where [`Event::Restarted`] or [`Event::RolledBack`] does.
     Done(Result<(), StepError>),
     /// Ends a [`Command::Restart`] with the process that got ready.
     Restarted(InstanceId),
     RolledBack(RollbackResult),
     /// An earlier run of afresh was in the middle of a rollback.
     RollbackUnfinished,
-    /// A file of this revision was opened after a reload was asked for. It comes before the
-    /// outcome of the reload, or the answer, that it bears on.
+    /// A file of this set and revision was opened after a reload was requested. Sent before the
+    /// reload's outcome, or the probe's answer, that the read affects.
     Read(usize, Digest, Reading),
     /// The files of [`Machine::traced_paths`](crate::Machine::traced_paths) are watched from now
     /// on. `None` if they cannot be, or if opens have been missed.
     Tracing(Option<Vec<PathBuf>>),
-    /// One of those was opened.
+    /// One of the traced files was opened.
     Opened(PathBuf, Opener),
+    /// Ends a [`Command::Look`].
     Looked,
+    /// Ends a [`Command::Acquire`]: the permits are held.
     Permitted,
+    /// Ends a [`Command::Release`].
     Released,
+    /// Answers a [`Command::CheckReady`].
     Readiness(bool),
+    /// Answers a [`Command::Verify`], with one entry for each probe.
     Answered(Vec<Answer>),
-    /// Why another rule of the same process has files that a restart must not read.
+    /// Another rule of the same process has files that a restart must not load, for this reason.
+    /// `None` once that is over.
     Sibling(Option<String>),
-    /// What a slow step says of itself.
+    /// What a slow step is waiting for. `None` once the wait is over.
     Waiting(Option<Wait>),
-    /// Replaces the earlier ones. A rule is not `current` before the first.
+    /// Replaces all earlier findings. A rule is not `current` until it has had this event once.
     Findings(Vec<Finding>),
     /// Why the rollout is halted, if this replica's failure is what halts it.
     Halt(Option<String>),
@@ -60,7 +70,7 @@ pub enum Event {
     Paused(Option<Pause>),
 }
 
-/// An operator's wish that no delivery begins.
+/// A pause by an operator: no delivery begins while it lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pause {
     pub until: Option<SystemTime>,
@@ -73,14 +83,14 @@ pub enum Order {
     Restart,
 }
 
-/// What a look at a set found.
+/// The result of reading a set's files.
 #[derive(Clone, Debug, Default)]
 pub enum Disk {
     #[default]
     Unread,
     Valid(Arc<Revision>),
     Invalid(Problem),
-    /// We may not read the files, which says nothing about what they hold.
+    /// afresh may not read the files, so their contents are unknown.
     Unreadable(String),
     NotReady {
         reason: String,
@@ -115,7 +125,7 @@ pub struct Process {
     pub started: Instant,
 }
 
-/// Names one run of a process, also across afresh's own restarts.
+/// Identifies one run of a process, also across afresh's own restarts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct InstanceId {
     pub pid: u32,
@@ -124,15 +134,16 @@ pub struct InstanceId {
     pub boot_id: String,
 }
 
+/// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Death {
-    /// Of our reload signal.
+    /// afresh's reload signal killed it.
     ByReload,
-    /// With an error, which may have been about its files.
+    /// It exited with an error, which its files may have caused.
     ByError,
-    /// Of a signal that processes are stopped with.
+    /// It was killed by one of the signals that are used to stop processes.
     Killed,
-    /// With success.
+    /// It exited successfully.
     Finished,
     Unknown,
 }
@@ -140,9 +151,9 @@ pub enum Death {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StepError {
     Failed(String),
-    /// It had to wait, and so did nothing: the files may have changed meanwhile.
+    /// The step had to wait, and did not run, because the files may have changed meanwhile.
     Deferred,
-    /// afresh lacks descriptors or processes, which is no fault of the target's.
+    /// afresh has run out of descriptors or processes. This is not the target's failure.
     Shortage(String),
 }
 
@@ -151,15 +162,15 @@ pub enum RollbackResult {
     /// The last good files are back, and a process is ready with them.
     Restored(String),
     Failed(String),
-    /// Nothing was done. The reason is absent if nothing was called for.
+    /// Nothing was done. Holds the reason, or `None` if no rollback was needed.
     Skipped(Option<String>),
 }
 
-/// Who may have opened a file. The kernel does not say, so it goes by the time.
+/// Who probably opened a file. The kernel does not say, so this is inferred from the timing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reading {
     ByTarget(PathBuf),
-    /// While a reload command ran, which may have read it for ends of its own.
+    /// Opened while a reload command ran, so the reader may have been that command.
     ByCommand(PathBuf),
     /// The files could not be watched.
     Unknown,
@@ -169,7 +180,7 @@ pub enum Reading {
 pub enum Opener {
     /// The target, or any other program that afresh does not run.
     Program,
-    /// That, or a command of afresh's that ran at the time.
+    /// Either such a program, or a command that afresh was running at the time.
     Unclear,
 }
 
@@ -178,26 +189,29 @@ pub enum Opener {
 pub enum Answer {
     /// Every file is in use.
     Match,
-    /// Every file has been read since it was written, by a program that is known to take it then.
+    /// Every file has been read since it was written, by a program that is known to use a file once
+    /// it has read it.
     Read,
-    /// An older revision is in use. This can lead to an action, so never say it in doubt.
+    /// An older revision is in use. This can cause an action, so a probe that is unsure must not
+    /// give this answer.
     Mismatch(String),
-    /// The target read the files and would not have them, so it might not start with them either.
+    /// The target read the files and rejected them, so it might not start with them either.
     Refused(String),
     Unknown(String),
-    /// It has nothing to add to the other probes.
+    /// The probe has nothing to add to the other probes.
     Silent,
     /// The last reload has worked as a whole.
     Reloaded,
-    /// It has not, or not yet.
+    /// The last reload has not worked, or not yet.
     NotReloaded(String),
-    /// It would tell of a reload, and this process has been asked for none.
+    /// The probe judges reloads, and this process has not been asked to reload.
     Idle,
+    /// The result of a TLS probe's handshakes.
     Served {
-        /// For people: "tls://127.0.0.1:443".
+        /// The probe's name, for messages: "tls://127.0.0.1:443".
         by: String,
         handshakes: Vec<Handshake>,
-        /// Why there are no more.
+        /// Why there are no further handshakes.
         error: String,
     },
 }
@@ -207,9 +221,9 @@ pub enum Answer {
 pub struct Handshake {
     pub wanted: Arc<CertificateFacts>,
     pub leaf: CertificateInfo,
-    /// What followed the leaf.
+    /// The certificates that the server sent after the leaf.
     pub chain: Vec<ChainLink>,
-    /// The hashes of the names of the CAs, if it asked for a client's certificate.
+    /// Hashes of the CA names that the server accepts, if it asked for a client certificate.
     pub authorities: Option<Vec<Digest>>,
 }
 
@@ -220,8 +234,10 @@ pub struct Wait {
     pub end: WaitEnd,
 }
 
+/// What ends a wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitEnd {
+    /// The wait ends without help, at this time if that is known.
     ByItself(Option<Instant>),
     ByOperator,
     /// A hold that ends at this time, unless an operator ends it before.
@@ -233,9 +249,9 @@ pub enum WaitEnd {
 /// What was found out about a rule's set-up, with its remedy.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// It may work, or may start to.
+    /// The set-up is suspect, but may work now or later.
     Doubtful(String),
-    /// It cannot work. `--dry-run` exits 1.
+    /// The set-up cannot work. `--dry-run` exits 1.
     Broken(String),
     /// Files that a rollback restored are still in place.
     RolledBack(String),
@@ -252,12 +268,13 @@ impl Finding {
     }
 }
 
-/// Each is about the newest revision of its set. At most one action (those up to `RollBack`), one
-/// look, one request to the permits and one probe are under way at a time.
+/// Work for the caller. A command that names a set refers to the set's newest revision. At most one
+/// action (`Validate` to `RollBack`), one look, one permit request and one probe are under way at a
+/// time.
 #[derive(Clone, Debug)]
 pub enum Command {
     Validate(usize),
-    /// With the paths in which it differs from the revision in place.
+    /// Validate the stage's candidate. The paths are those that differ from the revision in place.
     ValidateCandidate(Digest, Vec<PathBuf>),
     /// Save the record, and then read the files again: one set's, or all that a restart would read.
     Prepare(Option<usize>),
@@ -266,25 +283,28 @@ pub enum Command {
     Stop(InstanceId),
     /// End this process, if it lives, and wait until a newer process is ready.
     Restart(Option<InstanceId>),
-    /// Make the stage so. It fails only if the revision in place is not the one that was asked for,
-    /// or if that did not have to move.
+    /// Make the stage directory match this layout. Report a failure only if the requested revision
+    /// did not get into place, or if the layout did not change which revision is in place.
     Stage(Layout),
     /// Keep a copy of this revision as the last good one.
     Keep(usize),
     RollBack,
     /// Read all sets again.
     Look,
+    /// Get the permits for a restart.
     Acquire(Need),
-    /// Also ends a [`Command::Acquire`] that is under way.
+    /// Give the permits back. Also cancels a [`Command::Acquire`] that is under way.
     Release(Outcome),
     CheckReady,
-    /// With the leaves to ask for.
+    /// Run a set's probes, and ask servers for these leaves.
     Verify(usize, Vec<Arc<CertificateFacts>>),
-    /// Tell the permits. It has no answer, and neither have those below.
+    /// Tell the permits that the target is healthy again. No event answers this command or the ones
+    /// below.
     Recovered,
     /// No other child will be started.
     GiveUp,
-    /// With the set, if it was about one. A success may have no detail, since the caller knows what it did.
+    /// Report an action's result, with its set if it had one. `Ok(None)` leaves the description to
+    /// the caller, which knows what it did.
     Acted(Action, Option<usize>, Result<Option<String>, String>),
     Notify(Notice),
     /// The [`Order`] has been carried out, or never will be.
@@ -298,6 +318,7 @@ pub struct Step {
     pub deadline: Option<Instant>,
 }
 
+/// Why a restart asks for permits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     /// The target is serving.
@@ -306,6 +327,7 @@ pub enum Need {
     Repair,
 }
 
+/// How a restart went, as reported to the permits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// No restart was made.

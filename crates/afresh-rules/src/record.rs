@@ -14,7 +14,7 @@ use crate::{InstanceId, SetConfig};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
-    /// The process that the sets speak of.
+    /// The process that `sets` describes.
     pub process: Option<InstanceId>,
     pub(crate) sets: BTreeMap<String, SetRecord>,
     /// A restart may have begun, and its outcome is not known.
@@ -30,40 +30,43 @@ pub(crate) struct SetRecord {
     pub inputs: String,
     /// The revision that the process has loaded, if that is known.
     pub delivered: Option<String>,
-    /// Some file is newer than the process, and is only taken to be in use.
+    /// Some file is newer than the process, and is only assumed to be in use.
     pub assumed: bool,
     /// Some file is not proven.
     pub uncovered: bool,
-    /// The revision that has had its one restart.
+    /// The revision for which the target has already been restarted. Each gets one restart.
     pub restarted: Option<String>,
-    /// A hash of the paths in a set with a directory, unless a file has left it under `process`.
+    /// A hash of the paths, for a set with a directory. `None` if a file was removed while
+    /// `process` ran, and may still be loaded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listing: Option<String>,
     /// By fingerprint: a hash of the files that a leaf came with, or `None` if it may have had others.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub leaves: BTreeMap<String, Option<String>>,
-    /// By [`name`], those that are not proven first. With removed files that may still be loaded.
+    /// Keyed by [`name`]. If the list is cut short, unproven files are kept first. Includes removed
+    /// files that may still be loaded.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, FileRecord>,
     /// The inodes of the files' directories.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub directories: BTreeSet<u64>,
-    /// The certificate in use that ends first, by [`name`].
+    /// The certificate in use that expires first, by [`name`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expiry: Option<(String, Validity)>,
-    /// The latest time of any file that afresh had seen.
+    /// The latest modification time that afresh had seen on any file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub modified: Option<SystemTime>,
     /// The process was loading, so it may have read whatever was written after `modified`.
     #[serde(default)]
     pub loading: bool,
-    /// The set has had no valid revision since `process` started, so this speaks of an earlier one.
+    /// The set has had no valid revision since `process` started, so this record describes an
+    /// earlier process.
     #[serde(default, rename = "outdated")]
     pub is_of_another_process: bool,
 }
 
 impl Record {
-    /// Whether it is of this very list of paths.
+    /// Whether the record was saved for exactly this set's list of paths.
     pub fn is_about(&self, set: &SetConfig) -> bool {
         self.sets.get(&set.name).is_some_and(|it| it.inputs == set.inputs.expose_hex())
     }
@@ -75,7 +78,8 @@ impl SetRecord {
         Self { inputs: inputs.expose_hex(), ..Self::default() }
     }
 
-    /// Some files are only assumed, and their times have to tell which.
+    /// Whether some files are only assumed, with no list of which. Their times then have to show
+    /// it.
     pub fn is_vague(&self) -> bool {
         self.assumed && self.files.is_empty()
     }
@@ -93,13 +97,14 @@ pub(crate) struct RestartRecord {
     pub old: Option<InstanceId>,
 }
 
-/// A path as a record holds it, since JSON has no room for other bytes than UTF-8.
+/// A path as a record stores it. Bytes that are not UTF-8 are escaped, since JSON cannot hold them.
 pub(crate) fn name(path: &Path) -> Cow<'_, str> {
     let escaped = || path.as_os_str().as_bytes().escape_ascii().to_string().into();
     path.to_str().map_or_else(escaped, Cow::from)
 }
 
-/// A hash of a file's path and its hash, since the bare hash of a secret is stored nowhere.
+/// Hashes a file's digest together with its path, so that the bare hash of a secret is never
+/// stored.
 pub(crate) fn seal(path: &Path, digest: Digest) -> Digest {
     Digest::of(&[path.as_os_str().as_bytes(), digest.expose_hex().as_bytes()].join(&0))
 }

@@ -13,22 +13,23 @@ use crate::record::seal;
 
 #[derive(Debug)]
 pub struct Revision {
-    /// Covers paths and contents.
+    /// A hash of the paths and contents.
     pub digest: Digest,
-    /// The same, but a keystore with a new salt has another.
+    /// Like `digest`, but over the raw bytes, so it changes when a keystore only gets a new salt.
     pub bytes_digest: Digest,
-    /// Covers who may read the files, if they are staged.
+    /// A hash of the files' permissions, if they are staged.
     pub permissions: Digest,
-    /// Covers the paths, if some were found in a directory.
+    /// A hash of the paths, if some were found by listing a directory.
     pub listing: Option<Digest>,
-    /// No part of this change can still be on its way.
+    /// The change is known to be complete, so it need not settle.
     pub is_whole: bool,
-    /// Sorted by path. Those that are unchanged are shared with the revision before.
+    /// Sorted by path. Unchanged files are shared with the previous revision.
     pub files: Vec<Arc<File>>,
     pub certificates: Vec<Arc<CertificateFacts>>,
     pub authorities: Vec<CertificateDer<'static>>,
     pub warnings: Vec<String>,
-    /// Warnings that would be refusals if the core had known a sound file before.
+    /// Flaws that are only warnings, because the core had seen no valid earlier version of the
+    /// file.
     pub tolerated_flaws: Vec<Problem>,
     /// What is odd about a replacement, each with its remedy.
     pub suspicions: Vec<String>,
@@ -38,28 +39,28 @@ pub struct Revision {
 pub struct File {
     pub path: Arc<Path>,
     pub digest: Digest,
-    /// It was found in a directory.
+    /// The file was found by listing a directory.
     pub is_listed: bool,
-    /// By the file's own times.
+    /// When the file last changed, by its own timestamps.
     pub written: SystemTime,
-    /// By the symlinks and directories on the way too.
+    /// Like `written`, but also counting the symlinks and directories on its path.
     pub modified: SystemTime,
-    /// One of those gave that time.
+    /// `modified` comes from such a symlink or directory.
     pub is_relinked: bool,
     /// The inode of its directory.
     pub directory: u64,
-    /// For TLS material.
+    /// `None` unless the file holds TLS material.
     pub facts: Option<Box<Facts>>,
 }
 
 /// What is known of a file of TLS material.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Facts {
-    /// When its leaf is valid. For a bundle, from its first start to its last end.
+    /// The validity of its leaf. For a bundle, from the earliest start to the latest expiry.
     pub validity: Option<(SystemTime, SystemTime)>,
-    /// It holds CAs, and is no mere copy of a pair's chain.
+    /// The file holds CAs, and is not just a copy of a pair's chain.
     pub is_trust: bool,
-    /// Those that it holds, and the leaves that cover it.
+    /// The certificates in the file, and the leaves that prove it in use when they are served.
     pub certificates: Vec<Arc<CertificateFacts>>,
     pub bytes_digest: Digest,
 }
@@ -98,12 +99,13 @@ impl Revision {
         }
     }
 
-    /// What a rollback remembers it by. Files that a `chmod` has mended are worth another try.
+    /// The hash by which a rolled-back revision is recognised. It includes the permissions, so that
+    /// files which a `chmod` has mended get another try.
     pub fn identity(&self) -> Digest {
         self.identity_by(self.digest)
     }
 
-    /// An earlier release knew a keystore by its bytes.
+    /// Also matches by `bytes_digest`, which an earlier release used for keystores.
     pub(crate) fn has_identity(&self, identity: Digest) -> bool {
         [self.digest, self.bytes_digest].into_iter().any(|it| self.identity_by(it) == identity)
     }
@@ -112,7 +114,8 @@ impl Revision {
         Digest::of((contents.expose_hex() + &self.permissions.expose_hex()).as_bytes())
     }
 
-    /// As a stage has had it since `time`. Files that `before` had too keep their times.
+    /// A copy dated as if it was put in the stage at `time`. Files that are the same in `before`
+    /// keep their times.
     pub(crate) fn staged_at(&self, time: SystemTime, before: Option<&Self>) -> Self {
         let files = self.files.iter().map(|file| {
             let old =
@@ -145,7 +148,7 @@ impl Revision {
         changed.filter_map(|(old, new)| Some(new.or(old)?.path.to_path_buf())).collect()
     }
 
-    /// Each file that is not shared with `older`: as it was, and as it is.
+    /// The old and the new entry of each file that is not shared with `older`.
     pub(crate) fn differences<'a>(
         &'a self,
         older: Option<&'a Self>,
@@ -182,7 +185,7 @@ impl Revision {
         (gone, come)
     }
 
-    /// A certificate that has expired, and that `newer` has replaced with one that lasts longer.
+    /// The path of an expired certificate for which `newer` has a later expiry.
     pub(crate) fn expired_beside(&self, newer: &Self, now: SystemTime) -> Option<&Path> {
         let end = |file: &File| Some(file.validity()?.1);
         let mut expired = self.files.iter().filter(|file| end(file).is_some_and(|end| end <= now));
@@ -194,12 +197,12 @@ impl Revision {
         Some(&self.files[index])
     }
 
-    /// The latest time of any file.
+    /// The latest modification time of any file.
     pub(crate) fn modified(&self) -> Option<SystemTime> {
         self.files.iter().map(|file| file.modified).max()
     }
 
-    /// The directory that holds all files. It stands for those that have left.
+    /// The directory that holds all files. Its path represents files that have been removed.
     pub(crate) fn directory(&self) -> Arc<Path> {
         let mut listed = self.files.iter().filter(|file| file.is_listed || self.listing.is_none());
         let (first, last) = (listed.next(), listed.next_back());
@@ -211,7 +214,7 @@ impl Revision {
 }
 
 impl File {
-    /// A path with several roles comes once for each in a version, and once in all here.
+    /// A version lists a path once for each of its roles. This merges those entries into one.
     fn of(version: &Version, position: usize) -> Self {
         let file = version.file(position);
         let is_same = |&at: &usize| version.file(at).path().as_os_str() == file.path().as_os_str();
@@ -242,7 +245,7 @@ impl File {
         self.facts.as_ref().map_or(&[], |facts| &facts.certificates)
     }
 
-    /// Whether it is the file by which a leaf is known.
+    /// Whether this is the file whose path names a leaf, as opposed to its key, say.
     pub(crate) fn leads_a_leaf(&self) -> bool {
         self.bundle().is_none() && self.certificates().iter().any(|it| it.path == self.path)
     }
@@ -251,7 +254,8 @@ impl File {
         self.certificates().iter().find(|it| matches!(it.kind, CertificateKind::Bundle { .. }))
     }
 
-    /// Whether a record speaks of these contents. An earlier release knew a keystore by its bytes.
+    /// Whether a record's hash matches these contents. Also matches by `bytes_digest`, which an
+    /// earlier release used for keystores.
     pub(crate) fn has_seal(&self, sealed: Digest) -> bool {
         let mut digests = self.facts.iter().map(|facts| facts.bytes_digest).chain([self.digest]);
         digests.any(|digest| seal(&self.path, digest) == sealed)
@@ -266,7 +270,7 @@ impl File {
     }
 }
 
-/// Those that `old` has too are shared with it.
+/// All files of `version`. Those that are unchanged from `old` are shared with it.
 fn all_files(version: &Version, old: &[Arc<File>]) -> Vec<Arc<File>> {
     let mut files = Vec::from_iter((0..version.files().len()).map(|at| File::of(version, at)));
     files.dedup_by(|a, b| a.path.as_os_str() == b.path.as_os_str());

@@ -1,4 +1,4 @@
-//! What a rule says of itself. The field names are those of `/status`.
+//! A rule's status. The field names are those of `/status`.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::time::timestamp;
 /// The document at `/status`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Overview<R = RuleStatus> {
-    /// Of afresh.
+    /// The version of afresh.
     pub version: String,
     /// Every rule has read its files once.
     pub ready: bool,
@@ -40,10 +40,10 @@ pub struct RuleStatus {
     pub last_action: Option<ActionStatus>,
     /// Warnings that change no state.
     pub notes: Vec<String>,
-    /// An older afresh sends none of the rest.
+    /// An older afresh sends neither this field nor the ones below.
     #[serde(default)]
     pub problems: Vec<Problem>,
-    /// Those that are not proven first.
+    /// Unproven files come first.
     #[serde(default)]
     pub files: Vec<FileStatus>,
     #[serde(default)]
@@ -64,7 +64,7 @@ impl RuleStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileStatus {
     pub path: String,
-    /// That the process holds what is on disk. `None` if it does not, or may not.
+    /// The evidence that the process holds what is on disk. `None` if it does not, or may not.
     pub evidence: Option<String>,
 }
 
@@ -122,13 +122,13 @@ pub enum State {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CertificateStatus {
     pub path: String,
-    /// Also while the set is unusable.
+    /// The certificate on disk, even while the set is unusable.
     pub disk: Option<Certificate>,
     /// What a probe saw or, if none can tell, what was last delivered.
     pub in_use: Option<Certificate>,
     /// Whether a probe saw `in_use`.
     pub verified: bool,
-    /// That, or there is other evidence that the process has loaded it.
+    /// `verified`, or there is other evidence that the process has loaded `in_use`.
     #[serde(default)]
     pub proven: bool,
 }
@@ -139,7 +139,7 @@ pub struct Certificate {
     pub serial: String,
     /// SHA-256 of the certificate, or of all those of a bundle. They are public.
     pub fingerprint: String,
-    /// For a bundle, this and the names above are those of the certificate that ends last.
+    /// For a bundle, this field, `subject` and `serial` describe the certificate that expires last.
     pub not_after: Timestamp,
     /// How many certificates a bundle has.
     #[serde(default)]
@@ -205,13 +205,13 @@ pub enum Notice {
     /// The files have been unusable for 2 s, or the cause has changed since.
     Invalid(String),
     Acted(ActionStatus),
-    /// Probes have come to show the newest version.
+    /// Probes now show the newest version in use.
     Verified,
     Stale(String),
     /// A slow step has a new reason to wait.
     Waiting(String),
     Halted(String),
-    /// A doubt of the preflight, or a warning about the material.
+    /// A warning from the preflight checks, or about the files' contents.
     Warning(String),
     /// The preflight found something that cannot work.
     Broken(String),

@@ -1,4 +1,4 @@
-//! Waiting, with no clock.
+//! Deadlines and back-off. The caller always supplies the time.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -34,12 +34,13 @@ pub fn expiring_from(
     end - before_expiry.min(end.duration_since(start).unwrap_or_default() / 5)
 }
 
-/// A time that is out of range gives the latest that there is.
+/// Converts `wall`. A time that is out of range gives `Timestamp::MAX`.
 pub fn timestamp(wall: SystemTime) -> Timestamp {
     Timestamp::try_from(wall).unwrap_or(Timestamp::MAX)
 }
 
-/// The time of one pass over a rule. Every wait goes through it, so no deadline is forgotten.
+/// Holds the time of one pass over a rule, and collects the earliest deadline. Every wait goes
+/// through it, so no wake-up is forgotten.
 pub(crate) struct Alarm {
     pub now: Instant,
     pub next: Option<Instant>,
@@ -73,7 +74,7 @@ impl Backoff {
     }
 }
 
-/// Tries in a row that came to nothing.
+/// Counts consecutive tries that achieved nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Streak {
     count: u32,
@@ -86,13 +87,13 @@ impl Streak {
         self.span = Some((self.span.map_or(now, |(first, _)| first), now));
     }
 
-    /// Too many, over too long a time, to be chance.
+    /// Whether there were too many tries, over too long a time, to be chance.
     pub fn is_long(&self) -> bool {
         self.count >= 4 && self.span.is_some_and(|(first, last)| last >= first + LONG_STREAK)
     }
 }
 
-/// When to ask again a question that has been open since `since`: soon at first, then less often.
+/// When to repeat a probe that has been undecided since `since`: soon at first, then less often.
 pub(crate) fn ask_again(since: Instant, now: Instant, longest: Duration) -> Instant {
     now + (now.saturating_duration_since(since) / 4).clamp(Duration::from_millis(20), longest)
 }

@@ -6,17 +6,17 @@ use jiff::Timestamp;
 use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
 
-/// It is open whenever a clock on the wall in its zone shows one of its times. So an hour that
-/// daylight saving skips is lost, and one that it repeats counts twice.
+/// A weekly period, in the local time of `zone`. An hour that daylight saving skips is lost, and an
+/// hour that it repeats counts twice.
 #[derive(Clone, Debug)]
 pub struct RestartWindow {
     /// The days on which it opens.
     pub days: Vec<Weekday>,
     pub start: Time,
-    /// On the next day, unless it is later than `start`.
+    /// If this is not later than `start`, the window ends on the next day.
     pub end: Time,
     pub zone: TimeZone,
-    /// For people: "Sat,Sun 02:00-04:00 Europe/Berlin".
+    /// The window as messages show it: "Sat,Sun 02:00-04:00 Europe/Berlin".
     pub text: String,
 }
 
@@ -42,7 +42,7 @@ impl RestartWindow {
         if self.is_open(now) {
             return Some(now);
         }
-        // The clock gets into it by reaching its start, or by a jump.
+        // A window opens when local time reaches its start, or when a clock change jumps into it.
         let days = self.zone.to_datetime(now).date().series(jiff::Span::new().days(1));
         let mut starts = days.take(HORIZON).flat_map(|day| {
             let start = self.zone.to_ambiguous_timestamp(day.to_datetime(self.start));
@@ -60,7 +60,7 @@ impl fmt::Display for RestartWindow {
     }
 }
 
-/// In days. A weekly window may lose one turn to daylight saving.
+/// How many days to search. Daylight saving may skip a weekly window once.
 const HORIZON: usize = 16;
 
 #[cfg(test)]
@@ -88,10 +88,11 @@ mod tests {
             ("04:00", "05:00", "2027-03-27T12:00Z", "2027-03-28T02:00Z"),
             ("04:00", "05:00", "2027-03-28T02:59Z", "2027-03-28T02:59Z"),
             ("04:00", "05:00", "2027-03-28T03:00Z", "2027-04-04T02:00Z"),
-            // Its start is skipped, and then all of it.
+            // The clock change skips the window's start in the first case, and all of it in the
+            // second.
             ("02:30", "04:00", "2027-03-27T12:00Z", "2027-03-28T01:00Z"),
             ("02:00", "03:00", "2027-03-21T12:00Z", "2027-04-04T00:00Z"),
-            // It comes twice.
+            // The clock change repeats the window.
             ("02:10", "02:20", "2027-10-30T12:00Z", "2027-10-31T00:10Z"),
             ("02:10", "02:20", "2027-10-31T00:20Z", "2027-10-31T01:10Z"),
             ("01:00", "02:30", "2027-10-31T00:45Z", "2027-10-31T01:00Z"),

@@ -16,7 +16,7 @@ pub async fn main(builder: Builder, scope: Option<String>) -> Result<ExitCode, F
     let credential = credential::open(builder, Duration::ZERO).await?;
     let authority = env::var("AZURE_AUTHORITY_HOST").unwrap_or_default();
     let scope = scope.as_deref().unwrap_or(resource_manager(&authority));
-    // The library would log what is said below a second time.
+    // Silence the library, which would log the same result a second time.
     let _quiet = set_default(NoSubscriber::new());
     credential::token(&credential, scope).await.map_err(|refusal| refusal.message)?;
     let proof = match credential.status().in_use {
@@ -27,7 +27,8 @@ pub async fn main(builder: Builder, scope: Option<String>) -> Result<ExitCode, F
     Ok(ExitCode::SUCCESS)
 }
 
-/// Entra gives every application a token for it, whatever the application may do there.
+/// The scope of the cloud's Resource Manager. Entra gives any application a token for it, whatever
+/// its permissions.
 fn resource_manager(authority: &str) -> &'static str {
     let authority = authority.trim().trim_end_matches('/').to_ascii_lowercase();
     match authority.rsplit('.').next() {

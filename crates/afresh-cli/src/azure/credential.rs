@@ -10,7 +10,8 @@ use azure_core::credentials::{AccessToken, TokenCredential};
 use azure_core::error::ErrorKind;
 use tokio::time::{sleep, timeout};
 
-/// The files' writer may start beside us, so files that are missing or half there are waited for.
+/// Waits up to `limit` for missing or half-written files, since their writer may start at the same
+/// time as afresh.
 pub async fn open(builder: Builder, limit: Duration) -> Result<Arc<Credential>, Failure> {
     let (started, mut logged) = (Instant::now(), None);
     loop {
@@ -30,7 +31,7 @@ pub async fn open(builder: Builder, limit: Duration) -> Result<Arc<Credential>, 
 /// Why there is no token.
 pub struct Refusal {
     pub message: String,
-    /// It is Entra's verdict, and another try would get the same.
+    /// Entra refused the request, and a retry would get the same answer.
     pub is_final: bool,
 }
 
@@ -53,7 +54,7 @@ pub async fn token(credential: &Credential, scope: &str) -> Result<AccessToken, 
     })
 }
 
-/// The scope for a resource, which may be given as its scope. A slash at its end is part of its name.
+/// The scope for a resource. Also accepts a scope. A trailing slash is part of the resource's name.
 pub fn scope_of(resource: &str) -> Result<String, String> {
     ensure!(
         !resource.is_empty() && !resource.contains(char::is_whitespace),
@@ -62,5 +63,6 @@ pub fn scope_of(resource: &str) -> Result<String, String> {
     Ok(format!("{}/.default", resource.strip_suffix("/.default").unwrap_or(resource)))
 }
 
-/// Less than the 30 s after which `--validate` kills a check, so that the cause gets out.
+/// Less than the 30 s after which `--validate` kills a check, so that the error can still be
+/// printed.
 const LIMIT: Duration = Duration::from_secs(20);

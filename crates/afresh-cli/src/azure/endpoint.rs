@@ -25,7 +25,8 @@ use super::tokens::Tokens;
 pub struct Endpoint {
     pub tokens: Rc<Tokens>,
     pub client_id: String,
-    /// Any user of the machine can reach loopback, and so can a program that fetches URLs for others.
+    /// Callers must send this. Any local user can reach loopback, and so can a program that fetches
+    /// URLs for others.
     pub secret: SecretString,
 }
 
@@ -105,7 +106,7 @@ impl Endpoint {
         }))
     }
 
-    /// What a request asks for, if it may.
+    /// Checks the request's secret, method and identity, and returns the resource that it asks for.
     fn resource<B>(&self, request: &Request<B>) -> Result<String, Error> {
         let given = request.headers().get("x-identity-header").map(HeaderValue::as_bytes);
         let expected = self.secret.expose_secret().as_bytes();
@@ -122,7 +123,8 @@ impl Endpoint {
             match &*name.to_ascii_lowercase() {
                 "resource" => resource = value.into_owned(),
                 "client_id" | "clientid" if value.trim().eq_ignore_ascii_case(&self.client_id) => {}
-                // With another identity's token the program could do what it never meant to.
+                // Refuse a request for another identity: afresh's token could grant access that the
+                // program did not intend.
                 name if IDENTITY_PARAMETERS.contains(&name) && !value.is_empty() => {
                     let own = &self.client_id;
                     let cause = format!(
@@ -143,7 +145,8 @@ pub fn new_secret() -> Result<SecretString, Failure> {
     Ok(afresh_core::Digest::of(&bytes).expose_hex().into())
 }
 
-/// It has to pass unchanged through a header and through any reader of an environment file.
+/// Checks that a secret passes unchanged through an HTTP header and any parser of environment
+/// files.
 pub fn secret_from(text: &str) -> Result<SecretString, Failure> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "+/=_-".contains(c);
     if !(16..=1024).contains(&text.len()) || !text.chars().all(is_plain) {

@@ -50,7 +50,7 @@ pub fn read_secret(path: &Path) -> Result<Option<SecretString>, Failure> {
     let Some(secret) = secret else {
         bail!("--write-env {}: holds what afresh did not write; name a new file", path.display());
     };
-    // A pod's `fsGroup` may open it to the group.
+    // Allow group access, which a pod's `fsGroup` may add.
     let is_private =
         metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o007 == 0;
     Ok(secret_from(secret).ok().filter(|_| is_private))

@@ -104,7 +104,8 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         .then(|| Launch::new(args.command.clone(), None, &[Some(Signal::TERM)]));
     let (secret, mut signals) = match launch {
         Some(_) => (endpoint::new_secret()?, Signals::catch(forwarded_signals())?),
-        // HUP would end it, and with it the replaced keys that it may be signing with.
+        // Catch HUP too. It would end the sidecar, and lose the replaced keys that it may still
+        // sign with.
         None => (
             sidecar_secret(&args).await?,
             Signals::catch(ENDING.into_iter().chain([libc::SIGHUP]))?,
@@ -147,7 +148,7 @@ async fn ending(signals: &mut Signals) -> i32 {
     }
 }
 
-/// Is an init to the program, and ends as it does.
+/// Acts as the program's init process, and returns the program's exit code.
 async fn wrap(
     child: &Child,
     mut signals: Signals,
@@ -208,7 +209,7 @@ async fn sidecar_secret(args: &Args) -> Result<SecretString, Failure> {
     };
     match (variable(SECRET), &args.write_env) {
         (Some(given), _) => endpoint::secret_from(&given.to_string_lossy()),
-        // The program may have read it before this sidecar was restarted.
+        // Reuse the earlier secret: the program may have read it before this sidecar restarted.
         (None, Some(_)) => earlier.map_or_else(endpoint::new_secret, Ok),
         (None, None) => Err(Failure::usage(format!(
             "the program has to learn the endpoint's secret; give --write-env, or set {SECRET} to \

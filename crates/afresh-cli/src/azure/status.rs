@@ -10,7 +10,7 @@ use afresh_rules::{expiring_from, timestamp};
 pub const RULE: &str = "azure";
 
 pub struct Subject {
-    /// Of the certificate. A federated token has none.
+    /// The certificate's path. `None` with a federated token.
     pub path: Option<PathBuf>,
     pub before_expiry: Duration,
 }
@@ -22,7 +22,7 @@ pub struct Facts {
     pub outage: Option<String>,
 }
 
-/// What has not changed since `before` keeps its time.
+/// Builds the status. A state or a problem that is unchanged since `before` keeps its timestamp.
 pub fn derive(
     subject: &Subject,
     facts: &Facts,

@@ -1,4 +1,4 @@
-//! The credential at work: it gives tokens, tries each new certificate, and keeps the status true.
+//! Serves tokens from the credential, tries each new certificate, and keeps the status up to date.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use super::status::{self, Facts, Subject};
 
 pub struct Tokens {
     credential: Arc<Credential>,
-    /// What afresh asks for by itself.
+    /// The scope that afresh requests by itself, to try certificates.
     trial_scope: RefCell<Option<(Standing, String)>>,
     has_had_token: Cell<bool>,
     has_served: Cell<bool>,
@@ -29,7 +29,7 @@ pub struct Tokens {
     published: RefCell<Option<RuleStatus>>,
 }
 
-/// How far a scope can be taken for right, least first.
+/// How sure it is that a scope is valid, in ascending order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Asked,
@@ -62,7 +62,7 @@ impl Tokens {
         tokens
     }
 
-    /// For the program.
+    /// Gets a token for the program.
     pub async fn get(&self, scope: &str) -> Result<AccessToken, Refusal> {
         let result = credential::token(&self.credential, scope).await;
         if result.is_ok() && !self.has_served.replace(true) {
@@ -76,7 +76,7 @@ impl Tokens {
         result
     }
 
-    /// Any user of the machine can cause this, so it is told of once a minute at most.
+    /// Any local user can cause a refusal, so at most one a minute is reported.
     pub fn note_refused_caller(&self, cause: &str) {
         if self.refused_caller.borrow().as_ref().is_none_or(|(at, _)| at.elapsed() >= MINUTE) {
             let text = format!("refused a request for a token: {cause}");
@@ -95,8 +95,9 @@ impl Tokens {
         self.publish();
     }
 
-    /// An SDK keeps its token for up to a day. Only a request of our own shows in good time that
-    /// Entra does not know a new certificate, or knows it by now. Most come from the cache.
+    /// Requests tokens periodically, and after each change. An SDK keeps its token for up to a day,
+    /// so its requests would show too late whether Entra knows a new certificate. The cache answers
+    /// most of these requests.
     async fn keep_trying(self: Rc<Self>) {
         let mut monitor = self.credential.monitor();
         loop {

@@ -67,7 +67,7 @@ impl Parts<'_> {
             .map(|(signal, target)| Rc::new(SignalReload::new(signal, target.presence(), restart)));
 
         let attempt = timeout.min(NETWORK_PROBE);
-        // New workers have to get that old within the time that the reload has.
+        // New workers have to reach this age before the reload times out.
         let worker_age = checks.min_healthy.min(timeout / 2);
         let preset = actions.preset.zip(target.as_ref()).map(|(preset, target)| {
             let limits = preset::Limits { command: timeout, attempt, worker_age };
@@ -128,7 +128,7 @@ impl Parts<'_> {
             keeps_copy: false,
         };
         let permits = pacing.lease.iter().map(|lease| cluster::lease(lease, name));
-        // Whoever has a Lease may read pods.
+        // The permissions for a Lease include reading pods.
         let drain = |duration| Drain {
             duration,
             pod: pacing.lease.as_ref().and_then(|_| cluster::own_pod()),
@@ -165,7 +165,8 @@ fn spec(files: &Files, poll: Duration) -> Spec {
         (&files.token_file, Role::Token),
         (&files.password_file, Role::Password),
     ];
-    // A linked directory stands in for its source, so it has all of that, and may begin empty.
+    // A linked directory replaces its source, so it gets all of the source's files, and may start
+    // empty.
     let is_linked = !files.stage_link.is_empty();
     let input = |path, role| match role {
         Role::File if is_linked => Input { optional: true, ..Input::pattern(path, role) },
@@ -188,5 +189,6 @@ fn spec(files: &Files, poll: Duration) -> Spec {
     }
 }
 
-/// One attempt of a network probe. It is repeated, so a hung one must not use up the whole time.
+/// The time limit for one attempt of a network probe. Attempts are repeated, so a hung one must not
+/// use up `--timeout`.
 const NETWORK_PROBE: Duration = Duration::from_secs(5);

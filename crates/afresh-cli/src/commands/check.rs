@@ -35,7 +35,7 @@ struct Outcome {
     rule: String,
     severity: Severity,
     text: String,
-    /// Of the certificate that ends first: the one in use, if that is known.
+    /// The earliest expiry: of the certificates in use if they are known, or else of those on disk.
     expiry: Option<Timestamp>,
 }
 
@@ -45,7 +45,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let mut rules = Vec::new();
     for Entry { name, rule: options, .. } in &mut entries {
         options.check()?;
-        // These belong to actions.
+        // These options only affect actions, and a check takes none.
         (options.pacing.lease, options.pacing.catch_up) = (None, false);
         let rule = watch::build(name, options)?;
         rules.push((rule, options.checks.timeout));
@@ -98,7 +98,7 @@ async fn look(
     machine.add_lists(&mut status);
     let certificates =
         status.certificates.iter().filter_map(|it| it.in_use.as_ref().or(it.disk.as_ref()));
-    // A trust store always has some that have ended, so bundles count only where there is no leaf.
+    // A trust store always has some expired CAs, so bundles count only if there is no leaf.
     let expiry =
         certificates.map(|it| (it.count.is_some(), it.not_after)).min().map(|(_, end)| end);
     let (severity, text) = machine.assess(driver::now());
@@ -134,7 +134,8 @@ async fn look(
     }
 }
 
-/// What a running afresh has delivered. Only a `given` state directory has to have that.
+/// The record of a running afresh. A missing or unusable record is an error only if the state
+/// directory was `given`.
 async fn record_of(rule: &Rule, given: Option<&Path>) -> Result<Option<Record>, Failure> {
     let Some(directory) = rule.state_dir(given) else { return Ok(None) };
     let (name, path) = (rule.name.clone(), directory.clone());
@@ -177,7 +178,7 @@ fn report(outcomes: &[Outcome]) -> ExitCode {
 
 fn print(severity: Severity, text: &str) -> ExitCode {
     let (label, code) = label(severity);
-    // The exit code is the answer, whoever reads the rest.
+    // Ignore a failed write: the exit code carries the result.
     let _ = text::print(format!("AFRESH {label} - {text}"));
     code.into()
 }
@@ -191,7 +192,7 @@ fn label(severity: Severity) -> (&'static str, u8) {
     }
 }
 
-/// A monitor reads what follows a `|` as figures.
+/// Escapes `|`, since a monitor reads what follows it as performance data.
 fn plain(text: &str) -> String {
     text::escape(text).replace('|', r"\u{7c}")
 }

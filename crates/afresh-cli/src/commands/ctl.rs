@@ -96,7 +96,7 @@ fn connect(state_dir: &Path) -> Result<UnixStream, Failure> {
 
 /// Prints the replies as they come.
 fn ask(mut socket: UnixStream, request: &Request) -> Result<(), Failure> {
-    // A write that fails leaves no reply to read.
+    // If the write fails, no reply comes, which is reported below.
     let _ = writeln!(socket, "{}", serde_json::json!(request));
     for line in BufReader::new(socket).lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
@@ -111,7 +111,7 @@ fn ask(mut socket: UnixStream, request: &Request) -> Result<(), Failure> {
 fn show_history(state_dir: &Path, rule: Option<String>, json: bool) -> Result<ExitCode, Failure> {
     let request = Request { verb: Verb::History, rule };
     let answer = connect(state_dir).and_then(|socket| {
-        // What is on disk is worth most when afresh hangs.
+        // Do not wait long: the history on disk matters most when afresh hangs.
         let _ = socket.set_read_timeout(Some(Duration::from_secs(3)));
         ask(socket, &request)
     });

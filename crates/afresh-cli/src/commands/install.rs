@@ -31,7 +31,7 @@ pub async fn main(Args { directory, stay }: Args) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// By rename, since a copy that is running cannot be written to.
+/// Copies to a temporary file and renames it, since a running binary cannot be overwritten.
 fn copy_self(directory: &Path) -> io::Result<()> {
     let mut copy = tempfile::NamedTempFile::new_in(directory)?;
     io::copy(&mut File::open(std::env::current_exe()?)?, copy.as_file_mut())?;

@@ -13,7 +13,7 @@ use afresh_engine::process::mountinfo::{self, Mount};
 use afresh_rules::Finding;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
-/// A search that can be made again and again.
+/// A repeatable search. It keeps each path's blocking call, which may hang.
 #[derive(Default)]
 pub struct Search(HashMap<PathBuf, Call<Option<PathBuf>>>);
 
@@ -25,7 +25,7 @@ impl Search {
         pid: Option<u32>,
     ) -> Vec<Finding> {
         let mounts = mountinfo::read(pid);
-        // Most machines have none, and then no path is touched.
+        // Most machines have no `subPath` mount. Then no path needs to be resolved.
         if mounts.iter().all(|mount| sub_path(mount).is_none()) {
             return Vec::new();
         }
@@ -54,7 +54,8 @@ impl Search {
     }
 }
 
-/// The mount that `path` is on, and those below it. Of several at one point, the last shows.
+/// The mount that `path` is on, and the mounts below it. Of several at one mount point, only the
+/// last is visible.
 fn affecting<'a>(path: &Path, mounts: &'a [Mount]) -> Vec<&'a Mount> {
     let above = mounts.iter().filter(|mount| path.starts_with(&mount.point));
     let mut found = Vec::from_iter(above.max_by_key(|mount| mount.point.as_os_str().len()));
@@ -94,7 +95,7 @@ fn resolve_in(root: &str, path: &Path) -> Option<PathBuf> {
     let root = rustix::fs::open(root, flags, Mode::empty()).ok()?;
     let file =
         rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-    // The root of a chroot shows as a directory of ours.
+    // The links show a chroot's files under its directory, so strip that prefix.
     Some(Path::new("/").join(place(&file)?.strip_prefix(place(&root)?).ok()?))
 }
 

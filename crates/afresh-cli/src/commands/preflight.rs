@@ -22,10 +22,10 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
     let mut search = mounts::Search::default();
     loop {
         let findings = findings(rule, &mut search).await;
-        // What cannot work is a problem until it is mended, so it is looked at again.
+        // A broken set-up is a problem until it is mended, so check it again periodically.
         let is_broken = findings.iter().any(Finding::is_broken);
         handle.set_findings(findings);
-        // In another container a process is judged only at this age.
+        // A process in another container is checked only once it has reached a minimum age.
         let is_beside = rule.target.as_ref().is_some_and(|target| target.is_in_other_container());
         let age = rule.process().filter(|_| is_beside).map(|process| process.started().elapsed());
         let youth = age.and_then(|age| YOUTH.checked_sub(age));
@@ -91,7 +91,7 @@ pub async fn dry_run<'a>(
 async fn findings(rule: &Rule, search: &mut mounts::Search) -> Vec<Finding> {
     let mut findings = Vec::from_iter(rule.target.iter().flat_map(|target| target.preflight()));
     findings.extend(join_all(rule.ready.iter().map(|probe| probe.preflight())).await.concat());
-    // An alert that cannot be sent keeps nothing from being delivered.
+    // A broken alert hook is only a warning, since it blocks no delivery.
     let alerts = join_all(rule.on_problem.iter().map(|hook| hook.findings())).await.concat();
     findings.extend(alerts.iter().map(|finding| Finding::Doubtful(finding.text().to_owned())));
     for set in &rule.sets {

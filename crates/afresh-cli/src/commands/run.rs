@@ -88,7 +88,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let view = handle.clone();
     child.died_of_reload.get_or_init(|| {
         Box::new(move |process, status| {
-            // A program that was seen to reload did not take the signal for a request to stop.
+            // If the program was seen to reload and then exited cleanly, the reload signal did not
+            // stop it.
             !(status.success() && view.status().state == State::Current)
                 && signal.as_ref().is_some_and(|signal| signal.killed(process, status))
         })
@@ -96,7 +97,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     let serve = async {
         match files.stage_link.is_empty() {
             true => await_files(&handle, checks.start_timeout).await?,
-            // With nothing staged the links show the source, as the program would find it alone.
+            // Do not wait for usable files: with nothing staged, the links lead to the source, as
+            // they would without afresh.
             false => handle.first_read().await,
         }
         handle.traced().await;
@@ -117,7 +119,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
             }
         }
     };
-    // With no rule, the program may serve on, but only our own supervisor can start another.
+    // If the rule ends, the program may keep serving. Exit when it does, so that afresh's
+    // supervisor can start both again.
     let outlive_rule = async {
         handle.ended().await;
         if let Some(process) = rule.process() {
@@ -139,7 +142,8 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
     result
 }
 
-/// A child outlives a KILL of afresh. Beside it, a second copy would share its port or its data.
+/// Fails if the child of an earlier afresh still runs, as it does after a KILL of afresh. A second
+/// copy would share its port or its data.
 async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     let state_dir = state_dir.to_owned();
     let record =
@@ -147,7 +151,7 @@ async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
     let process = Instance::open(id.pid).ok().filter(|it| *it.id() == id);
     let Some(process) = process else { return Ok(()) };
-    // It may be on its way out.
+    // The process may be exiting already, so wait a moment.
     timeout(Duration::from_secs(1), process.exited()).await.map_err(|_| {
         failure!(
             "process {}, which an earlier afresh with this --state-dir or --stage started, still runs; stop it, \
@@ -157,7 +161,8 @@ async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     })
 }
 
-/// The files' writer may start beside us, so files that are missing or half there are waited for.
+/// Waits up to `limit` for missing or half-written files, since their writer may start at the same
+/// time as afresh.
 async fn await_files(handle: &RuleHandle, limit: Duration) -> Result<(), Failure> {
     let is_hopeless =
         |disk: &Disk| matches!(disk, Disk::Invalid(problem) if problem.is_permanent());

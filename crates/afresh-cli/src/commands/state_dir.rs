@@ -1,4 +1,4 @@
-//! What `--state-dir` has to be.
+//! Checks of `--state-dir`.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use afresh_engine::paths::{is_watched, resolve};
 use afresh_rules::Finding;
 use rustix::fs::{Access, access};
 
-/// In a watched directory, the record of each action would be the change that causes the next.
+/// Refuses a state directory inside a watched one, where saving the record of each action would
+/// trigger the next.
 pub async fn check_apart<'a>(
     reporting: &Reporting,
     rules: impl IntoIterator<Item = &'a Rule>,
@@ -30,7 +31,7 @@ pub async fn check_apart<'a>(
     blocking::promptly(check).await.flatten().map_or(Ok(()), Err)
 }
 
-/// Why no record could be written there.
+/// Why no record could be written in `directory`, if anything prevents it.
 pub fn finding(directory: &Path) -> Option<Finding> {
     let absolute = resolve(directory);
     let existing = absolute.ancestors().find(|path| path.exists())?;

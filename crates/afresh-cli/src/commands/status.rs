@@ -54,7 +54,7 @@ struct Cluster {
     context: Option<String>,
 }
 
-/// As a plugin of kubectl, afresh needs no command for its status.
+/// When afresh runs as a kubectl plugin, inserts `status` as the default command.
 pub fn for_kubectl(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
     let mut words = Vec::from_iter(words);
     let is_of_status = |word: &OsString| {
@@ -106,7 +106,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         return Ok(ExitCode::SUCCESS);
     }
     text::print(if args.json {
-        // As it came, with any field that a newer afresh has added.
+        // Print the document as received, with any field that a newer afresh has added.
         let document: Value = serde_json::from_slice(response.body()).map_err(foreign)?;
         text::escape_json(&format!("{document:#}\n"))
     } else {

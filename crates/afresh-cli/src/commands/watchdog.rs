@@ -112,7 +112,8 @@ impl Args {
     }
 }
 
-/// The original takes any period. Events do the work here, so a shorter one would gain nothing.
+/// The original accepts any period. File events detect changes here, so less than 1 ms would gain
+/// nothing.
 fn interval(text: &str) -> Result<Duration, String> {
     let period = duration::parse(text)?;
     if period.is_zero() {
@@ -124,7 +125,7 @@ fn interval(text: &str) -> Result<Duration, String> {
 
 /// Creates or empties the ready file for each new process, whose start script may wait for it.
 async fn announce(path: PathBuf, mut presence: watch::Receiver<Presence>, rule: Rc<RuleHandle>) {
-    // A change before the first reading would be taken for the baseline.
+    // Wait for the first read: a change before it would be mistaken for the initial state.
     rule.first_read().await;
     loop {
         if presence.borrow_and_update().process().is_some()

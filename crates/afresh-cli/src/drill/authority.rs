@@ -36,7 +36,7 @@ impl Authority {
         self.issue_for(&rcgen::PKCS_ECDSA_P256_SHA256)
     }
 
-    /// The same, with a kind of key that the built-in server cannot use.
+    /// Like `issue`, with a type of key that the built-in server cannot use.
     pub fn issue_poison(&self) -> Result<Pair, Failure> {
         self.issue_for(&rcgen::PKCS_ED25519)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use afresh_engine::failure::Failure;
 
-/// The values are those that select the tone on a terminal.
+/// The values are ANSI SGR codes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
     Plain = 0,

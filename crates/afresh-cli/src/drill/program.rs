@@ -17,7 +17,7 @@ pub struct Program {
     leader: Child,
     /// Children that this process had before, as after `other & exec afresh drill`.
     strangers: HashSet<Pid>,
-    /// The last of its output. The channel closes when the output does.
+    /// The end of the program's output. The channel closes when the output does.
     tail: watch::Receiver<Vec<u8>>,
 }
 
@@ -37,13 +37,14 @@ impl Program {
         let (output, sink) = io::pipe().map_err(cannot_start)?;
         let (kept, tail) = watch::channel(Vec::new());
         thread::Builder::new().spawn(move || keep_tail(output, &kept)).map_err(cannot_start)?;
-        // Its input stays open, since some servers end with it. Ctrl-C reaches the drill alone.
+        // Keep stdin open, since some servers exit when it closes. The new process group keeps
+        // Ctrl-C from reaching the program.
         command.stdin(Stdio::piped()).stdout(sink.try_clone().map_err(cannot_start)?).stderr(sink);
         let leader = command.process_group(0).spawn().map_err(cannot_start)?;
         Ok(Self { leader, strangers, tail })
     }
 
-    /// How it ended, if it has. One that went into the background has not.
+    /// How the program ended, if it has. A program that went into the background counts as running.
     pub fn ending(&mut self) -> Option<String> {
         let status = self.leader.try_wait().ok()??;
         (!status.success() || self.living().is_empty()).then(|| describe(status))
@@ -55,14 +56,15 @@ impl Program {
             && self.leader.try_wait().is_ok_and(|it| it.is_some_and(|it| it.success()))
     }
 
-    /// The latest of its last lines that has `text`.
+    /// The latest complete line of recent output that contains `text`.
     pub fn last_line_with(&self, text: &str) -> Option<String> {
         let tail = self.tail.borrow();
         let is_whole = |line: &&str| line.contains(text) && line.ends_with('\n');
         String::from_utf8_lossy(&tail).split_inclusive('\n').rfind(is_whole).map(str::to_owned)
     }
 
-    /// Ends it, and gives the last lines that it printed before, made safe for a terminal.
+    /// Stops the program, and returns the last lines that it printed before, made safe for a
+    /// terminal.
     pub fn last_words(mut self) -> Vec<String> {
         if self.ending().is_some() {
             let since = Instant::now();
@@ -87,7 +89,7 @@ impl Program {
             let adopted: Vec<Pid> = children().filter(is_adopted).collect();
             let is_reaped =
                 |pid| matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(Some(_)));
-            // One that ended during the search may have left us orphans that the search missed.
+            // A child that exited during the search may have left orphans that the search missed.
             if adopted.iter().filter(|&&pid| is_reaped(pid)).count() == 0 {
                 return leader.into_iter().chain(adopted).collect();
             }
@@ -108,7 +110,7 @@ impl Drop for Program {
             }
             for pid in living.into_iter().filter(|&pid| asked.insert(pid) || overdue) {
                 let signal = if overdue { Signal::KILL } else { Signal::TERM };
-                // Until a child is reaped its ID is nobody else's, nor is a group with that ID.
+                // Until a child is reaped, its ID cannot be reused by another process or group.
                 let _ = process::kill_process_group(pid, signal)
                     .or_else(|_| process::kill_process(pid, signal));
             }

@@ -12,7 +12,7 @@ pub struct Volume {
     root: PathBuf,
     writer: Writer,
     generation: u32,
-    /// Of the files that the kubelet writes.
+    /// The mode of the files, for `Writer::Kubelet`.
     pub mode: u32,
 }
 

@@ -19,17 +19,17 @@ use tokio::net::TcpStream;
 
 use super::files::{Candidate, Files};
 
-/// What a port showed. A plain one has no leaf and no trouble.
+/// What a port served. A port without TLS has no leaves and no error.
 pub struct Answer {
-    /// The way that led to it.
+    /// The address by which the port was reached.
     pub route: Listener,
     pub approach: Approach,
     pub leaves: Vec<Leaf>,
-    /// Why there may be more.
+    /// Why `leaves` may be incomplete.
     pub trouble: Option<String>,
 }
 
-/// `routes` are tried until one connects. The names in `files` bring out virtual hosts.
+/// Tries `routes` until one connects. The names in `files` are sent by SNI, to reach virtual hosts.
 pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Option<Answer> {
     let mut answer =
         Answer { route: *routes.first()?, approach, leaves: Vec::new(), trouble: None };
@@ -43,7 +43,7 @@ pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Opti
     match first {
         Ok(_) => {}
         Err(Miss::Plain) => return Some(answer),
-        // It may insist on a name.
+        // The server may require SNI.
         Err(Miss::Declined) => {}
         Err(Miss::Unreachable(why) | Miss::Failed(why)) => {
             return Some(Answer { trouble: Some(why), ..answer });
@@ -61,7 +61,7 @@ pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Opti
 
 enum Miss {
     Plain,
-    /// It answered in TLS, with no certificate.
+    /// The server answered in TLS, but sent no certificate.
     Declined,
     Unreachable(String),
     Failed(String),
@@ -69,7 +69,7 @@ enum Miss {
 
 impl Answer {
     async fn ask_by_name(&mut self, files: &Files) {
-        // These have one certificate, and MySQL logs each visit.
+        // These servers have only one certificate, and MySQL logs each connection.
         if matches!(self.approach, Approach::StartTls(StartTls::Mysql | StartTls::Postgres)) {
             return;
         }
@@ -98,7 +98,7 @@ impl Answer {
         }
     }
 
-    /// One connection. It notes the leaf, and gives the scheme with which the server signed.
+    /// Makes one connection, and records its leaf. Returns the scheme with which the server signed.
     async fn question(
         &mut self,
         name: Option<&str>,
@@ -146,7 +146,8 @@ impl Answer {
         Ok(shown.scheme)
     }
 
-    /// Settles the protocol. True if TLS is only a guess, since the server has said nothing.
+    /// Determines the protocol. Returns true if TLS is only a guess, because the server has sent no
+    /// greeting.
     async fn prepare(&mut self, stream: &mut TcpStream) -> Result<bool, Miss> {
         let patience = match self.approach {
             Approach::Plain | Approach::Avoid => return Err(Miss::Plain),
@@ -183,7 +184,8 @@ fn silent() -> Miss {
     Miss::Failed(format!("it did not answer in {} s", ANSWER.as_secs()))
 }
 
-/// A few names that may bring out this certificate, those of virtual hosts first. Or else no name.
+/// A few SNI names that may select this certificate, those of virtual hosts first. `[None]` if
+/// there are none.
 fn server_names(leaf: &Leaf, hosts: &[String]) -> Vec<Option<String>> {
     let own = &leaf.info().dns_names;
     let is_covered = |host: &&String| {
@@ -199,7 +201,8 @@ fn server_names(leaf: &Leaf, hosts: &[String]) -> Vec<Option<String>> {
     if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() }
 }
 
-/// A plain server may take a hello for the start of a request, and wait. It closes once we have.
+/// A server without TLS may mistake the ClientHello for a partial request, and wait. Closing the
+/// sending side makes it close too.
 async fn give_up_sending(socket: Option<OwnedFd>) -> Infallible {
     tokio::time::sleep(ANSWER / 2).await;
     if let Some(socket) = socket {

@@ -49,7 +49,7 @@ impl Examined {
         examined.ask_ports(connections).await;
         examined.note_unserved_files();
         if procfs::start_ticks(examined.server.pid) != Some(examined.server.start_ticks) {
-            // The answers may have come from its successor.
+            // The answers may have come from a process that replaced this one.
             (examined.answers, examined.unseen) = Default::default();
             examined.note(None, "it exited during the scan; scan again".to_owned());
         }
@@ -99,7 +99,8 @@ impl Examined {
         }
     }
 
-    /// A virtual host that no name has brought out may be stale, and must not pass for absent.
+    /// Reports the certificate files that no port served. Their virtual hosts may be stale, and
+    /// must not go unmentioned.
     fn note_unserved_files(&mut self) {
         let served = Vec::from_iter(self.answers.iter().flat_map(|(_, answer)| &answer.leaves));
         let unserved = self.files.candidates.iter().filter(|file| {

@@ -24,17 +24,18 @@ pub struct Files {
     pub candidates: Vec<Candidate>,
     /// Backups of candidates. A server that loads a whole directory loads them, but serves the original.
     pub backups: Vec<Candidate>,
-    /// A file that the server is sure to load, with a certificate that lacks its key, or the reverse.
+    /// A file that the server is sure to load, with a certificate that has no key, or a key that
+    /// has no certificate.
     pub unpaired: Option<PathBuf>,
-    /// What could not be read, and so may hide the true file.
+    /// What could not be read. The served certificate may have come from there.
     pub gaps: Vec<String>,
     pub has_config: bool,
-    /// Those of its virtual hosts, for a certificate that has only a wildcard.
+    /// The names of the server's virtual hosts, to probe a certificate that has only a wildcard.
     pub host_names: Vec<String>,
     pub approaches: HashMap<u16, Approach>,
-    /// One that holds its ID, as afresh sees both.
+    /// A file that holds the server's PID. The path and the PID are both valid for afresh too.
     pub pid_file: Option<PathBuf>,
-    /// Its paths mean something else to afresh.
+    /// The server's paths lead to other files for afresh, as in a container.
     pub is_contained: bool,
 }
 
@@ -53,7 +54,7 @@ pub struct Candidate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
     In(PathBuf),
-    /// None fits, and the process names one that fits nothing or is damaged.
+    /// No key matches, and the process names a key that matches nothing or is damaged.
     Mismatched,
     Unknown,
 }
@@ -83,7 +84,8 @@ impl Files {
             has_closed_key: false,
         };
         reader.read_all(settings.leads());
-        // A descriptor has the path behind any links, which a rotation may leave behind.
+        // Open files are the last resort: a descriptor gives the path after symlinks, which a
+        // rotation may leave outdated.
         if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
             reader.read_all(settings.open_leads());
         }
@@ -143,7 +145,8 @@ impl Candidate {
         (info.not_before..info.not_after).contains(&time)
     }
 
-    /// A certificate alone may be one that the process trusts.
+    /// Whether the file suggests that the process serves TLS. A certificate with no key may just be
+    /// one that it trusts.
     pub fn suggests_tls(&self) -> bool {
         self.is_sure || self.leaf.can_serve() && self.key != Key::Unknown
     }
@@ -155,7 +158,7 @@ struct Reader<'a> {
     read: Vec<Read>,
     gaps: Vec<String>,
     has_damaged_key: bool,
-    /// It may be the key of any certificate.
+    /// Some key could not be read or decrypted. It may belong to any certificate.
     has_closed_key: bool,
 }
 
@@ -164,7 +167,7 @@ struct Read {
     identity: (u64, u64),
     changed: SystemTime,
     leaves: Vec<Leaf>,
-    /// `None` if it has a key that stays closed.
+    /// `None` if the file cannot be parsed, as when its key cannot be decrypted.
     material: Option<Material>,
     lock: Lock,
 }
@@ -193,7 +196,7 @@ impl Reader<'_> {
                     continue;
                 }
             };
-            // A key that only root can read hides no certificate.
+            // An unreadable key file is not a gap, since it holds no certificate.
             let is_key = lead.path.file_name().is_some_and(|it| {
                 let name = it.to_string_lossy();
                 name.contains("key") && !name.contains("store")
@@ -259,7 +262,7 @@ impl Reader<'_> {
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
         let is_sealed = is_sealed(bytes);
-        // A file can ask for a gigabyte to derive its key, so only one at a time may.
+        // Deriving a file's key can take a gigabyte of memory, so decrypt one file at a time.
         static DECRYPTING: Mutex<()> = Mutex::new(());
         let _turn = is_sealed.then(|| DECRYPTING.lock());
         if let Ok(material) = Material::parse(path, bytes, None) {
@@ -310,7 +313,7 @@ fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<C
     for ((file, leaves), mates) in files.iter().zip(leaves).zip(mates) {
         for (leaf, mate) in leaves.into_iter().zip(mates) {
             let (key, lock) = match mate {
-                // No rule could open this key.
+                // The key needs a password that is in no file, so no rule could open it.
                 Some(key) if key.lock == Lock::Password && file.lock == Lock::None => {
                     (Key::Unknown, &file.lock)
                 }

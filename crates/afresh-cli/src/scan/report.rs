@@ -12,7 +12,7 @@ use super::examine::{Examined, Finding};
 use super::files::Key;
 use super::verdict::Verdict;
 
-/// The names of these fields are a promise.
+/// These field names are part of the JSON output, and must not change.
 #[derive(Serialize)]
 pub struct Report {
     pub certificates: Vec<Row>,

@@ -53,16 +53,18 @@ fn rule(examined: &Examined, now: SystemTime, names: &mut HashSet<String>) -> Op
         Verdict::Current(file) | Verdict::Stale(file) => Some((finding, file)),
         Verdict::Unknown(_) => None,
     });
-    // TOML has no way to write other paths.
+    // TOML cannot hold a path that is not UTF-8.
     let (findings, mut known): (Vec<_>, Vec<_>) =
         known.filter(|(_, it)| it.path.to_str().is_some()).unzip();
-    // A reload loads the others too, so it has to wait while one of them is broken.
+    // Watch the server's other files too: a reload loads them all, so it has to wait while one is
+    // broken.
     known.extend(files.candidates.iter().filter(|it| it.is_sure));
     let port = findings.first()?.answers.first()?.0.port();
     let preset = server.names.iter().find_map(|name| Preset::of_program(name));
 
     let mut rule = Rule("[[rule]]\n".to_owned());
-    // The name is the key of the rule's record, so it has the port, which outlasts the process.
+    // The name is the key of the rule's record, so use the port, which outlasts the process, and
+    // not the PID.
     let plain = server.name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let stem = format!("{}-{port}", preset.map_or(&*plain, |it| it.name));
     let numbered = (2..).map(|number| format!("{stem}-{number}"));
@@ -89,7 +91,8 @@ fn rule(examined: &Examined, now: SystemTime, names: &mut HashSet<String>) -> Op
         }
         rule.line("in-target = true".to_owned());
     }
-    // The rule's own probe may not find a name that brings out the old certificate.
+    // Catch up, since the rule's own probe may not find an SNI name that selects the old
+    // certificate.
     if preset.is_some() && findings.iter().any(|it| matches!(it.verdict, Verdict::Stale(_))) {
         rule.line("catch-up = true".to_owned());
     }
@@ -120,7 +123,8 @@ fn probe(finding: &Finding) -> Option<String> {
 struct Rule(String);
 
 impl Rule {
-    /// Reports whether the rule can read a certificate, for a probe to compare with.
+    /// Writes the keys that name files. Returns whether the rule can read a certificate for a probe
+    /// to compare with.
     fn files(&mut self, known: &[&Candidate]) -> bool {
         let (closed, open): (Vec<&Candidate>, Vec<_>) =
             known.iter().partition(|it| it.lock == Lock::Password || !matches!(it.key, Key::In(_)));

@@ -20,7 +20,8 @@ use super::report::Unseen;
 pub struct Server {
     pub pid: u32,
     pub start_ticks: u64,
-    /// For output. A name from its arguments could be a secret that was taken for a script.
+    /// The name to print. It is not taken from the arguments, where a secret could be mistaken for
+    /// a script's name.
     pub name: String,
     pub names: Vec<String>,
     pub listeners: Vec<Listener>,
@@ -123,7 +124,7 @@ impl Server {
 }
 
 struct Holder {
-    /// The top of its line of workers, which may be itself.
+    /// The master of this worker, or the process itself.
     master: Entry,
     names: Vec<String>,
     name: String,
@@ -144,7 +145,8 @@ impl Holder {
             (master, names) = parent;
         }
         let exe = std::fs::read_link(format!("/proc/{}/exe", master.pid)).unwrap_or_default();
-        // Postfix's name is too common to go by.
+        // Postfix calls its process `master`. The name is too common to trust without checking the
+        // path.
         names.retain(|name| name != "master" || exe.iter().any(|part| part == "postfix"));
         let name = procfs::read(master.pid, "comm").unwrap_or_default().trim_end().to_owned();
         let name = if names.iter().any(|it| it == "master") { "postfix".to_owned() } else { name };
@@ -175,13 +177,14 @@ fn workers_of(masters: &[u32]) -> Vec<u32> {
 }
 
 fn group(holders: &[Holder]) -> Vec<Server> {
-    // A socket belongs to the oldest process that holds it, unless that has only handed it on.
+    // A socket belongs to the oldest process that holds it, unless that is a launcher.
     let mut owners = HashMap::<u64, (&Holder, Listener)>::new();
     let rank = |it: &Holder| (it.is_launcher(), it.master.start_ticks, it.master.pid);
     for holder in holders {
         for &listener in &holder.listeners {
             let owner = owners.entry(listener.inode).or_insert((holder, listener));
-            // The way into its network is by a process, and a master outlasts its workers.
+            // Prefer the master's listener: its PID is used to enter the network namespace, and a
+            // master outlasts its workers.
             if rank(holder) < rank(owner.0)
                 || rank(holder) == rank(owner.0) && listener.pid == holder.master.pid
             {
@@ -205,7 +208,7 @@ fn group(holders: &[Holder]) -> Vec<Server> {
     for Server { listeners, .. } in servers.values_mut() {
         listeners.sort_by_key(|it| (it.address.port(), it.address.ip()));
         listeners.dedup_by_key(|it| it.address);
-        // One question is enough for a port that is open on all addresses of both kinds.
+        // Probe a port only once if it listens on all IPv4 and all IPv6 addresses.
         let all: HashSet<_> = listeners.iter().map(|it| it.address).collect();
         listeners.retain(|it| {
             it.address.is_ipv4()
@@ -220,7 +223,7 @@ fn any_ipv4(listener: &Listener) -> SocketAddr {
     (Ipv4Addr::UNSPECIFIED, listener.address.port()).into()
 }
 
-/// They hold sockets for other programs.
+/// Programs that hold sockets for other programs.
 const LAUNCHERS: &[&str] = &[
     "systemd",
     "systemd-socket-activate",

@@ -37,11 +37,11 @@ pub fn judge<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files, now: SystemTime
     Verdict::Unknown(reason)
 }
 
-/// The certificates on disk that have its names, and that the process does not serve.
+/// The certificates on disk that have the names of `served`, and that the process does not serve.
 fn namesakes<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files) -> Vec<&'a Candidate> {
     let is_namesake = |it: &Leaf| it.can_serve() && it.has_names_of(served) && !all.contains(&it);
     let mut found = Vec::from_iter(files.candidates.iter().filter(|it| is_namesake(&it.leaf)));
-    // A site may have an RSA and an ECDSA certificate, and each is renewed by its own kind.
+    // A site may have an RSA and an ECDSA certificate. Each is renewed with the same type of key.
     let is_alike = |it: &Leaf| it.has_names_of(served) && it.has_key_type_of(served);
     if files.candidates.iter().any(|it| is_alike(&it.leaf)) {
         found.retain(|it| is_alike(&it.leaf));
@@ -63,7 +63,8 @@ fn doubt(candidate: &Candidate, served: &Leaf) -> Option<&'static str> {
     }
 }
 
-/// Why the only renewal still does not make the server stale, which would call for a reload.
+/// Why the server is not reported as stale, although there is exactly one renewal. `stale` would
+/// call for a reload.
 fn obstacle(
     renewal: &Candidate,
     served: &Leaf,

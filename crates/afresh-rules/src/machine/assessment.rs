@@ -1,4 +1,4 @@
-//! What one look at a rule shows, when no action is to follow.
+//! Assesses a rule once, without acting, as `afresh check` does.
 
 use std::time::Instant;
 
@@ -8,7 +8,7 @@ use crate::status::Problem;
 use crate::time::{Alarm, timestamp};
 use crate::{Disk, Time, Uptake};
 
-/// The worst last.
+/// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Ok,
@@ -18,7 +18,7 @@ pub enum Severity {
 }
 
 impl Machine {
-    /// The worst that is known of the rule, and what that is.
+    /// The rule's worst severity, with a message that explains it.
     pub fn assess(&self, time: Time) -> (Severity, String) {
         let problems = self.problems(&mut Alarm { now: time.instant, next: None }, time);
         let severity =
@@ -34,7 +34,7 @@ impl Machine {
             .sets
             .iter()
             .flat_map(|set| [self.assess_set(set, time), self.assess_dates(set, time)]);
-        // Of equals, the last is taken.
+        // Of equal severities, `max_by_key` takes the last.
         let all = sets.flatten().chain(problems).chain(absence);
         all.max_by_key(|(severity, _)| *severity)
             .unwrap_or((Severity::Ok, "it has no files".into()))
@@ -45,7 +45,8 @@ impl Machine {
         self.sets.iter().any(|set| matches!(set.verdict(), Some(Verdict::Match)))
     }
 
-    /// When the probes go on to leaves of a large set that they have not asked for yet.
+    /// When the next batch of leaves is probed, if a large set still has some that were never
+    /// probed.
     pub fn next_batch(&self) -> Option<Instant> {
         let next = |set: &Set| {
             let (probes, revision) = (set.probes.as_ref()?, set.history.newest.as_ref()?);
@@ -108,7 +109,7 @@ impl Machine {
         })
     }
 
-    /// Nothing may be known to be in use, and then the certificates on disk count.
+    /// Checks the expiry of the certificates on disk, if no revision is known to be in use.
     fn assess_dates(&self, set: &Set, time: Time) -> Option<(Severity, String)> {
         let files =
             set.history.newest.iter().filter(|_| set.in_use.is_none()).flat_map(|it| &it.files);

@@ -1,4 +1,4 @@
-//! What goes on beside the actions: probes, and the looks that end a load.
+//! Work that runs alongside the actions: probes, and the looks at the files that end a load.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::set::Window;
 use crate::time::{Alarm, ask_again};
 use crate::{Answer, Command, InstanceId};
 
-/// An answer counts only if nothing happened while it was on its way.
+/// The probe under way. Its answer is dropped if the process or the epoch has changed meanwhile.
 #[derive(PartialEq)]
 pub enum Question {
     Ready(Option<InstanceId>),
@@ -20,7 +20,8 @@ impl Machine {
     pub(super) fn probe(&mut self, alarm: &mut Alarm) {
         let mut probes = self.sets.iter().flat_map(|set| &set.probes);
         if probes.any(|it| matches!(it.window, Window::Until(_))) {
-            // Only a missed wake-up can show a freeze.
+            // Wake every second, since a late wake-up is the only way to notice that afresh was
+            // frozen.
             alarm.reached(alarm.now + Duration::from_secs(1));
         }
         let is_acting = matches!(self.delivery, Reloading(_) | Restarting | RollingBack(_));
@@ -83,8 +84,8 @@ impl Machine {
         }
     }
 
-    /// A change may reach us late, so only a look that began after a load can tell that there was
-    /// none within it.
+    /// Ends the loads that are over. File events can arrive late, so only a look that began after a
+    /// load can confirm that no file changed during it.
     pub(super) fn close_loads(&mut self, alarm: &mut Alarm) {
         let (is_ready, mut needs_look) = (self.target.is_ready(), false);
         for set in self.sets.iter_mut().filter(|set| is_ready && set.history.is_valid()) {

@@ -1,4 +1,4 @@
-//! When the next child is started, and whether there is one after a child has died.
+//! Decides when the next child starts, and whether a child that has died is replaced.
 
 use std::time::Duration;
 
@@ -12,14 +12,16 @@ use crate::time::Alarm;
 use crate::{Command, Death};
 
 impl Machine {
-    /// A stop can take long, and the next rotation may be half done by now.
+    /// Whether the next child may start now. The files are checked again, since a stop can take
+    /// long, and another rotation may be half done by now.
     pub(super) fn child_may_start(&mut self, alarm: &mut Alarm) -> bool {
         let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
-        // What the old child held is gone with it, so every file is new to the next.
+        // The old child is gone, so no file counts as loaded.
         for set in &mut self.sets {
             set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
-        // Suspicious files are better than no process, and so is the last valid environment.
+        // Starting with suspicious files, or with the last valid environment, is better than having
+        // no process.
         let is_sound = |set: &Set| {
             set.history.is_valid()
                 || set.history.disk.suspicion().is_some()
@@ -80,7 +82,7 @@ impl Machine {
         }
     }
 
-    /// A child with a way back is gone, and how it ended is about to be told.
+    /// Whether a child has exited, a rollback is possible, and `Event::Died` has yet to arrive.
     pub(super) fn awaits_death(&self) -> bool {
         self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
     }

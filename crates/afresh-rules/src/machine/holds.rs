@@ -12,15 +12,16 @@ use crate::status::RuleStatus;
 use crate::time::{Alarm, timestamp};
 use crate::{Need, Order, Pause, RestartWindow, TargetKind, Time, Wait, WaitEnd};
 
-/// A time in which no window is open.
+/// A period in which no restart window is open.
 pub struct Closure {
     span: Range<SystemTime>,
     reason: String,
 }
 
 impl Machine {
-    /// Ends the holds on the files that are on disk now, and lets files that were rolled back have
-    /// another try. Says what it has ended. The caller sees to a replacement that the watch holds.
+    /// Carries out `afresh ctl accept`: ends the holds on the files now on disk, and gives
+    /// rolled-back files another try. Returns a message for each thing that it ended. A replacement
+    /// that the file watcher holds back is for the caller to release.
     pub fn accept(&mut self) -> Vec<String> {
         let mut ended = Vec::new();
         let holds = [self.own_hold().filter(|_| self.awaits_restart()), self.window_hold()];
@@ -42,14 +43,14 @@ impl Machine {
             self.acknowledge();
             ended.push("the replacement no longer counts as suspicious".to_owned());
         }
-        // What a validator refuses may depend on what the operator has just done.
+        // Validate again, since the operator may just have fixed what the validator refused.
         for set in self.sets.iter_mut().filter(|set| set.refusal().is_some()) {
             set.attempt.validation = Validation::Unchecked;
         }
         ended
     }
 
-    /// Whether the watch holds a replacement back on suspicion.
+    /// Whether the file watcher holds back a suspicious replacement.
     pub fn holds_replacement(&self) -> bool {
         (0..self.sets.len()).any(|set| self.source(set).disk.suspicion().is_some())
     }
@@ -84,7 +85,7 @@ impl Machine {
         restart.or_else(|| self.pause_hold().filter(|_| is_waiting && self.is_held_by_pause()))
     }
 
-    /// For the status.
+    /// The value of the status's `hold` field.
     pub(super) fn hold_kind(&self) -> Option<&'static str> {
         let window = self.window_hold().filter(|_| self.own_hold().is_none());
         self.pause.map(|_| RuleStatus::PAUSE).or(window.map(|_| RuleStatus::WINDOW))
@@ -96,14 +97,15 @@ impl Machine {
             self.config.target == TargetKind::OverlappingChild || self.has_way_back();
         let counts = self.need() != Some(Need::Repair) && !self.is_accepted();
         let sets = self.sets.iter().filter(|_| counts);
-        // Such a restart is the operator's to make.
+        // A withheld restart needs an operator, and one has ordered it.
         let is_lifted = |hold: &Hold| {
             matches!(hold, Hold::Withheld(_)) && self.ordered() == Some(Order::Restart)
         };
         sets.filter_map(|set| set.hold(has_way_back, self.wall)).find(|hold| !is_lifted(hold))
     }
 
-    /// Whether no reload may begin, and the stage may not move. An order delivers whatever waits.
+    /// Whether a pause blocks reloads and moves of the stage. An operator's order overrides the
+    /// pause.
     pub(super) fn is_held_by_pause(&self) -> bool {
         let is_first_fill = self.stage.as_ref().is_some_and(|it| it.layout.kept.is_empty());
         self.pause.is_some() && self.order.is_none() && !is_first_fill
@@ -126,7 +128,8 @@ impl Machine {
         self.closed_window().filter(|_| self.awaits_restart() && !is_exempt())
     }
 
-    /// A window does not count for a certificate that is about to expire, or would before it opens.
+    /// The hold for a closed window. There is none if a renewal waits for a certificate that is
+    /// about to expire, or would expire before the window opens.
     pub(super) fn closed_window(&self) -> Option<Hold> {
         let Closure { span, reason } = self.closure.as_deref()?;
         let is_urgent = |(from, end)| from <= self.wall || end <= span.end;
@@ -145,8 +148,8 @@ impl Machine {
         Some(Box::new(Closure { span: self.wall..opens.into(), reason }))
     }
 
-    /// For each set, the first certificate in use whose renewal waits: from when it is
-    /// `--before-expiry`, and its end.
+    /// For each set, the first certificate in use that has a renewal on disk: when it starts to
+    /// count as expiring, and when it expires.
     fn renewals(&self) -> impl Iterator<Item = (SystemTime, SystemTime)> {
         self.sets.iter().enumerate().filter_map(|(index, set)| {
             let mut in_use = set.validities_in_use();
@@ -156,7 +159,7 @@ impl Machine {
         })
     }
 
-    /// Ends the holds that are over, and wakes the machine when another would.
+    /// Ends the holds that are over, and sets a wake-up for when the next one ends.
     pub(super) fn watch_holds(&mut self, alarm: &mut Alarm, time: Time) {
         self.pause.take_if(|pause| pause.until.is_some_and(|until| until <= time.wall));
         if self.closure.as_ref().is_none_or(|closure| !closure.span.contains(&time.wall)) {
@@ -183,5 +186,5 @@ impl Machine {
     }
 }
 
-/// The wall clock can jump, and a window may be short.
+/// The longest sleep during a timed hold: the wall clock can jump, and a window may be short.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);

@@ -11,12 +11,13 @@ use crate::set::{Evidence, History, Row, Set};
 use crate::status::{Certificate, CertificateStatus, FileStatus, RuleStatus};
 
 impl Machine {
+    /// Adds the lists of files and certificates, which [`Self::status`] leaves empty.
     pub fn add_lists(&self, status: &mut RuleStatus) {
         let of_set = |(index, set)| self.certificates_of(set, self.source(index));
         status.certificates = self.sets.iter().enumerate().flat_map(of_set).collect();
         status.files = self.files();
         let mut count: usize = self.sets.iter().map(|set| set.loaded.rows().len()).sum();
-        // A file that is in several sets shows once, with the least that is known of it.
+        // A file that is in several sets is listed once, with its weakest evidence.
         if self.sets.len() > 1 {
             let paths = self.sets.iter().flat_map(|set| set.loaded.rows()).map(|row| &row.path);
             count = HashSet::<_>::from_iter(paths).len();
@@ -28,7 +29,8 @@ impl Machine {
     fn files(&self) -> Vec<FileStatus> {
         let rows = self.sets.iter().flat_map(|set| set.loaded.ranked(..).take(MOST_FILES));
         let mut rows = Vec::from_iter(rows);
-        // The evidence is about the source's file.
+        // The status describes the source's files, so a file that differs from the staged one has
+        // no evidence.
         let newer = self.stage.as_ref().and_then(|stage| stage.newer());
         let rank = |row: &Row| {
             let digest = |it: &Revision| it.file(&row.path).map(|file| file.digest);

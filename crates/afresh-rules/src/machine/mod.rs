@@ -41,44 +41,49 @@ use crate::{
     RuleConfig, SetConfig, Step, StepError, TargetKind, Time, Wait,
 };
 
+/// The state of one rule. The crate's documentation says how to drive it.
 pub struct Machine {
     config: RuleConfig,
     sets: Vec<Set>,
-    /// Between the source and the one set, which then stands for what is in place.
+    /// With a stage there is one set. It describes the staged files, and `stage` tracks the source.
     stage: Option<Box<Stage>>,
     target: Target,
     delivery: Delivery,
     permit: Permit,
     /// A restart that has begun, in this run of afresh or an earlier one.
     restart: Option<RestartRecord>,
-    /// Why the last restart failed, and since when one has, until the target recovers.
+    /// Why the last restart failed, and when restarts began to fail. Cleared when the target
+    /// recovers.
     failure: Option<(String, Instant)>,
-    /// What the permits say of a halt that this replica has caused.
+    /// The permits' message about a halted rollout that this replica has caused.
     halt: Option<String>,
-    /// The permits have yet to hear that the target is well.
+    /// The permits have not yet been told that the target is healthy.
     owes_recovery: bool,
     rollback: RollbackDue,
-    /// afresh's own trouble, which delays every action.
+    /// afresh has run out of descriptors or processes, which delays every action.
     shortage: Option<Backoff>,
     question: Option<Question>,
-    /// When the look began that is under way, and the last that has ended.
+    /// When the look that is under way began.
     looking: Option<Instant>,
+    /// When the last finished look began.
     looked: Instant,
-    /// Validations that the files outran, and actions that afresh had no means for.
+    /// Validations during which the files changed, and actions that afresh lacked the resources
+    /// for.
     fruitless: Streak,
-    /// Restarts that a change followed at once.
+    /// Restarts after which the files changed again at once.
     relaunches: Streak,
     /// Writes to any set, since one restart serves them all.
     burst: Option<Burst>,
     next_reload: Option<Instant>,
     next_restart: Option<Instant>,
+    /// Why another rule of the same process must not be restarted with its files now.
     sibling: Option<String>,
     pause: Option<Pause>,
     closure: Option<Box<holds::Closure>>,
     order: Option<(Order, orders::Progress)>,
     /// The source's revisions whose restart an operator has let go ahead.
     accepted: Option<Vec<Option<Digest>>>,
-    /// The suspicions that an operator has seen to.
+    /// The suspicions that an operator has acknowledged.
     acknowledged: HashSet<String>,
     wait: Option<Wait>,
     findings: Option<Vec<Finding>>,
@@ -86,7 +91,7 @@ pub struct Machine {
     deadline: Option<Instant>,
     random: fastrand::Rng,
     started: Instant,
-    /// As of the last pass.
+    /// The wall time of the last call of `advance`.
     wall: SystemTime,
 }
 
@@ -95,10 +100,12 @@ pub struct Machine {
 enum Delivery {
     #[default]
     Idle,
-    /// With the time of the set's last change, since a verdict on files that moved does not count.
+    /// Holds the set and the time of its last change. The verdict is dropped if the files change
+    /// again.
     Validating(usize, Option<Instant>),
     ValidatingOrder(usize),
-    /// For a reload of this set, or for a restart: the record is saved, and the files read again.
+    /// The record is being saved and the files read again, before a reload of this set or, with
+    /// `None`, a restart.
     Preparing(Option<usize>),
     Prepared(Option<usize>, Instant),
     Reloading(usize),
@@ -109,7 +116,7 @@ enum Delivery {
     /// The stage is being written.
     Staging,
     Keeping(usize),
-    /// With the failure of the restart that led to it, if one did.
+    /// Holds the failure of the restart that caused the rollback, if there was one.
     RollingBack(Option<String>),
 }
 
@@ -162,7 +169,7 @@ impl Machine {
         }
     }
 
-    /// `time` is when it happened, which may be a moment ago.
+    /// Takes in one event. `time` is when it happened, which may be a moment ago.
     pub fn handle(&mut self, event: Event, time: Time) {
         let now = time.instant;
         self.allow_for_a_freeze(now);
@@ -212,12 +219,14 @@ impl Machine {
         }
     }
 
+    /// Decides what to do next. Call it after handling events, and at the deadline that it last
+    /// returned.
     pub fn advance(&mut self, time: Time) -> Step {
         self.allow_for_a_freeze(time.instant);
         self.wall = time.wall;
         let mut alarm = Alarm { now: time.instant, next: None };
         for set in &mut self.sets {
-            // A revision in the stage has had its splay.
+            // With a stage, the splay was applied before the revision was staged.
             let splay =
                 if self.stage.is_some() { Duration::ZERO } else { self.config.pacing.splay };
             set.track_lag(|| splay.mul_f64(self.random.f64()), alarm.now);
@@ -230,7 +239,7 @@ impl Machine {
         self.advance_rollback(&mut alarm);
         self.advance_restart(&mut alarm);
         self.advance_reload(&mut alarm);
-        // A look that has led to nothing is too old by the next pass.
+        // No action followed the preparation, and its look will be too old by the next pass.
         if matches!(self.delivery, Delivery::Prepared(..)) {
             self.delivery = Delivery::Idle;
         }
@@ -246,6 +255,7 @@ impl Machine {
         Step { commands: std::mem::take(&mut self.commands), deadline: alarm.next }
     }
 
+    /// What has to be saved to outlast afresh's own restart.
     pub fn record(&self) -> Record {
         let (reloading, is_preparing_restart) = match self.delivery {
             Delivery::Preparing(set) => (set, set.is_none()),
@@ -290,7 +300,7 @@ impl Machine {
         self.sets[set].telling_paths()
     }
 
-    /// Whether a read of the files would still tell anything.
+    /// Whether reads of the files could still provide evidence, and so should be watched.
     pub fn awaits_reads(&self) -> bool {
         let may_prove = |set: &Set| set.is_traced() && set.is_loading() && !set.loaded.is_proven();
         let is_open = |set: &Set| set.lags() || !set.is_decided() || may_prove(set);
@@ -337,7 +347,7 @@ impl Machine {
         self.target.started(process, self.restart.is_some(), now);
     }
 
-    /// The end of this process will be no failure.
+    /// Notes that afresh is stopping this process, so that its exit does not count as a failure.
     fn dismiss(&mut self, process: Option<InstanceId>) {
         if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id().is_some()) {
             stage.trial.witness = Witness::Unrelated;
@@ -364,7 +374,7 @@ impl Machine {
         }
     }
 
-    /// Tells of the warnings and suspicions that a set's last revision did not have.
+    /// Reports the warnings and suspicions that the set's previous revision did not have.
     fn warn_of(&mut self, revision: &Revision, set: usize) {
         let old = self.source(set).newest.iter();
         let known: HashSet<_> =
@@ -377,7 +387,8 @@ impl Machine {
     }
 
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {
-        // A wrapper has no process to keep, and a stage has the last good files to compare with.
+        // Compare with the record only for a process that outlives afresh. A child starts anew, and
+        // a stage has the last good files to compare with.
         let keeps_process = !self.config.target.is_child() && self.stage.is_none();
         let disk = match &disk {
             Disk::Valid(it) if keeps_process => {
@@ -441,7 +452,7 @@ impl Machine {
         }
     }
 
-    /// An action was carried out, whatever came of it.
+    /// Ends the back-off for shortages, after an action has run, whether or not it succeeded.
     fn note_progress(&mut self) {
         (self.shortage, self.fruitless) = (None, Streak::default());
     }
@@ -457,7 +468,7 @@ impl Machine {
             && alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry))
     }
 
-    /// Whether the record was saved, and the files were read, just now. If not, it sees to that.
+    /// Whether the record was saved, and the files were read, just now. If not, starts doing so.
     fn prepare(&mut self, action: Option<usize>, now: Instant) -> bool {
         let is_prepared = matches!(self.delivery, Delivery::Prepared(of, at) if of == action && now <= at + RECENT);
         if !is_prepared {
@@ -484,9 +495,9 @@ impl Machine {
     }
 }
 
-/// How long a look at the files is good for.
+/// How long a look at the files stays fresh enough to act on.
 const RECENT: Duration = Duration::from_millis(250);
-/// Shorter waits are part of any rotation.
+/// Shorter waits are part of any rotation, and are not logged.
 const WORTH_A_LINE: Duration = Duration::from_secs(6);
 /// A wake-up that comes this late shows that afresh was not running.
 const FROZEN: Duration = Duration::from_millis(500);

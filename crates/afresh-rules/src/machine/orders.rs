@@ -9,14 +9,16 @@ use crate::{Command, Order, TargetKind, Uptake};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The validator of this set is next. It may judge files that no set has.
+    /// The validator of this set runs next. It runs even with no change, since it may check files
+    /// that are in no set.
     Validating(usize),
     Due,
     Begun,
 }
 
 impl Machine {
-    /// Unless it is refused, the order ends with [`Command::OrderEnded`].
+    /// Starts an operator's order, or returns why it is refused. An accepted order ends with
+    /// [`Command::OrderEnded`].
     pub fn order(&mut self, order: Order) -> Result<(), String> {
         let can_restart =
             self.config.target.is_child() || self.sets.iter().any(|it| it.config.restart);
@@ -99,7 +101,8 @@ impl Machine {
         }
     }
 
-    /// Any such action does what the order asks, whatever it was begun for.
+    /// Marks the order as begun. Any reload or restart of the ordered kind fulfils it, whatever its
+    /// cause.
     pub(super) fn begin_order(&mut self, action: Order) {
         if self.ordered() == Some(action) {
             self.order = Some((action, Progress::Begun));

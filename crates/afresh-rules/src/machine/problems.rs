@@ -35,7 +35,7 @@ impl Machine {
             let since = source.unusable_since.map(|since| since + NORMAL_INVALIDITY);
             if let Some(reason) = flaw.filter(|_| is_invalid && alarm.reached(since)) {
                 source.warned = Some(reason.clone());
-                // A hold is told of as a problem.
+                // A suspicious replacement is reported as the problem `held` instead.
                 if source.disk.suspicion().is_none() {
                     self.commands.push(Command::Notify(Notice::Invalid(reason)));
                 }
@@ -55,7 +55,7 @@ impl Machine {
         let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
         let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
         let halted = waits.map(|it| &it.reason).or(failed.map(|it| &it.0));
-        // The length keeps a new kind from being left out of the metrics.
+        // The fixed length forces a new kind into `Problem::KINDS`, which the metrics use.
         let problems: [_; Problem::KINDS.len()] = [
             (Problem::EXPIRED, expired),
             (Problem::DOWN, self.down(alarm)),
@@ -95,7 +95,7 @@ impl Machine {
     }
 
     fn held(&self) -> Option<String> {
-        // A file that is written in place is empty or short for a moment.
+        // Count only lasting suspicions: a file that is written in place is briefly empty or short.
         let lasting =
             (0..self.sets.len()).map(|set| self.source(set)).filter(|it| it.warned.is_some());
         if let Some(suspicion) = lasting.filter_map(|source| source.disk.suspicion()).next() {
@@ -108,7 +108,8 @@ impl Machine {
     }
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {
-        // Between its starts a pod waits for up to minutes, and it cannot start on invalid files.
+        // A pod can wait minutes between starts, so fewer exits are enough. With invalid files, one
+        // is.
         let is_invalid = |set: &Set| set.refusal().is_some() || set.history.warned.is_some();
         let enough = match self.config.target == TargetKind::Repairable && !self.target.is_ready() {
             true if self.sets.iter().any(is_invalid) => 1,
@@ -122,7 +123,8 @@ impl Machine {
                 _ => format!("the process keeps exiting soon after it starts: {ending}"),
             });
         }
-        // Between two children nothing is starting: afresh waits for usable files.
+        // A gap during a restart is normal, except for a child: then afresh is waiting for usable
+        // files.
         let is_expected = self.restart.is_some() && !self.config.target.is_child();
         let (reason, since) = self.target.absence.as_ref().filter(|_| !is_expected)?;
         alarm.reached(*since + GONE).then(|| format!("there is no process: {reason}"))
@@ -153,7 +155,7 @@ impl Machine {
     /// The messages for a certificate in use that has expired, and for one that is about to.
     fn expiry(&self, alarm: &mut Alarm, time: Time) -> (Option<String>, Option<String>) {
         let (mut expired, mut expiring) = (None, None);
-        // The wall clock can jump, so never sleep long on its word.
+        // The wall clock can jump, so wake at least once an hour.
         let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
         for (index, set) in self.sets.iter().enumerate() {
             for (path, (start, end)) in set.validities_in_use() {

@@ -29,7 +29,7 @@ impl Machine {
         if set.needs_validation() {
             return self.validate(index);
         }
-        // With nothing slow in between, the look that found the change will do.
+        // With no record to save and no validator, a recent look makes preparing unnecessary.
         let is_fresh = !self.config.has_store
             && !set.config.validate
             && set.history.confirmed.is_some_and(|looked| alarm.now <= looked + RECENT);
@@ -45,8 +45,8 @@ impl Machine {
         }
     }
 
-    /// What is in the stage is on its way, and no pause stops it. A restart that is coming anyway
-    /// delivers every file.
+    /// A pause does not stop the reload of a revision that is already staged. No reload is needed
+    /// if a restart is coming anyway, since that delivers every file.
     pub(super) fn reload_is_wanted(&self, set: &Set) -> bool {
         set.wants_reload()
             && (!self.is_held_by_pause() || self.owes_delivery())
@@ -58,7 +58,8 @@ impl Machine {
         paced.max(self.next_reload).max(self.starting_until(set))
     }
 
-    /// A process that is still starting would fail a reload. But it may be unready for want of one.
+    /// How long to delay a reload while the process is starting, when it would fail. The delay is
+    /// limited, because the process may need the reload to become ready.
     pub(super) fn starting_until(&self, set: usize) -> Option<Instant> {
         let process = self.target.process.as_ref().filter(|_| !self.target.is_ready())?;
         Some(process.started + self.sets[set].config.verify_timeout)
@@ -90,7 +91,8 @@ impl Machine {
         }
     }
 
-    /// Whether the validators have accepted all sets. It starts the next one that is missing.
+    /// Whether the validators have accepted all sets. If not, starts the next validation that is
+    /// due.
     pub(super) fn validate_all(&mut self, alarm: &mut Alarm) -> bool {
         let due = self.sets.iter().position(|set| {
             set.needs_validation() && alarm.reached(set.refusal().map(|refusal| refusal.retry))
@@ -115,7 +117,7 @@ impl Machine {
         now: Instant,
     ) {
         let set = &mut self.sets[index];
-        // The validator may have seen other files than those that we know.
+        // The files changed during the validation, so the verdict may be about other contents.
         if set.history.changed != at {
             return self.fruitless.extend(now);
         }
@@ -137,5 +139,5 @@ impl Machine {
     }
 }
 
-/// With the reason of a failure.
+/// The result of an action. The error is the reason.
 type Done = Result<(), String>;

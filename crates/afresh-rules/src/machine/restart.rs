@@ -74,7 +74,7 @@ impl Machine {
                 self.commands.push(Command::Recovered);
             }
             Permit::Asked(need) | Permit::Held(need) if !is_possible || !self.need_holds(need) => {
-                // A restart that is being prepared ends with its look.
+                // Keep the permits until the preparation or the staging has ended.
                 if !matches!(self.delivery, Delivery::Preparing(None) | Delivery::Staging) {
                     self.release(Outcome::Unused);
                 }
@@ -92,6 +92,7 @@ impl Machine {
         }
     }
 
+    /// Whether a restart is called for, even if something holds it up.
     pub fn restart_is_wanted(&self) -> bool {
         self.sets_want_restart() || self.needs_restart_to_stage()
     }
@@ -100,7 +101,8 @@ impl Machine {
         self.restart.is_some()
     }
 
-    /// From the start of a restart until a process is ready again. An overlap leaves no such gap.
+    /// True from the start of a restart until a process is ready again. An overlapping restart
+    /// leaves no such gap.
     pub fn is_out_of_service(&self) -> bool {
         let has_gap = self.restart.is_some() && self.config.target != TargetKind::OverlappingChild;
         match self.target.is_ready() {
@@ -114,12 +116,14 @@ impl Machine {
             && (self.sets.iter().any(Set::wants_restart) || self.is_due(Order::Restart))
     }
 
-    /// A candidate that cannot go in holds up no restart for the revision in place.
+    /// Whether the restart should switch the candidate in. A blocked candidate must not delay a
+    /// restart for the revision in place.
     fn restart_takes_candidate(&self) -> bool {
         self.needs_restart_to_stage() && self.stage.iter().all(|stage| stage.obstacle().is_none())
     }
 
-    /// Also while a reload that has failed is tried again.
+    /// Whether a restart is waiting to begin. Includes the fallback of a failed reload that is
+    /// being retried.
     pub(super) fn awaits_restart(&self) -> bool {
         let has_fallback = |set: &Set| set.has_fallback() && set.attempt.failure.is_some();
         self.restart.is_none() && (self.restart_is_wanted() || self.sets.iter().any(has_fallback))
@@ -139,7 +143,7 @@ impl Machine {
         quiet.max(splays.min().flatten()).max(self.next_restart)
     }
 
-    /// Whether only the permits are missing. It starts the validations that are missing too.
+    /// Whether the restart waits for nothing but the permits. Also starts any missing validation.
     fn restart_is_due(&mut self, alarm: &mut Alarm) -> bool {
         // A probe may yet show that the restart is needless, or harmful.
         let is_asked = self.target.process.is_some()
@@ -157,7 +161,7 @@ impl Machine {
 
     fn acquire(&mut self, now: Instant) {
         let Some(need) = self.need() else { return };
-        // A repair skips the queue, so it must not rest on an old answer.
+        // A repair skips the queue for permits, so check readiness again if the last answer is old.
         let is_old = matches!(self.target.readiness, Readiness::NotReady { answered, .. } if answered + JUST_NOW < now);
         if need == Need::Repair && self.target.process.is_some() && is_old {
             return self.check_ready();
@@ -166,7 +170,7 @@ impl Machine {
         self.commands.push(Command::Acquire(need));
     }
 
-    /// `None` while a process that we may have harmed has not been asked how it is.
+    /// `None` while a process that an earlier restart may have broken awaits its readiness check.
     pub(super) fn need(&self) -> Option<Need> {
         let repairs = [Permit::Inherited, Permit::Asked(Need::Repair), Permit::Held(Need::Repair)];
         let is_harmed = self.failure.is_some() || repairs.contains(&self.permit);
@@ -232,7 +236,7 @@ impl Machine {
         self.finish_order(Order::Restart, Some(result.clone().map(drop)));
         match result {
             Ok(process) if Some(&process) == self.target.id() => {
-                // The newcomer of an overlap has had to stay up before it took over.
+                // In an overlap, the new child has already stayed ready for `min_healthy`.
                 let has_overlapped = self.config.target == TargetKind::OverlappingChild
                     && self.restart.as_ref().is_some_and(|restart| restart.old.is_some());
                 let since = now.checked_sub(self.config.min_healthy).filter(|_| has_overlapped);
@@ -263,7 +267,8 @@ impl Machine {
 
     fn early_exit(&self) -> String {
         let absence = self.target.absence.as_ref().map(|(reason, _)| reason);
-        // How a child ended is told only once its group is gone too.
+        // A child's exit cause arrives only once its process group is gone, so use the absence's
+        // reason.
         let ending =
             if self.config.target.is_child() { absence } else { self.target.ending.as_ref() };
         let ending = ending.map_or("see its log", String::as_str);
@@ -275,7 +280,7 @@ impl Machine {
             return;
         }
         let now = alarm.now;
-        // Others wait until the new process has shown that it lasts.
+        // Keep the permits until the new process has stayed ready for long enough.
         let healthy = self.target.ready_for(self.config.min_healthy);
         let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits))
             && !(self.has_way_back() && self.trial_will_end());
@@ -297,8 +302,9 @@ impl Machine {
 
     /// Whether newer files wait behind a new process that is not ready yet.
     ///
-    /// Never after a failure, or frequent changes would keep a slow starter from ever coming up.
-    /// Nor with permits, since a slow starter that is taken for a failure would halt the others.
+    /// Always false after a failure, or frequent changes would keep a slow process from ever coming
+    /// up. Always false with permits, since a slow start that counts as a failure would halt the
+    /// other replicas.
     pub fn restart_is_outdated(&self) -> bool {
         self.delivery == Delivery::Restarting
             && self.failure.is_none()

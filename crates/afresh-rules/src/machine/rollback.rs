@@ -10,7 +10,7 @@ use crate::{Command, Finding, RollbackResult};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum RollbackDue {
-    /// If the target keeps exiting.
+    /// A rollback may begin from this time, if the target keeps exiting.
     From(Instant),
     Unfinished,
 }
@@ -31,7 +31,8 @@ impl Machine {
         }
     }
 
-    /// For a target that fails with no restart of ours: after a reboot, say, or someone else's.
+    /// Rolls back a target that keeps failing although afresh did not restart it, as after a
+    /// reboot.
     pub(super) fn advance_rollback(&mut self, alarm: &mut Alarm) {
         let is_due = match self.rollback {
             RollbackDue::Unfinished => true,
@@ -68,7 +69,8 @@ impl Machine {
         };
         let (Ok(detail) | Err(detail)) = result.clone();
         self.commands.push(Command::Acted(Action::Rollback, None, result.map(Some)));
-        // However it went, the change has failed, and other replicas must not make it.
+        // Whether or not the rollback worked, the change has failed. Other replicas must not make
+        // it.
         self.fail(detail, now);
     }
 }

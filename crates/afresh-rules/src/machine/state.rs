@@ -19,7 +19,7 @@ pub struct Activity {
     pub is_at_rest: bool,
     /// A restart or a rollback is under way.
     pub is_restarting: bool,
-    /// That, or a reload.
+    /// A restart, a rollback or a reload is under way.
     pub is_acting: bool,
     /// The permits have been asked for, and no restart has begun.
     pub has_unused_permits: bool,
@@ -27,13 +27,13 @@ pub struct Activity {
     pub is_ready: bool,
     /// A restart has failed, and no process has been ready since.
     pub is_down: bool,
-    /// A replacement waits on suspicion.
+    /// A suspicious replacement is held back.
     pub holds_replacement: bool,
-    /// A hold, or what a slow step says of itself.
+    /// The hold, or the slow step, that the rule is waiting for.
     pub wait: Option<Wait>,
 }
 
-/// Whether the process has one set's files, whatever is being done about it.
+/// Whether the process has loaded one set's files, regardless of any action under way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InUse {
     Proven,
@@ -48,8 +48,8 @@ pub enum InUse {
 pub type Judgement = (State, Option<String>, Option<Instant>);
 
 impl Machine {
-    /// The caller fills in what it alone knows: the names, the last action, and since when. It
-    /// adds the [lists](Self::add_lists) when someone asks.
+    /// The rule's status. The caller fills in the names, the last action and `since`, which only it
+    /// knows, and calls [`Self::add_lists`] if the lists are wanted.
     pub fn status(&self, time: Time) -> RuleStatus {
         let now = time.instant;
         let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
@@ -64,7 +64,7 @@ impl Machine {
             self.judge_stage(now),
         ];
         let of_sets = (0..self.sets.len()).map(|set| self.judge(set, absence, now));
-        // Of equals, the last is taken.
+        // Of equal states, `max_by_key` takes the last.
         let worst = of_sets.chain(of_rule.into_iter().flatten()).max_by_key(|(state, ..)| *state);
         let (state, mut reason, mut until) = match worst {
             Some((Current, ..)) if self.findings.is_none() => {
@@ -73,7 +73,7 @@ impl Machine {
             Some(worst) => worst,
             None => because(Unverified, "it has no files"),
         };
-        // What a slow step says of itself is more exact than what the machine knows.
+        // A slow step's own reason for waiting is more precise than the machine's.
         match (self.wait(), state, &mut reason) {
             (Some(wait), Stale, Some(cause)) => *cause += &format!("; now {}", wait.reason),
             (Some(Wait { reason: text, end }), Pending, _) => {
@@ -168,7 +168,7 @@ impl Machine {
         }
     }
 
-    /// For a set that the process has, as far as anyone knows.
+    /// The state of a set that is not known to be behind, by the strength of its evidence.
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next();

@@ -1,4 +1,4 @@
-//! The target's process: whether there is one, whether it is ready, and how its forerunners ended.
+//! The target's process: whether there is one, whether it is ready, and how earlier ones ended.
 
 use std::time::{Duration, Instant};
 
@@ -7,19 +7,19 @@ use crate::{Death, InstanceId, Process, RuleConfig, TargetKind};
 
 pub struct Target {
     pub process: Option<Process>,
-    /// Why there is none, and since when.
+    /// Why there is no process, and since when.
     pub absence: Option<(String, Instant)>,
-    /// Of the last process, if there is none now.
+    /// While there is no process, this describes the last one.
     pub readiness: Readiness,
     /// When afresh last had a process started, or the last one started by itself.
     pub launched: Instant,
-    /// Processes in a row that ended young or unready, and not by our doing.
+    /// How many processes in a row exited early or unready, without afresh stopping them.
     pub exits: u32,
     /// A child has died, and it is not decided yet whether another is started.
     pub death: Option<(Death, Instant)>,
-    /// How the last process ended, for people.
+    /// How the last process ended, for messages.
     pub ending: Option<String>,
-    /// The last process that afresh set out to end.
+    /// The last process that afresh meant to stop.
     pub dismissed: Option<InstanceId>,
     has_probe: bool,
 }
@@ -97,7 +97,7 @@ impl Target {
         let started = self.process.as_ref().map_or(now, |process| process.started);
         self.readiness = match (self.readiness, is_ready) {
             (Ready { .. }, _) => return,
-            // It may have been ready for long when we first ask.
+            // The process may have been ready long before the first check, so count from its start.
             (Unasked, true) => Ready { since: started },
             (_, true) => Ready { since: now },
             (Unasked, false) => NotReady { since: now, answered: now },

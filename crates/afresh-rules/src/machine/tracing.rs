@@ -1,5 +1,5 @@
-//! When the opens of the files are watched: from before a process starts, and for as long as it has
-//! not read them. Only a rule with a reload has such a set, and no other beside it.
+//! Decides when opens of the files are watched: from before a process starts, until it has read
+//! them. Only a set with a reload is traced, and it is its rule's only set.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -10,13 +10,15 @@ use crate::time::Alarm;
 use crate::{Opener, TargetKind};
 
 impl Machine {
-    /// Changes whenever the watch has to be made anew. `None` if there is nothing to trace.
+    /// Changes whenever the caller has to set up its watch again. `None` if there is nothing to
+    /// trace.
     pub fn tracing_epoch(&self) -> Option<u64> {
         let set =
             self.sets.first().filter(|set| set.is_traced() && set.history.newest.is_some())?;
         Some(set.probes.as_ref()?.usage.epoch)
     }
 
+    /// The files whose opens the caller should report as [`Event::Opened`](crate::Event::Opened).
     pub fn traced_paths(&self) -> Vec<PathBuf> {
         let traced =
             self.sets.first().and_then(|it| it.probes.as_ref().zip(it.history.newest.as_ref()));
@@ -44,7 +46,8 @@ impl Machine {
         if serves {
             usage.end_start();
         }
-        // An open is dated when the machine wakes, and one from long before is not the process's.
+        // An open gets the time of the next wake-up. Wake often, so that an old open is not
+        // attributed to the new process.
         if usage.expects_start() {
             alarm.reached(alarm.now + Duration::from_secs(1));
         }

@@ -14,7 +14,7 @@ use crate::{File, Revision, RuleConfig, TargetKind, Time};
 
 /// What is known of the time before the first valid revision.
 pub enum Prior {
-    /// The files on disk are taken to be in use.
+    /// There is no record. The files on disk are assumed to be in use.
     Nothing,
     /// The record is of another list of paths, so a change may be owed that it does not show.
     OtherPaths,
@@ -32,15 +32,16 @@ impl Prior {
         }
     }
 
-    /// Whether it says what the recorded process holds. If not, the files' times have to.
+    /// Whether the record says what its process has loaded. If not, that is inferred from the
+    /// files' times.
     pub fn knows_process(&self) -> bool {
         matches!(self, Self::Record(it) if !it.is_of_another_process && !it.is_vague())
     }
 }
 
 impl Set {
-    /// The core takes the first files that it sees as they are. But the record may show that a
-    /// flawed one is a replacement, which an action would put into use.
+    /// A tolerated flaw in a file that, by the record, has been replaced. The core accepts the
+    /// first files that it sees, but an action must not deliver such a replacement.
     pub fn flawed_replacement(&self, revision: &Revision) -> Option<Problem> {
         let Some(Prior::Record(record)) = &self.prior else { return None };
         let is_replacement = |flaw: &&Problem| {
@@ -54,12 +55,13 @@ impl Set {
         revision.tolerated_flaws.iter().find(is_replacement).cloned()
     }
 
-    /// Fills the table from the first valid revision.
+    /// Fills `loaded` from the first valid revision.
     pub fn begin(&mut self, prior: Prior, revision: &Revision, rule: &RuleConfig, now: Time) {
         let has_target = rule.target != TargetKind::None;
         let catch_up = rule.catch_up || matches!(prior, Prior::OtherPaths);
-        // With no process to compare with: a server that presents the newest leaf has loaded since
-        // that was written. But many servers read their CAs only at the start.
+        // With no process to compare times with, use the newest leaf: a server that presents it has
+        // loaded since it was written. CAs are excepted, since many servers read them only at
+        // start.
         let leaves = revision.certificates.iter().filter_map(|leaf| revision.file(&leaf.path));
         let last_leaf = leaves.filter(|file| !file.is_trust()).map(|file| file.modified).max();
         let baseline = |file: &File| match last_leaf.filter(|_| !has_target && !file.is_trust()) {
@@ -89,7 +91,7 @@ impl Set {
     fn restore(&mut self, record: &SetRecord, revision: &Revision, rule: &RuleConfig, now: Time) {
         let digest = |hex: &Option<String>| hex.as_deref().and_then(Digest::from_hex);
         self.delivered = digest(&record.delivered);
-        // An earlier release knew a keystore by its bytes.
+        // An earlier release identified a keystore by `bytes_digest`.
         let is_this = |known| [revision.digest, revision.bytes_digest].map(Some).contains(&known);
         self.attempt.restarted = is_this(digest(&record.restarted));
         let is_same = is_this(self.delivered);
@@ -112,12 +114,13 @@ impl Set {
                 None => (Unknown, unlisted),
             };
             row.recognise();
-            // A write in a directory wipes out the time at which it was renamed into place.
+            // The file is in a new directory, whose time is unreliable: any write in a directory
+            // overwrites the time at which it was renamed into place.
             let is_undated = !file.is_relinked
                 && !record.directories.is_empty()
                 && !record.directories.contains(&file.directory);
-            // For a process that started while afresh was down. A file that was written again may
-            // have held something else in between. A new symlink to the same file is no change.
+            // Date the change, for a process that started while afresh was down. A rewritten file
+            // may have held other contents in between. A new symlink to the same file is no change.
             row.since.changed = match row.is_behind() {
                 true if is_undated => Some(now.instant),
                 true => Some(row.since.touched),
@@ -131,7 +134,7 @@ impl Set {
             }
         });
 
-        // The times of the files that remain cannot tell whether one has left.
+        // The times of the remaining files cannot show whether a file was removed.
         let names = revision.files.iter().map(|file| record::name(&file.path));
         let still_there = names.filter(|name| record.files.contains_key(&**name)).count();
         let has_only_grown =
@@ -149,7 +152,8 @@ impl Set {
         }
     }
 
-    /// With `is_reloading`, nobody will know how far the reload got if afresh dies now.
+    /// With `is_reloading`, changed files are recorded as unknown: if afresh dies now, the next run
+    /// cannot tell how far the reload got.
     pub fn record(&self, is_reloading: bool) -> Option<SetRecord> {
         let Some(revision) = &self.history.newest else {
             return match self.prior.as_ref()? {

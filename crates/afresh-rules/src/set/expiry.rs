@@ -1,4 +1,5 @@
-//! When the certificates in use end. They are kept in order, so that a step looks only at the first.
+//! When the certificates in use expire. They are kept sorted, so that a step looks only at the
+//! first.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -10,7 +11,7 @@ use crate::Revision;
 
 pub type Validity = (SystemTime, SystemTime);
 
-/// A value for each of some paths, in the order of their ends.
+/// A map from paths to values, which iterates in order of expiry.
 pub struct ByEnd<T> {
     values: HashMap<Arc<Path>, (SystemTime, T)>,
     order: BTreeSet<(SystemTime, Arc<Path>)>,
@@ -25,7 +26,8 @@ pub struct Delivered {
 }
 
 impl Set {
-    /// What a probe saw or, if none can tell, what was last delivered. The first to end comes first.
+    /// The certificates in use, earliest expiry first: those that a probe saw or, if none can tell,
+    /// those last delivered.
     pub fn validities_in_use(&self) -> impl Iterator<Item = (&Path, Validity)> {
         let served = self.probes.as_ref().map(|probes| &probes.served);
         let seen = served.into_iter().flat_map(ByEnd::iter);
@@ -34,7 +36,8 @@ impl Set {
         let Delivered { files, pool } = &self.validities;
         let recorded = self.expiry.iter().filter(|_| self.in_use.is_none());
         let recorded = recorded.map(|(path, validity)| (Path::new(path), *validity, false));
-        // There is no revision in use while the record counts.
+        // The recorded entry applies only with no revision in use. `pool` is empty then, so this
+        // stays sorted.
         let last = pool.iter().next_back().map(delivered).into_iter().chain(recorded);
         merge(seen, merge(files.iter().map(delivered), last))
             .filter(move |(path, _, is_seen)| {
@@ -91,10 +94,10 @@ impl<T> Default for ByEnd<T> {
     }
 }
 
-/// With whether a probe saw it.
+/// The flag says whether a probe saw the certificate.
 type Entry<'a> = (&'a Path, Validity, bool);
 
-/// Of equal ends, those of `a` come first.
+/// Merges two lists that are sorted by expiry. On a tie, `a` comes first.
 fn merge<'a>(
     a: impl Iterator<Item = Entry<'a>>,
     b: impl Iterator<Item = Entry<'a>>,

@@ -10,25 +10,25 @@ use crate::{Disk, File, Revision, Time};
 #[derive(Default)]
 pub struct History {
     pub disk: Disk,
-    /// The certificates in which an unusable disk differs from `newest`.
+    /// While the files are unusable: the certificates on disk that differ from `newest`.
     pub found: Vec<Found>,
     /// The newest valid revision.
     pub newest: Option<Arc<Revision>>,
-    /// When the disk was last seen to hold it. `None` if that was under another root.
+    /// When the disk was last seen to hold `newest`. `None` if that was under another root.
     pub confirmed: Option<Instant>,
     /// When the disk was last seen to change.
     pub changed: Option<Instant>,
     pub unusable_since: Option<Instant>,
-    /// The cause of that which the user was last warned of.
+    /// The flaw that the user was last warned of.
     pub warned: Option<String>,
 }
 
 /// Since when a path has led to the contents that it has now.
 #[derive(Clone, Copy, Debug)]
 pub struct Since {
-    /// It had other contents, or was rewritten unseen, until then.
+    /// When the file last changed, or may have. `None` if no change is known.
     pub changed: Option<Instant>,
-    /// What its times say. A `chmod` or a new symlink moves them too.
+    /// The file's own time, which a `chmod` or a new symlink also advances.
     pub touched: Instant,
 }
 
@@ -64,20 +64,22 @@ impl History {
         (self.disk, self.found, self.changed) = (disk, Vec::new(), Some(now));
     }
 
-    /// Dates one file of `next`, before that is pushed. `None` if it has stood still.
+    /// When a file of the next revision changed. `None` if it has not. Call this before `push`.
     pub fn date(&self, old: Option<&File>, new: Option<&File>, now: Time) -> Option<Since> {
         let is_same = old.map(|file| file.digest) == new.map(|file| file.digest);
         let Some(new) = new else { return (!is_same).then(|| Since::change(now.instant)) };
         if is_same && old.is_some_and(|old| old.modified >= new.modified) {
             return None;
         }
-        // We may be late, so the file's time counts, unless our own last look contradicts it.
+        // The change may be noticed late, so trust the file's time, unless the last look
+        // contradicts it.
         let written = now.instant_of(new.modified) + CLOCK_TICK;
         let is_credible = is_same || Some(written) >= self.confirmed;
         Some(Since::change(if is_credible { written.min(now.instant) } else { now.instant }))
     }
 
-    /// Whether the files were invalid, though no time in `next` tells of it. A mount can do that.
+    /// Whether the files were invalid for a while, though their contents and times in `next` are
+    /// unchanged. A mount can cause that.
     pub fn hides_a_change(&self, next: &Revision) -> bool {
         let is_same =
             |old: &Arc<Revision>| old.digest == next.digest && old.modified() == next.modified();

@@ -6,7 +6,7 @@ use super::{Set, Verdict};
 use crate::{Reading, Uptake};
 
 impl Set {
-    /// How a reload was refused. One that the program ignored was not.
+    /// Describes how the program refused a reload. A reload that it ignored does not count.
     pub fn refused_reload(&self) -> Option<String> {
         let mismatch = self.verdict().and_then(Verdict::mismatch);
         let failure = self.attempt.failure.as_ref().map(|failure| &failure.reason);
@@ -17,7 +17,8 @@ impl Set {
         let has_new_config =
             || self.loaded.unproven().flat_map(|row| &row.disk).any(|file| file.facts.is_none());
         Some(match self.reading()? {
-            // A command may copy a certificate, but it reads a config to test it.
+            // A reload command may read a certificate just to copy it. If it reads a config, it is
+            // testing it.
             Reading::ByCommand(_) if mismatch.is_none() && !has_new_config() => return None,
             Reading::ByTarget(path) | Reading::ByCommand(path) => {
                 format!(
@@ -29,7 +30,7 @@ impl Set {
         })
     }
 
-    /// The same, once chance is ruled out: the probes have had their time, or a retry has failed too.
+    /// Like `refused_reload`, but only once the probes' time is up, or a retry has failed too.
     pub fn surely_refused_reload(&self) -> Option<String> {
         let (failure, read) = (self.attempt.failure.as_ref()?, self.reading()?);
         let reason = &failure.reason;
@@ -66,7 +67,8 @@ impl Set {
         })
     }
 
-    /// What was seen of a refusal. A reload that has worked refused no file that it passed over.
+    /// The read that suggests a refusal. `None` if the reload worked, and just did not read the
+    /// mismatched file.
     fn reading(&self) -> Option<&Reading> {
         let (attempt, probes) = (&self.attempt, self.probes.as_ref());
         let old = probes.and_then(|it| it.verdict.as_ref().and(it.contradicted.as_deref()));
@@ -87,9 +89,9 @@ impl Set {
 pub enum Hold {
     /// The program has refused the files.
     Suspicion(String),
-    /// A restart is the operator's to make.
+    /// Only an operator may restart the target.
     Withheld(String),
-    /// Until this time.
+    /// No restart window is open until this time.
     Window(String, SystemTime),
 }
 

@@ -18,18 +18,18 @@ use crate::{File, Revision};
 
 #[derive(Default)]
 pub struct Loaded {
-    /// Sorted by path. A file that was removed stays until the process is known to be rid of it.
+    /// Sorted by path. A removed file keeps its row until the process is known to have dropped it.
     rows: Vec<Row>,
     /// The positions of the rows of each rank, so that a step costs what has changed and no more.
     ranks: [BTreeSet<usize>; RANKS],
     pub load: Option<Load>,
-    /// When the last file left that has no row any more.
+    /// The latest removal time of any file whose row has been pruned.
     removed: Option<Instant>,
 }
 
 pub struct Row {
     pub path: Arc<Path>,
-    /// In the newest revision.
+    /// The file in the newest revision. `None` if it was removed.
     pub disk: Option<Arc<File>>,
     pub since: Since,
     pub holds: Content,
@@ -39,7 +39,7 @@ pub struct Row {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     File(Digest),
-    /// Another than the one on disk, which only the record knows, by its seal.
+    /// Contents that differ from the disk, known only by their hash in the record.
     Recorded(Digest),
     Absent,
     Unknown,
@@ -55,7 +55,7 @@ pub enum Evidence {
     Assumed,
     /// A reload was asked for.
     Sent,
-    /// It was read after that. The program may still have refused it.
+    /// The file was read after the reload was asked for. The program may still have refused it.
     Read,
     /// Nothing is known to have changed, and nothing suggests that it has.
     #[strum(serialize = "assumed")]
@@ -73,7 +73,7 @@ pub enum Evidence {
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
     pub kind: LoadKind,
-    /// It is over once a look that began after this time has found the files valid.
+    /// The load is over once a look that began after this time has found the files valid.
     pub ends: Option<Instant>,
     pub is_disturbed: bool,
 }
@@ -86,7 +86,7 @@ pub enum LoadKind {
 }
 
 impl Row {
-    /// For a path that the process has no contents of.
+    /// A row for a path that the process has not loaded.
     pub fn new(path: Arc<Path>, since: Since) -> Self {
         let (holds, evidence) = (Content::Absent, Evidence::Unchanged);
         Self { path, disk: None, since, holds, evidence }
@@ -112,12 +112,12 @@ impl Row {
         !UNPROVEN.contains(&self.rank())
     }
 
-    /// The process holds what is on disk.
+    /// Records that the process holds what is on disk.
     pub fn take(&mut self, evidence: Evidence) {
         (self.holds, self.evidence) = (self.on_disk(), evidence);
     }
 
-    /// Finds out whether what the record speaks of is on disk.
+    /// If the recorded hash matches the file on disk, notes that the process holds that file.
     pub fn recognise(&mut self) {
         if let (Content::Recorded(sealed), Some(file)) = (self.holds, &self.disk)
             && file.has_seal(sealed)
@@ -126,7 +126,7 @@ impl Row {
         }
     }
 
-    /// Works out what a load has read of this file, and says whether that is unknown.
+    /// Works out which version of this file a load has read. Returns true if that is unknown.
     fn read_in(&mut self, kind: LoadKind) -> bool {
         match kind {
             LoadKind::Start { at, catch_up } if self.since.changed <= Some(at) => {
@@ -153,8 +153,9 @@ impl Loaded {
         self.index();
     }
 
-    /// Takes in what some paths now lead to. `date` says since when, unless a file has stood still.
-    /// Gives the paths whose contents differ, and whether the open load was disturbed.
+    /// Updates the rows of `files`. `date` gives the time of each change, or `None` for an
+    /// untouched file. Returns the paths whose contents changed, and whether a change fell within
+    /// the open load.
     pub fn update<'a>(
         &mut self,
         files: impl Iterator<Item = (Arc<Path>, Option<&'a Arc<File>>)>,
@@ -192,7 +193,7 @@ impl Loaded {
         (changed, is_disturbed)
     }
 
-    /// Works out what a process that is starting holds, and says whether any of it is unknown.
+    /// Works out what a starting process holds. Returns true if any of it is unknown.
     pub fn read_at_start(&mut self, revision: &Revision) -> bool {
         let Some(Load { kind: kind @ LoadKind::Start { at, .. }, .. }) = self.load else {
             return false;
@@ -206,7 +207,7 @@ impl Loaded {
         is_disturbed
     }
 
-    /// Edits the row that stands for files which have left, and which have no row of their own.
+    /// Edits the directory's row, which represents removed files that have no row of their own.
     pub fn edit_directory_row(
         &mut self,
         revision: &Revision,
@@ -313,12 +314,13 @@ impl Loaded {
         self.ranked(BEHIND).next().is_some()
     }
 
-    /// Some file is known to differ, so no probe could show that all is well.
+    /// Whether some file is known to differ, and not merely unknown. No probe could then show a
+    /// match.
     pub fn is_surely_behind(&self) -> bool {
         self.ranked(BEHIND).any(|row| row.holds != Content::Unknown)
     }
 
-    /// The process started on these very files, and has not been seen using them.
+    /// Whether the process started on exactly these files, and has not been seen using them.
     pub fn is_as_started(&self) -> bool {
         self.ranks[slot(Some(Evidence::Started))].len() == self.rows.len()
     }

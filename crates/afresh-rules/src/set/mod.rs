@@ -38,7 +38,7 @@ pub struct Set {
     pub loaded: Loaded,
     pub probes: Option<Box<Probes>>,
     pub attempt: Attempt,
-    /// The process that `loaded` speaks of. It outlasts that process.
+    /// The process that `loaded` describes. Kept after that process has exited.
     pub process: Option<InstanceId>,
     /// The last revision that the target got, and that no probe contradicted.
     pub in_use: Option<Arc<Revision>>,
@@ -50,9 +50,9 @@ pub struct Set {
     /// The last revision of which the target got every file.
     delivered: Option<Digest>,
     validities: Delivered,
-    /// The first certificate in use to end, by the record. It counts until there is `in_use`.
+    /// The certificate in use that expires first, from the record. Used until `in_use` is set.
     expiry: Option<(String, Validity)>,
-    /// Until the first valid revision.
+    /// `None` once there has been a valid revision.
     prior: Option<Prior>,
 }
 
@@ -62,16 +62,16 @@ pub struct Attempt {
     pub validation: Validation,
     /// A reload failed, or did not verify.
     pub failure: Option<Backoff>,
-    /// It has had its one restart.
+    /// The target has been restarted for this revision. Each revision gets one restart.
     pub restarted: bool,
-    /// What was seen of the files being read after a reload, until the probes find nothing wrong.
+    /// A read of the files after a reload. Cleared once the probes find nothing wrong.
     pub read: Option<Reading>,
     read_files: ReadFiles,
-    /// A probe has shown that a reload of it worked.
+    /// A probe has shown that a reload of this revision worked.
     has_worked: bool,
     /// A reload was made, and the probes have yet to judge it.
     awaits_verdict: bool,
-    /// It need not settle.
+    /// The change is complete, and need not settle.
     is_whole: bool,
     /// Loads during which the files were written again with the same contents.
     rewrites: u64,
@@ -81,7 +81,7 @@ pub struct Attempt {
 #[derive(Default)]
 struct ReadFiles {
     paths: HashSet<PathBuf>,
-    /// There may have been others.
+    /// Some reads may have been missed.
     has_gaps: bool,
 }
 
@@ -96,7 +96,7 @@ pub enum Validation {
     #[default]
     Unchecked,
     Accepted,
-    /// It was accepted for an action that is over. The next action needs a new verdict.
+    /// The revision was accepted for an action that has ended. The next action needs a new verdict.
     Used,
     Refused(Backoff),
 }
@@ -130,7 +130,8 @@ impl Set {
         }
     }
 
-    /// Gives the paths whose contents differ from the last valid revision's.
+    /// Takes in a look at the files. Returns the paths whose contents differ from the last valid
+    /// revision.
     pub fn observe(&mut self, disk: Disk, rule: &RuleConfig, now: Time) -> Vec<PathBuf> {
         let was_unread = !self.history.is_read();
         Burst::extend(&mut self.burst, rule.pacing.reload_settle, now.instant);
@@ -159,7 +160,7 @@ impl Set {
             let is_whole = revision.is_whole && !earlier_part_waits;
             self.attempt = Attempt { is_whole, ..Attempt::default() };
         } else if !matches!(self.attempt.validation, Validation::Refused(_)) {
-            // The validator may have seen what was there in between.
+            // The validator may have seen other contents in between.
             self.attempt.validation = Validation::Unchecked;
         }
         let (changed, is_disturbed) = match self.prior.take() {
@@ -190,7 +191,8 @@ impl Set {
             let attempt = &mut self.attempt;
             (attempt.read, attempt.read_files, attempt.has_worked) = Default::default();
         }
-        // A restart that met other files was not this revision's. In an overlap we cannot tell.
+        // If the files changed during a restart, this revision gets another. In an overlap, afresh
+        // cannot tell whether they did.
         self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
         match self.probes.as_ref().filter(|_| !is_new && !is_disturbed) {
             Some(probes) if probes.verdict == Some(Verdict::Match) => {}
@@ -206,8 +208,9 @@ impl Set {
         if let Some(Prior::Record(record)) = &mut self.prior {
             record.is_of_another_process = true;
         }
-        // A late process may have had its files changed before we found it. That is worth a reload,
-        // but too doubtful for a restart: its start script may have written them.
+        // A process that started after afresh may have had its files changed before afresh found
+        // it. That justifies a reload, but not a restart: its own start script may have written
+        // them.
         let catch_up = match is_late {
             true => self.config.uptake == Uptake::OnReload,
             false => rule.catch_up || matches!(self.prior, Some(Prior::OtherPaths)),
@@ -237,7 +240,7 @@ impl Set {
 
     /// `result` is `None` if the reload was not made after all.
     pub fn end_reload(&mut self, result: Option<Result<(), String>>, now: Instant) {
-        // A new process has made it moot.
+        // If a new process has started meanwhile, this reload no longer matters.
         let Some(load) = self.loaded.load.as_mut().filter(|load| load.ends.is_none()) else {
             return;
         };
@@ -245,7 +248,7 @@ impl Set {
         let (is_disturbed, Some(result)) = (load.is_disturbed, result) else { return };
         let had_lagged = self.lags();
         self.use_validation();
-        // Otherwise the target may have taken in something, and we cannot say what.
+        // After a failed or disturbed reload, what the target has loaded is unknown.
         let is_sent = result.is_ok() && !is_disturbed;
         self.loaded.edit_ranks(BEHIND, |row| match is_sent {
             _ if is_start_only(&self.config, row) => {}
@@ -254,7 +257,7 @@ impl Set {
         });
         let (attempt, mut window) = (&mut self.attempt, Window::Closed);
         match result {
-            // An operator has asked for it, and nothing is owed.
+            // An operator ordered this reload, and no change was waiting, so do not retry.
             Err(_) if !had_lagged => {}
             Err(reason) => attempt.fail(reason, now),
             Ok(()) if self.probes.is_none() => (attempt.failure, attempt.read) = (None, None),
@@ -288,7 +291,7 @@ impl Set {
         self.ask(window, revision, now);
     }
 
-    /// Brings up to date what follows from the table.
+    /// Updates the state that is derived from `loaded`.
     pub fn tidy(&mut self) {
         let Some(revision) = self.history.newest.clone() else { return };
         self.weigh_reads();
@@ -302,7 +305,7 @@ impl Set {
         }
     }
 
-    /// Keeps the times that depend on whether the target lags. `splay` draws a delay.
+    /// Updates `behind_since` and `splay_ends`. `splay` draws a random delay.
     pub fn track_lag(&mut self, splay: impl FnOnce() -> Duration, now: Instant) {
         let is_behind = self.loaded.is_behind();
         if is_behind || self.verdict().and_then(Verdict::mismatch).is_some() {
@@ -322,12 +325,12 @@ impl Set {
         self.probes.as_ref()?.mismatch()
     }
 
-    /// The probes have had their say, or there are none.
+    /// Whether the probes have reached a final verdict, or there are none.
     pub fn is_decided(&self) -> bool {
         self.probes.as_ref().is_none_or(|probes| probes.is_decided())
     }
 
-    /// The target lacks the newest revision, by the table or by a probe's word.
+    /// Whether the target lacks the newest revision, according to `loaded` or to a probe.
     pub fn lags(&self) -> bool {
         self.mismatch().is_some() || self.loaded.is_behind()
     }
@@ -361,7 +364,8 @@ impl Set {
             && self.loaded.ranked(BEHIND).any(|row| is_start_only(&self.config, row))
     }
 
-    /// The caller hands such files to a child, and so can give it the last valid ones.
+    /// Whether the flaw is in a start-only file. The caller passes such files to a child itself,
+    /// and so can use their last valid contents.
     pub fn has_flaw_in_start_only(&self) -> bool {
         let Disk::Invalid(problem) = &self.history.disk else { return false };
         let is_inside =
@@ -389,8 +393,8 @@ impl Set {
             && (self.lags() || self.is_validated_routinely())
     }
 
-    /// Whether it is validated with no action in sight. Another rule's restart would deliver a file
-    /// that is newer than the process.
+    /// Whether the set is validated even with no action pending. That includes a file that is newer
+    /// than the process, since another rule's restart would deliver it.
     pub fn is_validated_routinely(&self) -> bool {
         self.config.validate_always
             || (self.process.is_some()
@@ -414,8 +418,8 @@ impl Set {
         self.history.disk.flaw().or_else(|| Some(self.refusal()?.reason.clone()))
     }
 
-    /// While a delivery is on its way, an answer could only confuse it. But a probe may show that a
-    /// restart is not needed.
+    /// Whether to probe now. An answer while a delivery is pending would mislead, except that it
+    /// may show a restart to be unnecessary.
     pub fn is_worth_probing(&self) -> bool {
         let has_failed = self.attempt.failure.is_some() || self.attempt.restarted;
         let awaits_delivery = || match self.config.uptake {
@@ -457,7 +461,8 @@ fn is_start_only(config: &SetConfig, row: &Row) -> bool {
 
 /// A process loads for at least this long after its start, and until it is ready.
 const START_TIME: Duration = Duration::from_millis(500);
-/// And for this long after a reload, or until the probes have judged it.
+/// A process loads for this long after a reload, or until the probes have judged it.
 const RELOAD_TIME: Duration = Duration::from_secs(2);
-/// After so many, a rewrite is taken for the program's own, which would never end.
+/// After this many rewrites with the same contents, assume that the program makes them itself.
+/// Acting on them would never end.
 const MOST_REWRITES: u64 = 2;

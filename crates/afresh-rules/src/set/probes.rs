@@ -18,36 +18,37 @@ pub struct Probes {
     pub window: Window,
     /// `None` if there is no need to ask again.
     pub next: Option<Instant>,
-    /// Counts whatever outdates an answer that is on its way.
+    /// Incremented by anything that makes the answer of a running probe outdated.
     pub epoch: u64,
     /// The leaves in use, each by the path of the file that it should match.
     pub served: ByEnd<CertificateInfo>,
-    /// The last answer since the last action had some version of a leaf.
+    /// The latest answer since the last action showed some version of a leaf.
     pub has_handshake: bool,
     /// The verdict on the present process has been a match at some time.
     pub has_matched: bool,
-    /// By their place among the probes: those that have shown a leaf of the present process.
+    /// The indexes of the probes that have shown a leaf of the present process.
     pub right_servers: BTreeSet<usize>,
-    /// By fingerprint: leaves and bundles that the process can have only from a reload, with the
-    /// start of the first that could deliver them. To see one is to see that a reload has worked.
+    /// By fingerprint: leaves and bundles that the process can only have from a reload, so seeing
+    /// one proves that a reload worked. The value is the start of the first reload that could
+    /// deliver it.
     pub witnesses: HashMap<String, Option<Instant>>,
-    /// The start of the earliest reload that may still be at work.
+    /// The start of the earliest reload that may still be in progress.
     pub unjudged: Option<Instant>,
     pub round: Round,
     pub leaves: Leaves,
     pub authorities: Authorities,
     pub usage: Usage,
     pub trust: Trust,
-    /// When the present question was first asked.
+    /// When probing for the present verdict began.
     pub asked: Instant,
-    /// Since when the answer has been what it is.
+    /// Since when the answer has been unchanged.
     since: Instant,
 }
 
 /// What all probes say together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Of the files that they can see.
+    /// Every file that the probes can see is in use.
     Match,
     Mismatch(String),
     Refused(String),
@@ -58,7 +59,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Window {
     Closed,
-    /// It opens with the first answer, since that waits for readiness.
+    /// The period starts with the first answer, since probing waits for readiness.
     Granted(Duration),
     Until(Instant),
 }
@@ -122,7 +123,7 @@ impl Probes {
         self.usage.epoch += 1;
     }
 
-    /// Why an old revision is known to be in use, once the target has had its time.
+    /// Why an old revision is known to be in use, once the grace period is over.
     pub fn mismatch(&self) -> Option<&str> {
         self.verdict.as_ref().filter(|_| self.window == Window::Closed)?.mismatch()
     }
@@ -131,7 +132,8 @@ impl Probes {
         self.verdict.is_some() && self.window == Window::Closed
     }
 
-    /// `benefit` is the window for a mismatch that nothing explains. `pause` follows a match.
+    /// Records a verdict, and schedules the next probe. `mismatch_grace` is the grace period for an
+    /// unexpected mismatch. `pause` is the wait after a match.
     pub fn conclude(&mut self, verdict: Verdict, benefit: Duration, pause: Duration, now: Instant) {
         let is_news = verdict.mismatch().is_some() && self.mismatch().is_none();
         if self.window == Window::Closed && is_news {
@@ -168,7 +170,8 @@ impl Verdict {
 }
 
 pub const NO_PROBE: &str = "no probe can tell what is in use";
-/// How often a settled question is asked again, to find drift.
+/// How often the probes run again after a verdict, to find drift.
 pub const PERIOD: Duration = Duration::from_secs(60);
-/// Between questions within a window, so that a new version is seen within a second.
+/// The longest wait between probes in a grace period, so that a new version is seen within a
+/// second.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(750);

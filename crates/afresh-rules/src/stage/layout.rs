@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Revision;
 
-/// Never more than three revisions.
+/// The revisions in a stage, never more than three, and those that were rolled back.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// Oldest first. The last is in place.
@@ -27,16 +27,17 @@ pub struct Kept {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
-    /// It failed with no way back, or soon after it had passed.
+    /// The revision failed with nothing to roll back to, or failed soon after it had passed its
+    /// trial.
     Failed,
     Untried,
-    /// The process outlived its reload, which it may have refused without a word.
+    /// The process stayed up after the reload, but may have silently refused the revision.
     Presumed,
     /// A probe showed it in use, or a process started on it and stayed ready.
     Good,
 }
 
-/// A revision that was taken back.
+/// A revision that was rolled back.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
     /// Its [`Revision::identity`].
@@ -49,12 +50,13 @@ pub struct Rejection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Blame {
-    /// The revision that came back has yet to work.
+    /// The restored revision has not yet been shown to work.
     Likely,
-    /// That failed too, so the cause may lie elsewhere.
+    /// The restored revision failed too, so the cause may lie elsewhere.
     Doubtful,
-    /// Whatever stopped both is over, and it gets one more try.
+    /// The rejected revision gets one more try, since what made it fail may be over.
     Lifted,
+    /// The restored revision worked, or the rejected one failed twice.
     Final,
 }
 
@@ -69,7 +71,8 @@ impl Layout {
             .find(|it| revision.has_identity(it.identity) && it.blame != Blame::Lifted)
     }
 
-    /// The index of the revision to go back to. The error says why not, if there is one.
+    /// The index of the revision to roll back to. The error holds a reason if there is such a
+    /// revision, but it has expired.
     pub(crate) fn way_back(&self, now: SystemTime) -> Result<usize, Option<String>> {
         let Some((present, earlier)) = self.kept.split_last() else { return Err(None) };
         let mut result = Err(None);
@@ -84,7 +87,7 @@ impl Layout {
         result
     }
 
-    /// Makes room for it by keeping only the best way back.
+    /// Sets the candidate. To make room, keeps only the best of the revisions to roll back to.
     pub(crate) fn propose(&mut self, candidate: Arc<Revision>, now: SystemTime) {
         if let Some(present) = self.kept.pop() {
             let earlier = self.kept.drain(..);
@@ -97,7 +100,7 @@ impl Layout {
         self.candidate = Some(candidate);
     }
 
-    /// With the candidate in place.
+    /// The layout after the candidate is switched in.
     pub(crate) fn switched(&self) -> Self {
         let mut next = self.clone();
         if let Some(revision) = next.candidate.take() {
@@ -109,7 +112,8 @@ impl Layout {
         next
     }
 
-    /// With the revision at `index` in place, and the one that was rejected for `cause`.
+    /// The layout after a rollback to `index`. The revision that was in place is rejected for
+    /// `cause`.
     pub(crate) fn returned(&self, index: usize, cause: &str) -> Self {
         let mut next = Self { candidate: None, ..self.clone() };
         if let Some(identity) = next.in_place().map(|failed| failed.revision.identity()) {
@@ -131,7 +135,8 @@ impl Layout {
         self.turn(Blame::Doubtful, Blame::Lifted);
     }
 
-    /// The revision in place has failed, and stays. Unless it is good, newer files lose nothing by it.
+    /// The revision in place has failed, and cannot be rolled back. If it was never good, the
+    /// rejected revisions get another try, since they can be no worse.
     pub(crate) fn failed(&mut self) {
         match self.kept.last_mut() {
             Some(present) if present.confidence != Confidence::Good => {
@@ -142,7 +147,7 @@ impl Layout {
         }
     }
 
-    /// Whether the revision in place is good, and still has the one before it for a while.
+    /// Whether the revision in place is good, and the previous one is still kept in reserve.
     pub(crate) fn has_reserve(&self) -> bool {
         self.kept.len() > 1 && self.in_place().is_some_and(|it| it.confidence == Confidence::Good)
     }

@@ -1,7 +1,8 @@
 //! A directory that the target reads, and that only afresh writes.
 //!
-//! The rule's set then stands for the stage, and this is what lies before it: the source's newest
-//! revision becomes a candidate, is validated, is switched in, and is on trial until it has worked.
+//! With a stage, the rule's set describes the staged files, and this module tracks how they get
+//! there. The source's newest revision becomes a candidate, is validated, is switched in, and is on
+//! trial until it has worked.
 
 mod layout;
 mod trial;
@@ -20,24 +21,24 @@ use crate::time::Backoff;
 pub struct Stage {
     pub source: History,
     pub layout: Layout,
-    /// The directory is as `layout` says, or is being made so.
+    /// The directory matches `layout`, or is being written to match.
     pub is_saved: bool,
-    /// When that was last seen to.
+    /// When the last save began.
     pub saved: Instant,
     pub moving: Option<Move>,
     /// The directory could not be written.
     pub failure: Option<Backoff>,
     pub has_validator: bool,
-    /// Of the candidate.
+    /// The validator's verdict on the candidate.
     pub validation: Validation,
     pub burst: Option<Burst>,
-    /// Of the revision that waits in the source.
+    /// When the splay of the pending revision ends.
     pub splay_ends: Option<Instant>,
     pub behind_since: Option<Instant>,
     /// When the revision in place got there.
     pub moved: Instant,
     pub trial: Trial,
-    /// The cause of the rollback that put it there, until the source is mended.
+    /// If a rollback restored the revision in place: its cause. Cleared once the source is mended.
     pub returned: Option<String>,
 }
 
@@ -50,7 +51,7 @@ pub struct Move {
 
 impl Stage {
     pub fn new(mut layout: Layout, has_validator: bool, moved: Instant) -> Self {
-        // Whatever stopped the good revision too may be over.
+        // What made the restored revision fail too may be over, so retry the rejected ones.
         layout.turn(Blame::Doubtful, Blame::Lifted);
         Self {
             source: History::default(),
@@ -80,12 +81,12 @@ impl Stage {
         self.source.newest.as_ref().filter(|newest| Some(newest.digest) != in_place)
     }
 
-    /// The same, if it is to be delivered.
+    /// Like `newer`, but `None` if that revision was rolled back.
     pub fn pending(&self) -> Option<&Arc<Revision>> {
         self.newer().filter(|newer| self.layout.rejection(newer).is_none())
     }
 
-    /// Why the source's files are not those in place, if they were taken back.
+    /// Why the source's files were rolled back, if they were.
     pub fn rollback_cause(&self) -> Option<&str> {
         let rejection = self.newer().and_then(|newer| self.layout.rejection(newer));
         rejection.map(|it| &*it.cause).or(self.returned.as_deref())
@@ -106,7 +107,8 @@ impl Stage {
             && (!self.has_validator || matches!(self.validation, Validation::Accepted))
     }
 
-    /// When the pending revision has settled. One that a flaw follows may be half of a rotation.
+    /// When the pending revision has settled. If the source has become unusable since, wait longer:
+    /// the revision may be half of a rotation.
     pub fn settled_at(&self, settle: Duration) -> Option<Instant> {
         let quiet = self.burst.map(|burst| burst.settled(settle));
         quiet.max(self.source.unusable_since.map(|since| since + NORMAL_INVALIDITY))
@@ -121,15 +123,15 @@ impl Stage {
         }
     }
 
-    /// Its verdict and its failures go with it, since they say nothing of the next.
+    /// Also clears the candidate's verdict and failures, which do not apply to the next candidate.
     pub fn drop_candidate(&mut self) {
         if self.layout.candidate.take().is_some() {
             (self.validation, self.failure, self.is_saved) = (Validation::Unchecked, None, false);
         }
     }
 
-    /// Brings the layout up to date with the source. A candidate gives way to newer files only if
-    /// it `is_waiting`, so that files which keep changing are delivered all the same.
+    /// Brings the layout up to date with the source. Newer files replace the candidate only if it
+    /// `is_waiting` or has failed. Otherwise files that keep changing would never be delivered.
     pub fn tidy(&mut self, is_waiting: bool, is_settled: bool) {
         let Some(newest) = self.source.newest.clone() else { return };
         let may_give_way = is_waiting || self.refusal().or(self.failure.as_ref()).is_some();
@@ -140,7 +142,8 @@ impl Stage {
             self.drop_candidate();
         }
         let Layout { kept, candidate, .. } = &mut self.layout;
-        // A `chmod` may be the first part of a change, and then belongs to the next revision alone.
+        // Apply a `chmod` to kept revisions only once it has settled: it may be the first part of a
+        // change.
         let kept = kept.iter_mut().map(|it| &mut it.revision).filter(|_| is_settled);
         for revision in kept.chain(candidate) {
             if revision.digest == newest.digest && revision.permissions != newest.permissions {

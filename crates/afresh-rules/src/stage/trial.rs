@@ -10,33 +10,35 @@ pub struct Trial {
     pub since: Instant,
     pub witness: Witness,
     pub recheck: Recheck,
-    /// When the files were read with no process in sight, as by starts that failed at once.
+    /// The times at which the files were read while there was no process, as by starts that failed
+    /// at once.
     pub attempts: Vec<Instant>,
     /// A TLS probe got a certificate before the revision came.
     pub expects_handshake: bool,
-    /// The last process outlived its trial, and then failed.
+    /// The last process failed after the trial was over.
     pub has_relapsed: bool,
-    /// Processes in a row that ended, for all we know by someone's wish.
+    /// How many processes in a row have ended. Someone may have stopped them on purpose.
     exits: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// With the cause. What follows from it has yet to be done.
+    /// Holds the cause. The failure has yet to be handled.
     Failed(String),
     Over,
 }
 
-/// What the present process has to do with the revision.
+/// How the present process came to read the revision, and so whether its failure counts against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Witness {
-    /// It has not read it, or is being stopped.
+    /// The process has not read the revision, or is being stopped.
     Unrelated,
     Started,
-    /// It was running, and has been asked to read it.
+    /// The process was running, and has been asked to read the revision.
     Reloaded,
-    /// There is none. One that ends before it is noticed has started on it.
+    /// There is no process. One that ends before afresh notices it counts as started on the
+    /// revision.
     Unseen,
 }
 
@@ -70,8 +72,8 @@ impl Trial {
         }
     }
 
-    /// `is_child` says that nobody else would start it again, and `has_served` that a process has
-    /// outlived the revision's reload.
+    /// Notes that the process has ended. `is_child` says that only afresh would start it again.
+    /// `has_served` says that a process has stayed up after a reload of this revision.
     pub fn died(&mut self, death: Death, cause: String, is_child: bool, has_served: bool) {
         if self.witness == Witness::Unseen {
             self.reopen(Witness::Started);
@@ -86,9 +88,9 @@ impl Trial {
         self.exits += 1;
         let is_failure = match death {
             Death::ByError => is_child || !has_served || self.exits > 1,
-            // For want of memory, say.
+            // Killed for lack of memory, for example.
             Death::Killed => is_child,
-            // At its start a child may have done its job.
+            // A child that exits successfully after its start may simply have finished its job.
             Death::Finished => is_child && witness == Witness::Reloaded,
             // The next process shows whether it was the files.
             Death::ByReload | Death::Unknown => false,
@@ -107,8 +109,9 @@ impl Trial {
         }
     }
 
-    /// When to give up on a process that has not come. One read may be an operator's, and the last
-    /// may be a test just before the start.
+    /// When to stop waiting for a process. It takes several reads, since a single one may be an
+    /// operator's. The last read gets extra time, since it may be a config test just before the
+    /// start.
     pub fn patience_ends(&self, timeout: Duration) -> Option<Instant> {
         let (first, last) = (*self.attempts.first()?, *self.attempts.get(MOST_ATTEMPTS - 1)?);
         Some((first.max(self.since) + timeout).max(last + LAST_START))

@@ -16,7 +16,7 @@ pub struct Built {
     pub action: Digest,
 }
 
-/// One of the two is always there.
+/// Adds, removes or replaces a rule. At least one of `old` and `new` is set.
 pub struct Edit {
     /// The name of the rule that ends.
     pub old: Option<String>,
@@ -46,15 +46,16 @@ impl Edit {
         self.new.as_ref().map(|it| &it.rule.name).or(self.old.as_ref()).cloned().unwrap_or_default()
     }
 
-    /// Whether the new rule has files of `other`.
+    /// Whether the new rule's paths overlap with those of `other`.
     pub fn overlaps(&self, other: &Rule) -> bool {
         let is_near = |a: &Path| places(other).any(|b| a.starts_with(b) || b.starts_with(a));
         self.new.iter().flat_map(|it| places(&it.rule)).any(is_near)
     }
 }
 
-/// Gives each new rule the one that it replaces: that of its name, or else the one most like it.
-/// A rule with no `name` gets another when its first path changes.
+/// Pairs each new rule with the old rule that it replaces: the one with the same name, or else the
+/// most similar. Names alone are not enough, since a rule with no `name` is renamed when its first
+/// path changes.
 pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edit> {
     let mut olds = Vec::from_iter(changed.iter().map(|it| gone.remove(&it.rule.name)));
     for likeness in [Likeness::ActionAndAllPaths, Likeness::ActionAndOnePath, Likeness::AllPaths] {
@@ -76,7 +77,8 @@ pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edi
         .collect()
 }
 
-/// What a renamed rule has in common with its old self. One path alone is too little: many share a CA.
+/// What a renamed rule shares with the rule that it replaces. One path alone is not enough, since
+/// many rules share a CA.
 #[derive(Clone, Copy)]
 enum Likeness {
     ActionAndAllPaths,
@@ -97,7 +99,7 @@ impl Likeness {
 
 /// The files that pass from one rule to another, as when a rule is split or two are joined.
 pub struct Moves<'a> {
-    /// The places that are new to a rule, with the index of its edit.
+    /// The paths that are new to a rule, each with the index of the rule's edit.
     taken: BTreeSet<(&'a Path, usize)>,
 }
 
@@ -110,7 +112,7 @@ impl<'a> Moves<'a> {
         Self { taken: taken.collect() }
     }
 
-    /// The edits that take over what this one gives up.
+    /// The indexes of the edits that take over paths which this edit drops.
     pub fn takers(&self, [old, new]: [Option<&'a Rule>; 2]) -> BTreeSet<usize> {
         let near = |place: &'a Path| {
             let above =

@@ -54,7 +54,7 @@ impl Source {
         Self { config: None, rule, name }
     }
 
-    /// It blocks.
+    /// Loads the rules. Blocks on file I/O.
     pub fn load(&self) -> Result<Vec<Entry>, Failure> {
         let Some(path) = &self.config else {
             return Ok(vec![Entry {
@@ -85,7 +85,8 @@ pub async fn serve(
     let entries = source.load()?;
     let mut requests = Requests::catch();
     let built = build_all(&entries, entries.len(), reporting).await?;
-    // A process that is gone cannot come back under its ID. But one such rule must not end others.
+    // A missing `--pid` process cannot come back, so fail. With several rules, keep the others
+    // running.
     if let ([only], [Built { rule: Rule { target: Some(target), .. }, .. }]) =
         (&entries[..], &built[..])
         && let (Some(_), Presence::Absent(reason)) =
@@ -149,7 +150,7 @@ pub async fn serve(
     result
 }
 
-/// Takes the edits of the config, and says what they were.
+/// Reads the config again and applies its edits. Returns lines that describe them.
 async fn read_again(
     source: &Source,
     reporting: &Reporting,
@@ -196,7 +197,8 @@ async fn first_look(rules: &Rules) -> Result<(), Failure> {
         } else if rule.process().is_some() {
             let _ = timeout(FIRST_READ, handle.first_read()).await;
         }
-        // Waiting mends no FIFO. But one bad rule must not end the others.
+        // Waiting cannot fix a permanent problem, such as a FIFO, so fail. With several rules, keep
+        // the others running.
         if let (Disk::Invalid(problem), true) = (handle.disk(), is_alone)
             && problem.is_permanent()
         {
@@ -206,7 +208,8 @@ async fn first_look(rules: &Rules) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Finds their mistakes, and writes nothing. `count` is that of all rules.
+/// Builds and checks the rules, and writes nothing. `count` includes the rules that are not in
+/// `entries`.
 async fn build_all(
     entries: &[Entry],
     count: usize,
@@ -250,17 +253,18 @@ fn of_rule(failure: Failure, name: &str, count: usize) -> Failure {
     if count > 1 { failure.within(&format!("rule {name}")) } else { failure }
 }
 
-/// A rule holds a few descriptors. Hooks inherit the limit, so it is raised only where needed.
+/// Raises the limit on open files, since each rule holds a few. Hooks inherit the limit, so it is
+/// raised only as far as needed.
 pub fn make_room_for(rules: usize) {
     let limit = getrlimit(Resource::Nofile);
     let wanted = (256 + 8 * rules as u64).min(limit.maximum.unwrap_or(u64::MAX));
     if limit.current.is_some_and(|current| current < wanted) {
-        // If this fails, so does whatever runs out, with its own message.
+        // If this fails, whatever runs out of descriptors reports its own error.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }
 }
 
-/// For files that may be out of reach.
+/// How long to wait for the first read of files that may be unreachable.
 const FIRST_READ: Duration = Duration::from_secs(1);
 const CONFIG_READ: Duration = Duration::from_secs(60);
 const EDIT_RETRY: Duration = Duration::from_secs(1);

@@ -16,7 +16,7 @@ use crate::commands::preflight;
 pub struct Rules {
     engine: Rc<Engine>,
     running: BTreeMap<String, Running>,
-    /// Those that have yet to be made.
+    /// The edits that have yet to be applied.
     edits: Vec<Edit>,
 }
 
@@ -39,7 +39,7 @@ impl Rules {
         self.running.get(name).is_some_and(|running| running.built.digest == digest)
     }
 
-    /// Its stage has to be open.
+    /// Starts a rule. Its stage, if it has one, has to be open.
     pub fn start(&mut self, built: Built, forerunner: Option<&RuleHandle>) {
         let rule = &built.rule;
         let handle =
@@ -49,7 +49,8 @@ impl Rules {
         self.running.insert(rule.name.clone(), Running { built, handle, preflight });
     }
 
-    /// Checks what can be without touching a rule, and notes the edits. `kept` names the other rules.
+    /// Queues the edits, after the checks that need not touch a running rule. `kept` names the
+    /// unchanged rules.
     pub async fn plan(&mut self, changed: Vec<Built>, kept: &[String]) -> Result<(), Failure> {
         let mut gone = BTreeMap::from_iter(self.running.iter().map(|(name, it)| (name, &it.built)));
         let kept = Vec::from_iter(kept.iter().filter_map(|name| Some(&gone.remove(name)?.rule)));
@@ -76,7 +77,8 @@ impl Rules {
                 ready.push((edit, old.map(|running| running.handle.clone())));
             }
         }
-        // All first, since a stage may pass from one rule to another.
+        // Stop all old rules before starting any new one, since a stage may pass from one rule to
+        // another.
         join_all(ready.iter().flat_map(|(_, old)| old).map(|old| old.stop())).await;
         for (edit, old) in ready {
             outcomes.push((edit.name(), self.replace(edit, old).await));
@@ -84,7 +86,8 @@ impl Rules {
         outcomes
     }
 
-    /// A pause and an owed delivery go with the files, when the first of two rules is edited.
+    /// When files move between rules, passes on the old rule's pause and any owed delivery. This
+    /// happens as soon as either rule's edit is ready.
     async fn hand_over(&mut self, is_ready: impl Fn(usize) -> bool) {
         let olds = self.edits.iter().map(|edit| self.running.get(edit.old.as_ref()?));
         let olds = Vec::from_iter(olds);
@@ -115,7 +118,7 @@ impl Rules {
 
     /// For each edit, what it has to wait for.
     fn obstacles(&self) -> Vec<Option<Outcome>> {
-        // A new rule takes the files on disk as they are.
+        // A new rule accepts the files on disk, so it would let a held replacement through.
         let is_at_risk = |it: &&Running| {
             it.handle.activity().holds_replacement
                 && self.edits.iter().any(|edit| edit.overlaps(&it.built.rule))
@@ -157,7 +160,7 @@ impl Rules {
             }
             self.start(built, old.as_deref());
             let new = handle.insert(self.running[&name].handle.clone());
-            // A change before the first reading would be taken for the baseline.
+            // Wait for the first read: a change before it would be mistaken for the initial state.
             let _ = tokio::time::timeout(super::FIRST_READ, new.first_read()).await;
         }
         handle.iter().for_each(|it| it.reporter.notice(Notice::Ordered(outcome.to_string())));

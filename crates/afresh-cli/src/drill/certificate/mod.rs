@@ -154,7 +154,8 @@ fn rollback_note(line: &str, count: usize) -> String {
     )
 }
 
-/// Keeps settings that are meant for another afresh, or for the drill itself, from the built-in run.
+/// Removes the variables that are meant for another afresh, or for the drill itself, from the
+/// built-in run.
 fn isolate(command: &mut Command) {
     let prefixes = ["AFRESH_", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"];
     for (name, _) in env::vars_os() {
@@ -204,7 +205,8 @@ impl Totals {
     }
 }
 
-/// In the lines that are shown. The pacing is quicker than the default, to keep the drill short.
+/// The flags, grouped into lines for display. The pacing is quicker than the default, to keep the
+/// drill short.
 const WRAPPER_FLAGS: [&str; 4] = [
     "--cert {cert} --key {key} --stage {stage}",
     "--verify tls://127.0.0.1:{port}",

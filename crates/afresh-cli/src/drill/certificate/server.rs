@@ -30,7 +30,7 @@ pub struct Args {
 pub async fn serve(args: &Args) -> Result<(), Failure> {
     let key = read(&args.key)?;
     let acceptor = authority::acceptor(&read(&args.cert)?, &key)?;
-    // As with an old server, no check of the files could know this.
+    // Imitate an old server, with a limit that no check of the files could detect.
     let is_ecdsa =
         PrivateKeyDer::from_pem_slice(key.as_bytes()).is_ok_and(|it| any_ecdsa_type(&it).is_ok());
     ensure!(is_ecdsa, "this server takes only ECDSA keys");
@@ -64,7 +64,8 @@ async fn accept_until_stopped(acceptor: TlsAcceptor, port: u16) -> io::Result<()
             stream.shutdown().await
         }));
     }
-    // What was accepted is finished. What still waits in the socket is the successor's.
+    // Finish the accepted connections. Those still queued on the socket are left to the next
+    // process.
     while connections.join_next().await.is_some() {}
     Ok(())
 }

@@ -24,7 +24,7 @@ pub enum Mishap {
 }
 
 impl Style {
-    /// Puts `pair` on disk. A mishap leaves the files unusable for `hold` first.
+    /// Puts `pair` on disk. `LateKey` and `Garbage` first leave the files unusable for `hold`.
     pub async fn rotate(
         &self,
         volume: &mut Volume,

@@ -1,4 +1,4 @@
-//! A client that shakes hands all the time, and remembers what it was shown.
+//! A client that makes TLS handshakes continuously, and records the certificates that it gets.
 
 use std::io;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use tokio::runtime::Builder;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-/// Runs until it is dropped, which closes its connections: a server that is told to stop may be
-/// waiting for that. It has a thread of its own, so that it also knocks while files are written.
+/// Runs until it is dropped. Dropping closes its connections, which a stopping server may be
+/// waiting for. It has its own thread, so that it keeps connecting while files are written.
 pub struct Traffic {
     tally: watch::Receiver<Tally>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,

@@ -17,7 +17,7 @@ use crate::drill::program::{Program, START_TIMEOUT, TICK};
 use crate::drill::template;
 use crate::drill::volume::{self, Volume};
 
-/// A server, and how patiently to treat it.
+/// The server to drill, and the drill's time limits.
 pub struct Subject<'a> {
     pub words: &'a [OsString],
     /// Changes to the command before it starts.
@@ -124,7 +124,8 @@ async fn served(
             Some(streak) if streak.length >= CONVINCING_STREAK => {
                 return Some(streak.since.saturating_duration_since(started));
             }
-            // A streak that began in time may finish, as long as it gets anywhere.
+            // A streak that began in time may finish after the timeout, unless handshakes are
+            // failing.
             Some(_) if tally.failing.is_none() => {}
             _ if started.elapsed() > timeout => break,
             _ => {}
@@ -157,5 +158,6 @@ fn free_port() -> Result<u16, Failure> {
 }
 
 pub const ROUNDS: usize = 3;
-/// One handshake says little of a server whose workers reload separately.
+/// How many handshakes in a row must show the new certificate. A server's workers may reload
+/// separately.
 const CONVINCING_STREAK: usize = 20;

@@ -66,7 +66,7 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 /// A real watch outlasts its token, and ends within an hour. This one ends as soon as its token has
 /// expired, so that the next request shows which one the client has.
 fn watch_events(uri: &Uri, token: String, ledger: watch::Sender<Ledger>) -> Body {
-    // A client needs a version to go on from, or it gives up when its watch ends.
+    // A client needs a resource version to resume from, or it gives up when its watch ends.
     let first_event = if is_set(uri, "sendInitialEvents") {
         Some(("BOOKMARK", json!({"annotations": {"k8s.io/initial-events-end": "true"}})))
     } else if matches!(parameter(uri, "resourceVersion"), None | Some("" | "0")) {

@@ -7,7 +7,7 @@ pub struct Ledger {
     /// How long a replaced token is still accepted.
     overlap: Duration,
     newest: String,
-    /// Each with the end of its validity.
+    /// The replaced tokens, each with its expiry.
     replaced: Vec<(String, Instant)>,
     pub period: Period,
 }

@@ -62,7 +62,7 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
     }
 
     console::headings(&COLUMNS)?;
-    // A watch on the file itself sees the first rotation, and is gone by the second.
+    // Rotate twice: a watch on the file itself sees the first rotation, but not the second.
     for name in ["first", "second"] {
         console::begin_row(&COLUMNS, &[(Tone::Plain, name)])?;
         let (rotated, mut period) = trial.rotate(args.timeout).await?;
@@ -134,7 +134,8 @@ impl Trial {
         let mut account = Account { volume, ca: authority.pem() };
         let first = new_token();
         account.publish(&first)?;
-        // A client that re-reads exactly on time still has a request on its way.
+        // Add some slack: a client that re-reads exactly on time may still have a request in
+        // flight.
         let ledger = watch::Sender::new(Ledger::new(first, args.timeout + args.timeout / 30));
         tokio::spawn(api::serve(listener, acceptor, ledger.clone()));
 
@@ -188,12 +189,13 @@ impl Trial {
         // No request is answered between the two steps, since the API runs on this thread.
         let rotated = Instant::now();
         self.ledger.send_modify(|ledger| ledger.rotate(token, rotated));
-        // Only a request after the limit proves a fault, and the next may be a while coming.
+        // Only a request after the limit proves a fault, so allow time for one to arrive.
         let silence = rotated + timeout + (timeout / 2).max(REACTION);
         Ok((rotated, self.watch(|period| period.lapsed.map_or(silence, |at| at + REACTION)).await))
     }
 
-    /// One part of a client may have followed while another, such as a watch, has not.
+    /// Waits until the old tokens are out of use, or one is refused. One part of a client may have
+    /// switched while another, such as a watch, has not.
     async fn outlast_old_tokens(&mut self) -> Period {
         loop {
             let period = self.ledger.borrow().period.clone();
@@ -232,7 +234,7 @@ fn end_row(rotated: Instant, period: &Period, good: bool) -> Result<(), Failure>
     console::end_row(&COLUMNS, &[(tone, followed), (Tone::Plain, &after), (refusals, &refused)])
 }
 
-/// JSON is YAML too, and needs no thought about odd characters in a path.
+/// JSON is valid YAML, and escapes any odd characters in a path.
 fn kubeconfig(url: &str, ca: &Path, token: &Path) -> String {
     let (ca, token) = (ca.to_string_lossy(), token.to_string_lossy());
     json!({
@@ -246,7 +248,7 @@ fn kubeconfig(url: &str, ca: &Path, token: &Path) -> String {
     .to_string()
 }
 
-/// It opens nothing but the drill's own empty API, so it need not be hard to guess.
+/// The token only gives access to the drill's empty API, so it need not be hard to guess.
 fn new_token() -> String {
     format!("drill-{:032x}", fastrand::u128(..))
 }

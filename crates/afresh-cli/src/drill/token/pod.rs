@@ -15,7 +15,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 /// Where the client sees the account.
 pub const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-/// Where the drill keeps it.
+/// Where the drill stores the account.
 pub fn account(scratch: &Path) -> PathBuf {
     scratch.join(ACCOUNT.trim_start_matches("/var/"))
 }

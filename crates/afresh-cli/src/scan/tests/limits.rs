@@ -1,4 +1,4 @@
-//! Files that would lead a reader astray, or keep it.
+//! Files that could mislead the scan, or make it hang.
 
 use std::fs::File;
 use std::os::unix::fs::symlink;

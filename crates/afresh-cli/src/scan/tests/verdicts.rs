@@ -10,7 +10,7 @@ use super::Scene;
 use crate::scan::rules::hazard;
 use crate::scan::verdict::{Verdict, judge};
 
-/// Of the first of `served`.
+/// The verdict on the first certificate of `served`.
 fn verdict(scene: &Scene, line: &str, served: &[&Pair]) -> String {
     let leaves = Vec::from_iter(served.iter().map(|it| Leaf::from_der(&it.der).unwrap()));
     match judge(&leaves[0], &Vec::from_iter(&leaves), &scene.files(line), SystemTime::now()) {

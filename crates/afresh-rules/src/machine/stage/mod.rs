@@ -1,4 +1,5 @@
-//! From the source into the stage. A rule with a stage has one set; any other may have none.
+//! Moves revisions from the source into the stage. A rule with a stage has exactly one set. A rule
+//! without one may have no set at all.
 
 mod state;
 mod trial;
@@ -17,7 +18,8 @@ use crate::time::{Alarm, Backoff};
 use crate::{Command, Disk, Revision, Time, Uptake};
 
 impl Machine {
-    /// Gives the rule's one set a stage, whose last revision got there at `moved`. Call it first.
+    /// Adds a stage to the rule's one set. `moved` is when the revision in place was put there.
+    /// Call this before any other method.
     pub fn open_stage(&mut self, layout: Layout, moved: SystemTime, time: Time) {
         let has_validator = std::mem::take(&mut self.sets[0].config.validate);
         let since = time.instant_of(moved).min(time.instant);
@@ -25,7 +27,8 @@ impl Machine {
         self.place(moved, false, time);
     }
 
-    /// With no `disk`, the revision was saved from a flaw, which follows.
+    /// Takes in an observation of the source. With no `disk`, `revision` is the valid part of a
+    /// broken source, whose flaw is observed next.
     pub(crate) fn offered(
         &mut self,
         revision: Option<Arc<Revision>>,
@@ -40,7 +43,7 @@ impl Machine {
         let is_whole =
             |new: &Arc<Revision>| new.is_whole && old.is_none_or(|old| old.digest != new.digest);
         if stage.source.is_read() && is_news {
-            // A part that came earlier may still wait for the rest.
+            // Skip settling only if no earlier, incomplete change is still settling.
             let is_whole = revision.as_ref().is_some_and(is_whole)
                 && self.sets[0].config.uptake != Uptake::AtStart
                 && stage
@@ -114,7 +117,8 @@ impl Machine {
             && !self.owes_delivery()
     }
 
-    /// Whether the pending revision is ready to be switched in. It begins what is missing.
+    /// Whether the pending revision is ready to be switched in. If not, starts the next step
+    /// towards that.
     pub(crate) fn prepare_candidate(&mut self, alarm: &mut Alarm) -> bool {
         let is_pending = self.stage.as_ref().is_some_and(|stage| stage.pending().is_some());
         if !is_pending || !self.stage_may_move(alarm) {
@@ -167,12 +171,13 @@ impl Machine {
         self.begin(Delivery::Staging, Command::Stage(layout));
     }
 
-    /// `result` is `None` if afresh lacked the means.
+    /// Ends a `Command::Stage`. `result` is `None` if afresh lacked the resources to run it.
     pub(crate) fn staged(&mut self, result: Option<Result<(), String>>, time: Time) {
         let (now, is_up) = (time.instant, self.is_up());
         let Some(stage) = &mut self.stage else { return };
         let next = stage.moving.take();
-        // A move is reported as made even if its record could not be written.
+        // A move counts as successful even if its record could not be written, so save again after
+        // one.
         stage.is_saved &= result == Some(Ok(())) && next.is_none();
         match result {
             Some(Ok(())) => stage.failure = None,
@@ -195,7 +200,8 @@ impl Machine {
         let last = std::mem::replace(&mut stage.trial, Trial::new(now, witness));
         (stage.layout, stage.moved, stage.validation) = (to, now, Validation::Unchecked);
         stage.returned = rollback;
-        // If no process comes of the good revision either, someone has stopped the service.
+        // Keep the failed starts across a rollback. If no process starts with the good revision
+        // either, someone has stopped the service.
         stage.trial.attempts = if is_rollback { last.attempts.clone() } else { Vec::new() };
         let has_served = self.sets[0].probes.as_ref().is_some_and(|it| it.has_handshake);
         stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
@@ -225,7 +231,8 @@ impl Machine {
         self.acted(Action::Validate, Some(0), result);
     }
 
-    /// Tells the set what is in place since `since`. With `is_move`, unchanged files keep their time.
+    /// Shows the set the revision in place, dated `since`. With `is_move`, unchanged files keep
+    /// their times.
     pub(crate) fn place(&mut self, since: SystemTime, is_move: bool, time: Time) {
         let Some(kept) = self.stage.as_ref().and_then(|stage| stage.layout.in_place()) else {
             return;
@@ -237,7 +244,8 @@ impl Machine {
         set.burst = None;
     }
 
-    /// What a process that is started now would find. Nothing is known while better files are coming.
+    /// What a process that started now would find. `Disk::Unread` while newer files are about to be
+    /// staged.
     pub fn disk(&self) -> Disk {
         let Some(stage) = &self.stage else {
             let first = self.disks().min_by_key(|disk| !matches!(disk, Disk::Unread));
@@ -257,7 +265,8 @@ impl Machine {
         }
     }
 
-    /// Whether the revision in place has had its chance, and no process is reading it.
+    /// Whether the revision in place may be replaced: its trial is over, and no process is loading
+    /// it.
     pub(crate) fn stage_may_move(&self, alarm: &mut Alarm) -> bool {
         let (Some(stage), set) = (&self.stage, &self.sets[0]) else { return false };
         if stage.layout.kept.is_empty() {
@@ -265,9 +274,11 @@ impl Machine {
         } else if self.restart.is_some() || matches!(stage.trial.phase, Phase::Failed(_)) {
             return false;
         } else if !self.is_up() {
-            // After its first start, a child is started by the rule, and at once.
+            // Move only before a child's first start. The rule itself starts later children, at
+            // once.
             let is_first = stage.moved <= self.started && self.target.death.is_none();
-            // A supervisor is mostly quick, and its next process loads before it is noticed.
+            // A supervisor usually restarts quickly, and its new process reads the files before
+            // afresh notices it. So wait a moment.
             let gone = self.target.absence.as_ref().filter(|_| self.target.exits < 2);
             let is_expected =
                 |alarm: &mut Alarm| !alarm.reached(gone.map(|it| it.1 + SUCCESSOR_TIME));
@@ -281,7 +292,8 @@ impl Machine {
         }
         match &self.target.process {
             _ if self.target.is_ready() => !set.is_loading() && !self.is_on_trial(),
-            // It may be unready for want of these very files.
+            // Wait only so long for readiness, since the process may need the new files to become
+            // ready.
             Some(process) if self.failure.is_none() => {
                 alarm.reached(process.started + set.config.verify_timeout)
             }
@@ -299,7 +311,7 @@ impl Machine {
             }
     }
 
-    /// The stage has moved when a restart was allowed, and that restart has yet to begin.
+    /// Whether the stage has moved for a permitted restart that has yet to begin.
     pub(crate) fn has_switched_for_restart(&self) -> bool {
         self.owes_delivery() && self.sets[0].config.uptake == Uptake::AtStart
     }

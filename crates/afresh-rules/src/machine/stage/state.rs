@@ -11,7 +11,7 @@ use crate::status::State::{Invalid, Pending, Stale};
 use crate::time::Alarm;
 
 impl Machine {
-    /// `None` if the source is in place.
+    /// The state that the stage gives the rule. `None` if the source's revision is in place.
     pub(crate) fn judge_stage(&self, now: Instant) -> Option<Judgement> {
         let stage = self.stage.as_ref()?;
         let (flaw, obstacle) = (stage.source.disk.flaw(), stage.obstacle());

@@ -31,7 +31,8 @@ impl Machine {
                 if self.delivery == Delivery::Verifying {
                     self.delivery = Delivery::Idle;
                 }
-                // Only a rollback that has failed waits, and not one behind a candidate that has.
+                // Back off only if an earlier rollback failed. A failure to write the candidate
+                // must not delay this one.
                 let failure = stage.failure.as_ref().filter(|_| stage.layout.candidate.is_none());
                 let (retry, to) =
                     (failure.map(|it| it.retry), stage.layout.returned(index, &cause));
@@ -93,7 +94,8 @@ impl Machine {
         self.stage.as_ref().is_some_and(|stage| stage.layout.way_back(self.wall).is_ok())
     }
 
-    /// The cause of a rollback that has yet to be made. A restart need not wait for more failures.
+    /// The cause of a rollback that is due. While there is one, a restart can stop waiting for its
+    /// process.
     pub fn rollback_is_due(&self) -> Option<&str> {
         let Phase::Failed(cause) = self.trial_phase()? else { return None };
         self.has_way_back().then_some(cause)
@@ -104,7 +106,7 @@ impl Machine {
         self.trial_phase() == Some(&Phase::Running) && !self.sets[0].lags()
     }
 
-    /// Whether the revision in place is on course to prove itself, and has yet to.
+    /// Whether the revision in place is unproven, and its trial is running with nothing against it.
     pub(crate) fn is_on_trial(&self) -> bool {
         let is_open = |stage: &Stage| {
             stage.trial.phase == Phase::Running
@@ -114,7 +116,8 @@ impl Machine {
         self.stage.as_deref().is_some_and(is_open) && self.trial_ends().is_some()
     }
 
-    /// Gets the good revision into use, with no pacing. `is_unready` says that the process needs it.
+    /// After a rollback, gets the good revision into use without pacing. `is_unready` says that the
+    /// process stopped being ready, and so needs a restart.
     pub(crate) fn rolled_stage_back(&mut self, cause: String, is_unready: bool, now: Instant) {
         self.commands.push(Command::Acted(
             Action::Rollback,
@@ -125,7 +128,7 @@ impl Machine {
         let (is_child, is_down) =
             (self.config.target.is_child(), is_unready || !self.target.is_ready());
         if is_child && self.target.process.is_none() {
-            // `judge_death` starts the next.
+            // `judge_death` starts the next child.
         } else if is_down && (is_child || self.sets[0].config.restart) {
             self.begin_restart(now);
         } else if self.restart.is_some() || self.config.has_permits {
@@ -146,8 +149,9 @@ impl Machine {
             .is_some_and(|it| it.returned.is_some() && it.moved > self.target.launched)
     }
 
-    /// nginx listens for 2.5 s before it gives up on a port that is taken. So the revision before a
-    /// good one stays until the process is steady, and a second early exit goes back to it.
+    /// Keeps the previous revision until the process is steady, even after the new one has passed
+    /// its trial. A second early exit then rolls back. nginx, for one, listens for 2.5 s before it
+    /// gives up on a port that is taken.
     fn keep_reserve(&mut self, alarm: &mut Alarm) {
         let Some(stage) = &mut self.stage else { return };
         let has_relapsed = std::mem::take(&mut stage.trial.has_relapsed);
@@ -171,13 +175,13 @@ impl Machine {
 
     /// Whether a TLS probe has yet to get a certificate from a server that gave one before.
     fn awaits_handshake(&self) -> bool {
-        // With no word of readiness, a new process may just be slow.
+        // Without a readiness probe, a new process may just be slow to start.
         let is_up = |trial: &Trial| self.config.has_ready || trial.witness == Witness::Reloaded;
         self.stage.as_ref().is_some_and(|it| it.trial.expects_handshake && is_up(&it.trial))
             && self.sets[0].probes.as_ref().is_some_and(|probes| !probes.has_handshake)
     }
 
-    /// The failures that no event tells of.
+    /// Detects the failures that no event reports, such as time-outs.
     fn trial_failure(&self, alarm: &mut Alarm) -> Option<String> {
         let (stage, set) = (self.stage.as_ref()?, &self.sets[0]);
         let (trial, limit) = (&stage.trial, set.config.verify_timeout);
@@ -228,11 +232,12 @@ impl Machine {
         }
     }
 
-    /// When the process will have lasted, if nothing speaks against the revision.
+    /// When the trial will have run for long enough. `None` while something speaks against the
+    /// revision.
     fn trial_ends(&self) -> Option<Instant> {
         let (stage, set, least) = (self.stage.as_ref()?, &self.sets[0], self.config.min_healthy);
         let is_acting = matches!(self.delivery, Delivery::Reloading(_) | Delivery::Restarting);
-        // A probe that contradicts a new process says nothing against the files that it started on.
+        // If the process started on these files, a probe's mismatch is not evidence against them.
         let is_doubted = set.lags() && !set.loaded.is_as_started();
         let is_clear =
             !is_acting && !is_doubted && set.attempt.failure.is_none() && !self.awaits_handshake();

@@ -1,7 +1,7 @@
-//! Compares the CAs that a server asks a client's certificate of with the bundles on disk.
+//! Compares the CAs that a server accepts for client certificates with the bundles on disk.
 //!
-//! The server gives only their names. So they prove a bundle only if no version that it may still
-//! hold has the same names.
+//! The server sends only the CAs' names. These prove a bundle only if no older version that the
+//! server may still hold has the same names.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -18,7 +18,8 @@ use crate::set::loaded::Loaded;
 pub struct Authorities(HashMap<Arc<Path>, Vec<Arc<CertificateFacts>>>);
 
 impl Authorities {
-    /// Call it before `loaded` hears of `new`. Gives the bundles that are new.
+    /// Call this before `loaded` is updated with `new`. Returns the fingerprints of the new
+    /// bundles.
     pub fn update(&mut self, old: &Revision, new: &Revision, loaded: &Loaded) -> Vec<String> {
         self.0.retain(|path, _| loaded.row(path).is_some_and(|row| !row.is_proven()));
         let mut fresh = Vec::new();
@@ -46,7 +47,8 @@ impl Authorities {
         self.0.clear();
     }
 
-    /// Each bundle in doubt that `asked` tells of, and whether it is the one on disk.
+    /// Each unproven bundle that the CA names in `asked` identify, and whether they match the
+    /// version on disk.
     pub fn compare<'a>(
         &self,
         asked: &[Digest],

@@ -1,5 +1,5 @@
 //! The leaves that a set has had. A served leaf proves the files that it came with, unless one of
-//! them has changed around it, as with a new chain.
+//! them has changed while the leaf stayed the same, as with a new chain.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -15,14 +15,15 @@ use crate::record::MOST_ENTRIES;
 #[derive(Default)]
 pub struct Leaves {
     newest: BTreeMap<String, Leaf>,
-    /// Those that are not on disk, and that the target may still serve, with their [`Leaf::files`].
+    /// Leaves that are not on disk, but that the target may still serve, with their
+    /// [`Leaf::files`].
     earlier: BTreeMap<String, Option<Digest>>,
     has_seen_target: bool,
 }
 
 #[derive(Default)]
 struct Leaf {
-    /// Files without a key have one each.
+    /// Several entries if the leaf is in several files without a key.
     facts: Vec<Arc<CertificateFacts>>,
     /// A hash of the files that it came with, or `None` if it may have had others.
     files: Option<Digest>,
@@ -37,8 +38,8 @@ impl Leaves {
         Self { earlier: earlier.collect(), ..Self::default() }
     }
 
-    /// Gives the leaves that the target cannot have served in this form. `is_unoffered` says that
-    /// it cannot have loaded a leaf yet.
+    /// Returns the leaves that the target cannot have served before with this chain. `is_unoffered`
+    /// tells whether the target has had no chance to load a leaf yet.
     pub fn update(
         &mut self,
         (old, new): (Option<&Revision>, &Revision),
@@ -83,8 +84,8 @@ impl Leaves {
         fresh
     }
 
-    /// Takes in the leaves that a probe was shown. The first may be older than all that we have
-    /// read. A later one that we do not know is new: the target read it before we did.
+    /// Notes the leaves that a probe saw. An unknown leaf in the first answer may be older than any
+    /// that afresh has read. In a later answer it is new: the target read it before afresh did.
     pub fn saw<'a>(&mut self, served: impl ExactSizeIterator<Item = &'a CertificateInfo>) {
         if served.len() == 0 || std::mem::replace(&mut self.has_seen_target, true) {
             return;
@@ -110,14 +111,15 @@ impl Leaves {
         self.newest.get(&leaf.fingerprint).map_or(&[], |leaf| &leaf.earlier_chains)
     }
 
-    /// For when a probe has shown the leaf with a chain that only its present files have.
+    /// Call this when a probe has shown the leaf with a chain that only its present files have.
     pub fn confirm(&mut self, leaf: &CertificateInfo, revision: &Revision) {
         if let Some(leaf) = self.newest.get_mut(&leaf.fingerprint) {
             (leaf.files, leaf.earlier_chains) = (Some(hash(&leaf.facts, revision)), Vec::new());
         }
     }
 
-    /// For when the probes have shown the newest revision in use. A reload alone does not show it.
+    /// Call this when the probes have shown the newest revision in use. A reload alone is not
+    /// enough.
     pub fn forget_earlier(&mut self) {
         self.earlier.clear();
     }
@@ -136,16 +138,17 @@ impl Leaves {
 }
 
 impl Leaf {
-    /// Takes over from the same leaf in the revision before. Says whether its chain is a new one.
+    /// Carries over the history of the same leaf from the previous revision. Returns whether its
+    /// chain has changed.
     fn follow(&mut self, was: Self, old: &Revision, new: &Revision) -> bool {
         let (before, now) = (paths(&was.facts), paths(&self.facts));
         let digest = |revision: &Revision, path| revision.file(path).map(|file| file.digest);
-        // A copy that has left changes nothing about the files that stay.
+        // Removing a copy of the leaf does not affect the remaining files.
         let is_unchanged =
             now.is_subset(&before) && now.iter().all(|path| digest(old, path) == digest(new, path));
         let (old_chain, new_chain) = (chain(&was.facts[0]), chain(&self.facts[0]));
         let has_new_chain = old_chain != new_chain;
-        // Only a full list of the chains that the target may hold can rule them all out.
+        // The old chains can be ruled out only if all that the target may hold are known.
         let is_traced = was.files.is_some() || !was.earlier_chains.is_empty();
         let mut chains = was.earlier_chains;
         if !is_unchanged {
@@ -164,7 +167,7 @@ pub fn chain(facts: &CertificateFacts) -> Option<&[ChainLink]> {
     if let CertificateKind::Leaf { chain, .. } = &facts.kind { Some(chain) } else { None }
 }
 
-/// The files that are in use if a server presents it.
+/// The files that are proven in use if a server presents this leaf.
 pub fn covers(facts: &CertificateFacts) -> &[Arc<Path>] {
     if let CertificateKind::Leaf { covers, .. } = &facts.kind { covers } else { &[] }
 }

@@ -29,7 +29,8 @@ use crate::time::ask_again;
 use crate::{Answer, Revision, Uptake};
 
 impl Set {
-    /// Notes what is new to the probes. Call it before the table and the history hear of `new`.
+    /// Tells the probes' state which leaves and bundles are new. Call this before `loaded` and
+    /// `history` are updated with `new`.
     pub(super) fn compare_revisions(&mut self, new: &Revision, now: Instant) {
         let waits_for_reload = self.config.uptake == Uptake::OnReload;
         let (Some(probes), old) = (&mut self.probes, self.history.newest.as_deref()) else {
@@ -48,7 +49,7 @@ impl Set {
             let left = gone.iter().filter(|facts| new.file(&facts.path).is_none());
             left.for_each(|facts| probes.served.remove(&facts.path));
         }
-        // A reload that is still at work may pick them up.
+        // A reload that is still in progress may load the new certificates.
         let is_at_work = self.loaded.load.is_some_and(|load| match load.ends {
             Some(ends) => now < ends && self.attempt.awaits_verdict,
             None => true,
@@ -57,7 +58,7 @@ impl Set {
         probes.witnesses.extend(fresh.into_iter().map(|fingerprint| (fingerprint, offered)));
     }
 
-    /// Forgets the verdict, and asks at once, first for the leaves of the files in doubt.
+    /// Forgets the verdict and probes at once, starting with the leaves of unproven files.
     pub(super) fn ask(&mut self, window: Window, revision: &Revision, now: Instant) {
         let Some(probes) = &mut self.probes else { return };
         let files = self.loaded.unproven().flat_map(|row| &row.disk);
@@ -65,12 +66,12 @@ impl Set {
         probes.ask(window, now);
     }
 
-    /// The leaves that the next question is about.
+    /// The leaves that the next probe asks for.
     pub fn next_leaves(&mut self) -> Vec<Arc<CertificateFacts>> {
         let (Some(probes), Some(revision)) = (&mut self.probes, &self.history.newest) else {
             return Vec::new();
         };
-        // A mismatch that stays must not keep the other leaves from their turn.
+        // A lasting mismatch must not keep the other leaves from being probed.
         probes.round.ask(revision, probes.mismatch().is_none())
     }
 
@@ -111,7 +112,7 @@ impl Set {
         tally.shown.retain(|shown| tally.mismatches.iter().all(|(old, _)| old != shown));
     }
 
-    /// Gives each file the evidence that the answers bear out.
+    /// Gives each file the evidence that the answers support.
     fn weigh(&mut self, tally: &Tally) {
         let (Some(probes), loaded) = (&mut self.probes, &mut self.loaded) else { return };
         let is_contradicted = tally.against.is_some() || !tally.mismatches.is_empty();
@@ -146,8 +147,8 @@ impl Set {
 
         let covered = shown.iter().flat_map(|it| files_of(it));
         let covered = HashSet::<&Path>::from_iter(covered.filter(|it| !contradicted.contains(it)));
-        // A program takes or refuses a reload as a whole. So a probe ends the need for one only if
-        // it leaves no file in doubt that a reload had to deliver.
+        // A program takes or refuses a reload as a whole. So a probe makes a reload unnecessary
+        // only if it covers every unproven file that the reload would deliver.
         let is_open = |row: &Row| row.rank() != Some(Evidence::Assumed);
         let leaves_doubt = loaded.unproven().any(|it| is_open(it) && !covered.contains(&*it.path));
         if let Some(evidence) = tally.covers_all.filter(|_| !is_contradicted) {
@@ -168,12 +169,14 @@ impl Set {
         if has_reloaded {
             self.vouch_for_reload();
         } else if tally.is_idle && self.config.uptake == Uptake::OnReload {
-            // An earlier run of afresh asked for it, so only another can be judged.
+            // An earlier run of afresh sent the reload, and the probe cannot judge it. Reload
+            // again.
             self.loaded.edit_ranks(RELOADED, |row| row.holds = Content::Unknown);
         }
     }
 
-    /// A probe says that a reload has worked, which holds for all that it did not pass over.
+    /// A probe has shown that a reload worked. That proves every file except those that the reload
+    /// skipped.
     fn vouch_for_reload(&mut self) {
         let began = self.probes.as_mut().and_then(|probes| probes.unjudged.take());
         if self.attempt.has_worked {
@@ -183,7 +186,8 @@ impl Set {
                 self.loaded.edit_path(&path, |row| row.evidence = Evidence::Probed);
             }
         } else if began.is_some() {
-            // It may have been an earlier one that was slow. One more settles that.
+            // The probe may have seen a slow, earlier reload. Reload again for the files that
+            // changed since.
             self.loaded.edit_ranks(RELOADED, |row| {
                 if row.since.changed > began {
                     row.holds = Content::Unknown;
@@ -230,7 +234,8 @@ impl Set {
         if goes_on && tally.mismatches.is_empty() {
             return probes.next = Some(now);
         }
-        // A reload is harmless. Before a restart, ask a few times.
+        // A mismatch may cause a reload at once, which is harmless. Before a restart, probe a few
+        // more times.
         let benefit = match self.config.uptake {
             Uptake::ByItself if !is_behind => self.config.verify_timeout,
             Uptake::AtStart if !is_behind => self.config.verify_timeout.min(SECOND_OPINION),

@@ -1,4 +1,4 @@
-//! What follows for each file from whether the process has read it.
+//! Derives evidence for each file from whether the process has read it.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -19,7 +19,7 @@ impl Set {
         files.map(|file| file.path.to_path_buf()).collect()
     }
 
-    /// What was seen once counts for every later reload of that revision.
+    /// Notes a read during a reload. It also counts for every later reload of the same revision.
     pub fn was_read(&mut self, revision: Digest, reading: Reading) {
         if self.history.newest.as_ref().is_none_or(|newest| newest.digest != revision) {
             return;
@@ -51,7 +51,7 @@ impl Set {
         });
     }
 
-    /// Notes the files that have come. Call it before the history hears of `new`.
+    /// Marks the files that were added. Call this before `history` is updated with `new`.
     pub(in crate::set) fn trace(&mut self, new: &Revision) {
         let is_traced = self.is_traced();
         let (Some(probes), Some(old)) = (&mut self.probes, &self.history.newest) else { return };
@@ -103,8 +103,8 @@ impl Set {
         }
     }
 
-    /// The files in doubt that the process has no use for: those that it has never read, and those
-    /// that came and went without its having anything of them.
+    /// The unproven files that the process does not use: those that it has never read, and those
+    /// that were added and removed without being loaded.
     pub fn unused(&self) -> impl Iterator<Item = &Row> {
         self.probes.iter().flat_map(|probes| {
             let usage = &probes.usage;
@@ -127,7 +127,7 @@ impl Set {
         usage.is_some_and(|it| it.is_complete() && it.mark(path) == Some(Mark::Unread))
     }
 
-    /// Whether the process read a changed file at its start, and a reload that worked has not.
+    /// Whether the process read this changed file at its start, but not in a reload that worked.
     pub(super) fn is_passed_over(&self, row: &Row) -> bool {
         let mark = || self.probes.as_ref()?.usage.mark(&row.path);
         row.rank() == Some(Evidence::Sent)
@@ -159,5 +159,5 @@ impl Set {
     }
 }
 
-/// Each is compared with every file.
+/// How many added files are checked for being copies. Each check compares with every file.
 const MOST_COPIES: usize = 16;

@@ -1,4 +1,4 @@
-//! Which leaves to ask for next: those in doubt first, and then the rest in turn.
+//! Which leaves to probe next: the unproven ones first, and then the rest in turn.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
@@ -13,30 +13,31 @@ type Leaf = Arc<CertificateFacts>;
 
 #[derive(Default)]
 pub struct Round {
-    /// With the reason, if the server was last seen with an older version.
+    /// The leaves to probe first. Each has a reason if the server last showed an older version.
     due: VecDeque<(Leaf, Option<String>)>,
-    /// Leaves in doubt of which the server showed no version. It may be slow with a new site.
+    /// Unproven leaves of which the server showed no version. It may be slow to set up a new site.
     unanswered: Vec<Leaf>,
-    /// The question that is under way. The first of them are the first of `due`.
+    /// The leaves of the probe under way. The list starts with the leaves at the front of `due`.
     asked: Vec<Leaf>,
-    /// Among the revision's certificates: the next in turn, and the one after those that are asked.
+    /// The index of the next of the revision's certificates to probe.
     cursor: usize,
+    /// The value of `cursor` once the probe under way has answered.
     next_cursor: usize,
     /// The present process has been asked for every leaf once.
     has_come_round: bool,
 }
 
-/// What became of one leaf of a question.
+/// The result of a probe for one leaf.
 pub enum Outcome {
     Shown,
     Mismatch(String),
     Unanswered,
-    /// A probe got no certificate at all, so the question has to be asked again.
+    /// A probe got no certificate at all, so it has to be repeated.
     Unreached,
 }
 
 impl Round {
-    /// `doubted` are the leaves of the files that are not proven.
+    /// `unproven` are the leaves of the files that are not proven.
     pub fn begin<'a>(&mut self, doubted: impl Iterator<Item = &'a Leaf>, revision: &'a Revision) {
         let contradicted = self.due.iter().filter(|(_, mismatch)| mismatch.is_some());
         let files = contradicted.filter_map(|(leaf, _)| revision.file(&leaf.path));
@@ -51,7 +52,8 @@ impl Round {
         *self = Self::default();
     }
 
-    /// With `is_urgent`, the leaves that are due do not wait for others of a large set.
+    /// Picks the leaves for the next probe. With `is_urgent`, a large set's batch holds only the
+    /// due leaves, so that others do not slow it down.
     pub fn ask(&mut self, revision: &Revision, is_urgent: bool) -> Vec<Leaf> {
         self.asked = self.due.iter().take(BATCH).map(|(leaf, _)| leaf.clone()).collect();
         self.next_cursor = self.cursor;
@@ -93,7 +95,8 @@ impl Round {
         self.cursor = self.next_cursor;
     }
 
-    /// Makes the unanswered leaves due again if they are still in doubt. Says whether any is.
+    /// Makes the unanswered leaves due again if they are still unproven. Returns whether any leaf
+    /// is due.
     pub fn retry(&mut self, is_doubted: impl Fn(&Leaf) -> bool) -> bool {
         self.due.extend(self.unanswered.drain(..).filter(is_doubted).map(|leaf| (leaf, None)));
         !self.due.is_empty()
@@ -104,7 +107,7 @@ impl Round {
         self.due.iter().find_map(|(leaf, reason)| Some((&leaf.path, reason.as_ref()?)))
     }
 
-    /// Whether the next leaf in doubt has yet to be asked for.
+    /// Whether the next due leaf has yet to be probed.
     pub fn has_unasked(&self) -> bool {
         self.due.front().is_some_and(|(_, mismatch)| mismatch.is_none())
     }
@@ -114,8 +117,8 @@ impl Round {
         !self.has_come_round && is_partial(revision)
     }
 
-    /// Until the next question, when nothing is in doubt. A larger set takes longer to go round,
-    /// and costs no more.
+    /// The wait until the next probe when every file is proven. A very large set takes longer to
+    /// cover, so that the cost stays the same.
     pub fn pause(&self, revision: &Revision, period: Duration) -> Duration {
         let batches =
             u32::try_from(revision.certificates.len().div_ceil(BATCH)).unwrap_or(u32::MAX);
@@ -127,14 +130,14 @@ impl Round {
     }
 }
 
-/// Whether one question cannot ask for all leaves.
+/// Whether the revision has more leaves than one batch holds.
 pub fn is_partial(revision: &Revision) -> bool {
     let is_served = served_in(revision);
     revision.certificates.iter().filter(|facts| is_served(facts)).nth(BATCH).is_some()
 }
 
-/// Whether a server would present it. A self-signed certificate often calls itself a CA, so in a
-/// set with no other leaf it is asked for.
+/// A test for whether a server would present a certificate. A self-signed one often claims to be a
+/// CA, so it counts if the set has no other leaf.
 fn served_in(revision: &Revision) -> impl Fn(&CertificateFacts) -> bool {
     let is_leaf = |facts: &Leaf| matches!(facts.kind, CertificateKind::Leaf { .. });
     let has_leaf = revision.certificates.iter().any(is_leaf);
@@ -144,7 +147,7 @@ fn served_in(revision: &Revision) -> impl Fn(&CertificateFacts) -> bool {
     }
 }
 
-/// The leaves of one question. A change waits for the question that is under way.
+/// The most leaves in one probe. Kept small, because a change has to wait for the probe under way.
 const BATCH: usize = 16;
 const FIRST_ROUND_PAUSE: Duration = Duration::from_millis(100);
 const LEAST_PAUSE: Duration = Duration::from_secs(10);

@@ -7,13 +7,13 @@ use crate::Handshake;
 
 /// Each text continues a sentence about the server.
 pub enum Comparison {
-    /// The leaf, and every intermediate.
+    /// The server sent the leaf and every intermediate.
     Match,
-    /// The same, and with a chain that none of the leaf's earlier files had.
+    /// Like `Match`, with a chain that none of the leaf's earlier files had.
     NewChain,
-    /// An earlier version of the file.
+    /// The server uses an earlier version of the file.
     Mismatch(String),
-    /// The leaf, but not as the file has it.
+    /// The server sent the leaf, but not all of the file's intermediates.
     Incomplete(String),
     Unrelated(String),
 }

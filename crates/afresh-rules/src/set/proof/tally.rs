@@ -1,4 +1,4 @@
-//! Adds up the answers of all probes to one question.
+//! Combines the answers of all probes for one batch of leaves.
 
 use std::sync::Arc;
 
@@ -12,16 +12,16 @@ use crate::{Answer, Handshake, Revision};
 
 #[derive(Default)]
 pub struct Tally {
-    /// Said of the whole set.
+    /// A mismatch or a refusal that applies to the whole set.
     pub against: Option<Verdict>,
     pub doubt: Option<String>,
     /// Some probe works, and has seen nothing old.
     pub has_match: bool,
-    /// What a probe has shown of every file.
+    /// Evidence that a probe has given for all files at once.
     pub covers_all: Option<Evidence>,
     /// Whether the last reload has worked, and why not.
     pub reload: Option<Result<(), String>>,
-    /// A probe could judge a reload, and knows of none.
+    /// A probe that judges reloads has seen no reload.
     pub is_idle: bool,
     /// The leaves and bundles that a server presents as they are on disk.
     pub shown: Vec<Arc<CertificateFacts>>,
@@ -77,7 +77,7 @@ impl Tally {
         tally.shown = tally.shown.iter().filter(|it| !is_contradicted(it)).cloned().collect();
         probes.has_handshake = !seen.is_empty() || (tally.has_match && is_partial(revision));
         probes.round.asked().iter().for_each(|leaf| probes.served.remove(&leaf.path));
-        // Of several for one file, an old one is what matters.
+        // If several leaves were seen for one file, insert an old one last, so that it is kept.
         seen.sort_by_key(|(wanted, leaf)| wanted.info != *leaf);
         for (wanted, leaf) in seen {
             probes.served.insert(wanted.path.clone(), leaf.not_after, leaf);
@@ -94,7 +94,8 @@ impl Tally {
         }
     }
 
-    /// Gives the reason if the handshake tells nothing. `seen` gets each version of a leaf.
+    /// Returns the reason if the handshake is inconclusive. Adds to `seen` any version of the
+    /// wanted leaf.
     fn add(
         &mut self,
         by: &str,

@@ -1,4 +1,4 @@
-//! Which files the process has opened in its life, where afresh has watched from the beginning.
+//! Which files the process has opened, if afresh has watched it since it started.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -8,9 +8,9 @@ use crate::{Opener, Revision};
 
 #[derive(Default)]
 pub struct Usage {
-    /// Counts whatever calls for a new watch.
+    /// Incremented whenever the watch has to be set up again.
     pub epoch: u64,
-    /// Nothing is known of a file that has none.
+    /// Nothing is known about a file that has no mark.
     marks: HashMap<PathBuf, Mark>,
     start: Start,
     /// For the process that is about to start.
@@ -19,16 +19,18 @@ pub struct Usage {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    /// Nobody has opened it since the process started, or in a reload that worked since it came.
+    /// Not opened since the process started. For a file that was added later: not opened, even by a
+    /// reload that worked.
     Unread,
-    /// Nobody has opened it since it came. The program may not have got as far yet.
+    /// Not opened since it was added. The program may not have reached it yet.
     New,
-    /// While the process was starting, it was opened beside a command of ours.
+    /// Opened while the process was starting, but possibly by a command that afresh ran.
     Doubtful,
+    /// Opened while the process was starting.
     AtStart,
-    /// And a reload that worked has passed over it.
+    /// Opened at the start, but skipped by a reload that worked.
     OnlyAtStart,
-    /// It came as a copy of other TLS material of the set, so it tells the process nothing new.
+    /// Added as a copy of other TLS material in the set, so it holds nothing new for the process.
     Copy,
 }
 
@@ -118,7 +120,8 @@ impl Usage {
         }
     }
 
-    /// A file was replaced, and its watch with it. `serves` says that the probes have matched.
+    /// Call this when a file was replaced, which ends its watch. `serves` says that the probes have
+    /// matched.
     pub fn files_changed(&mut self, serves: bool) {
         self.epoch += 1;
         // A process that is starting may have opened the new one before it was watched.
@@ -140,10 +143,11 @@ impl Usage {
         self.epoch += 1;
     }
 
-    /// The process serves, or is asked to reload.
+    /// Ends the start phase, once the process serves or is asked to reload.
     pub fn end_start(&mut self) {
         if self.start == Start::UnderWay {
-            // If no open at all has shown, the program's may be hidden, as on another mount.
+            // If no open was seen at all, the program's opens may be invisible, as on another
+            // mount.
             let has_opened =
                 self.marks.values().any(|it| matches!(it, Mark::AtStart | Mark::Doubtful));
             self.start = if has_opened { Start::Watched } else { Start::Unwatched };
@@ -153,5 +157,5 @@ impl Usage {
     }
 }
 
-/// Each takes an inotify watch.
+/// The most files to watch for opens. Each needs an inotify watch.
 pub const MOST_WATCHED: usize = 1000;
