@@ -80,14 +80,14 @@ impl SetRecord {
 
     /// Whether some files are only assumed, with no list of which. Their times then have to show
     /// it.
-    pub fn is_vague(&self) -> bool {
+    pub fn lacks_file_list(&self) -> bool {
         self.assumed && self.files.is_empty()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct FileRecord {
-    /// The [`seal`] of what the process has loaded, if that is known.
+    /// The [`hash_with_path`] of what the process has loaded, if that is known.
     pub hash: Option<String>,
     pub evidence: Evidence,
 }
@@ -105,7 +105,7 @@ pub(crate) fn name(path: &Path) -> Cow<'_, str> {
 
 /// Hashes a file's digest together with its path, so that the bare hash of a secret is never
 /// stored.
-pub(crate) fn seal(path: &Path, digest: Digest) -> Digest {
+pub(crate) fn hash_with_path(path: &Path, digest: Digest) -> Digest {
     Digest::of(&[path.as_os_str().as_bytes(), digest.expose_hex().as_bytes()].join(&0))
 }
 

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use afresh_core::{CertificateFacts, CertificateKind, Digest, Problem, Version, path_order};
 use rustls_pki_types::CertificateDer;
 
-use crate::record::seal;
+use crate::record::hash_with_path;
 
 #[derive(Debug)]
 pub struct Revision {
@@ -186,7 +186,7 @@ impl Revision {
     }
 
     /// The path of an expired certificate for which `newer` has a later expiry.
-    pub(crate) fn expired_beside(&self, newer: &Self, now: SystemTime) -> Option<&Path> {
+    pub(crate) fn expired_but_renewed_in(&self, newer: &Self, now: SystemTime) -> Option<&Path> {
         let end = |file: &File| Some(file.validity()?.1);
         let mut expired = self.files.iter().filter(|file| end(file).is_some_and(|end| end <= now));
         expired.find(|file| newer.file(&file.path).and_then(end) > end(file)).map(|it| &*it.path)
@@ -246,7 +246,7 @@ impl File {
     }
 
     /// Whether this is the file whose path names a leaf, as opposed to its key, say.
-    pub(crate) fn leads_a_leaf(&self) -> bool {
+    pub(crate) fn is_leaf_file(&self) -> bool {
         self.bundle().is_none() && self.certificates().iter().any(|it| it.path == self.path)
     }
 
@@ -256,9 +256,9 @@ impl File {
 
     /// Whether a record's hash matches these contents. Also matches by `bytes_digest`, which an
     /// earlier release used for keystores.
-    pub(crate) fn has_seal(&self, sealed: Digest) -> bool {
+    pub(crate) fn has_recorded_hash(&self, recorded: Digest) -> bool {
         let mut digests = self.facts.iter().map(|facts| facts.bytes_digest).chain([self.digest]);
-        digests.any(|digest| seal(&self.path, digest) == sealed)
+        digests.any(|digest| hash_with_path(&self.path, digest) == recorded)
     }
 
     pub(crate) fn is_trust(&self) -> bool {

@@ -65,20 +65,20 @@ impl Machine {
             });
         }
         let started = self.target.process.as_ref().map(|process| process.started);
-        let doubted = set.loaded.unproven().find(|row| {
+        let unproven = set.loaded.unproven().find(|row| {
             row.is_behind()
                 || (row.evidence == Evidence::Assumed
                     && started.is_some_and(|it| row.since.touched > it))
         });
         let is_splayed =
-            doubted.is_some_and(|row| time.instant < row.since.touched + self.config.pacing.splay);
-        let doubted = doubted.map(|row| row.path.display());
+            unproven.is_some_and(|row| time.instant < row.since.touched + self.config.pacing.splay);
+        let unproven = unproven.map(|row| row.path.display());
         let stale =
             |reason| match self.closed_window().filter(|_| set.config.uptake == Uptake::AtStart) {
                 Some(hold) => (Severity::Warning, format!("pending: {reason}; {}", hold.reason())),
                 None => (Severity::Critical, format!("stale: {reason}")),
             };
-        Some(match (set.verdict(), doubted) {
+        Some(match (set.verdict(), unproven) {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
                 stale(reason.clone())
             }
@@ -113,7 +113,7 @@ impl Machine {
     fn assess_dates(&self, set: &Set, time: Time) -> Option<(Severity, String)> {
         let files =
             set.history.newest.iter().filter(|_| set.in_use.is_none()).flat_map(|it| &it.files);
-        let leaves = files.filter(|file| file.leads_a_leaf());
+        let leaves = files.filter(|file| file.is_leaf_file());
         let (validity, path) =
             leaves.filter_map(|it| Some((it.validity()?, &it.path))).min_by_key(|it| it.0.1)?;
         let (path, date) = (path.display(), timestamp(validity.1));

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use super::Delivery::{Reloading, Restarting, RollingBack};
 use super::Machine;
 use super::target::Readiness;
-use crate::set::Window;
+use crate::set::GracePeriod;
 use crate::time::{Alarm, ask_again};
 use crate::{Answer, Command, InstanceId};
 
 /// The probe under way. Its answer is dropped if the process or the epoch has changed meanwhile.
 #[derive(PartialEq)]
-pub enum Question {
+pub enum PendingProbe {
     Ready(Option<InstanceId>),
     Verify { set: usize, epoch: u64 },
 }
@@ -19,13 +19,13 @@ pub enum Question {
 impl Machine {
     pub(super) fn probe(&mut self, alarm: &mut Alarm) {
         let mut probes = self.sets.iter().flat_map(|set| &set.probes);
-        if probes.any(|it| matches!(it.window, Window::Until(_))) {
+        if probes.any(|it| matches!(it.grace, GracePeriod::Until(_))) {
             // Wake every second, since a late wake-up is the only way to notice that afresh was
             // frozen.
             alarm.reached(alarm.now + Duration::from_secs(1));
         }
         let is_acting = matches!(self.delivery, Reloading(_) | Restarting | RollingBack(_));
-        if self.question.is_some() || is_acting || !self.is_up() {
+        if self.pending_probe.is_some() || is_acting || !self.is_up() {
             return;
         }
         match self.target.readiness {
@@ -40,7 +40,7 @@ impl Machine {
                 let probes = sets.filter_map(|(index, set)| Some((index, set.probes.as_ref()?)));
                 let next = probes.filter_map(|(set, it)| Some((it.next?, set, it.epoch))).min();
                 if let Some((_, set, epoch)) = next.filter(|&(time, ..)| alarm.reached(time)) {
-                    self.question = Some(Question::Verify { set, epoch });
+                    self.pending_probe = Some(PendingProbe::Verify { set, epoch });
                     self.commands.push(Command::Verify(set, self.sets[set].next_leaves()));
                 }
             }
@@ -48,14 +48,14 @@ impl Machine {
     }
 
     pub(super) fn check_ready(&mut self) {
-        if self.question.is_none() {
-            self.question = Some(Question::Ready(self.target.id().cloned()));
+        if self.pending_probe.is_none() {
+            self.pending_probe = Some(PendingProbe::Ready(self.target.id().cloned()));
             self.commands.push(Command::CheckReady);
         }
     }
 
     pub(super) fn readiness_answered(&mut self, is_ready: bool, now: Instant) {
-        if self.question.take() == Some(Question::Ready(self.target.id().cloned())) {
+        if self.pending_probe.take() == Some(PendingProbe::Ready(self.target.id().cloned())) {
             self.take_readiness(is_ready, now);
             self.stage.iter_mut().for_each(|stage| stage.trial.answered(is_ready, now));
         }
@@ -64,7 +64,7 @@ impl Machine {
     pub(super) fn take_readiness(&mut self, is_ready: bool, now: Instant) {
         let has_recovered = is_ready && matches!(self.target.readiness, Readiness::NotReady { .. });
         if let Some(stage) = self.stage.as_mut().filter(|_| has_recovered) {
-            stage.trial.reopen(stage.trial.witness);
+            stage.trial.reopen(stage.trial.involvement);
         }
         self.target.answered(is_ready, now);
         for load in self.sets.iter_mut().flat_map(|set| &mut set.loaded.load) {
@@ -73,7 +73,7 @@ impl Machine {
     }
 
     pub(super) fn answered(&mut self, answers: Vec<Answer>, now: Instant) {
-        let Some(Question::Verify { set, epoch }) = self.question.take() else { return };
+        let Some(PendingProbe::Verify { set, epoch }) = self.pending_probe.take() else { return };
         let is_up = self.is_up();
         let (before, [set, after @ ..]) = self.sets.split_at_mut(set) else { return };
         let others = || before.iter().chain(&*after).flat_map(|set| &set.history.newest);
@@ -94,7 +94,7 @@ impl Machine {
             match load.and_then(|load| load.ends) {
                 Some(ends) if set.history.confirmed >= Some(ends) => {
                     set.loaded.load = None;
-                    set.tidy();
+                    set.update_derived();
                 }
                 Some(ends) => needs_look |= alarm.reached(ends),
                 None => {}

@@ -62,19 +62,19 @@ impl Machine {
         }
         let launched = self.target.launched;
         let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
-        let starting = Some(launched).filter(|_| at < launched + YOUTH || !was_ready);
+        let starting = Some(launched).filter(|_| at < launched + STARTUP_PERIOD || !was_ready);
         let was_disturbed = |set: &Set| {
             let loading = starting.or(set.loaded.reloading_since());
             loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
         };
         let was_rolled_back = |stage: &Stage| {
             stage.moved >= at
-                || (self.predates_rollback() && !is_orderly && at < stage.moved + YOUTH)
+                || (self.predates_rollback() && !is_orderly && at < stage.moved + STARTUP_PERIOD)
         };
-        let is_excused = death == Death::ByReload
+        let may_start_again = death == Death::ByReload
             || self.stage.as_deref().is_some_and(was_rolled_back)
             || (!is_orderly && self.sets.iter().any(was_disturbed));
-        if !is_excused || self.target.exits > MOST_EXITS {
+        if !may_start_again || self.target.exits > MOST_EXITS {
             self.target.death = None;
             self.commands.push(Command::GiveUp);
         } else if self.delivery == Delivery::Idle && self.permit != Permit::Returning {
@@ -91,6 +91,6 @@ impl Machine {
 /// The wait for usable files between two children, even with `--start-timeout 0`.
 const LEAST_WAIT: Duration = Duration::from_secs(5);
 /// A program may say that it is ready before it has read all its files.
-const YOUTH: Duration = Duration::from_secs(30);
+const STARTUP_PERIOD: Duration = Duration::from_secs(30);
 /// A program that changes its own files and then fails must not be started for ever.
 const MOST_EXITS: u32 = 10;

@@ -13,7 +13,7 @@ use crate::time::{Alarm, timestamp};
 use crate::{Need, Order, Pause, RestartWindow, TargetKind, Time, Wait, WaitEnd};
 
 /// A period in which no restart window is open.
-pub struct Closure {
+pub struct WindowGap {
     span: Range<SystemTime>,
     reason: String,
 }
@@ -36,7 +36,7 @@ impl Machine {
             rejections
                 .filter(|it| newer.has_identity(it.identity))
                 .for_each(|it| it.blame = Blame::Lifted);
-            (stage.returned, stage.is_saved) = (None, false);
+            (stage.rolled_back_for, stage.is_saved) = (None, false);
             ended.push("the files that were rolled back get another try".to_owned());
         }
         if self.suspicious().is_some() {
@@ -70,7 +70,7 @@ impl Machine {
         let is_ordered = self.ordered() == Some(Order::Restart);
         let pause = self.pause_hold().filter(|_| !is_ordered && !self.has_switched_for_restart());
         let own = || self.own_hold().or_else(|| self.window_hold());
-        pause.or_else(|| self.sibling.clone().map(by_operator)).or_else(|| match own()? {
+        pause.or_else(|| self.sibling_flaw.clone().map(by_operator)).or_else(|| match own()? {
             Hold::Window(reason, opens) => Some(Wait { reason, end: WaitEnd::ByClock(opens) }),
             other => Some(by_operator(other.reason())),
         })
@@ -131,13 +131,13 @@ impl Machine {
     /// The hold for a closed window. There is none if a renewal waits for a certificate that is
     /// about to expire, or would expire before the window opens.
     pub(super) fn closed_window(&self) -> Option<Hold> {
-        let Closure { span, reason } = self.closure.as_deref()?;
+        let WindowGap { span, reason } = self.window_gap.as_deref()?;
         let is_urgent = |(from, end)| from <= self.wall || end <= span.end;
         (!self.renewals().any(is_urgent)).then(|| Hold::Window(reason.clone(), span.end))
     }
 
     /// `None` if a window is open, or the rule has none.
-    fn find_closure(&self) -> Option<Box<Closure>> {
+    fn find_window_gap(&self) -> Option<Box<WindowGap>> {
         let now = timestamp(self.wall);
         let (opens, window) = RestartWindow::next_of(&self.config.windows, now)?;
         let reason = format!(
@@ -145,7 +145,7 @@ impl Machine {
              lets it go ahead now",
             window.zone.to_datetime(opens).strftime("%a %Y-%m-%d at %H:%M")
         );
-        Some(Box::new(Closure { span: self.wall..opens.into(), reason }))
+        Some(Box::new(WindowGap { span: self.wall..opens.into(), reason }))
     }
 
     /// For each set, the first certificate in use that has a renewal on disk: when it starts to
@@ -162,8 +162,8 @@ impl Machine {
     /// Ends the holds that are over, and sets a wake-up for when the next one ends.
     pub(super) fn watch_holds(&mut self, alarm: &mut Alarm, time: Time) {
         self.pause.take_if(|pause| pause.until.is_some_and(|until| until <= time.wall));
-        if self.closure.as_ref().is_none_or(|closure| !closure.span.contains(&time.wall)) {
-            self.closure = self.find_closure();
+        if self.window_gap.as_ref().is_none_or(|window_gap| !window_gap.span.contains(&time.wall)) {
+            self.window_gap = self.find_window_gap();
         }
         if !self.is_accepted() {
             self.accepted = None;

@@ -25,15 +25,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use afresh_core::{Burst, Digest};
 pub use assessment::Severity;
-use checks::Question;
+use checks::PendingProbe;
 use restart::Permit;
 use rollback::RollbackDue;
 pub use state::{Activity, InUse};
 use target::{Readiness, Target};
 
 use crate::record::RestartRecord;
-use crate::set::{BEHIND, History, Hold, START_TICK, Set, Window};
-use crate::stage::{Confidence, Stage, Witness};
+use crate::set::{BEHIND, GracePeriod, History, Hold, START_TICK, Set};
+use crate::stage::{Confidence, Involvement, Stage};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
@@ -62,24 +62,24 @@ pub struct Machine {
     rollback: RollbackDue,
     /// afresh has run out of descriptors or processes, which delays every action.
     shortage: Option<Backoff>,
-    question: Option<Question>,
+    pending_probe: Option<PendingProbe>,
     /// When the look that is under way began.
     looking: Option<Instant>,
     /// When the last finished look began.
     looked: Instant,
     /// Validations during which the files changed, and actions that afresh lacked the resources
     /// for.
-    fruitless: Streak,
+    wasted_tries: Streak,
     /// Restarts after which the files changed again at once.
-    relaunches: Streak,
+    repeated_restarts: Streak,
     /// Writes to any set, since one restart serves them all.
     burst: Option<Burst>,
     next_reload: Option<Instant>,
     next_restart: Option<Instant>,
-    /// Why another rule of the same process must not be restarted with its files now.
-    sibling: Option<String>,
+    /// Why the files of another rule of the same process forbid a restart now.
+    sibling_flaw: Option<String>,
     pause: Option<Pause>,
-    closure: Option<Box<holds::Closure>>,
+    window_gap: Option<Box<holds::WindowGap>>,
     order: Option<(Order, orders::Progress)>,
     /// The source's revisions whose restart an operator has let go ahead.
     accepted: Option<Vec<Option<Digest>>>,
@@ -144,17 +144,17 @@ impl Machine {
             owes_recovery: config.has_permits,
             rollback: RollbackDue::From(now),
             shortage: None,
-            question: None,
+            pending_probe: None,
             looking: None,
             looked: now,
-            fruitless: Streak::default(),
-            relaunches: Streak::default(),
+            wasted_tries: Streak::default(),
+            repeated_restarts: Streak::default(),
             burst: None,
             next_reload: None,
             next_restart: None,
-            sibling: None,
+            sibling_flaw: None,
             pause: None,
-            closure: None,
+            window_gap: None,
             order: None,
             accepted: None,
             acknowledged: HashSet::new(),
@@ -181,7 +181,7 @@ impl Machine {
             },
             Event::Salvaged(revision) => {
                 self.warn_of(&revision, 0);
-                self.offered(Some(revision), None, time)
+                self.observed_source(Some(revision), None, time)
             }
             Event::Exposed => self.place(time.wall, false, time),
             Event::Rerooted => {
@@ -189,7 +189,7 @@ impl Machine {
             }
             Event::Started(process) => self.process_started(process, now),
             Event::Absent(reason) => self.target.lost(reason, now),
-            Event::Dismissed(process) => self.dismiss(Some(process)),
+            Event::Dismissed(process) => self.expect_exit(Some(process)),
             Event::Died(death, cause) => self.died(death, cause, now),
             Event::Done(result) => self.done(result, time),
             Event::Restarted(process) => self.restarted(Ok(process), now),
@@ -203,7 +203,7 @@ impl Machine {
             Event::Released => self.permit = Permit::None,
             Event::Readiness(is_ready) => self.readiness_answered(is_ready, now),
             Event::Answered(answers) => self.answered(answers, now),
-            Event::Sibling(flaw) => self.sibling = flaw,
+            Event::Sibling(flaw) => self.sibling_flaw = flaw,
             Event::Halt(halt) => self.halt = halt,
             Event::Waiting(wait) => self.wait = wait,
             Event::Paused(pause) => {
@@ -340,24 +340,24 @@ impl Machine {
             // A validator may have had the candidate in place.
             let is_clear = !matches!(self.delivery, Delivery::Validating(..));
             match is_clear && process.started + START_TICK >= stage.moved {
-                true => stage.trial.reopen(Witness::Started),
-                false => stage.trial.witness = Witness::Unrelated,
+                true => stage.trial.reopen(Involvement::Started),
+                false => stage.trial.involvement = Involvement::Unrelated,
             }
         }
         self.target.started(process, self.restart.is_some(), now);
     }
 
     /// Notes that afresh is stopping this process, so that its exit does not count as a failure.
-    fn dismiss(&mut self, process: Option<InstanceId>) {
+    fn expect_exit(&mut self, process: Option<InstanceId>) {
         if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id().is_some()) {
-            stage.trial.witness = Witness::Unrelated;
+            stage.trial.involvement = Involvement::Unrelated;
         }
-        self.target.dismissed = process;
+        self.target.expected_exit = process;
     }
 
     fn died(&mut self, death: Death, cause: String, now: Instant) {
         let is_child = self.config.target.is_child();
-        self.target.ending = Some(cause.clone());
+        self.target.exit_cause = Some(cause.clone());
         if is_child {
             self.target.death = Some((death, now));
         }
@@ -400,13 +400,13 @@ impl Machine {
             self.warn_of(revision, index);
         }
         if let Disk::NotReady { reason, until } = &disk
-            && *until > Some(time.instant + WORTH_A_LINE)
+            && *until > Some(time.instant + SHORTEST_LOGGED_WAIT)
         {
             self.commands.push(Command::Notify(Notice::Waiting(reason.clone())));
         }
         if self.stage.is_some() {
             let revision = if let Disk::Valid(it) = &disk { Some(it.clone()) } else { None };
-            return self.offered(revision, Some(disk), time);
+            return self.observed_source(revision, Some(disk), time);
         }
         let set = &mut self.sets[index];
         let was_disturbed = set.loaded.is_disturbed();
@@ -432,7 +432,7 @@ impl Machine {
                     self.commands.push(Command::Notify(Notice::Warning(text.clone())));
                 }
                 self.shortage = Some(Backoff::after(self.shortage.as_ref(), text, now));
-                self.fruitless.extend(now);
+                self.wasted_tries.extend(now);
                 None
             }
             Err(StepError::Failed(reason)) => Some(Err(reason)),
@@ -454,7 +454,7 @@ impl Machine {
 
     /// Ends the back-off for shortages, after an action has run, whether or not it succeeded.
     fn note_progress(&mut self) {
-        (self.shortage, self.fruitless) = (None, Streak::default());
+        (self.shortage, self.wasted_tries) = (None, Streak::default());
     }
 
     fn begin(&mut self, delivery: Delivery, command: Command) {
@@ -479,9 +479,9 @@ impl Machine {
 
     /// The target may have been frozen with us, so that time is not counted against it.
     fn allow_for_a_freeze(&mut self, now: Instant) {
-        let Some(due) = self.deadline.take_if(|due| now > *due + FROZEN) else { return };
+        let Some(due) = self.deadline.take_if(|due| now > *due + FREEZE_THRESHOLD) else { return };
         for probes in self.sets.iter_mut().flat_map(|set| &mut set.probes) {
-            if let Window::Until(end) = &mut probes.window {
+            if let GracePeriod::Until(end) = &mut probes.grace {
                 *end += now - due;
                 probes.epoch += 1;
             }
@@ -498,6 +498,6 @@ impl Machine {
 /// How long a look at the files stays fresh enough to act on.
 const RECENT: Duration = Duration::from_millis(250);
 /// Shorter waits are part of any rotation, and are not logged.
-const WORTH_A_LINE: Duration = Duration::from_secs(6);
+const SHORTEST_LOGGED_WAIT: Duration = Duration::from_secs(6);
 /// A wake-up that comes this late shows that afresh was not running.
-const FROZEN: Duration = Duration::from_millis(500);
+const FREEZE_THRESHOLD: Duration = Duration::from_millis(500);

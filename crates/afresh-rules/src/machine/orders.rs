@@ -138,7 +138,7 @@ impl Machine {
         }
         let hold = || match self.own_hold() {
             Some(Hold::Suspicion(reason)) => Some(reason),
-            _ => self.sibling.clone(),
+            _ => self.sibling_flaw.clone(),
         };
         self.sets.iter().find_map(Set::flaw).or_else(|| hold().filter(|_| order == Order::Restart))
     }

@@ -18,11 +18,11 @@ impl Machine {
         if !lags {
             self.note_progress();
         }
-        let is_watched = self.target.exits > 0 || self.relaunches.is_long();
+        let is_watched = self.target.exits > 0 || self.repeated_restarts.is_long();
         if is_watched && self.target.ready_for(STEADY).is_some_and(|time| alarm.reached(time)) {
             self.target.exits = 0;
             if !lags {
-                self.relaunches = Streak::default();
+                self.repeated_restarts = Streak::default();
             }
         }
         alarm.reached(self.missed_from());
@@ -117,33 +117,33 @@ impl Machine {
             false => 3,
         };
         if self.target.exits >= enough {
-            let ending = self.target.ending.as_deref().unwrap_or("see its log");
+            let exit_cause = self.target.exit_cause.as_deref().unwrap_or("see its log");
             return Some(match self.target.exits {
-                1 => format!("no process can start on the files: {ending}"),
-                _ => format!("the process keeps exiting soon after it starts: {ending}"),
+                1 => format!("no process can start on the files: {exit_cause}"),
+                _ => format!("the process keeps exiting soon after it starts: {exit_cause}"),
             });
         }
         // A gap during a restart is normal, except for a child: then afresh is waiting for usable
         // files.
         let is_expected = self.restart.is_some() && !self.config.target.is_child();
         let (reason, since) = self.target.absence.as_ref().filter(|_| !is_expected)?;
-        alarm.reached(*since + GONE).then(|| format!("there is no process: {reason}"))
+        alarm.reached(*since + LONGEST_ABSENCE).then(|| format!("there is no process: {reason}"))
     }
 
     fn stuck(&self, alarm: &mut Alarm) -> Option<String> {
         let of_set = |set| match (&self.source(set).disk, self.source(set).unusable_since) {
             (Disk::NotReady { reason, until: None }, Some(since)) => {
-                alarm.reached(since + UNREADABLE).then(|| reason.clone())
+                alarm.reached(since + LONGEST_NOT_READY).then(|| reason.clone())
             }
             _ => None,
         };
         let reason = match &self.shortage {
-            Some(shortage) if self.fruitless.is_long() => &shortage.reason,
-            _ if self.fruitless.is_long() => {
+            Some(shortage) if self.wasted_tries.is_long() => &shortage.reason,
+            _ if self.wasted_tries.is_long() => {
                 "the files change faster than --validate can check them, so nothing is delivered; \
                  give the busy file a rule of its own, or make the validator quicker"
             }
-            _ if self.relaunches.is_long() => {
+            _ if self.repeated_restarts.is_long() => {
                 "the files change right after each restart, so the restarts do not end; if the \
                  program writes one of them, move that out of the watched paths"
             }
@@ -197,6 +197,6 @@ impl Machine {
     }
 }
 
-const GONE: Duration = Duration::from_secs(30);
-const UNREADABLE: Duration = Duration::from_secs(60);
+const LONGEST_ABSENCE: Duration = Duration::from_secs(30);
+const LONGEST_NOT_READY: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);

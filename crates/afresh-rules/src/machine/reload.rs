@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::restart::Permit;
 use super::{Delivery, Machine, RECENT};
 use crate::set::{Set, Validation};
-use crate::stage::Witness;
+use crate::stage::Involvement;
 use crate::status::Action;
 use crate::time::{Alarm, Backoff};
 use crate::{Command, Order};
@@ -37,9 +37,12 @@ impl Machine {
             let set = &mut self.sets[index];
             (set.burst, set.splay_ends) = (None, None);
             set.begin_reload(alarm.now, None);
-            let witness =
-                if self.predates_rollback() { Witness::Unrelated } else { Witness::Reloaded };
-            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(witness));
+            let involvement = if self.predates_rollback() {
+                Involvement::Unrelated
+            } else {
+                Involvement::Reloaded
+            };
+            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(involvement));
             self.begin_order(Order::Reload);
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
@@ -119,9 +122,9 @@ impl Machine {
         let set = &mut self.sets[index];
         // The files changed during the validation, so the verdict may be about other contents.
         if set.history.changed != at {
-            return self.fruitless.extend(now);
+            return self.wasted_tries.extend(now);
         }
-        let is_news = result.is_err() || set.lags();
+        let should_report = result.is_err() || set.lags();
         set.attempt.validation = match result.clone() {
             Ok(()) => Validation::Accepted,
             Err(reason) => Validation::Refused(Backoff::after(set.refusal(), reason, now)),
@@ -129,7 +132,7 @@ impl Machine {
         if result.is_err() {
             self.note_progress();
         }
-        if is_news {
+        if should_report {
             self.acted(Action::Validate, Some(index), result);
         }
     }

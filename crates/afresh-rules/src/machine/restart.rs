@@ -54,8 +54,8 @@ impl Machine {
             self.restart = None;
             self.finish_order(Order::Restart, None);
         }
-        let has_means = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
-        let is_possible = has_means && self.restart_is_possible();
+        let has_resources = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
+        let is_possible = has_resources && self.restart_is_possible();
         match self.permit {
             Permit::None | Permit::Inherited if is_possible => {
                 if self.restart_is_due(alarm) {
@@ -149,13 +149,13 @@ impl Machine {
         let is_asked = self.target.process.is_some()
             && !matches!(self.target.readiness, Readiness::NotReady { .. })
             && self.sets.iter().any(|set| set.is_worth_probing() && set.verdict().is_none());
-        let patience =
+        let lagging_since =
             self.sets.iter().filter_map(|set| set.behind_since).filter(|_| is_asked).min();
         let is_for_candidate = self.restart_takes_candidate()
             || (self.needs_restart_to_stage() && !self.sets_want_restart());
         self.is_free(alarm)
             && (!is_for_candidate || self.prepare_candidate(alarm))
-            && alarm.reached(self.restart_at().max(patience.map(|it| it + PROBE_PATIENCE)))
+            && alarm.reached(self.restart_at().max(lagging_since.map(|it| it + PROBE_WAIT)))
             && self.validate_all(alarm)
     }
 
@@ -194,8 +194,8 @@ impl Machine {
     pub(super) fn begin_restart(&mut self, now: Instant) {
         let soon = self.next_restart.map(|_| self.target.launched + STEADY);
         match self.sets.iter().any(|set| set.behind_since.is_some_and(|since| Some(since) < soon)) {
-            true => self.relaunches.extend(now),
-            false => self.relaunches = Streak::default(),
+            true => self.repeated_restarts.extend(now),
+            false => self.repeated_restarts = Streak::default(),
         }
         for set in &mut self.sets {
             set.attempt.restarted |= set.wants_restart();
@@ -207,7 +207,7 @@ impl Machine {
         if self.config.target == TargetKind::OnlyChild {
             self.finish_order(Order::Restart, Some(Ok(())));
         }
-        self.dismiss(old.clone());
+        self.expect_exit(old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
         let child = old.clone().filter(|_| stops_first);
@@ -269,10 +269,10 @@ impl Machine {
         let absence = self.target.absence.as_ref().map(|(reason, _)| reason);
         // A child's exit cause arrives only once its process group is gone, so use the absence's
         // reason.
-        let ending =
-            if self.config.target.is_child() { absence } else { self.target.ending.as_ref() };
-        let ending = ending.map_or("see its log", String::as_str);
-        format!("the new process exited soon after it was ready: {ending}")
+        let exit_cause =
+            if self.config.target.is_child() { absence } else { self.target.exit_cause.as_ref() };
+        let exit_cause = exit_cause.map_or("see its log", String::as_str);
+        format!("the new process exited soon after it was ready: {exit_cause}")
     }
 
     fn judge_restart(&mut self, alarm: &mut Alarm) {
@@ -284,7 +284,7 @@ impl Machine {
         let healthy = self.target.ready_for(self.config.min_healthy);
         let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits))
             && !(self.has_way_back() && self.trial_will_end());
-        let rolled_back = self.stage.as_ref().and_then(|stage| stage.returned.clone());
+        let rolled_back = self.stage.as_ref().and_then(|stage| stage.rolled_back_for.clone());
         let restarted =
             || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
         if !self.target.is_ready() {
@@ -312,13 +312,13 @@ impl Machine {
             && self.restart.as_ref().is_some_and(|restart| restart.old.as_ref() != self.target.id())
             && self.sets.iter().all(|set| set.history.is_valid())
             && match &self.stage {
-                Some(stage) => stage.pending().is_some() && stage.returned.is_none(),
+                Some(stage) => stage.pending().is_some() && stage.rolled_back_for.is_none(),
                 None => self.sets.iter().any(|set| set.has_action() && set.loaded.is_behind()),
             }
     }
 
     pub(super) fn fail(&mut self, reason: String, now: Instant) {
-        self.target.question_readiness(now);
+        self.target.reset_readiness(now);
         self.failure = Some((reason.clone(), self.failure.take().map_or(now, |(_, since)| since)));
         self.delivery = Delivery::Idle;
         self.release(Outcome::Failed(reason));
@@ -341,4 +341,4 @@ impl Machine {
 }
 
 const JUST_NOW: Duration = Duration::from_millis(50);
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_WAIT: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifyi
 use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
+use crate::set::{Evidence, GracePeriod, NO_PROBE, Set, Verdict};
 use crate::status::RuleStatus;
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
 use crate::time::Alarm;
@@ -178,8 +178,9 @@ impl Machine {
             set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
-                let window = set.probes.as_ref().map(|probes| probes.window);
-                let until = if let Some(Window::Until(end)) = window { Some(end) } else { None };
+                let grace = set.probes.as_ref().map(|probes| probes.grace);
+                let until =
+                    if let Some(GracePeriod::Until(end)) = grace { Some(end) } else { None };
                 (Pending, Some(format!("waiting for the new version to show: {reason}")), until)
             }
             (Some(Verdict::Match), None) => (Current, None, None),
@@ -202,7 +203,9 @@ impl Machine {
             (_, Some(row)) => {
                 let path = row.path.display();
                 let reason = match row.evidence {
-                    Evidence::Read => format!("{path} was read, and no probe covers it{WHOLE}"),
+                    Evidence::Read => {
+                        format!("{path} was read, and no probe covers it{RELOAD_PROBE_HINT}")
+                    }
                     _ => format!("{path} may have changed, and no probe covers it"),
                 };
                 because(Unverified, &reason)
@@ -270,7 +273,7 @@ impl Machine {
             let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);
             notes.extend(warnings.take(MOST_NOTES).cloned());
             let unused = set.loaded.ranked(Some(Evidence::Unused)..=Some(Evidence::Unused));
-            let leaves = unused.filter(|row| row.disk.as_ref().is_some_and(|it| it.leads_a_leaf()));
+            let leaves = unused.filter(|row| row.disk.as_ref().is_some_and(|it| it.is_leaf_file()));
             notes.extend(leaves.take(MOST_NOTES).map(|row| {
                 let path = row.path.display();
                 format!(
@@ -296,5 +299,5 @@ pub fn because(state: State, reason: &str) -> Judgement {
     (state, Some(reason.to_owned()), None)
 }
 
-const WHOLE: &str = "; --verify workers or metric: would show that the reload worked";
+const RELOAD_PROBE_HINT: &str = "; --verify workers or metric: would show that the reload worked";
 const MOST_NOTES: usize = 20;

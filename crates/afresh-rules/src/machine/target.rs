@@ -18,9 +18,9 @@ pub struct Target {
     /// A child has died, and it is not decided yet whether another is started.
     pub death: Option<(Death, Instant)>,
     /// How the last process ended, for messages.
-    pub ending: Option<String>,
+    pub exit_cause: Option<String>,
     /// The last process that afresh meant to stop.
-    pub dismissed: Option<InstanceId>,
+    pub expected_exit: Option<InstanceId>,
     has_probe: bool,
 }
 
@@ -37,7 +37,7 @@ impl Target {
         let absence = (config.target != TargetKind::None).then(|| (String::new(), now));
         let has_probe = config.has_ready;
         let readiness = if has_probe { Unasked } else { Ready { since: now } };
-        let (process, death, ending, dismissed) = Default::default();
+        let (process, death, exit_cause, expected_exit) = Default::default();
         Self {
             process,
             absence,
@@ -45,8 +45,8 @@ impl Target {
             launched: now,
             exits: 0,
             death,
-            ending,
-            dismissed,
+            exit_cause,
+            expected_exit,
             has_probe,
         }
     }
@@ -76,19 +76,19 @@ impl Target {
             self.launched = process.started;
         }
         (self.process, self.absence, self.death) = (Some(process), None, None);
-        self.question_readiness(now);
+        self.reset_readiness(now);
     }
 
     pub fn lost(&mut self, reason: String, now: Instant) {
         let was_healthy = self.ready_for(STEADY).is_some_and(|time| time <= now);
-        let is_ours = self.dismissed.as_ref() == self.id();
+        let is_ours = self.expected_exit.as_ref() == self.id();
         if self.process.take().is_some() && !is_ours && !was_healthy {
             self.exits = self.exits.saturating_add(1);
         }
         self.absence = Some((reason, self.absence.take().map_or(now, |(_, since)| since)));
     }
 
-    pub fn question_readiness(&mut self, now: Instant) {
+    pub fn reset_readiness(&mut self, now: Instant) {
         let since = self.process.as_ref().map_or(now, |process| process.started);
         self.readiness = if self.has_probe { Unasked } else { Ready { since } };
     }

@@ -35,7 +35,7 @@ impl Prior {
     /// Whether the record says what its process has loaded. If not, that is inferred from the
     /// files' times.
     pub fn knows_process(&self) -> bool {
-        matches!(self, Self::Record(it) if !it.is_of_another_process && !it.is_vague())
+        matches!(self, Self::Record(it) if !it.is_of_another_process && !it.lacks_file_list())
     }
 }
 
@@ -50,7 +50,7 @@ impl Set {
                 record.files.get(&*record::name(&file.path)).and_then(|it| it.hash.as_ref());
             loaded
                 .and_then(|hex| Digest::from_hex(hex))
-                .is_some_and(|sealed| !file.has_seal(sealed))
+                .is_some_and(|recorded| !file.has_recorded_hash(recorded))
         };
         revision.tolerated_flaws.iter().find(is_replacement).cloned()
     }
@@ -124,7 +124,7 @@ impl Set {
             row.since.changed = match row.is_behind() {
                 true if is_undated => Some(now.instant),
                 true => Some(row.since.touched),
-                false if record.is_vague() => None,
+                false if record.lacks_file_list() => None,
                 false => is_newer.then(|| now.instant_of(file.written).min(now.instant)),
             };
             let is_caught_up = rule.catch_up && has_target && row.evidence == Evidence::Assumed;
@@ -167,8 +167,8 @@ impl Set {
         let files = self.loaded.ranked(..).map(|row| {
             let hash = match row.holds {
                 _ if !is_known(row) => None,
-                Content::File(digest) => Some(hex(record::seal(&row.path, digest))),
-                Recorded(sealed) => Some(hex(sealed)),
+                Content::File(digest) => Some(hex(record::hash_with_path(&row.path, digest))),
+                Recorded(recorded) => Some(hex(recorded)),
                 _ => None,
             };
             (record::name(&row.path).into_owned(), FileRecord { hash, evidence: row.evidence })

@@ -26,7 +26,7 @@ impl Set {
                     path.display()
                 )
             }
-            Reading::Unknown => format!("{outcome}, and it may have been refused ({BLIND})"),
+            Reading::Unknown => format!("{outcome}, and it may have been refused ({CANNOT_WATCH})"),
         })
     }
 
@@ -72,10 +72,10 @@ impl Set {
     fn reading(&self) -> Option<&Reading> {
         let (attempt, probes) = (&self.attempt, self.probes.as_ref());
         let old = probes.and_then(|it| it.verdict.as_ref().and(it.contradicted.as_deref()));
-        let is_passed_over = attempt.has_worked
+        let is_skipped = attempt.has_worked
             && !attempt.read_files.has_gaps
             && old.is_some_and(|path| !attempt.read_files.paths.contains(path));
-        attempt.read.as_ref().filter(|_| !is_passed_over)
+        attempt.read.as_ref().filter(|_| !is_skipped)
     }
 
     /// Whether a certificate in use has expired, and another is on disk.
@@ -102,4 +102,4 @@ impl Hold {
     }
 }
 
-const BLIND: &str = "afresh cannot watch for reads; raise the fs.inotify limits";
+const CANNOT_WATCH: &str = "afresh cannot watch for reads; raise the fs.inotify limits";

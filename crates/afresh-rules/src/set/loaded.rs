@@ -119,8 +119,8 @@ impl Row {
 
     /// If the recorded hash matches the file on disk, notes that the process holds that file.
     pub fn recognise(&mut self) {
-        if let (Content::Recorded(sealed), Some(file)) = (self.holds, &self.disk)
-            && file.has_seal(sealed)
+        if let (Content::Recorded(recorded), Some(file)) = (self.holds, &self.disk)
+            && file.has_recorded_hash(recorded)
         {
             self.holds = self.on_disk();
         }
@@ -226,8 +226,8 @@ impl Loaded {
 
     /// Drops the rows of removed files: those that are proven, and those beyond a limit.
     pub fn prune(&mut self, revision: &Revision) {
-        let doubted = self.unproven().filter(|row| row.disk.is_none()).count();
-        if self.rows.len() == revision.files.len() + doubted && doubted <= MOST_REMOVED {
+        let unproven = self.unproven().filter(|row| row.disk.is_none()).count();
+        if self.rows.len() == revision.files.len() + unproven && unproven <= MOST_REMOVED {
             return;
         }
         let (mut count, mut surplus) = (0, None);

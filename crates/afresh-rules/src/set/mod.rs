@@ -22,7 +22,7 @@ pub use history::{History, NORMAL_INVALIDITY};
 pub use hold::Hold;
 pub use loaded::{BEHIND, Content, Evidence, Row, START_TICK};
 use loaded::{Load, LoadKind, Loaded};
-pub use probes::{NO_PROBE, Verdict, Window};
+pub use probes::{GracePeriod, NO_PROBE, Verdict};
 use probes::{Probes, Trust};
 use proof::Leaves;
 
@@ -144,7 +144,7 @@ impl Set {
             _ => self.prior = Some(Prior::Unusable),
         }
         self.history.push(disk, now.instant);
-        self.tidy();
+        self.update_derived();
         if was_unread && !self.loaded.is_behind() && self.history.is_valid() {
             self.burst = None;
         }
@@ -173,11 +173,11 @@ impl Set {
                 let hidden = self.history.hides_a_change(revision).then_some(now.instant);
                 let cannot_count =
                     rule.target == TargetKind::OnlyChild && self.loaded.is_starting();
-                let is_habit =
+                let is_own_rewrite =
                     may_count && (cannot_count || self.attempt.rewrites >= MOST_REWRITES);
                 let date = |old: Option<&_>, new: Option<&_>| {
                     let since = hidden.map(Since::change).or(self.history.date(old, new, now))?;
-                    Some(Since { changed: since.changed.filter(|_| !is_habit), ..since })
+                    Some(Since { changed: since.changed.filter(|_| !is_own_rewrite), ..since })
                 };
                 let older = self.history.newest.as_deref().filter(|_| hidden.is_none());
                 let files = revision.differences(older);
@@ -196,7 +196,7 @@ impl Set {
         self.attempt.restarted &= !is_disturbed && rule.target != TargetKind::OverlappingChild;
         match self.probes.as_ref().filter(|_| !is_new && !is_disturbed) {
             Some(probes) if probes.verdict == Some(Verdict::Match) => {}
-            Some(probes) => self.ask(probes.window, revision, now.instant),
+            Some(probes) => self.ask(probes.grace, revision, now.instant),
             None => self.ask_anew(revision, now.instant),
         }
         changed
@@ -228,7 +228,7 @@ impl Set {
                 self.attempt.rewrites += u64::from(std::mem::take(&mut self.attempt.restarted));
             }
             self.ask_anew(&revision, now);
-            self.tidy();
+            self.update_derived();
         }
     }
 
@@ -255,22 +255,22 @@ impl Set {
             true => row.take(Evidence::Sent),
             false => row.holds = Content::Unknown,
         });
-        let (attempt, mut window) = (&mut self.attempt, Window::Closed);
+        let (attempt, mut grace) = (&mut self.attempt, GracePeriod::Closed);
         match result {
             // An operator ordered this reload, and no change was waiting, so do not retry.
             Err(_) if !had_lagged => {}
             Err(reason) => attempt.fail(reason, now),
             Ok(()) if self.probes.is_none() => (attempt.failure, attempt.read) = (None, None),
-            Ok(()) => window = Window::Granted(self.config.verify_timeout),
+            Ok(()) => grace = GracePeriod::Granted(self.config.verify_timeout),
         }
         attempt.awaits_verdict = is_sent;
         if let (Some(probes), Some(revision)) = (&mut self.probes, self.history.newest.clone()) {
             self.loaded.unproven().for_each(|row| probes.served.remove(&row.path));
             probes.has_handshake = false;
             probes.unjudged = probes.unjudged.or(self.loaded.reloading_since());
-            self.ask(window, &revision, now);
+            self.ask(grace, &revision, now);
         }
-        self.tidy();
+        self.update_derived();
     }
 
     pub fn use_validation(&mut self) {
@@ -286,15 +286,18 @@ impl Set {
             is_loading |= self.loaded.is_behind();
             self.loaded.edit_ranks(BEHIND, |row| row.take(Evidence::Assumed));
         }
-        let window =
-            if is_loading { Window::Granted(self.config.verify_timeout) } else { Window::Closed };
-        self.ask(window, revision, now);
+        let grace = if is_loading {
+            GracePeriod::Granted(self.config.verify_timeout)
+        } else {
+            GracePeriod::Closed
+        };
+        self.ask(grace, revision, now);
     }
 
     /// Updates the state that is derived from `loaded`.
-    pub fn tidy(&mut self) {
+    pub fn update_derived(&mut self) {
         let Some(revision) = self.history.newest.clone() else { return };
-        self.weigh_reads();
+        self.apply_reads();
         self.loaded.prune(&revision);
         if !self.loaded.is_behind() {
             self.delivered = Some(revision.digest);
@@ -374,13 +377,13 @@ impl Set {
     }
 
     pub fn wants_restart(&self) -> bool {
-        let gentler_way_left =
+        let reload_is_left =
             self.config.uptake == Uptake::OnReload && self.attempt.failure.is_none();
         // A process that started with these very files would only read them again.
         let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
         let is_contradicted = || self.mismatch().is_some() && !self.loaded.is_as_started();
         let is_needed = self.config.restart
-            && !gentler_way_left
+            && !reload_is_left
             && (self.loaded.is_behind() || (is_trusted && is_contradicted()));
         !self.attempt.restarted && (is_needed || self.needs_start())
     }

@@ -15,7 +15,7 @@ pub struct Probes {
     pub verdict: Option<Verdict>,
     /// The one file that a mismatch is about.
     pub contradicted: Option<Arc<Path>>,
-    pub window: Window,
+    pub grace: GracePeriod,
     /// `None` if there is no need to ask again.
     pub next: Option<Instant>,
     /// Incremented by anything that makes the answer of a running probe outdated.
@@ -27,11 +27,11 @@ pub struct Probes {
     /// The verdict on the present process has been a match at some time.
     pub has_matched: bool,
     /// The indexes of the probes that have shown a leaf of the present process.
-    pub right_servers: BTreeSet<usize>,
+    pub matching_probes: BTreeSet<usize>,
     /// By fingerprint: leaves and bundles that the process can only have from a reload, so seeing
     /// one proves that a reload worked. The value is the start of the first reload that could
     /// deliver it.
-    pub witnesses: HashMap<String, Option<Instant>>,
+    pub reload_proofs: HashMap<String, Option<Instant>>,
     /// The start of the earliest reload that may still be in progress.
     pub unjudged: Option<Instant>,
     pub round: Round,
@@ -57,7 +57,7 @@ pub enum Verdict {
 
 /// The time in which a target may still show its old revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Window {
+pub enum GracePeriod {
     Closed,
     /// The period starts with the first answer, since probing waits for readiness.
     Granted(Duration),
@@ -78,14 +78,14 @@ impl Probes {
         Self {
             verdict: None,
             contradicted: None,
-            window: Window::Closed,
+            grace: GracePeriod::Closed,
             next: None,
             epoch: 0,
             served: ByEnd::default(),
             has_handshake: false,
             has_matched: false,
-            right_servers: BTreeSet::new(),
-            witnesses: HashMap::new(),
+            matching_probes: BTreeSet::new(),
+            reload_proofs: HashMap::new(),
             unjudged: None,
             round: Round::default(),
             leaves,
@@ -98,8 +98,8 @@ impl Probes {
     }
 
     /// Forgets the verdict, and asks at once.
-    pub fn ask(&mut self, window: Window, now: Instant) {
-        (self.verdict, self.window, self.next) = (None, window, Some(now));
+    pub fn ask(&mut self, grace: GracePeriod, now: Instant) {
+        (self.verdict, self.grace, self.next) = (None, grace, Some(now));
         (self.asked, self.since) = (now, now);
         self.epoch += 1;
     }
@@ -108,8 +108,8 @@ impl Probes {
     pub fn started(&mut self, at: Instant) {
         (self.served, self.has_handshake, self.unjudged) = (ByEnd::default(), false, None);
         self.has_matched = false;
-        self.right_servers.clear();
-        self.witnesses.clear();
+        self.matching_probes.clear();
+        self.reload_proofs.clear();
         self.authorities.forget();
         self.round.start_over();
         self.usage.started(at);
@@ -117,7 +117,7 @@ impl Probes {
 
     pub fn begin_reload(&mut self, at: Instant) {
         self.epoch += 1;
-        self.witnesses.values_mut().for_each(|offered| _ = offered.get_or_insert(at));
+        self.reload_proofs.values_mut().for_each(|offered| _ = offered.get_or_insert(at));
         self.usage.end_start();
         // A file that was written again with the same contents may have a new inode.
         self.usage.epoch += 1;
@@ -125,33 +125,39 @@ impl Probes {
 
     /// Why an old revision is known to be in use, once the grace period is over.
     pub fn mismatch(&self) -> Option<&str> {
-        self.verdict.as_ref().filter(|_| self.window == Window::Closed)?.mismatch()
+        self.verdict.as_ref().filter(|_| self.grace == GracePeriod::Closed)?.mismatch()
     }
 
     pub fn is_decided(&self) -> bool {
-        self.verdict.is_some() && self.window == Window::Closed
+        self.verdict.is_some() && self.grace == GracePeriod::Closed
     }
 
     /// Records a verdict, and schedules the next probe. `mismatch_grace` is the grace period for an
     /// unexpected mismatch. `pause` is the wait after a match.
-    pub fn conclude(&mut self, verdict: Verdict, benefit: Duration, pause: Duration, now: Instant) {
-        let is_news = verdict.mismatch().is_some() && self.mismatch().is_none();
-        if self.window == Window::Closed && is_news {
-            self.window = Window::Granted(benefit);
+    pub fn conclude(
+        &mut self,
+        verdict: Verdict,
+        mismatch_grace: Duration,
+        pause: Duration,
+        now: Instant,
+    ) {
+        let is_new_mismatch = verdict.mismatch().is_some() && self.mismatch().is_none();
+        if self.grace == GracePeriod::Closed && is_new_mismatch {
+            self.grace = GracePeriod::Granted(mismatch_grace);
         }
-        if let Window::Granted(length) = self.window {
-            (self.window, self.since) = (Window::Until(now + length), now);
+        if let GracePeriod::Granted(length) = self.grace {
+            (self.grace, self.since) = (GracePeriod::Until(now + length), now);
         }
-        self.next = Some(match (self.window, &verdict) {
+        self.next = Some(match (self.grace, &verdict) {
             (_, Verdict::Match) => {
-                (self.window, self.since) = (Window::Closed, now);
+                (self.grace, self.since) = (GracePeriod::Closed, now);
                 now + pause
             }
-            (Window::Until(end), _) if now < end => {
+            (GracePeriod::Until(end), _) if now < end => {
                 ask_again(self.since, now, LONGEST_WAIT).min(end)
             }
             _ => {
-                self.window = Window::Closed;
+                self.grace = GracePeriod::Closed;
                 ask_again(self.since, now, pause.max(LONGEST_WAIT))
             }
         });

@@ -79,7 +79,7 @@ impl Layout {
         let is_needed = present.confidence != Confidence::Good;
         let usable = |(_, it): &(_, &Kept)| is_needed && it.confidence != Confidence::Failed;
         for (index, Kept { revision, .. }) in earlier.iter().enumerate().rev().filter(usable) {
-            let Some(path) = revision.expired_beside(&present.revision, now) else {
+            let Some(path) = revision.expired_but_renewed_in(&present.revision, now) else {
                 return Ok(index);
             };
             result = Err(Some(format!("the last good {} has expired", path.display())));
@@ -91,8 +91,8 @@ impl Layout {
     pub(crate) fn propose(&mut self, candidate: Arc<Revision>, now: SystemTime) {
         if let Some(present) = self.kept.pop() {
             let earlier = self.kept.drain(..);
-            let usable =
-                earlier.filter(|it| it.revision.expired_beside(&present.revision, now).is_none());
+            let usable = earlier
+                .filter(|it| it.revision.expired_but_renewed_in(&present.revision, now).is_none());
             self.kept = Vec::from_iter(usable.max_by_key(|it| it.confidence));
             self.kept.retain(|_| present.confidence != Confidence::Good);
             self.kept.push(present);
@@ -107,14 +107,14 @@ impl Layout {
             let known = next.kept.iter().position(|it| it.revision.digest == revision.digest);
             let confidence = known.map(|index| next.kept.remove(index).confidence);
             next.kept.push(Kept { revision, confidence: Confidence::Untried });
-            next.trust(confidence.unwrap_or(Confidence::Untried));
+            next.raise_confidence(confidence.unwrap_or(Confidence::Untried));
         }
         next
     }
 
     /// The layout after a rollback to `index`. The revision that was in place is rejected for
     /// `cause`.
-    pub(crate) fn returned(&self, index: usize, cause: &str) -> Self {
+    pub(crate) fn rolled_back_to(&self, index: usize, cause: &str) -> Self {
         let mut next = Self { candidate: None, ..self.clone() };
         if let Some(identity) = next.in_place().map(|failed| failed.revision.identity()) {
             let earlier = next.rejected.extract_if(.., |it| it.identity == identity).count();
@@ -128,11 +128,11 @@ impl Layout {
 
     /// The revision in place has worked.
     pub(crate) fn passed(&mut self, confidence: Confidence) {
-        self.trust(confidence);
+        self.raise_confidence(confidence);
         let identity = self.in_place().map(|it| it.revision.identity());
         self.rejected.retain(|it| Some(it.identity) != identity);
-        self.turn(Blame::Likely, Blame::Final);
-        self.turn(Blame::Doubtful, Blame::Lifted);
+        self.change_blame(Blame::Likely, Blame::Final);
+        self.change_blame(Blame::Doubtful, Blame::Lifted);
     }
 
     /// The revision in place has failed, and cannot be rolled back. If it was never good, the
@@ -141,9 +141,9 @@ impl Layout {
         match self.kept.last_mut() {
             Some(present) if present.confidence != Confidence::Good => {
                 present.confidence = Confidence::Failed;
-                self.turn(Blame::Likely, Blame::Lifted);
+                self.change_blame(Blame::Likely, Blame::Lifted);
             }
-            _ => self.turn(Blame::Likely, Blame::Doubtful),
+            _ => self.change_blame(Blame::Likely, Blame::Doubtful),
         }
     }
 
@@ -156,11 +156,11 @@ impl Layout {
         self.kept.drain(..self.kept.len().saturating_sub(1));
     }
 
-    pub(crate) fn turn(&mut self, from: Blame, to: Blame) {
+    pub(crate) fn change_blame(&mut self, from: Blame, to: Blame) {
         self.rejected.iter_mut().filter(|it| it.blame == from).for_each(|it| it.blame = to);
     }
 
-    fn trust(&mut self, confidence: Confidence) {
+    fn raise_confidence(&mut self, confidence: Confidence) {
         let Some(present) = self.kept.last_mut() else { return };
         present.confidence = present.confidence.max(confidence);
         if present.confidence == Confidence::Good {

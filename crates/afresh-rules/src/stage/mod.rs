@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use afresh_core::Burst;
 pub use layout::{Blame, Confidence, Kept, Layout, Rejection};
-pub use trial::{MOST_ATTEMPTS, Phase, Recheck, Trial, Witness};
+pub use trial::{Involvement, MOST_ATTEMPTS, Phase, Recheck, Trial};
 
 use crate::Revision;
 use crate::set::{History, NORMAL_INVALIDITY, Validation};
@@ -39,7 +39,7 @@ pub struct Stage {
     pub moved: Instant,
     pub trial: Trial,
     /// If a rollback restored the revision in place: its cause. Cleared once the source is mended.
-    pub returned: Option<String>,
+    pub rolled_back_for: Option<String>,
 }
 
 /// A change of the revision in place.
@@ -52,7 +52,7 @@ pub struct Move {
 impl Stage {
     pub fn new(mut layout: Layout, has_validator: bool, moved: Instant) -> Self {
         // What made the restored revision fail too may be over, so retry the rejected ones.
-        layout.turn(Blame::Doubtful, Blame::Lifted);
+        layout.change_blame(Blame::Doubtful, Blame::Lifted);
         Self {
             source: History::default(),
             layout,
@@ -66,8 +66,8 @@ impl Stage {
             splay_ends: None,
             behind_since: None,
             moved,
-            trial: Trial::new(moved, Witness::Unseen),
-            returned: None,
+            trial: Trial::new(moved, Involvement::Unseen),
+            rolled_back_for: None,
         }
     }
 
@@ -89,7 +89,7 @@ impl Stage {
     /// Why the source's files were rolled back, if they were.
     pub fn rollback_cause(&self) -> Option<&str> {
         let rejection = self.newer().and_then(|newer| self.layout.rejection(newer));
-        rejection.map(|it| &*it.cause).or(self.returned.as_deref())
+        rejection.map(|it| &*it.cause).or(self.rolled_back_for.as_deref())
     }
 
     pub fn refusal(&self) -> Option<&Backoff> {
@@ -116,9 +116,9 @@ impl Stage {
 
     pub fn reloaded(&mut self, has_succeeded: bool, now: Instant) {
         self.trial.since = now;
-        if !has_succeeded && self.returned.is_some() {
+        if !has_succeeded && self.rolled_back_for.is_some() {
             // What failed on the new revision fails on the good one too.
-            self.layout.turn(Blame::Likely, Blame::Doubtful);
+            self.layout.change_blame(Blame::Likely, Blame::Doubtful);
             self.is_saved = false;
         }
     }
@@ -132,7 +132,7 @@ impl Stage {
 
     /// Brings the layout up to date with the source. Newer files replace the candidate only if it
     /// `is_waiting` or has failed. Otherwise files that keep changing would never be delivered.
-    pub fn tidy(&mut self, is_waiting: bool, is_settled: bool) {
+    pub fn sync_with_source(&mut self, is_waiting: bool, is_settled: bool) {
         let Some(newest) = self.source.newest.clone() else { return };
         let may_give_way = is_waiting || self.refusal().or(self.failure.as_ref()).is_some();
         let is_wanted = self.pending().is_some();
@@ -151,7 +151,7 @@ impl Stage {
             }
         }
         if self.newer().is_none() {
-            self.returned = None;
+            self.rolled_back_for = None;
         }
     }
 }

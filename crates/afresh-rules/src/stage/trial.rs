@@ -8,7 +8,7 @@ pub struct Trial {
     pub phase: Phase,
     /// When the revision was switched in, or last reloaded.
     pub since: Instant,
-    pub witness: Witness,
+    pub involvement: Involvement,
     pub recheck: Recheck,
     /// The times at which the files were read while there was no process, as by starts that failed
     /// at once.
@@ -16,7 +16,7 @@ pub struct Trial {
     /// A TLS probe got a certificate before the revision came.
     pub expects_handshake: bool,
     /// The last process failed after the trial was over.
-    pub has_relapsed: bool,
+    pub has_failed_late: bool,
     /// How many processes in a row have ended. Someone may have stopped them on purpose.
     exits: u32,
 }
@@ -31,7 +31,7 @@ pub enum Phase {
 
 /// How the present process came to read the revision, and so whether its failure counts against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Witness {
+pub enum Involvement {
     /// The process has not read the revision, or is being stopped.
     Unrelated,
     Started,
@@ -52,18 +52,27 @@ pub enum Recheck {
 }
 
 impl Trial {
-    pub fn new(since: Instant, witness: Witness) -> Self {
-        let (attempts, expects_handshake, has_relapsed, exits) = Default::default();
+    pub fn new(since: Instant, involvement: Involvement) -> Self {
+        let (attempts, expects_handshake, has_failed_late, exits) = Default::default();
         let (phase, recheck) = (Phase::Running, Recheck::Unasked);
-        Self { phase, since, witness, recheck, attempts, expects_handshake, has_relapsed, exits }
+        Self {
+            phase,
+            since,
+            involvement,
+            recheck,
+            attempts,
+            expects_handshake,
+            has_failed_late,
+            exits,
+        }
     }
 
     /// A process is loading the revision, so it is on trial again.
-    pub fn reopen(&mut self, witness: Witness) {
+    pub fn reopen(&mut self, involvement: Involvement) {
         if self.phase == Phase::Over {
             (self.phase, self.exits) = (Phase::Running, 0);
         }
-        (self.witness, self.recheck) = (witness, Recheck::Unasked);
+        (self.involvement, self.recheck) = (involvement, Recheck::Unasked);
     }
 
     pub fn fail(&mut self, cause: String) {
@@ -75,14 +84,14 @@ impl Trial {
     /// Notes that the process has ended. `is_child` says that only afresh would start it again.
     /// `has_served` says that a process has stayed up after a reload of this revision.
     pub fn died(&mut self, death: Death, cause: String, is_child: bool, has_served: bool) {
-        if self.witness == Witness::Unseen {
-            self.reopen(Witness::Started);
+        if self.involvement == Involvement::Unseen {
+            self.reopen(Involvement::Started);
         }
-        let witness = std::mem::replace(&mut self.witness, Witness::Unseen);
-        if witness == Witness::Unrelated {
+        let involvement = std::mem::replace(&mut self.involvement, Involvement::Unseen);
+        if involvement == Involvement::Unrelated {
             return;
         } else if self.phase != Phase::Running {
-            self.has_relapsed = matches!(death, Death::ByError | Death::Unknown);
+            self.has_failed_late = matches!(death, Death::ByError | Death::Unknown);
             return;
         }
         self.exits += 1;
@@ -91,7 +100,7 @@ impl Trial {
             // Killed for lack of memory, for example.
             Death::Killed => is_child,
             // A child that exits successfully after its start may simply have finished its job.
-            Death::Finished => is_child && witness == Witness::Reloaded,
+            Death::Finished => is_child && involvement == Involvement::Reloaded,
             // The next process shows whether it was the files.
             Death::ByReload | Death::Unknown => false,
         };
@@ -112,7 +121,7 @@ impl Trial {
     /// When to stop waiting for a process. It takes several reads, since a single one may be an
     /// operator's. The last read gets extra time, since it may be a config test just before the
     /// start.
-    pub fn patience_ends(&self, timeout: Duration) -> Option<Instant> {
+    pub fn start_deadline(&self, timeout: Duration) -> Option<Instant> {
         let (first, last) = (*self.attempts.first()?, *self.attempts.get(MOST_ATTEMPTS - 1)?);
         Some((first.max(self.since) + timeout).max(last + LAST_START))
     }

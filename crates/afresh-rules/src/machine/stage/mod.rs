@@ -12,7 +12,7 @@ use afresh_core::Burst;
 use super::restart::Permit;
 use super::{Delivery, Machine};
 use crate::set::{START_TICK, Validation};
-use crate::stage::{Confidence, Layout, Move, Phase, Stage, Trial, Witness};
+use crate::stage::{Confidence, Involvement, Layout, Move, Phase, Stage, Trial};
 use crate::status::{Action, Notice};
 use crate::time::{Alarm, Backoff};
 use crate::{Command, Disk, Revision, Time, Uptake};
@@ -29,7 +29,7 @@ impl Machine {
 
     /// Takes in an observation of the source. With no `disk`, `revision` is the valid part of a
     /// broken source, whose flaw is observed next.
-    pub(crate) fn offered(
+    pub(crate) fn observed_source(
         &mut self,
         revision: Option<Arc<Revision>>,
         disk: Option<Disk>,
@@ -39,10 +39,10 @@ impl Machine {
         let Some(stage) = &mut self.stage else { return };
         let old = stage.source.newest.as_ref();
         let is_same = |new: &Arc<Revision>| old.is_some_and(|old| old.identity() == new.identity());
-        let is_news = !(stage.source.is_valid() && revision.as_ref().is_some_and(is_same));
+        let has_changed = !(stage.source.is_valid() && revision.as_ref().is_some_and(is_same));
         let is_whole =
             |new: &Arc<Revision>| new.is_whole && old.is_none_or(|old| old.digest != new.digest);
-        if stage.source.is_read() && is_news {
+        if stage.source.is_read() && has_changed {
             // Skip settling only if no earlier, incomplete change is still settling.
             let is_whole = revision.as_ref().is_some_and(is_whole)
                 && self.sets[0].config.uptake != Uptake::AtStart
@@ -77,7 +77,7 @@ impl Machine {
         let Some(stage) = &mut self.stage else { return };
         if !matches!(self.delivery, Delivery::Validating(..)) {
             let is_settled = alarm.reached(stage.burst.map(|burst| burst.settled(settle)));
-            stage.tidy(is_waiting, is_settled);
+            stage.sync_with_source(is_waiting, is_settled);
         }
         let draw = || alarm.now + splay.mul_f64(self.random.f64());
         stage.splay_ends = stage.pending().map(|_| stage.splay_ends.unwrap_or_else(draw));
@@ -192,21 +192,21 @@ impl Machine {
         }
         let Some(Move { to, rollback }) = next else { return };
         let is_rollback = rollback.is_some();
-        let witness = match self.sets[0].config.uptake {
-            _ if !is_up => Witness::Unseen,
-            Uptake::ByItself => Witness::Reloaded,
-            _ => Witness::Unrelated,
+        let involvement = match self.sets[0].config.uptake {
+            _ if !is_up => Involvement::Unseen,
+            Uptake::ByItself => Involvement::Reloaded,
+            _ => Involvement::Unrelated,
         };
-        let last = std::mem::replace(&mut stage.trial, Trial::new(now, witness));
+        let last = std::mem::replace(&mut stage.trial, Trial::new(now, involvement));
         (stage.layout, stage.moved, stage.validation) = (to, now, Validation::Unchecked);
-        stage.returned = rollback;
+        stage.rolled_back_for = rollback;
         // Keep the failed starts across a rollback. If no process starts with the good revision
         // either, someone has stopped the service.
         stage.trial.attempts = if is_rollback { last.attempts.clone() } else { Vec::new() };
         let has_served = self.sets[0].probes.as_ref().is_some_and(|it| it.has_handshake);
         stage.trial.expects_handshake = has_served || (is_rollback && last.expects_handshake);
         stage.splay_ends = None;
-        let (cause, behind_since) = (stage.returned.clone(), stage.behind_since);
+        let (cause, behind_since) = (stage.rolled_back_for.clone(), stage.behind_since);
         if !self.sets[0].is_loading() {
             self.sets[0].loaded.load = None;
         }
@@ -282,7 +282,7 @@ impl Machine {
             let gone = self.target.absence.as_ref().filter(|_| self.target.exits < 2);
             let is_expected =
                 |alarm: &mut Alarm| !alarm.reached(gone.map(|it| it.1 + SUCCESSOR_TIME));
-            let has_run = self.target.ending.is_some();
+            let has_run = self.target.exit_cause.is_some();
             return match self.config.target.is_child() {
                 true => is_first,
                 false => !(has_run && is_expected(alarm)),
@@ -304,7 +304,7 @@ impl Machine {
     /// The revision in place has yet to get its first reload or restart.
     pub(crate) fn owes_delivery(&self) -> bool {
         let (Some(stage), Some(set)) = (&self.stage, self.sets.first()) else { return false };
-        (stage.confidence() == Some(Confidence::Untried) || stage.returned.is_some())
+        (stage.confidence() == Some(Confidence::Untried) || stage.rolled_back_for.is_some())
             && match set.config.uptake {
                 Uptake::AtStart => set.wants_restart(),
                 _ => set.wants_reload() && set.attempt.failure.is_none(),

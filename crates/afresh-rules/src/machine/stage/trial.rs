@@ -7,7 +7,7 @@ use afresh_core::Digest;
 use crate::machine::target::{Readiness, STEADY};
 use crate::machine::{Delivery, Machine};
 use crate::set::{Evidence, Verdict};
-use crate::stage::{Confidence, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial, Witness};
+use crate::stage::{Confidence, Involvement, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial};
 use crate::status::Action;
 use crate::time::{Alarm, Backoff, ask_again};
 use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
@@ -35,7 +35,7 @@ impl Machine {
                 // must not delay this one.
                 let failure = stage.failure.as_ref().filter(|_| stage.layout.candidate.is_none());
                 let (retry, to) =
-                    (failure.map(|it| it.retry), stage.layout.returned(index, &cause));
+                    (failure.map(|it| it.retry), stage.layout.rolled_back_to(index, &cause));
                 if self.is_free(alarm) && alarm.reached(retry) {
                     self.stage.iter_mut().for_each(|stage| stage.drop_candidate());
                     self.move_stage(Move { to, rollback: Some(cause) });
@@ -72,7 +72,7 @@ impl Machine {
             && self.newest_of(set).is_some_and(|it| it.digest == revision);
         match &mut self.stage {
             Some(stage) if is_start => {
-                stage.trial.reopen(Witness::Unseen);
+                stage.trial.reopen(Involvement::Unseen);
                 // One start may read several files.
                 if stage.trial.attempts.last().is_none_or(|&last| now >= last + READS_PERIOD) {
                     stage.trial.attempts.push(now);
@@ -146,7 +146,7 @@ impl Machine {
     pub(crate) fn predates_rollback(&self) -> bool {
         self.stage
             .as_ref()
-            .is_some_and(|it| it.returned.is_some() && it.moved > self.target.launched)
+            .is_some_and(|it| it.rolled_back_for.is_some() && it.moved > self.target.launched)
     }
 
     /// Keeps the previous revision until the process is steady, even after the new one has passed
@@ -154,11 +154,11 @@ impl Machine {
     /// gives up on a port that is taken.
     fn keep_reserve(&mut self, alarm: &mut Alarm) {
         let Some(stage) = &mut self.stage else { return };
-        let has_relapsed = std::mem::take(&mut stage.trial.has_relapsed);
+        let has_failed_late = std::mem::take(&mut stage.trial.has_failed_late);
         let steady = self.target.ready_for(STEADY).map(|time| time.max(stage.trial.since + STEADY));
         if !stage.layout.has_reserve() {
             return;
-        } else if has_relapsed {
+        } else if has_failed_late {
             stage
                 .layout
                 .kept
@@ -176,7 +176,8 @@ impl Machine {
     /// Whether a TLS probe has yet to get a certificate from a server that gave one before.
     fn awaits_handshake(&self) -> bool {
         // Without a readiness probe, a new process may just be slow to start.
-        let is_up = |trial: &Trial| self.config.has_ready || trial.witness == Witness::Reloaded;
+        let is_up =
+            |trial: &Trial| self.config.has_ready || trial.involvement == Involvement::Reloaded;
         self.stage.as_ref().is_some_and(|it| it.trial.expects_handshake && is_up(&it.trial))
             && self.sets[0].probes.as_ref().is_some_and(|probes| !probes.has_handshake)
     }
@@ -206,10 +207,10 @@ impl Machine {
             }
             (None, ..) if !trial.attempts.is_empty() => {
                 let cause = "the files were read again and again, and no process came; see its log";
-                alarm.reached(trial.patience_ends(limit)?).then(|| cause.to_owned())
+                alarm.reached(trial.start_deadline(limit)?).then(|| cause.to_owned())
             }
             (Some(process), Readiness::NotReady { since, .. }, _)
-                if trial.witness == Witness::Started && !is_restarting =>
+                if trial.involvement == Involvement::Started && !is_restarting =>
             {
                 let (pid, end) =
                     (process.id.pid, since.max(trial.since) + self.config.start_timeout);
@@ -238,9 +239,9 @@ impl Machine {
         let (stage, set, least) = (self.stage.as_ref()?, &self.sets[0], self.config.min_healthy);
         let is_acting = matches!(self.delivery, Delivery::Reloading(_) | Delivery::Restarting);
         // If the process started on these files, a probe's mismatch is not evidence against them.
-        let is_doubted = set.lags() && !set.loaded.is_as_started();
+        let is_lagging = set.lags() && !set.loaded.is_as_started();
         let is_clear =
-            !is_acting && !is_doubted && set.attempt.failure.is_none() && !self.awaits_handshake();
+            !is_acting && !is_lagging && set.attempt.failure.is_none() && !self.awaits_handshake();
         let has_failed = stage.confidence() == Some(Confidence::Failed);
         let least = if has_failed { least.max(STEADY) } else { least };
         let ready =
@@ -265,7 +266,7 @@ impl Machine {
                 Some(since)
             }
         };
-        if self.question.is_none() {
+        if self.pending_probe.is_none() {
             stage.trial.recheck = Recheck::Asked { unready_since };
             self.check_ready();
         }

@@ -56,9 +56,9 @@ impl Authorities {
         loaded: &Loaded,
     ) -> Vec<(&'a Arc<CertificateFacts>, bool)> {
         let asked = BTreeSet::from_iter(asked);
-        let doubted = |path: &Path| loaded.row(path).is_some_and(|row| !row.is_proven());
+        let unproven = |path: &Path| loaded.row(path).is_some_and(|row| !row.is_proven());
         let compare = |(path, earlier): (&Arc<Path>, &Vec<Arc<CertificateFacts>>)| {
-            let bundle = revision.file(path).filter(|_| doubted(path))?.bundle()?;
+            let bundle = revision.file(path).filter(|_| unproven(path))?.bundle()?;
             let others = revision.certificates.iter().filter(|it| !Arc::ptr_eq(it, bundle));
             let others = BTreeSet::from_iter(others.flat_map(|it| names(it)));
             // A server takes its CAs from one file, or from all.

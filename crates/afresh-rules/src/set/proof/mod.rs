@@ -24,7 +24,7 @@ use usage::{MOST_WATCHED, Mark};
 
 use super::Set;
 use super::loaded::{Content, Evidence, RELOADED, Row};
-use super::probes::{LONGEST_WAIT, NO_PROBE, PERIOD, Trust, Verdict, Window};
+use super::probes::{GracePeriod, LONGEST_WAIT, NO_PROBE, PERIOD, Trust, Verdict};
 use crate::time::ask_again;
 use crate::{Answer, Revision, Uptake};
 
@@ -37,14 +37,14 @@ impl Set {
             return;
         };
         let is_unoffered =
-            |leaf: &str| waits_for_reload && probes.witnesses.get(leaf) == Some(&None);
+            |leaf: &str| waits_for_reload && probes.reload_proofs.get(leaf) == Some(&None);
         let mut fresh = probes.leaves.update((old, new), is_unoffered);
         if let Some(old) = old {
             fresh.extend(probes.authorities.update(old, new, &self.loaded));
             let (gone, come) = new.replaced_certificates(Some(old));
             let stay = HashSet::<_>::from_iter(come.iter().map(|it| &it.info.fingerprint));
             for facts in gone.iter().filter(|it| !stay.contains(&it.info.fingerprint)) {
-                probes.witnesses.remove(&facts.info.fingerprint);
+                probes.reload_proofs.remove(&facts.info.fingerprint);
             }
             let left = gone.iter().filter(|facts| new.file(&facts.path).is_none());
             left.for_each(|facts| probes.served.remove(&facts.path));
@@ -55,15 +55,15 @@ impl Set {
             None => true,
         });
         let offered = self.loaded.reloading_since().filter(|_| is_at_work);
-        probes.witnesses.extend(fresh.into_iter().map(|fingerprint| (fingerprint, offered)));
+        probes.reload_proofs.extend(fresh.into_iter().map(|fingerprint| (fingerprint, offered)));
     }
 
     /// Forgets the verdict and probes at once, starting with the leaves of unproven files.
-    pub(super) fn ask(&mut self, window: Window, revision: &Revision, now: Instant) {
+    pub(super) fn ask(&mut self, grace: GracePeriod, revision: &Revision, now: Instant) {
         let Some(probes) = &mut self.probes else { return };
         let files = self.loaded.unproven().flat_map(|row| &row.disk);
         probes.round.begin(files.flat_map(|file| file.certificates()), revision);
-        probes.ask(window, now);
+        probes.ask(grace, now);
     }
 
     /// The leaves that the next probe asks for.
@@ -89,9 +89,9 @@ impl Set {
         let mut tally = Tally::of(answers, probes, disk, &is_elsewhere);
         probes.round.answered(|leaf| tally.outcome(leaf));
         self.compare_authorities(&mut tally, &revision);
-        self.weigh(&tally);
+        self.assign_evidence(&tally);
         self.conclude(tally, &revision, now);
-        self.tidy();
+        self.update_derived();
     }
 
     fn compare_authorities(&self, tally: &mut Tally, revision: &Revision) {
@@ -113,7 +113,7 @@ impl Set {
     }
 
     /// Gives each file the evidence that the answers support.
-    fn weigh(&mut self, tally: &Tally) {
+    fn assign_evidence(&mut self, tally: &Tally) {
         let (Some(probes), loaded) = (&mut self.probes, &mut self.loaded) else { return };
         let is_contradicted = tally.against.is_some() || !tally.mismatches.is_empty();
         match (is_contradicted, tally.has_match) {
@@ -123,25 +123,26 @@ impl Set {
             (false, true) => probes.trust = Trust::Earned,
             _ => {}
         }
-        let doubt = |row: &mut Row| {
+        let downgrade = |row: &mut Row| {
             if row.evidence == Evidence::Probed {
                 row.evidence = Evidence::Assumed;
             }
         };
         if tally.against.is_some() {
-            return loaded.edit_ranks((Some(Evidence::Probed)).., doubt);
+            return loaded.edit_ranks((Some(Evidence::Probed)).., downgrade);
         }
         let contradicted = tally.mismatches.iter().flat_map(|(facts, _)| files_of(facts));
         let contradicted = HashSet::<&Path>::from_iter(contradicted);
-        contradicted.iter().for_each(|path| loaded.edit_path(path, doubt));
+        contradicted.iter().for_each(|path| loaded.edit_path(path, downgrade));
 
         let is_bundle = |facts: &CertificateFacts| leaves::chain(facts).is_none();
         let shown = tally.shown.iter();
         let shown = shown.filter(|it| is_bundle(it) || probes.leaves.proves_its_files(&it.info));
         let shown = Vec::from_iter(shown);
-        let witnesses = shown.iter().filter_map(|it| probes.witnesses.remove(&it.info.fingerprint));
+        let reload_proofs =
+            shown.iter().filter_map(|it| probes.reload_proofs.remove(&it.info.fingerprint));
         let has_reloaded = tally.reload == Some(Ok(())) && !is_contradicted;
-        let began = witnesses.max().flatten().max(probes.unjudged.filter(|_| has_reloaded));
+        let began = reload_proofs.max().flatten().max(probes.unjudged.filter(|_| has_reloaded));
         let is_later = |row: &Row| row.is_behind() || row.since.changed > began;
         self.attempt.has_worked |= began.is_some() && !loaded.unproven().any(is_later);
 
@@ -150,14 +151,14 @@ impl Set {
         // A program takes or refuses a reload as a whole. So a probe makes a reload unnecessary
         // only if it covers every unproven file that the reload would deliver.
         let is_open = |row: &Row| row.rank() != Some(Evidence::Assumed);
-        let leaves_doubt = loaded.unproven().any(|it| is_open(it) && !covered.contains(&*it.path));
+        let has_uncovered = loaded.unproven().any(|it| is_open(it) && !covered.contains(&*it.path));
         if let Some(evidence) = tally.covers_all.filter(|_| !is_contradicted) {
             loaded.edit_ranks(..Some(evidence), |row| row.take(evidence));
         }
         for path in covered {
             loaded.edit_path(path, |row| {
                 let is_barred = match row.is_behind() {
-                    true => is_contradicted || leaves_doubt,
+                    true => is_contradicted || has_uncovered,
                     false => is_contradicted && row.is_proven(),
                 };
                 if !is_barred {
@@ -165,9 +166,9 @@ impl Set {
                 }
             });
         }
-        self.weigh_reads();
+        self.apply_reads();
         if has_reloaded {
-            self.vouch_for_reload();
+            self.credit_reload();
         } else if tally.is_idle && self.config.uptake == Uptake::OnReload {
             // An earlier run of afresh sent the reload, and the probe cannot judge it. Reload
             // again.
@@ -177,11 +178,10 @@ impl Set {
 
     /// A probe has shown that a reload worked. That proves every file except those that the reload
     /// skipped.
-    fn vouch_for_reload(&mut self) {
+    fn credit_reload(&mut self) {
         let began = self.probes.as_mut().and_then(|probes| probes.unjudged.take());
         if self.attempt.has_worked {
-            let rows =
-                self.loaded.unproven().filter(|it| !it.is_behind() && !self.is_passed_over(it));
+            let rows = self.loaded.unproven().filter(|it| !it.is_behind() && !self.is_skipped(it));
             for path in Vec::from_iter(rows.map(|row| row.path.clone())) {
                 self.loaded.edit_path(&path, |row| row.evidence = Evidence::Probed);
             }
@@ -203,11 +203,8 @@ impl Set {
         let served = in_tally.or(in_round).map(|(path, reason)| (path.clone(), reason.clone()));
         served.or_else(|| {
             let is_watched = self.loaded.unproven().nth(MOST_WATCHED).is_none();
-            let row = self
-                .loaded
-                .unproven()
-                .take_while(|_| is_watched)
-                .find(|it| self.is_passed_over(it))?;
+            let row =
+                self.loaded.unproven().take_while(|_| is_watched).find(|it| self.is_skipped(it))?;
             let remedy = if self.config.restart { "" } else { "; restart it, or add --restart" };
             let reason = format!(
                 "the process read {} when it started, and not in the reload{remedy}",
@@ -220,34 +217,35 @@ impl Set {
     fn conclude(&mut self, tally: Tally, revision: &Revision, now: Instant) {
         let (contradicted, mismatch) = self.contradiction(&tally).unzip();
         let (is_proven, is_behind) = (self.loaded.is_proven(), self.loaded.is_behind());
-        let passed_over = contradicted.as_deref().and_then(|path| self.loaded.row(path));
-        let is_passed_over = passed_over.is_some_and(|row| self.is_passed_over(row));
+        let contradicted_row = contradicted.as_deref().and_then(|path| self.loaded.row(path));
+        let is_skipped = contradicted_row.is_some_and(|row| self.is_skipped(row));
         let (Some(probes), attempt) = (&mut self.probes, &mut self.attempt) else { return };
         let failed_reload = tally.reload.and_then(Result::err);
         probes.contradicted =
             contradicted.filter(|_| tally.against.is_none() && failed_reload.is_none());
         let against = tally.against.or(mismatch.or(failed_reload).map(Verdict::Mismatch));
-        let doubt = tally.doubt.or_else(|| (!tally.has_match).then(|| NO_PROBE.to_owned()));
-        let doubt = doubt.filter(|_| !(self.config.is_known && is_proven));
-        let verdict = against.or(doubt.map(Verdict::Unknown)).unwrap_or(Verdict::Match);
+        let unknown_reason =
+            tally.unknown_reason.or_else(|| (!tally.has_match).then(|| NO_PROBE.to_owned()));
+        let unknown_reason = unknown_reason.filter(|_| !(self.config.is_known && is_proven));
+        let verdict = against.or(unknown_reason.map(Verdict::Unknown)).unwrap_or(Verdict::Match);
         let goes_on = probes.round.has_unasked() && !tally.is_unreached;
         if goes_on && tally.mismatches.is_empty() {
             return probes.next = Some(now);
         }
         // A mismatch may cause a reload at once, which is harmless. Before a restart, probe a few
         // more times.
-        let benefit = match self.config.uptake {
+        let mismatch_grace = match self.config.uptake {
             Uptake::ByItself if !is_behind => self.config.verify_timeout,
-            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(SECOND_OPINION),
+            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(RECHECK_TIME),
             _ => Duration::ZERO,
         };
         let pause = probes.round.pause(revision, PERIOD);
-        probes.conclude(verdict, benefit, pause, now);
+        probes.conclude(verdict, mismatch_grace, pause, now);
 
-        let is_doubted = |leaf: &Arc<CertificateFacts>| {
+        let is_unproven = |leaf: &Arc<CertificateFacts>| {
             self.loaded.row(&leaf.path).is_some_and(|row| !row.is_proven() && !row.is_behind())
         };
-        if now < probes.asked + self.config.verify_timeout && probes.round.retry(is_doubted) {
+        if now < probes.asked + self.config.verify_timeout && probes.round.retry(is_unproven) {
             probes.next = probes.next.min(Some(ask_again(probes.asked, now, LONGEST_WAIT)));
         }
         if probes.is_decided() {
@@ -258,7 +256,7 @@ impl Set {
                 (None, _) if !is_behind => (attempt.failure, attempt.read) = (None, None),
                 _ => {}
             }
-            if let Some(path) = probes.contradicted.clone().filter(|_| is_passed_over) {
+            if let Some(path) = probes.contradicted.clone().filter(|_| is_skipped) {
                 probes.usage.set(&path, Mark::OnlyAtStart);
             }
         }
@@ -275,4 +273,4 @@ fn files_of(facts: &CertificateFacts) -> impl Iterator<Item = &Path> {
     covers(facts).iter().chain(own).map(|path| &**path)
 }
 
-const SECOND_OPINION: Duration = Duration::from_secs(2);
+const RECHECK_TIME: Duration = Duration::from_secs(2);

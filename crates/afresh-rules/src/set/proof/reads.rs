@@ -27,7 +27,7 @@ impl Set {
         match (&reading, &mut self.attempt.read_files) {
             (Reading::ByTarget(path) | Reading::ByCommand(path), files) => {
                 files.paths.insert(path.clone());
-                self.weigh_read(path);
+                self.apply_read(path);
             }
             (Reading::Unknown, files) => files.has_gaps = true,
         }
@@ -82,12 +82,12 @@ impl Set {
         }
     }
 
-    pub(in crate::set) fn weigh_reads(&mut self) {
+    pub(in crate::set) fn apply_reads(&mut self) {
         if self.loaded.is_proven() {
             return;
         }
         for path in Vec::from_iter(self.attempt.read_files.paths.iter().cloned()) {
-            self.weigh_read(&path);
+            self.apply_read(&path);
         }
         if let Some(probes) = self.probes.as_mut().filter(|_| self.attempt.has_worked) {
             for path in
@@ -128,7 +128,7 @@ impl Set {
     }
 
     /// Whether the process read this changed file at its start, but not in a reload that worked.
-    pub(super) fn is_passed_over(&self, row: &Row) -> bool {
+    pub(super) fn is_skipped(&self, row: &Row) -> bool {
         let mark = || self.probes.as_ref()?.usage.mark(&row.path);
         row.rank() == Some(Evidence::Sent)
             && row.disk.is_some()
@@ -139,7 +139,7 @@ impl Set {
             }
     }
 
-    fn weigh_read(&mut self, path: &Path) {
+    fn apply_read(&mut self, path: &Path) {
         let has_worked = self.attempt.has_worked;
         self.loaded.edit_path(path, |row| {
             // A program that was asked to take a config may keep parts of the old one.

@@ -24,7 +24,7 @@ pub struct Round {
     /// The value of `cursor` once the probe under way has answered.
     next_cursor: usize,
     /// The present process has been asked for every leaf once.
-    has_come_round: bool,
+    has_asked_all: bool,
 }
 
 /// The result of a probe for one leaf.
@@ -38,10 +38,10 @@ pub enum Outcome {
 
 impl Round {
     /// `unproven` are the leaves of the files that are not proven.
-    pub fn begin<'a>(&mut self, doubted: impl Iterator<Item = &'a Leaf>, revision: &'a Revision) {
+    pub fn begin<'a>(&mut self, unproven: impl Iterator<Item = &'a Leaf>, revision: &'a Revision) {
         let contradicted = self.due.iter().filter(|(_, mismatch)| mismatch.is_some());
         let files = contradicted.filter_map(|(leaf, _)| revision.file(&leaf.path));
-        let leaves = Vec::from_iter(files.flat_map(|file| file.certificates()).chain(doubted));
+        let leaves = Vec::from_iter(files.flat_map(|file| file.certificates()).chain(unproven));
         let (mut seen, is_served) = (HashSet::new(), served_in(revision));
         let leaves = leaves.into_iter().filter(|it| is_served(it) && seen.insert(Arc::as_ptr(it)));
         self.due = leaves.map(|leaf| (leaf.clone(), None)).collect();
@@ -91,14 +91,14 @@ impl Round {
                 _ => {}
             }
         }
-        self.has_come_round |= is_reached && self.next_cursor < self.cursor;
+        self.has_asked_all |= is_reached && self.next_cursor < self.cursor;
         self.cursor = self.next_cursor;
     }
 
     /// Makes the unanswered leaves due again if they are still unproven. Returns whether any leaf
     /// is due.
-    pub fn retry(&mut self, is_doubted: impl Fn(&Leaf) -> bool) -> bool {
-        self.due.extend(self.unanswered.drain(..).filter(is_doubted).map(|leaf| (leaf, None)));
+    pub fn retry(&mut self, is_unproven: impl Fn(&Leaf) -> bool) -> bool {
+        self.due.extend(self.unanswered.drain(..).filter(is_unproven).map(|leaf| (leaf, None)));
         !self.due.is_empty()
     }
 
@@ -114,7 +114,7 @@ impl Round {
 
     /// Whether some leaf has never been asked for.
     pub fn is_first(&self, revision: &Revision) -> bool {
-        !self.has_come_round && is_partial(revision)
+        !self.has_asked_all && is_partial(revision)
     }
 
     /// The wait until the next probe when every file is proven. A very large set takes longer to
@@ -122,7 +122,7 @@ impl Round {
     pub fn pause(&self, revision: &Revision, period: Duration) -> Duration {
         let batches =
             u32::try_from(revision.certificates.len().div_ceil(BATCH)).unwrap_or(u32::MAX);
-        match (is_partial(revision), self.has_come_round) {
+        match (is_partial(revision), self.has_asked_all) {
             (false, _) => period,
             (true, false) => FIRST_ROUND_PAUSE,
             (true, true) => (period / batches).max(LEAST_PAUSE),

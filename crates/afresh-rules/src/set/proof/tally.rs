@@ -14,7 +14,7 @@ use crate::{Answer, Handshake, Revision};
 pub struct Tally {
     /// A mismatch or a refusal that applies to the whole set.
     pub against: Option<Verdict>,
-    pub doubt: Option<String>,
+    pub unknown_reason: Option<String>,
     /// Some probe works, and has seen nothing old.
     pub has_match: bool,
     /// Evidence that a probe has given for all files at once.
@@ -43,26 +43,28 @@ impl Tally {
         let mut tally = Self::default();
         let mut seen = Vec::new();
         for (probe, answer) in answers.into_iter().enumerate() {
-            let doubt = match answer {
+            let unknown_reason = match answer {
                 Answer::Served { by, handshakes, error } => {
                     probes.leaves.saw(handshakes.iter().map(|it| &it.leaf));
                     tally.is_unreached |= handshakes.is_empty();
                     // One batch of a large set may hold none of this server's leaves.
-                    let is_right = !handshakes.is_empty()
+                    let has_matched_before = !handshakes.is_empty()
                         && is_partial(revision)
-                        && probes.right_servers.contains(&probe);
-                    let (count, mut doubt) = (tally.shown.len(), error);
+                        && probes.matching_probes.contains(&probe);
+                    let (count, mut unknown_reason) = (tally.shown.len(), error);
                     for handshake in handshakes {
                         let comparison = compare(&handshake, &probes.leaves, is_elsewhere);
                         if matches!(comparison, Comparison::NewChain) {
                             probes.leaves.confirm(&handshake.leaf, revision);
                         }
-                        doubt = tally.add(&by, handshake, comparison, &mut seen).unwrap_or(doubt);
+                        unknown_reason = tally
+                            .add(&by, handshake, comparison, &mut seen)
+                            .unwrap_or(unknown_reason);
                     }
-                    let has_match = tally.shown.len() > count || is_right;
-                    probes.right_servers.extend(has_match.then_some(probe));
+                    let has_match = tally.shown.len() > count || has_matched_before;
+                    probes.matching_probes.extend(has_match.then_some(probe));
                     tally.has_match |= has_match;
-                    (!has_match).then(|| format!("{by} {doubt}"))
+                    (!has_match).then(|| format!("{by} {unknown_reason}"))
                 }
                 _ if !is_valid => None,
                 Answer::Unknown(reason) => Some(reason),
@@ -71,7 +73,7 @@ impl Tally {
                     None
                 }
             };
-            tally.doubt = tally.doubt.or(doubt);
+            tally.unknown_reason = tally.unknown_reason.or(unknown_reason);
         }
         let is_contradicted = |leaf: &Arc<_>| tally.mismatches.iter().any(|(it, _)| it == leaf);
         tally.shown = tally.shown.iter().filter(|it| !is_contradicted(it)).cloned().collect();
@@ -103,9 +105,9 @@ impl Tally {
         comparison: Comparison,
         seen: &mut Vec<(Arc<CertificateFacts>, CertificateInfo)>,
     ) -> Option<String> {
-        let doubt = match comparison {
-            Comparison::Unrelated(doubt) => return Some(doubt),
-            Comparison::Incomplete(doubt) => Some(doubt),
+        let unknown_reason = match comparison {
+            Comparison::Unrelated(unknown_reason) => return Some(unknown_reason),
+            Comparison::Incomplete(unknown_reason) => Some(unknown_reason),
             Comparison::Mismatch(reason) => {
                 self.mismatches.push((wanted.clone(), format!("{by} {reason}")));
                 None
@@ -119,7 +121,7 @@ impl Tally {
         let is_new = |names: &Vec<Digest>| self.authorities.iter().all(|(_, known)| known != names);
         let names = authorities.filter(is_new);
         self.authorities.extend(names.map(|names| (by.to_owned(), names)));
-        doubt
+        unknown_reason
     }
 
     fn add_other(&mut self, answer: Answer) {
