@@ -259,7 +259,7 @@ impl Reader<'_> {
         let nearest = keys
             .map(|known| (strsim::jaro_winkler(&typed, known), known))
             .max_by(|a, b| a.0.total_cmp(&b.0))
-            .filter(|&(likeness, _)| likeness > ALIKE);
+            .filter(|&(similarity, _)| similarity > ALIKE);
         let guess = nearest.map(|(_, known)| format!("did you mean `{known}`?"));
         let hint = guess.as_deref().unwrap_or("the keys are the flags of `afresh watch --help`");
         format!("unknown {}; {hint}", shown(key))

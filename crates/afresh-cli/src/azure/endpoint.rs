@@ -43,14 +43,14 @@ impl Endpoint {
     /// secret moves to a task of its own, where it can wait for Entra.
     async fn admit(self: Rc<Self>, stream: TcpStream) {
         let has_secret = Rc::new(Notify::new());
-        let mut connection = Box::pin(self.converse(stream, has_secret.clone()));
+        let mut connection = Box::pin(self.serve_http(stream, has_secret.clone()));
         tokio::select! {
             () = &mut connection => {}
             () = has_secret.notified() => drop(spawn_local(connection)),
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: TcpStream, has_secret: Rc<Notify>) {
+    async fn serve_http(self: Rc<Self>, stream: TcpStream, has_secret: Rc<Notify>) {
         let service = service_fn(|request| self.respond(request, &has_secret));
         let _ = http1::Builder::new()
             .keep_alive(false)

@@ -108,7 +108,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         // sign with.
         None => (
             sidecar_secret(&args).await?,
-            Signals::catch(ENDING.into_iter().chain([libc::SIGHUP]))?,
+            Signals::catch(STOP_SIGNALS.into_iter().chain([libc::SIGHUP]))?,
         ),
     };
     let any_port = (Ipv4Addr::LOCALHOST, 0).into();
@@ -116,7 +116,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let reporter = Reporter::start(&Reporting::only_at(args.status_addr), None)?;
     let credential = tokio::select! {
         credential = credential::open(builder, args.start_timeout) => credential?,
-        signal = ending(&mut signals) => return Ok(ExitCode::from(128 + signal as u8)),
+        signal = stop_signal(&mut signals) => return Ok(ExitCode::from(128 + signal as u8)),
     };
 
     let subject = status::Subject { path: certificate(&args), before_expiry: args.before_expiry };
@@ -130,7 +130,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
             blocking::run(move || env_file::write(&path, address, &secret)).await?;
         }
         reporter.ready();
-        ending(&mut signals).await;
+        stop_signal(&mut signals).await;
         return Ok(ExitCode::SUCCESS);
     };
     launch.overrides = environment::of_program(address, &secret, |name| env::var_os(name));
@@ -139,10 +139,10 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
 }
 
 /// The next signal that asks afresh to end.
-async fn ending(signals: &mut Signals) -> i32 {
+async fn stop_signal(signals: &mut Signals) -> i32 {
     loop {
         let signal = signals.next().await;
-        if ENDING.contains(&signal) {
+        if STOP_SIGNALS.contains(&signal) {
             return signal;
         }
     }
@@ -228,7 +228,7 @@ fn loopback_address(text: &str) -> Result<SocketAddr, String> {
     address.ok_or_else(|| remedy.to_owned())
 }
 
-const ENDING: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT];
+const STOP_SIGNALS: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT];
 const AFTER_HELP: &str = "\
 AZURE_TENANT_ID and AZURE_CLIENT_ID name the application. The program needs no change if it uses
 DefaultAzureCredential or ManagedIdentityCredential. Examples:

@@ -18,7 +18,7 @@ use super::status::{self, Facts, Subject};
 pub struct Tokens {
     credential: Arc<Credential>,
     /// The scope that afresh requests by itself, to try certificates.
-    trial_scope: RefCell<Option<(Standing, String)>>,
+    trial_scope: RefCell<Option<(ScopeConfidence, String)>>,
     has_had_token: Cell<bool>,
     has_served: Cell<bool>,
     refused_caller: RefCell<Option<(Instant, String)>>,
@@ -31,7 +31,7 @@ pub struct Tokens {
 
 /// How sure it is that a scope is valid, in ascending order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum ScopeConfidence {
     Asked,
     Worked,
     /// By `--scope`.
@@ -47,7 +47,7 @@ impl Tokens {
     ) -> Rc<Self> {
         let tokens = Rc::new(Self {
             credential,
-            trial_scope: RefCell::new(given_scope.map(|scope| (Standing::Given, scope))),
+            trial_scope: RefCell::new(given_scope.map(|scope| (ScopeConfidence::Given, scope))),
             has_served: Cell::default(),
             refused_caller: RefCell::default(),
             has_had_token: Cell::default(),
@@ -68,9 +68,10 @@ impl Tokens {
         if result.is_ok() && !self.has_served.replace(true) {
             tracing::info!(scope, "gave the program its first token");
         }
-        let standing = if result.is_ok() { Standing::Worked } else { Standing::Asked };
-        if self.trial_scope.borrow().as_ref().is_none_or(|(other, _)| *other <= standing) {
-            self.trial_scope.replace(Some((standing, scope.to_owned())));
+        let confidence =
+            if result.is_ok() { ScopeConfidence::Worked } else { ScopeConfidence::Asked };
+        if self.trial_scope.borrow().as_ref().is_none_or(|(other, _)| *other <= confidence) {
+            self.trial_scope.replace(Some((confidence, scope.to_owned())));
         }
         self.record(scope, &result);
         result

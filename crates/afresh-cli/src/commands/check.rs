@@ -23,7 +23,7 @@ use crate::config::Entry;
 #[derive(clap::Args, Debug)]
 #[command(after_help = AFTER_HELP)]
 #[command(mut_arg("state_dir", |it| it.help("Read what a running afresh has delivered from here")))]
-#[command(mut_args(|it| { let is_idle = IDLE.contains(&it.get_id().as_str()); it.hide(is_idle) }))]
+#[command(mut_args(|it| { let is_ignored = IGNORED_FLAGS.contains(&it.get_id().as_str()); it.hide(is_ignored) }))]
 pub struct Args {
     #[command(flatten)]
     source: Source,
@@ -199,7 +199,7 @@ fn plain(text: &str) -> String {
 
 const AT_ONCE: usize = 8;
 /// Flags of `watch` that are accepted, and have no effect on one look.
-const IDLE: [&str; 16] = [
+const IGNORED_FLAGS: [&str; 16] = [
     "exec",
     "signal",
     "reload_url",

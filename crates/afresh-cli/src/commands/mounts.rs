@@ -50,7 +50,7 @@ impl Search {
             Some(pid) => resolve_in(&format!("/proc/{pid}/root"), &asked),
             None => fs::canonicalize(asked).ok(),
         };
-        self.0.entry(path.to_owned()).or_default().run(c"real-path", HUNG, work).await?
+        self.0.entry(path.to_owned()).or_default().run(c"real-path", RESOLVE_TIMEOUT, work).await?
     }
 }
 
@@ -96,16 +96,16 @@ fn resolve_in(root: &str, path: &Path) -> Option<PathBuf> {
     let file =
         rustix::fs::openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
     // The links show a chroot's files under its directory, so strip that prefix.
-    Some(Path::new("/").join(place(&file)?.strip_prefix(place(&root)?).ok()?))
+    Some(Path::new("/").join(path_of(&file)?.strip_prefix(path_of(&root)?).ok()?))
 }
 
-fn place(fd: &OwnedFd) -> Option<PathBuf> {
+fn path_of(fd: &OwnedFd) -> Option<PathBuf> {
     let link = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()?;
     let undeleted = link.to_str().and_then(|link| link.strip_suffix(" (deleted)"));
     Some(undeleted.map_or_else(|| link.clone(), PathBuf::from))
 }
 
-const HUNG: Duration = Duration::from_secs(1);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[cfg(test)]
 mod tests {

@@ -26,13 +26,17 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
         let is_broken = findings.iter().any(Finding::is_broken);
         handle.set_findings(findings);
         // A process in another container is checked only once it has reached a minimum age.
-        let is_beside = rule.target.as_ref().is_some_and(|target| target.is_in_other_container());
-        let age = rule.process().filter(|_| is_beside).map(|process| process.started().elapsed());
-        let youth = age.and_then(|age| YOUTH.checked_sub(age));
+        let is_in_other_container =
+            rule.target.as_ref().is_some_and(|target| target.is_in_other_container());
+        let age = rule
+            .process()
+            .filter(|_| is_in_other_container)
+            .map(|process| process.started().elapsed());
+        let until_old_enough = age.and_then(|age| YOUTH.checked_sub(age));
         tokio::select! {
             Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
             () = tokio::time::sleep(Duration::from_secs(10)), if is_broken => {}
-            Some(()) = OptionFuture::from(youth.map(tokio::time::sleep)) => {}
+            Some(()) = OptionFuture::from(until_old_enough.map(tokio::time::sleep)) => {}
             else => std::future::pending().await,
         }
     }

@@ -164,9 +164,9 @@ async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
 /// Waits up to `limit` for missing or half-written files, since their writer may start at the same
 /// time as afresh.
 async fn await_files(handle: &RuleHandle, limit: Duration) -> Result<(), Failure> {
-    let is_hopeless =
+    let is_permanent =
         |disk: &Disk| matches!(disk, Disk::Invalid(problem) if problem.is_permanent());
-    let is_final = |disk: &Disk| disk.flaw().is_none() || is_hopeless(disk);
+    let is_final = |disk: &Disk| disk.flaw().is_none() || is_permanent(disk);
     handle.first_read().await;
     let limit_text = duration::format(limit);
     if !is_final(&handle.disk()) && !limit.is_zero() {
@@ -175,7 +175,7 @@ async fn await_files(handle: &RuleHandle, limit: Duration) -> Result<(), Failure
     }
     match handle.disk().flaw() {
         None => Ok(()),
-        Some(reason) if is_hopeless(&handle.disk()) => Err(Failure::new(reason)),
+        Some(reason) if is_permanent(&handle.disk()) => Err(Failure::new(reason)),
         Some(reason) => Err(failure!(
             "{reason} (the program was not started: --start-timeout {limit_text} has passed)"
         )),

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 pub struct Program {
     leader: Child,
     /// Children that this process had before, as after `other & exec afresh drill`.
-    strangers: HashSet<Pid>,
+    earlier_children: HashSet<Pid>,
     /// The end of the program's output. The channel closes when the output does.
     tail: watch::Receiver<Vec<u8>>,
 }
@@ -33,7 +33,7 @@ impl Program {
         };
         // Orphans become our children, so that a daemon cannot outlive the drill.
         let _ = process::set_child_subreaper(Some(process::getpid()));
-        let strangers = children().collect();
+        let earlier_children = children().collect();
         let (output, sink) = io::pipe().map_err(cannot_start)?;
         let (kept, tail) = watch::channel(Vec::new());
         thread::Builder::new().spawn(move || keep_tail(output, &kept)).map_err(cannot_start)?;
@@ -41,7 +41,7 @@ impl Program {
         // Ctrl-C from reaching the program.
         command.stdin(Stdio::piped()).stdout(sink.try_clone().map_err(cannot_start)?).stderr(sink);
         let leader = command.process_group(0).spawn().map_err(cannot_start)?;
-        Ok(Self { leader, strangers, tail })
+        Ok(Self { leader, earlier_children, tail })
     }
 
     /// How the program ended, if it has. A program that went into the background counts as running.
@@ -65,7 +65,7 @@ impl Program {
 
     /// Stops the program, and returns the last lines that it printed before, made safe for a
     /// terminal.
-    pub fn last_words(mut self) -> Vec<String> {
+    pub fn last_output(mut self) -> Vec<String> {
         if self.ending().is_some() {
             let since = Instant::now();
             while self.tail.has_changed().is_ok() && since.elapsed() < Duration::from_secs(1) {
@@ -85,7 +85,8 @@ impl Program {
         let leader = self.leader.try_wait().is_ok_and(|status| status.is_none());
         let leader = leader.then(|| Pid::from_child(&self.leader));
         loop {
-            let is_adopted = |pid: &Pid| Some(*pid) != leader && !self.strangers.contains(pid);
+            let is_adopted =
+                |pid: &Pid| Some(*pid) != leader && !self.earlier_children.contains(pid);
             let adopted: Vec<Pid> = children().filter(is_adopted).collect();
             let is_reaped =
                 |pid| matches!(process::waitpid(Some(pid), WaitOptions::NOHANG), Ok(Some(_)));

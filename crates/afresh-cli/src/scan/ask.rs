@@ -26,40 +26,39 @@ pub struct Answer {
     pub approach: Approach,
     pub leaves: Vec<Leaf>,
     /// Why `leaves` may be incomplete.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
 /// Tries `routes` until one connects. The names in `files` are sent by SNI, to reach virtual hosts.
 pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Option<Answer> {
-    let mut answer =
-        Answer { route: *routes.first()?, approach, leaves: Vec::new(), trouble: None };
-    let mut first = answer.question(None, None).await;
+    let mut answer = Answer { route: *routes.first()?, approach, leaves: Vec::new(), error: None };
+    let mut first = answer.handshake(None, None).await;
     for &route in &routes[1..] {
-        if matches!(first, Err(Miss::Unreachable(_))) {
+        if matches!(first, Err(NoCertificate::Unreachable(_))) {
             answer.route = route;
-            first = answer.question(None, None).await;
+            first = answer.handshake(None, None).await;
         }
     }
     match first {
         Ok(_) => {}
-        Err(Miss::Plain) => return Some(answer),
+        Err(NoCertificate::Plain) => return Some(answer),
         // The server may require SNI.
-        Err(Miss::Declined) => {}
-        Err(Miss::Unreachable(why) | Miss::Failed(why)) => {
-            return Some(Answer { trouble: Some(why), ..answer });
+        Err(NoCertificate::Declined) => {}
+        Err(NoCertificate::Unreachable(why) | NoCertificate::Failed(why)) => {
+            return Some(Answer { error: Some(why), ..answer });
         }
     }
     if Deadline::after(ALL_NAMES).limit(answer.ask_by_name(files)).await.is_none() {
-        answer.trouble = Some("there was no time to ask for each of its names".to_owned());
+        answer.error = Some("there was no time to ask for each of its names".to_owned());
     } else if answer.leaves.is_empty() {
         let why =
             "it speaks TLS, but showed no certificate; it may want a name that no file of it has";
-        answer.trouble = Some(why.to_owned());
+        answer.error = Some(why.to_owned());
     }
     Some(answer)
 }
 
-enum Miss {
+enum NoCertificate {
     Plain,
     /// The server answered in TLS, but sent no certificate.
     Declined,
@@ -76,37 +75,38 @@ impl Answer {
         let candidates = &files.candidates;
         for Candidate { leaf, .. } in candidates.iter().filter(|it| it.leaf.can_serve()) {
             let is_alike = |it: &Leaf| it.has_names_of(leaf) && leaf.has_names_of(it);
-            let is_twin = |it: &Leaf| is_alike(it) && !it.has_key_type_of(leaf);
+            let differs_in_key_type = |it: &Leaf| is_alike(it) && !it.has_key_type_of(leaf);
             for name in server_names(leaf, &files.host_names) {
-                if self.leaves.iter().any(|it| is_alike(it) && !is_twin(it)) {
+                if self.leaves.iter().any(|it| is_alike(it) && !differs_in_key_type(it)) {
                     break;
                 }
-                let scheme = match self.question(name.as_deref(), None).await {
+                let scheme = match self.handshake(name.as_deref(), None).await {
                     Ok(scheme) => scheme,
-                    Err(Miss::Plain | Miss::Declined) => continue,
-                    Err(Miss::Unreachable(why) | Miss::Failed(why)) => {
-                        self.trouble = Some(why);
+                    Err(NoCertificate::Plain | NoCertificate::Declined) => continue,
+                    Err(NoCertificate::Unreachable(why) | NoCertificate::Failed(why)) => {
+                        self.error = Some(why);
                         return;
                     }
                 };
                 // One name may have an RSA and an ECDSA certificate, and the client's offer picks one.
-                if self.leaves.iter().any(is_twin) && candidates.iter().any(|it| is_twin(&it.leaf))
+                if self.leaves.iter().any(differs_in_key_type)
+                    && candidates.iter().any(|it| differs_in_key_type(&it.leaf))
                 {
-                    let _ = self.question(name.as_deref(), scheme.map(unlike)).await;
+                    let _ = self.handshake(name.as_deref(), scheme.map(other_key_schemes)).await;
                 }
             }
         }
     }
 
     /// Makes one connection, and records its leaf. Returns the scheme with which the server signed.
-    async fn question(
+    async fn handshake(
         &mut self,
         name: Option<&str>,
         schemes: Option<Vec<SignatureScheme>>,
-    ) -> Result<Option<SignatureScheme>, Miss> {
+    ) -> Result<Option<SignatureScheme>, NoCertificate> {
         let connected = within(ANSWER, self.route.connect()).await;
         let mut stream = connected.unwrap_or(Err(ErrorKind::TimedOut.into())).map_err(|error| {
-            Miss::Unreachable(match error.kind() {
+            NoCertificate::Unreachable(match error.kind() {
                 ErrorKind::PermissionDenied => "cannot enter its network; run as root".to_owned(),
                 _ => format!("cannot connect: {error}"),
             })
@@ -126,20 +126,23 @@ impl Answer {
         };
         let shown = match within(ANSWER, handshake).await {
             Some(Ok(shown)) => shown,
-            _ if recognise::is_tls(&heard) => return Err(Miss::Declined),
-            Some(Err(error)) if error.kind() == REFUSED => return Err(Miss::Plain),
+            _ if recognise::is_tls(&heard) => return Err(NoCertificate::Declined),
+            Some(Err(error)) if error.kind() == REFUSED => return Err(NoCertificate::Plain),
             _ if let Some(protocol) = recognise::by_greeting(&heard).filter(|_| is_guess) => {
                 // The greeting was only late.
                 self.approach = Approach::StartTls(protocol);
-                return Box::pin(self.question(name, None)).await;
+                return Box::pin(self.handshake(name, None)).await;
             }
-            Some(Err(_)) if is_guess => return Err(Miss::Plain),
-            Some(Err(error)) => return Err(Miss::Failed(format!("the handshake failed: {error}"))),
+            Some(Err(_)) if is_guess => return Err(NoCertificate::Plain),
+            Some(Err(error)) => {
+                return Err(NoCertificate::Failed(format!("the handshake failed: {error}")));
+            }
             None if heard.is_empty() => return Err(silent()),
-            None => return Err(Miss::Plain),
+            None => return Err(NoCertificate::Plain),
         };
         let leaf = Leaf::from_der(&shown.chain[0]);
-        let leaf = leaf.ok_or_else(|| Miss::Failed("its certificate cannot be read".to_owned()))?;
+        let leaf =
+            leaf.ok_or_else(|| NoCertificate::Failed("its certificate cannot be read".to_owned()))?;
         if !self.leaves.contains(&leaf) {
             self.leaves.push(leaf);
         }
@@ -148,24 +151,24 @@ impl Answer {
 
     /// Determines the protocol. Returns true if TLS is only a guess, because the server has sent no
     /// greeting.
-    async fn prepare(&mut self, stream: &mut TcpStream) -> Result<bool, Miss> {
-        let patience = match self.approach {
-            Approach::Plain | Approach::Avoid => return Err(Miss::Plain),
+    async fn prepare(&mut self, stream: &mut TcpStream) -> Result<bool, NoCertificate> {
+        let limit = match self.approach {
+            Approach::Plain | Approach::Avoid => return Err(NoCertificate::Plain),
             Approach::Tls | Approach::StartTls(_) => return Ok(false),
             Approach::Proxied => {
                 let sent = send_proxy_header(stream).await;
-                return sent.map(|()| false).map_err(|it| Miss::Failed(it.to_string()));
+                return sent.map(|()| false).map_err(|it| NoCertificate::Failed(it.to_string()));
             }
             Approach::Greeting => ANSWER,
             Approach::GreetingOrTls => GREETING,
         };
         let mut greeting = [0; 256];
-        self.approach = match within(patience, stream.peek(&mut greeting)).await {
+        self.approach = match within(limit, stream.peek(&mut greeting)).await {
             None if self.approach == Approach::Greeting => return Err(silent()),
             None => Approach::Tls,
             Some(length) => {
                 let protocol = recognise::by_greeting(&greeting[..length.unwrap_or(0)]);
-                Approach::StartTls(protocol.ok_or(Miss::Plain)?)
+                Approach::StartTls(protocol.ok_or(NoCertificate::Plain)?)
             }
         };
         Ok(self.approach == Approach::Tls)
@@ -180,8 +183,8 @@ async fn send_proxy_header(stream: &mut TcpStream) -> io::Result<()> {
     stream.write_all(header.as_bytes()).await
 }
 
-fn silent() -> Miss {
-    Miss::Failed(format!("it did not answer in {} s", ANSWER.as_secs()))
+fn silent() -> NoCertificate {
+    NoCertificate::Failed(format!("it did not answer in {} s", ANSWER.as_secs()))
 }
 
 /// A few SNI names that may select this certificate, those of virtual hosts first. `[None]` if
@@ -212,7 +215,7 @@ async fn give_up_sending(socket: Option<OwnedFd>) -> Infallible {
 }
 
 /// The schemes that a key of another type would need.
-fn unlike(used: SignatureScheme) -> Vec<SignatureScheme> {
+fn other_key_schemes(used: SignatureScheme) -> Vec<SignatureScheme> {
     let family = |scheme: &SignatureScheme| scheme.as_str().and_then(|it| it.split('_').next());
     tls::all_schemes().into_iter().filter(|it| family(it) != family(&used)).collect()
 }

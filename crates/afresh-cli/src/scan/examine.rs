@@ -75,7 +75,7 @@ impl Examined {
         let server = self.server.clone();
         let files = &self.files;
         let routes = blocking::run(move || server.routes()).await;
-        let questions = routes.iter().map(async |(listener, routes)| {
+        let probes = routes.iter().map(async |(listener, routes)| {
             let address = listener.address;
             let answer = match files.approaches[&address.port()] {
                 Approach::Plain => return None,
@@ -88,10 +88,10 @@ impl Examined {
             };
             Some((address, answer))
         });
-        for (address, answer) in join_all(questions).await.into_iter().flatten() {
+        for (address, answer) in join_all(probes).await.into_iter().flatten() {
             match answer {
                 Ok(mut answer) => {
-                    answer.trouble.take().into_iter().for_each(|why| self.note(Some(address), why));
+                    answer.error.take().into_iter().for_each(|why| self.note(Some(address), why));
                     self.answers.push((address, answer));
                 }
                 Err(why) => self.note(Some(address), why.to_owned()),
@@ -127,7 +127,7 @@ async fn read_files(server: Arc<Server>) -> Files {
     let ports = Vec::from_iter(server.listeners.iter().map(|it| it.address.port()));
     let approaches = Approach::without_config(program.kind, &ports);
     let read = move || Process::read(pid).map(|process| Files::of(&process, program, &ports));
-    let gap = match within(PATIENCE, blocking::run(read)).await {
+    let gap = match within(READ_TIMEOUT, blocking::run(read)).await {
         Some(Ok(files)) => return files,
         Some(Err(error)) => format!("cannot look into the process: {error}; run as root"),
         None => "its files were not read in time; look for a hung disk or network mount".to_owned(),
@@ -135,4 +135,4 @@ async fn read_files(server: Arc<Server>) -> Files {
     Files { gaps: vec![gap], approaches, ..Files::default() }
 }
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);

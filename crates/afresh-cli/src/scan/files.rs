@@ -81,7 +81,7 @@ impl Files {
             read: Vec::new(),
             gaps: Vec::new(),
             has_damaged_key: false,
-            has_closed_key: false,
+            has_unreadable_key: false,
         };
         reader.read_all(settings.leads());
         // Open files are the last resort: a descriptor gives the path after symlinks, which a
@@ -159,7 +159,7 @@ struct Reader<'a> {
     gaps: Vec<String>,
     has_damaged_key: bool,
     /// Some key could not be read or decrypted. It may belong to any certificate.
-    has_closed_key: bool,
+    has_unreadable_key: bool,
 }
 
 struct Read {
@@ -206,7 +206,7 @@ impl Reader<'_> {
                 Err(error)
                     if is_key || error.kind() == ErrorKind::FileTooLarge && !lead.is_sure =>
                 {
-                    self.has_closed_key |= is_key;
+                    self.has_unreadable_key |= is_key;
                     continue;
                 }
                 Err(error) => {
@@ -224,8 +224,8 @@ impl Reader<'_> {
             };
             let has_key = material.as_ref().is_some_and(Material::has_key);
             self.has_damaged_key |=
-                lead.is_sure && is_key && leaves.is_empty() && !has_key && !is_sealed(&bytes);
-            self.has_closed_key |= material.is_none() && is_sealed(&bytes);
+                lead.is_sure && is_key && leaves.is_empty() && !has_key && !is_encrypted(&bytes);
+            self.has_unreadable_key |= material.is_none() && is_encrypted(&bytes);
             if material.is_none() && leaves.is_empty() {
                 let path = lead.path.display();
                 if is_keystore(&bytes) && !is_key {
@@ -256,21 +256,21 @@ impl Reader<'_> {
             file.has_key() && !leaves.any(|leaf| file.fits(leaf))
         };
         let mut sure = self.read.iter().filter(|it| it.lead.is_sure);
-        let file = sure.find(|it| (!self.has_closed_key && lacks_key(it)) || lacks_leaf(it))?;
+        let file = sure.find(|it| (!self.has_unreadable_key && lacks_key(it)) || lacks_leaf(it))?;
         Some(file.lead.path.clone())
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
-        let is_sealed = is_sealed(bytes);
+        let is_encrypted = is_encrypted(bytes);
         // Deriving a file's key can take a gigabyte of memory, so decrypt one file at a time.
         static DECRYPTING: Mutex<()> = Mutex::new(());
-        let _turn = is_sealed.then(|| DECRYPTING.lock());
+        let _turn = is_encrypted.then(|| DECRYPTING.lock());
         if let Ok(material) = Material::parse(path, bytes, None) {
             return (Some(material), Lock::None);
         }
         // Java's own default.
         let usual = (SecretString::from("changeit"), None);
-        let passwords = is_sealed.then(|| self.settings.passwords().into_iter().chain([usual]));
+        let passwords = is_encrypted.then(|| self.settings.passwords().into_iter().chain([usual]));
         for (password, file) in passwords.into_iter().flatten() {
             if let Ok(material) = Material::parse(path, bytes, Some(&password)) {
                 return (Some(material), file.map_or(Lock::Password, Lock::PasswordIn));
@@ -280,7 +280,7 @@ impl Reader<'_> {
     }
 }
 
-fn is_sealed(bytes: &[u8]) -> bool {
+fn is_encrypted(bytes: &[u8]) -> bool {
     is_keystore(bytes) || bytes.windows(9).any(|it| it == b"ENCRYPTED")
 }
 
@@ -302,17 +302,17 @@ fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<C
     let keys = Vec::from_iter(files.iter().filter(|it| it.has_key()));
     let has_spare_key = has_damaged_key
         || keys.iter().any(|key| !leaves.iter().flatten().any(|leaf| key.fits(leaf)));
-    let mates: Vec<Vec<_>> = (files.iter().zip(&leaves))
+    let key_files: Vec<Vec<_>> = (files.iter().zip(&leaves))
         .map(|(file, leaves)| {
-            let mate =
+            let key_file =
                 |leaf| [file].into_iter().chain(keys.iter().copied()).find(|it| it.fits(leaf));
-            leaves.iter().map(mate).collect()
+            leaves.iter().map(key_file).collect()
         })
         .collect();
     let mut candidates = Vec::new();
-    for ((file, leaves), mates) in files.iter().zip(leaves).zip(mates) {
-        for (leaf, mate) in leaves.into_iter().zip(mates) {
-            let (key, lock) = match mate {
+    for ((file, leaves), key_files) in files.iter().zip(leaves).zip(key_files) {
+        for (leaf, key_file) in leaves.into_iter().zip(key_files) {
+            let (key, lock) = match key_file {
                 // The key needs a password that is in no file, so no rule could open it.
                 Some(key) if key.lock == Lock::Password && file.lock == Lock::None => {
                     (Key::Unknown, &file.lock)

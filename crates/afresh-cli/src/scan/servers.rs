@@ -44,7 +44,7 @@ pub async fn find(
     wanted.dedup();
     progress.begin("processes", wanted.len());
     let look = async |pid| {
-        let holder = within(PATIENCE, blocking::run(move || Holder::read(pid))).await;
+        let holder = within(READ_TIMEOUT, blocking::run(move || Holder::read(pid))).await;
         progress.advance();
         (pid, holder.unwrap_or(Err(ErrorKind::TimedOut.into())))
     };
@@ -86,7 +86,7 @@ impl Server {
             Some("a connection may start a service")
         } else if is_among(FORWARDERS) {
             Some("it passes connections on to another process")
-        } else if is_among(DELICATE) {
+        } else if is_among(UNSAFE_TO_PROBE) {
             Some("it speaks no TLS, and would log or act on a connection")
         } else {
             None
@@ -248,7 +248,7 @@ const FORWARDERS: &[&str] = &[
     "systemd-socket-proxyd",
     "kubectl",
 ];
-const DELICATE: &[&str] = &[
+const UNSAFE_TO_PROBE: &[&str] = &[
     "sshd",
     "dropbear",
     "telnetd",
@@ -268,4 +268,4 @@ const DELICATE: &[&str] = &[
     "rpcbind",
 ];
 const AT_ONCE: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);

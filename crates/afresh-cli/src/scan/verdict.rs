@@ -17,9 +17,10 @@ pub enum Verdict<'a> {
 /// `all` is whatever the process serves on any port, `served` included.
 pub fn judge<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files, now: SystemTime) -> Verdict<'a> {
     let holders = Vec::from_iter(files.candidates.iter().filter(|it| it.leaf == *served));
-    let namesakes = namesakes(served, all, files);
-    let renewals =
-        Vec::from_iter(namesakes.iter().copied().filter(|it| doubt(it, served).is_none()));
+    let with_same_names = with_same_names(served, all, files);
+    let renewals = Vec::from_iter(
+        with_same_names.iter().copied().filter(|it| why_not_renewal(it, served).is_none()),
+    );
     let reason = match (&holders[..], &renewals[..]) {
         (&[holder], []) => return Verdict::Current(holder),
         ([_], _) => format!("{} holds it, but {} holds a renewal", list(&holders), list(&renewals)),
@@ -29,7 +30,10 @@ pub fn judge<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files, now: SystemTime
             None => return Verdict::Stale(renewal),
             Some(why) => format!("{} looks like its renewal, but {why}", renewal.path.display()),
         },
-        ([], []) => match namesakes.iter().find_map(|it| Some((&it.path, doubt(it, served)?))) {
+        ([], []) => match with_same_names
+            .iter()
+            .find_map(|it| Some((&it.path, why_not_renewal(it, served)?)))
+        {
             Some((path, why)) => format!("{} has the same names, but {why}", path.display()),
             None => nothing_found(files),
         },
@@ -38,9 +42,10 @@ pub fn judge<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files, now: SystemTime
 }
 
 /// The certificates on disk that have the names of `served`, and that the process does not serve.
-fn namesakes<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files) -> Vec<&'a Candidate> {
-    let is_namesake = |it: &Leaf| it.can_serve() && it.has_names_of(served) && !all.contains(&it);
-    let mut found = Vec::from_iter(files.candidates.iter().filter(|it| is_namesake(&it.leaf)));
+fn with_same_names<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files) -> Vec<&'a Candidate> {
+    let has_same_names =
+        |it: &Leaf| it.can_serve() && it.has_names_of(served) && !all.contains(&it);
+    let mut found = Vec::from_iter(files.candidates.iter().filter(|it| has_same_names(&it.leaf)));
     // A site may have an RSA and an ECDSA certificate. Each is renewed with the same type of key.
     let is_alike = |it: &Leaf| it.has_names_of(served) && it.has_key_type_of(served);
     if files.candidates.iter().any(|it| is_alike(&it.leaf)) {
@@ -50,7 +55,7 @@ fn namesakes<'a>(served: &Leaf, all: &[&Leaf], files: &'a Files) -> Vec<&'a Cand
 }
 
 /// Why a certificate with the same names is no renewal.
-fn doubt(candidate: &Candidate, served: &Leaf) -> Option<&'static str> {
+fn why_not_renewal(candidate: &Candidate, served: &Leaf) -> Option<&'static str> {
     let dates = |leaf: &Leaf| (leaf.info().not_before, leaf.info().not_after);
     if dates(&candidate.leaf) < dates(served) {
         Some("its certificate is older than the one served")
@@ -72,13 +77,13 @@ fn obstacle(
     files: &Files,
     now: SystemTime,
 ) -> Option<String> {
-    let is_rival = |other: &&Leaf| {
+    let also_matches = |other: &&Leaf| {
         *other != served
             && renewal.leaf.has_names_of(other)
             && files.candidates.iter().all(|it| it.leaf != **other)
-            && namesakes(other, all, files).iter().any(|it| std::ptr::eq(*it, renewal))
+            && with_same_names(other, all, files).iter().any(|it| std::ptr::eq(*it, renewal))
     };
-    if all.iter().any(is_rival) {
+    if all.iter().any(also_matches) {
         Some("also like that of another certificate of this process".to_owned())
     } else if renewal.key == Key::Mismatched {
         Some("its key does not match; mend that before any reload".to_owned())

@@ -48,8 +48,8 @@ impl Edit {
 
     /// Whether the new rule's paths overlap with those of `other`.
     pub fn overlaps(&self, other: &Rule) -> bool {
-        let is_near = |a: &Path| places(other).any(|b| a.starts_with(b) || b.starts_with(a));
-        self.new.iter().flat_map(|it| places(&it.rule)).any(is_near)
+        let is_near = |a: &Path| base_paths(other).any(|b| a.starts_with(b) || b.starts_with(a));
+        self.new.iter().flat_map(|it| base_paths(&it.rule)).any(is_near)
     }
 }
 
@@ -58,13 +58,18 @@ impl Edit {
 /// path changes.
 pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edit> {
     let mut olds = Vec::from_iter(changed.iter().map(|it| gone.remove(&it.rule.name)));
-    for likeness in [Likeness::ActionAndAllPaths, Likeness::ActionAndOnePath, Likeness::AllPaths] {
+    for similarity in
+        [Similarity::ActionAndAllPaths, Similarity::ActionAndOnePath, Similarity::AllPaths]
+    {
         let mut alike = HashMap::<_, Vec<_>>::new();
         for (&name, old) in gone.iter().rev() {
-            likeness.keys(old).into_iter().for_each(|key| alike.entry(key).or_default().push(name));
+            similarity
+                .keys(old)
+                .into_iter()
+                .for_each(|key| alike.entry(key).or_default().push(name));
         }
         for (old, new) in olds.iter_mut().zip(&changed).filter(|(old, _)| old.is_none()) {
-            *old = likeness.keys(new).iter().find_map(|key| {
+            *old = similarity.keys(new).iter().find_map(|key| {
                 let names = alike.get_mut(key)?;
                 std::iter::from_fn(|| names.pop()).find_map(|name| gone.remove(name))
             });
@@ -80,19 +85,19 @@ pub fn pair(mut gone: BTreeMap<&String, &Built>, changed: Vec<Built>) -> Vec<Edi
 /// What a renamed rule shares with the rule that it replaces. One path alone is not enough, since
 /// many rules share a CA.
 #[derive(Clone, Copy)]
-enum Likeness {
+enum Similarity {
     ActionAndAllPaths,
     ActionAndOnePath,
     AllPaths,
 }
 
-impl Likeness {
+impl Similarity {
     fn keys(self, built: &Built) -> Vec<(Option<Digest>, BTreeSet<&Path>)> {
-        let (action, places) = (Some(built.action), places(&built.rule));
+        let (action, base_paths) = (Some(built.action), base_paths(&built.rule));
         match self {
-            Self::ActionAndAllPaths => vec![(action, places.collect())],
-            Self::ActionAndOnePath => places.map(|place| (action, [place].into())).collect(),
-            Self::AllPaths => vec![(None, places.collect())],
+            Self::ActionAndAllPaths => vec![(action, base_paths.collect())],
+            Self::ActionAndOnePath => base_paths.map(|path| (action, [path].into())).collect(),
+            Self::AllPaths => vec![(None, base_paths.collect())],
         }
     }
 }
@@ -107,30 +112,30 @@ impl<'a> Moves<'a> {
     /// Each item has the old and the new rule of one edit.
     pub fn of(edits: &[[Option<&'a Rule>; 2]]) -> Self {
         let taken = edits.iter().enumerate().flat_map(|(index, &[old, new])| {
-            places_only_in(new, old).map(move |place| (place, index))
+            paths_only_in(new, old).map(move |path| (path, index))
         });
         Self { taken: taken.collect() }
     }
 
     /// The indexes of the edits that take over paths which this edit drops.
     pub fn takers(&self, [old, new]: [Option<&'a Rule>; 2]) -> BTreeSet<usize> {
-        let near = |place: &'a Path| {
-            let above =
-                place.ancestors().flat_map(|it| self.taken.range((it, 0)..(it, usize::MAX)));
-            let below =
-                self.taken.range((place, 0)..).take_while(move |it| it.0.starts_with(place));
+        let near = |path: &'a Path| {
+            let above = path.ancestors().flat_map(|it| self.taken.range((it, 0)..(it, usize::MAX)));
+            let below = self.taken.range((path, 0)..).take_while(move |it| it.0.starts_with(path));
             above.chain(below).map(|&(_, index)| index)
         };
-        places_only_in(old, new).flat_map(near).collect()
+        paths_only_in(old, new).flat_map(near).collect()
     }
 }
 
-fn places_only_in<'a>(
+fn paths_only_in<'a>(
     one: Option<&'a Rule>,
     other: Option<&'a Rule>,
 ) -> impl Iterator<Item = &'a Path> {
-    let others = BTreeSet::from_iter(other.into_iter().flat_map(places));
-    one.into_iter().flat_map(places).filter(move |it| !it.ancestors().any(|it| others.contains(it)))
+    let others = BTreeSet::from_iter(other.into_iter().flat_map(base_paths));
+    one.into_iter()
+        .flat_map(base_paths)
+        .filter(move |it| !it.ancestors().any(|it| others.contains(it)))
 }
 
 /// Finds what would keep a new rule's stage from opening, and writes nothing.
@@ -156,7 +161,7 @@ pub async fn check_stages(kept: &[&Rule], changed: &[Built]) -> Result<(), Failu
     Ok(())
 }
 
-fn places(rule: &Rule) -> impl Iterator<Item = &Path> {
+fn base_paths(rule: &Rule) -> impl Iterator<Item = &Path> {
     let inputs = rule.sets.iter().flat_map(|set| &set.spec.inputs);
     inputs.map(|input| input.glob.as_ref().map_or(&*input.path, |glob| glob.base()))
 }

@@ -40,10 +40,10 @@ impl Rules {
     }
 
     /// Starts a rule. Its stage, if it has one, has to be open.
-    pub fn start(&mut self, built: Built, forerunner: Option<&RuleHandle>) {
+    pub fn start(&mut self, built: Built, predecessor: Option<&RuleHandle>) {
         let rule = &built.rule;
         let handle =
-            self.engine.spawn_after(rule.clone(), forerunner.and_then(RuleHandle::last_record));
+            self.engine.spawn_after(rule.clone(), predecessor.and_then(RuleHandle::last_record));
         let (own_rule, own_handle) = (rule.clone(), handle.clone());
         let preflight = spawn_local(async move { preflight::follow(&own_rule, &own_handle).await });
         self.running.insert(rule.name.clone(), Running { built, handle, preflight });

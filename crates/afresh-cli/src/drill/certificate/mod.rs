@@ -28,10 +28,10 @@ pub async fn drill(scratch: &Path, words: &[OsString], timeout: Duration) -> Res
              write {cert}, {key} and {port} in it, as in: -- ./server {cert} {key} {port}",
         ));
     }
-    let patience = duration::format(timeout);
+    let limit = duration::format(timeout);
     console::say("Rotating a throwaway certificate three times in each style.")?;
     console::say(&format!(
-        "A style ends early if one is not served within {patience} (--timeout).\n"
+        "A style ends early if one is not served within {limit} (--timeout).\n"
     ))?;
     // Longer than a server is likely to wait for writes to settle.
     let hold = Duration::from_millis(2500).min(timeout);
@@ -97,13 +97,13 @@ async fn table(scratch: &Path, subject: &Subject<'_>) -> Result<Totals, Failure>
         console::begin_row(&COLUMNS, &[(Tone::Plain, style.name), (Tone::Faint, style.summary)])?;
         let trial = trial::run(scratch.path(), &authority, subject, style).await;
         match trial.inspect_err(|_| console::abandon_line())? {
-            Trial::Held(outcome) => {
+            Trial::Completed(outcome) => {
                 end_row(&outcome)?;
                 outcomes.push(outcome);
             }
-            Trial::NeverServed { cause, last_words } => {
+            Trial::NeverServed { cause, last_output } => {
                 console::end_row(&COLUMNS, &[(Tone::Bad, "no start"), NOTHING, NOTHING])?;
-                console::quote(&last_words)?;
+                console::quote(&last_output)?;
                 bail!("the server {cause}; check that the command serves TLS when run by itself");
             }
         }
@@ -130,8 +130,8 @@ fn end_row(outcome: &Outcome) -> Result<(), Failure> {
 fn explain(outcomes: &[Outcome]) -> Result<(), Failure> {
     let mut gap = "\n";
     for (style, outcome) in STYLES.iter().zip(outcomes) {
-        let (note, last_words) = match (&outcome.ending, &outcome.tally.first_error) {
-            (Some(ending), _) => (format!("the server {ending}"), &outcome.last_words[..]),
+        let (note, last_output) = match (&outcome.ending, &outcome.tally.first_error) {
+            (Some(ending), _) => (format!("the server {ending}"), &outcome.last_output[..]),
             (None, Some(error)) => (format!("the first failure was: {error}"), &[][..]),
             (None, None) => match outcome.rollbacks.last() {
                 Some(line) => (rollback_note(line, outcome.rollbacks.len()), &[][..]),
@@ -139,7 +139,7 @@ fn explain(outcomes: &[Outcome]) -> Result<(), Failure> {
             },
         };
         console::say(&format!("{gap}  {}: {note}", style.name))?;
-        console::quote(last_words)?;
+        console::quote(last_output)?;
         gap = "";
     }
     Ok(())

@@ -11,11 +11,11 @@ pub struct Style {
     pub name: &'static str,
     pub summary: &'static str,
     pub writer: Writer,
-    pub mishap: Mishap,
+    pub fault: Fault,
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Mishap {
+pub enum Fault {
     None,
     LateKey,
     Garbage,
@@ -33,10 +33,10 @@ impl Style {
         hold: Duration,
     ) -> Result<(), Failure> {
         let files = files(pair);
-        let (first, rest) = match self.mishap {
-            Mishap::None | Mishap::Poison => return volume.publish(&files),
-            Mishap::LateKey => (pair.cert.as_str(), &files[1..]),
-            Mishap::Garbage => {
+        let (first, rest) = match self.fault {
+            Fault::None | Fault::Poison => return volume.publish(&files),
+            Fault::LateKey => (pair.cert.as_str(), &files[1..]),
+            Fault::Garbage => {
                 let garbage = ["not a certificate\n", "", &pair.cert[..pair.cert.len() / 2]];
                 (garbage[round % garbage.len()], &files[..])
             }
@@ -47,8 +47,8 @@ impl Style {
     }
 }
 
-const fn style(name: &'static str, summary: &'static str, writer: Writer, mishap: Mishap) -> Style {
-    Style { name, summary, writer, mishap }
+const fn style(name: &'static str, summary: &'static str, writer: Writer, fault: Fault) -> Style {
+    Style { name, summary, writer, fault }
 }
 
 pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
@@ -57,13 +57,13 @@ pub fn files(pair: &Pair) -> [(&'static str, &str); 2] {
 
 /// The last is for the built-in server alone, since no pair stops every server.
 pub const STYLES: [Style; 7] = [
-    style("in place", "files are overwritten", Writer::InPlace, Mishap::None),
-    style("rename", "new files are moved in", Writer::Rename, Mishap::None),
-    style("kubelet", "the ..data link moves", Writer::Kubelet, Mishap::None),
-    style("certbot", "links in live/ move", Writer::Certbot, Mishap::None),
-    style("late key", "the key lags behind", Writer::Rename, Mishap::LateKey),
-    style("garbage", "junk, then a good pair", Writer::InPlace, Mishap::Garbage),
-    style("poison", "a valid pair stops it", Writer::Kubelet, Mishap::Poison),
+    style("in place", "files are overwritten", Writer::InPlace, Fault::None),
+    style("rename", "new files are moved in", Writer::Rename, Fault::None),
+    style("kubelet", "the ..data link moves", Writer::Kubelet, Fault::None),
+    style("certbot", "links in live/ move", Writer::Certbot, Fault::None),
+    style("late key", "the key lags behind", Writer::Rename, Fault::LateKey),
+    style("garbage", "junk, then a good pair", Writer::InPlace, Fault::Garbage),
+    style("poison", "a valid pair stops it", Writer::Kubelet, Fault::Poison),
 ];
 pub const CERT: &str = "tls.crt";
 pub const KEY: &str = "tls.key";

@@ -46,7 +46,7 @@ impl Traffic {
         let (sender, tally) = watch::channel(Tally::default());
         let (stop, stopped) = oneshot::channel();
         let runtime = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        runtime.spawn(keep_knocking(client, port, sender));
+        runtime.spawn(keep_connecting(client, port, sender));
         let thread = thread::Builder::new().spawn(move || _ = runtime.block_on(stopped));
         Ok(Self { tally, running: Some((stop, thread.map_err(cannot_start)?)) })
     }
@@ -83,13 +83,13 @@ impl Tally {
     }
 }
 
-async fn keep_knocking(client: Arc<ClientConfig>, port: u16, tally: watch::Sender<Tally>) {
+async fn keep_connecting(client: Arc<ClientConfig>, port: u16, tally: watch::Sender<Tally>) {
     loop {
         let attempt = timeout(HANDSHAKE_TIMEOUT, connect(client.clone(), port)).await;
         let attempt = attempt.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         tally.send_modify(|tally| tally.record(attempt.as_ref().map(|(_, leaf)| leaf)));
         if let Ok((stream, _)) = attempt {
-            tokio::spawn(timeout(FAREWELL_TIMEOUT, take_leave(stream)));
+            tokio::spawn(timeout(CLOSE_TIMEOUT, close_cleanly(stream)));
         }
         sleep(PAUSE).await;
     }
@@ -103,7 +103,7 @@ async fn connect(client: Arc<ClientConfig>, port: u16) -> io::Result<(tls::Strea
 }
 
 /// Closing with session tickets unread would reset the connection, which servers log as an error.
-async fn take_leave(mut stream: tls::Stream) -> io::Result<u64> {
+async fn close_cleanly(mut stream: tls::Stream) -> io::Result<u64> {
     stream.shutdown().await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
@@ -120,4 +120,4 @@ type Leaf = CertificateDer<'static>;
 
 const PAUSE: Duration = Duration::from_millis(4);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);

@@ -10,7 +10,7 @@ use afresh_engine::duration;
 use afresh_engine::failure::Failure;
 use tokio::time::sleep;
 
-use super::style::{self, CERT, KEY, Mishap, Style};
+use super::style::{self, CERT, Fault, KEY, Style};
 use super::traffic::{Tally, Traffic};
 use crate::drill::authority::{Authority, Pair};
 use crate::drill::program::{Program, START_TIMEOUT, TICK};
@@ -39,12 +39,12 @@ pub struct Outcome {
     pub rollbacks: Vec<String>,
     /// How the server ended, if it did not last.
     pub ending: Option<String>,
-    pub last_words: Vec<String>,
+    pub last_output: Vec<String>,
 }
 
 pub enum Trial {
-    Held(Outcome),
-    NeverServed { cause: String, last_words: Vec<String> },
+    Completed(Outcome),
+    NeverServed { cause: String, last_output: Vec<String> },
 }
 
 pub async fn run(
@@ -82,12 +82,12 @@ pub async fn run(
             ),
         };
         drop(traffic);
-        return Ok(Trial::NeverServed { cause, last_words: program.last_words() });
+        return Ok(Trial::NeverServed { cause, last_output: program.last_output() });
     }
 
     let (mut rotations, mut rollbacks) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
-        if style.mishap == Mishap::Poison {
+        if style.fault == Fault::Poison {
             volume.publish(&style::files(&authority.issue_poison()?))?;
             rollbacks.extend(rollback(&mut program, rollbacks.last(), subject.timeout).await);
         }
@@ -101,12 +101,12 @@ pub async fn run(
     }
     let (tally, ending) = (traffic.tally(), program.ending());
     drop(traffic);
-    Ok(Trial::Held(Outcome {
+    Ok(Trial::Completed(Outcome {
         rotations,
         tally,
         rollbacks,
         ending,
-        last_words: program.last_words(),
+        last_output: program.last_output(),
     }))
 }
 

@@ -19,19 +19,23 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::ledger::Ledger;
+use super::token_log::TokenLog;
 use crate::drill::program::TICK;
 
-pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, ledger: watch::Sender<Ledger>) {
+pub async fn serve(
+    listener: TcpListener,
+    acceptor: TlsAcceptor,
+    token_log: watch::Sender<TokenLog>,
+) {
     loop {
         let Ok((tcp, _)) = listener.accept().await else {
             sleep(TICK).await;
             continue;
         };
-        let (handshake, ledger) = (acceptor.accept(tcp), ledger.clone());
+        let (handshake, token_log) = (acceptor.accept(tcp), token_log.clone());
         tokio::spawn(async move {
             let Ok(stream) = handshake.await else { return };
-            let service = service_fn(|request| answer(request, ledger.clone()));
+            let service = service_fn(|request| answer(request, token_log.clone()));
             let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
         });
     }
@@ -39,11 +43,11 @@ pub async fn serve(listener: TcpListener, acceptor: TlsAcceptor, ledger: watch::
 
 async fn answer(
     request: Request<Incoming>,
-    ledger: watch::Sender<Ledger>,
+    token_log: watch::Sender<TokenLog>,
 ) -> http::Result<Response<Body>> {
     let (token, uri) = (bearer(&request), request.uri());
     let mut admitted = false;
-    ledger.send_modify(|ledger| admitted = ledger.admit(token, Instant::now()));
+    token_log.send_modify(|token_log| admitted = token_log.admit(token, Instant::now()));
     let whole = |document: Value| Full::from(document.to_string()).boxed_unsync();
     let (status, body) = match token.filter(|_| admitted) {
         None => {
@@ -54,7 +58,7 @@ async fn answer(
             (StatusCode::UNAUTHORIZED, whole(refusal))
         }
         Some(token) if is_set(uri, "watch") || uri.path().contains("/watch/") => {
-            (StatusCode::OK, watch_events(uri, token.to_owned(), ledger))
+            (StatusCode::OK, watch_events(uri, token.to_owned(), token_log))
         }
         Some(_) => (StatusCode::OK, whole(document(uri.path()))),
     };
@@ -65,7 +69,7 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 
 /// A real watch outlasts its token, and ends within an hour. This one ends as soon as its token has
 /// expired, so that the next request shows which one the client has.
-fn watch_events(uri: &Uri, token: String, ledger: watch::Sender<Ledger>) -> Body {
+fn watch_events(uri: &Uri, token: String, token_log: watch::Sender<TokenLog>) -> Body {
     // A client needs a resource version to resume from, or it gives up when its watch ends.
     let first_event = if is_set(uri, "sendInitialEvents") {
         Some(("BOOKMARK", json!({"annotations": {"k8s.io/initial-events-end": "true"}})))
@@ -82,7 +86,7 @@ fn watch_events(uri: &Uri, token: String, ledger: watch::Sender<Ledger>) -> Body
     let seconds = parameter(uri, "timeoutSeconds").and_then(|it| it.parse().ok());
     let limit = seconds.filter(|&it| it > 0).map_or(Duration::MAX, Duration::from_secs);
     let expiry = async move {
-        while ledger.send_if_modified(|ledger| ledger.keep_watch(&token, Instant::now())) {
+        while token_log.send_if_modified(|token_log| token_log.keep_watch(&token, Instant::now())) {
             sleep(TICK).await;
         }
     };

@@ -1,8 +1,8 @@
 //! The token drill: does a client re-read its token file at least once a minute?
 
 mod api;
-mod ledger;
 mod pod;
+mod token_log;
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use self::ledger::{Ledger, Period};
+use self::token_log::{Period, TokenLog};
 use super::authority::{self, Authority};
 use super::console::{self, Column, Tone};
 use super::program::{Program, START_TIMEOUT, TICK};
@@ -57,7 +57,7 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
              The client has {limit} to follow (--timeout); then the old token gets 401.\n"
     ))?;
     if let Err(failure) = trial.first_request(args).await {
-        console::quote(&trial.program.last_words())?;
+        console::quote(&trial.program.last_output())?;
         return Err(failure);
     }
 
@@ -91,7 +91,7 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
         end_row(rotated, &period, fault.is_none())?;
         if let Some(fault) = fault {
             console::line(Tone::Bad, &format!("\nThe client {fault}."))?;
-            console::quote(&trial.program.last_words())?;
+            console::quote(&trial.program.last_output())?;
             return Ok(false);
         }
     }
@@ -102,7 +102,7 @@ pub async fn drill(scratch: &Path, args: &Args) -> Result<bool, Failure> {
 /// A running client, the API that it talks to, and its token file.
 struct Trial {
     program: Program,
-    ledger: watch::Sender<Ledger>,
+    token_log: watch::Sender<TokenLog>,
     account: Account,
 }
 
@@ -136,8 +136,8 @@ impl Trial {
         account.publish(&first)?;
         // Add some slack: a client that re-reads exactly on time may still have a request in
         // flight.
-        let ledger = watch::Sender::new(Ledger::new(first, args.timeout + args.timeout / 30));
-        tokio::spawn(api::serve(listener, acceptor, ledger.clone()));
+        let token_log = watch::Sender::new(TokenLog::new(first, args.timeout + args.timeout / 30));
+        tokio::spawn(api::serve(listener, acceptor, token_log.clone()));
 
         let dir = if args.in_cluster { pod::ACCOUNT.into() } else { account.volume.dir() };
         let (token, ca) = (dir.join(TOKEN), dir.join(CA));
@@ -155,7 +155,7 @@ impl Trial {
         } else {
             command.env("KUBECONFIG", kubeconfig).env_remove("KUBERNETES_SERVICE_HOST");
         }
-        Ok(Self { program: Program::start(command)?, ledger, account })
+        Ok(Self { program: Program::start(command)?, token_log, account })
     }
 
     async fn first_request(&mut self, args: &Args) -> Result<(), Failure> {
@@ -188,7 +188,7 @@ impl Trial {
         self.account.publish(&token)?;
         // No request is answered between the two steps, since the API runs on this thread.
         let rotated = Instant::now();
-        self.ledger.send_modify(|ledger| ledger.rotate(token, rotated));
+        self.token_log.send_modify(|token_log| token_log.rotate(token, rotated));
         // Only a request after the limit proves a fault, so allow time for one to arrive.
         let silence = rotated + timeout + (timeout / 2).max(REACTION);
         Ok((rotated, self.watch(|period| period.lapsed.map_or(silence, |at| at + REACTION)).await))
@@ -198,11 +198,11 @@ impl Trial {
     /// switched while another, such as a watch, has not.
     async fn outlast_old_tokens(&mut self) -> Period {
         loop {
-            let period = self.ledger.borrow().period.clone();
+            let period = self.token_log.borrow().period.clone();
             let is_quiet =
                 period.followed.max(period.old_in_use).is_none_or(|at| at.elapsed() > REACTION);
             if is_quiet || period.lapsed.is_some() || self.program.ending().is_some() {
-                return self.ledger.borrow().period.clone();
+                return self.token_log.borrow().period.clone();
             }
             sleep(TICK).await;
         }
@@ -212,7 +212,7 @@ impl Trial {
     async fn watch(&mut self, deadline: impl Fn(&Period) -> Instant) -> Period {
         loop {
             let ended = self.program.ending().is_some();
-            let period = self.ledger.borrow().period.clone();
+            let period = self.token_log.borrow().period.clone();
             if ended || period.followed.is_some() || Instant::now() > deadline(&period) {
                 return period;
             }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Has no clock: every call is given the time.
-pub struct Ledger {
+pub struct TokenLog {
     /// How long a replaced token is still accepted.
     overlap: Duration,
     newest: String,
@@ -27,7 +27,7 @@ pub struct Period {
     pub has_cut_watch: bool,
 }
 
-impl Ledger {
+impl TokenLog {
     pub fn new(first: String, overlap: Duration) -> Self {
         Self { overlap, newest: first, replaced: Vec::new(), period: Period::default() }
     }
@@ -79,18 +79,18 @@ mod tests {
     fn each_replaced_token_expires_in_its_own_time() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut ledger = Ledger::new("a".into(), Duration::from_secs(60));
-        ledger.rotate("b".into(), at(0));
-        ledger.rotate("c".into(), at(30));
+        let mut token_log = TokenLog::new("a".into(), Duration::from_secs(60));
+        token_log.rotate("b".into(), at(0));
+        token_log.rotate("c".into(), at(30));
 
-        assert!(ledger.admit(Some("a"), at(60)));
-        assert!(!ledger.admit(Some("x"), at(60)) && !ledger.admit(None, at(60)));
-        assert_eq!(ledger.period.lapsed, None);
-        assert!(!ledger.admit(Some("a"), at(61)));
-        assert!(ledger.admit(Some("b"), at(62)));
-        assert!(ledger.admit(Some("c"), at(63)) && ledger.admit(Some("c"), at(64)));
+        assert!(token_log.admit(Some("a"), at(60)));
+        assert!(!token_log.admit(Some("x"), at(60)) && !token_log.admit(None, at(60)));
+        assert_eq!(token_log.period.lapsed, None);
+        assert!(!token_log.admit(Some("a"), at(61)));
+        assert!(token_log.admit(Some("b"), at(62)));
+        assert!(token_log.admit(Some("c"), at(63)) && token_log.admit(Some("c"), at(64)));
 
-        let Period { requests, refused, followed, lapsed, .. } = ledger.period;
+        let Period { requests, refused, followed, lapsed, .. } = token_log.period;
         assert_eq!((requests, refused, followed, lapsed), (7, 3, Some(at(63)), Some(at(61))));
     }
 }

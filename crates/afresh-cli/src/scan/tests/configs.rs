@@ -3,26 +3,26 @@
 use afresh_engine::net::StartTls;
 use afresh_engine::settings::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
 
-use super::Scene;
+use super::Fixture;
 
 /// With certificates `/tls/a.pem`, `/tls/b.pem` and `/tls/no.pem`.
-fn scene(configs: &[(&str, &str)]) -> Scene {
-    let scene = Scene::new();
+fn fixture(configs: &[(&str, &str)]) -> Fixture {
+    let fixture = Fixture::new();
     for name in ["a", "b", "no"] {
-        scene.issue(&format!("/tls/{name}.pem"));
+        fixture.issue(&format!("/tls/{name}.pem"));
     }
-    configs.iter().for_each(|(path, text)| scene.write(path, text));
-    scene
+    configs.iter().for_each(|(path, text)| fixture.write(path, text));
+    fixture
 }
 
-fn approaches(scene: &Scene, line: &str) -> [Approach; 3] {
-    let files = scene.files(line);
+fn approaches(fixture: &Fixture, line: &str) -> [Approach; 3] {
+    let files = fixture.files(line);
     [1001, 1002, 1003].map(|port| files.approaches[&port])
 }
 
 #[test]
 fn nginx_has_includes_from_its_first_config_and_no_comments_or_client_certificates() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/etc/nginx/nginx.conf", "http { include sites/*; proxy_ssl_certificate /tls/no.pem; }"),
         (
             "/etc/nginx/sites/a",
@@ -34,15 +34,15 @@ fn nginx_has_includes_from_its_first_config_and_no_comments_or_client_certificat
         ("/etc/nginx/more.conf", "ssl_certificate ../../tls/b.pem; include nginx.conf;"),
         ("/srv/own.conf", "ssl_certificate /tls/b.pem;"),
     ]);
-    assert_eq!(scene.found("nginx"), "/tls/a.pem /tls/b.pem");
-    assert_eq!(approaches(&scene, "nginx"), [Tls, Plain, Proxied]);
-    assert_eq!(scene.found("nginx -p /srv -c own.conf"), "/tls/b.pem");
-    assert_eq!(scene.found("nginx -c /gone.conf"), "");
+    assert_eq!(fixture.found("nginx"), "/tls/a.pem /tls/b.pem");
+    assert_eq!(approaches(&fixture, "nginx"), [Tls, Plain, Proxied]);
+    assert_eq!(fixture.found("nginx -p /srv -c own.conf"), "/tls/b.pem");
+    assert_eq!(fixture.found("nginx -c /gone.conf"), "");
 }
 
 #[test]
 fn apache_has_a_server_root_and_variables() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/etc/httpd/conf/httpd.conf", "Define NAME a\nIncludeOptional conf.d/\n"),
         (
             "/etc/httpd/conf.d/ssl.conf",
@@ -50,14 +50,14 @@ fn apache_has_a_server_root_and_variables() {
              SSLCACertificateFile /tls/no.pem\n</VirtualHost>\n<VirtualHost *:1002>\n</VirtualHost>",
         ),
     ]);
-    assert_eq!(scene.found("DIR=/tls httpd"), "/tls/a.pem");
-    assert_eq!(scene.found("httpd"), "");
-    assert_eq!(approaches(&scene, "httpd"), [Tls, Plain, GreetingOrTls]);
+    assert_eq!(fixture.found("DIR=/tls httpd"), "/tls/a.pem");
+    assert_eq!(fixture.found("httpd"), "");
+    assert_eq!(approaches(&fixture, "httpd"), [Tls, Plain, GreetingOrTls]);
 }
 
 #[test]
 fn haproxy_has_directories_and_lists() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/conf/1.cfg", "global\n crt-base /tls\n"),
         (
             "/conf/2.cfg",
@@ -68,16 +68,16 @@ fn haproxy_has_directories_and_lists() {
         ("/list", "# no.pem\nb.pem [alpn h2] b.test\n"),
         ("/certs/c.pem.ocsp", "not a certificate"),
     ]);
-    scene.issue("/certs/c.pem");
-    scene.issue("/certs/c.pem.20260101");
-    assert_eq!(scene.found("haproxy -f /conf"), "/tls/a.pem /certs/c.pem /tls/b.pem");
-    assert_eq!(scene.files("haproxy -f /conf").gaps, [""; 0]);
-    assert_eq!(approaches(&scene, "haproxy -f /conf"), [Proxied, Plain, Tls]);
+    fixture.issue("/certs/c.pem");
+    fixture.issue("/certs/c.pem.20260101");
+    assert_eq!(fixture.found("haproxy -f /conf"), "/tls/a.pem /certs/c.pem /tls/b.pem");
+    assert_eq!(fixture.files("haproxy -f /conf").gaps, [""; 0]);
+    assert_eq!(approaches(&fixture, "haproxy -f /conf"), [Proxied, Plain, Tls]);
 }
 
 #[test]
 fn the_last_setting_of_a_database_wins() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/pg/postgresql.conf", "ssl_cert_file = '/tls/no.pem'\ninclude_dir 'conf.d' # more"),
         ("/pg/conf.d/tls.conf", "ssl_cert_file='/tls/a.pem'"),
         ("/etc/mysql/my.cnf", "[client-server]\n!includedir /etc/mysql/conf.d/"),
@@ -86,31 +86,31 @@ fn the_last_setting_of_a_database_wins() {
             "[mysqld]\nssl_cert=/tls/a.pem\n[client]\nssl-cert=/tls/no.pem",
         ),
     ]);
-    scene.issue("/work/server.crt");
-    assert_eq!(scene.found("postgres -c config_file=/pg/postgresql.conf"), "/tls/a.pem");
-    assert_eq!(scene.found("postgres -D/pg -c ssl_cert_file=/tls/b.pem"), "/tls/b.pem");
-    assert_eq!(scene.found("postgres"), "/work/server.crt");
-    assert_eq!(scene.found("mariadbd"), "/tls/a.pem");
-    assert_eq!(scene.found("mariadbd --ssl-cert=/tls/b.pem"), "/tls/b.pem");
-    assert_eq!(scene.found("mariadbd --no-defaults"), "");
+    fixture.issue("/work/server.crt");
+    assert_eq!(fixture.found("postgres -c config_file=/pg/postgresql.conf"), "/tls/a.pem");
+    assert_eq!(fixture.found("postgres -D/pg -c ssl_cert_file=/tls/b.pem"), "/tls/b.pem");
+    assert_eq!(fixture.found("postgres"), "/work/server.crt");
+    assert_eq!(fixture.found("mariadbd"), "/tls/a.pem");
+    assert_eq!(fixture.found("mariadbd --ssl-cert=/tls/b.pem"), "/tls/b.pem");
+    assert_eq!(fixture.found("mariadbd --no-defaults"), "");
 }
 
 #[test]
 fn a_default_config_of_redis_counts_only_if_it_alone_has_the_tls_port() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/etc/redis/redis.conf", "port 1001\ntls-port 6380\ntls-cert-file /tls/no.pem"),
         ("/etc/redis/mine.conf", "port 1002\ntls-port 1001\ntls-cert-file /tls/a.pem"),
     ]);
-    assert_eq!(scene.found("redis-server *:1002"), "/tls/a.pem");
-    assert_eq!(approaches(&scene, "redis-server"), [Tls, Plain, GreetingOrTls]);
-    scene.write("/etc/redis/twin.conf", "tls-port 1001\ntls-cert-file /tls/b.pem");
-    assert_eq!(scene.found("redis-server *:1002"), "");
-    assert_eq!(approaches(&scene, "redis-server"), [GreetingOrTls; 3]);
+    assert_eq!(fixture.found("redis-server *:1002"), "/tls/a.pem");
+    assert_eq!(approaches(&fixture, "redis-server"), [Tls, Plain, GreetingOrTls]);
+    fixture.write("/etc/redis/twin.conf", "tls-port 1001\ntls-cert-file /tls/b.pem");
+    assert_eq!(fixture.found("redis-server *:1002"), "");
+    assert_eq!(approaches(&fixture, "redis-server"), [GreetingOrTls; 3]);
 }
 
 #[test]
 fn mail_and_directory_servers_have_their_own_forms() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         (
             "/tls/main.cf",
             "smtp_tls_cert_file = /tls/no.pem\nsmtpd_tls_chain_files =\n# /tls/no.pem\n  \
@@ -130,12 +130,12 @@ fn mail_and_directory_servers_have_their_own_forms() {
         ("/etc/dovecot/conf.d/ssl.conf", "ssl_cert = </tls/a.pem\nssl_ca = </tls/no.pem"),
         ("/etc/ldap/slapd.d/cn=config.ldif", "olcTLSCertificateFile: /tls/\n b.pem\n"),
     ]);
-    assert_eq!(scene.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
-    assert_eq!(approaches(&scene, "MAIL_CONFIG=/tls master")[..2], [Approach::Greeting, Tls]);
-    assert_eq!(scene.found("dovecot"), "/tls/a.pem");
-    assert_eq!(approaches(&scene, "dovecot"), [Approach::Greeting, Tls, GreetingOrTls]);
-    assert_eq!(scene.found("slapd"), "/tls/b.pem");
-    let slapd = approaches(&scene, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
+    assert_eq!(fixture.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
+    assert_eq!(approaches(&fixture, "MAIL_CONFIG=/tls master")[..2], [Approach::Greeting, Tls]);
+    assert_eq!(fixture.found("dovecot"), "/tls/a.pem");
+    assert_eq!(approaches(&fixture, "dovecot"), [Approach::Greeting, Tls, GreetingOrTls]);
+    assert_eq!(fixture.found("slapd"), "/tls/b.pem");
+    let slapd = approaches(&fixture, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
     assert_eq!(slapd[..2], [Approach::StartTls(StartTls::Ldap), Tls]);
 }
 
@@ -152,15 +152,15 @@ fn an_unknown_program_is_followed_through_the_common_formats() {
         ("a.py", "\"\"\"\nUse /tls/no.pem\n\"\"\"\nc.load_cert_chain('/tls/a.pem')"),
         ("a.conf", "include more/*.conf"),
     ] {
-        let scene =
-            scene(&[(&format!("/app/{name}"), text), ("/app/more/b.conf", "cert /tls/a.pem")]);
-        assert_eq!(scene.found(&format!("app /app/{name}")), "/tls/a.pem", "{name}");
+        let fixture =
+            fixture(&[(&format!("/app/{name}"), text), ("/app/more/b.conf", "cert /tls/a.pem")]);
+        assert_eq!(fixture.found(&format!("app /app/{name}")), "/tls/a.pem", "{name}");
     }
 }
 
 #[test]
 fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors() {
-    let scene = scene(&[]);
+    let fixture = fixture(&[]);
     for line in [
         "app --tls-cert /tls/a.pem --client-ca-file=/tls/no.pem",
         "app ../tls/a.pem /tls",
@@ -168,31 +168,31 @@ fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors(
         "TLS_CERT=/tls/a.pem SSL_CERT_FILE=/tls/no.pem NODE_EXTRA_CA_CERTS=/tls/no.pem app",
         "JAVA_TOOL_OPTIONS=-Dssl.keyStore=/tls/a.pem+-Dssl.trustStore=/tls/no.pem java",
     ] {
-        assert_eq!(scene.found(line), "/tls/a.pem", "{line}");
+        assert_eq!(fixture.found(line), "/tls/a.pem", "{line}");
     }
-    scene.issue("/open/tls.pem");
-    scene.issue("/open/tls.old.pem");
-    assert_eq!(scene.found("app"), "/open/tls.pem");
-    assert_eq!(scene.found("app /tls/a.pem"), "/tls/a.pem");
+    fixture.issue("/open/tls.pem");
+    fixture.issue("/open/tls.old.pem");
+    assert_eq!(fixture.found("app"), "/open/tls.pem");
+    assert_eq!(fixture.found("app /tls/a.pem"), "/tls/a.pem");
 }
 
 #[test]
 fn a_printer_s_port_is_asked_only_if_the_process_has_a_pair() {
-    let scene = scene(&[]);
-    scene.write("/trusted.pem", scene.ca.issue().cert);
-    assert_eq!(scene.files("app /trusted.pem").approaches[&9100], Approach::Avoid);
-    assert_eq!(scene.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
+    let fixture = fixture(&[]);
+    fixture.write("/trusted.pem", fixture.ca.issue().cert);
+    assert_eq!(fixture.files("app /trusted.pem").approaches[&9100], Approach::Avoid);
+    assert_eq!(fixture.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
 }
 
 #[test]
 fn a_known_program_reads_what_is_named_like_a_backup() {
-    let scene = scene(&[
+    let fixture = fixture(&[
         ("/etc/nginx/nginx.conf", "include sites/*;"),
         ("/etc/nginx/sites/restic-backup.conf", "ssl_certificate /tls/a.pem;"),
         ("/haproxy.cfg", "bind :1001 ssl crt /certs"),
     ]);
-    scene.issue("/certs/db-backup.pem");
-    assert_eq!(scene.found("nginx"), "/tls/a.pem");
-    assert_eq!(scene.found("haproxy -f /haproxy.cfg"), "/certs/db-backup.pem");
-    assert_eq!(scene.found("app --cert-dir /certs"), "");
+    fixture.issue("/certs/db-backup.pem");
+    assert_eq!(fixture.found("nginx"), "/tls/a.pem");
+    assert_eq!(fixture.found("haproxy -f /haproxy.cfg"), "/certs/db-backup.pem");
+    assert_eq!(fixture.found("app --cert-dir /certs"), "");
 }

@@ -16,13 +16,13 @@ use tempfile::TempDir;
 
 use super::files::Files;
 
-struct Scene {
+struct Fixture {
     root: TempDir,
     ca: Ca,
     started: SystemTime,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         Self { root: TempDir::new().unwrap(), ca: Ca::new("scan"), started: SystemTime::UNIX_EPOCH }
     }

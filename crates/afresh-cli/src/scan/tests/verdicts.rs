@@ -6,14 +6,14 @@ use afresh_core::Leaf;
 use afresh_testkit::pki::{Ca, Pair, params};
 use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, KeyPair, date_time_ymd};
 
-use super::Scene;
+use super::Fixture;
 use crate::scan::rules::hazard;
 use crate::scan::verdict::{Verdict, judge};
 
 /// The verdict on the first certificate of `served`.
-fn verdict(scene: &Scene, line: &str, served: &[&Pair]) -> String {
+fn verdict(fixture: &Fixture, line: &str, served: &[&Pair]) -> String {
     let leaves = Vec::from_iter(served.iter().map(|it| Leaf::from_der(&it.der).unwrap()));
-    match judge(&leaves[0], &Vec::from_iter(&leaves), &scene.files(line), SystemTime::now()) {
+    match judge(&leaves[0], &Vec::from_iter(&leaves), &fixture.files(line), SystemTime::now()) {
         Verdict::Current(file) => format!("current {}", file.path.display()),
         Verdict::Stale(file) => format!("stale {}", file.path.display()),
         Verdict::Unknown(reason) => reason,
@@ -28,34 +28,34 @@ fn issue(ca: &Ca, change: impl FnOnce(&mut CertificateParams)) -> Pair {
 
 #[test]
 fn one_holder_is_current_and_one_renewal_is_stale() {
-    let scene = Scene::new();
-    let served = scene.issue("/a");
-    std::fs::hard_link(scene.path("/a"), scene.path("/same")).unwrap();
-    assert_eq!(verdict(&scene, "app /a /same", &[&served]), "current /a");
-    let wider = scene.ca.issue_with(params("new", &["new.test", "LOCALHOST", "127.0.0.1"]));
-    scene.write("/a", wider.cert);
-    assert_eq!(verdict(&scene, "app /a", &[&served]), "stale /a");
+    let fixture = Fixture::new();
+    let served = fixture.issue("/a");
+    std::fs::hard_link(fixture.path("/a"), fixture.path("/same")).unwrap();
+    assert_eq!(verdict(&fixture, "app /a /same", &[&served]), "current /a");
+    let wider = fixture.ca.issue_with(params("new", &["new.test", "LOCALHOST", "127.0.0.1"]));
+    fixture.write("/a", wider.cert);
+    assert_eq!(verdict(&fixture, "app /a", &[&served]), "stale /a");
 }
 
 #[test]
 fn several_candidates_name_no_file() {
-    let scene = Scene::new();
-    let (served, other) = (scene.issue("/a"), scene.issue("/b"));
-    scene.write("/copy", &served.cert);
-    assert_eq!(verdict(&scene, "app /a /copy", &[&served]), "several files hold it: /a, /copy");
-    assert_eq!(verdict(&scene, "app /a /b", &[&served]), "/a holds it, but /b holds a renewal");
-    assert_eq!(verdict(&scene, "app /a /b", &[&served, &other]), "current /a");
+    let fixture = Fixture::new();
+    let (served, other) = (fixture.issue("/a"), fixture.issue("/b"));
+    fixture.write("/copy", &served.cert);
+    assert_eq!(verdict(&fixture, "app /a /copy", &[&served]), "several files hold it: /a, /copy");
+    assert_eq!(verdict(&fixture, "app /a /b", &[&served]), "/a holds it, but /b holds a renewal");
+    assert_eq!(verdict(&fixture, "app /a /b", &[&served, &other]), "current /a");
 
-    scene.issue("/a");
-    assert_eq!(verdict(&scene, "app /a /b", &[&served, &other]), "stale /a");
-    assert!(verdict(&scene, "app /a /b", &[&served]).starts_with("several files could be"));
-    assert!(verdict(&scene, "app /a", &[&served, &other]).contains("another certificate"));
+    fixture.issue("/a");
+    assert_eq!(verdict(&fixture, "app /a /b", &[&served, &other]), "stale /a");
+    assert!(verdict(&fixture, "app /a /b", &[&served]).starts_with("several files could be"));
+    assert!(verdict(&fixture, "app /a", &[&served, &other]).contains("another certificate"));
 }
 
 #[test]
 fn a_look_alike_is_no_renewal() {
-    let mut scene = Scene::new();
-    let (ca, served) = (&scene.ca, scene.ca.issue());
+    let mut fixture = Fixture::new();
+    let (ca, served) = (&fixture.ca, fixture.ca.issue());
     let for_clients = vec![ExtendedKeyUsagePurpose::ClientAuth];
     for (pair, reason) in [
         (issue(ca, |it| it.not_before = date_time_ymd(1974, 1, 1)), "is older"),
@@ -64,84 +64,84 @@ fn a_look_alike_is_no_renewal() {
         (issue(ca, |it| it.subject_alt_names.truncate(1)), "no file that it names"),
         (Ca::new("other").issue(), "another issuer"),
     ] {
-        scene.write("/a", pair.cert);
-        let verdict = verdict(&scene, "app /a", &[&served]);
+        fixture.write("/a", pair.cert);
+        let verdict = verdict(&fixture, "app /a", &[&served]);
         assert!(verdict.contains(reason), "{reason}: {verdict}");
     }
     // A known setting leaves no doubt that the server has moved to another CA.
-    assert_eq!(verdict(&scene, "gunicorn --certfile /a", &[&served]), "stale /a");
+    assert_eq!(verdict(&fixture, "gunicorn --certfile /a", &[&served]), "stale /a");
 
-    scene.started = SystemTime::now() + Duration::from_secs(1);
-    assert!(verdict(&scene, "gunicorn --certfile /a", &[&served]).contains("has not changed"));
+    fixture.started = SystemTime::now() + Duration::from_secs(1);
+    assert!(verdict(&fixture, "gunicorn --certfile /a", &[&served]).contains("has not changed"));
 }
 
 #[test]
 fn half_a_rotation_does_not_call_for_a_reload() {
-    let scene = Scene::new();
-    let (served, next) = (scene.ca.issue(), scene.ca.issue());
-    scene.write("/a", &next.cert);
-    scene.write("/key", &served.key);
-    assert!(verdict(&scene, "app /a /key", &[&served]).contains("its key does not match"));
-    scene.write("/key", &next.key);
-    assert_eq!(verdict(&scene, "app /a /key", &[&served]), "stale /a");
+    let fixture = Fixture::new();
+    let (served, next) = (fixture.ca.issue(), fixture.ca.issue());
+    fixture.write("/a", &next.cert);
+    fixture.write("/key", &served.key);
+    assert!(verdict(&fixture, "app /a /key", &[&served]).contains("its key does not match"));
+    fixture.write("/key", &next.key);
+    assert_eq!(verdict(&fixture, "app /a /key", &[&served]), "stale /a");
 }
 
 #[test]
 fn of_two_types_of_key_each_has_its_own_renewal() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let edwards = || {
         let key = KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
         let params = params("localhost", &["localhost", "127.0.0.1"]);
-        let cert = params.signed_by(&key, &scene.ca.issuer).unwrap();
+        let cert = params.signed_by(&key, &fixture.ca.issuer).unwrap();
         Pair { cert: cert.pem(), key: key.serialize_pem(), der: cert.der().to_vec() }
     };
-    let (ecdsa, other) = (scene.ca.issue(), edwards());
-    scene.issue("/ecdsa");
-    scene.write("/other", edwards().cert);
-    assert_eq!(verdict(&scene, "app /ecdsa /other", &[&ecdsa, &other]), "stale /ecdsa");
-    assert_eq!(verdict(&scene, "app /ecdsa /other", &[&other, &ecdsa]), "stale /other");
+    let (ecdsa, other) = (fixture.ca.issue(), edwards());
+    fixture.issue("/ecdsa");
+    fixture.write("/other", edwards().cert);
+    assert_eq!(verdict(&fixture, "app /ecdsa /other", &[&ecdsa, &other]), "stale /ecdsa");
+    assert_eq!(verdict(&fixture, "app /ecdsa /other", &[&other, &ecdsa]), "stale /other");
 }
 
 #[test]
 fn there_is_no_rule_while_any_pair_lacks_a_half() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let site = |name| format!("ssl_certificate /{name}.crt; ssl_certificate_key /{name}.key;");
-    scene.write("/etc/nginx/nginx.conf", site("a") + &site("b"));
-    let (a, b) = (scene.ca.issue(), scene.ca.issue());
-    scene.write("/a.crt", &a.cert);
-    scene.write("/a.key", &a.key);
-    let hazard = || hazard(&scene.files("nginx"), &[], SystemTime::now());
+    fixture.write("/etc/nginx/nginx.conf", site("a") + &site("b"));
+    let (a, b) = (fixture.ca.issue(), fixture.ca.issue());
+    fixture.write("/a.crt", &a.cert);
+    fixture.write("/a.key", &a.key);
+    let hazard = || hazard(&fixture.files("nginx"), &[], SystemTime::now());
     // The first has no key file yet.
     for (cert, key) in [(&*b.cert, None), (&b.cert, Some(&a.key)), (&b.key, Some(&b.key))] {
-        scene.write("/b.crt", cert);
-        key.inspect(|key| scene.write("/b.key", key));
+        fixture.write("/b.crt", cert);
+        key.inspect(|key| fixture.write("/b.key", key));
         assert_eq!(hazard().unwrap(), "/b.crt is part of a matching pair of files");
     }
-    scene.write("/b.crt", &b.cert);
+    fixture.write("/b.crt", &b.cert);
     assert_eq!(hazard(), None);
-    scene.write("/a.key", &b.key);
-    scene.write("/b.key", &a.key);
+    fixture.write("/a.key", &b.key);
+    fixture.write("/b.key", &a.key);
     assert_eq!(hazard().unwrap(), "/a.crt is part of a matching pair of files");
 }
 
 #[test]
 fn there_is_no_rule_while_a_reload_would_load_a_bad_file() {
-    let scene = Scene::new();
+    let fixture = Fixture::new();
     let config = "ssl_certificate /a.crt; ssl_certificate_key /a.key; ssl_certificate /b.pem;";
-    scene.write("/etc/nginx/nginx.conf", config);
-    let hazard = |served: &[&Leaf]| hazard(&scene.files("nginx"), served, SystemTime::now());
-    let pair = scene.ca.issue();
-    scene.write("/a.crt", &pair.cert);
-    scene.issue("/b.pem");
+    fixture.write("/etc/nginx/nginx.conf", config);
+    let hazard = |served: &[&Leaf]| hazard(&fixture.files("nginx"), served, SystemTime::now());
+    let pair = fixture.ca.issue();
+    fixture.write("/a.crt", &pair.cert);
+    fixture.issue("/b.pem");
     for damaged in ["", &pair.key[..100]] {
-        scene.write("/a.key", damaged);
+        fixture.write("/a.key", damaged);
         assert_eq!(hazard(&[]).unwrap(), "/a.crt and its key match");
     }
-    scene.write("/a.key", &pair.key);
+    fixture.write("/a.key", &pair.key);
     assert_eq!(hazard(&[]), None);
 
-    let expired = issue(&scene.ca, |it| it.not_after = date_time_ymd(2001, 1, 1));
-    scene.write("/b.pem", expired.cert + &expired.key);
+    let expired = issue(&fixture.ca, |it| it.not_after = date_time_ymd(2001, 1, 1));
+    fixture.write("/b.pem", expired.cert + &expired.key);
     assert_eq!(hazard(&[]).unwrap(), "/b.pem holds a certificate that is valid now");
     // A reload makes nothing worse if that is served already.
     assert_eq!(hazard(&[&Leaf::from_der(&expired.der).unwrap()]), None);
