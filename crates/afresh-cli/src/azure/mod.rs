@@ -104,10 +104,11 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         .then(|| Launch::new(args.command.clone(), None, &[Some(Signal::TERM)]));
     let (secret, mut signals) = match launch {
         Some(_) => (endpoint::new_secret()?, Signals::catch(forwarded_signals())?),
-        // HUP would end it, and with it the replaced keys that it may be signing with.
+        // Catch HUP too. It would end the sidecar, and lose the replaced keys that it may still
+        // sign with.
         None => (
             sidecar_secret(&args).await?,
-            Signals::catch(ENDING.into_iter().chain([libc::SIGHUP]))?,
+            Signals::catch(STOP_SIGNALS.into_iter().chain([libc::SIGHUP]))?,
         ),
     };
     let any_port = (Ipv4Addr::LOCALHOST, 0).into();
@@ -115,7 +116,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     let reporter = Reporter::start(&Reporting::only_at(args.status_addr), None)?;
     let credential = tokio::select! {
         credential = credential::open(builder, args.start_timeout) => credential?,
-        signal = ending(&mut signals) => return Ok(ExitCode::from(128 + signal as u8)),
+        signal = stop_signal(&mut signals) => return Ok(ExitCode::from(128 + signal as u8)),
     };
 
     let subject = status::Subject { path: certificate(&args), before_expiry: args.before_expiry };
@@ -129,7 +130,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
             blocking::run(move || env_file::write(&path, address, &secret)).await?;
         }
         reporter.ready();
-        ending(&mut signals).await;
+        stop_signal(&mut signals).await;
         return Ok(ExitCode::SUCCESS);
     };
     launch.overrides = environment::of_program(address, &secret, |name| env::var_os(name));
@@ -138,16 +139,16 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
 }
 
 /// The next signal that asks afresh to end.
-async fn ending(signals: &mut Signals) -> i32 {
+async fn stop_signal(signals: &mut Signals) -> i32 {
     loop {
         let signal = signals.next().await;
-        if ENDING.contains(&signal) {
+        if STOP_SIGNALS.contains(&signal) {
             return signal;
         }
     }
 }
 
-/// Is an init to the program, and ends as it does.
+/// Acts as the program's init process, and returns the program's exit code.
 async fn wrap(
     child: &Child,
     mut signals: Signals,
@@ -208,7 +209,7 @@ async fn sidecar_secret(args: &Args) -> Result<SecretString, Failure> {
     };
     match (variable(SECRET), &args.write_env) {
         (Some(given), _) => endpoint::secret_from(&given.to_string_lossy()),
-        // The program may have read it before this sidecar was restarted.
+        // Reuse the earlier secret: the program may have read it before this sidecar restarted.
         (None, Some(_)) => earlier.map_or_else(endpoint::new_secret, Ok),
         (None, None) => Err(Failure::usage(format!(
             "the program has to learn the endpoint's secret; give --write-env, or set {SECRET} to \
@@ -227,7 +228,7 @@ fn loopback_address(text: &str) -> Result<SocketAddr, String> {
     address.ok_or_else(|| remedy.to_owned())
 }
 
-const ENDING: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT];
+const STOP_SIGNALS: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGQUIT];
 const AFTER_HELP: &str = "\
 AZURE_TENANT_ID and AZURE_CLIENT_ID name the application. The program needs no change if it uses
 DefaultAzureCredential or ManagedIdentityCredential. Examples:

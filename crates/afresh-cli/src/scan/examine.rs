@@ -49,7 +49,7 @@ impl Examined {
         examined.ask_ports(connections).await;
         examined.note_unserved_files();
         if procfs::start_ticks(examined.server.pid) != Some(examined.server.start_ticks) {
-            // The answers may have come from its successor.
+            // The answers may have come from a process that replaced this one.
             (examined.answers, examined.unseen) = Default::default();
             examined.note(None, "it exited during the scan; scan again".to_owned());
         }
@@ -75,7 +75,7 @@ impl Examined {
         let server = self.server.clone();
         let files = &self.files;
         let routes = blocking::run(move || server.routes()).await;
-        let questions = routes.iter().map(async |(listener, routes)| {
+        let probes = routes.iter().map(async |(listener, routes)| {
             let address = listener.address;
             let answer = match files.approaches[&address.port()] {
                 Approach::Plain => return None,
@@ -88,10 +88,10 @@ impl Examined {
             };
             Some((address, answer))
         });
-        for (address, answer) in join_all(questions).await.into_iter().flatten() {
+        for (address, answer) in join_all(probes).await.into_iter().flatten() {
             match answer {
                 Ok(mut answer) => {
-                    answer.trouble.take().into_iter().for_each(|why| self.note(Some(address), why));
+                    answer.error.take().into_iter().for_each(|why| self.note(Some(address), why));
                     self.answers.push((address, answer));
                 }
                 Err(why) => self.note(Some(address), why.to_owned()),
@@ -99,7 +99,8 @@ impl Examined {
         }
     }
 
-    /// A virtual host that no name has brought out may be stale, and must not pass for absent.
+    /// Reports the certificate files that no port served. Their virtual hosts may be stale, and
+    /// must not go unmentioned.
     fn note_unserved_files(&mut self) {
         let served = Vec::from_iter(self.answers.iter().flat_map(|(_, answer)| &answer.leaves));
         let unserved = self.files.candidates.iter().filter(|file| {
@@ -126,7 +127,7 @@ async fn read_files(server: Arc<Server>) -> Files {
     let ports = Vec::from_iter(server.listeners.iter().map(|it| it.address.port()));
     let approaches = Approach::without_config(program.kind, &ports);
     let read = move || Process::read(pid).map(|process| Files::of(&process, program, &ports));
-    let gap = match within(PATIENCE, blocking::run(read)).await {
+    let gap = match within(READ_TIMEOUT, blocking::run(read)).await {
         Some(Ok(files)) => return files,
         Some(Err(error)) => format!("cannot look into the process: {error}; run as root"),
         None => "its files were not read in time; look for a hung disk or network mount".to_owned(),
@@ -134,4 +135,4 @@ async fn read_files(server: Arc<Server>) -> Files {
     Files { gaps: vec![gap], approaches, ..Files::default() }
 }
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! When the next child is started, and whether there is one after a child has died.
+//! Decides when the next child starts, and whether a child that has died is replaced.
 
 use std::time::Duration;
 
@@ -12,14 +12,16 @@ use crate::time::Alarm;
 use crate::{Command, Death};
 
 impl Machine {
-    /// A stop can take long, and the next rotation may be half done by now.
+    /// Whether the next child may start now. The files are checked again, since a stop can take
+    /// long, and another rotation may be half done by now.
     pub(super) fn child_may_start(&mut self, alarm: &mut Alarm) -> bool {
         let (settle, now) = (self.config.pacing.reload_settle, alarm.now);
-        // What the old child held is gone with it, so every file is new to the next.
+        // The old child is gone, so no file counts as loaded.
         for set in &mut self.sets {
             set.loaded.edit_ranks(.., |row| row.holds = Content::Unknown);
         }
-        // Suspicious files are better than no process, and so is the last valid environment.
+        // Starting with suspicious files, or with the last valid environment, is better than having
+        // no process.
         let is_sound = |set: &Set| {
             set.history.is_valid()
                 || set.history.disk.suspicion().is_some()
@@ -60,19 +62,19 @@ impl Machine {
         }
         let launched = self.target.launched;
         let was_ready = matches!(self.target.readiness, Readiness::Ready { .. });
-        let starting = Some(launched).filter(|_| at < launched + YOUTH || !was_ready);
+        let starting = Some(launched).filter(|_| at < launched + STARTUP_PERIOD || !was_ready);
         let was_disturbed = |set: &Set| {
             let loading = starting.or(set.loaded.reloading_since());
             loading.is_some() && (!set.history.is_valid() || set.history.changed > loading)
         };
         let was_rolled_back = |stage: &Stage| {
             stage.moved >= at
-                || (self.predates_rollback() && !is_orderly && at < stage.moved + YOUTH)
+                || (self.predates_rollback() && !is_orderly && at < stage.moved + STARTUP_PERIOD)
         };
-        let is_excused = death == Death::ByReload
+        let may_start_again = death == Death::ByReload
             || self.stage.as_deref().is_some_and(was_rolled_back)
             || (!is_orderly && self.sets.iter().any(was_disturbed));
-        if !is_excused || self.target.exits > MOST_EXITS {
+        if !may_start_again || self.target.exits > MOST_EXITS {
             self.target.death = None;
             self.commands.push(Command::GiveUp);
         } else if self.delivery == Delivery::Idle && self.permit != Permit::Returning {
@@ -80,7 +82,7 @@ impl Machine {
         }
     }
 
-    /// A child with a way back is gone, and how it ended is about to be told.
+    /// Whether a child has exited, a rollback is possible, and `Event::Died` has yet to arrive.
     pub(super) fn awaits_death(&self) -> bool {
         self.config.target.is_child() && self.target.process.is_none() && self.has_way_back()
     }
@@ -89,6 +91,6 @@ impl Machine {
 /// The wait for usable files between two children, even with `--start-timeout 0`.
 const LEAST_WAIT: Duration = Duration::from_secs(5);
 /// A program may say that it is ready before it has read all its files.
-const YOUTH: Duration = Duration::from_secs(30);
+const STARTUP_PERIOD: Duration = Duration::from_secs(30);
 /// A program that changes its own files and then fails must not be started for ever.
 const MOST_EXITS: u32 = 10;

@@ -25,15 +25,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use afresh_core::{Burst, Digest};
 pub use assessment::Severity;
-use checks::Question;
+use checks::PendingProbe;
 use restart::Permit;
 use rollback::RollbackDue;
 pub use state::{Activity, InUse};
 use target::{Readiness, Target};
 
 use crate::record::RestartRecord;
-use crate::set::{BEHIND, History, Hold, START_TICK, Set, Window};
-use crate::stage::{Confidence, Stage, Witness};
+use crate::set::{BEHIND, GracePeriod, History, Hold, START_TICK, Set};
+use crate::stage::{Confidence, Involvement, Stage};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
@@ -41,44 +41,49 @@ use crate::{
     RuleConfig, SetConfig, Step, StepError, TargetKind, Time, Wait,
 };
 
+/// The state of one rule. The crate's documentation says how to drive it.
 pub struct Machine {
     config: RuleConfig,
     sets: Vec<Set>,
-    /// Between the source and the one set, which then stands for what is in place.
+    /// With a stage there is one set. It describes the staged files, and `stage` tracks the source.
     stage: Option<Box<Stage>>,
     target: Target,
     delivery: Delivery,
     permit: Permit,
     /// A restart that has begun, in this run of afresh or an earlier one.
     restart: Option<RestartRecord>,
-    /// Why the last restart failed, and since when one has, until the target recovers.
+    /// Why the last restart failed, and when restarts began to fail. Cleared when the target
+    /// recovers.
     failure: Option<(String, Instant)>,
-    /// What the permits say of a halt that this replica has caused.
+    /// The permits' message about a halted rollout that this replica has caused.
     halt: Option<String>,
-    /// The permits have yet to hear that the target is well.
+    /// The permits have not yet been told that the target is healthy.
     owes_recovery: bool,
     rollback: RollbackDue,
-    /// afresh's own trouble, which delays every action.
+    /// afresh has run out of descriptors or processes, which delays every action.
     shortage: Option<Backoff>,
-    question: Option<Question>,
-    /// When the look began that is under way, and the last that has ended.
+    pending_probe: Option<PendingProbe>,
+    /// When the look that is under way began.
     looking: Option<Instant>,
+    /// When the last finished look began.
     looked: Instant,
-    /// Validations that the files outran, and actions that afresh had no means for.
-    fruitless: Streak,
-    /// Restarts that a change followed at once.
-    relaunches: Streak,
+    /// Validations during which the files changed, and actions that afresh lacked the resources
+    /// for.
+    wasted_tries: Streak,
+    /// Restarts after which the files changed again at once.
+    repeated_restarts: Streak,
     /// Writes to any set, since one restart serves them all.
     burst: Option<Burst>,
     next_reload: Option<Instant>,
     next_restart: Option<Instant>,
-    sibling: Option<String>,
+    /// Why the files of another rule of the same process forbid a restart now.
+    sibling_flaw: Option<String>,
     pause: Option<Pause>,
-    closure: Option<Box<holds::Closure>>,
+    window_gap: Option<Box<holds::WindowGap>>,
     order: Option<(Order, orders::Progress)>,
     /// The source's revisions whose restart an operator has let go ahead.
     accepted: Option<Vec<Option<Digest>>>,
-    /// The suspicions that an operator has seen to.
+    /// The suspicions that an operator has acknowledged.
     acknowledged: HashSet<String>,
     wait: Option<Wait>,
     findings: Option<Vec<Finding>>,
@@ -86,7 +91,7 @@ pub struct Machine {
     deadline: Option<Instant>,
     random: fastrand::Rng,
     started: Instant,
-    /// As of the last pass.
+    /// The wall time of the last call of `advance`.
     wall: SystemTime,
 }
 
@@ -95,10 +100,12 @@ pub struct Machine {
 enum Delivery {
     #[default]
     Idle,
-    /// With the time of the set's last change, since a verdict on files that moved does not count.
+    /// Holds the set and the time of its last change. The verdict is dropped if the files change
+    /// again.
     Validating(usize, Option<Instant>),
     ValidatingOrder(usize),
-    /// For a reload of this set, or for a restart: the record is saved, and the files read again.
+    /// The record is being saved and the files read again, before a reload of this set or, with
+    /// `None`, a restart.
     Preparing(Option<usize>),
     Prepared(Option<usize>, Instant),
     Reloading(usize),
@@ -109,7 +116,7 @@ enum Delivery {
     /// The stage is being written.
     Staging,
     Keeping(usize),
-    /// With the failure of the restart that led to it, if one did.
+    /// Holds the failure of the restart that caused the rollback, if there was one.
     RollingBack(Option<String>),
 }
 
@@ -137,17 +144,17 @@ impl Machine {
             owes_recovery: config.has_permits,
             rollback: RollbackDue::From(now),
             shortage: None,
-            question: None,
+            pending_probe: None,
             looking: None,
             looked: now,
-            fruitless: Streak::default(),
-            relaunches: Streak::default(),
+            wasted_tries: Streak::default(),
+            repeated_restarts: Streak::default(),
             burst: None,
             next_reload: None,
             next_restart: None,
-            sibling: None,
+            sibling_flaw: None,
             pause: None,
-            closure: None,
+            window_gap: None,
             order: None,
             accepted: None,
             acknowledged: HashSet::new(),
@@ -162,7 +169,7 @@ impl Machine {
         }
     }
 
-    /// `time` is when it happened, which may be a moment ago.
+    /// Takes in one event. `time` is when it happened, which may be a moment ago.
     pub fn handle(&mut self, event: Event, time: Time) {
         let now = time.instant;
         self.allow_for_a_freeze(now);
@@ -174,7 +181,7 @@ impl Machine {
             },
             Event::Salvaged(revision) => {
                 self.warn_of(&revision, 0);
-                self.offered(Some(revision), None, time)
+                self.observed_source(Some(revision), None, time)
             }
             Event::Exposed => self.place(time.wall, false, time),
             Event::Rerooted => {
@@ -182,7 +189,7 @@ impl Machine {
             }
             Event::Started(process) => self.process_started(process, now),
             Event::Absent(reason) => self.target.lost(reason, now),
-            Event::Dismissed(process) => self.dismiss(Some(process)),
+            Event::Dismissed(process) => self.expect_exit(Some(process)),
             Event::Died(death, cause) => self.died(death, cause, now),
             Event::Done(result) => self.done(result, time),
             Event::Restarted(process) => self.restarted(Ok(process), now),
@@ -196,7 +203,7 @@ impl Machine {
             Event::Released => self.permit = Permit::None,
             Event::Readiness(is_ready) => self.readiness_answered(is_ready, now),
             Event::Answered(answers) => self.answered(answers, now),
-            Event::Sibling(flaw) => self.sibling = flaw,
+            Event::Sibling(flaw) => self.sibling_flaw = flaw,
             Event::Halt(halt) => self.halt = halt,
             Event::Waiting(wait) => self.wait = wait,
             Event::Paused(pause) => {
@@ -212,12 +219,14 @@ impl Machine {
         }
     }
 
+    /// Decides what to do next. Call it after handling events, and at the deadline that it last
+    /// returned.
     pub fn advance(&mut self, time: Time) -> Step {
         self.allow_for_a_freeze(time.instant);
         self.wall = time.wall;
         let mut alarm = Alarm { now: time.instant, next: None };
         for set in &mut self.sets {
-            // A revision in the stage has had its splay.
+            // With a stage, the splay was applied before the revision was staged.
             let splay =
                 if self.stage.is_some() { Duration::ZERO } else { self.config.pacing.splay };
             set.track_lag(|| splay.mul_f64(self.random.f64()), alarm.now);
@@ -230,7 +239,7 @@ impl Machine {
         self.advance_rollback(&mut alarm);
         self.advance_restart(&mut alarm);
         self.advance_reload(&mut alarm);
-        // A look that has led to nothing is too old by the next pass.
+        // No action followed the preparation, and its look will be too old by the next pass.
         if matches!(self.delivery, Delivery::Prepared(..)) {
             self.delivery = Delivery::Idle;
         }
@@ -246,6 +255,7 @@ impl Machine {
         Step { commands: std::mem::take(&mut self.commands), deadline: alarm.next }
     }
 
+    /// What has to be saved to outlast afresh's own restart.
     pub fn record(&self) -> Record {
         let (reloading, is_preparing_restart) = match self.delivery {
             Delivery::Preparing(set) => (set, set.is_none()),
@@ -290,7 +300,7 @@ impl Machine {
         self.sets[set].telling_paths()
     }
 
-    /// Whether a read of the files would still tell anything.
+    /// Whether reads of the files could still provide evidence, and so should be watched.
     pub fn awaits_reads(&self) -> bool {
         let may_prove = |set: &Set| set.is_traced() && set.is_loading() && !set.loaded.is_proven();
         let is_open = |set: &Set| set.lags() || !set.is_decided() || may_prove(set);
@@ -330,24 +340,24 @@ impl Machine {
             // A validator may have had the candidate in place.
             let is_clear = !matches!(self.delivery, Delivery::Validating(..));
             match is_clear && process.started + START_TICK >= stage.moved {
-                true => stage.trial.reopen(Witness::Started),
-                false => stage.trial.witness = Witness::Unrelated,
+                true => stage.trial.reopen(Involvement::Started),
+                false => stage.trial.involvement = Involvement::Unrelated,
             }
         }
         self.target.started(process, self.restart.is_some(), now);
     }
 
-    /// The end of this process will be no failure.
-    fn dismiss(&mut self, process: Option<InstanceId>) {
+    /// Notes that afresh is stopping this process, so that its exit does not count as a failure.
+    fn expect_exit(&mut self, process: Option<InstanceId>) {
         if let Some(stage) = self.stage.as_mut().filter(|_| self.target.id().is_some()) {
-            stage.trial.witness = Witness::Unrelated;
+            stage.trial.involvement = Involvement::Unrelated;
         }
-        self.target.dismissed = process;
+        self.target.expected_exit = process;
     }
 
     fn died(&mut self, death: Death, cause: String, now: Instant) {
         let is_child = self.config.target.is_child();
-        self.target.ending = Some(cause.clone());
+        self.target.exit_cause = Some(cause.clone());
         if is_child {
             self.target.death = Some((death, now));
         }
@@ -364,7 +374,7 @@ impl Machine {
         }
     }
 
-    /// Tells of the warnings and suspicions that a set's last revision did not have.
+    /// Reports the warnings and suspicions that the set's previous revision did not have.
     fn warn_of(&mut self, revision: &Revision, set: usize) {
         let old = self.source(set).newest.iter();
         let known: HashSet<_> =
@@ -377,7 +387,8 @@ impl Machine {
     }
 
     fn observed(&mut self, index: usize, disk: Disk, time: Time) {
-        // A wrapper has no process to keep, and a stage has the last good files to compare with.
+        // Compare with the record only for a process that outlives afresh. A child starts anew, and
+        // a stage has the last good files to compare with.
         let keeps_process = !self.config.target.is_child() && self.stage.is_none();
         let disk = match &disk {
             Disk::Valid(it) if keeps_process => {
@@ -389,13 +400,13 @@ impl Machine {
             self.warn_of(revision, index);
         }
         if let Disk::NotReady { reason, until } = &disk
-            && *until > Some(time.instant + WORTH_A_LINE)
+            && *until > Some(time.instant + SHORTEST_LOGGED_WAIT)
         {
             self.commands.push(Command::Notify(Notice::Waiting(reason.clone())));
         }
         if self.stage.is_some() {
             let revision = if let Disk::Valid(it) = &disk { Some(it.clone()) } else { None };
-            return self.offered(revision, Some(disk), time);
+            return self.observed_source(revision, Some(disk), time);
         }
         let set = &mut self.sets[index];
         let was_disturbed = set.loaded.is_disturbed();
@@ -421,7 +432,7 @@ impl Machine {
                     self.commands.push(Command::Notify(Notice::Warning(text.clone())));
                 }
                 self.shortage = Some(Backoff::after(self.shortage.as_ref(), text, now));
-                self.fruitless.extend(now);
+                self.wasted_tries.extend(now);
                 None
             }
             Err(StepError::Failed(reason)) => Some(Err(reason)),
@@ -441,9 +452,9 @@ impl Machine {
         }
     }
 
-    /// An action was carried out, whatever came of it.
+    /// Ends the back-off for shortages, after an action has run, whether or not it succeeded.
     fn note_progress(&mut self) {
-        (self.shortage, self.fruitless) = (None, Streak::default());
+        (self.shortage, self.wasted_tries) = (None, Streak::default());
     }
 
     fn begin(&mut self, delivery: Delivery, command: Command) {
@@ -457,7 +468,7 @@ impl Machine {
             && alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry))
     }
 
-    /// Whether the record was saved, and the files were read, just now. If not, it sees to that.
+    /// Whether the record was saved, and the files were read, just now. If not, starts doing so.
     fn prepare(&mut self, action: Option<usize>, now: Instant) -> bool {
         let is_prepared = matches!(self.delivery, Delivery::Prepared(of, at) if of == action && now <= at + RECENT);
         if !is_prepared {
@@ -468,9 +479,9 @@ impl Machine {
 
     /// The target may have been frozen with us, so that time is not counted against it.
     fn allow_for_a_freeze(&mut self, now: Instant) {
-        let Some(due) = self.deadline.take_if(|due| now > *due + FROZEN) else { return };
+        let Some(due) = self.deadline.take_if(|due| now > *due + FREEZE_THRESHOLD) else { return };
         for probes in self.sets.iter_mut().flat_map(|set| &mut set.probes) {
-            if let Window::Until(end) = &mut probes.window {
+            if let GracePeriod::Until(end) = &mut probes.grace {
                 *end += now - due;
                 probes.epoch += 1;
             }
@@ -484,9 +495,9 @@ impl Machine {
     }
 }
 
-/// How long a look at the files is good for.
+/// How long a look at the files stays fresh enough to act on.
 const RECENT: Duration = Duration::from_millis(250);
-/// Shorter waits are part of any rotation.
-const WORTH_A_LINE: Duration = Duration::from_secs(6);
+/// Shorter waits are part of any rotation, and are not logged.
+const SHORTEST_LOGGED_WAIT: Duration = Duration::from_secs(6);
 /// A wake-up that comes this late shows that afresh was not running.
-const FROZEN: Duration = Duration::from_millis(500);
+const FREEZE_THRESHOLD: Duration = Duration::from_millis(500);

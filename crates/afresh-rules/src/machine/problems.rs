@@ -18,11 +18,11 @@ impl Machine {
         if !lags {
             self.note_progress();
         }
-        let is_watched = self.target.exits > 0 || self.relaunches.is_long();
+        let is_watched = self.target.exits > 0 || self.repeated_restarts.is_long();
         if is_watched && self.target.ready_for(STEADY).is_some_and(|time| alarm.reached(time)) {
             self.target.exits = 0;
             if !lags {
-                self.relaunches = Streak::default();
+                self.repeated_restarts = Streak::default();
             }
         }
         alarm.reached(self.missed_from());
@@ -35,7 +35,7 @@ impl Machine {
             let since = source.unusable_since.map(|since| since + NORMAL_INVALIDITY);
             if let Some(reason) = flaw.filter(|_| is_invalid && alarm.reached(since)) {
                 source.warned = Some(reason.clone());
-                // A hold is told of as a problem.
+                // A suspicious replacement is reported as the problem `held` instead.
                 if source.disk.suspicion().is_none() {
                     self.commands.push(Command::Notify(Notice::Invalid(reason)));
                 }
@@ -55,7 +55,7 @@ impl Machine {
         let waits = self.wait.as_ref().filter(|wait| wait.end == WaitEnd::ByRecovery);
         let failed = self.failure.as_ref().filter(|_| self.config.has_permits);
         let halted = waits.map(|it| &it.reason).or(failed.map(|it| &it.0));
-        // The length keeps a new kind from being left out of the metrics.
+        // The fixed length forces a new kind into `Problem::KINDS`, which the metrics use.
         let problems: [_; Problem::KINDS.len()] = [
             (Problem::EXPIRED, expired),
             (Problem::DOWN, self.down(alarm)),
@@ -95,7 +95,7 @@ impl Machine {
     }
 
     fn held(&self) -> Option<String> {
-        // A file that is written in place is empty or short for a moment.
+        // Count only lasting suspicions: a file that is written in place is briefly empty or short.
         let lasting =
             (0..self.sets.len()).map(|set| self.source(set)).filter(|it| it.warned.is_some());
         if let Some(suspicion) = lasting.filter_map(|source| source.disk.suspicion()).next() {
@@ -108,7 +108,8 @@ impl Machine {
     }
 
     fn down(&self, alarm: &mut Alarm) -> Option<String> {
-        // Between its starts a pod waits for up to minutes, and it cannot start on invalid files.
+        // A pod can wait minutes between starts, so fewer exits are enough. With invalid files, one
+        // is.
         let is_invalid = |set: &Set| set.refusal().is_some() || set.history.warned.is_some();
         let enough = match self.config.target == TargetKind::Repairable && !self.target.is_ready() {
             true if self.sets.iter().any(is_invalid) => 1,
@@ -116,32 +117,33 @@ impl Machine {
             false => 3,
         };
         if self.target.exits >= enough {
-            let ending = self.target.ending.as_deref().unwrap_or("see its log");
+            let exit_cause = self.target.exit_cause.as_deref().unwrap_or("see its log");
             return Some(match self.target.exits {
-                1 => format!("no process can start on the files: {ending}"),
-                _ => format!("the process keeps exiting soon after it starts: {ending}"),
+                1 => format!("no process can start on the files: {exit_cause}"),
+                _ => format!("the process keeps exiting soon after it starts: {exit_cause}"),
             });
         }
-        // Between two children nothing is starting: afresh waits for usable files.
+        // A gap during a restart is normal, except for a child: then afresh is waiting for usable
+        // files.
         let is_expected = self.restart.is_some() && !self.config.target.is_child();
         let (reason, since) = self.target.absence.as_ref().filter(|_| !is_expected)?;
-        alarm.reached(*since + GONE).then(|| format!("there is no process: {reason}"))
+        alarm.reached(*since + LONGEST_ABSENCE).then(|| format!("there is no process: {reason}"))
     }
 
     fn stuck(&self, alarm: &mut Alarm) -> Option<String> {
         let of_set = |set| match (&self.source(set).disk, self.source(set).unusable_since) {
             (Disk::NotReady { reason, until: None }, Some(since)) => {
-                alarm.reached(since + UNREADABLE).then(|| reason.clone())
+                alarm.reached(since + LONGEST_NOT_READY).then(|| reason.clone())
             }
             _ => None,
         };
         let reason = match &self.shortage {
-            Some(shortage) if self.fruitless.is_long() => &shortage.reason,
-            _ if self.fruitless.is_long() => {
+            Some(shortage) if self.wasted_tries.is_long() => &shortage.reason,
+            _ if self.wasted_tries.is_long() => {
                 "the files change faster than --validate can check them, so nothing is delivered; \
                  give the busy file a rule of its own, or make the validator quicker"
             }
-            _ if self.relaunches.is_long() => {
+            _ if self.repeated_restarts.is_long() => {
                 "the files change right after each restart, so the restarts do not end; if the \
                  program writes one of them, move that out of the watched paths"
             }
@@ -153,7 +155,7 @@ impl Machine {
     /// The messages for a certificate in use that has expired, and for one that is about to.
     fn expiry(&self, alarm: &mut Alarm, time: Time) -> (Option<String>, Option<String>) {
         let (mut expired, mut expiring) = (None, None);
-        // The wall clock can jump, so never sleep long on its word.
+        // The wall clock can jump, so wake at least once an hour.
         let mut has_come = |wall| alarm.reached(time.instant_of(wall).min(time.instant + HOUR));
         for (index, set) in self.sets.iter().enumerate() {
             for (path, (start, end)) in set.validities_in_use() {
@@ -195,6 +197,6 @@ impl Machine {
     }
 }
 
-const GONE: Duration = Duration::from_secs(30);
-const UNREADABLE: Duration = Duration::from_secs(60);
+const LONGEST_ABSENCE: Duration = Duration::from_secs(30);
+const LONGEST_NOT_READY: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);

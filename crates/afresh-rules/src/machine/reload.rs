@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::restart::Permit;
 use super::{Delivery, Machine, RECENT};
 use crate::set::{Set, Validation};
-use crate::stage::Witness;
+use crate::stage::Involvement;
 use crate::status::Action;
 use crate::time::{Alarm, Backoff};
 use crate::{Command, Order};
@@ -29,7 +29,7 @@ impl Machine {
         if set.needs_validation() {
             return self.validate(index);
         }
-        // With nothing slow in between, the look that found the change will do.
+        // With no record to save and no validator, a recent look makes preparing unnecessary.
         let is_fresh = !self.config.has_store
             && !set.config.validate
             && set.history.confirmed.is_some_and(|looked| alarm.now <= looked + RECENT);
@@ -37,16 +37,19 @@ impl Machine {
             let set = &mut self.sets[index];
             (set.burst, set.splay_ends) = (None, None);
             set.begin_reload(alarm.now, None);
-            let witness =
-                if self.predates_rollback() { Witness::Unrelated } else { Witness::Reloaded };
-            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(witness));
+            let involvement = if self.predates_rollback() {
+                Involvement::Unrelated
+            } else {
+                Involvement::Reloaded
+            };
+            self.stage.iter_mut().for_each(|stage| stage.trial.reopen(involvement));
             self.begin_order(Order::Reload);
             self.begin(Delivery::Reloading(index), Command::Reload(index));
         }
     }
 
-    /// What is in the stage is on its way, and no pause stops it. A restart that is coming anyway
-    /// delivers every file.
+    /// A pause does not stop the reload of a revision that is already staged. No reload is needed
+    /// if a restart is coming anyway, since that delivers every file.
     pub(super) fn reload_is_wanted(&self, set: &Set) -> bool {
         set.wants_reload()
             && (!self.is_held_by_pause() || self.owes_delivery())
@@ -58,7 +61,8 @@ impl Machine {
         paced.max(self.next_reload).max(self.starting_until(set))
     }
 
-    /// A process that is still starting would fail a reload. But it may be unready for want of one.
+    /// How long to delay a reload while the process is starting, when it would fail. The delay is
+    /// limited, because the process may need the reload to become ready.
     pub(super) fn starting_until(&self, set: usize) -> Option<Instant> {
         let process = self.target.process.as_ref().filter(|_| !self.target.is_ready())?;
         Some(process.started + self.sets[set].config.verify_timeout)
@@ -90,7 +94,8 @@ impl Machine {
         }
     }
 
-    /// Whether the validators have accepted all sets. It starts the next one that is missing.
+    /// Whether the validators have accepted all sets. If not, starts the next validation that is
+    /// due.
     pub(super) fn validate_all(&mut self, alarm: &mut Alarm) -> bool {
         let due = self.sets.iter().position(|set| {
             set.needs_validation() && alarm.reached(set.refusal().map(|refusal| refusal.retry))
@@ -115,11 +120,11 @@ impl Machine {
         now: Instant,
     ) {
         let set = &mut self.sets[index];
-        // The validator may have seen other files than those that we know.
+        // The files changed during the validation, so the verdict may be about other contents.
         if set.history.changed != at {
-            return self.fruitless.extend(now);
+            return self.wasted_tries.extend(now);
         }
-        let is_news = result.is_err() || set.lags();
+        let should_report = result.is_err() || set.lags();
         set.attempt.validation = match result.clone() {
             Ok(()) => Validation::Accepted,
             Err(reason) => Validation::Refused(Backoff::after(set.refusal(), reason, now)),
@@ -127,7 +132,7 @@ impl Machine {
         if result.is_err() {
             self.note_progress();
         }
-        if is_news {
+        if should_report {
             self.acted(Action::Validate, Some(index), result);
         }
     }
@@ -137,5 +142,5 @@ impl Machine {
     }
 }
 
-/// With the reason of a failure.
+/// The result of an action. The error is the reason.
 type Done = Result<(), String>;

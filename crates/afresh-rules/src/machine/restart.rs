@@ -54,8 +54,8 @@ impl Machine {
             self.restart = None;
             self.finish_order(Order::Restart, None);
         }
-        let has_means = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
-        let is_possible = has_means && self.restart_is_possible();
+        let has_resources = alarm.reached(self.shortage.as_ref().map(|shortage| shortage.retry));
+        let is_possible = has_resources && self.restart_is_possible();
         match self.permit {
             Permit::None | Permit::Inherited if is_possible => {
                 if self.restart_is_due(alarm) {
@@ -74,7 +74,7 @@ impl Machine {
                 self.commands.push(Command::Recovered);
             }
             Permit::Asked(need) | Permit::Held(need) if !is_possible || !self.need_holds(need) => {
-                // A restart that is being prepared ends with its look.
+                // Keep the permits until the preparation or the staging has ended.
                 if !matches!(self.delivery, Delivery::Preparing(None) | Delivery::Staging) {
                     self.release(Outcome::Unused);
                 }
@@ -92,6 +92,7 @@ impl Machine {
         }
     }
 
+    /// Whether a restart is called for, even if something holds it up.
     pub fn restart_is_wanted(&self) -> bool {
         self.sets_want_restart() || self.needs_restart_to_stage()
     }
@@ -100,7 +101,8 @@ impl Machine {
         self.restart.is_some()
     }
 
-    /// From the start of a restart until a process is ready again. An overlap leaves no such gap.
+    /// True from the start of a restart until a process is ready again. An overlapping restart
+    /// leaves no such gap.
     pub fn is_out_of_service(&self) -> bool {
         let has_gap = self.restart.is_some() && self.config.target != TargetKind::OverlappingChild;
         match self.target.is_ready() {
@@ -114,12 +116,14 @@ impl Machine {
             && (self.sets.iter().any(Set::wants_restart) || self.is_due(Order::Restart))
     }
 
-    /// A candidate that cannot go in holds up no restart for the revision in place.
+    /// Whether the restart should switch the candidate in. A blocked candidate must not delay a
+    /// restart for the revision in place.
     fn restart_takes_candidate(&self) -> bool {
         self.needs_restart_to_stage() && self.stage.iter().all(|stage| stage.obstacle().is_none())
     }
 
-    /// Also while a reload that has failed is tried again.
+    /// Whether a restart is waiting to begin. Includes the fallback of a failed reload that is
+    /// being retried.
     pub(super) fn awaits_restart(&self) -> bool {
         let has_fallback = |set: &Set| set.has_fallback() && set.attempt.failure.is_some();
         self.restart.is_none() && (self.restart_is_wanted() || self.sets.iter().any(has_fallback))
@@ -139,25 +143,25 @@ impl Machine {
         quiet.max(splays.min().flatten()).max(self.next_restart)
     }
 
-    /// Whether only the permits are missing. It starts the validations that are missing too.
+    /// Whether the restart waits for nothing but the permits. Also starts any missing validation.
     fn restart_is_due(&mut self, alarm: &mut Alarm) -> bool {
         // A probe may yet show that the restart is needless, or harmful.
         let is_asked = self.target.process.is_some()
             && !matches!(self.target.readiness, Readiness::NotReady { .. })
             && self.sets.iter().any(|set| set.is_worth_probing() && set.verdict().is_none());
-        let patience =
+        let lagging_since =
             self.sets.iter().filter_map(|set| set.behind_since).filter(|_| is_asked).min();
         let is_for_candidate = self.restart_takes_candidate()
             || (self.needs_restart_to_stage() && !self.sets_want_restart());
         self.is_free(alarm)
             && (!is_for_candidate || self.prepare_candidate(alarm))
-            && alarm.reached(self.restart_at().max(patience.map(|it| it + PROBE_PATIENCE)))
+            && alarm.reached(self.restart_at().max(lagging_since.map(|it| it + PROBE_WAIT)))
             && self.validate_all(alarm)
     }
 
     fn acquire(&mut self, now: Instant) {
         let Some(need) = self.need() else { return };
-        // A repair skips the queue, so it must not rest on an old answer.
+        // A repair skips the queue for permits, so check readiness again if the last answer is old.
         let is_old = matches!(self.target.readiness, Readiness::NotReady { answered, .. } if answered + JUST_NOW < now);
         if need == Need::Repair && self.target.process.is_some() && is_old {
             return self.check_ready();
@@ -166,7 +170,7 @@ impl Machine {
         self.commands.push(Command::Acquire(need));
     }
 
-    /// `None` while a process that we may have harmed has not been asked how it is.
+    /// `None` while a process that an earlier restart may have broken awaits its readiness check.
     pub(super) fn need(&self) -> Option<Need> {
         let repairs = [Permit::Inherited, Permit::Asked(Need::Repair), Permit::Held(Need::Repair)];
         let is_harmed = self.failure.is_some() || repairs.contains(&self.permit);
@@ -190,8 +194,8 @@ impl Machine {
     pub(super) fn begin_restart(&mut self, now: Instant) {
         let soon = self.next_restart.map(|_| self.target.launched + STEADY);
         match self.sets.iter().any(|set| set.behind_since.is_some_and(|since| Some(since) < soon)) {
-            true => self.relaunches.extend(now),
-            false => self.relaunches = Streak::default(),
+            true => self.repeated_restarts.extend(now),
+            false => self.repeated_restarts = Streak::default(),
         }
         for set in &mut self.sets {
             set.attempt.restarted |= set.wants_restart();
@@ -203,7 +207,7 @@ impl Machine {
         if self.config.target == TargetKind::OnlyChild {
             self.finish_order(Order::Restart, Some(Ok(())));
         }
-        self.dismiss(old.clone());
+        self.expect_exit(old.clone());
         self.restart = Some(RestartRecord { old: old.clone() });
         let stops_first = matches!(self.config.target, TargetKind::Child | TargetKind::OnlyChild);
         let child = old.clone().filter(|_| stops_first);
@@ -232,7 +236,7 @@ impl Machine {
         self.finish_order(Order::Restart, Some(result.clone().map(drop)));
         match result {
             Ok(process) if Some(&process) == self.target.id() => {
-                // The newcomer of an overlap has had to stay up before it took over.
+                // In an overlap, the new child has already stayed ready for `min_healthy`.
                 let has_overlapped = self.config.target == TargetKind::OverlappingChild
                     && self.restart.as_ref().is_some_and(|restart| restart.old.is_some());
                 let since = now.checked_sub(self.config.min_healthy).filter(|_| has_overlapped);
@@ -263,11 +267,12 @@ impl Machine {
 
     fn early_exit(&self) -> String {
         let absence = self.target.absence.as_ref().map(|(reason, _)| reason);
-        // How a child ended is told only once its group is gone too.
-        let ending =
-            if self.config.target.is_child() { absence } else { self.target.ending.as_ref() };
-        let ending = ending.map_or("see its log", String::as_str);
-        format!("the new process exited soon after it was ready: {ending}")
+        // A child's exit cause arrives only once its process group is gone, so use the absence's
+        // reason.
+        let exit_cause =
+            if self.config.target.is_child() { absence } else { self.target.exit_cause.as_ref() };
+        let exit_cause = exit_cause.map_or("see its log", String::as_str);
+        format!("the new process exited soon after it was ready: {exit_cause}")
     }
 
     fn judge_restart(&mut self, alarm: &mut Alarm) {
@@ -275,11 +280,11 @@ impl Machine {
             return;
         }
         let now = alarm.now;
-        // Others wait until the new process has shown that it lasts.
+        // Keep the permits until the new process has stayed ready for long enough.
         let healthy = self.target.ready_for(self.config.min_healthy);
         let has_lasted = alarm.reached(healthy.filter(|_| self.config.has_permits))
             && !(self.has_way_back() && self.trial_will_end());
-        let rolled_back = self.stage.as_ref().and_then(|stage| stage.returned.clone());
+        let rolled_back = self.stage.as_ref().and_then(|stage| stage.rolled_back_for.clone());
         let restarted =
             || self.sets.iter().filter(|set| set.has_action() && !set.loaded.is_behind());
         if !self.target.is_ready() {
@@ -297,8 +302,9 @@ impl Machine {
 
     /// Whether newer files wait behind a new process that is not ready yet.
     ///
-    /// Never after a failure, or frequent changes would keep a slow starter from ever coming up.
-    /// Nor with permits, since a slow starter that is taken for a failure would halt the others.
+    /// Always false after a failure, or frequent changes would keep a slow process from ever coming
+    /// up. Always false with permits, since a slow start that counts as a failure would halt the
+    /// other replicas.
     pub fn restart_is_outdated(&self) -> bool {
         self.delivery == Delivery::Restarting
             && self.failure.is_none()
@@ -306,13 +312,13 @@ impl Machine {
             && self.restart.as_ref().is_some_and(|restart| restart.old.as_ref() != self.target.id())
             && self.sets.iter().all(|set| set.history.is_valid())
             && match &self.stage {
-                Some(stage) => stage.pending().is_some() && stage.returned.is_none(),
+                Some(stage) => stage.pending().is_some() && stage.rolled_back_for.is_none(),
                 None => self.sets.iter().any(|set| set.has_action() && set.loaded.is_behind()),
             }
     }
 
     pub(super) fn fail(&mut self, reason: String, now: Instant) {
-        self.target.question_readiness(now);
+        self.target.reset_readiness(now);
         self.failure = Some((reason.clone(), self.failure.take().map_or(now, |(_, since)| since)));
         self.delivery = Delivery::Idle;
         self.release(Outcome::Failed(reason));
@@ -335,4 +341,4 @@ impl Machine {
 }
 
 const JUST_NOW: Duration = Duration::from_millis(50);
-const PROBE_PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_WAIT: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use super::Delivery::{Idle, Keeping, Reloading, RollingBack, Validating, Verifyi
 use super::Machine;
 use super::restart::Permit;
 use super::target::Readiness;
-use crate::set::{Evidence, NO_PROBE, Set, Verdict, Window};
+use crate::set::{Evidence, GracePeriod, NO_PROBE, Set, Verdict};
 use crate::status::RuleStatus;
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
 use crate::time::Alarm;
@@ -19,7 +19,7 @@ pub struct Activity {
     pub is_at_rest: bool,
     /// A restart or a rollback is under way.
     pub is_restarting: bool,
-    /// That, or a reload.
+    /// A restart, a rollback or a reload is under way.
     pub is_acting: bool,
     /// The permits have been asked for, and no restart has begun.
     pub has_unused_permits: bool,
@@ -27,13 +27,13 @@ pub struct Activity {
     pub is_ready: bool,
     /// A restart has failed, and no process has been ready since.
     pub is_down: bool,
-    /// A replacement waits on suspicion.
+    /// A suspicious replacement is held back.
     pub holds_replacement: bool,
-    /// A hold, or what a slow step says of itself.
+    /// The hold, or the slow step, that the rule is waiting for.
     pub wait: Option<Wait>,
 }
 
-/// Whether the process has one set's files, whatever is being done about it.
+/// Whether the process has loaded one set's files, regardless of any action under way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum InUse {
     Proven,
@@ -48,8 +48,8 @@ pub enum InUse {
 pub type Judgement = (State, Option<String>, Option<Instant>);
 
 impl Machine {
-    /// The caller fills in what it alone knows: the names, the last action, and since when. It
-    /// adds the [lists](Self::add_lists) when someone asks.
+    /// The rule's status. The caller fills in the names, the last action and `since`, which only it
+    /// knows, and calls [`Self::add_lists`] if the lists are wanted.
     pub fn status(&self, time: Time) -> RuleStatus {
         let now = time.instant;
         let absence = self.target.absence.as_ref().map_or("", |(reason, _)| reason);
@@ -64,7 +64,7 @@ impl Machine {
             self.judge_stage(now),
         ];
         let of_sets = (0..self.sets.len()).map(|set| self.judge(set, absence, now));
-        // Of equals, the last is taken.
+        // Of equal states, `max_by_key` takes the last.
         let worst = of_sets.chain(of_rule.into_iter().flatten()).max_by_key(|(state, ..)| *state);
         let (state, mut reason, mut until) = match worst {
             Some((Current, ..)) if self.findings.is_none() => {
@@ -73,7 +73,7 @@ impl Machine {
             Some(worst) => worst,
             None => because(Unverified, "it has no files"),
         };
-        // What a slow step says of itself is more exact than what the machine knows.
+        // A slow step's own reason for waiting is more precise than the machine's.
         match (self.wait(), state, &mut reason) {
             (Some(wait), Stale, Some(cause)) => *cause += &format!("; now {}", wait.reason),
             (Some(Wait { reason: text, end }), Pending, _) => {
@@ -168,7 +168,7 @@ impl Machine {
         }
     }
 
-    /// For a set that the process has, as far as anyone knows.
+    /// The state of a set that is not known to be behind, by the strength of its evidence.
     fn judge_evidence(&self, index: usize) -> Judgement {
         let set = &self.sets[index];
         let unproven = set.loaded.unproven().next();
@@ -178,8 +178,9 @@ impl Machine {
             set.config.keeps_copy && (set.new_good().is_some() || self.delivery == Keeping(index));
         match (set.verdict(), unproven) {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
-                let window = set.probes.as_ref().map(|probes| probes.window);
-                let until = if let Some(Window::Until(end)) = window { Some(end) } else { None };
+                let grace = set.probes.as_ref().map(|probes| probes.grace);
+                let until =
+                    if let Some(GracePeriod::Until(end)) = grace { Some(end) } else { None };
                 (Pending, Some(format!("waiting for the new version to show: {reason}")), until)
             }
             (Some(Verdict::Match), None) => (Current, None, None),
@@ -202,7 +203,9 @@ impl Machine {
             (_, Some(row)) => {
                 let path = row.path.display();
                 let reason = match row.evidence {
-                    Evidence::Read => format!("{path} was read, and no probe covers it{WHOLE}"),
+                    Evidence::Read => {
+                        format!("{path} was read, and no probe covers it{RELOAD_PROBE_HINT}")
+                    }
                     _ => format!("{path} may have changed, and no probe covers it"),
                 };
                 because(Unverified, &reason)
@@ -270,7 +273,7 @@ impl Machine {
             let warnings = self.source(index).newest.iter().flat_map(|it| &it.warnings);
             notes.extend(warnings.take(MOST_NOTES).cloned());
             let unused = set.loaded.ranked(Some(Evidence::Unused)..=Some(Evidence::Unused));
-            let leaves = unused.filter(|row| row.disk.as_ref().is_some_and(|it| it.leads_a_leaf()));
+            let leaves = unused.filter(|row| row.disk.as_ref().is_some_and(|it| it.is_leaf_file()));
             notes.extend(leaves.take(MOST_NOTES).map(|row| {
                 let path = row.path.display();
                 format!(
@@ -296,5 +299,5 @@ pub fn because(state: State, reason: &str) -> Judgement {
     (state, Some(reason.to_owned()), None)
 }
 
-const WHOLE: &str = "; --verify workers or metric: would show that the reload worked";
+const RELOAD_PROBE_HINT: &str = "; --verify workers or metric: would show that the reload worked";
 const MOST_NOTES: usize = 20;

@@ -15,39 +15,40 @@ pub struct Probes {
     pub verdict: Option<Verdict>,
     /// The one file that a mismatch is about.
     pub contradicted: Option<Arc<Path>>,
-    pub window: Window,
+    pub grace: GracePeriod,
     /// `None` if there is no need to ask again.
     pub next: Option<Instant>,
-    /// Counts whatever outdates an answer that is on its way.
+    /// Incremented by anything that makes the answer of a running probe outdated.
     pub epoch: u64,
     /// The leaves in use, each by the path of the file that it should match.
     pub served: ByEnd<CertificateInfo>,
-    /// The last answer since the last action had some version of a leaf.
+    /// The latest answer since the last action showed some version of a leaf.
     pub has_handshake: bool,
     /// The verdict on the present process has been a match at some time.
     pub has_matched: bool,
-    /// By their place among the probes: those that have shown a leaf of the present process.
-    pub right_servers: BTreeSet<usize>,
-    /// By fingerprint: leaves and bundles that the process can have only from a reload, with the
-    /// start of the first that could deliver them. To see one is to see that a reload has worked.
-    pub witnesses: HashMap<String, Option<Instant>>,
-    /// The start of the earliest reload that may still be at work.
+    /// The indexes of the probes that have shown a leaf of the present process.
+    pub matching_probes: BTreeSet<usize>,
+    /// By fingerprint: leaves and bundles that the process can only have from a reload, so seeing
+    /// one proves that a reload worked. The value is the start of the first reload that could
+    /// deliver it.
+    pub reload_proofs: HashMap<String, Option<Instant>>,
+    /// The start of the earliest reload that may still be in progress.
     pub unjudged: Option<Instant>,
     pub round: Round,
     pub leaves: Leaves,
     pub authorities: Authorities,
     pub usage: Usage,
     pub trust: Trust,
-    /// When the present question was first asked.
+    /// When probing for the present verdict began.
     pub asked: Instant,
-    /// Since when the answer has been what it is.
+    /// Since when the answer has been unchanged.
     since: Instant,
 }
 
 /// What all probes say together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Of the files that they can see.
+    /// Every file that the probes can see is in use.
     Match,
     Mismatch(String),
     Refused(String),
@@ -56,9 +57,9 @@ pub enum Verdict {
 
 /// The time in which a target may still show its old revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Window {
+pub enum GracePeriod {
     Closed,
-    /// It opens with the first answer, since that waits for readiness.
+    /// The period starts with the first answer, since probing waits for readiness.
     Granted(Duration),
     Until(Instant),
 }
@@ -77,14 +78,14 @@ impl Probes {
         Self {
             verdict: None,
             contradicted: None,
-            window: Window::Closed,
+            grace: GracePeriod::Closed,
             next: None,
             epoch: 0,
             served: ByEnd::default(),
             has_handshake: false,
             has_matched: false,
-            right_servers: BTreeSet::new(),
-            witnesses: HashMap::new(),
+            matching_probes: BTreeSet::new(),
+            reload_proofs: HashMap::new(),
             unjudged: None,
             round: Round::default(),
             leaves,
@@ -97,8 +98,8 @@ impl Probes {
     }
 
     /// Forgets the verdict, and asks at once.
-    pub fn ask(&mut self, window: Window, now: Instant) {
-        (self.verdict, self.window, self.next) = (None, window, Some(now));
+    pub fn ask(&mut self, grace: GracePeriod, now: Instant) {
+        (self.verdict, self.grace, self.next) = (None, grace, Some(now));
         (self.asked, self.since) = (now, now);
         self.epoch += 1;
     }
@@ -107,8 +108,8 @@ impl Probes {
     pub fn started(&mut self, at: Instant) {
         (self.served, self.has_handshake, self.unjudged) = (ByEnd::default(), false, None);
         self.has_matched = false;
-        self.right_servers.clear();
-        self.witnesses.clear();
+        self.matching_probes.clear();
+        self.reload_proofs.clear();
         self.authorities.forget();
         self.round.start_over();
         self.usage.started(at);
@@ -116,40 +117,47 @@ impl Probes {
 
     pub fn begin_reload(&mut self, at: Instant) {
         self.epoch += 1;
-        self.witnesses.values_mut().for_each(|offered| _ = offered.get_or_insert(at));
+        self.reload_proofs.values_mut().for_each(|offered| _ = offered.get_or_insert(at));
         self.usage.end_start();
         // A file that was written again with the same contents may have a new inode.
         self.usage.epoch += 1;
     }
 
-    /// Why an old revision is known to be in use, once the target has had its time.
+    /// Why an old revision is known to be in use, once the grace period is over.
     pub fn mismatch(&self) -> Option<&str> {
-        self.verdict.as_ref().filter(|_| self.window == Window::Closed)?.mismatch()
+        self.verdict.as_ref().filter(|_| self.grace == GracePeriod::Closed)?.mismatch()
     }
 
     pub fn is_decided(&self) -> bool {
-        self.verdict.is_some() && self.window == Window::Closed
+        self.verdict.is_some() && self.grace == GracePeriod::Closed
     }
 
-    /// `benefit` is the window for a mismatch that nothing explains. `pause` follows a match.
-    pub fn conclude(&mut self, verdict: Verdict, benefit: Duration, pause: Duration, now: Instant) {
-        let is_news = verdict.mismatch().is_some() && self.mismatch().is_none();
-        if self.window == Window::Closed && is_news {
-            self.window = Window::Granted(benefit);
+    /// Records a verdict, and schedules the next probe. `mismatch_grace` is the grace period for an
+    /// unexpected mismatch. `pause` is the wait after a match.
+    pub fn conclude(
+        &mut self,
+        verdict: Verdict,
+        mismatch_grace: Duration,
+        pause: Duration,
+        now: Instant,
+    ) {
+        let is_new_mismatch = verdict.mismatch().is_some() && self.mismatch().is_none();
+        if self.grace == GracePeriod::Closed && is_new_mismatch {
+            self.grace = GracePeriod::Granted(mismatch_grace);
         }
-        if let Window::Granted(length) = self.window {
-            (self.window, self.since) = (Window::Until(now + length), now);
+        if let GracePeriod::Granted(length) = self.grace {
+            (self.grace, self.since) = (GracePeriod::Until(now + length), now);
         }
-        self.next = Some(match (self.window, &verdict) {
+        self.next = Some(match (self.grace, &verdict) {
             (_, Verdict::Match) => {
-                (self.window, self.since) = (Window::Closed, now);
+                (self.grace, self.since) = (GracePeriod::Closed, now);
                 now + pause
             }
-            (Window::Until(end), _) if now < end => {
+            (GracePeriod::Until(end), _) if now < end => {
                 ask_again(self.since, now, LONGEST_WAIT).min(end)
             }
             _ => {
-                self.window = Window::Closed;
+                self.grace = GracePeriod::Closed;
                 ask_again(self.since, now, pause.max(LONGEST_WAIT))
             }
         });
@@ -168,7 +176,8 @@ impl Verdict {
 }
 
 pub const NO_PROBE: &str = "no probe can tell what is in use";
-/// How often a settled question is asked again, to find drift.
+/// How often the probes run again after a verdict, to find drift.
 pub const PERIOD: Duration = Duration::from_secs(60);
-/// Between questions within a window, so that a new version is seen within a second.
+/// The longest wait between probes in a grace period, so that a new version is seen within a
+/// second.
 pub const LONGEST_WAIT: Duration = Duration::from_millis(750);

@@ -10,14 +10,14 @@ use afresh_engine::duration;
 use afresh_engine::failure::Failure;
 use tokio::time::sleep;
 
-use super::style::{self, CERT, KEY, Mishap, Style};
+use super::style::{self, CERT, Fault, KEY, Style};
 use super::traffic::{Tally, Traffic};
 use crate::drill::authority::{Authority, Pair};
 use crate::drill::program::{Program, START_TIMEOUT, TICK};
 use crate::drill::template;
 use crate::drill::volume::{self, Volume};
 
-/// A server, and how patiently to treat it.
+/// The server to drill, and the drill's time limits.
 pub struct Subject<'a> {
     pub words: &'a [OsString],
     /// Changes to the command before it starts.
@@ -39,12 +39,12 @@ pub struct Outcome {
     pub rollbacks: Vec<String>,
     /// How the server ended, if it did not last.
     pub ending: Option<String>,
-    pub last_words: Vec<String>,
+    pub last_output: Vec<String>,
 }
 
 pub enum Trial {
-    Held(Outcome),
-    NeverServed { cause: String, last_words: Vec<String> },
+    Completed(Outcome),
+    NeverServed { cause: String, last_output: Vec<String> },
 }
 
 pub async fn run(
@@ -82,12 +82,12 @@ pub async fn run(
             ),
         };
         drop(traffic);
-        return Ok(Trial::NeverServed { cause, last_words: program.last_words() });
+        return Ok(Trial::NeverServed { cause, last_output: program.last_output() });
     }
 
     let (mut rotations, mut rollbacks) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
-        if style.mishap == Mishap::Poison {
+        if style.fault == Fault::Poison {
             volume.publish(&style::files(&authority.issue_poison()?))?;
             rollbacks.extend(rollback(&mut program, rollbacks.last(), subject.timeout).await);
         }
@@ -101,12 +101,12 @@ pub async fn run(
     }
     let (tally, ending) = (traffic.tally(), program.ending());
     drop(traffic);
-    Ok(Trial::Held(Outcome {
+    Ok(Trial::Completed(Outcome {
         rotations,
         tally,
         rollbacks,
         ending,
-        last_words: program.last_words(),
+        last_output: program.last_output(),
     }))
 }
 
@@ -124,7 +124,8 @@ async fn served(
             Some(streak) if streak.length >= CONVINCING_STREAK => {
                 return Some(streak.since.saturating_duration_since(started));
             }
-            // A streak that began in time may finish, as long as it gets anywhere.
+            // A streak that began in time may finish after the timeout, unless handshakes are
+            // failing.
             Some(_) if tally.failing.is_none() => {}
             _ if started.elapsed() > timeout => break,
             _ => {}
@@ -157,5 +158,6 @@ fn free_port() -> Result<u16, Failure> {
 }
 
 pub const ROUNDS: usize = 3;
-/// One handshake says little of a server whose workers reload separately.
+/// How many handshakes in a row must show the new certificate. A server's workers may reload
+/// separately.
 const CONVINCING_STREAK: usize = 20;

@@ -1,4 +1,4 @@
-//! What follows for each file from whether the process has read it.
+//! Derives evidence for each file from whether the process has read it.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -19,7 +19,7 @@ impl Set {
         files.map(|file| file.path.to_path_buf()).collect()
     }
 
-    /// What was seen once counts for every later reload of that revision.
+    /// Notes a read during a reload. It also counts for every later reload of the same revision.
     pub fn was_read(&mut self, revision: Digest, reading: Reading) {
         if self.history.newest.as_ref().is_none_or(|newest| newest.digest != revision) {
             return;
@@ -27,7 +27,7 @@ impl Set {
         match (&reading, &mut self.attempt.read_files) {
             (Reading::ByTarget(path) | Reading::ByCommand(path), files) => {
                 files.paths.insert(path.clone());
-                self.weigh_read(path);
+                self.apply_read(path);
             }
             (Reading::Unknown, files) => files.has_gaps = true,
         }
@@ -51,7 +51,7 @@ impl Set {
         });
     }
 
-    /// Notes the files that have come. Call it before the history hears of `new`.
+    /// Marks the files that were added. Call this before `history` is updated with `new`.
     pub(in crate::set) fn trace(&mut self, new: &Revision) {
         let is_traced = self.is_traced();
         let (Some(probes), Some(old)) = (&mut self.probes, &self.history.newest) else { return };
@@ -82,12 +82,12 @@ impl Set {
         }
     }
 
-    pub(in crate::set) fn weigh_reads(&mut self) {
+    pub(in crate::set) fn apply_reads(&mut self) {
         if self.loaded.is_proven() {
             return;
         }
         for path in Vec::from_iter(self.attempt.read_files.paths.iter().cloned()) {
-            self.weigh_read(&path);
+            self.apply_read(&path);
         }
         if let Some(probes) = self.probes.as_mut().filter(|_| self.attempt.has_worked) {
             for path in
@@ -103,8 +103,8 @@ impl Set {
         }
     }
 
-    /// The files in doubt that the process has no use for: those that it has never read, and those
-    /// that came and went without its having anything of them.
+    /// The unproven files that the process does not use: those that it has never read, and those
+    /// that were added and removed without being loaded.
     pub fn unused(&self) -> impl Iterator<Item = &Row> {
         self.probes.iter().flat_map(|probes| {
             let usage = &probes.usage;
@@ -127,8 +127,8 @@ impl Set {
         usage.is_some_and(|it| it.is_complete() && it.mark(path) == Some(Mark::Unread))
     }
 
-    /// Whether the process read a changed file at its start, and a reload that worked has not.
-    pub(super) fn is_passed_over(&self, row: &Row) -> bool {
+    /// Whether the process read this changed file at its start, but not in a reload that worked.
+    pub(super) fn is_skipped(&self, row: &Row) -> bool {
         let mark = || self.probes.as_ref()?.usage.mark(&row.path);
         row.rank() == Some(Evidence::Sent)
             && row.disk.is_some()
@@ -139,7 +139,7 @@ impl Set {
             }
     }
 
-    fn weigh_read(&mut self, path: &Path) {
+    fn apply_read(&mut self, path: &Path) {
         let has_worked = self.attempt.has_worked;
         self.loaded.edit_path(path, |row| {
             // A program that was asked to take a config may keep parts of the old one.
@@ -159,5 +159,5 @@ impl Set {
     }
 }
 
-/// Each is compared with every file.
+/// How many added files are checked for being copies. Each check compares with every file.
 const MOST_COPIES: usize = 16;
