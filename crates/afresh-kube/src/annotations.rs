@@ -16,14 +16,14 @@ pub const WINDOW: &str = "afresh/window";
 pub const OF_WORKLOAD: [&str; 2] = [ROLL, WINDOW];
 
 // Written by afresh.
-/// A label, so that the controller has to watch no other pods.
+/// A label rather than an annotation, so that the controller can watch only injected pods.
 pub const INJECTED: &str = "afresh/injected";
 pub const NUDGED_AT: &str = "afresh/nudged-at";
 pub const ROLLED_AT: &str = "afresh/rolled-at";
 pub const RECORD: &str = "afresh/record";
 pub const WRITTEN: [&str; 3] = [NUDGED_AT, ROLLED_AT, RECORD];
 
-/// Templates often leave a value empty, and mean that it is not set.
+/// An empty value counts as unset, since templates often leave one empty.
 pub fn get<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
     let value = object["metadata"]["annotations"][key].as_str();
     value.map(str::trim).filter(|value| !value.is_empty())

@@ -1,4 +1,4 @@
-//! Plain JSON calls, each bounded in time.
+//! JSON requests to the Kubernetes API, each with a timeout.
 //!
 //! Callers name the few fields that they read. The generated types would add much to the binary,
 //! and would drop, from an object that is written back, any field newer than they are.
@@ -22,7 +22,7 @@ use serde_json::Value;
 pub struct Api(pub kube::Client);
 
 impl Api {
-    /// By `kubeconfig` if given, or else as `kubectl` would. It sends no request.
+    /// Builds a client from `kubeconfig` if given, or else as `kubectl` would. Sends no request.
     ///
     /// All rules share one client, and so its connections.
     pub fn connect(kubeconfig: Option<&Path>) -> Result<Self, Failure> {
@@ -39,7 +39,7 @@ impl Api {
         })
     }
 
-    /// The same, with a client of its own.
+    /// Like [`connect`](Self::connect), but the client is not shared.
     pub fn in_context(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Failure> {
         client(kubeconfig, context).map(Self)
     }
@@ -63,7 +63,7 @@ impl Api {
         Ok(all)
     }
 
-    /// Like [`list`](Self::list), and holds one page at a time.
+    /// Like [`list`](Self::list), but keeps only one page in memory at a time.
     pub async fn for_each<T: DeserializeOwned>(
         &self,
         collection: &str,
@@ -92,7 +92,7 @@ impl Api {
         parse(&self.call(Method::PATCH, &path, patch.to_string().into()).await?)
     }
 
-    /// Gives the object as it was stored.
+    /// Returns the object as it was stored.
     pub async fn create(&self, collection: &str, object: &Value) -> Result<Value, ApiError> {
         parse(&self.call(Method::POST, collection, object.to_string().into()).await?)
     }
@@ -151,13 +151,14 @@ pub enum ApiError {
     Forbidden(String),
     #[error("the Kubernetes API refused the request: {0}")]
     Refused(String),
-    /// It may work later, and a write may have been carried out all the same.
+    /// A retry may succeed. A write that fails this way may still have been applied.
     #[error("the Kubernetes API is not available: {0}")]
     Unavailable(String),
 }
 
 fn client(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<kube::Client, Failure> {
-    // Callers have their own deadlines and retries, which kube's would only hide errors from.
+    // Callers have their own deadlines and retries. kube's retries would only hide errors from
+    // them.
     let mut builder = ClientBuilder::new().configure(|config| config.default_retry = false);
     if let Some(path) = kubeconfig {
         builder = builder.kubeconfig(path);
@@ -165,7 +166,8 @@ fn client(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<kube::Clie
     if let Some(name) = context {
         builder = builder.context(name);
     }
-    // It only reads files. Waiting for it makes a missing kubeconfig an error at start-up.
+    // Building the client only reads files. Wait for it, so that a missing kubeconfig is an error
+    // at start-up.
     let runtime = tokio::runtime::Handle::current();
     let build = std::thread::Builder::new().spawn(move || runtime.block_on(builder.build()));
     match build.map(std::thread::JoinHandle::join) {
@@ -187,7 +189,7 @@ pub fn root_cause(error: &kube::Error) -> String {
     }
     let mut cause: &dyn Error = error;
     loop {
-        // These quote what a credential plugin printed.
+        // An `AuthError` quotes the output of a credential plugin, which may be secret.
         if cause.is::<kube::client::AuthError>() {
             return "the kubeconfig's credentials cannot be loaded".to_owned();
         }
@@ -198,7 +200,7 @@ pub fn root_cause(error: &kube::Error) -> String {
     }
 }
 
-/// The name under which the API lists our patches.
+/// The field manager of our patches.
 pub const MANAGER: &str = "afresh";
 const UNEXPECTED: &str = "its answer is not the JSON expected";
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -39,12 +39,13 @@ impl Events {
         let client = client.ok_or_else(|| {
             Failure::new("--kube-events: found no way to the Kubernetes API; give a kubeconfig")
         })?;
-        // The kubelet gives a Node's name for its uid, and `kubectl describe node` looks for that.
+        // The kubelet uses a Node's name as the uid in its Events, and `kubectl describe node`
+        // searches for that.
         let (name, uid) = (node.to_owned(), Some(node.to_owned()));
         Ok(Self::start(Api(client), Some(Subject { kind: NODE, name, namespace: None, uid })))
     }
 
-    /// For [`record_on`](Self::record_on) alone.
+    /// Has no default subject, so use it only with [`record_on`](Self::record_on).
     pub fn on_workloads(api: Api) -> Rc<Self> {
         Self::start(api, None)
     }
@@ -120,16 +121,16 @@ struct Subject {
 
 struct Sender {
     api: Api,
-    /// Of the Events that name none.
+    /// The subject of Events that have none of their own.
     subject: Option<Subject>,
     queue: Rc<Events>,
-    /// What was last complained of, so that it is said once.
+    /// The kind of error last logged, so that it is logged only once.
     trouble: Option<std::mem::Discriminant<ApiError>>,
 }
 
 impl Sender {
     async fn run(mut self) {
-        // When the Events sent so far would have been through at the steady rate.
+        // Rate limit: the time at which all Events so far would have been sent at the steady rate.
         let mut paid_until = Instant::now();
         loop {
             let next = self.queue.waiting.borrow_mut().pop_front();

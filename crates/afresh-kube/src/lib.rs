@@ -1,7 +1,8 @@
 //! afresh and the Kubernetes API.
 //!
 //! [`lease`] and [`events`] serve a rule in a pod. [`inject`] adds such a rule to a pod template,
-//! for `afresh inject` and for the webhook of the [`controller`]. [`fleet`] asks them all.
+//! for `afresh inject` and for the webhook of the [`controller`]. [`fleet`] collects the status of
+//! all such rules.
 //!
 //! Internal to afresh: it may change in any release.
 

@@ -1,4 +1,4 @@
-//! Which pod is this? Answered with no set-up and no request.
+//! Identifies the pod that afresh runs in, without configuration or API requests.
 
 use afresh_engine::dns_name;
 use afresh_engine::failure::Failure;
@@ -34,7 +34,7 @@ impl ThisPod {
         Ok(Self { name, namespace, uid: variable("POD_UID").or_else(|| bound?.uid) })
     }
 
-    /// The kubelet binds a token to its pod, and the claims say which.
+    /// Reads the pod's identity from the claims of a token that the kubelet bound to it.
     fn bound_to(token: &str) -> Option<Self> {
         let payload = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
         let claims: Value = serde_json::from_slice(&payload).ok()?;

@@ -20,7 +20,7 @@ pub struct Kind {
 pub const POD: &Kind = &Kind { name: "Pod", api: "v1", plural: "pods" };
 pub const SECRET: &Kind = &Kind { name: "Secret", api: "v1", plural: "secrets" };
 pub const CONFIG_MAP: &Kind = &Kind { name: "ConfigMap", api: "v1", plural: "configmaps" };
-/// Those that have rollouts.
+/// The kinds that have rollouts.
 pub const ROLLED: [&Kind; 3] = [
     &Kind { name: "Deployment", api: "apps/v1", plural: "deployments" },
     &Kind { name: "StatefulSet", api: "apps/v1", plural: "statefulsets" },
@@ -28,7 +28,7 @@ pub const ROLLED: [&Kind; 3] = [
 ];
 
 impl Kind {
-    /// With no namespace, that of the whole cluster.
+    /// The collection's URL path, in one namespace or across the cluster.
     pub fn collection(&self, namespace: Option<&str>) -> String {
         let root = if self.api.contains('/') { "apis" } else { "api" };
         let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
@@ -92,7 +92,7 @@ pub fn template_pointer(kind: &str) -> &'static str {
     }
 }
 
-/// The kind and name of what runs a pod, which is the pod itself if nothing does.
+/// The kind and name of a pod's workload, or of the pod itself if it has no controller.
 pub fn owner(pod: &Value) -> (&str, &str) {
     let metadata = &pod["metadata"];
     let owner = items(&metadata["ownerReferences"]).iter().find(|it| it["controller"] == true);
@@ -107,7 +107,7 @@ pub fn owner(pod: &Value) -> (&str, &str) {
     deployment.map_or((kind, name), |name| ("Deployment", name))
 }
 
-/// With the init containers.
+/// All containers, including init containers.
 pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
     items(&spec["containers"]).iter().chain(items(&spec["initContainers"]))
 }
@@ -116,9 +116,9 @@ pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
 pub struct Reference<'a> {
     pub kind: &'static Kind,
     pub name: &'a str,
-    /// `None` for all of them.
+    /// The keys that are used. `None` for all.
     pub keys: Option<BTreeSet<&'a str>>,
-    /// No container starts without it and those keys.
+    /// The container does not start without the object and those keys.
     pub is_required: bool,
 }
 
@@ -136,7 +136,7 @@ impl<'a> Reference<'a> {
         sources.flat_map(|it| Self::either(&it["secret"], &it["configMap"])).collect()
     }
 
-    /// By `env` and `envFrom`.
+    /// The references in `env` and `envFrom`.
     pub fn of_environment(container: &'a Value) -> Vec<Self> {
         let single = items(&container["env"]).iter().map(|it| &it["valueFrom"]);
         let single =
@@ -162,12 +162,13 @@ pub fn volume_of<'a>(spec: &'a Value, mount: &Value) -> &'a Value {
     volume.unwrap_or(&Value::Null)
 }
 
-/// The kubelet updates no mount of a part of a volume.
+/// Whether this is a subPath mount, which the kubelet never updates.
 pub fn is_partial(mount: &Value) -> bool {
     !text(&mount["subPath"]).is_empty() || !text(&mount["subPathExpr"]).is_empty()
 }
 
-/// Whether all its files come from Secrets and ConfigMaps, unlike the API token's.
+/// Whether all the volume's files come from Secrets and ConfigMaps. Not so for the API token's
+/// volume.
 pub fn is_followable(volume: &Value) -> bool {
     let count = Reference::of_volume(volume).len();
     count > 0 && count >= items(&volume["projected"]["sources"]).len()

@@ -15,13 +15,13 @@ use super::options::Args;
 pub struct Api {
     /// `None` in a pod, whose service account is used.
     pub kubeconfig: Option<PathBuf>,
-    /// As of the last survey of the node.
+    /// Whether credentials existed at the last survey of the node.
     pub has_credentials: Cell<bool>,
     local: RefCell<Option<(Endpoint, Client)>>,
 }
 
 impl Api {
-    /// `KUBECONFIG` does not count on a host: it may well name some other cluster.
+    /// Ignores `KUBECONFIG` on a host, since it may name another cluster.
     pub fn new(args: &Args) -> Self {
         let beside_manifests =
             || (!is_in_pod()).then(|| args.manifests.with_file_name("admin.conf"));
@@ -32,7 +32,7 @@ impl Api {
         self.client(|_| {}).await
     }
 
-    /// The body that one particular API server gives for `path`.
+    /// Gets `path` from one specific API server, and returns the body.
     pub async fn get(&self, server: &Endpoint, path: &str) -> Result<String, String> {
         let cached = self.local.borrow().clone().filter(|(endpoint, _)| endpoint == server);
         let client = match cached {
@@ -44,7 +44,8 @@ impl Api {
                 let client = self.client(move |config| {
                     config.cluster_url = url.clone();
                     config.proxy_url = None;
-                    // Every API server's certificate has this name, and few have loopback.
+                    // Every API server's certificate has this name, but few have the loopback
+                    // address.
                     config.tls_server_name = Some("kubernetes".to_owned());
                 });
                 let client = client.await?;

@@ -1,4 +1,4 @@
-//! Files at one moment, outside any rule.
+//! One-off reads of files, outside any rule.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub fn read<'a>(
     read_spec(&Spec { keep_bytes, ..Spec::new(inputs) })
 }
 
-/// One file as the processes with this root see it.
+/// A spec for one file as seen from `root`.
 pub fn spec_in(root: Root, path: &Path) -> Spec {
     Spec { root: Some(root), ..Spec::new(vec![Input::new(path, Role::Opaque)]) }
 }
@@ -27,7 +27,7 @@ pub fn read_spec(spec: &Spec) -> Result<Arc<Version>, String> {
     }
 }
 
-/// Reads one regular file, and does not block on anything else.
+/// Reads one regular file. Fails rather than blocks on any other kind of file.
 pub fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     let version = read([path], true)?;
     bytes_of(&version, path).map(<[u8]>::to_vec)

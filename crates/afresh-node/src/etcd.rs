@@ -1,4 +1,4 @@
-//! Asks etcd, with the credentials of this node's member.
+//! Requests to etcd, with the credentials of this node's member.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::discovery::Program;
 use crate::discovery::endpoints::{self, Endpoint};
 use crate::validate::pem;
 
-/// A server certificate is not always good for a client, and the peer CA is not always trusted.
+/// Which certificate to present. The server certificate is not always valid for clients, and the
+/// peer CA is not always trusted.
 #[derive(Clone, Copy)]
 pub enum Identity {
     Client,
@@ -45,7 +46,8 @@ pub async fn check_by_grpc(program: &Program, url: &str) -> Result<(), String> {
     for identity in [Identity::Client, Identity::Peer] {
         let config = tls_config(program, identity, false).await;
         let status = deadline::within(TIMEOUT, Box::pin(read_a_key(&endpoint, config))).await;
-        // A refusal for want of rights comes after the members have agreed.
+        // Status 7, permission denied, also shows a quorum: it is sent only after the members have
+        // agreed.
         if matches!(status, Some(Ok(status)) if status == "0" || status == "7") {
             return Ok(());
         }
@@ -53,7 +55,7 @@ pub async fn check_by_grpc(program: &Program, url: &str) -> Result<(), String> {
     bail!("{url} reads no key by gRPC")
 }
 
-/// Gives the status of the call.
+/// Returns the gRPC status.
 async fn read_a_key(
     endpoint: &Endpoint,
     config: Option<ClientConfig>,
@@ -86,7 +88,7 @@ async fn read_a_key(
     }
 }
 
-/// The member's own port is known by its socket, as with the kubelet's probes.
+/// With `is_own`, the server's certificate is not verified, as in the kubelet's probes.
 async fn tls_config(program: &Program, identity: Identity, is_own: bool) -> Option<ClientConfig> {
     let program = program.clone();
     let build = move || {

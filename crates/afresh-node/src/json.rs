@@ -1,7 +1,7 @@
 //! The Kubernetes objects that are written in JSON.
 //!
-//! Their decoder takes text that starts with a brace for JSON alone. So it refuses a trailing comma
-//! or a comment, which YAML allows, and accepts tabs, which YAML does not.
+//! Kubernetes parses text that starts with a brace only as JSON. So it refuses a trailing comma or
+//! a comment, which YAML allows, and accepts tabs, which YAML does not.
 
 use afresh_kube::yaml;
 use serde::de::IgnoredAny;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 /// A manifest, or a config with a `kind`. Errors give a position and never the text.
 pub fn parse_or_yaml(bytes: &[u8]) -> Result<Value, String> {
-    // Go lets bytes that are not UTF-8 pass in a string.
+    // Go accepts invalid UTF-8 in a string.
     let text = String::from_utf8_lossy(bytes);
     if !text.trim_start().starts_with('{') {
         return yaml::parse(bytes);

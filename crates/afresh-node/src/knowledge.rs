@@ -8,7 +8,7 @@ use self::When::{AtOnce, PerConnection, PerEtcdConnection, Periodically};
 use self::{Component as C, Kind as K};
 use crate::discovery::Flags;
 
-/// Each reads from the name of its program.
+/// Parsed from the name of the component's program.
 #[derive(strum::EnumString, Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Component {
     #[strum(serialize = "kube-apiserver")]
@@ -79,7 +79,7 @@ impl Plugin {
         }
     }
 
-    /// The others take what they cannot read for an empty config.
+    /// The other plugins treat an unreadable config as an empty one.
     pub fn may_refuse_its_config(self) -> bool {
         use Plugin::*;
         !matches!(self, PodNodeSelector | MutatingAdmissionPolicy | ValidatingAdmissionPolicy)
@@ -131,7 +131,7 @@ impl Kind {
         !matches!(self, K::Opaque | K::Unknown)
     }
 
-    /// It may be absent, or an empty directory.
+    /// Whether the file may be absent, or an empty directory.
     pub fn is_optional(self) -> bool {
         matches!(self, K::KubeletDropIns | K::Environment { is_optional: true })
     }
@@ -157,15 +157,15 @@ impl Kind {
         }
     }
 
-    /// Going back on credentials, encryption, authentication or authorization could let in someone
-    /// who was shut out, or lose data. What is not known may be any of those.
+    /// Rolling back credentials, encryption, authentication or authorization could readmit someone
+    /// who was locked out, or lose data. An unknown file may be any of those.
     pub fn may_roll_back(self) -> bool {
         matches!(self, K::AuditPolicy | K::Admission | K::AdmissionPlugin(_) | K::Egress)
             || matches!(self, K::Tracing | K::SchedulerConfig | K::Settings)
     }
 }
 
-/// The kubelet passes over the other files of its `--config-dir`.
+/// The kubelet ignores the other files in its `--config-dir`.
 pub fn is_drop_in(path: &Path) -> bool {
     path.extension().is_some_and(|it| it == "conf")
 }
@@ -209,13 +209,14 @@ impl Uptake {
 /// What shows that a component has read a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// That it has opened the file, which it does at this time.
+    /// The component opens the file. `When` says when it does so.
     Read(When),
-    /// That, or the CAs that it names when it asks for a client's certificate.
+    /// A read of the file, or the CA names that the component sends when it asks for a client
+    /// certificate.
     ClientCa,
     /// The certificate on the component's main port.
     Served,
-    /// The same, when a client asks for one of its names.
+    /// The certificate on the main port, when the client asks for one of its names by SNI.
     ServedByName,
     /// The certificate on etcd's peer port.
     ServedToPeers,
@@ -228,7 +229,7 @@ pub enum When {
     AtOnce,
     Periodically,
     PerConnection,
-    /// The API server makes one to etcd whenever its metrics are asked for.
+    /// The API server opens a connection to etcd whenever its metrics are requested.
     PerEtcdConnection,
 }
 
@@ -351,7 +352,8 @@ static TABLE: &[Entry] = &[
     row(KUBELET, &["config-dir"], K::KubeletDropIns, Restart),
     row(KUBELET, &["kubeconfig"], K::Kubeconfig, Restart),
     row(KUBELET, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 31), Proof::Served)),
-    // It reloads this to check clients, but goes on naming the old CAs when it asks for a certificate.
+    // The kubelet reloads this to check clients, but still sends the old CA names when it asks for
+    // a certificate.
     row(KUBELET, &["client-ca-file"], K::Ca, Restart),
     row(KUBELET, &["image-credential-provider-config"], K::Opaque, Restart),
     row(KUBELET, &["bootstrap-kubeconfig"], K::Opaque, Never),

@@ -1,9 +1,9 @@
 //! `afresh node`: keeps the static pods, etcd and the kubelet of a node current with their files.
 //!
-//! [`discovery`] turns the manifests and units into plans, by the table in [`knowledge`]. A [`service`] follows
-//! the process of one plan. [`rule`] describes it to
-//! the driver, which asks [`validate`] about its files and has [`restart`] replace its process.
-//! [`commands`] holds the three ways to run all this.
+//! [`discovery`] turns the manifests and units into plans, using the table in [`knowledge`]. A
+//! [`service`] follows the process of one plan. [`rule`] describes the service to the driver, which
+//! checks its files with [`validate`] and replaces its process with [`restart`]. [`commands`] has
+//! the agent, `--once` and `--dry-run`.
 //!
 //! Internal to afresh: it may change in any release.
 

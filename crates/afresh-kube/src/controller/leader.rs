@@ -1,4 +1,5 @@
-//! Leader election by a Lease. Two leaders for a moment do no harm: each write names its version.
+//! Leader election by a Lease. Two leaders for a moment do no harm, since each write carries a
+//! resource version.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -16,17 +17,18 @@ pub struct Election {
     identity: String,
 }
 
-/// The holder and its last renewal, and since when this machine's clock has seen them.
+/// The Lease's holder and renewal time, and when we first saw that pair, by the local clock.
 type Sighting = Option<([Value; 2], Instant)>;
 
 impl Election {
     pub fn new(api: Api, name: &str, pod: &ThisPod) -> Self {
-        // A container that starts again has the same, and need not wait for its own turn to expire.
+        // A restarted container gets the same identity, so it need not wait for its old Lease to
+        // expire.
         let identity = format!("{}_{}", pod.name, std::process::id());
         Self { store: Store::new(api, name, &pod.namespace), identity }
     }
 
-    /// Runs `work` while this replica leads, and drops it when that ends.
+    /// Runs `work` while this replica leads, and drops the future when leadership is lost.
     pub async fn whenever_leading<F: Future>(&self, work: impl Fn() -> F) -> Infallible {
         let name = &self.store.name;
         loop {
@@ -91,7 +93,7 @@ impl Election {
     }
 }
 
-// Those of Kubernetes' own controllers.
+// The same values as in Kubernetes' own controllers.
 const PERIOD: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 const DURATION: Duration = Duration::from_secs(15);

@@ -1,7 +1,8 @@
 //! `afresh controller`. Every replica serves the webhook, and the leader does the rest.
 //!
-//! `watch` tells of changes to Secrets and ConfigMaps, of which `objects` keeps the versions and
-//! never the data. `nudge` hurries the kubelet for injected pods, and `roll` starts rollouts.
+//! `watch` reports changes to Secrets and ConfigMaps. `objects` keeps their versions, never their
+//! data. `nudge` makes the kubelet update the volumes of injected pods early, and `roll` starts
+//! rollouts.
 
 mod leader;
 mod nudge;
@@ -79,7 +80,7 @@ pub struct Args {
     pub log_format: LogFormat,
 }
 
-/// What the leader's work shares, over all its namespaces.
+/// State that the leader shares across all namespaces.
 struct Context {
     api: Api,
     reporter: Reporter,
@@ -139,7 +140,7 @@ async fn lead(context: &Context, args: &Args, home: &str) {
     join_all(namespaces.into_iter().map(|namespace| control(context, &key, namespace))).await;
 }
 
-/// With no namespace, the whole cluster.
+/// Runs the controller for one namespace, or for the whole cluster if `namespace` is `None`.
 async fn control(context: &Context, key: &Key, namespace: Option<&str>) {
     let (objects, watcher) = (RefCell::<Objects>::default(), Watcher { context, namespace });
     let (nudger, roller) = (Nudger::new(context, &objects), Roller::new(context, key, &objects));
@@ -157,7 +158,8 @@ async fn control(context: &Context, key: &Key, namespace: Option<&str>) {
         })
     };
     let users = async {
-        // With the versions known, a start reads only the objects that have changed.
+        // Wait until both kinds are listed. Then only the objects with a new version have to be
+        // read.
         let _ = listed.subscribe().wait_for(|&count| count >= 2).await;
         tokio::join!(nudger.run(&watcher), roller.run(&watcher));
     };

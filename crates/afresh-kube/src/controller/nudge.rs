@@ -1,5 +1,5 @@
-//! The kubelet updates a pod's volumes about once a minute, and whenever the pod changes. So a
-//! change to a Secret or ConfigMap gets each injected pod that mounts it a new annotation.
+//! The kubelet updates a pod's volumes about once a minute, and whenever the pod changes. So when a
+//! Secret or ConfigMap changes, we annotate each injected pod that mounts it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ use crate::yaml::{items, text};
 pub struct Nudger<'a> {
     context: &'a Context,
     objects: &'a RefCell<Objects>,
-    /// With the objects that each mounts.
+    /// The injected pods, and the objects that each one mounts.
     pods: RefCell<BTreeMap<Id, Vec<Id>>>,
     due: RefCell<BTreeSet<Id>>,
     wake: Notify,
@@ -65,7 +65,8 @@ impl<'a> Nudger<'a> {
         tokio::join!(follow, send);
     }
 
-    /// Whether a change came while no controller led, and the kubelet may not have got to it yet.
+    /// Whether a mounted object changed while there was no leader, so recently that the kubelet may
+    /// not have updated the volume yet.
     fn may_have_missed(&self, pod: &Value, mounted: &[Id]) -> bool {
         let time = |text: &str| text.parse::<Timestamp>().ok();
         let created = time(text(&pod["metadata"]["creationTimestamp"]));
@@ -86,7 +87,7 @@ impl<'a> Nudger<'a> {
             json!({"metadata": {"annotations": {NUDGED_AT: format!("{:.3}", Timestamp::now())}}});
         match self.context.api.patch(&pod.path(), &patch).await {
             Ok(_) | Err(ApiError::NotFound(_)) => self.has_warned.set(false),
-            // No second try: the kubelet gets there by itself.
+            // Do not retry: the kubelet's periodic sync updates the volume anyway.
             Err(error) if !self.has_warned.replace(true) => tracing::warn!(
                 "cannot annotate {}, so its files change at the kubelet's pace: {error}",
                 pod.full()
@@ -96,7 +97,7 @@ impl<'a> Nudger<'a> {
     }
 }
 
-/// None, once the pod has ended.
+/// The objects that a pod mounts. Empty once the pod has ended.
 fn mounted(id: &Id, pod: &Value) -> Vec<Id> {
     let has_ended = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
     let volumes =
@@ -105,6 +106,6 @@ fn mounted(id: &Id, pod: &Value) -> Vec<Id> {
 }
 
 const AT_ONCE: usize = 16;
-/// An object that changes all the time costs each pod one write in this long.
+/// The least time between two writes to a pod, for objects that change all the time.
 const LEAST_GAP: Duration = Duration::from_millis(500);
 const KUBELET_PACE: SignedDuration = SignedDuration::from_mins(2);

@@ -1,4 +1,5 @@
-//! What is kept of each Secret and ConfigMap. Its annotations are not: one may hold all its data.
+//! The cached metadata of each Secret and ConfigMap. Annotations are not cached, since one may hold
+//! a copy of all the data.
 
 use std::collections::BTreeMap;
 
@@ -18,13 +19,13 @@ pub struct Object {
     pub version: String,
     /// The latest time at which its data may have been written, by the API's clock.
     pub written: Option<Timestamp>,
-    /// These two are Reloader's marks.
+    /// This field and the next are Reloader's `match` and `ignore` annotations.
     pub is_match: bool,
     pub is_ignored: bool,
 }
 
 impl Objects {
-    /// Gives the object that has a new version, or is gone.
+    /// Applies a watch event. Returns the object's ID if it changed or was deleted.
     pub fn take(&mut self, seen: Seen<ObjectMeta>) -> Option<Id> {
         match seen {
             Seen::Present(id, metadata) => {
@@ -39,7 +40,7 @@ impl Objects {
         }
     }
 
-    /// False if either time is not known.
+    /// Whether the object was written after `than`. False if either time is unknown.
     pub fn is_newer(&self, id: &Id, than: Option<Timestamp>) -> bool {
         than.is_some() && self.0.get(id).and_then(|object| object.written) > than
     }

@@ -1,4 +1,5 @@
-//! Follows a collection with kube's watcher. It keeps only names, to notice what left unseen.
+//! Follows a collection with kube's watcher. Keeps only the names, to detect deletions that
+//! happened while the watch was down.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -35,7 +36,7 @@ pub struct Watcher<'a> {
 }
 
 impl Watcher<'_> {
-    /// The API sends no data.
+    /// Follows only the metadata, so the API never sends an object's data.
     pub async fn follow_metadata(&self, kind: &'static Kind, sink: impl FnMut(Seen<ObjectMeta>)) {
         self.run(kind, "", |it: PartialObjectMeta<DynamicObject>| it.metadata, sink).await
     }
@@ -76,7 +77,8 @@ impl Watcher<'_> {
             }
         };
         loop {
-            // A watch that starts again says nothing, but one that fails says so at each try.
+            // A watch that recovers emits no event, but a failing watch emits an error at each
+            // retry. So a long silence means recovery.
             let event = match trouble {
                 Some(_) => timeout(LONGEST_BACKOFF, events.next()).await.ok().flatten(),
                 None => events.next().await,
@@ -111,7 +113,7 @@ impl Watcher<'_> {
                         trouble = Some((message.clone(), self.report(kind, message)));
                     }
                 }
-                // A watch ends now and then.
+                // Watches end from time to time, and the watcher restarts them.
                 Err(_) => {}
             }
         }
@@ -123,7 +125,7 @@ impl Watcher<'_> {
         format!("cannot follow {}: {}{remedy}", kind.plural, root_cause(error))
     }
 
-    /// As a rule of its own, for as long as the result lives.
+    /// Shows the failure as a rule in the status until the returned reporter is dropped.
     fn report(&self, kind: &Kind, message: String) -> RuleReporter {
         let (name, since) =
             (format!("{}/{}", self.namespace.unwrap_or("*"), kind.plural), Timestamp::now());
@@ -151,5 +153,5 @@ fn resource(kind: &Kind) -> ApiResource {
 }
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(75);
-/// A page is in memory whole.
+/// Bounds memory use, since each page is held whole.
 const PAGE: u32 = 100;

@@ -1,4 +1,4 @@
-//! `afresh status -A`: every workload that afresh keeps current, asked through the API.
+//! `afresh status -A`: queries every workload that afresh keeps current, through the API.
 
 mod table;
 
@@ -30,35 +30,35 @@ struct Workload {
     namespace: String,
     kind: String,
     name: String,
-    /// The worst of its members'.
+    /// The worst state among the members.
     state: Standing,
     members: Vec<Member>,
 }
 
-/// A pod, or the workload itself, as the controller rolls it or as it is annotated.
+/// One source of status: a pod, or the workload itself (its rollout or its annotations).
 #[derive(Serialize)]
 struct Member {
     /// `None` for the workload as a whole.
     pod: Option<String>,
     state: Standing,
-    /// Why it has no rules.
+    /// Why `rules` is empty.
     reason: Option<String>,
     rules: Vec<RuleStatus>,
 }
 
-/// A rule's states, and those of what has no rule. In order of urgency.
+/// The states of a rule, plus states for members without rules. Ordered from least to most urgent.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, AsRefStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 enum Standing {
-    /// It wants no pods.
+    /// The workload is scaled to zero.
     #[default]
     Idle,
     Current,
     Unverified,
     Pending,
     Unknown,
-    /// The pod asks for afresh, and lacks it.
+    /// The pod has `afresh/reload`, but afresh was not injected.
     Uninjected,
     Stale,
     Invalid,
@@ -71,12 +71,12 @@ struct Pod {
     id: Id,
     workload: Key,
     is_controller: bool,
-    /// Its status port, or why there is none to ask.
+    /// The pod's status port, or why it cannot be queried.
     port: Result<u64, (Standing, String)>,
 }
 
 impl Fleet {
-    /// With no namespace, the whole cluster.
+    /// Queries one namespace, or the whole cluster if `namespace` is `None`.
     pub async fn survey(api: &Api, namespace: Option<&str>) -> Result<Self, Failure> {
         let unlisted = |what: &str, error| {
             failure!("cannot list {what}: {error}; check the kubeconfig and its rights")
@@ -90,7 +90,8 @@ impl Fleet {
                     fallbacks.insert(key(&id), without_pods);
                 }
                 if is_rolled(&object, true) {
-                    // Without the switch, Reloader's annotations are none of afresh's business.
+                    // Reloader's annotations count only under `--reloader-annotations`. A record
+                    // shows that the controller acts on them.
                     let is_ours = is_rolled(&object, false)
                         || annotations::get(&object, annotations::RECORD).is_some();
                     rolled.push((id, is_ours));
@@ -189,13 +190,14 @@ impl Member {
 }
 
 impl Pod {
-    /// `None` if it has ended, or has nothing to do with afresh.
+    /// `None` if the pod has ended or does not use afresh.
     fn of(pod: &Value) -> Option<Self> {
         let (metadata, phase) = (&pod["metadata"], text(&pod["status"]["phase"]));
         if matches!(phase, "Succeeded" | "Failed") || !metadata["deletionTimestamp"].is_null() {
             return None;
         }
-        // As with the chart of `afresh node`, whose status is closed to the network by default.
+        // Skip pods that serve their status only on loopback, as the chart of `afresh node` does by
+        // default.
         if containers(&pod["spec"]).any(|it| {
             it["readinessProbe"]["httpGet"]["host"] == "127.0.0.1"
                 && it["ports"][0]["name"] == PORT_NAME
@@ -257,7 +259,7 @@ impl Pod {
     }
 }
 
-/// The members of a workload with our annotations, if none of its pods has anything to say.
+/// The members to show for a workload with our annotations when none of its pods reports a status.
 fn without_pods(kind: &Kind, workload: &Value) -> Option<Vec<Member>> {
     let (spec, template) = (&workload["spec"], &workload["spec"]["template"]);
     let outline = json!({"kind": kind.name, "metadata": workload["metadata"], "spec": {"template": template}});

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use super::{Fleet, Member, Workload};
 
 impl Fleet {
-    /// A row for each workload, and then what those that need a look have to say.
+    /// Renders a row for each workload, followed by the reasons and problems of those that need
+    /// attention.
     pub fn render(&self, namespace: Option<&str>, now: Timestamp) -> String {
         if self.workloads.is_empty() {
             let place =
@@ -48,7 +49,7 @@ impl Workload {
         [self.namespace.clone(), self.title(), self.state.as_ref().to_owned(), pods, left, kinds]
     }
 
-    /// Replicas mostly say the same, so each text comes once.
+    /// Replicas mostly report the same text, so each text is listed once.
     fn remarks(&self) -> Vec<String> {
         let mut members = Vec::from_iter(&self.members);
         members.sort_by_key(|member| std::cmp::Reverse(member.state));

@@ -1,4 +1,4 @@
-//! Warnings of what will not work as its author may expect.
+//! Warnings about manifests that may not work as their author expects.
 
 use afresh_engine::options::window;
 use serde_json::Value;
@@ -50,14 +50,14 @@ pub fn on_annotations(object: &Value) -> Vec<String> {
     warnings
 }
 
-/// For a workload or a pod that afresh can be added to.
+/// Warnings for a workload or pod that afresh can be injected into.
 pub fn on_request(
     object: &Value,
     template: &Value,
     request: &Request,
     arguments: &Arguments,
 ) -> Vec<String> {
-    // A rollout covers what no reload can.
+    // A rollout delivers the changes that a reload cannot, so rolled workloads need fewer warnings.
     let is_rolled = is_rolled(object, false);
     let spec = &template["spec"];
     let (container, mut warnings) = (&spec["containers"][request.index], Vec::new());
@@ -102,7 +102,7 @@ pub fn on_request(
 
 fn ours(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let all = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    // With a domain too, as in `afresh.io/reload`, which is an easy slip.
+    // Also match keys with a domain, such as `afresh.io/reload`, which is an easy mistake.
     let is_ours = |key: &str| key.starts_with("afresh/") || key.starts_with("afresh.");
     let all = all.map(|(key, value)| (key.as_str(), value));
     all.filter(move |(key, _)| is_ours(key) && !WRITTEN.contains(key))

@@ -1,5 +1,5 @@
-//! afresh's command line in the pod. A sidecar that refused it would keep the pod from starting, so
-//! it is parsed and checked here as it will be there.
+//! Builds afresh's command line in the pod. A sidecar with bad arguments would keep the pod from
+//! starting, so they are parsed and checked here in the same way as in the pod.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -15,7 +15,8 @@ use crate::annotations::{ARGS, INJECT};
 use crate::yaml::{items, text};
 
 pub struct Arguments {
-    /// From `watch` or `run` on, without the wrapped command, as the kubelet is to expand them.
+    /// The arguments from `watch` or `run` on, without the wrapped command, escaped for the
+    /// kubelet's expansion.
     pub words: Vec<String>,
     pub status_port: u16,
     pub drains: bool,
@@ -72,7 +73,8 @@ impl Arguments {
     }
 }
 
-/// Those of `afresh/args`. What afresh reads at its start is not in a linked directory yet.
+/// The words of `afresh/args`, with paths that afresh reads at start-up redirected to the source
+/// volumes. The linked directories are still empty then.
 fn with_source_paths(request: &Request) -> Vec<String> {
     let in_source = |path: &str| {
         let holders = request
@@ -97,7 +99,7 @@ fn with_source_paths(request: &Request) -> Vec<String> {
     request.words.iter().zip(before).map(rewrite).collect()
 }
 
-/// One replica at a time, drained first.
+/// Default flags that restart one replica at a time, and drain it first.
 fn restart_defaults(
     spec: &Value,
     container: &Value,
@@ -133,7 +135,7 @@ fn restart_defaults(
     Ok(words)
 }
 
-/// As near to the container's own readiness probe as afresh can ask, and at the same address.
+/// The `--ready` probe closest to the container's own readiness probe, at the same address.
 fn ready_probe(container: &Value) -> Option<String> {
     let ports = items(&container["ports"]);
     let number = |port: &Value| {
@@ -152,14 +154,15 @@ fn ready_probe(container: &Value) -> Option<String> {
     Some(format!("tcp:{ANY_POD}:{port}"))
 }
 
-/// Also says whether it drains, and gives its Lease.
+/// Returns the reporting options, whether the rule drains, and the name of its Lease.
 fn parse(
     words: &[String],
     request: &Request,
 ) -> Result<(Reporting, bool, Option<String>), Failure> {
     let is_wrapper = request.is_wrapper;
     ensure!(words.iter().all(|word| word != "--"), "give flags only, with no `--`");
-    // The parser would look a name up, and the webhook must not wait for that.
+    // Reject host names first. The parser would resolve them, and the webhook must not wait for
+    // DNS.
     let joined = words.windows(2).map(|pair| (&*pair[0], &*pair[1]));
     for (flag, value) in joined.chain(words.iter().filter_map(|word| word.split_once('='))) {
         match flag {
@@ -175,7 +178,7 @@ fn parse(
     }
     let rule = if is_wrapper { RunOptions::augment_args } else { WatchRule::augment_args };
     let command = Reporting::augment_args(rule(Command::new("afresh")));
-    // The variables of this process are not the pod's.
+    // Ignore this process's environment variables: the pod has different ones.
     let command =
         command.mut_args(|arg| arg.env(None)).no_binary_name(true).disable_help_flag(true);
     let wrapped = ["--", "program"].into_iter().filter(|_| is_wrapper);
@@ -220,7 +223,7 @@ fn status_port(spec: &Value, reporting: &Reporting) -> Result<u16, String> {
 }
 
 pub const POD_IP: &str = "AFRESH_POD_IP";
-/// Stands for the pod's address in a URL until that has been parsed. It may be of either family.
+/// A placeholder for the pod's IP in URLs, replaced after parsing. The IP may be IPv4 or IPv6.
 const ANY_POD: &str = "//[0.0.0.0]";
 const DEFAULT_PORT: u16 = 9779;
 /// A Lease's name may have 253 characters.

@@ -15,7 +15,8 @@ use crate::annotations::{CONTAINER, INJECTED};
 use crate::workloads::{containers, is_partial};
 use crate::yaml::{items, text};
 
-/// Finds the names and paths that are taken, and shapes that the API would refuse.
+/// Checks that the names and paths afresh needs are free, and that the fields it edits have the
+/// right types.
 pub fn check_room(template: &Value, request: &Request) -> Result<(), String> {
     let (spec, container) = (&template["spec"], &template["spec"]["containers"][request.index]);
     for name in containers(spec).map(|it| text(&it["name"])) {
@@ -56,7 +57,7 @@ pub fn apply(template: &mut Value, request: &Request, arguments: &Arguments, set
     let sources = Vec::from_iter(sources);
     if request.is_staged {
         volumes.extend(move_to_stage(&mut program, request));
-        // The links lead there while the stage is empty.
+        // The links point to the sources while the stage is empty.
         append(&mut program["volumeMounts"], sources.clone());
     }
 
@@ -80,7 +81,8 @@ pub fn apply(template: &mut Value, request: &Request, arguments: &Arguments, set
     let added = if request.is_wrapper {
         program = host;
         if let Some(probe) = serving {
-            // A container has room for one readiness probe, and the program's is taken.
+            // A container can have only one readiness probe. The program keeps its own, so the
+            // installer stays running to carry ours.
             installer["args"] = json!(["install", HOME, "--stay"]);
             installer["restartPolicy"] = "Always".into();
             installer["startupProbe"] = startup_probe(&["--version"]);
@@ -99,7 +101,7 @@ pub fn apply(template: &mut Value, request: &Request, arguments: &Arguments, set
     append(&mut spec["volumes"], volumes);
 }
 
-/// Gives the volumes that this takes.
+/// Replaces the program's mounts with links into the stage. Returns the volumes to add.
 fn move_to_stage(program: &mut Value, request: &Request) -> Vec<Value> {
     let links = |index| format!("{VOLUME_PREFIX}links-{index}");
     for old in program["volumeMounts"].as_array_mut().into_iter().flatten() {
@@ -158,7 +160,8 @@ fn installer(program: &Value, settings: &Settings, resources: &Value) -> Value {
         "capabilities": {"drop": ["ALL"]},
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    // Whatever policy admits the program then admits this too.
+    // Run as the program's user, so that any policy that admits the program admits the installer
+    // too.
     let user = ["runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile"];
     copy(&program["securityContext"], &mut context, &user);
     json!({
@@ -171,7 +174,8 @@ fn installer(program: &Value, settings: &Settings, resources: &Value) -> Value {
     })
 }
 
-/// The kinds that the program declares, so that the pod keeps its QoS class and lacks none that a quota needs.
+/// Declares the same kinds of resources as the program, so that the pod keeps its QoS class and
+/// satisfies quotas.
 fn resources(spec: &Value, program: &Value) -> Value {
     let (declared, mut ours) = (&program["resources"], json!({}));
     let is_fixed = |name| {
@@ -179,7 +183,7 @@ fn resources(spec: &Value, program: &Value) -> Value {
         !limit.is_null() && (request.is_null() || request == limit)
     };
     let is_guaranteed = is_fixed("cpu") && is_fixed("memory");
-    // Those of the pod as a whole leave no room for more.
+    // Declare none if the pod has pod-level resources, which leave no room for more.
     for (name, request, limit) in RESOURCES.into_iter().filter(|_| spec["resources"].is_null()) {
         let has_limit = !declared["limits"][name].is_null();
         if has_limit {
@@ -192,7 +196,7 @@ fn resources(spec: &Value, program: &Value) -> Value {
     ours
 }
 
-/// What the API adds by itself, unless the service account opts out.
+/// The token volume that the API server adds unless the service account opts out.
 fn token_volume() -> Value {
     json!({"name": TOKEN_VOLUME, "projected": {"sources": [
         {"serviceAccountToken": {"path": "token"}},
@@ -201,7 +205,8 @@ fn token_volume() -> Value {
     ]}})
 }
 
-/// A service mesh sends HTTP probes through its proxy, which may start only after this has passed.
+/// An exec probe, since a service mesh routes HTTP probes through its proxy, which may start only
+/// after this probe passes.
 fn startup_probe(words: &[&str]) -> Value {
     let command = [&[BINARY], words].concat();
     json!({"exec": {"command": command}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 120})
@@ -235,11 +240,11 @@ fn append(list: &mut Value, more: impl IntoIterator<Item = Value>) {
 }
 
 const INSTALLER: &str = "afresh-install";
-/// Of all volumes that are added.
+/// The name prefix of every volume that injection adds.
 const VOLUME_PREFIX: &str = "afresh-own-";
 const HOME_VOLUME: &str = "afresh-own-home";
 const STAGE_VOLUME: &str = "afresh-own-stage";
 const TOKEN_VOLUME: &str = "afresh-own-token";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// Each with its request and its limit.
+/// Resource name, request and limit.
 const RESOURCES: [(&str, &str, &str); 2] = [("cpu", "10m", "100m"), ("memory", "32Mi", "128Mi")];

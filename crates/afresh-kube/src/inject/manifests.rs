@@ -1,11 +1,12 @@
-//! Injection into a stream of manifests. A document that asks for nothing stays byte for byte.
+//! Injection into a stream of manifests. A document that does not ask for afresh is copied
+//! unchanged.
 
 use serde_json::Value;
 
 use super::{Settings, inject};
 use crate::yaml::{self, text};
 
-/// The new stream, and the warnings, each with the object that it is about.
+/// Returns the new stream and the warnings. Each warning names its object.
 pub fn inject_all(stream: &str, settings: &Settings) -> Result<(String, Vec<String>), String> {
     let (mut output, mut warnings) = (String::new(), Vec::new());
     for (index, (separator, document)) in documents(stream).into_iter().enumerate() {
@@ -39,7 +40,7 @@ fn inject_into(object: &mut Value, settings: &Settings, warnings: &mut Vec<Strin
     outcome.is_changed
 }
 
-/// Each with the line before it, split as kubectl splits them.
+/// Splits the stream as kubectl does. Returns each document with the separator line before it.
 fn documents(stream: &str) -> Vec<(&str, &str)> {
     let (mut found, mut separator, mut start, mut at) = (Vec::new(), "", 0, 0);
     for line in stream.split_inclusive('\n') {
@@ -59,7 +60,7 @@ fn documents(stream: &str) -> Vec<(&str, &str)> {
 fn read(document: &str) -> Result<Vec<Value>, String> {
     let json = serde_json::Deserializer::from_str(document).into_iter().collect::<Result<_, _>>();
     json.or_else(|_| {
-        // The parser would stop there, and the rest be lost.
+        // The YAML parser would stop at such a line, and the rest would be lost.
         let second = document.lines().position(|line| line.starts_with("--- "));
         if let Some(line) = second {
             bail!("line {} has text after its ---; move that to the next line", line + 1);

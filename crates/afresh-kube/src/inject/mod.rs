@@ -1,7 +1,7 @@
 //! Adds afresh to a pod template. It does no I/O, so the webhook and `afresh inject` agree.
 //!
-//! `request` reads what the annotations ask for, `arguments` makes a command line of it, and
-//! `edit` changes the template. `advice` has the warnings that stop nothing.
+//! `request` reads the annotations, `arguments` builds the command line, and `edit` changes the
+//! template. `advice` produces warnings that do not prevent injection.
 
 mod advice;
 mod arguments;
@@ -35,7 +35,7 @@ pub struct Settings {
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub is_changed: bool,
-    /// Each names its remedy.
+    /// Each warning includes a remedy.
     pub warnings: Vec<String>,
     /// The Lease that the pod's service account has to be able to use.
     pub lease: Option<String>,
@@ -64,13 +64,13 @@ pub fn inject(object: &mut Value, settings: &Settings) -> Outcome {
     outcome
 }
 
-/// Any template or pod that has afresh, by injection or by hand, has this port.
+/// The status port. Every template or pod with afresh has it, whether injected or added by hand.
 pub fn status_port(template: &Value) -> Option<&Value> {
     let mut ports = containers(&template["spec"]).flat_map(|container| items(&container["ports"]));
     ports.find(|port| port["name"] == PORT_NAME)
 }
 
-/// It asks for afresh, and lacks it.
+/// Whether the template asks for afresh and does not have it yet.
 fn awaits_afresh(template: &Value) -> bool {
     annotations::get(template, RELOAD).is_some() && status_port(template).is_none()
 }

@@ -13,11 +13,11 @@ pub struct Request {
     pub action: Action,
     pub is_wrapper: bool,
     pub is_staged: bool,
-    /// Of the program's container.
+    /// The index of the program's container.
     pub index: usize,
     pub name: String,
     pub volumes: Vec<Volume>,
-    /// Those of `afresh/args`.
+    /// The words of `afresh/args`.
     pub words: Vec<String>,
 }
 
@@ -28,10 +28,10 @@ pub enum Action {
     Restart,
 }
 
-/// One that is followed.
+/// A volume that afresh follows.
 pub struct Volume {
     pub name: String,
-    /// The first place at which the container has it.
+    /// The first path at which the container mounts the volume.
     pub path: String,
 }
 
@@ -92,7 +92,7 @@ fn action(value: &str) -> Result<Action, String> {
     })
 }
 
-/// Other webhooks add containers too, so a position says nothing.
+/// Other webhooks add containers too, so the first container need not be the program's.
 fn choose_container(template: &Value) -> Result<usize, String> {
     let spec = &template["spec"];
     let all = items(&spec["containers"]);
@@ -118,7 +118,7 @@ fn volumes(spec: &Value, container: &Value) -> Vec<Volume> {
         let name = text(&mount["name"]);
         let is_new = found.iter().all(|volume| volume.name != name);
         if is_new && !is_partial(mount) && is_followable(volume_of(spec, mount)) {
-            // The runtime takes a relative path from the root.
+            // The runtime resolves a relative path against the root.
             let path = format!("/{}", text(&mount["mountPath"]).trim_start_matches('/'));
             found.push(Volume { name: name.to_owned(), path });
         }

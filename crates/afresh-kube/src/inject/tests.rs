@@ -16,7 +16,8 @@ fn deployment() -> Value {
     }}})
 }
 
-/// With each value put at its path below the template. `/a/` stands for the annotations, and `/c/` for the container.
+/// The deployment with each value set at its path in the template. `/a/` stands for the
+/// annotations, and `/c/` for the container.
 fn edited(edits: &[(&str, Value)]) -> Value {
     let mut object = deployment();
     for (path, value) in edits {

@@ -1,4 +1,4 @@
-//! The task that carries out one member's decisions, and the permit that speaks to it.
+//! The task that carries out one member's decisions, and the permit that controls the task.
 //!
 //! All requests are made here, so a dropped `acquire` cannot leave a write half done.
 
@@ -73,7 +73,8 @@ impl Permit for Handle {
         if was_queuing {
             return;
         }
-        // afresh may be about to exit, so the write gets a moment. The task goes on trying after it.
+        // afresh may be about to exit, so wait briefly for the write. The task keeps trying after
+        // the timeout.
         let _ = timeout(RELEASE_LIMIT, news.wait_for(|news| *news == News::Settled)).await;
     }
 
@@ -104,7 +105,7 @@ struct Shared {
     turns: RefCell<Turns>,
     called: Notify,
     calls: Cell<u64>,
-    /// What has come of the latest call.
+    /// The result of the latest call.
     news: watch::Sender<News>,
     halt: watch::Sender<Option<String>>,
 }
@@ -130,7 +131,7 @@ impl Keeper {
                 let has_relapsed = matches!(decision, Decision::Wait(Obstacle::Relapsed(..)));
                 relapsed_at = has_relapsed.then(|| relapsed_at.unwrap_or_else(Instant::now));
             }
-            // Many may be waiting, so each asks less often the longer it has, and out of step.
+            // Many replicas may be waiting, so poll less often as the wait grows, with jitter.
             let soon =
                 (since.elapsed() / 10).clamp(QUICKEST, SLOWEST).mul_f64(0.5 + fastrand::f64());
             let (news, pause) = match &round {
@@ -147,7 +148,7 @@ impl Keeper {
                     (News::Failing(format!("waiting for the Lease {name}: {cause}")), Some(soon))
                 }
             };
-            // What was learnt before the latest call is no answer to it.
+            // Do not publish a result that predates the latest call.
             if calls == self.shared.calls.get() {
                 self.publish(news);
             }
@@ -267,5 +268,5 @@ fn describe(error: ApiError) -> String {
 const QUICKEST: Duration = Duration::from_millis(250);
 const SLOWEST: Duration = Duration::from_secs(4);
 const RELEASE_LIMIT: Duration = Duration::from_secs(5);
-/// Bounds a round that others keep winning.
+/// Bounds a round in which our writes keep conflicting with other replicas'.
 const MOST_STEPS: usize = 8;

@@ -1,7 +1,7 @@
 //! One replica at a time, by a Kubernetes Lease.
 //!
-//! `turns` decides, from the Lease as `record` reads it and from what a `fleet` knows of the
-//! replicas' health. `keeper` is the task that asks, writes and waits on its behalf.
+//! `turns` makes the decisions, from the Lease (parsed by `record`) and the health checks in
+//! `replicas`. `worker` is the task that does the I/O and the waiting.
 
 mod fleet;
 mod keeper;
@@ -27,7 +27,7 @@ pub fn for_replica(lease: &str, rule: &str) -> Result<Rc<dyn Permit>, Failure> {
     Ok(keeper::start(store, Box::new(fleet::Pods::new(api, pod)), rule))
 }
 
-/// For `--drain`. `None` where [`for_replica`] fails too.
+/// This pod's readiness, for `--drain`. `None` in the cases where [`for_replica`] fails.
 pub fn own_pod() -> Option<Rc<dyn PodReadiness>> {
     let api = Api::connect(None).ok()?;
     let pod = ThisPod::find(None, api.namespace()).ok()?;

@@ -1,4 +1,4 @@
-//! What a replica that asked for its turn is told.
+//! The status of a request for a turn.
 
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ pub enum News {
 }
 
 impl News {
-    /// A wait or a halt at the Lease `name`, which `command` clears.
+    /// Describes a wait or a halt at the Lease `name`. `command` is how an operator clears it.
     pub fn of(obstacle: &Obstacle, relapsed_for: Duration, name: &str, command: &str) -> Self {
         match obstacle {
             Obstacle::Held(holder) => {
@@ -50,7 +50,8 @@ impl News {
     }
 }
 
-/// A controller loses its leadership while its API server restarts, and starts again by itself.
+/// A shorter outage is no halt: a controller loses its leadership while its API server restarts,
+/// and then starts again by itself.
 const BRIEF_RELAPSE: Duration = Duration::from_secs(180);
 
 #[cfg(test)]

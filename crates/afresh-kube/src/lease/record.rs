@@ -1,7 +1,8 @@
 //! What a Lease says: its own fields, and afresh's record in an annotation.
 //!
-//! Releases of afresh share a Lease during an upgrade. A new field is kept by those that do not
-//! know it, and a change that they must not ignore raises `format`, which makes them wait.
+//! Different releases of afresh share a Lease during an upgrade. Older releases preserve fields
+//! that they do not know. A change that they must not ignore raises `format`, which makes them
+//! wait.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use serde_json::{Map, Value, json};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lease {
     pub holder: Option<String>,
-    /// By the holder's clock, so only ever compared with itself.
+    /// Set by the holder's clock, so only compared for equality.
     pub renewed: Option<Timestamp>,
     pub duration: Option<Duration>,
     pub record: Record,
@@ -31,7 +32,7 @@ impl Lease {
         })
     }
 
-    /// Changes only what is afresh's in the object that this was read from.
+    /// Updates afresh's fields in the object that `self` was read from, and leaves the rest alone.
     pub fn write(&self, object: &mut Value) {
         let renewed = self.renewed.map(|time| format!("{time:.6}"));
         let spec = &mut object["spec"];
@@ -46,7 +47,7 @@ impl Lease {
         object["metadata"]["annotations"][ANNOTATION] = json!(json!(self.record).to_string());
     }
 
-    /// The holder's turn, unless the holder is not an afresh.
+    /// The holder's turn. `None` if the holder is not afresh.
     pub fn turn(&self) -> Option<&Turn> {
         let turn = self.record.turn.as_ref()?;
         (self.holder == Some(turn.member.identity())).then_some(turn)
@@ -60,10 +61,10 @@ pub struct Record {
     pub turn: Option<Turn>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub halts: Vec<Halt>,
-    /// The last few replicas whose turn ended well, the latest last.
+    /// The last few replicas whose restart succeeded, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub restarted: Vec<Restarted>,
-    /// Nodes sign in here, since nothing else says which of them take part.
+    /// Nodes register here, since nothing else lists the nodes that take part.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Replica>,
     #[serde(flatten)]
@@ -108,7 +109,7 @@ pub struct Turn {
 pub struct Halt {
     pub member: Member,
     pub reason: String,
-    /// When the API created the newest pod of the workload. Any later one began after the failure.
+    /// The creation time of the workload's newest pod. Any newer pod started after the failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub newest_pod: Option<Timestamp>,
     #[serde(flatten)]
@@ -151,7 +152,8 @@ pub struct Replica {
     /// A node has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// Set if it saw its own object in the API. Only then does that object's absence mean anything.
+    /// Set if the replica found its own object in the API. Only then does a missing object mean
+    /// that the replica is gone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -161,7 +163,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// By name, which outlives a container, a StatefulSet's pod and a reinstalled node.
+    /// Compares names, which stay the same when a container, a StatefulSet's pod or a node is
+    /// replaced.
     pub fn is(&self, other: &Self) -> bool {
         self.name == other.name && self.namespace == other.namespace
     }

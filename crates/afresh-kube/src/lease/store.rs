@@ -37,7 +37,7 @@ impl Store {
         checked(self.api.replace(&format!("{}/{}", self.collection(), self.name), object).await?)
     }
 
-    /// How an operator overrides whatever the Lease holds up.
+    /// The command with which an operator clears any wait or halt in the Lease.
     pub fn clearing_command(&self) -> String {
         format!("kubectl -n {} delete lease {}", self.namespace, self.name)
     }
@@ -47,7 +47,7 @@ impl Store {
     }
 }
 
-/// What passes can be written into by key, and is not mistaken for a free Lease.
+/// Rejects a response that would panic when indexed for writing, or be mistaken for a free Lease.
 fn checked(object: Value) -> Result<Value, ApiError> {
     let is_map = |value: &Value| value.is_object() || value.is_null();
     let metadata = &object["metadata"];

@@ -1,7 +1,8 @@
 //! The webhook's own certificate.
 //!
-//! Each replica signs its own and adds it to the configuration's `caBundle`, so there is no shared
-//! key, and no replica waits for another. The library takes each renewal from the files.
+//! Each replica signs its own certificate and adds it to the configuration's `caBundle`. So there
+//! is no shared key, and no replica waits for another. The `afresh` library reloads each renewal
+//! from the files.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -28,7 +29,7 @@ pub struct Issuer {
     directory: TempDir,
     /// The certificate that is served, and when it is to be renewed.
     served: Option<(String, SystemTime)>,
-    /// The last trouble that was logged.
+    /// The last error that was logged.
     trouble: String,
 }
 
@@ -88,7 +89,7 @@ impl Issuer {
                 webhook["clientConfig"]["caBundle"] = STANDARD.encode(new).into();
             }
             match self.api.replace(&path, &configuration).await {
-                // Replicas start together.
+                // Conflicts are likely, since replicas start together.
                 Err(ApiError::Conflict) => {
                     sleep(Duration::from_millis(fastrand::u64(50..500))).await
                 }
@@ -97,7 +98,7 @@ impl Issuer {
                 }
             }
         };
-        // The old one serves until every API server has heard of the new one.
+        // Keep serving the old certificate until every API server has the new bundle.
         sleep(if is_trusted { PERIOD } else { Duration::ZERO }).await;
         let (directory, pem) = (self.directory().to_owned(), cert.clone());
         let write = move || {
@@ -133,7 +134,7 @@ fn issue(mut hosts: Vec<String>, now: SystemTime) -> Result<(String, Zeroizing<S
     hosts.dedup();
     let sign = || {
         let (mut params, key) = (CertificateParams::new(hosts)?, KeyPair::generate()?);
-        // A client tries only so many authorities of one name.
+        // Use a unique name: a client tries only a limited number of CAs with the same name.
         params
             .distinguished_name
             .push(DnType::CommonName, format!("afresh webhook {:08x}", fastrand::u32(..)));
@@ -145,7 +146,8 @@ fn issue(mut hosts: Vec<String>, now: SystemTime) -> Result<(String, Zeroizing<S
     sign().map_err(|error: rcgen::Error| failure!("cannot issue it: {error}"))
 }
 
-/// Those of replicas that are gone leave when they expire, or when newer ones need the room.
+/// Appends `new` to the bundle. Drops expired certificates, and the oldest ones if the bundle is
+/// full.
 fn add(bundle: &str, new: &str, now: SystemTime) -> String {
     let is_valid = |pem: &&str| {
         let der = rustls::pki_types::pem::PemObject::from_pem_slice(pem.as_bytes());

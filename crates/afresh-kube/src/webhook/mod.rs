@@ -33,13 +33,14 @@ use crate::inject::Settings;
 pub struct Webhook {
     pub api: Api,
     pub settings: Settings,
-    /// Of its MutatingWebhookConfiguration, and of the chart's release.
+    /// The name of the MutatingWebhookConfiguration, and of the chart's release.
     pub name: String,
 }
 
 impl Webhook {
-    /// Serves with `tls.crt` and `tls.key` in `directory`. With none, it keeps a certificate of its
-    /// own in the MutatingWebhookConfiguration. It returns only if it cannot start.
+    /// Serves with `tls.crt` and `tls.key` from `directory`. Without a directory, issues its own
+    /// certificate and keeps it in the MutatingWebhookConfiguration. Returns only if it cannot
+    /// start.
     pub async fn serve(
         self,
         address: SocketAddr,
@@ -84,7 +85,7 @@ impl Webhook {
                 continue;
             };
             open.retain(|connection| !connection.is_finished());
-            // The oldest gives way, or idle clients could shut the API server out.
+            // Close the oldest connections, or idle clients could lock the API server out.
             open.drain(..open.len().saturating_sub(MOST_CONNECTIONS)).for_each(|it| it.abort());
             open.push(spawn_local(self.clone().converse(stream, tls.clone(), reading.clone())));
         }
@@ -108,7 +109,7 @@ impl Webhook {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LONGEST_HEAD);
-        // A client that misbehaves has only itself to tell.
+        // A connection error affects only that client, so it is not logged.
         let _ = http.serve_connection(TokioIo::new(stream), service).await;
     }
 

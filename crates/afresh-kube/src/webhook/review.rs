@@ -34,7 +34,7 @@ pub async fn answer(body: &[u8], webhook: &Webhook) -> Option<Value> {
     let Request { uid, namespace, operation, mut object } = request;
     let mut response = json!({"uid": uid, "allowed": true});
     let is_pod = object["kind"] == "Pod";
-    // What the cluster needs in order to run must not depend on afresh's image.
+    // Skip kube-system: the pods that the cluster needs must not depend on afresh's image.
     if namespace != "kube-system" && (!is_pod || operation == "CREATE") {
         let mut outcome = inject(&mut object, &webhook.settings);
         if is_pod && outcome.is_changed {

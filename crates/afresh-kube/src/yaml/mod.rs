@@ -1,8 +1,8 @@
 //! YAML as Kubernetes reads it.
 //!
-//! A verdict on a file is only useful if it is the component's own, so this follows
-//! `sigs.k8s.io/yaml`: the first document alone counts, a repeated key overrides, and plain scalars
-//! have their YAML 1.1 types. Errors give a position and never the text, which may be a key.
+//! afresh has to accept the same files as the components do, so this follows `sigs.k8s.io/yaml`:
+//! only the first document counts, a repeated key overrides, and plain scalars have their YAML 1.1
+//! types. Errors give a position and never the text, which may be secret.
 
 mod write;
 
@@ -16,7 +16,7 @@ pub use write::write;
 
 pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     let text = decode(bytes).ok_or("it is not text; save it as UTF-8")?;
-    // Go's port knows one escape more than libyaml does.
+    // Go's port of libyaml also accepts the escape `\'`.
     let events = events(&text).or_else(|error| events(&text.replace("\\'", "'")).or(Err(error)))?;
     let events = events.into_iter();
     let mut reader = Reader { events, anchors: HashMap::new(), copied: 0, repeated: None };
@@ -29,7 +29,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value, String> {
     }
 }
 
-/// Those of the first document's content. Their positions are byte offsets into `text`.
+/// The events of the first document's content. Their positions are byte offsets into `text`.
 pub fn events(text: &str) -> Result<Vec<Event>, String> {
     // The parser panics if a block scalar has no line end after it.
     let text = if text.ends_with('\n') { text.into() } else { Cow::from(format!("{text}\n")) };
@@ -38,7 +38,7 @@ pub fn events(text: &str) -> Result<Vec<Event>, String> {
     parser.set_encoding(Encoding::Utf8);
     let (mut events, mut depth) = (Vec::new(), 0);
     loop {
-        // It also panics at a tag that a comma follows.
+        // The parser also panics on a tag followed by a comma.
         let event = catch_unwind(AssertUnwindSafe(|| parser.parse()))
             .map_err(|_| "it is not valid YAML; check its tags, which start with !")?
             .map_err(|error| syntax_error(&error, &text))?;
@@ -54,7 +54,7 @@ pub fn events(text: &str) -> Result<Vec<Event>, String> {
     }
 }
 
-/// The line of the first key that its mapping has had before.
+/// The line of the first duplicate key in any mapping.
 pub fn repeated_key(bytes: &[u8]) -> Option<u64> {
     let events = events(&decode(bytes)?).ok()?.into_iter();
     let mut reader = Reader { events, anchors: HashMap::new(), copied: 0, repeated: None };
@@ -62,7 +62,7 @@ pub fn repeated_key(bytes: &[u8]) -> Option<u64> {
     reader.repeated
 }
 
-/// The elements of a list. Anything else has none.
+/// The elements of a list. Empty for any other value.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -157,7 +157,8 @@ impl Reader {
         Ok(Value::Object(map))
     }
 
-    /// Aliases of aliases grow exponentially, and nest deeper than the document does.
+    /// Counts a copy against the limits. Aliases of aliases grow exponentially, and nest deeper
+    /// than the document does.
     fn charge(&mut self, value: &Value) -> Result<(), String> {
         let mut pending = vec![(value, 0)];
         while let Some((value, depth)) = pending.pop() {

@@ -37,7 +37,8 @@ fn add(value: &Value, events: &mut Vec<Event>) {
     }
 }
 
-/// The emitter quotes for syntax, and knows nothing of types. Other tools take `1:30` for a number.
+/// Quotes strings that would be read as another type, which the emitter does not do itself. Other
+/// tools read `1:30` as a number.
 fn string(text: &str) -> Event {
     let is_typed = !super::plain(text).is_some_and(|it| it.is_string())
         || text.starts_with(|c: char| c.is_ascii_digit())

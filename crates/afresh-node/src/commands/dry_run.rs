@@ -25,12 +25,13 @@ use crate::restart::{Turn, conditions};
 use crate::rule;
 use crate::service::{Node, Service};
 
-/// No rule runs meanwhile, so it may read files on this thread.
+/// No rule runs during a dry run, so blocking reads on this thread are fine.
 pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let found = survey(node, Vec::new()).await?;
-    // Nothing will be restarted from a directory in which manifests wait to be put in place.
+    // A staging directory holds manifests that are not installed yet, so nothing is restarted from
+    // it.
     let is_staging = found.is_staging;
-    // There, a manifest that could not be checked must not pass.
+    // When staging, a manifest that could not be checked is an error.
     let unchecked = if is_staging { Finding::Broken } else { Finding::Doubtful };
     let mut findings = Vec::from_iter(found.warnings.into_iter().map(unchecked));
     findings.extend(found.errors.into_iter().map(Finding::Broken));
@@ -90,7 +91,8 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     Ok(if findings.iter().any(Finding::is_broken) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// One file of one service. If it has several uses, the one that asks most of the operator shows.
+/// One file of one service. For a file with several uses, the row shows the use that needs the most
+/// from the operator.
 struct Row {
     path: PathBuf,
     sources: Vec<String>,
@@ -126,7 +128,7 @@ impl Row {
             return rows.push(Self { path, sources, effect, now });
         };
         let new = Vec::from_iter(sources.into_iter().filter(|it| !row.sources.contains(it)));
-        // The flag that shows is the one that has the effect.
+        // Put the flag that causes the effect first, since only the first flag is shown.
         let at = if effect > row.effect { 0 } else { row.sources.len() };
         row.sources.splice(at..at, new);
         (row.effect, row.now) = (row.effect.max(effect), row.now.max(now));
@@ -148,7 +150,7 @@ impl Row {
     }
 }
 
-/// With what is wrong, if anything is.
+/// Returns the group's state, and a description of any fault.
 fn judge(
     service: &Service,
     group: &Group,
@@ -181,7 +183,8 @@ fn effect(service: &Service, group: &Group) -> Effect {
     }
 }
 
-/// A file that no volume provides has to be in the image, which the running container shows.
+/// Finds a file that is in neither a volume nor the image. The running container shows what the
+/// image has.
 fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
     let (plan, title) = (service.plan(), &service.title);
     let broken = |path: &PathBuf| Finding::Broken(conditions::lack_of(title, path));
@@ -189,11 +192,11 @@ fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
         let on_host = |path: &&PathBuf| is_staging && path.is_file();
         return plan.in_image.iter().chain(&plan.unmounted).find(on_host).map(broken);
     };
-    // A process that runs with such a flag has no need of its file.
+    // If the process already runs with such a flag, it does not need the file.
     let (line, mounts) = (procfs::read(pid, "cmdline")?, procfs::read(pid, "mountinfo")?);
     let new = plan.in_image.iter().filter(|path| !line.contains(&*path.to_string_lossy()));
     let paths = Vec::from_iter(new.chain(&plan.unmounted).cloned());
-    // The running pod may have it from a volume that the staged manifest has lost.
+    // The running pod may get the file from a volume that the staged manifest no longer has.
     let mounts = mounts.lines().filter_map(|line| line.split(' ').nth(4));
     let volumes = mounts.filter(|it| is_staging && !matches!(*it, "/" | "/dev" | "/proc" | "/sys"));
     let is_lost = |path: &&PathBuf| volumes.clone().any(|volume| path.starts_with(volume));
@@ -201,7 +204,7 @@ fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
     lost.or(conditions::lacking(&paths, pid)).map(broken)
 }
 
-/// What would keep a restart from happening now. An invalid file has been named already.
+/// What would prevent a restart now. Invalid files are reported elsewhere.
 async fn preflight(service: &Service, valid: bool, hold: Option<String>) -> Option<Finding> {
     let title = &service.title;
     let Some(process) = service.process() else {

@@ -57,7 +57,7 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
         true => text::escape_json(&serde_json::json!(outcome).to_string()) + "\n",
         false => table::render(&outcome.rules, Timestamp::now()),
     };
-    // A reader that has gone changes nothing about the outcome.
+    // A closed stdout does not change the exit code.
     let _ = text::print(&report);
     ensure!(outcome.problems.is_empty(), "{}", outcome.problems.join("; "));
     Ok(ExitCode::SUCCESS)
@@ -69,14 +69,14 @@ fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> b
     if matches!(end, Some(WaitEnd::ByOperator | WaitEnd::ByClock(_))) {
         return true;
     }
-    // Someone else may be restarting it, and the outcome of that is ours to report too.
+    // Someone else may be restarting the service. Wait, and report that outcome too.
     let coming_up = !service.was_ready.get()
         && is_in_charge(service)
         && !service.keeps_exiting()
         && !activity.is_down
         && waited < args.start_timeout;
     let held_up = end == Some(WaitEnd::ByRecovery) && status.state == State::Pending;
-    // A halt that this run lifts has to reach the Lease.
+    // If this run lifts a halt, wait until the Lease has been updated.
     let is_telling = status.halted && turn.is_busy();
     let is_at_rest =
         activity.is_at_rest && !is_telling && (!coming_up || is_down(service, &status));
@@ -119,15 +119,16 @@ fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
     }
 }
 
-/// On invalid files, there is no use in waiting for the next process.
+/// With invalid files, there is no point in waiting for the next process.
 fn is_down(service: &Service, status: &RuleStatus) -> bool {
     status.state == State::Invalid && (service.process().is_none() || service.exits.get() > 0)
 }
 
-/// A unit that is only reported has no say in the outcome.
+/// False for a unit that is only reported, which does not affect the outcome.
 fn is_in_charge(service: &Service) -> bool {
     service.node.args.only_reports(&service.plan().owner).is_none()
 }
 
-/// A rule is at rest for an instant between one step and the news that leads to the next.
+/// How long all rules must stay at rest. A rule is briefly at rest between one step and the event
+/// that starts the next.
 const CONFIRMATION: Duration = Duration::from_millis(350);

@@ -1,10 +1,10 @@
-//! What a manifest needs before it is put in place, beyond sound files.
+//! Checks on a manifest before it is installed, other than the validity of its files.
 
 use afresh_rules::Finding;
 
 use crate::discovery::Manifest;
 
-/// Blocks. From a pod, afresh could not tell, since it sees only a part of the host.
+/// Blocks. Works only on the host, since a pod sees just a part of the host's files.
 pub fn findings(manifest: &Manifest) -> Vec<Finding> {
     let mut causes = Vec::new();
     if manifest.program.component.is_some() && manifest.words.is_empty() {

@@ -35,11 +35,11 @@ pub struct Supervisor {
     engine: Rc<Engine>,
     client: Option<kube::Client>,
     services: BTreeMap<String, Managed>,
-    /// About manifests that cannot be read.
+    /// Errors about manifests that cannot be read.
     pub errors: Vec<String>,
-    /// The warnings that have been given, and still hold.
+    /// The warnings that have been logged and still apply.
     warnings: Vec<String>,
-    /// On the manifests, and on the configs.
+    /// Watches the manifests and the configs.
     watch: Option<(Vec<PathBuf>, Watch)>,
     hints: Arc<Notify>,
     /// A service was in the middle of a restart, so its rule could not be brought up to date.
@@ -89,7 +89,7 @@ impl Supervisor {
             refreshed: Instant::now(),
         };
         supervisor.apply(found).await?;
-        // The socket is the agent's, which may run beside this.
+        // The control socket belongs to the agent, which may run at the same time as `--once`.
         if !supervisor.node.args.once {
             control::serve(&supervisor.engine, None).await;
         }
@@ -106,7 +106,7 @@ impl Supervisor {
         self.services.values()
     }
 
-    /// Waits for a hint or the next poll, and looks at the manifests. That may hang.
+    /// Waits for a file event or the next poll, and reads the manifests. The read may hang.
     pub async fn next_survey(&self) -> Result<Survey, Failure> {
         let poll = self.node.args.pacing.poll;
         let period = if self.postponed { poll.min(Duration::from_secs(1)) } else { poll };
@@ -175,7 +175,7 @@ impl Supervisor {
                 None => self.adopt(self.node.add(files), outline, api_server)?,
             };
             managed.rule.set_findings(findings);
-            // The rule sees no change in the same content, so it would not tell the Lease.
+            // The content is unchanged, so the rule would not lift its halt in the Lease by itself.
             if is_rollback_confirmed && managed.is_halted_though_well() {
                 managed.turn.recovered().await;
             }
@@ -224,7 +224,7 @@ impl Supervisor {
         rule
     }
 
-    /// Events only save waiting for the next poll.
+    /// File events only speed things up: the next poll would find the same changes.
     fn watch_sources(&mut self, paths: Vec<PathBuf>) {
         if self.watch.as_ref().is_none_or(|(watched, _)| *watched != paths) {
             let inputs = paths.iter().map(|path| Input::new(path, Role::Opaque)).collect();
@@ -255,7 +255,7 @@ impl Drop for Managed {
     }
 }
 
-/// `None` if nothing needs one.
+/// `None` if neither the Lease nor Events need a client.
 pub async fn cluster_client(node: &Node) -> Result<Option<kube::Client>, Failure> {
     let remedy = match (node.args.lease(), node.args.reporting.kube_events) {
         (_, true) => "--kube-events needs the API, so give --kubeconfig",

@@ -1,4 +1,4 @@
-//! All that has to be read to build the rules of a node, read on another thread.
+//! Reads everything that is needed to build a node's rules, on a blocking thread.
 
 use std::path::PathBuf;
 

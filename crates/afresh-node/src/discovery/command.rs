@@ -2,8 +2,8 @@
 
 use crate::knowledge::Component;
 
-/// The component that `words` come to run, with its own words. For anything else, the words in
-/// which to look for flags.
+/// The component that `words` finally run, and its command line. If they run no component, returns
+/// the words to search for flags.
 pub fn unwrap(words: &[String]) -> (Option<Component>, Vec<String>) {
     let Some((script, arguments)) = script_of(words) else {
         return component_in(words, true).unwrap_or((None, words.to_vec()));
@@ -15,7 +15,8 @@ pub fn unwrap(words: &[String]) -> (Option<Component>, Vec<String>) {
     found.unwrap_or((None, commands.concat()))
 }
 
-/// Past a flag, or in a script, only a known launcher leads on: `ls /var/lib/etcd` is no etcd.
+/// After a flag, or in a script, search on only behind a known launcher: `ls /var/lib/etcd` does
+/// not run etcd.
 fn component_in(words: &[String], is_whole: bool) -> Option<(Option<Component>, Vec<String>)> {
     let first = words.iter().position(|word| word.starts_with('-') || !word.contains('='))?;
     // A command that starts with a flag follows the image's entry point, which is go-runner.
@@ -33,7 +34,7 @@ fn component_in(words: &[String], is_whole: bool) -> Option<(Option<Component>, 
     })
 }
 
-/// Of a launcher's flags, only a switch may come right before the program.
+/// Whether `word` is a launcher flag that takes a value. If so, the next word is not the program.
 fn takes_a_path(word: &str) -> bool {
     let switches = ["", "also-stdout", "redirect-stderr", "i", "g", "s"];
     let name = word.trim_start_matches('-');
@@ -80,7 +81,7 @@ fn commands_of(script: &str) -> impl Iterator<Item = Vec<String>> {
         script.split_inclusive(ends_command).map(|it| it.trim_end_matches([';', '|', '&']));
     commands.filter_map(shlex::split).map(|words| {
         let redirects = |word: &String| word.trim_start_matches(['1', '2']).starts_with(['<', '>']);
-        // What a line's continuation leaves behind is empty.
+        // A line continuation leaves an empty word.
         words.into_iter().filter(|it| !it.is_empty()).take_while(|it| !redirects(it)).collect()
     })
 }

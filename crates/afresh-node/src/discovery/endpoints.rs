@@ -17,8 +17,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// An address that stands for all of the node's becomes loopback. Go listens on IPv4 for `::`
-    /// too, and on nothing else where IPv6 is off.
+    /// Replaces a wildcard address with IPv4 loopback. For `::`, Go listens on IPv4 too, and only
+    /// on IPv4 where IPv6 is off.
     fn new(tls: bool, host: &str, port: u16) -> Self {
         let host = match host.trim_matches(['[', ']']) {
             host if is_wildcard(host) => "127.0.0.1",
@@ -46,7 +46,7 @@ impl fmt::Display for Endpoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     pub endpoint: Endpoint,
-    /// With none, an open port has to do.
+    /// If `None`, an open port counts as ready.
     pub path: Option<String>,
 }
 
@@ -77,11 +77,11 @@ impl Probe {
     }
 }
 
-/// The kubelet's own probe where afresh can make it, else what the component is known to serve.
+/// The manifest's probe if afresh can run it, or else the component's known health endpoint.
 pub fn health(program: &Program) -> Option<Health> {
     let at = |endpoint, path: &str| Some(Health { endpoint, path: Some(path.to_owned()) });
     match (program.component, declared(program)) {
-        // It is live long before it is ready, and listens before it is either.
+        // The API server listens, and is live, long before it is ready. So always use `/readyz`.
         (Some(Component::ApiServer), Some(Health { endpoint, path: Some(path) }))
             if path.starts_with("/readyz") =>
         {
@@ -119,7 +119,8 @@ pub fn serving(program: &Program) -> Option<Endpoint> {
     Some(Endpoint::new(true, probed.as_ref().map_or(bound(program), |it| &it.host), port))
 }
 
-/// Where etcd has `/health` and `/metrics`. Given a port for HTTP, it keeps the other for gRPC.
+/// Where etcd serves `/health` and `/metrics`. With a separate HTTP port, the client port serves
+/// only gRPC.
 pub fn etcd_http(program: &Program) -> Option<Endpoint> {
     let apart = ["listen-metrics-urls", "listen-client-http-urls"];
     apart.iter().find_map(|flag| first_url(program, flag)).or_else(|| serving(program))
@@ -132,7 +133,7 @@ pub fn advertised(program: &Program) -> Option<SocketAddr> {
     Some(SocketAddr::new(host.parse::<IpAddr>().ok()?, serving.address.port))
 }
 
-/// From one of etcd's lists of URLs.
+/// The first usable URL in one of etcd's URL lists.
 pub fn first_url(program: &Program, flag: &str) -> Option<Endpoint> {
     let urls = program.flags.value(flag).filter(|_| program.host_network)?;
     urls.split(',').find_map(Endpoint::of_url)
@@ -148,7 +149,8 @@ fn bound(program: &Program) -> &str {
     program.flags.value(if is_kubelet { "address" } else { "bind-address" }).unwrap_or_default()
 }
 
-/// With no host, the kubelet asks at the node's address. A program with one address has no other.
+/// The manifest's probe. Without a host, use the program's bind address, or else the node's address
+/// as the kubelet does.
 fn declared(program: &Program) -> Option<Health> {
     let Probe { tls, host, port, path } = program.probe.clone()?;
     let node = program.node_address.map(|it| it.to_string()).unwrap_or_default();

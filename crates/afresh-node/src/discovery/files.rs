@@ -13,15 +13,15 @@ use crate::contents::{read_file, read_spec};
 use crate::knowledge::{self, Entry, Kind, Proof, Uptake};
 use crate::validate;
 
-/// Files that only make sense together: mostly one, or a certificate and its key.
+/// Files that are checked together: usually one file, or a certificate and its key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Group {
     pub files: Vec<File>,
     pub kind: Kind,
     pub uptake: Uptake,
-    /// The annotation lists it, which is consent to restart for it.
+    /// The `afresh/files` annotation lists the group, which permits restarts for it.
     pub listed: bool,
-    /// The config that names it, on the host.
+    /// The host path of the config that names the group.
     pub parent: Option<PathBuf>,
     /// The name by which a client asks for this certificate, if the flag gives one.
     pub server_name: Option<String>,
@@ -51,13 +51,13 @@ impl Group {
         read_spec(&Spec { keep_bytes: self.kind.is_parsed(), ..spec })
     }
 
-    /// For people.
+    /// The paths, for messages.
     pub fn describe(&self) -> String {
         let paths: BTreeSet<String> = self.paths().map(|path| path.display().to_string()).collect();
         Vec::from_iter(paths).join(" and ")
     }
 
-    /// Unique in the service, and its key in the state directory.
+    /// Unique within the service. Also the group's key in the state directory.
     pub fn name(&self) -> String {
         match self.uptake {
             Uptake::Itself(_, Proof::ServedByName) => format!("{} (by name)", self.describe()),
@@ -73,8 +73,8 @@ impl Group {
         }
     }
 
-    /// What can show that it is in use, also where it takes a restart. A kubelet may have written
-    /// its own serving certificate, which is then newer than the process.
+    /// How to check that the group is in use, even if it takes a restart. A kubelet may write its
+    /// own serving certificate, which is then newer than the process.
     pub fn probe(&self) -> Option<Proof> {
         let is_served = self.kind == Kind::Pair && self.files[0].sources == ["--tls-cert-file"];
         self.proof().or((is_served && !self.listed).then_some(Proof::Served))
@@ -209,7 +209,8 @@ impl Finder<'_> {
         }
     }
 
-    /// All in one group, so that a certificate among them is paired with its key.
+    /// Adds the files of unknown flags and of the annotation as one group, so that certificates are
+    /// paired with their keys.
     fn add_unknown(&mut self, warnings: &mut Vec<String>) {
         let program = self.program;
         let known: Vec<&str> = self.entries().flat_map(|entry| entry.flags).copied().collect();
@@ -234,7 +235,8 @@ impl Finder<'_> {
                 )),
             }
         }
-        // A file that the table knows keeps its treatment, whatever else names it.
+        // A file in the table of known flags keeps its handling, even if an unknown flag names it
+        // too.
         found
             .retain(|file| self.groups.iter().flat_map(Group::paths).all(|path| path != file.host));
         found.sort_by(|a, b| a.host.cmp(&b.host));
@@ -259,13 +261,14 @@ impl Finder<'_> {
             flag.split(['-', '.']).any(|word| OUTPUT_WORDS.split(' ').any(|it| it == word));
         let ends_like_input = INPUT_ENDINGS.split(' ').any(|ending| flag.ends_with(ending));
         let read_only = self.program.mount_of(&file.inside).is_some_and(|mount| mount.read_only);
-        // A file that is missing for a moment stays, so that its absence is reported.
+        // Keep a file that has just gone missing, so that its absence is reported.
         let was_there = |group: &Group| group.kind == Kind::Unknown && group.files.contains(file);
         let exists = file.host.is_file() || self.previous.iter().any(was_there);
         exists && !self.touches_output(&file.inside) && !is_output && (read_only || ends_like_input)
     }
 
-    /// Such a symlink leads somewhere else in the container than on the host.
+    /// Whether the path is a symlink out of its volume. Such a link resolves differently in the
+    /// container and on the host.
     fn leaves_its_volume(&self, inside: &Path) -> bool {
         let real = |path: Option<PathBuf>| path?.canonicalize().ok();
         let volume = real(self.program.mount_of(inside).and_then(|mount| mount.host.clone()));

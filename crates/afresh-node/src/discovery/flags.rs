@@ -38,7 +38,7 @@ impl Flags {
         self.iter().filter(move |(known, _)| *known == name).map(|(_, value)| value)
     }
 
-    /// The value that counts, which is the last, unless it is empty.
+    /// The flag's last value. `None` if that value is empty.
     pub fn value(&self, name: &str) -> Option<&str> {
         self.all(name).last().filter(|value| !value.is_empty())
     }

@@ -20,7 +20,8 @@ pub struct Manifest {
     pub path: PathBuf,
     pub name: String,
     pub namespace: String,
-    /// Empty unless the manifest sets it, in which case no edit gives the pod a new identity.
+    /// Empty unless the manifest sets it. With a fixed UID, editing the manifest does not create a
+    /// new pod.
     pub uid: String,
     pub annotations: BTreeMap<String, String>,
     /// Whether the kubelet starts the container again however it ended.
@@ -30,10 +31,10 @@ pub struct Manifest {
     pub container: Value,
     /// Its command and arguments, with the variables that the manifest defines expanded.
     pub words: Vec<String>,
-    /// Those that are left once a launcher or a shell has done its part.
+    /// The command line without any launcher or shell.
     pub inner_words: Vec<String>,
     pub program: Program,
-    /// What the kubelet demands of the host before it starts the pod: paths, and their `type`.
+    /// The `hostPath` paths and their `type`, which the kubelet checks before it starts the pod.
     pub host_paths: Vec<(PathBuf, String)>,
     pub warnings: Vec<String>,
 }
@@ -46,7 +47,7 @@ impl Manifest {
         let namespace = Some(text(&metadata["namespace"])).filter(|it| !it.is_empty());
         let namespace = namespace.unwrap_or("default");
         let containers = items(&spec["containers"]);
-        // The kubelet's own release is not known here, and is mostly that of the control plane.
+        // The kubelet's release is unknown here, and usually equals the control plane's.
         let of_kubernetes = |it: &&Value| component_of(it).is_some_and(|it| it != Component::Etcd);
         let image = containers.iter().find(of_kubernetes).map_or("", |it| text(&it["image"]));
         let warnings = validate::pod::check(&pod, Release::of_image(image))?;
@@ -72,7 +73,7 @@ impl Manifest {
             release: Release::of_image(text(&container["image"])),
             flags,
             host_network,
-            // Any other pod has an address that only the kubelet knows.
+            // Without the host network, only the kubelet knows the pod's address.
             probe: Probe::of(container).filter(|_| host_network),
             node_address: None,
             working_directory: text(&container["workingDir"]).into(),
@@ -98,7 +99,7 @@ impl Manifest {
         })
     }
 
-    /// The name of its rule. The control plane's namespace goes without saying.
+    /// The name of the pod's rule. The namespace is omitted for `kube-system`.
     pub fn title(&self) -> String {
         match self.namespace.as_str() {
             "kube-system" => self.name.clone(),
@@ -118,7 +119,7 @@ fn mount(mount: &Value, spec: &Value) -> Mount {
     }
 }
 
-/// By the program, or else by the image.
+/// Identifies the component by its command, or else by its image.
 fn component_of(container: &Value) -> Option<Component> {
     inner_command(container).0.or_else(|| {
         let image = base_name(text(&container["image"]).split('@').next()?);
@@ -131,7 +132,8 @@ fn component_of(container: &Value) -> Option<Component> {
 fn inner_command(container: &Value) -> (Option<Component>, Vec<String>) {
     let words = words_of(container);
     let (component, inner) = command::unwrap(&words);
-    // A word that the command does not have as such comes from a script, whose shell expands it.
+    // A word that is not in the original command comes from a script, so expand it as the shell
+    // would.
     let expand = |word: String| match words.contains(&word) {
         true => word,
         false => expand(command::with_braces(&word), container, |name| format!("${{{name}}}")),

@@ -30,9 +30,9 @@ use super::knowledge::{Component, UnitKind};
 #[derive(Default)]
 pub struct Discovery {
     pub plans: Vec<Plan>,
-    /// About files that belong to no managed pod.
+    /// Warnings about files that belong to no managed pod.
     pub warnings: Vec<String>,
-    /// About manifests of the control plane that cannot be read. The kubelet removes such a pod.
+    /// Errors about unreadable control-plane manifests. The kubelet removes such a pod.
     pub errors: Vec<String>,
     /// The kubelet has its manifests in another directory.
     pub is_staging: bool,
@@ -50,7 +50,7 @@ pub fn discover(directory: &Path, previous: &[Plan]) -> io::Result<Discovery> {
     Ok(discovery)
 }
 
-/// One service as its files are now, with nothing kept from before.
+/// Discovers one service again from its current files, without using earlier results.
 pub fn rediscover(directory: &Path, known: &Plan) -> Option<Plan> {
     if let Some(mut unit) = known.owner.unit().cloned() {
         unit.refresh();
@@ -62,7 +62,7 @@ pub fn rediscover(directory: &Path, known: &Plan) -> Option<Plan> {
 }
 
 impl Discovery {
-    /// A pod keeps its plan, so that a rule is left to report its absence.
+    /// A known pod keeps its plan, so that its rule remains and reports the pod's absence.
     fn note_broken(&mut self, path: &Path, cause: &str, previous: &[Plan]) {
         let known =
             previous.iter().find(|plan| plan.owner.manifest().is_some_and(|it| it.path == path));
@@ -86,7 +86,8 @@ impl Discovery {
         }
         let node_address = address::of_node();
         for (title, mut manifests) in by_title {
-            // Of several, the kubelet's periodic listing leaves the last by name in force.
+            // If several files define the same pod, the kubelet's periodic listing uses the last by
+            // name.
             let Some(mut manifest) = manifests.pop() else { continue };
             let warnings = Vec::from_iter(manifests.iter().map(|it| shadow_warning(&manifest, it)));
             manifest.program.node_address = node_address;
@@ -101,7 +102,8 @@ impl Discovery {
         }
     }
 
-    /// The units go with the node's own manifests, and not with a staged copy or a selection.
+    /// Follows units only if `directory` is the kubelet's own, and not a staged copy or a selection
+    /// of manifests.
     fn add_units(&mut self, directory: &Path, previous: &[Plan]) {
         let units = unit::find(&Vec::from_iter(previous.iter().filter_map(|it| it.owner.unit())));
         let plan = |unit| Plan::new(Owner::Unit(unit), previous, Vec::new());

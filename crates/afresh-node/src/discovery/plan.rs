@@ -13,12 +13,12 @@ pub struct Plan {
     pub shadowed: bool,
     /// Paths in the container that a config names, and that no volume is known to provide.
     pub unmounted: Vec<PathBuf>,
-    /// Those that a flag names, outside every volume.
+    /// Paths that a flag names and that are outside every volume.
     pub in_image: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
-/// What starts a program, and says how.
+/// The definition that a program is started from.
 #[derive(Clone, PartialEq)]
 pub enum Owner {
     Pod(Manifest),
@@ -68,12 +68,13 @@ impl Plan {
         self.owner.title()
     }
 
-    /// As it would be started now.
+    /// The program as it would be started now.
     pub fn program(&self) -> &Program {
         self.owner.program()
     }
 
-    /// As it runs. The kubelet follows a manifest at once, but a unit may lag for months.
+    /// The program as it is running. The kubelet applies a manifest at once, but a unit may run
+    /// with old settings for months.
     pub fn running(&self) -> &Program {
         self.owner.unit().map_or(self.program(), |unit| &unit.running)
     }

@@ -14,7 +14,7 @@ pub struct Program {
     pub release: Option<Release>,
     pub flags: Flags,
     pub host_network: bool,
-    /// The first of the kubelet's probes that afresh can make too.
+    /// The first of the container's probes that afresh can run too.
     pub probe: Option<Probe>,
     /// Where the kubelet sends a probe that names no host.
     pub node_address: Option<IpAddr>,
@@ -31,7 +31,7 @@ pub struct Mount {
 }
 
 impl Program {
-    /// `path` as the program resolves it, by its text alone.
+    /// Resolves `path` against the program's working directory, without following symlinks.
     pub fn absolute(&self, path: impl AsRef<Path>) -> PathBuf {
         let mut absolute = PathBuf::from("/");
         for part in self.working_directory.join(path).components() {
@@ -44,13 +44,13 @@ impl Program {
         absolute
     }
 
-    /// The innermost mount that holds an absolute path of the program's.
+    /// The innermost mount that contains `inside`, an absolute path in the container.
     pub fn mount_of(&self, inside: &Path) -> Option<&Mount> {
         let holders = self.mounts.iter().filter(|mount| inside.starts_with(&mount.inside));
         holders.max_by_key(|mount| mount.inside.components().count())
     }
 
-    /// Where a path of the program's is on the host. `None` if it is part of an image.
+    /// Maps a path in the container to the host. `None` if it is in no `hostPath` volume.
     pub fn host_path(&self, inside: &Path) -> Option<PathBuf> {
         let mount = self.mount_of(inside)?;
         let rest = inside.strip_prefix(&mount.inside).ok()?;

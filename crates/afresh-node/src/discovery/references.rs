@@ -10,7 +10,7 @@ use crate::knowledge::{self, Component, Entry, Kind, Plugin, Uptake};
 use crate::validate::kubeconfig;
 
 pub struct Reference {
-    /// Each with the flag or field that gives it.
+    /// Each path with the flag or field that names it.
     pub paths: Vec<(PathBuf, String)>,
     pub kind: Kind,
     pub uptake: Uptake,
@@ -44,7 +44,7 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
             .filter_map(|part| part.strip_prefix("pub-key=").or(part.strip_prefix("priv-key=")))
             .map(|path| reference(vec![path]))
             .collect(),
-        // Without a policy there are no events, and the API server does not open this.
+        // Without a policy there are no audit events, and the API server does not open this file.
         "audit-webhook-config-file" if flags.value("audit-policy-file").is_none() => Vec::new(),
         // The scheduler ignores this flag once it has a config.
         "kubeconfig" if is_scheduler && flags.value("config").is_some() => Vec::new(),
@@ -110,7 +110,7 @@ impl Found<'_> {
             self.beside(user, &["tokenFile"], Kind::Opaque, knowledge::KUBECONFIG_TOKEN);
             let pair = ["client-certificate", "client-key"];
             if !self.beside(user, &pair, Kind::Pair, knowledge::KUBECONFIG_PAIR) {
-                // With one half inline, the other is read once.
+                // If the certificate or the key is inline, the other one is read only once.
                 for half in pair {
                     self.beside(user, &[half], Kind::Opaque, Uptake::Restart);
                 }
@@ -158,7 +158,7 @@ impl Found<'_> {
         self.add(self.config.parent().unwrap_or(self.config), object, fields, kind, uptake)
     }
 
-    /// Whether all of `fields` are set in the object `of`.
+    /// Adds a reference if all of `fields` are set in the object `of`. Returns whether they are.
     fn add(
         &mut self,
         base: &Path,

@@ -1,4 +1,4 @@
-//! The configs that stand in for flags: etcd's, and the kubelet's.
+//! Config files that replace flags: etcd's and the kubelet's.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,7 +12,8 @@ use super::program::Program;
 use crate::contents::read_file;
 use crate::knowledge::{Component, is_drop_in};
 
-/// Puts the config's settings among the flags. While it is broken, those of `previous` stay.
+/// Merges the config's settings into the flags. While the config is broken, keeps the flags of
+/// `previous`.
 pub fn apply(program: &mut Program, previous: Option<&Program>) {
     let flag = match program.component {
         Some(Component::Etcd) => "config-file",
@@ -49,7 +50,7 @@ fn of_etcd(config: &Value, path: &str) -> Flags {
     flags
 }
 
-/// The command line wins over the drop-ins, and they over the config.
+/// The command line overrides the drop-ins, which override the config.
 fn of_kubelet(config: Value, program: &Program, path: &str) -> Flags {
     let mut flags = Flags::default();
     let entries = program.file_of("config-dir").into_iter().flat_map(fs::read_dir).flatten();
@@ -60,7 +61,7 @@ fn of_kubelet(config: Value, program: &Program, path: &str) -> Flags {
         push_kubelet_settings(&mut flags, &config, path);
     }
     program.flags.iter().for_each(|(flag, value)| flags.push(flag, value));
-    // With no pair given, and none to ask the cluster for, it keeps one that it has signed itself.
+    // With no pair configured and no certificate rotation, the kubelet uses a self-signed pair.
     if flags.value("tls-cert-file").is_none() && !flags.is_true("rotate-server-certificates") {
         let directory = kubelet_certificates(&flags).to_owned();
         flags.push("tls-cert-file", &format!("{directory}/kubelet.crt"));
@@ -69,7 +70,7 @@ fn of_kubelet(config: Value, program: &Program, path: &str) -> Flags {
     flags
 }
 
-/// Paths start beside the main config, which is at `path`.
+/// Relative paths resolve in the directory of the main config, which is at `path`.
 fn push_kubelet_settings(flags: &mut Flags, config: &Value, path: &str) {
     for (flag, value) in [
         ("tls-cert-file", &config["tlsCertFile"]),

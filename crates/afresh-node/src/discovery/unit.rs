@@ -21,7 +21,7 @@ pub struct Unit {
     /// With `.service`.
     pub name: String,
     pub kind: UnitKind,
-    /// That of the next start, whose files have to be sound before a restart.
+    /// The program as it would start next. Its files must be valid before a restart.
     pub program: Program,
     pub running: Program,
     /// `None` until systemd has answered.
@@ -34,7 +34,8 @@ pub struct Unit {
 
 type Variables = BTreeMap<String, String>;
 
-/// A unit with no process stays, so that its absence is reported, unless it was stopped on purpose.
+/// Keeps a unit that has no process, so that its absence is reported, unless it was stopped on
+/// purpose.
 pub fn find(previous: &[&Unit]) -> Vec<Unit> {
     let mut units: Vec<Unit> = Vec::new();
     for (pid, name, kind) in processes::of_units() {
@@ -78,7 +79,7 @@ impl Unit {
         Some(Self { name, kind, program, running, definition: None, process, words, variables })
     }
 
-    /// Each with whether it may be absent.
+    /// Each file, and whether it is optional.
     pub fn environment_files(&self) -> impl Iterator<Item = &(PathBuf, bool)> {
         self.definition.iter().flat_map(|it| &it.environment_files)
     }
@@ -89,7 +90,8 @@ impl Unit {
             Ok(definition) => self.definition = Some(definition),
             Err(cause) => tracing::debug!("{cause}"),
         }
-        // What a script between systemd and the program adds shows only in the running process.
+        // If a script starts the program, only the running process shows the flags that the script
+        // adds.
         let direct = self.definition.as_ref().filter(|it| it.command.first() == self.words.first());
         let mut variables = direct
             .map_or_else(|| self.variables.clone(), |it| it.variables.iter().cloned().collect());
@@ -124,7 +126,7 @@ fn expand(command: &[String], variables: &Variables) -> Vec<String> {
     command.iter().flat_map(expand).collect()
 }
 
-/// Asks the program itself, if root runs it anyway.
+/// Runs the program with `--version`, but only if it already runs as root.
 fn release_of(pid: u32) -> Option<Release> {
     let program = format!("/proc/{pid}/exe");
     procfs::read(pid, "status").filter(|status| status.contains("\nUid:\t0\t0\t"))?;

@@ -20,7 +20,7 @@ pub fn of_node() -> Option<IpAddr> {
 fn on_default_route() -> Option<IpAddr> {
     let routes = ::procfs::net::route().ok()?.into_iter().filter(|it| it.mask.is_unspecified());
     let gateway = routes.min_by_key(|route| route.metrics)?.gateway;
-    // This sends nothing. It has the kernel choose the address that would be used.
+    // Connecting a UDP socket sends nothing, but makes the kernel choose the source address.
     let socket = UdpSocket::bind("0.0.0.0:0").ok()?;
     socket.connect((gateway, 9)).ok()?;
     Some(socket.local_addr().ok()?.ip())

@@ -1,7 +1,7 @@
 //! The one edit that afresh makes to a manifest: it sets one annotation.
 //!
-//! A broken manifest removes the pod. So the edit is a splice at a position that the parser gives,
-//! and it is used only if the result reads as the original with that annotation.
+//! A broken manifest makes the kubelet remove the pod. So the text is spliced at a position from
+//! the parser, and the result is used only if it parses as the original plus the annotation.
 
 use std::ops::Range;
 
@@ -41,7 +41,7 @@ fn splice(text: &str, value: &str) -> Option<(Range<usize>, String)> {
         return metadata.prepend(newline, format!("\"annotations\": {flow}"), block);
     };
     if annotations.scalar().is_some() {
-        // Null, spelled out or not. The key's colon is all that can be relied on to be there.
+        // The value is null, explicitly or by omission. Only the key's colon is sure to be there.
         let colon = key.range()?.end + text.get(key.range()?.end..)?.find(':')? + 1;
         let rest = text[colon..].trim_start_matches([' ', '\t']);
         let spelled =
@@ -71,7 +71,7 @@ impl<'a> Node<'a> {
         Some(value)
     }
 
-    /// The node after this one. `None` at the end of what holds it.
+    /// The next sibling. `None` at the end of the enclosing mapping or list.
     fn next(self) -> Option<Self> {
         let mut depth = 0;
         let last = self.0.iter().position(|event| {
@@ -90,7 +90,7 @@ impl<'a> Node<'a> {
         (!ends).then_some(Self(events))
     }
 
-    /// With the events after its start.
+    /// If this node is a mapping, its style and the events after its start.
     fn mapping(self) -> Option<(MappingStyle, &'a [Event])> {
         let Data::MappingStart { style, .. } = self.0.first()?.data else { return None };
         Some((style, &self.0[1..]))
@@ -106,7 +106,7 @@ impl<'a> Node<'a> {
         Some((key, key.next()?))
     }
 
-    /// A new first entry. In braces it is spelled as JSON, since the manifest may be JSON.
+    /// Inserts a first entry. A flow mapping gets JSON syntax, since the manifest may be JSON.
     fn prepend(
         self,
         newline: &str,

@@ -1,4 +1,4 @@
-//! What the kubelet's traces on the node tell, with no API and no runtime socket.
+//! Reads the kubelet's state from its files on the node, without the API or the runtime's socket.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,8 @@ pub struct Container {
 }
 
 impl Container {
-    /// By the file that the kubelet mounts in every container for its termination message.
+    /// Identifies the container by the termination-message file that the kubelet mounts in each
+    /// one.
     pub fn of_process(pid: u32) -> Option<Self> {
         procfs::read(pid, "mountinfo")?.lines().find_map(|line| {
             let mut fields = line.split(' ').skip(3);
@@ -26,7 +27,8 @@ impl Container {
             let [.., "pods", uid, "containers", name, _] = parts[..] else {
                 return None;
             };
-            // A container that mounts the kubelet's directory sees the files of others under it.
+            // Skip other containers' files, which show if this container mounts the kubelet's
+            // directory.
             (!target.contains("/pods/")).then(|| Self { pod_uid: uid.into(), name: name.into() })
         })
     }
@@ -45,9 +47,9 @@ impl Container {
         self.may_be(manifest) && Path::new(POD_LOGS).join(pod).is_dir()
     }
 
-    /// Its pod's cgroup. To remove that is the kubelet's last step in ending a pod.
+    /// The pod's cgroup. Removing it is the kubelet's last step in ending a pod.
     pub fn pod_cgroup(&self) -> Option<PathBuf> {
-        // From a pod of its own, afresh sees no other cgroup.
+        // Go through the kubelet's root: inside a pod, afresh sees only its own cgroup.
         let root = PathBuf::from(format!("/proc/{}/root/sys/fs/cgroup", processes::kubelet()?));
         let mut parents = vec![root.join("pids"), root];
         let uid = format!("pod{}", self.pod_uid);
@@ -82,7 +84,7 @@ impl Container {
 
 /// The log of the last run of a pod's container, whichever pod of that name it was in.
 ///
-/// `known` leads to it where the kubelet has another name for the node than afresh has.
+/// `known` is used to find the log if the kubelet and afresh have different names for the node.
 pub fn last_log(manifest: &Manifest, node: &str, known: Option<&Container>) -> Option<PathBuf> {
     let prefix = format!("{}_{}-{node}_", manifest.namespace, manifest.name);
     let pods = fs::read_dir(POD_LOGS).ok()?.flatten();

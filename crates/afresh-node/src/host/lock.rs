@@ -1,4 +1,4 @@
-//! Locks that every afresh on the host shares, and that end with their holder.
+//! File locks that all afresh processes on the host share. They are released when the holder exits.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io;

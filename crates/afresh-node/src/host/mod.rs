@@ -1,4 +1,4 @@
-//! The node itself: its processes, its kubelet's traces, its systemd, its files and its locks.
+//! Access to the node: processes, the kubelet's files, systemd, file edits and locks.
 
 pub mod address;
 pub mod annotate;

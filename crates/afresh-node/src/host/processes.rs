@@ -15,7 +15,7 @@ use super::systemd;
 use crate::discovery::{Manifest, Owner};
 use crate::knowledge::UnitKind;
 
-/// Repeated looks for one service, which pass over the processes that cannot turn out to be it.
+/// A repeated search for one service's process. Skips the processes that earlier passes ruled out.
 #[derive(Default)]
 pub struct Search {
     ruled_out: HashSet<u32>,
@@ -31,8 +31,8 @@ impl Search {
 
     /// The oldest of the processes that run the unit's program, or the pod's container.
     ///
-    /// The latter is what the kubelet filed under the pod's name or, failing that, what has exactly the
-    /// manifest's command line.
+    /// A process belongs to the container if the kubelet filed it under the pod's name or, failing
+    /// that, if it has exactly the manifest's command line.
     pub fn look(&mut self, owner: &Owner, node: &str) -> Option<Instance> {
         let strength = |pid| match owner {
             Owner::Pod(manifest) => strength(pid, manifest, node),
@@ -46,7 +46,7 @@ impl Search {
         for pid in procfs::pids() {
             let started = if known.contains(&pid) { None } else { procfs::start_ticks(pid) };
             match started.filter(|&ticks| ticks >= self.not_before) {
-                // Checked again once the handle is open, in case the ID has changed hands.
+                // Check again once the handle is open, in case the PID has been reused.
                 Some(_) if strength(pid).is_some() => {
                     let process = Instance::open(pid).ok();
                     let strength = strength(pid);
@@ -61,7 +61,7 @@ impl Search {
     }
 }
 
-/// Nothing else starts a static pod again.
+/// Only the kubelet can start a static pod again.
 pub fn kubelet_runs() -> bool {
     kubelet().is_some()
 }
@@ -85,7 +85,8 @@ pub fn of_units() -> Vec<(u32, String, UnitKind)> {
     found
 }
 
-/// The unit has to be named after the program. Any other may run it for ends of its own.
+/// The unit must be named after the program. Other units may run the same program for other
+/// purposes.
 fn unit_of(pid: u32) -> Option<(String, UnitKind)> {
     let program = procfs::read(pid, "comm")?;
     // kubespray's scripts for etcd in a container are named after their units.
@@ -94,7 +95,7 @@ fn unit_of(pid: u32) -> Option<(String, UnitKind)> {
     Some((name, kind))
 }
 
-/// The better first.
+/// How a process matches a service. The better match sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Strength {
     /// In the pod's container, or in the unit.
@@ -108,7 +109,8 @@ fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
     let has_command = !items(&manifest.container["command"]).is_empty();
     let same_command =
         [&manifest.words, &manifest.inner_words].iter().any(|it| runs(&line, it, has_command));
-    // Reading a mount table is slow, and the first process of a container has a parent outside it.
+    // Reading a mount table is slow, so first rule out processes whose parent is in the same mount
+    // namespace.
     if !same_command && !heads_a_container(pid) {
         return None;
     }
@@ -139,7 +141,7 @@ fn runs(line: &[&str], words: &[String], has_command: bool) -> bool {
 fn heads_a_container(pid: u32) -> bool {
     let namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/mnt")).ok();
     let own = namespace(pid);
-    // Without the right to look, the mount table has to say.
+    // If the namespace cannot be read, let the mount table decide.
     own.is_none() || procfs::parent(pid).is_some_and(|parent| namespace(parent) != own)
 }
 
@@ -148,5 +150,5 @@ fn is_trusted(pid: u32) -> bool {
     owner.is_ok_and(|owner| owner == 0 || owner == rustix::process::geteuid().as_raw())
 }
 
-/// For this long, a process may still be the runtime on its way to the container's program.
+/// A process this young may still be the container runtime, about to exec the program.
 const STARTING_SECONDS: u64 = 5;

@@ -32,7 +32,8 @@ pub fn replace_if_unchanged(path: &Path, expected: &[u8], content: &[u8]) -> io:
     File::open(path.parent().unwrap_or(&path))?.sync_all().map(|()| true)
 }
 
-/// Removes what a crash in [`replace_if_unchanged`] left. Only for the holder of the node's turn.
+/// Removes the temporary file that a crash in [`replace_if_unchanged`] left. Call only while
+/// holding the node's lock.
 pub fn remove_leftover(path: &Path) {
     if let Ok(path) = fs::canonicalize(path) {
         let _ = fs::remove_file(staging_path(&path));
@@ -47,7 +48,8 @@ fn staging_path(path: &Path) -> PathBuf {
     path.with_file_name(name)
 }
 
-/// Such as the SELinux label and ACLs. Where that is not allowed, the directory's defaults apply.
+/// Copies extended attributes, such as the SELinux label and ACLs. Where that is not allowed, the
+/// directory's defaults apply.
 fn copy_attributes(from: &Path, to: &File) {
     let (mut names, mut value) = (vec![0; ATTRIBUTE_LIMIT], vec![0; ATTRIBUTE_LIMIT]);
     let listed = rustix::fs::listxattr(from, &mut names[..]).unwrap_or(0);

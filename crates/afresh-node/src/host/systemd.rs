@@ -10,7 +10,7 @@ pub fn unit_of(pid: u32) -> Option<String> {
     let groups = procfs::read(pid, "cgroup")?;
     let path_in = |hierarchy: &str| groups.lines().find_map(|it| Some(it.split_once(hierarchy)?.1));
     let path = path_in(":name=systemd:").or_else(|| path_in("::"))?;
-    // Any user may make a group of any name in one that systemd has handed over.
+    // Reject nested cgroups: in a delegated cgroup, a user can create a child with any name.
     let mut parts = path.split('/').filter(|part| !matches!(*part, "" | ".."));
     let name = parts.find(|part| !part.ends_with(".slice")).filter(|_| parts.next().is_none())?;
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || ":_.@-".contains(c));
@@ -28,7 +28,7 @@ pub struct Definition {
     /// With its variables unexpanded.
     pub command: Vec<String>,
     pub variables: Vec<(String, String)>,
-    /// Each with whether it may be absent.
+    /// Each file, and whether it is optional.
     pub environment_files: Vec<(PathBuf, bool)>,
     /// It is neither running, nor failed, nor about to be started again.
     pub is_stopped: bool,
@@ -46,7 +46,7 @@ pub fn definition(unit: &str) -> Result<Definition, String> {
                 definition.variables = words.filter_map(pair).collect();
             }
             "EnvironmentFiles" => {
-                // A pattern names no one file.
+                // Skip glob patterns, which name no single file.
                 let file = value.rsplit_once(" (ignore_errors=").filter(|it| !it.0.contains('*'));
                 definition.environment_files.extend(file.map(|it| (it.0.into(), it.1 == "yes)")));
             }

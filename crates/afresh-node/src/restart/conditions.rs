@@ -51,7 +51,8 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
     }
 }
 
-/// An installer that has replaced the manifest is about to get a new process from the kubelet.
+/// Waits if someone else has just replaced the manifest, since the kubelet is about to start a new
+/// process anyway.
 fn yield_to_others(
     manifest: &Manifest,
     own_edit: Option<Digest>,
@@ -71,7 +72,8 @@ fn yield_to_others(
     Err(Wait { reason, end: WaitEnd::ByItself(Some(Instant::now() + left)) })
 }
 
-/// The rule may not know yet of a new manifest, or of a file that a config has begun to name.
+/// Rediscovers and checks the files: the rule may not have seen a new manifest yet, or a file that
+/// a config has just begun to name.
 fn check_files(manifests: &Path, known: &Plan, pid: Option<u32>) -> Result<(), Wait> {
     let plan = discovery::rediscover(manifests, known);
     let plan = plan.ok_or_else(|| passing(format!("{} has no usable manifest", known.title())))?;
@@ -99,7 +101,8 @@ async fn check_disruption(service: &Service, process: &Instance) -> Result<(), W
     }
 }
 
-/// The first that a process does not have. A new one has the same image and volumes.
+/// The first of `paths` that the process cannot see. Its replacement would have the same image and
+/// volumes.
 pub fn lacking(paths: &[PathBuf], pid: u32) -> Option<&PathBuf> {
     let root = Root::open(format!("/proc/{pid}/root")).ok()?;
     let is_missing = |path: &&PathBuf| {

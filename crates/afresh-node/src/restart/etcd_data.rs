@@ -1,4 +1,5 @@
-//! Whether etcd would come back with its data. It starts on an empty directory too, and is healthy.
+//! Checks that etcd would restart with its data. On an empty directory, it would start too and
+//! report itself healthy.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,8 @@ pub fn check(plan: &Plan, pid: u32) -> Result<(), String> {
     let directory = data_directory(next);
     let inside = directory.strip_prefix("/").unwrap_or(&directory);
     let member = Path::new(&format!("/proc/{pid}/root")).join(inside).join("member");
-    // For a pod, afresh does not know what the config said at the start, so it looks for the data.
+    // For a pod, afresh does not know what the config said at the start, so check that the data
+    // exists.
     let is_empty = plan.owner.manifest().is_some()
         && next.flags.value("config-file").is_some()
         && member.try_exists().is_ok_and(|exists| !exists);

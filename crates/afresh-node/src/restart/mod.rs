@@ -1,4 +1,4 @@
-//! Restarting a service: the turn for it, the stop, the wait for the successor, and the way back.
+//! Restarting a service: the permit, the stop, the wait for the new process, and rollback.
 
 pub mod conditions;
 mod etcd_data;
@@ -61,7 +61,8 @@ impl Target for ServiceTarget {
 
     async fn restart(&self, restart: &Restart) -> Result<Instance, Failure> {
         let (service, progress) = (&*self.service, &restart.progress);
-        // A restart that an earlier run began comes here without its permits.
+        // A restart that an earlier run began is resumed without its permits, so take the node's
+        // lock here.
         self.turn.hold_node(progress).await;
         service.on_disk(ServiceFiles::remove_leftover).await;
         if self.is_enabled() && self.is_unfinished().await {

@@ -9,7 +9,7 @@ use crate::discovery::Program;
 use crate::discovery::endpoints::{self, Endpoint};
 use crate::etcd::{self, Identity, get};
 
-/// The error says what is waited for. Whatever cannot be asked counts as down.
+/// The error says what the restart waits for. A member that cannot be queried counts as down.
 pub async fn survives(program: &Program) -> Result<(), String> {
     if leads_alone(program).await {
         return Ok(());
@@ -41,8 +41,8 @@ pub async fn survives(program: &Program) -> Result<(), String> {
     ))
 }
 
-/// A leader that has never spoken to a peer has none. A port for metrics needs no credentials,
-/// which may be new.
+/// A leader with no peer traffic is the only member. This uses the metrics port, which needs no
+/// credentials, since those may just have been replaced.
 async fn leads_alone(program: &Program) -> bool {
     let Some(endpoint) = endpoints::etcd_http(program) else {
         return false;
@@ -57,7 +57,8 @@ async fn leads_alone(program: &Program) -> bool {
         && !has("etcd_network_peer_received_bytes_total")
 }
 
-/// From the peer port, where the member's own peer certificate is sure to be welcome.
+/// Lists the members through the peer port, which is sure to accept the member's own peer
+/// certificate.
 async fn members(program: &Program) -> Result<Value, String> {
     let urls = program.flags.value("initial-advertise-peer-urls").unwrap_or_default();
     let listening = || endpoints::first_url(program, "listen-peer-urls");
@@ -73,7 +74,7 @@ async fn health(program: &Program, member: &Value) -> Result<(), String> {
     let own = program.flags.value("listen-client-urls").unwrap_or_default();
     let urls = items(&member["clientURLs"]).iter().map(text);
     for url in urls.filter(|url| !own.split(',').any(|own| own == *url)) {
-        // A member with a port apart for HTTP does not tell the others of it.
+        // A member does not advertise a separate HTTP port, so fall back to gRPC.
         let answer = match etcd::check_health(program, &format!("{url}/health")).await {
             Err(cause) => etcd::check_by_grpc(program, url).await.map_err(|_| cause),
             healthy => healthy,

@@ -1,11 +1,12 @@
 //! Getting the kubelet to start a pod anew, with the shortest gap.
 //!
-//! After a signal it starts a container again at once, but only the first time in ten minutes: then
-//! it backs off, for up to five. An edited manifest makes a new pod, which takes some seconds longer
-//! and has no back-off. So a signal is used when it is free, and an annotation when it is not.
+//! After a signal, the kubelet restarts a container at once, but only the first time in ten
+//! minutes. After that it backs off for up to five minutes. Editing the manifest creates a new pod,
+//! which takes a few seconds longer but has no back-off. So afresh sends a signal if there would be
+//! no back-off, and annotates the manifest otherwise.
 //!
-//! The new pod has to wait for the old one, and the kubelet looks at it again only after 10 to 15 s.
-//! A second edit, made once the old pod has ended, gives a pod that starts at once.
+//! The new pod has to wait for the old one, and the kubelet retries it only after 10 to 15 s. A
+//! second edit, made once the old pod has ended, creates a pod that starts at once.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -52,14 +53,15 @@ pub async fn replace(
 /// An edit that has made a new pod.
 struct Edit {
     mark: String,
-    /// No later than the kubelet saw it.
+    /// Taken before the edit, so no later than the kubelet saw it.
     made: Instant,
     old_cgroup: Option<PathBuf>,
 }
 
 impl Edit {
     async fn make(service: &Service, mark: String) -> Option<Self> {
-        // With the mark in place already, the kubelet has been at work for some time.
+        // If the manifest has the mark already, the kubelet began earlier, and a second edit cannot
+        // be timed.
         let is_new = service.plan().owner.manifest()?.annotations.get(annotate::KEY) != Some(&mark);
         let container = service.container.borrow().clone().filter(|_| is_new);
         let old_cgroup = blocking::run(|| container?.pod_cgroup()).await;
@@ -67,7 +69,8 @@ impl Edit {
         edit_manifest(service, mark.clone(), None).await.then_some(Self { mark, made, old_cgroup })
     }
 
-    /// Only while the kubelet cannot have begun to start the new pod, which this would stop.
+    /// Makes the second edit, but only before the kubelet can have begun to start the new pod,
+    /// which the edit would stop.
     async fn repeat(self, service: &Service, progress: &Progress) {
         let Some(cgroup) = self.old_cgroup else { return };
         progress.waiting("waiting for the kubelet to remove the old pod", None);
@@ -127,7 +130,8 @@ pub async fn revive(service: &Service, mark: String, progress: &Progress) {
     }
 }
 
-/// For steps that come long after the turn was granted, or without one.
+/// Waits while the pause file exists. For steps that run long after the permit was granted, or
+/// without it.
 pub async fn wait_out_pause(service: &Service, progress: &Progress) {
     while let Some(reason) = service.on_disk(ServiceFiles::pause).await {
         progress.set(Some(Wait { reason, end: WaitEnd::ByOperator }));
@@ -147,10 +151,12 @@ async fn would_back_off(process: &Instance) -> bool {
         && blocking::run(|| container?.restarts()).await != Some(0)
 }
 
-/// Whether the manifest has the mark now. With `only`, any other content is left alone.
+/// Returns whether the manifest has the mark now. With `only`, edits the manifest only if it has
+/// that digest.
 async fn edit_manifest(service: &Service, mark: String, only: Option<Digest>) -> bool {
     let plan = service.plan();
-    // Between two files, each edit would flip the pod. With a fixed UID, an edit does nothing.
+    // If two files define the pod, each edit would switch between them. With a fixed UID, an edit
+    // does nothing.
     let Some(manifest) = plan.owner.manifest().filter(|it| !plan.shadowed && it.uid.is_empty())
     else {
         return false;
@@ -199,7 +205,7 @@ fn grace(service: &Service) -> Duration {
     if service.component() != Some(Component::ApiServer) {
         return plan.owner.manifest().map_or(Duration::ZERO, |manifest| manifest.grace);
     }
-    // It goes on serving for this long, so that load balancers can turn away from it.
+    // The API server keeps serving for this long, so that load balancers can remove it.
     let delay = plan.program().flags.value("shutdown-delay-duration").map(duration::parse);
     delay.and_then(Result::ok).unwrap_or_default() + service.node.args.drain
 }
@@ -216,9 +222,9 @@ fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
 
 /// The kubelet forgets a container's restarts after ten minutes. The rest is margin.
 const BACK_OFF_MEMORY: Duration = Duration::from_secs(630);
-/// It looks at a waiting pod again after ten seconds at the earliest. The rest is margin.
+/// The kubelet retries a waiting pod after ten seconds at the earliest. The rest is margin.
 const SECOND_LOOK: Duration = Duration::from_secs(9);
 /// From the removal of a pod's cgroup until the kubelet counts the pod as ended, with margin.
 const LAST_STEP: Duration = Duration::from_millis(250);
-/// It lists the directory every 20 s, whatever events it missed.
+/// The kubelet lists the manifest directory every 20 s, even if it missed an event.
 const KUBELET_LISTING: Duration = Duration::from_secs(30);

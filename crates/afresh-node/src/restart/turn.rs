@@ -1,4 +1,4 @@
-//! A service's turn to be restarted: on its node, and among the nodes.
+//! The permit to restart a service: one restart at a time on the node, and across nodes.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -16,10 +16,11 @@ use crate::host::lock::Lock;
 use crate::service::Service;
 use crate::state::{ServiceFiles, cannot_write};
 
-/// Takes its queue, the Lease and the node, in this order.
+/// Takes the service's queue lock, the Lease and the node's lock, in this order.
 ///
-/// The queue keeps the agent and `--once`, which the Lease knows by one name, from both holding it.
-/// The node comes last, so that one that waits for the Lease holds up no repair of another.
+/// The agent and `--once` have the same identity in the Lease, so the queue lock keeps them from
+/// both holding it. The node's lock comes last, so that a service waiting for the Lease does not
+/// block the repair of another.
 pub struct Turn {
     service: Rc<Service>,
     lease: Option<Rc<dyn Permit>>,
@@ -35,13 +36,13 @@ impl Turn {
         Rc::new(Self { service, lease, queue, node, dependants })
     }
 
-    /// It is being restarted or rolled back, or is about to be.
+    /// Whether the service is being restarted or rolled back, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.node.borrow().is_some()
             || self.service.rule().is_some_and(|rule| rule.activity().is_restarting)
     }
 
-    /// Says whether it was held already.
+    /// Takes the node's lock. Returns whether we held it already.
     pub async fn hold_node(&self, progress: &Progress) -> bool {
         let (reason, was_held) = (
             "waiting for the restart of another pod or unit on this node",
@@ -51,7 +52,7 @@ impl Turn {
         was_held
     }
 
-    /// Says what is in the way, if anything is.
+    /// Whether the conditions for a restart hold. If not, reports the reason in `progress`.
     async fn is_clear(&self, need: Need, progress: &Progress) -> bool {
         conditions::check(&self.service, need)
             .await
@@ -59,17 +60,20 @@ impl Turn {
             .is_ok()
     }
 
-    /// Without the queue, the Lease may be the other afresh's, which has the same name.
+    /// Takes the queue lock if it is free. Without the lock, the Lease may belong to another afresh
+    /// on this node, which has the same identity.
     async fn free_queue(&self) -> Option<Lock> {
         Lock::try_take(self.service.files().queue_lock()).await.ok().flatten()
     }
 
-    /// It is well because a change was undone. On the other nodes, that change still waits.
+    /// Whether the service works only because a change was rolled back. The other nodes still have
+    /// that change pending.
     async fn is_undone(&self) -> bool {
         self.service.on_disk(ServiceFiles::rollback_in_force).await.is_some()
     }
 
-    /// An API server needs a moment to find its etcd again, and the next node must not go before.
+    /// An API server needs a moment to reconnect to its etcd. The next node must not restart before
+    /// then.
     async fn wait_for_dependants(&self) {
         let (titles, deadline) = (self.dependants.take(), Instant::now() + RECONNECTION);
         for other in
@@ -101,7 +105,7 @@ impl Permit for Turn {
                     dependants.extend(other.check_health(None).await.map(|()| other.title.clone()));
                 }
                 self.dependants.replace(dependants);
-                // The wait may have been long.
+                // Check again, since the wait may have been long.
                 if self.is_clear(need, progress).await {
                     return;
                 }
@@ -125,7 +129,7 @@ impl Permit for Turn {
         if let Some(lease) = self.lease.as_ref().filter(|_| !is_idle || queue.is_some()) {
             lease.release(outcome.clone()).await;
         }
-        // A rollback is finished once the other nodes have heard of the failure.
+        // A rollback is finished once the failure is in the Lease, where the other nodes see it.
         if matches!(outcome, Outcome::Failed(_)) {
             self.service.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
         }

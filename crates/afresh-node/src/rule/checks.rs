@@ -55,7 +55,8 @@ impl Step for GroupCheck {
 pub fn validate(files: &ServiceFiles, group: &Group, version: &Version) -> Result<(), String> {
     check_group(group, version, files.plan.program())?;
     let path = &group.files[0].host;
-    // Someone may have started the pod with it, and found that it works after all.
+    // Someone may have started the pod with the rejected content, and found that it works after
+    // all.
     let is_good =
         || files.good_copies().get(path).map(Vec::as_slice) == bytes_of(version, path).ok();
     match files.rejection_of(path) {

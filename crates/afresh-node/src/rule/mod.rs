@@ -28,7 +28,7 @@ use super::validate::check_group;
 pub struct Outline {
     pub sets: Vec<(Group, Vec<Input>)>,
     has_probe: bool,
-    /// The verdicts depend on it.
+    /// Validation depends on the release.
     release: Option<Release>,
 }
 
@@ -69,7 +69,7 @@ impl Outline {
     }
 }
 
-/// What the rule's status says besides its state.
+/// The warnings and rollback notes to show in the rule's status.
 pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
     let mut findings = Vec::from_iter(files.plan.warnings.iter().cloned().map(Finding::Doubtful));
     for group in files.plan.groups.iter().filter(|group| group.kind.is_config()) {
@@ -145,8 +145,9 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     }
 }
 
-/// Read as TLS material, certificates show their expiry, and are held back until they are valid.
-/// But that reading is stricter than Go's, so files that only the component accepts stay opaque.
+/// Reads certificates as TLS material, so that they show their expiry and are held back until they
+/// are valid. afresh's parser is stricter than Go's, so files that only the component accepts stay
+/// opaque.
 fn inputs(files: &ServiceFiles, group: &Group) -> Vec<Input> {
     let roles: &[Role] = match group.kind {
         Kind::Pair | Kind::SigningPair => &[Role::Cert, Role::Key],

@@ -27,7 +27,7 @@ pub struct GroupProof {
     group: Group,
     proof: Proof,
     reads: ReadWatch,
-    /// The names of the CAs that the server last asked for, and its process.
+    /// The server's PID, and the CA names that it last sent in a certificate request.
     authorities: RefCell<Option<(u32, Vec<Digest>)>>,
     /// The version for which the API server was last made to connect to etcd.
     prompted: Cell<Option<Digest>>,
@@ -108,8 +108,8 @@ impl GroupProof {
         ))
     }
 
-    /// The server names the CAs of all its bundles together. So only a name that is missing, or one
-    /// that was missing a moment ago, tells anything.
+    /// The server sends the CA names of all its bundles together. So the only evidence is a name
+    /// that is missing, or that was missing at the previous check.
     async fn by_names(&self, version: &Version, pid: u32, is_newer: bool) -> Option<Answer> {
         let address = endpoints::serving(self.service.plan().running())?.address;
         let shown = within(TIMEOUT, tls::handshake(&address, None, None, None)).await?.ok()?;
@@ -160,7 +160,8 @@ impl GroupProof {
             Ok(Reload::Failed) => {
                 Answer::Refused(format!("{title} refused to reload {file}; see its log"))
             }
-            // An edit that leaves the meaning of this one config alone moves no metric.
+            // An edit that does not change the meaning of the authorization config updates no
+            // metric.
             Ok(Reload::OtherVersion) if config != "authorization" => {
                 Answer::Mismatch(format!("{title} has not reloaded {file}"))
             }
@@ -172,7 +173,8 @@ impl GroupProof {
     }
 }
 
-/// A mount keeps the inode that it was made from, whatever takes that one's place on the host.
+/// Whether the container still sees the old file. A bind mount keeps its original inode when the
+/// file is replaced on the host.
 fn is_pinned(program: &Program, root: &str, file: &File, wanted: Option<Digest>) -> Option<bool> {
     let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let mount = program.mount_of(&file.inside)?;
@@ -190,7 +192,8 @@ enum Reload {
     NoSign,
 }
 
-/// The hash exists since 1.34. Before that, there are only the times of the last attempts.
+/// The hash metric exists since 1.34. Earlier releases report only the times of the last reload
+/// attempts.
 fn reload_outcome(metrics: &str, config: &str, digest: Digest, modified: SystemTime) -> Reload {
     let [info, times] = ["last_config_info", "automatic_reload_last_timestamp_seconds"]
         .map(|suffix| format!("apiserver_{config}_config_controller_{suffix}"));

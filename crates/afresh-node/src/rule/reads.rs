@@ -9,7 +9,7 @@ use afresh_core::Reads;
 use afresh_engine::blocking;
 use tokio::time::sleep;
 
-/// It has to be there before the write, since a component may read again within milliseconds.
+/// Must exist before the write, since a component may read the file again within milliseconds.
 #[derive(Default)]
 pub struct ReadWatch(RefCell<Option<Rc<RefCell<Reads>>>>);
 
@@ -18,7 +18,8 @@ impl ReadWatch {
     pub async fn were_read(&self, mut paths: Vec<PathBuf>) -> bool {
         paths.dedup();
         let count = paths.len();
-        // What is known of a file lasts while any watch has it, so the old one goes only afterwards.
+        // A file's read history lasts only while some watch covers it, so create the new watch
+        // before dropping the old one.
         let reads = blocking::promptly(move || afresh_core::watch_reads(paths, None)).await;
         let Some(reads) = reads.flatten() else { return false };
         let were_read = reads.since_last_write().len() == count;

@@ -31,12 +31,12 @@ pub async fn follow(service: Rc<Service>) {
             service.last_failed_start.set(Some(process.started_at()));
         }
         service.find_log().await;
-        // Last, so that a rollback which the rule calls for finds this exit counted.
+        // Publish last, so that the exit is counted before the rule can ask for a rollback.
         service.presence.send_replace(service.absence());
     }
 }
 
-/// Looks often, since a process that refuses its config lives for less than a second.
+/// Polls often, since a process that rejects its config lives for less than a second.
 async fn find(service: &Service, mut search: Search) -> Instance {
     let mut next_full_look = Instant::now() + FULL_LOOK;
     loop {
@@ -44,7 +44,7 @@ async fn find(service: &Service, mut search: Search) -> Instance {
             return process.clone();
         }
         sleep(QUICK_LOOK).await;
-        // What was ruled out may fit a manifest that has changed since.
+        // A process that was ruled out may match the manifest if that has changed since.
         if Instant::now() >= next_full_look {
             (search, next_full_look) = (Search::default(), Instant::now() + FULL_LOOK);
             service.find_log().await;

@@ -17,7 +17,7 @@ impl Service {
         endpoints::health(self.plan().running())
     }
 
-    /// One attempt. A process that is ready ends the count of exits.
+    /// Checks once. A ready process resets the count of exits.
     pub async fn check_ready(&self, process: &Instance) -> Result<(), Failure> {
         self.check_health(Some(process)).await?;
         if self.process().as_ref() == Some(process) && !self.was_ready.replace(true) {
@@ -26,7 +26,8 @@ impl Service {
         Ok(())
     }
 
-    /// One attempt. With no `process`, it asks only whether anything answers for it.
+    /// Checks once. Without `process`, checks only whether anything answers at the service's
+    /// endpoint.
     pub async fn check_health(&self, process: Option<&Instance>) -> Result<(), Failure> {
         let health = self.health();
         let age = process.map_or(Duration::MAX, |process| process.started().elapsed());
@@ -41,7 +42,7 @@ impl Service {
         let Ok(url) = format!("{endpoint}{path}").parse::<Url>() else {
             bail!("the manifest's probe is no URL")
         };
-        // Its client port wants a certificate.
+        // etcd's client port requires a client certificate.
         if self.component() == Some(Component::Etcd) && endpoint.tls {
             return Ok(
                 etcd::check_health(self.plan().running(), &format!("{endpoint}{path}")).await?
@@ -65,5 +66,6 @@ impl Service {
 const TIMEOUT: Duration = Duration::from_secs(5);
 const SURVIVAL: Duration = Duration::from_secs(1);
 const UNPROBED_SURVIVAL: Duration = Duration::from_secs(3);
-/// The time given to a server that answers, but will not say how it is.
+/// After this long, an API server that answers 401 counts as ready if we have no credentials to ask
+/// it with.
 const UNSEEN_START: Duration = Duration::from_secs(15);

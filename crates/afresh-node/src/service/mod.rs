@@ -71,17 +71,18 @@ impl Node {
 pub struct Service {
     pub node: Rc<Node>,
     pub title: String,
-    /// Processes in a row that ended before they were ready, through no fault of another service.
+    /// Consecutive processes that exited before they were ready, while the service's dependencies
+    /// were healthy.
     pub exits: Cell<u32>,
-    /// When the last of them started.
+    /// When the last such process started.
     pub last_failed_start: Cell<Option<SystemTime>>,
     /// The present process has been ready.
     pub was_ready: Cell<bool>,
     pub activity: Activity,
     pub rule: RefCell<Weak<RuleHandle>>,
-    /// Follows the manifest, also in the middle of a restart.
+    /// Updated when the manifest changes, even during a restart.
     pub files: RefCell<ServiceFiles>,
-    /// That of the present process, or of the last.
+    /// The container of the current process, or of the last one.
     pub container: RefCell<Option<Container>>,
     /// A pod's newest log file, as of the last time that it had no process.
     pub last_log: RefCell<Option<PathBuf>>,
@@ -108,7 +109,7 @@ impl Service {
         self.files.borrow().clone()
     }
 
-    /// Works on its files on another thread, since their mount may hang.
+    /// Runs `work` on a blocking thread, since the files' mount may hang.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&ServiceFiles) -> T + Send + 'static,
@@ -121,7 +122,7 @@ impl Service {
         self.plan().program().component
     }
 
-    /// Every node has one, so it is no sign that afresh was given the right directory.
+    /// Every node has a kubelet, so finding one does not show that `--manifests` is right.
     pub fn is_only_reported_kubelet(&self) -> bool {
         self.node.args.only_reports(&self.plan().owner) == Some(UnitKind::Kubelet)
     }
@@ -142,7 +143,7 @@ impl Service {
         self.rule.borrow().upgrade()
     }
 
-    /// Whether this one cannot work without `other`.
+    /// Whether this service cannot work without `other`.
     pub fn depends_on(&self, other: &Self) -> bool {
         use Component::*;
         matches!(
@@ -151,7 +152,7 @@ impl Service {
         )
     }
 
-    /// Where its last words are. They are never quoted, since they may hold a secret.
+    /// Says where to find the service's log. The log is never quoted, since it may hold a secret.
     pub fn log_hint(&self) -> String {
         match (&self.plan().owner, &*self.last_log.borrow()) {
             (Owner::Unit(unit), _) => format!("see its log with `journalctl -u {}`", unit.name),

@@ -49,13 +49,13 @@ impl ServiceFiles {
         Self { plan: plan.into(), state_dir: args.state_dir(), is_dry_run: args.reporting.dry_run }
     }
 
-    /// Says so, if the pause file exists.
+    /// If the pause file exists, the reason to report.
     pub fn pause(&self) -> Option<String> {
         let path = self.state_dir.join("pause");
         path.symlink_metadata().is_ok().then(|| format!("paused by {}", path.display()))
     }
 
-    /// Removes what an edit of the manifest left when it was cut short.
+    /// Removes the temporary file of an interrupted manifest edit.
     pub fn remove_leftover(&self) {
         self.plan.owner.manifest().into_iter().for_each(|it| replace::remove_leftover(&it.path));
     }
@@ -99,7 +99,8 @@ pub fn turn_lock(state_dir: &Path) -> PathBuf {
     state_dir.join("node/turn.lock")
 }
 
-/// The agent cannot tell who opens a file, so another afresh keeps this open while it does.
+/// The agent cannot tell who opens a file. Another afresh keeps this marker open while it reads, so
+/// that the agent ignores those reads.
 pub fn reading_marker(state_dir: &Path) -> PathBuf {
     state_dir.join("node/reading")
 }

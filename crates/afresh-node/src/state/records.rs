@@ -10,7 +10,7 @@ use super::Record;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Good {
-    /// The hash of the image and command line. With others, the copies prove nothing.
+    /// The hash of the image and command line. The copies are known to work only with these.
     pub command: String,
     /// Contents, in base64.
     pub files: BTreeMap<PathBuf, String>,
@@ -24,16 +24,16 @@ pub struct Rollbacks {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rollback {
-    /// The time, which names its directory of rejected files.
+    /// A timestamp, which is also the name of the directory of rejected files.
     pub id: String,
     /// The hash of each file. It is this combination that failed.
     pub rejected: BTreeMap<PathBuf, String>,
-    /// The hash of what takes each file's place.
+    /// The hash of each file's replacement.
     pub restored: BTreeMap<PathBuf, String>,
-    /// Their times of modification once they were in place. Earlier releases did not keep these.
+    /// The modification times of the restored files. Earlier releases did not record these.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub restored_at: BTreeMap<PathBuf, Timestamp>,
-    /// It has not been carried out and reported yet.
+    /// The rollback has not been completed and reported yet.
     pub open: bool,
     /// The rejected files may not be at fault: the pod did not come back, or an operator says so.
     pub inconclusive: bool,

@@ -1,7 +1,7 @@
 //! The files and the record of a rollback.
 //!
-//! The rejected files and the intent are saved first, and every later step may be repeated. So
-//! whichever afresh next holds the node's turn can finish what a killed one began.
+//! The rejected files and the record are saved first, and every later step is idempotent. So the
+//! next afresh to hold the node's lock can finish a rollback that a killed one began.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -17,7 +17,8 @@ use crate::contents::{self, read_file};
 use crate::host::replace::{remove_leftover, replace_if_unchanged};
 
 impl ServiceFiles {
-    /// Records a rollback of whatever differs from its good copy. The error says why there is none.
+    /// Records a rollback of every file that differs from its good copy. The error says why no
+    /// rollback is possible.
     pub fn begin_rollback(&self, failed_start: Option<SystemTime>) -> Result<Rollback, String> {
         ensure!(self.plan.owner.unit().is_none(), "that is never done to a unit's files");
         if let Some(reason) = self.pause() {
@@ -25,7 +26,7 @@ impl ServiceFiles {
         }
         let id = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
         let mut record: Rollbacks = self.load();
-        // One that could not restore its files is tried again under the same name.
+        // A rollback that could not restore its files is retried under the same ID.
         let earlier = record.rollbacks.pop_if(|it| it.inconclusive && is_on_disk(&it.rejected));
         let id = earlier.map_or(id, |earlier| earlier.id);
         let mut rollback = Rollback { id, open: true, ..Rollback::default() };
@@ -62,14 +63,14 @@ impl ServiceFiles {
         Some(copy)
     }
 
-    /// Puts the good copies in place, and gives the time of the last.
+    /// Puts the good copies in place. Returns the latest modification time among them.
     pub fn restore(&self, rollback: &Rollback) -> Result<SystemTime, String> {
         self.remove_leftover();
         let copies = self.good_copies();
         for (path, rejected) in &rollback.rejected {
             remove_leftover(path);
             let current = read_file(path)?;
-            // Anything else there is the good copy already, or someone's newer attempt.
+            // Any other content is already the good copy, or someone's newer edit.
             if let Some(good) = copies.get(path).filter(|_| hash(&current) == *rejected) {
                 let cannot_restore = |error| format!("cannot restore {}: {error}", path.display());
                 replace_if_unchanged(path, &current, good).map_err(cannot_restore)?;
@@ -108,7 +109,7 @@ impl ServiceFiles {
         last.filter(|rollback| is_on_disk(&rollback.restored) && self.rejected(rollback).exists())
     }
 
-    /// Lets the content that was rolled back be put in place again. Says whether there was any.
+    /// Allows content that was rolled back to be used again. Returns whether there was any.
     pub fn forgive(&self) -> bool {
         let mut record: Rollbacks = self.load();
         let blamed = record.rollbacks.iter_mut().filter(|it| !it.open && !it.inconclusive);

@@ -7,7 +7,7 @@ use super::decode::{Review, type_of};
 use super::field::{Checked, Field};
 use crate::knowledge::Release;
 
-/// With no release, whatever some release accepts passes.
+/// If the release is unknown, accepts whatever any release accepts.
 pub fn check(review: &mut Review, policy: &Field) -> Checked {
     let ((version, kind), release) = (type_of(policy)?, review.release);
     let retired = matches!(version, "audit.k8s.io/v1alpha1" | "audit.k8s.io/v1beta1");

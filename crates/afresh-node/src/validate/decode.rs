@@ -1,4 +1,4 @@
-//! Decodes a config as its component would: its type, its fields, and theirs.
+//! Decodes a config as its component would: checks its type, its fields and their types.
 
 use std::ops::RangeInclusive;
 
@@ -16,16 +16,16 @@ use crate::knowledge::Release;
 pub enum Decoder {
     /// Refuses it, and a repeated key too.
     Strict,
-    /// Passes over it.
+    /// Ignores it.
     Lenient,
     /// As lenient, but takes names in any case, and a number or a flag for a string.
     Loose,
 }
 
-/// The beginning of an `apiVersion`, and a `kind`. The first of several is the usual one.
+/// Pairs of an `apiVersion` prefix and a `kind`. The first pair is the usual one.
 pub type Types = &'static [(&'static str, &'static str)];
 
-/// The check of one file.
+/// Validates one file, and collects the warnings.
 pub struct Review<'a> {
     pub release: Option<Release>,
     bytes: &'a [u8],
@@ -37,7 +37,7 @@ impl<'a> Review<'a> {
         Self { release, bytes, warnings: Vec::new() }
     }
 
-    /// Gives the warnings. A refusal comes with a misspelt field, which is often its cause.
+    /// Returns the warnings. An error also mentions any misspelt field, which is often its cause.
     pub fn conclude(self, checked: Checked) -> Checked<Vec<String>> {
         match (checked, self.warnings.iter().find(|it| it.contains("did you mean"))) {
             (Ok(()), _) => Ok(self.warnings),
@@ -59,7 +59,8 @@ impl<'a> Review<'a> {
         if self.is_from(minor) { Decoder::Strict } else { before }
     }
 
-    /// Takes a fault that the releases of the table refuse. Any other may well accept it.
+    /// Keeps an error if the release is in the table. Otherwise turns it into a warning, since that
+    /// release may accept the config.
     pub fn in_known_releases(&mut self, checked: Checked) -> Checked {
         let Err(cause) = checked else { return Ok(()) };
         let (first, last) = (TABLE.releases.start(), TABLE.releases.end());
@@ -74,7 +75,7 @@ impl<'a> Review<'a> {
         Ok(())
     }
 
-    /// Decodes a document by its `apiVersion` and `kind`, and holds it against `rules`.
+    /// Decodes a document by its `apiVersion` and `kind`, and checks it with `rules`.
     pub fn typed(
         &mut self,
         document: &Field,
@@ -98,7 +99,8 @@ impl<'a> Review<'a> {
         self.of_type(document, &format!("{version} {kind}"), decoder, rules)
     }
 
-    /// For a document whose type follows from its place. One that the table lacks passes.
+    /// Like `typed`, for a document whose type is known from context. A type that is not in the
+    /// table passes.
     pub fn of_type(
         &mut self,
         document: &Field,
@@ -118,7 +120,7 @@ impl<'a> Review<'a> {
         self.in_known_releases(checked)
     }
 
-    /// Gives the value as the component comes to have it, without what it passes over.
+    /// Returns the value as the component would decode it, without the fields that it ignores.
     fn decode(&mut self, field: &Field, shape: &Shape, decoder: Decoder) -> Checked<Value> {
         let whole =
             |limit: f64| field.value.as_f64().is_some_and(|n| n % 1.0 == 0.0 && n.abs() <= limit);
@@ -206,7 +208,8 @@ impl<'a> Review<'a> {
         Ok(decoded.into())
     }
 
-    /// A strict decoder refuses it. The others go on, which is seldom what was meant.
+    /// An error under a strict decoder. Otherwise a warning, since ignoring the field is seldom
+    /// what the author meant.
     fn passed_over(&mut self, decoder: Decoder, cause: String, effect: &str) -> Checked {
         if decoder == Decoder::Strict || !self.is_known() {
             return self.in_known_releases(Err(cause));
@@ -221,13 +224,15 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// A release outside the table may have whatever one in it has.
+    /// Whether our release is in `releases`. A release outside the table is assumed to have every
+    /// field.
     fn has(&self, releases: &RangeInclusive<Release>) -> bool {
         self.release.is_none_or(|it| releases.contains(&it) || !TABLE.releases.contains(&it))
     }
 }
 
-/// The cause and the remedy. A mangled line can make a key of a secret, so few keys are quoted.
+/// The cause and remedy for an unknown key. A mangled line can turn a secret into a key, so a key
+/// is quoted only if it resembles a known field.
 fn unknown(object: &Field, key: &str, members: &[Member]) -> (String, String) {
     let field = object.child(key, &Value::Null);
     let names = || members.iter().map(|it| it.name.as_str());
@@ -253,7 +258,7 @@ pub fn resembles<'a>(
     distances.min().filter(|(distance, _)| *distance <= edits).map(|(_, it)| it)
 }
 
-/// `apiVersion` and `kind`, which alone are matched in any case.
+/// `apiVersion` and `kind`. Unlike other fields, their names are case-insensitive.
 pub fn type_of<'a>(document: &Field<'a>) -> Checked<(&'a str, &'a str)> {
     ensure!(document.value.is_object() || document.value.is_null(), "{document} must be a mapping");
     let field = |name: &str| {

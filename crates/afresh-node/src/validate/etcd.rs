@@ -45,7 +45,7 @@ fn are_urls(list: &str) -> bool {
     })
 }
 
-/// Flags, the test of their values, and that in words.
+/// Flag names, a check of their values, and a description of what the check expects.
 type Type = (&'static str, fn(&str) -> bool, &'static str);
 
 const TYPES: [Type; 4] = [

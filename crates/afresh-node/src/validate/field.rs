@@ -1,4 +1,4 @@
-//! A value of a config with its place in it, and what can be asked of one.
+//! A config value with its path, and checks on it.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -11,7 +11,7 @@ use serde_json::Value;
 /// The cause of a refusal. It names a field or a line, and never a value.
 pub type Checked<T = ()> = Result<T, String>;
 
-/// Shows as its path. One that is absent is null, and like Go it reads as empty or zero.
+/// Displays as its path. An absent field is null and, as in Go, reads as empty or zero.
 #[derive(Clone)]
 pub struct Field<'a> {
     pub value: &'a Value,
@@ -23,7 +23,7 @@ impl<'a> Field<'a> {
         Self { value, path: String::new() }
     }
 
-    /// Another value in the same place.
+    /// A field with the same path and another value.
     pub fn with<'b>(&self, value: &'b Value) -> Field<'b> {
         Field { value, path: self.path.clone() }
     }

@@ -30,7 +30,7 @@ use super::discovery::{Flags, Group, Program};
 use super::json;
 use super::knowledge::{Kind, Plugin, Release, is_drop_in};
 
-/// Gives the warnings. They name the files, and so does the error.
+/// Returns the warnings. Both warnings and errors name the files.
 pub fn check_group(group: &Group, version: &Version, program: &Program) -> Checked<Vec<String>> {
     if group.kind.is_optional() {
         return check_each(group.kind, version, program);
@@ -53,7 +53,7 @@ fn check_each(kind: Kind, version: &Version, program: &Program) -> Checked<Vec<S
     Ok(warnings)
 }
 
-/// `files` are the contents of one group, in its order. Gives the warnings.
+/// `files` are the contents of one group, in order. Returns the warnings.
 pub fn check(
     kind: Kind,
     files: &[&[u8]],
@@ -69,7 +69,7 @@ pub fn check(
         Kind::SigningPair => pem::check_signing_pair(bytes, last),
         Kind::ServiceAccountKey => pem::check_private_key(bytes),
         Kind::ServiceAccountPublicKeys => pem::check_public_keys(bytes),
-        // With a config file, etcd passes over its variables.
+        // With a config file, etcd ignores its variables.
         Kind::Environment { .. } if flags.value("config-file").is_some() => Ok(()),
         Kind::Environment { .. } => etcd::check_environment(bytes),
         Kind::TokenTable => access::check_token_table(bytes),
@@ -106,7 +106,8 @@ fn check_config(review: &mut Review, kind: Kind, config: &Field, flags: &Flags) 
 pub fn parse(kind: Kind, bytes: &[u8]) -> Checked<Value> {
     match kind {
         Kind::Kubeconfig | Kind::Credentials | Kind::EtcdConfig => yaml::parse(bytes),
-        // These have readers of both sorts, by plugin, flag or release.
+        // Whether these are read as YAML or JSON depends on the plugin, flag or release. Accept
+        // both.
         Kind::AdmissionPlugin(_) | Kind::Egress | Kind::Settings => {
             yaml::parse(bytes).or_else(|_| json::parse_or_yaml(bytes))
         }

@@ -12,7 +12,7 @@ pub fn check_egress(review: &mut Review, config: &Field) -> Checked {
         unique(selections.items().map(|it| it.get("name")))
     };
     match review.strict_from(32, Loose) {
-        // This reader goes by the kind alone.
+        // The older decoder checks only the kind, and not the `apiVersion`.
         Loose => {
             ensure!(type_of(config)?.1 == KIND, "kind must be {KIND}");
             review.of_type(config, &format!("apiserver.k8s.io/v1beta1 {KIND}"), Loose, rules)
@@ -62,7 +62,7 @@ pub fn check_tracing(review: &mut Review, config: &Field) -> Checked {
         }
     };
     let decoder = review.strict_from(32, Lenient);
-    // Its decoder supplies what is missing of the type.
+    // The component's decoder fills in a missing `apiVersion` or `kind`.
     let (version, kind) = type_of(config)?;
     let or = |given: &'_ str, default: &str| {
         String::from(if given.is_empty() { default } else { given })

@@ -1,7 +1,7 @@
 //! Certificates and keys as Go reads them.
 //!
-//! That differs from afresh's own reading both ways: Go skips a damaged block, but takes only
-//! unencrypted PEM, with the leaf first.
+//! Go is both more and less strict than afresh's own parser: it skips a damaged block, but takes
+//! only unencrypted PEM, with the leaf first.
 
 use base64::Engine;
 use base64::engine::GeneralPurpose;
@@ -20,7 +20,7 @@ pub fn check_pair(cert: &[u8], key: &[u8]) -> Result<(), String> {
     let leaf = chain.first().and_then(|der| X509Certificate::from_der(der).ok());
     let (_, leaf) = leaf.ok_or_else(|| missing("certificate"))?;
     let key = private_key(key).ok_or_else(|| missing("unencrypted private key"))?;
-    // Go has sizes and curves that this provider lacks, and those pass.
+    // Go supports key sizes and curves that this provider lacks. Accept those keys unchecked.
     let Ok(signer) = any_supported_type(&key) else {
         return Ok(());
     };
@@ -57,7 +57,7 @@ pub fn certificates(bytes: &[u8]) -> Vec<CertificateDer<'static>> {
     blocks(bytes).filter(|it| it.label == "CERTIFICATE").map(|it| it.der.into()).collect()
 }
 
-/// The first, which is the only one that Go tries.
+/// The first private key, which is the only one that Go tries.
 pub fn private_key(bytes: &[u8]) -> Option<PrivateKeyDer<'static>> {
     blocks(bytes).find(|block| block.label.ends_with("PRIVATE KEY"))?.private_key()
 }

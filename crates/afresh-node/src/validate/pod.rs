@@ -8,7 +8,7 @@ use super::decode::{Review, type_of};
 use super::field::{Checked, Field, unique};
 use crate::knowledge::Release;
 
-/// Gives the warnings. Every release refuses what this refuses.
+/// Returns the warnings. Refuses only what every release refuses.
 pub fn check(pod: &Value, release: Option<Release>) -> Checked<Vec<String>> {
     let mut review = Review::new(&[], release);
     let checked = check_pod(&mut review, &Field::document(pod));

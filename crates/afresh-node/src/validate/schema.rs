@@ -48,7 +48,7 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
     Table { documents: members(&table, &releases), releases }
 });
 
-/// Whether any config has such a field. Then the word is no secret.
+/// Whether any config has a field of this name. If so, the word is safe to quote.
 pub fn is_a_field(word: &str) -> bool {
     SOURCE.split([' ', '\n', '[', ':']).any(|known| known == word)
 }

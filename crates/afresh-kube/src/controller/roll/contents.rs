@@ -18,7 +18,7 @@ use crate::yaml::text;
 
 pub struct Contents {
     pub entry: Entry,
-    /// Why no pod would start on it, or no program could use it.
+    /// Why no pod would start with this data, or no program could use it.
     pub flaw: Option<String>,
     /// The keys that were judged.
     pub keys: BTreeSet<String>,
@@ -27,11 +27,11 @@ pub struct Contents {
 type Data<'a> = BTreeMap<&'a str, Zeroizing<Vec<u8>>>;
 
 impl Contents {
-    /// With `Value::Null`, those of an optional object that does not exist.
+    /// Pass `Value::Null` for an object that does not exist.
     pub fn of(id: &Id, object: &Value, usage: &Use, signer: &Signer) -> Self {
         let mut data = data(id, object);
         let is_used = |key: &str| usage.keys.as_ref().is_none_or(|keys| keys.contains(key));
-        // With the object's name, so that the same data elsewhere gives nothing away.
+        // Include the object's name, so that equal data in two objects has different digests.
         let name = id.full();
         let used = data.iter().filter(|(key, _)| is_used(key));
         let parts = used.flat_map(|(key, bytes)| [key.as_bytes(), bytes]);
@@ -69,7 +69,7 @@ fn data<'a>(id: &Id, object: &'a Value) -> Data<'a> {
     data
 }
 
-/// Makes the checks that a directory with these files would get.
+/// Validates the data as if its keys were files in a directory.
 fn outlines(id: &Id, data: Data<'_>, is_tls: bool) -> Result<BTreeMap<String, Outline>, String> {
     let directory = id.short();
     let directory = Path::new(&directory);
@@ -108,7 +108,7 @@ impl From<afresh_core::Outline> for Outline {
             (Trait::SelfSigned, outline.is_self_signed),
             (Trait::Intermediate, outline.has_intermediate),
         ];
-        // A certificate may end in the year 9999, just past what a timestamp holds.
+        // A certificate may expire at the end of 9999, which is just past `Timestamp::MAX`.
         let time = |time| Timestamp::try_from(time).unwrap_or(Timestamp::MAX);
         Self {
             traits: BTreeSet::from_iter(

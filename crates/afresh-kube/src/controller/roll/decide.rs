@@ -10,21 +10,21 @@ use super::record::{Entry, Evidence, Outline, Record, Trait};
 use super::selection::Use;
 use crate::workloads::Id;
 
-/// One object, as it is now.
+/// The current state of one Secret or ConfigMap that the workload uses.
 pub struct Look {
     pub id: Id,
     pub usage: Use,
     pub found: Found,
-    /// The version that it had when the pod template was last seen to change.
+    /// The object's version when the pod template was last seen to change.
     pub started_with: Option<String>,
-    /// It was written after the template was.
+    /// The object was written after the pod template.
     pub is_newer: bool,
 }
 
 pub enum Found {
-    /// It has the version that the record names.
+    /// The object has the version that the record names.
     Same,
-    /// With the contents that an optional one then stands for.
+    /// The object does not exist. Holds the empty contents that pods get if it is optional.
     Missing(Contents),
     Read(Contents),
 }
@@ -37,14 +37,15 @@ pub struct Timing {
 }
 
 pub struct Decision {
-    /// What the record is to say. With no obstacle and a change, it goes with a rollout.
+    /// The new record. If something changed and there is no obstacle, writing it also starts a
+    /// rollout.
     pub record: Record,
-    /// The objects that the pods lack.
+    /// The objects whose current contents the pods do not have.
     pub changed: Vec<Id>,
     pub obstacle: Option<Obstacle>,
 }
 
-/// In order of urgency.
+/// Why no rollout starts. Ordered from least to most urgent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     /// More changes may follow.
@@ -52,7 +53,7 @@ pub enum Obstacle {
     Window(String, Timestamp),
     NotValidYet(String, Timestamp),
     Paused,
-    /// It ends when the certificate in use does.
+    /// Ends when the certificate in use expires.
     Suspicious(String, Timestamp),
     Invalid(String),
     Misconfigured(String),
@@ -61,7 +62,7 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// When it ends by the clock.
+    /// When the obstacle ends by itself, if it does.
     pub fn end(&self) -> Option<Timestamp> {
         match *self {
             Self::Window(_, end) | Self::NotValidYet(_, end) | Self::Suspicious(_, end) => {
@@ -75,7 +76,7 @@ impl Obstacle {
 pub struct Situation<'a> {
     pub timing: &'a Timing,
     pub is_settled: bool,
-    /// Pods run that may have started on contents which are gone.
+    /// Some pods are running, and may have started with an object that has since been deleted.
     pub has_running_pods: bool,
     /// Someone else has just changed the template.
     pub is_restarted: bool,
@@ -95,7 +96,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
                 kept.extend(old.map(|old| (name, old)));
                 continue;
             }
-            // Nothing is rolled for what has gone. Pods that wait for it start on whatever comes.
+            // A deleted object starts no rollout. Pods that wait for it start once it is created.
             Found::Missing(nothing) => {
                 let entry = match usage.required {
                     Some(_) => old.unwrap_or_else(|| Entry {
@@ -103,7 +104,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
                         ..unknown()
                     }),
                     None => {
-                        // New pods start without it.
+                        // New pods start without the optional object.
                         newer.insert(name.clone(), nothing.entry.clone());
                         old.filter(|_| !is_restarted).unwrap_or(nothing.entry)
                     }
@@ -117,7 +118,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
             Found::Read(new) => new,
         };
         let is_in_use = match (&old, &started_with) {
-            // Whoever changed the template has chosen to start pods on it.
+            // Whoever changed the template chose to start pods with this version.
             (_, Some(version)) if *version == new.entry.version => true,
             (Some(old), _) if old.awaited => new.flaw.is_none(),
             (Some(old), _) => old.digest == new.entry.digest,
@@ -145,7 +146,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
         obstacles.extend(timing.is_paused.then_some(Obstacle::Paused));
         obstacles.extend(closed_window(&timing.windows, &renewed, now));
     }
-    // The halves of a pair may come in two writes.
+    // Report nothing else until changes settle: a certificate and its key may come in two writes.
     let obstacle =
         obstacles.into_iter().max().map(|it| if is_settled { it } else { Obstacle::Settling });
     let mut record = before.clone();
@@ -157,7 +158,7 @@ pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> D
     Decision { record, changed, obstacle }
 }
 
-/// What is sure to fail comes first, as for files.
+/// Checks a replacement. As with files, a certain failure outranks a suspicion.
 fn judge(id: &Id, old: &Entry, new: &Contents, now: Timestamp) -> Option<Obstacle> {
     if let Some(flaw) = &new.flaw {
         return Some(Obstacle::Invalid(flaw.clone()));
@@ -189,12 +190,13 @@ fn judge_key(
     if let Some((_, kind)) = kinds.into_iter().find(|&(it, _)| has_lost(it)) {
         return invalid(&format!("no longer holds a {kind}; restore it"));
     }
-    // A `ca.crt` that held a self-signed leaf stays behind when the leaf and its key move on.
+    // A `ca.crt` that held the self-signed leaf may stay unchanged when the leaf and key are
+    // replaced.
     if has_lost(Trait::Paired) && (is.has(Trait::Key) || !has_other_pair) {
         return invalid("is no longer part of a matching certificate and key; restore the pair");
     }
     let (start, end) = is.validity.filter(|_| is != was)?;
-    // An authority may be trusted ahead of its time, as long as it displaces nothing.
+    // A CA outside its validity period is harmless as long as it replaces no certificate.
     let is_harmless = is.has(Trait::Bundle) && was.validity.is_none();
     if end < now && !is_harmless && was.validity.is_none_or(|(_, old_end)| old_end > end) {
         return invalid(&format!("holds a certificate that expired at {end}; renew it"));
@@ -214,7 +216,7 @@ fn judge_key(
     Some(Obstacle::Suspicious(format!("{path}: {cause}"), old_end))
 }
 
-/// The validity of each certificate in use that has a later one waiting.
+/// The validity period of each certificate in use whose replacement expires later.
 fn renewals(old: &Entry, new: &Entry) -> Vec<(Timestamp, Timestamp)> {
     let renewed = |(key, was): (&String, &Outline)| {
         let (_, new_end) = new.tls.get(key)?.validity?;
@@ -223,7 +225,8 @@ fn renewals(old: &Entry, new: &Entry) -> Vec<(Timestamp, Timestamp)> {
     old.tls.iter().filter_map(renewed).collect()
 }
 
-/// A window does not count for a certificate that is about to expire, or would before it opens.
+/// Waits for the next window, unless a certificate in use is about to expire or would expire before
+/// the window opens.
 fn closed_window(
     windows: &[RestartWindow],
     renewed: &[(Timestamp, Timestamp)],

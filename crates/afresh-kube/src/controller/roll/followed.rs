@@ -15,26 +15,26 @@ use crate::workloads::Id;
 
 pub struct Followed {
     pub workload: Workload,
-    /// It may name newer versions than the annotation does.
+    /// May name newer resource versions than the annotation does.
     pub record: Result<Option<Record>, String>,
-    /// Until the record has it.
+    /// A template change by someone else that is not in the record yet.
     pub restart: Option<Restart>,
     /// The `afresh/rolled-at` that this controller is writing.
     pub own_stamp: Option<String>,
-    /// The first and the last of the changes that have not settled.
+    /// The times of the first and last change that have not settled yet.
     burst: Option<(Instant, Instant)>,
-    /// When the last few records were written from nothing.
+    /// The recent times at which we found no record of ours and wrote a new one.
     adoptions: Vec<Instant>,
 }
 
 /// Someone else has changed the template.
 pub struct Restart {
-    /// Those of the objects that were older than that.
+    /// The versions of the objects that were written before the template change.
     pub versions: BTreeMap<Id, String>,
     pub evidence: Evidence,
 }
 
-/// What one decision goes by.
+/// The inputs of one decision.
 pub struct Task {
     pub version: String,
     pub record: Option<Record>,
@@ -58,7 +58,7 @@ impl Followed {
         }
     }
 
-    /// Takes a later state of the workload, and says whether that needs a decision.
+    /// Applies a newer state of the workload. Returns whether a new decision is needed.
     pub fn update(
         &mut self,
         id: &Id,
@@ -66,7 +66,7 @@ impl Followed {
         record: Result<Option<Record>, String>,
         objects: &Objects,
     ) -> bool {
-        // The answer to a write may have overtaken the watch.
+        // The watch may deliver an older state than the response to our own write did.
         if workload.generation < self.workload.generation {
             return false;
         }
@@ -82,7 +82,8 @@ impl Followed {
             // `kubectl rollout undo` brings back the earlier stamp, and a Deployment's earlier record.
             let goes_back = is_restamped && new.template == old.template
                 || before.zip(now).is_some_and(|(before, now)| before.has_other_contents(now));
-            // This watch may lag behind that of the objects. What an undo removes leaves no time.
+            // The workload watch may lag behind the object watch, so skip objects newer than the
+            // template. An undo leaves no write time to compare with.
             let older = uses.filter(|(id, _)| goes_back || !objects.is_newer(id, new.written));
             let versions =
                 older.filter_map(|(id, _)| Some((id.clone(), objects.version(&id)?.to_owned())));
@@ -110,12 +111,12 @@ impl Followed {
         self.burst.map(|(first, last)| (last + SETTLE).min(first + LONGEST_BURST))
     }
 
-    /// A record has been written where there was none of ours.
+    /// Notes that we found no record of ours and wrote a new one.
     pub fn adopted(&mut self, now: Instant) {
         self.adoptions.push(now);
     }
 
-    /// The error is a mistake in the set-up.
+    /// Collects the inputs of the next decision. An error describes a misconfiguration.
     pub fn task(&mut self, id: &Id, objects: &Objects, now: Instant) -> Result<Task, String> {
         if self.settled().is_some_and(|at| at <= now) {
             self.burst = None;
@@ -143,6 +144,7 @@ impl Followed {
 /// `kubectl apply` and Helm write related objects one after the other.
 const SETTLE: Duration = Duration::from_secs(5);
 const LONGEST_BURST: Duration = Duration::from_secs(60);
-/// With this many in that time, the controller leaves the workload alone for the rest of it.
+/// After this many adoptions within `ADOPTION_WINDOW`, the controller leaves the workload alone
+/// until the oldest falls out of the window.
 const MOST_ADOPTIONS: usize = 5;
 const CONTEST: Duration = Duration::from_secs(300);

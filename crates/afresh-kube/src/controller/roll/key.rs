@@ -1,5 +1,5 @@
-//! The key of the digests in workloads' records. Whoever may read a Deployment could test guesses
-//! of a password against a bare hash.
+//! The HMAC key for the digests in workloads' records. With a plain hash, anyone who can read a
+//! Deployment could test password guesses against it.
 
 use aws_lc_rs::hmac;
 use base64::Engine;
@@ -11,7 +11,7 @@ use crate::workloads::{Id, SECRET};
 use crate::yaml::text;
 use crate::{Api, ApiError};
 
-/// In a Secret of the controller's, which is read when the first workload needs it.
+/// Stored in the controller's own Secret, and read when the first workload needs it.
 pub struct Key {
     api: Api,
     secret: Id,
@@ -60,7 +60,7 @@ impl Signer {
         Self(hmac::Key::new(hmac::HMAC_SHA256, key))
     }
 
-    /// Tells this key from another.
+    /// Identifies the key without revealing it.
     pub fn id(&self) -> String {
         self.digest([])[..8].to_owned()
     }

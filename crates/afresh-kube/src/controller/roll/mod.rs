@@ -1,7 +1,8 @@
 //! Rollouts for the workloads that have `afresh/roll`.
 //!
-//! A change makes a workload due. Once it has settled, the objects with a new version are read,
-//! `decide` compares them with the `record`, and one write changes the record and the template.
+//! A change to a Secret or ConfigMap queues the workloads that use it. Once changes have settled,
+//! the objects with a new version are read, and `decide` compares them with the `record`. One write
+//! then updates both the record and the pod template.
 
 mod contents;
 mod decide;
@@ -45,7 +46,7 @@ pub struct Roller<'a> {
     context: &'a Context,
     key: &'a Key,
     objects: &'a RefCell<Objects>,
-    /// No borrow lasts over an `await`.
+    /// Never borrowed across an `await`.
     slots: RefCell<BTreeMap<Id, Slot>>,
     queue: RefCell<BTreeSet<(Instant, Id)>>,
     wake: Notify,
@@ -54,7 +55,7 @@ pub struct Roller<'a> {
 struct Slot {
     followed: Followed,
     publisher: Publisher,
-    /// Its place in the queue.
+    /// The time under which the workload is queued.
     due: Option<Instant>,
     failures: u32,
 }
@@ -118,7 +119,7 @@ impl<'a> Roller<'a> {
         }
     }
 
-    /// An earlier time stays.
+    /// Queues the workload for `at`, unless it is queued for an earlier time already.
     fn schedule(&self, id: &Id, slot: &mut Slot, at: Instant) {
         let (mut queue, at) = (self.queue.borrow_mut(), slot.due.map_or(at, |due| due.min(at)));
         slot.due.replace(at).into_iter().for_each(|old| _ = queue.remove(&(old, id.clone())));
@@ -138,7 +139,8 @@ impl<'a> Roller<'a> {
                     let first = self.queue.borrow_mut().pop_first();
                     let Some((_, id)) = first else { continue };
                     self.reconcile(&id).await;
-                    // Most need no request, and the webhook must not wait for a thousand of them.
+                    // Most workloads need no request, so yield, or a long queue would starve the
+                    // webhook.
                     tokio::task::yield_now().await;
                 }
             }
@@ -170,7 +172,7 @@ impl<'a> Roller<'a> {
             }
         };
         match written {
-            // It is published with the generation that the write has made.
+            // Publish later, with the generation that the write created.
             Some(object) => {
                 self.schedule(id, slot, Instant::now());
                 drop(slots);
@@ -180,14 +182,15 @@ impl<'a> Roller<'a> {
         }
     }
 
-    /// Gives what was written, if that is news.
+    /// Stores and reports a decision. Returns the written workload, unless the watch has a newer
+    /// state already.
     fn succeeded(&self, id: &Id, slot: &mut Slot, done: Done, task: Option<Task>) -> Option<Value> {
         let (Decision { record, changed, obstacle }, now) = (done.decision, Instant::now());
         let Slot { followed, publisher, failures, .. } = slot;
         (*failures, publisher.evidence) = (0, record.evidence);
         publisher.is_behind = obstacle.is_some() && !changed.is_empty();
         publisher.obstacle.clone_from(&obstacle);
-        // Otherwise the watch has brought the write, and perhaps what came after it.
+        // If the versions differ, the watch has delivered our write, and perhaps later ones.
         let is_newest = task.is_some_and(|task| task.version == followed.workload.version);
         if is_newest {
             followed.record = Ok(Some(record));
@@ -216,7 +219,8 @@ impl<'a> Roller<'a> {
         for (id, usage) in task.uses.clone() {
             let found = self.look(&id, &usage, &before, signer).await?;
             let started_with = task.restart.as_ref().and_then(|it| it.versions.get(&id)).cloned();
-            // A first sight starts no rollout, or installing the controller would start many.
+            // A workload with no record yet is not rolled, or installing the controller would start
+            // many rollouts.
             let is_newer =
                 stored.is_some() && self.objects.borrow().is_newer(&id, task.template_written);
             looks.push(Look { id, usage, found, started_with, is_newer });
@@ -282,5 +286,5 @@ impl<'a> Roller<'a> {
 
 const RETRY: Duration = Duration::from_millis(500);
 const MOST_DOUBLINGS: u32 = 7;
-/// The wall clock may jump.
+/// Bounds each wait, since the wall clock may jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);

@@ -1,6 +1,7 @@
 //! What a workload's pods were started with, in its annotation `afresh/record`.
 //!
-//! One write changes it and starts the rollout, so no crash can repeat a rollout or lose one.
+//! One write both updates the record and starts the rollout, so a crash can neither repeat nor lose
+//! a rollout.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,31 +22,31 @@ pub struct Record {
     pub objects: BTreeMap<String, Entry>,
 }
 
-/// That the pods have what the record says.
+/// The evidence that the pods have the recorded contents.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Evidence {
     /// Nothing is known to have changed.
     Assumed,
-    /// A rollout began on it.
+    /// A rollout started with these contents.
     Started,
-    /// That rollout was undone. The pods that stayed have older contents.
+    /// The rollout was undone. The pods that it did not replace have older contents.
     Undone,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// A resource version that had these contents, so that it need not be read again.
+    /// A resource version with these contents. An object at this version need not be read again.
     pub version: String,
-    /// `None` if the pods have other contents than were ever seen.
+    /// `None` if the controller never saw the contents that the pods have.
     pub digest: Option<String>,
-    /// It does not exist yet, and the pods will start on whatever comes.
+    /// The object does not exist yet. The pods will start with it once it is created.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaited: bool,
-    /// Those that the digest covers. `None` for all.
+    /// The keys that the digest covers. `None` for all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<BTreeSet<String>>,
-    /// By key.
+    /// The TLS material in each key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tls: BTreeMap<String, Outline>,
 }
@@ -101,7 +102,7 @@ impl Record {
         })
     }
 
-    /// Whether an object that both name has other contents.
+    /// Whether any object has different contents in the two records.
     pub fn has_other_contents(&self, other: &Self) -> bool {
         let differs = |(name, entry): (&String, &Entry)| {
             other
@@ -112,7 +113,7 @@ impl Record {
         self.objects.iter().any(differs)
     }
 
-    /// A new version of the same contents is not worth a write.
+    /// Compares without resource versions: a new version of the same contents needs no write.
     pub fn says_the_same(&self, other: &Self) -> bool {
         let without_versions = |record: &Self| {
             let mut record = record.clone();

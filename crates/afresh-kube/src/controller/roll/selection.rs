@@ -22,11 +22,12 @@ pub struct Selection {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Use {
-    /// `None` for all.
+    /// The keys in use. `None` for all.
     pub keys: Option<BTreeSet<String>>,
-    /// No pod starts without the object and these keys. `None` if it is optional.
+    /// The keys without which no pod starts. `None` if the whole object is optional.
     pub required: Option<BTreeSet<String>>,
-    /// Otherwise afresh in the pod delivers it, and here it can only hold a rollout up.
+    /// Whether a change starts a rollout. If not, afresh in the pod delivers the change, and here
+    /// the object can only block a rollout.
     pub rolls: bool,
 }
 
@@ -53,7 +54,8 @@ impl Selection {
         self.references.contains_key(id) || self.reloader.as_ref().is_some_and(|it| it.names(id))
     }
 
-    /// An object of the `record` that is gone stays selected, or its return would be no change.
+    /// The objects that the workload uses. A recorded object stays selected after its deletion, so
+    /// that its re-creation can count as a change.
     pub fn uses(
         &self,
         workload: &Id,
@@ -73,7 +75,7 @@ impl Selection {
                 .chain(self.references.keys())
                 .filter(|id| reloader.names(id))
             {
-                // Whoever names an object means all of it.
+                // An object selected by name counts with all its keys.
                 let required = uses.remove(id).and_then(|it| it.required);
                 uses.insert(id.clone(), Use { keys: None, required, rolls: true });
             }
@@ -114,7 +116,8 @@ fn references(spec: &Value, namespace: &str, followed: Option<String>) -> BTreeM
             let volume = volume_of(spec, mount);
             let rolls = is_partial(mount) || !is_followed || !is_followable(volume);
             let all = Reference::of_volume(volume);
-            // With no `items`, a subPath is the name of a key. Of several sources, any may have it.
+            // Without `items`, a subPath is a key's name. In a projected volume, any source may
+            // have that key.
             let key =
                 Some(text(&mount["subPath"]).trim_start_matches("./")).filter(|it| is_key(it));
             for reference in
@@ -145,7 +148,7 @@ struct OfKind {
 }
 
 impl Reloader {
-    /// The workload or else its pod template, whichever has them.
+    /// The object with Reloader's annotations: the workload, or else its pod template.
     fn annotated(workload: &Value) -> Option<&Value> {
         let asks = |object: &&Value| {
             let lists =
@@ -197,7 +200,7 @@ impl Reloader {
         patterns.any(|pattern| pattern.is_match(&id.name))
     }
 
-    /// For an object that is referenced or named.
+    /// Whether to follow an object that the template references or an annotation names.
     fn selects(&self, id: &Id, object: &Object) -> bool {
         self.kinds.iter().filter(|it| it.kind == id.kind).any(|of_kind| {
             let is_wanted = of_kind.is_auto || self.names(id) || self.searches && object.is_match;

@@ -1,4 +1,4 @@
-//! A workload as a rule in the controller's status, metrics, log and Events.
+//! Reports a workload as a rule in the controller's status, metrics, log and Events.
 
 use afresh_engine::report::{RuleReporter, Wording};
 use afresh_rules::status::{
@@ -17,7 +17,7 @@ pub struct Publisher {
     id: Id,
     reporter: RuleReporter,
     status: RuleStatus,
-    /// These are what the last decision found.
+    /// This field and the next two come from the last decision.
     pub obstacle: Option<Obstacle>,
     pub is_behind: bool,
     pub evidence: Evidence,

@@ -168,7 +168,8 @@ fn an_optional_object_rolls_when_it_comes_and_not_when_it_goes() {
     assert_eq!(scene.change(&json!({"a": "1"})), "roll");
 }
 
-/// The objects that roll it. `marked` has Reloader's `match`, and `ignored` its `ignore`.
+/// The names of the objects that roll the workload. `marked` has Reloader's `match`, and `ignored`
+/// has its `ignore`.
 fn selected(annotations: Value, template_annotations: Value) -> String {
     let workload = json!({"metadata": {"annotations": annotations}, "spec": {"template": {
         "metadata": {"annotations": template_annotations},
@@ -228,7 +229,7 @@ fn annotations_select_the_objects() {
     );
 }
 
-/// It uses the Secret `tls`, and its template was last written at second 100.
+/// A workload that uses the Secret `tls`, and whose template was last written at second 100.
 fn web(annotations: Value, stamp: Option<&str>, image: &str, updated: u32) -> Workload {
     let written =
         json!({"time": "1970-01-01T00:01:40Z", "fieldsV1": {"f:spec": {"f:template": {}}}});

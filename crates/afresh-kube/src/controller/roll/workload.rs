@@ -1,4 +1,4 @@
-//! What is kept of a workload that is rolled. Its pod template is not.
+//! The cached summary of a rolled workload. The pod template itself is not kept.
 
 use afresh_core::Digest;
 use afresh_engine::options::window;
@@ -16,23 +16,23 @@ pub struct Workload {
     pub uid: String,
     pub version: String,
     pub generation: u64,
-    /// Of the template, without `rolled_at`.
+    /// The digest of the pod template, without `rolled_at`.
     pub template: Digest,
     pub rolled_at: Option<String>,
     /// The latest time at which the template may have been written, by the API's clock.
     pub written: Option<Timestamp>,
-    /// Of the annotations, which say what to follow and hold the record.
+    /// The digest of the annotations, which select the objects and hold the record.
     pub annotations: Digest,
     pub settings: Result<(Selection, Timing), String>,
     pub rollout: Rollout,
     pub has_ready_pods: bool,
 }
 
-/// How far the pods are with the present template.
+/// The progress of the rollout of the current template.
 #[derive(Debug, PartialEq)]
 pub enum Rollout {
     Complete,
-    /// Each has the reason.
+    /// The string in this and the following variants is the reason to report.
     UnderWay(String),
     Stalled(String),
     /// No old pod is left, and not all new ones are available.
@@ -45,10 +45,10 @@ impl Workload {
             .and_then(|it| Ok((Selection::of(&object, &id.namespace, has_webhook)?, it)));
         let rolled_at = annotations::get(&object["spec"]["template"], ROLLED_AT).map(str::to_owned);
         let mut template = object["spec"]["template"].take();
-        // So that one with no annotations equals one that has only ours.
+        // Make a template without annotations equal to a template with only ours.
         template["metadata"]["annotations"][ROLLED_AT] = Value::Null;
         let (metadata, status) = (&object["metadata"], &object["status"]);
-        // Our own entry has the time of the last record too.
+        // Skip our own managed-fields entry: writing the record also updates its time.
         let of_template = |it: &&Value| {
             it["manager"] != MANAGER && it["fieldsV1"]["f:spec"]["f:template"].is_object()
         };

@@ -14,7 +14,7 @@ pub struct DisruptionBudget {
     status: Status,
 }
 
-/// What the budgets of a namespace say of a pod with these labels.
+/// Whether the namespace's budgets allow disrupting a pod with these labels.
 pub fn judge(budgets: &[DisruptionBudget], labels: &BTreeMap<String, String>) -> Budget {
     let selects =
         |it: &&DisruptionBudget| it.spec.selector.as_ref().is_some_and(|it| it.selects(labels));
@@ -44,7 +44,7 @@ struct Metadata {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    /// An empty one selects every pod, and a missing one none.
+    /// An empty selector matches every pod, and a missing selector matches none.
     selector: Option<Selector>,
 }
 

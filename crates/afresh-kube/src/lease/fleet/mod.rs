@@ -1,4 +1,4 @@
-//! The replicas that share a Lease, and how their health is learnt.
+//! The replicas that share a Lease, and their health checks.
 
 mod budgets;
 mod nodes;
@@ -21,10 +21,11 @@ pub trait Fleet {
     /// Long enough for a dead holder to show as down.
     fn lease_duration(&self) -> Duration;
 
-    /// This replica and, for a pod, when it was created. It succeeds before any other call.
+    /// Returns this replica and, for a pod, its creation time. Must succeed before the checks below
+    /// are called.
     async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError>;
 
-    /// As the cluster sees it. `Up` if there will never be a way to tell.
+    /// This replica's health as the cluster sees it. `Up` if it can never be checked.
     async fn own_health(&self) -> Health;
 
     async fn health(&self, replica: &Replica) -> Health;

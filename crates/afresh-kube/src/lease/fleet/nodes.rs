@@ -1,6 +1,6 @@
-//! Control-plane nodes, judged first of all by asking their API servers.
+//! Control-plane nodes, checked primarily by asking their API servers.
 //!
-//! A kubelet whose own API server is down cannot report it, so its pods go on reading as ready.
+//! A kubelet cannot report that its own API server is down, so the node's pods still show as ready.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -59,7 +59,7 @@ impl Nodes {
         if first != Health::Up {
             return Ok(first);
         }
-        // The other components listen on loopback, so only their mirror pods can tell.
+        // The other components listen on loopback, so only their mirror pods show their health.
         let selectors =
             format!("labelSelector=tier=control-plane&fieldSelector=spec.nodeName={name}");
         let pods = list_pods(&self.api, "kube-system", &selectors).await?;
@@ -117,7 +117,7 @@ async fn ask(address: SocketAddr) -> Health {
         return unknowable(format_args!("{address} is no address to ask"));
     };
     match net::status_of(Method::GET, &url, Trust::Any, PROBE_LIMIT).await {
-        // With anonymous access off, a refusal is all that shows it to be serving.
+        // With anonymous access off, a refusal is the only sign that the server is up.
         Ok(StatusCode::OK | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Health::Up,
         Ok(status) => Health::Down(format!("is not ready ({url}: {status})")),
         Err(_) => Health::Down(format!("does not answer at {url}")),

@@ -1,4 +1,4 @@
-//! The little that is read of a Pod or a Node.
+//! The few fields that we read of a Pod or a Node.
 
 use std::collections::BTreeMap;
 
@@ -21,11 +21,12 @@ impl Object {
         self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
     }
 
-    /// A sidecar that has just started again, or drained, makes a pod unready too.
+    /// Whether the pod is unready for a reason other than afresh, whose container is unready while
+    /// it restarts or drains.
     pub fn is_unready_by_itself(&self) -> bool {
         let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
         let follows_afresh = |it: &&Container| {
-            // A mesh rewrites the path, and leaves the names.
+            // Match the name too, since a service mesh rewrites the probe's path.
             it.readiness_probe["httpGet"]["path"] == "/serving" || it.name.contains("afresh")
         };
         let ours = Vec::from_iter(containers.filter(follows_afresh).map(|it| &it.name));

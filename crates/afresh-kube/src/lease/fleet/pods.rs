@@ -111,7 +111,7 @@ impl Fleet for Pods {
             Err(error @ ApiError::Unavailable(_)) => {
                 Budget::Forbids(format!("the PodDisruptionBudgets, which cannot be read: {error}"))
             }
-            // A Role that was written for an earlier release lacks this right.
+            // Allow the restart: a Role written for an earlier release lacks this permission.
             Err(error) => {
                 if !self.has_warned.replace(true) {
                     tracing::warn!(
@@ -135,7 +135,8 @@ impl PodReadiness for Pods {
 fn health(pod: &Object) -> Health {
     let is_ending = pod.metadata.deletion_timestamp.is_some()
         || matches!(&*pod.status.phase, "Succeeded" | "Failed");
-    // These start no successor until the old pod is gone, so until then a replica is missing.
+    // These controllers create no replacement until the old pod is gone, so a replica is missing
+    // until then.
     let keeps_its_place =
         pod.controller().is_some_and(|owner| matches!(&*owner.kind, "StatefulSet" | "DaemonSet"));
     match (is_ending, keeps_its_place) {
@@ -161,7 +162,7 @@ fn workload(pod: &Object) -> Option<(&str, &str)> {
     Some((&owner.kind, name.unwrap_or(&owner.name)))
 }
 
-/// Labels that all pods of a workload share. They only shorten the listing.
+/// Labels that all pods of a workload share. They are used only to narrow the listing.
 const STABLE_LABELS: [&str; 4] =
     ["app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance"];
 

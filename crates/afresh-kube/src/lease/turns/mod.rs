@@ -30,9 +30,9 @@ pub struct Turns {
     created: Option<Timestamp>,
     duration: Duration,
     stage: Stage,
-    /// The first look at the Lease has been taken.
+    /// Whether the Lease has been read at least once.
     started: bool,
-    /// The number of this start of afresh within a turn that an earlier one began.
+    /// How often afresh has started during an inherited turn, including this start.
     start: u32,
     /// A failure that the Lease does not show yet.
     failure: Option<String>,
@@ -46,7 +46,7 @@ pub struct Turns {
 }
 
 impl Turns {
-    /// `duration` is how long others are asked to bear with this member's silence.
+    /// `duration` is how long other members must wait for a renewal before they may take over.
     pub fn new(rule: &str, duration: Duration) -> Self {
         let me = Member { rule: rule.to_owned(), ..Member::default() };
         Self { me, duration, ..Self::default() }
@@ -59,7 +59,7 @@ impl Turns {
 
     pub fn want(&mut self) {
         (self.stage, self.wanted_at) = (Stage::Wanting, None);
-        // Only a new write shuts out an earlier release that may still be on its way.
+        // Force a new write, so that a delayed write that releases the Lease fails with a conflict.
         self.renewal = None;
     }
 
@@ -85,7 +85,7 @@ impl Turns {
         self.suspicion.files_changed();
     }
 
-    /// The Lease could not be read, so nothing is known of the time since the last look.
+    /// Restarts the healthy period that a takeover needs, such as after a failed read of the Lease.
     pub fn lost_sight(&mut self) {
         if let Some(silence) = &mut self.silence {
             silence.calm_since = None;
@@ -128,7 +128,7 @@ impl Turns {
     }
 
     fn report_failure(&mut self, lease: &Lease, survey: &Survey) -> Surveyed<Option<Lease>> {
-        // Under `run --exit`, a program that fails takes afresh along before it can say so.
+        // Under `run --exit`, afresh exits with a failing program before it can report the failure.
         let inherited = matches!(self.stage, Stage::Inherited(_));
         if inherited && self.start > 1 && self.own_turn(lease).is_some() && !self.has_halt(lease) {
             self.failure.get_or_insert_with(|| "it keeps exiting before it is ready".to_owned());
@@ -137,7 +137,8 @@ impl Turns {
         let is_told = |halt: &Halt| halt.member.is(&self.me) && halt.reason == *reason;
         if lease.record.halts.iter().any(is_told)
             || lease.record.halts.len() >= MOST_HALTS
-            // A pod that is being deleted proves nothing by failing. Its successor's health decides.
+            // Ignore the failure of a pod that is being deleted. The health of its replacement
+            // decides.
             || *survey.own()? == Health::Gone
         {
             self.failure = None;
@@ -154,7 +155,8 @@ impl Turns {
         Ok(Some(next))
     }
 
-    /// A Deployment's pod recovers under another name: a pod made after the failure that works.
+    /// A Deployment replaces a failed pod under a new name. So a working pod that was created after
+    /// the failure lifts the halt.
     fn lift_halts_of_the_replaced(
         &self,
         lease: &Lease,
@@ -197,7 +199,8 @@ impl Turns {
             self.vacate(&mut next);
             return Decision::write(next);
         }
-        // A node signs in again after an operator has deleted the Lease, which ends a halt too.
+        // Keep polling: if an operator deletes the Lease, a node has to register again and any halt
+        // ends.
         let has_chores = self.is_node()
             || self.has_halt(lease)
             || lease.record.halts.iter().any(|halt| self.may_succeed(halt));
@@ -206,10 +209,12 @@ impl Turns {
 
     fn queue(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
         let wanted = *self.wanted_at.get_or_insert(now.wall);
-        // A member's own halt does not stop it, or a failed replica that still serves could not recover.
+        // A member's own halt does not block it. Otherwise a failed replica that still serves could
+        // never recover.
         if let Some(halt) = lease.record.halts.iter().find(|halt| !halt.member.is(&self.me)) {
             self.lost_sight();
-            // When another rule of this replica recovers, the mended files are here.
+            // A halt by another rule of this replica is no cause for suspicion: when that rule
+            // recovers, the fixed files are here.
             if !halt.member.replica.is(&self.me.replica) {
                 self.suspicion.saw(halt, now.instant);
             }
@@ -252,7 +257,7 @@ impl Turns {
             self.lost_sight();
             return Ok(Decision::Wait(Obstacle::Abandoned(holder, trouble)));
         }
-        // One good look is not enough: a program that keeps crashing is up now and then.
+        // One healthy check is not enough: a program that keeps crashing is up from time to time.
         let calm_since = self.silence.as_mut().map(|it| *it.calm_since.get_or_insert(now.instant));
         if calm_since.is_none_or(|since| now.instant - since < CALM) {
             return Ok(Decision::Wait(Obstacle::TakingOver(holder)));
@@ -278,7 +283,8 @@ impl Turns {
         Ok(decision)
     }
 
-    /// Why a silent holder cannot be taken over. This replica's own health is no reason.
+    /// Why the Lease cannot be taken from a holder that stopped renewing. This replica's own health
+    /// does not count.
     fn trouble(&self, lease: &Lease, survey: &Survey) -> Surveyed<Option<String>> {
         let Some(turn) = lease.turn() else { return Ok(Some("it is no afresh".to_owned())) };
         let (holder, me) = (&turn.member.replica, &self.me.replica);
@@ -296,7 +302,7 @@ impl Turns {
         })
     }
 
-    /// The turn ends once the cluster too counts this replica as ready, and sends it traffic.
+    /// Ends the turn once the cluster also counts this replica as ready and sends it traffic.
     fn leave(
         &mut self,
         lease: &Lease,
@@ -329,8 +335,8 @@ impl Turns {
         Ok(Decision::write(next))
     }
 
-    /// A pod that stays unready has no use for the Lease. If its restart may be the cause, it signs
-    /// the record, and the others wait for it as for a relapse.
+    /// Releases the Lease of a pod that stays unready. If the restart may be the cause, the pod is
+    /// added to the recent restarts, so that the others wait for it.
     fn give_back_unready(
         &self,
         lease: &Lease,
@@ -339,7 +345,8 @@ impl Turns {
         now: Now,
     ) -> Surveyed<Option<Lease>> {
         let Some(turn) = self.own_turn(lease).filter(|_| !self.is_node()) else { return Ok(None) };
-        // The successor of a deleted pod has another name, which only a take-over waits for.
+        // A deleted pod keeps the Lease: its replacement has another name, and only a takeover
+        // waits for that pod.
         if !turn.was_down && (waited < BACK_IN_SERVICE || *survey.own()? == Health::Gone) {
             return Ok(None);
         }
@@ -351,7 +358,8 @@ impl Turns {
         Ok(Some(next))
     }
 
-    /// Keeps a turn that nobody is working on, for a while. Then silence lets the others judge.
+    /// Renews a turn with no restart in progress, for a limited time. After that the Lease expires,
+    /// and the others decide whether to take over.
     fn linger(&mut self, lease: &Lease, since: Instant, now: Now, pause: Duration) -> Decision {
         if now.instant - since > LONGEST_LINGER {
             return Decision::Rest(Some(CHORE_PERIOD));
@@ -367,7 +375,7 @@ impl Turns {
         Decision::Rest(Some(pause))
     }
 
-    /// Takes or renews.
+    /// Takes or renews the Lease.
     fn hold(&mut self, mut lease: Lease, now: Now) -> Decision {
         let mut turn = self.own_turn(&lease).cloned().unwrap_or_else(|| {
             self.start = 0;
@@ -375,7 +383,8 @@ impl Turns {
         });
         turn.starts = turn.starts.max(self.start);
         turn.member.replica.uid.clone_from(&self.me.replica.uid);
-        // The API keeps microseconds, and a renewal has to show even if the clock stands still.
+        // The API stores microseconds. A renewal must change the timestamp even if the clock has
+        // not advanced.
         let mut stamp = Timestamp::from_microsecond(now.wall.as_microsecond()).unwrap_or_default();
         if Some(stamp) == lease.renewed {
             stamp = stamp.checked_add(SignedDuration::from_micros(1)).unwrap_or_default();
@@ -420,7 +429,8 @@ impl Turns {
             self.created.zip(halt.newest_pod).is_some_and(|(mine, newest)| mine > newest);
         let is_alike = halt.member.rule == self.me.rule
             && halt.member.replica.namespace == self.me.replica.namespace;
-        // One that asks for a turn is serving too, though the files changed before it was seen well.
+        // A replica that asks for a turn is serving too, even if its files changed before it was
+        // seen to work.
         let works = self.well || self.stage == Stage::Wanting;
         works && is_newer && is_alike && !halt.member.is(&self.me)
     }
@@ -433,7 +443,7 @@ impl Turns {
 #[derive(Clone, Copy)]
 pub struct Now {
     pub instant: Instant,
-    /// Written into the Lease. No wait is measured by it.
+    /// Only written into the Lease. Waits are measured with `instant`.
     pub wall: Timestamp,
 }
 
@@ -457,21 +467,22 @@ impl Decision {
     }
 }
 
-/// With the name of the holder or the replica, and what is wrong with it.
+/// Why a member has to wait. The strings are the name of the holder or replica, and what is wrong
+/// with it.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Held(String),
-    /// The holder is silent and all is well, but has not been for long yet.
+    /// The holder has stopped renewing. All replicas are healthy, but not yet for long enough.
     TakingOver(String),
-    /// The holder is silent and all is not well.
+    /// The holder has stopped renewing, and a replica is unhealthy or cannot be checked.
     Abandoned(String, String),
     Failed(String, String),
-    /// A replica whose turn ended well is down.
+    /// A replica whose restart succeeded has gone down since.
     Relapsed(String, String),
-    /// The failed replica has recovered, and the files here are still those of the failure. With
-    /// the end of the wait.
+    /// The failed replica has recovered, but this replica may still have the bad files. Holds the
+    /// end of the wait.
     Unmended(Instant),
-    /// With the phrase of [`Budget::Forbids`].
+    /// Holds the text of [`Budget::Forbids`].
     Budget(String),
 }
 
@@ -481,21 +492,21 @@ enum Stage {
     Idle,
     Wanting,
     Holding,
-    /// An earlier run of afresh held the Lease, and the target has yet to prove well.
+    /// An earlier run of afresh held the Lease, and the target has not been seen to work yet.
     Inherited(Instant),
-    /// Whatever is held goes back once this replica is in service.
+    /// The Lease is released once this replica is back in service.
     Leaving(Instant),
 }
 
-/// For how long, on this machine's clock, the Lease has shown the same sign of life.
+/// The Lease's holder and renewal time, and when we first saw that pair, by the local clock.
 struct Silence {
     sign: (Option<String>, Option<Timestamp>),
     since: Instant,
-    /// Since when every look has found all replicas well.
+    /// Since when every check has found all replicas healthy.
     calm_since: Option<Instant>,
 }
 
-/// Lets the kubelet's report of the restart arrive, so that a stale "ready" is not believed.
+/// Time for the kubelet to report the restart, so that we do not trust a stale "ready".
 const HANDOVER: Duration = Duration::from_secs(1);
 /// Ample for a readiness probe to notice a program that is ready.
 const BACK_IN_SERVICE: Duration = Duration::from_secs(60);

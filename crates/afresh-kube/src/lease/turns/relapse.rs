@@ -1,11 +1,11 @@
-//! Replicas that got ready with their new files, and failed on them later.
+//! Tracks the last replicas to restart, in case they get ready with the new files and fail later.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Health, Obstacle, Survey, Surveyed};
 use crate::lease::record::{Record, Replica, Restarted};
 
-/// Records a turn that ended well.
+/// Records a successful restart.
 pub fn sign_off(record: &mut Record, me: &Replica, at: Timestamp) {
     let restarted = &mut record.restarted;
     restarted.retain(|it| !it.replica.is(me));
@@ -13,7 +13,8 @@ pub fn sign_off(record: &mut Record, me: &Replica, at: Timestamp) {
     restarted.drain(..restarted.len().saturating_sub(WATCHED));
 }
 
-/// One that may be down, and restarted in the rollout for which this replica `wanted` a turn.
+/// Finds a replica that restarted in the current rollout and may be down. `wanted` is when this
+/// replica asked for a turn.
 pub fn find(
     record: &Record,
     me: &Replica,
@@ -22,7 +23,8 @@ pub fn find(
 ) -> Surveyed<Option<Obstacle>> {
     let recent = record.restarted.iter().filter(|it| wanted.duration_since(it.at) < ONE_ROLLOUT);
     for Restarted { replica, .. } in recent.filter(|it| !it.replica.is(me)) {
-        // One that is down has nothing to lose, and all may be down for want of the new files.
+        // Do not wait if this replica is down too: it has nothing to lose, and all replicas may be
+        // down because they need the new files.
         if let Health::Down(trouble) | Health::Unknown(trouble) = survey.health(replica)?
             && !matches!(survey.own()?, Health::Down(_))
         {
@@ -34,5 +36,5 @@ pub fn find(
 }
 
 const WATCHED: usize = 3;
-/// Far longer than the clocks of a cluster differ. If they do, this check alone is lost.
+/// Far longer than any normal clock skew in a cluster. A larger skew disables only this check.
 const ONE_ROLLOUT: SignedDuration = SignedDuration::from_hours(1);

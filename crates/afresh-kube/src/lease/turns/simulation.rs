@@ -60,7 +60,7 @@ struct Pod {
     name: String,
     created: i64,
     process: Process,
-    /// It went down by a turn, and has not served since.
+    /// The pod went down in a turn, and has not served since.
     disrupted: bool,
     agent: Option<Agent>,
     cut_off_until: i64,
@@ -76,7 +76,7 @@ enum Process {
 struct Agent {
     turns: Turns,
     wants: bool,
-    /// It began the restart that is under way.
+    /// This agent began the restart that is under way.
     restarting: bool,
     owes_recovery: bool,
 }
@@ -119,7 +119,7 @@ impl<'a> World<'a> {
         }
         let mut order: Vec<_> = (0..self.pods.len()).collect();
         self.rng.shuffle(&mut order);
-        // All read before any writes, so they race.
+        // All pods read before any of them writes, so their writes race.
         let read = (self.resource_version, self.lease.clone());
         for index in order {
             if faults {
@@ -147,7 +147,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Plays the program, and the rule that calls the permit.
+    /// Simulates the program, and the rule that calls the permit.
     fn drive(&mut self, index: usize) {
         let (now, starting, revives) = (self.now(), self.starting(), self.one_in(10));
         let pod = &mut self.pods[index];

@@ -1,10 +1,10 @@
-//! What a decision needs to know besides the Lease. It is asked for only when it matters.
+//! What a decision needs to know besides the Lease. Each fact is fetched only when needed.
 
 use jiff::Timestamp;
 
 use crate::lease::record::Replica;
 
-/// An error asks for one more answer in the survey, and then for the same call again.
+/// `Err` asks the caller to add the answer to [`Answers`] and repeat the call.
 pub type Surveyed<T> = Result<T, Question>;
 
 /// The answers gathered since the Lease was read.
@@ -40,7 +40,7 @@ pub enum Question {
     /// Is this replica taking traffic?
     Own,
     Health(Box<Replica>),
-    /// Every replica of the fleet, this one too.
+    /// The health of every replica, including this one.
     Peers,
     /// May this replica be disrupted?
     Budget,
@@ -51,25 +51,25 @@ pub enum Budget {
     Allows,
     /// The pod is unready, and afresh is not the cause. So its restart disrupts nothing.
     Needless,
-    /// With what is waited for: "the PodDisruptionBudget web, which allows no disruption".
+    /// Holds what the restart waits for: "the PodDisruptionBudget web, which allows no disruption".
     Forbids(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
     Up,
-    /// With the phrase that follows its name: "is not ready".
+    /// Holds the phrase that follows the replica's name in messages: "is not ready".
     Down(String),
-    /// The look-up failed this time. With such a phrase too.
+    /// The check failed this time. Holds a phrase, as `Down` does.
     Unknown(String),
-    /// No look-up will work, for want of a right or of an object to ask.
+    /// No check will ever work, because a permission or the object is missing.
     Unknowable(String),
-    /// It has left the fleet for good.
+    /// The replica has been removed permanently.
     Gone,
 }
 
 impl Health {
-    /// Why it cannot be counted on.
+    /// Why the replica cannot be counted as healthy.
     pub(super) fn trouble(&self) -> Option<&str> {
         match self {
             Self::Up | Self::Gone => None,

@@ -1,7 +1,7 @@
 //! Whether this replica may still have the files that another failed with.
 //!
-//! Mended files reach each replica at its own time. The failed one may get them first, recover, and
-//! lift its halt while the rest are about to restart with the bad ones.
+//! Fixed files reach each replica at a different time. The failed replica may get them first,
+//! recover, and lift its halt while the others are about to restart with the bad files.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use crate::lease::record::{Halt, Record};
 #[derive(Default)]
 pub struct Suspicion {
     halt: Option<Halt>,
-    /// When it was last seen. `None` once the files have changed.
+    /// When the halt was last seen. `None` once the files have changed.
     seen: Option<Instant>,
 }
 
@@ -24,10 +24,11 @@ impl Suspicion {
         self.seen = None;
     }
 
-    /// For a record with no halt.
+    /// The end of the wait for fixed files. Call only when no other member's halt is in the record.
     pub fn holds_until(&mut self, record: &Record, now: Instant) -> Option<Instant> {
         self.halt = None;
-        // A recovery signs the record. So this is an operator's word, who has deleted the Lease.
+        // A recovery adds an entry to `restarted`. With no entry, an operator has deleted the Lease
+        // to let the rollout continue.
         if record.restarted.is_empty() {
             self.seen = None;
         }

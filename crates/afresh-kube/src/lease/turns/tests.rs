@@ -1,4 +1,4 @@
-//! Single situations. `simulation` has the whole fleet.
+//! Tests of single scenarios. `simulation` tests a whole fleet.
 
 use super::*;
 
@@ -6,7 +6,7 @@ use super::*;
 struct Scene {
     lease: Lease,
     now: Instant,
-    /// Those not named here are up.
+    /// Replicas not listed here are up.
     health: Vec<(&'static str, Health)>,
     budget: Budget,
 }
@@ -29,7 +29,7 @@ impl Scene {
         self.health.iter().find(|(it, _)| *it == name).map_or(Health::Up, |(_, it)| it.clone())
     }
 
-    /// One look, with its writes.
+    /// Decides once, applying any writes.
     fn look(&mut self, turns: &mut Turns) -> Decision {
         let mut survey = Survey::default();
         for _ in 0..50 {
@@ -58,7 +58,7 @@ impl Scene {
         panic!("it never comes to rest");
     }
 
-    /// Looks once a second, and gives the last decision or the first `Go`.
+    /// Decides once a second. Returns the first `Go`, or else the last decision.
     fn look_for(&mut self, seconds: u64, turns: &mut Turns) -> Decision {
         let mut decision = self.look(turns);
         for _ in 0..seconds {
