@@ -23,7 +23,7 @@ use crate::{Api, ApiError, ThisPod};
 #[derive(Default)]
 pub struct Events {
     waiting: RefCell<VecDeque<Event>>,
-    flow: watch::Sender<Flow>,
+    state: watch::Sender<SenderState>,
 }
 
 impl Events {
@@ -71,14 +71,14 @@ impl Events {
             time: Timestamp::now(),
             id: fastrand::u32(..),
         });
-        if *self.flow.borrow() == Flow::Idle {
-            self.flow.send_replace(Flow::Sending);
+        if *self.state.borrow() == SenderState::Idle {
+            self.state.send_replace(SenderState::Sending);
         }
     }
 
     fn start(api: Api, subject: Option<Subject>) -> Rc<Self> {
         let queue = Rc::<Self>::default();
-        spawn_local(Sender { api, subject, queue: queue.clone(), trouble: None }.run());
+        spawn_local(Sender { api, subject, queue: queue.clone(), last_error: None }.run());
         queue
     }
 }
@@ -90,12 +90,13 @@ impl report::Events for Events {
     }
 
     async fn flush(&self) {
-        _ = timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
+        _ = timeout(FLUSH_LIMIT, self.state.subscribe().wait_for(|it| *it != SenderState::Sending))
+            .await;
     }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Flow {
+enum SenderState {
     #[default]
     Idle,
     Sending,
@@ -125,7 +126,7 @@ struct Sender {
     subject: Option<Subject>,
     queue: Rc<Events>,
     /// The kind of error last logged, so that it is logged only once.
-    trouble: Option<std::mem::Discriminant<ApiError>>,
+    last_error: Option<std::mem::Discriminant<ApiError>>,
 }
 
 impl Sender {
@@ -135,8 +136,8 @@ impl Sender {
         loop {
             let next = self.queue.waiting.borrow_mut().pop_front();
             let Some(mut event) = next else {
-                self.queue.flow.send_replace(Flow::Idle);
-                let _ = self.queue.flow.subscribe().wait_for(|it| *it != Flow::Idle).await;
+                self.queue.state.send_replace(SenderState::Idle);
+                let _ = self.queue.state.subscribe().wait_for(|it| *it != SenderState::Idle).await;
                 continue;
             };
             paid_until = paid_until.max(Instant::now()) + STEADY_GAP;
@@ -152,11 +153,11 @@ impl Sender {
         loop {
             let error = match self.send(event).await {
                 // A conflict means that an earlier attempt did arrive.
-                Ok(()) | Err(ApiError::Conflict) => break self.trouble = None,
+                Ok(()) | Err(ApiError::Conflict) => break self.last_error = None,
                 Err(error) => error,
             };
             let kind = std::mem::discriminant(&error);
-            if self.trouble.replace(kind) != Some(kind) {
+            if self.last_error.replace(kind) != Some(kind) {
                 let remedy = match error {
                     ApiError::Forbidden(_) => "; grant create on events",
                     ApiError::Unavailable(_) => "; the newest are kept until it answers",
@@ -167,11 +168,11 @@ impl Sender {
             if !matches!(error, ApiError::Unavailable(_)) {
                 break;
             }
-            self.queue.flow.send_replace(Flow::Stuck);
+            self.queue.state.send_replace(SenderState::Stuck);
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
-        self.queue.flow.send_replace(Flow::Sending);
+        self.queue.state.send_replace(SenderState::Sending);
     }
 
     async fn send(&mut self, event: &mut Event) -> Result<(), ApiError> {

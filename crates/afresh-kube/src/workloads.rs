@@ -66,7 +66,7 @@ impl Id {
     }
 
     /// The entries of `map` in this namespace.
-    pub fn neighbours<'a, T>(
+    pub fn in_same_namespace<'a, T>(
         &'a self,
         map: &'a BTreeMap<Self, T>,
     ) -> impl Iterator<Item = (&'a Self, &'a T)> {

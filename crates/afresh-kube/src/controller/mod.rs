@@ -129,8 +129,8 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     }
 }
 
-async fn lead(context: &Context, args: &Args, home: &str) {
-    let key = Key::lazy(context.api.clone(), home, &args.name);
+async fn lead(context: &Context, args: &Args, own_namespace: &str) {
+    let key = Key::lazy(context.api.clone(), own_namespace, &args.name);
     let mut namespaces = Vec::from_iter(args.namespace.iter().map(|name| Some(name.as_str())));
     namespaces.sort_unstable();
     namespaces.dedup();
@@ -147,7 +147,7 @@ async fn control(context: &Context, key: &Key, namespace: Option<&str>) {
     let listed = tokio::sync::watch::Sender::new(0);
     let follow = |kind| {
         watcher.follow_metadata(kind, |seen| {
-            if matches!(seen, watch::Seen::Listed) {
+            if matches!(seen, watch::WatchEvent::Listed) {
                 listed.send_modify(|count| *count += 1);
             }
             let changed = objects.borrow_mut().take(seen);

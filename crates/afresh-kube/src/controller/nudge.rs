@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::Context;
 use super::objects::Objects;
-use super::watch::{Seen, Watcher};
+use super::watch::{WatchEvent, Watcher};
 use crate::ApiError;
 use crate::annotations::{self, INJECTED, NUDGED_AT};
 use crate::workloads::{Id, POD, Reference, is_followable};
@@ -37,22 +37,22 @@ impl<'a> Nudger<'a> {
 
     pub fn object_changed(&self, object: &Id) {
         let pods = self.pods.borrow();
-        let users = object.neighbours(&pods).filter(|(_, mounted)| mounted.contains(object));
+        let users = object.in_same_namespace(&pods).filter(|(_, mounted)| mounted.contains(object));
         users.for_each(|(pod, _)| self.schedule(pod.clone()));
     }
 
     pub async fn run(&self, watcher: &Watcher<'_>) {
         let mut is_listed = false;
         let follow = watcher.follow(POD, INJECTED, |seen| match seen {
-            Seen::Present(id, pod) => {
+            WatchEvent::Present(id, pod) => {
                 let mounted = mounted(&id, &pod);
                 if !is_listed && self.may_have_missed(&pod, &mounted) {
                     self.schedule(id.clone());
                 }
                 self.pods.borrow_mut().insert(id, mounted);
             }
-            Seen::Gone(id) => _ = self.pods.borrow_mut().remove(&id),
-            Seen::Listed => is_listed = true,
+            WatchEvent::Gone(id) => _ = self.pods.borrow_mut().remove(&id),
+            WatchEvent::Listed => is_listed = true,
         });
         let send = async {
             loop {
@@ -74,7 +74,7 @@ impl<'a> Nudger<'a> {
         let objects = self.objects.borrow();
         let written = mounted.iter().filter_map(|id| objects.0.get(id)?.written).max();
         written > synced
-            && written.is_some_and(|at| Timestamp::now().duration_since(at) < KUBELET_PACE)
+            && written.is_some_and(|at| Timestamp::now().duration_since(at) < KUBELET_SYNC_LIMIT)
     }
 
     fn schedule(&self, pod: Id) {
@@ -108,4 +108,4 @@ fn mounted(id: &Id, pod: &Value) -> Vec<Id> {
 const AT_ONCE: usize = 16;
 /// The least time between two writes to a pod, for objects that change all the time.
 const LEAST_GAP: Duration = Duration::from_millis(500);
-const KUBELET_PACE: SignedDuration = SignedDuration::from_mins(2);
+const KUBELET_SYNC_LIMIT: SignedDuration = SignedDuration::from_mins(2);

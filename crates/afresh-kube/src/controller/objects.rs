@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::ObjectMeta;
 
-use super::watch::Seen;
+use super::watch::WatchEvent;
 use crate::annotations;
 use crate::workloads::Id;
 
@@ -26,17 +26,17 @@ pub struct Object {
 
 impl Objects {
     /// Applies a watch event. Returns the object's ID if it changed or was deleted.
-    pub fn take(&mut self, seen: Seen<ObjectMeta>) -> Option<Id> {
+    pub fn take(&mut self, seen: WatchEvent<ObjectMeta>) -> Option<Id> {
         match seen {
-            Seen::Present(id, metadata) => {
+            WatchEvent::Present(id, metadata) => {
                 let object = Object::of(metadata);
                 (self.0.get(&id) != Some(&object)).then(|| {
                     self.0.insert(id.clone(), object);
                     id
                 })
             }
-            Seen::Gone(id) => self.0.remove(&id).map(|_| id),
-            Seen::Listed => None,
+            WatchEvent::Gone(id) => self.0.remove(&id).map(|_| id),
+            WatchEvent::Listed => None,
         }
     }
 

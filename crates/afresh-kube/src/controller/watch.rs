@@ -23,7 +23,7 @@ use super::Context;
 use crate::api::root_cause;
 use crate::workloads::{Id, Kind};
 
-pub enum Seen<T> {
+pub enum WatchEvent<T> {
     Present(Id, T),
     Gone(Id),
     /// The first list is complete.
@@ -37,11 +37,20 @@ pub struct Watcher<'a> {
 
 impl Watcher<'_> {
     /// Follows only the metadata, so the API never sends an object's data.
-    pub async fn follow_metadata(&self, kind: &'static Kind, sink: impl FnMut(Seen<ObjectMeta>)) {
+    pub async fn follow_metadata(
+        &self,
+        kind: &'static Kind,
+        sink: impl FnMut(WatchEvent<ObjectMeta>),
+    ) {
         self.run(kind, "", |it: PartialObjectMeta<DynamicObject>| it.metadata, sink).await
     }
 
-    pub async fn follow(&self, kind: &'static Kind, labels: &str, sink: impl FnMut(Seen<Value>)) {
+    pub async fn follow(
+        &self,
+        kind: &'static Kind,
+        labels: &str,
+        sink: impl FnMut(WatchEvent<Value>),
+    ) {
         let whole = |DynamicObject { metadata, mut data, .. }| {
             data["metadata"] = json!(metadata);
             data
@@ -54,7 +63,7 @@ impl Watcher<'_> {
         kind: &'static Kind,
         labels: &str,
         convert: fn(K) -> T,
-        mut sink: impl FnMut(Seen<T>),
+        mut sink: impl FnMut(WatchEvent<T>),
     ) where
         K: Resource<DynamicType = ApiResource, Scope = DynamicResourceScope>,
         K: Clone + DeserializeOwned + Debug + Send + 'static,
@@ -67,7 +76,7 @@ impl Watcher<'_> {
         let config = Config::default().labels(labels).page_size(PAGE);
         let mut events = pin!(watcher(api, config).default_backoff());
         let (mut known, mut unconfirmed) = (HashSet::<Id>::new(), HashSet::new());
-        let (mut is_listed, mut trouble) = (false, None::<(String, RuleReporter)>);
+        let (mut is_listed, mut failure) = (false, None::<(String, RuleReporter)>);
         let id = |object: &K| {
             let ObjectMeta { namespace, name, .. } = object.meta();
             Id {
@@ -79,11 +88,11 @@ impl Watcher<'_> {
         loop {
             // A watch that recovers emits no event, but a failing watch emits an error at each
             // retry. So a long silence means recovery.
-            let event = match trouble {
+            let event = match failure {
                 Some(_) => timeout(LONGEST_BACKOFF, events.next()).await.ok().flatten(),
                 None => events.next().await,
             };
-            trouble
+            failure
                 .take_if(|_| matches!(event, None | Some(Ok(Event::Apply(_) | Event::InitDone))));
             let Some(event) = event else { continue };
             match event {
@@ -92,25 +101,25 @@ impl Watcher<'_> {
                     let id = id(&object);
                     unconfirmed.remove(&id);
                     known.insert(id.clone());
-                    sink(Seen::Present(id, convert(object)));
+                    sink(WatchEvent::Present(id, convert(object)));
                 }
                 Ok(Event::Delete(object)) => {
                     known.remove(&id(&object));
-                    sink(Seen::Gone(id(&object)));
+                    sink(WatchEvent::Gone(id(&object)));
                 }
                 Ok(Event::InitDone) => {
                     std::mem::take(&mut unconfirmed)
                         .into_iter()
-                        .for_each(|id| sink(Seen::Gone(id)));
+                        .for_each(|id| sink(WatchEvent::Gone(id)));
                     if !std::mem::replace(&mut is_listed, true) {
-                        sink(Seen::Listed);
+                        sink(WatchEvent::Listed);
                     }
                 }
                 Err(Error::InitialListFailed(error) | Error::WatchStartFailed(error)) => {
                     let message = self.explain(kind, &error);
-                    if trouble.as_ref().is_none_or(|(told, _)| *told != message) {
+                    if failure.as_ref().is_none_or(|(logged, _)| *logged != message) {
                         tracing::warn!("{message}");
-                        trouble = Some((message.clone(), self.report(kind, message)));
+                        failure = Some((message.clone(), self.report(kind, message)));
                     }
                 }
                 // Watches end from time to time, and the watcher restarts them.

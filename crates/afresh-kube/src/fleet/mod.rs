@@ -31,7 +31,7 @@ struct Workload {
     kind: String,
     name: String,
     /// The worst state among the members.
-    state: Standing,
+    state: MemberState,
     members: Vec<Member>,
 }
 
@@ -40,7 +40,7 @@ struct Workload {
 struct Member {
     /// `None` for the workload as a whole.
     pod: Option<String>,
-    state: Standing,
+    state: MemberState,
     /// Why `rules` is empty.
     reason: Option<String>,
     rules: Vec<RuleStatus>,
@@ -50,7 +50,7 @@ struct Member {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, AsRefStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-enum Standing {
+enum MemberState {
     /// The workload is scaled to zero.
     #[default]
     Idle,
@@ -72,7 +72,7 @@ struct Pod {
     workload: Key,
     is_controller: bool,
     /// The pod's status port, or why it cannot be queried.
-    port: Result<u64, (Standing, String)>,
+    port: Result<u64, (MemberState, String)>,
 }
 
 impl Fleet {
@@ -127,7 +127,7 @@ impl Fleet {
                 }
             }
             let is_wanted = namespace.is_none_or(|name| name == pod.id.namespace);
-            if is_wanted && (!pod.is_controller || member.state > Standing::Current) {
+            if is_wanted && (!pod.is_controller || member.state > MemberState::Current) {
                 members.entry(pod.workload).or_default().push(member);
             }
         }
@@ -137,7 +137,7 @@ impl Fleet {
         for (id, is_ours) in rolled {
             let member = match rollouts.remove(&id.full()) {
                 Some(rule) => Member::with(None, vec![rule]),
-                None if is_ours => Member::without(None, Standing::Unknown, absence.clone()),
+                None if is_ours => Member::without(None, MemberState::Unknown, absence.clone()),
                 None => continue,
             };
             members.entry(key(&id)).or_default().push(member);
@@ -168,23 +168,23 @@ impl Workload {
     }
 
     fn is_well(&self) -> bool {
-        self.state < Standing::Unknown && !self.problems().any(Problem::is_failure)
+        self.state < MemberState::Unknown && !self.problems().any(Problem::is_failure)
     }
 }
 
 impl Member {
     fn with(pod: Option<String>, rules: Vec<RuleStatus>) -> Self {
         let state = match rules.iter().map(|rule| rule.state).max() {
-            None | Some(State::Current) => Standing::Current,
-            Some(State::Unverified) => Standing::Unverified,
-            Some(State::Pending) => Standing::Pending,
-            Some(State::Stale) => Standing::Stale,
-            Some(State::Invalid) => Standing::Invalid,
+            None | Some(State::Current) => MemberState::Current,
+            Some(State::Unverified) => MemberState::Unverified,
+            Some(State::Pending) => MemberState::Pending,
+            Some(State::Stale) => MemberState::Stale,
+            Some(State::Invalid) => MemberState::Invalid,
         };
         Self { pod, state, reason: None, rules }
     }
 
-    fn without(pod: Option<String>, state: Standing, reason: String) -> Self {
+    fn without(pod: Option<String>, state: MemberState, reason: String) -> Self {
         Self { pod, state, reason: Some(reason), rules: Vec::new() }
     }
 }
@@ -206,14 +206,14 @@ impl Pod {
         }
         let port = match inject::status_port(pod).and_then(|it| it["containerPort"].as_u64()) {
             Some(_) if phase == "Pending" => {
-                Err((Standing::Pending, "it has not started".to_owned()))
+                Err((MemberState::Pending, "it has not started".to_owned()))
             }
             Some(port) => Ok(port),
             None => {
                 annotations::get(pod, RELOAD)?;
                 let missed = "it was created without the webhook; once that runs, replace the pod";
                 Err((
-                    Standing::Uninjected,
+                    MemberState::Uninjected,
                     inject::refusal(pod).unwrap_or_else(|| missed.to_owned()),
                 ))
             }
@@ -236,7 +236,7 @@ impl Pod {
         };
         match api.get::<Overview>(&format!("{}:{port}/proxy/status", self.id.path())).await {
             Ok(Overview { ready: false, rules, .. }) if rules.is_empty() => {
-                Member::without(name, Standing::Pending, "afresh is still starting".to_owned())
+                Member::without(name, MemberState::Pending, "afresh is still starting".to_owned())
             }
             Ok(overview) => Member::with(name, overview.rules),
             Err(error) => {
@@ -253,7 +253,7 @@ impl Pod {
                     }
                     ApiError::Conflict => error.to_string(),
                 };
-                Member::without(name, Standing::Unknown, reason)
+                Member::without(name, MemberState::Unknown, reason)
             }
         }
     }
@@ -266,14 +266,14 @@ fn without_pods(kind: &Kind, workload: &Value) -> Option<Vec<Member>> {
     let asks = annotations::get(template, RELOAD).is_some();
     let misplaced = || inject::misplaced_annotations(&outline).into_iter().next().filter(|_| !asks);
     if let Some(reason) = inject::refusal(template).or_else(misplaced) {
-        return Some(vec![Member::without(None, Standing::Uninjected, reason)]);
+        return Some(vec![Member::without(None, MemberState::Uninjected, reason)]);
     }
     let wanted =
         spec["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
     let reason =
         "it has none of the pods that it wants; see its Events, and those of its ReplicaSet";
     let member =
-        (wanted > Some(0)).then(|| Member::without(None, Standing::Unknown, reason.to_owned()));
+        (wanted > Some(0)).then(|| Member::without(None, MemberState::Unknown, reason.to_owned()));
     asks.then(|| Vec::from_iter(member))
 }
 

@@ -17,7 +17,7 @@ use crate::yaml::{items, text};
 
 /// Checks that the names and paths afresh needs are free, and that the fields it edits have the
 /// right types.
-pub fn check_room(template: &Value, request: &Request) -> Result<(), String> {
+pub fn check_conflicts(template: &Value, request: &Request) -> Result<(), String> {
     let (spec, container) = (&template["spec"], &template["spec"]["containers"][request.index]);
     for name in containers(spec).map(|it| text(&it["name"])) {
         ensure!(

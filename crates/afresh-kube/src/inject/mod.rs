@@ -93,7 +93,7 @@ pub fn followed_container(template: &Value, has_webhook: bool) -> Option<String>
 fn plan(template: &Value, workload: &str) -> Result<(Request, Arguments), String> {
     let request = Request::read(template)?;
     let arguments = Arguments::new(template, &request, workload)?;
-    edit::check_room(template, &request)?;
+    edit::check_conflicts(template, &request)?;
     Ok((request, arguments))
 }
 

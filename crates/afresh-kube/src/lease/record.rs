@@ -17,7 +17,7 @@ pub struct Lease {
     /// Set by the holder's clock, so only compared for equality.
     pub renewed: Option<Timestamp>,
     pub duration: Option<Duration>,
-    pub record: Record,
+    pub record: LeaseRecord,
 }
 
 impl Lease {
@@ -28,7 +28,7 @@ impl Lease {
             holder: spec["holderIdentity"].as_str().filter(|id| !id.is_empty()).map(str::to_owned),
             renewed: spec["renewTime"].as_str().and_then(|time| time.parse().ok()),
             duration: spec["leaseDurationSeconds"].as_u64().map(Duration::from_secs),
-            record: annotation.map(Record::read).transpose()?.unwrap_or_default(),
+            record: annotation.map(LeaseRecord::read).transpose()?.unwrap_or_default(),
         })
     }
 
@@ -55,7 +55,7 @@ impl Lease {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct LeaseRecord {
     format: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn: Option<Turn>,
@@ -71,7 +71,7 @@ pub struct Record {
     unknown: Unknown,
 }
 
-impl Record {
+impl LeaseRecord {
     fn read(text: &str) -> Result<Self, String> {
         let damaged = |_| format!("its annotation {ANNOTATION} is damaged");
         let value: Value = serde_json::from_str(text).map_err(damaged)?;
@@ -84,7 +84,7 @@ impl Record {
     }
 }
 
-impl Default for Record {
+impl Default for LeaseRecord {
     fn default() -> Self {
         let (halts, restarted, nodes) = Default::default();
         Self { format: FORMAT, turn: None, halts, restarted, nodes, unknown: Unknown::new() }
@@ -229,7 +229,7 @@ mod tests {
     fn refuses_a_newer_format_and_damage() {
         let cases = [(r#"{"format":2,"halts":7}"#, "newer"), ("{", "damaged"), ("{}", "damaged")];
         for (text, cause) in cases {
-            assert!(Record::read(text).unwrap_err().contains(cause), "{text}");
+            assert!(LeaseRecord::read(text).unwrap_err().contains(cause), "{text}");
         }
     }
 }

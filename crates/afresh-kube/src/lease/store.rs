@@ -4,13 +4,13 @@ use serde_json::{Value, json};
 
 use crate::{Api, ApiError};
 
-pub struct Store {
+pub struct LeaseStore {
     api: Api,
     namespace: String,
     pub name: String,
 }
 
-impl Store {
+impl LeaseStore {
     /// `lease` is `NAME` or `NAMESPACE/NAME`.
     pub fn new(api: Api, lease: &str, default_namespace: &str) -> Self {
         let (namespace, name) = lease.split_once('/').unwrap_or((default_namespace, lease));

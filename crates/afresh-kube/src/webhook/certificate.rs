@@ -30,7 +30,7 @@ pub struct Issuer {
     /// The certificate that is served, and when it is to be renewed.
     served: Option<(String, SystemTime)>,
     /// The last error that was logged.
-    trouble: String,
+    last_error: String,
 }
 
 impl Issuer {
@@ -40,7 +40,7 @@ impl Issuer {
             failure!("no place for the webhook's key: {error}; mount a writable /tmp, or give --webhook-tls")
         })?;
         let mut this =
-            Self { api, name: name.to_owned(), directory, served: None, trouble: String::new() };
+            Self { api, name: name.to_owned(), directory, served: None, last_error: String::new() };
         while !this.step().await {
             sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
         }
@@ -59,15 +59,15 @@ impl Issuer {
     }
 
     async fn step(&mut self) -> bool {
-        let trouble = self.renew_if_due().await.err().map(|it| it.to_string()).unwrap_or_default();
-        if !trouble.is_empty() && trouble != self.trouble {
+        let error = self.renew_if_due().await.err().map(|it| it.to_string()).unwrap_or_default();
+        if !error.is_empty() && error != self.last_error {
             tracing::warn!(
-                "cannot keep the webhook's certificate in the MutatingWebhookConfiguration {}: {trouble}",
+                "cannot keep the webhook's certificate in the MutatingWebhookConfiguration {}: {error}",
                 self.name
             );
         }
-        self.trouble = trouble;
-        self.trouble.is_empty()
+        self.last_error = error;
+        self.last_error.is_empty()
     }
 
     async fn renew_if_due(&mut self) -> Result<(), Failure> {

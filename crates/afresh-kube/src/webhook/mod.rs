@@ -87,15 +87,20 @@ impl Webhook {
             open.retain(|connection| !connection.is_finished());
             // Close the oldest connections, or idle clients could lock the API server out.
             open.drain(..open.len().saturating_sub(MOST_CONNECTIONS)).for_each(|it| it.abort());
-            open.push(spawn_local(self.clone().converse(stream, tls.clone(), reading.clone())));
+            open.push(spawn_local(self.clone().serve_client(stream, tls.clone(), reading.clone())));
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: TcpStream, tls: TlsAcceptor, reading: Rc<Semaphore>) {
+    async fn serve_client(
+        self: Rc<Self>,
+        stream: TcpStream,
+        tls: TlsAcceptor,
+        reading: Rc<Semaphore>,
+    ) {
         let _ = stream.set_nodelay(true);
-        let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await else { return };
+        let Ok(Ok(stream)) = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
         let service = service_fn(|request| async {
-            let answer = timeout(PATIENCE, self.answer(request, &reading)).await;
+            let answer = timeout(CLIENT_TIMEOUT, self.answer(request, &reading)).await;
             let mut response = Response::new(Full::<Bytes>::default());
             match answer.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT)) {
                 Ok(review) => {
@@ -123,7 +128,7 @@ impl Webhook {
         }
         // Small requests are the usual ones, and must not wait behind a slow large one.
         let length = hyper::body::Body::size_hint(request.body()).upper();
-        let _turn = match length.is_some_and(|length| length <= SMALL_BODY) {
+        let _permit = match length.is_some_and(|length| length <= SMALL_BODY) {
             true => None,
             false => reading.acquire().await.ok(),
         };
@@ -140,6 +145,6 @@ const LONGEST_HEAD: usize = 16 << 10;
 const SMALL_BODY: u64 = 128 << 10;
 /// An update brings two objects, of up to 3 MiB each.
 const LONGEST_BODY: usize = 7 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it never sends on a closed one.
 const IDLE: Duration = Duration::from_secs(120);

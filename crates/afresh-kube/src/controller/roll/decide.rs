@@ -6,12 +6,12 @@ use afresh_rules::RestartWindow;
 use jiff::{SignedDuration, Timestamp};
 
 use super::contents::Contents;
-use super::record::{Entry, Evidence, Outline, Record, Trait};
+use super::record::{Entry, Evidence, Outline, Trait, WorkloadRecord};
 use super::selection::Use;
 use crate::workloads::Id;
 
 /// The current state of one Secret or ConfigMap that the workload uses.
-pub struct Look {
+pub struct ObjectState {
     pub id: Id,
     pub usage: Use,
     pub found: Found,
@@ -39,7 +39,7 @@ pub struct Timing {
 pub struct Decision {
     /// The new record. If something changed and there is no obstacle, writing it also starts a
     /// rollout.
-    pub record: Record,
+    pub record: WorkloadRecord,
     /// The objects whose current contents the pods do not have.
     pub changed: Vec<Id>,
     pub obstacle: Option<Obstacle>,
@@ -83,11 +83,15 @@ pub struct Situation<'a> {
     pub now: Timestamp,
 }
 
-pub fn decide(before: &Record, looks: Vec<Look>, situation: &Situation<'_>) -> Decision {
+pub fn decide(
+    before: &WorkloadRecord,
+    states: Vec<ObjectState>,
+    situation: &Situation<'_>,
+) -> Decision {
     let Situation { timing, is_settled, has_running_pods, is_restarted, now } = *situation;
     let (mut kept, mut newer) = (BTreeMap::new(), BTreeMap::new());
     let (mut changed, mut obstacles, mut renewed) = (Vec::new(), Vec::new(), Vec::new());
-    for Look { id, usage, found, started_with, is_newer } in looks {
+    for ObjectState { id, usage, found, started_with, is_newer } in states {
         let name = id.short();
         let old = before.objects.get(&name).filter(|entry| entry.keys == usage.keys).cloned();
         let unknown = || Entry { keys: usage.keys.clone(), ..Entry::default() };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::decide::Timing;
-use super::record::{Evidence, Record};
+use super::record::{Evidence, WorkloadRecord};
 use super::selection::Use;
 use super::workload::{Rollout, Workload};
 use crate::annotations::RECORD;
@@ -16,7 +16,7 @@ use crate::workloads::Id;
 pub struct Followed {
     pub workload: Workload,
     /// May name newer resource versions than the annotation does.
-    pub record: Result<Option<Record>, String>,
+    pub record: Result<Option<WorkloadRecord>, String>,
     /// A template change by someone else that is not in the record yet.
     pub restart: Option<Restart>,
     /// The `afresh/rolled-at` that this controller is writing.
@@ -37,7 +37,7 @@ pub struct Restart {
 /// The inputs of one decision.
 pub struct Task {
     pub version: String,
-    pub record: Option<Record>,
+    pub record: Option<WorkloadRecord>,
     pub uses: BTreeMap<Id, Use>,
     pub timing: Timing,
     pub restart: Option<Restart>,
@@ -47,7 +47,7 @@ pub struct Task {
 }
 
 impl Followed {
-    pub fn new(workload: Workload, record: Result<Option<Record>, String>) -> Self {
+    pub fn new(workload: Workload, record: Result<Option<WorkloadRecord>, String>) -> Self {
         Self {
             workload,
             record,
@@ -63,7 +63,7 @@ impl Followed {
         &mut self,
         id: &Id,
         workload: Workload,
-        record: Result<Option<Record>, String>,
+        record: Result<Option<WorkloadRecord>, String>,
         objects: &Objects,
     ) -> bool {
         // The watch may deliver an older state than the response to our own write did.
@@ -92,11 +92,11 @@ impl Followed {
                 if goes_back && keeps_old_pods { Evidence::Undone } else { Evidence::Started };
             self.restart = Some(Restart { versions: versions.collect(), evidence });
         }
-        let is_news = is_replaced || new.annotations != old.annotations;
-        if is_news {
+        let has_changed = is_replaced || new.annotations != old.annotations;
+        if has_changed {
             self.record = record;
         }
-        is_news
+        has_changed
     }
 
     pub fn uses(&self, object: &Id) -> bool {
@@ -121,7 +121,7 @@ impl Followed {
         if self.settled().is_some_and(|at| at <= now) {
             self.burst = None;
         }
-        self.adoptions.retain(|&at| now - at < CONTEST);
+        self.adoptions.retain(|&at| now - at < ADOPTION_WINDOW);
         ensure!(
             self.adoptions.len() < MOST_ADOPTIONS,
             "something keeps replacing its annotation {RECORD}; look for a second controller, or an operator"
@@ -147,4 +147,4 @@ const LONGEST_BURST: Duration = Duration::from_secs(60);
 /// After this many adoptions within `ADOPTION_WINDOW`, the controller leaves the workload alone
 /// until the oldest falls out of the window.
 const MOST_ADOPTIONS: usize = 5;
-const CONTEST: Duration = Duration::from_secs(300);
+const ADOPTION_WINDOW: Duration = Duration::from_secs(300);

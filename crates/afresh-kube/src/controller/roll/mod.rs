@@ -26,18 +26,18 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use self::contents::Contents;
-use self::decide::{Decision, Found, Look, Obstacle, Situation, decide};
+use self::decide::{Decision, Found, ObjectState, Obstacle, Situation, decide};
 use self::followed::{Followed, Task};
 pub use self::key::Key;
 use self::key::Signer;
-use self::record::Record;
+use self::record::WorkloadRecord;
 use self::selection::Use;
 pub use self::selection::is_rolled;
 use self::status::Publisher;
 use self::workload::Workload;
 use super::Context;
 use super::objects::Objects;
-use super::watch::{Seen, Watcher};
+use super::watch::{WatchEvent, Watcher};
 use crate::ApiError;
 use crate::annotations::{self, RECORD, ROLLED_AT};
 use crate::workloads::{Id, ROLLED};
@@ -76,7 +76,7 @@ impl<'a> Roller<'a> {
 
     pub fn object_changed(&self, object: &Id) {
         let (mut slots, now) = (self.slots.borrow_mut(), Instant::now());
-        let users = object.neighbours(&slots).filter(|(_, slot)| slot.followed.uses(object));
+        let users = object.in_same_namespace(&slots).filter(|(_, slot)| slot.followed.uses(object));
         for id in Vec::from_iter(users.map(|(id, _)| id.clone())) {
             let Some(slot) = slots.get_mut(&id) else { continue };
             slot.followed.object_changed(now);
@@ -87,18 +87,22 @@ impl<'a> Roller<'a> {
     pub async fn run(&self, watcher: &Watcher<'_>) {
         let follow = |kind| {
             watcher.follow(kind, "", |seen| match seen {
-                Seen::Present(id, object) if is_rolled(&object, self.context.honours_reloader) => {
+                WatchEvent::Present(id, object)
+                    if is_rolled(&object, self.context.honours_reloader) =>
+                {
                     self.take(id, object)
                 }
-                Seen::Present(id, _) | Seen::Gone(id) => _ = self.slots.borrow_mut().remove(&id),
-                Seen::Listed => {}
+                WatchEvent::Present(id, _) | WatchEvent::Gone(id) => {
+                    _ = self.slots.borrow_mut().remove(&id)
+                }
+                WatchEvent::Listed => {}
             })
         };
         tokio::join!(join_all(ROLLED.map(follow)), self.work());
     }
 
     fn take(&self, id: Id, object: Value) {
-        let record = annotations::get(&object, RECORD).map(Record::read).transpose();
+        let record = annotations::get(&object, RECORD).map(WorkloadRecord::read).transpose();
         let workload = Workload::read(&id, object, self.context.has_webhook);
         let (mut slots, now) = (self.slots.borrow_mut(), Instant::now());
         match slots.get_mut(&id).filter(|slot| slot.followed.workload.uid == workload.uid) {
@@ -213,17 +217,17 @@ impl<'a> Roller<'a> {
     async fn carry_out(&self, id: &Id, task: &Task) -> Result<Done, Option<Obstacle>> {
         let signer = self.key.signer().await.map_err(Obstacle::Failed)?;
         let stored = task.record.as_ref().filter(|record| record.key == signer.id());
-        let mut before = stored.cloned().unwrap_or_else(|| Record::new(signer.id()));
+        let mut before = stored.cloned().unwrap_or_else(|| WorkloadRecord::new(signer.id()));
         before.evidence = task.restart.as_ref().map_or(before.evidence, |it| it.evidence);
-        let mut looks = Vec::new();
+        let mut states = Vec::new();
         for (id, usage) in task.uses.clone() {
-            let found = self.look(&id, &usage, &before, signer).await?;
+            let found = self.read_object(&id, &usage, &before, signer).await?;
             let started_with = task.restart.as_ref().and_then(|it| it.versions.get(&id)).cloned();
             // A workload with no record yet is not rolled, or installing the controller would start
             // many rollouts.
             let is_newer =
                 stored.is_some() && self.objects.borrow().is_newer(&id, task.template_written);
-            looks.push(Look { id, usage, found, started_with, is_newer });
+            states.push(ObjectState { id, usage, found, started_with, is_newer });
         }
         let situation = Situation {
             timing: &task.timing,
@@ -232,19 +236,20 @@ impl<'a> Roller<'a> {
             is_restarted: task.restart.is_some(),
             now: Timestamp::now(),
         };
-        let decision = decide(&before, looks, &situation);
-        let written = match stored.is_some_and(|stored| stored.says_the_same(&decision.record)) {
-            true => None,
-            false => Some(self.write(id, &task.version, &decision).await?),
-        };
+        let decision = decide(&before, states, &situation);
+        let written =
+            match stored.is_some_and(|stored| stored.equals_ignoring_versions(&decision.record)) {
+                true => None,
+                false => Some(self.write(id, &task.version, &decision).await?),
+            };
         Ok(Done { decision, written, is_adoption: stored.is_none() })
     }
 
-    async fn look(
+    async fn read_object(
         &self,
         id: &Id,
         usage: &Use,
-        record: &Record,
+        record: &WorkloadRecord,
         signer: &Signer,
     ) -> Result<Found, Obstacle> {
         let version = self.objects.borrow().version(id).map(str::to_owned);

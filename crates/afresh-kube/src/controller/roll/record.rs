@@ -13,7 +13,7 @@ use crate::annotations::RECORD;
 use crate::workloads::{CONFIG_MAP, Id, SECRET};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub struct WorkloadRecord {
     format: u64,
     /// Which key made the digests.
     pub key: String,
@@ -79,7 +79,7 @@ impl Outline {
     }
 }
 
-impl Record {
+impl WorkloadRecord {
     pub fn new(key: String) -> Self {
         Self { format: FORMAT, key, evidence: Evidence::Assumed, objects: BTreeMap::new() }
     }
@@ -114,7 +114,7 @@ impl Record {
     }
 
     /// Compares without resource versions: a new version of the same contents needs no write.
-    pub fn says_the_same(&self, other: &Self) -> bool {
+    pub fn equals_ignoring_versions(&self, other: &Self) -> bool {
         let without_versions = |record: &Self| {
             let mut record = record.clone();
             record.objects.values_mut().for_each(|entry| entry.version.clear());
@@ -133,8 +133,8 @@ mod tests {
     #[test]
     fn format_1_opens_whole() {
         let stored = include_str!("format-1.json");
-        let again = serde_json::to_value(Record::read(stored).unwrap()).unwrap();
+        let again = serde_json::to_value(WorkloadRecord::read(stored).unwrap()).unwrap();
         assert_eq!(again, serde_json::from_str::<Value>(stored).unwrap());
-        assert!(Record::read(r#"{"format":2}"#).unwrap_err().contains("upgrade"));
+        assert!(WorkloadRecord::read(r#"{"format":2}"#).unwrap_err().contains("upgrade"));
     }
 }

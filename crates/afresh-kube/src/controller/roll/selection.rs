@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use regex_lite::{Regex, RegexBuilder};
 use serde_json::Value;
 
-use super::record::Record;
+use super::record::WorkloadRecord;
 use crate::annotations::{self, ROLL};
 use crate::controller::objects::{Object, Objects};
 use crate::inject::{SIDECAR, followed_container};
@@ -60,15 +60,17 @@ impl Selection {
         &self,
         workload: &Id,
         objects: &Objects,
-        record: Option<&Record>,
+        record: Option<&WorkloadRecord>,
     ) -> Result<BTreeMap<Id, Use>, String> {
         let mut uses = self.references.clone();
         let recorded = record.into_iter().flat_map(|record| record.ids(&workload.namespace));
         let gone = BTreeSet::from_iter(recorded.filter(|id| objects.version(id).is_none()));
         if let Some(reloader) = &self.reloader {
             let has_patterns = reloader.kinds.iter().any(|it| !it.patterns.is_empty());
-            let present =
-                workload.neighbours(&objects.0).take_while(|_| has_patterns).map(|(id, _)| id);
+            let present = workload
+                .in_same_namespace(&objects.0)
+                .take_while(|_| has_patterns)
+                .map(|(id, _)| id);
             let named = present.filter(|id| reloader.names(id)).take(MOST_OBJECTS + 1);
             for id in named
                 .chain(gone.iter().take(MOST_OBJECTS))

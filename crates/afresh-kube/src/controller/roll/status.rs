@@ -54,7 +54,7 @@ impl Publisher {
             detail,
         };
         self.status.last_action = Some(action.clone());
-        self.tell(context, workload, Notice::Acted(action));
+        self.notify(context, workload, Notice::Acted(action));
     }
 
     pub fn publish(&mut self, context: &Context, workload: &Workload) {
@@ -96,7 +96,7 @@ impl Publisher {
             ..old.clone()
         };
         self.reporter.publish(self.status.clone());
-        notice.into_iter().for_each(|notice| self.tell(context, workload, notice));
+        notice.into_iter().for_each(|notice| self.notify(context, workload, notice));
     }
 
     /// The state, its reason, the kind of problem, and when the wait ends.
@@ -152,7 +152,7 @@ impl Publisher {
         (state, Some(reason), problem, until)
     }
 
-    fn tell(&self, context: &Context, workload: &Workload, notice: Notice) {
+    fn notify(&self, context: &Context, workload: &Workload, notice: Notice) {
         let mut wording = Wording::from(notice.clone());
         if matches!(self.obstacle, Some(Obstacle::Invalid(_))) {
             wording.event = Some("FilesInvalid");

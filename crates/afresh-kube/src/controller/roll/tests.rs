@@ -12,26 +12,26 @@ use crate::controller::objects::Object;
 use crate::workloads::{CONFIG_MAP, Kind, SECRET};
 
 /// A workload that needs all of one ConfigMap.
-struct Scene {
-    record: Record,
+struct Fixture {
+    record: WorkloadRecord,
     usage: Use,
     timing: Timing,
     is_restarted: bool,
     now: Timestamp,
 }
 
-impl Scene {
+impl Fixture {
     fn on(data: &Value) -> Self {
         let usage = Use { keys: None, required: Some(BTreeSet::new()), rolls: true };
-        let mut scene = Self {
-            record: Record::new("key".into()),
+        let mut fixture = Self {
+            record: WorkloadRecord::new("key".into()),
             usage,
             timing: Timing::default(),
             is_restarted: false,
             now: Timestamp::now(),
         };
-        scene.change(data);
-        scene
+        fixture.change(data);
+        fixture
     }
 
     /// "roll", "nothing", or the obstacle.
@@ -39,8 +39,13 @@ impl Scene {
         let id = id(CONFIG_MAP, "tls");
         let contents = Contents::of(&id, &json!({"data": data}), &self.usage, &Signer::new(b"key"));
         let found = if data.is_null() { Found::Missing(contents) } else { Found::Read(contents) };
-        let look =
-            Look { id, usage: self.usage.clone(), found, started_with: None, is_newer: false };
+        let state = ObjectState {
+            id,
+            usage: self.usage.clone(),
+            found,
+            started_with: None,
+            is_newer: false,
+        };
         let situation = Situation {
             timing: &self.timing,
             is_settled: true,
@@ -48,8 +53,8 @@ impl Scene {
             is_restarted: self.is_restarted,
             now: self.now,
         };
-        let decision = decide(&self.record, vec![look], &situation);
-        self.record = Record::read(&json!(decision.record).to_string()).unwrap();
+        let decision = decide(&self.record, vec![state], &situation);
+        self.record = WorkloadRecord::read(&json!(decision.record).to_string()).unwrap();
         match decision.obstacle {
             Some(obstacle) => format!("{obstacle:?}"),
             None if decision.changed.is_empty() => "nothing".into(),
@@ -80,7 +85,7 @@ fn what_would_fail_is_never_rolled_out_and_holds_nothing_up_afterwards() {
     let root = Ca::new("root");
     let ca = root.intermediate("issuing");
     let (old, new) = (dated(&ca, -1, 30).with_chain(&[&ca]), dated(&ca, -1, 60).with_chain(&[&ca]));
-    let mut scene = Scene::on(&data(&old));
+    let mut fixture = Fixture::on(&data(&old));
     for (bad, expected) in [
         (json!({"tls.crt": new.cert, "tls.key": old.key}), "Invalid"),
         (json!({"tls.crt": new.cert[..200], "tls.key": new.key}), "Invalid"),
@@ -92,30 +97,30 @@ fn what_would_fail_is_never_rolled_out_and_holds_nothing_up_afterwards() {
         (data(&Pair::self_signed(params("web", &["web"]))), "self-signed"),
         (data(&dated(&ca, -1, 60)), "intermediate"),
     ] {
-        let outcome = scene.change(&bad);
+        let outcome = fixture.change(&bad);
         assert!(outcome.contains(expected), "{expected}: {outcome}");
-        assert_eq!(scene.change(&data(&old)), "nothing");
+        assert_eq!(fixture.change(&data(&old)), "nothing");
     }
-    assert_eq!(scene.change(&data(&new)), "roll");
-    assert_eq!(scene.change(&data(&new)), "nothing");
+    assert_eq!(fixture.change(&data(&new)), "roll");
+    assert_eq!(fixture.change(&data(&new)), "nothing");
 }
 
 #[test]
 fn a_hold_on_suspicion_ends_with_the_certificate_in_use() {
-    let mut scene = Scene::on(&data(&dated(&Ca::new("ca"), -1, 1)));
+    let mut fixture = Fixture::on(&data(&dated(&Ca::new("ca"), -1, 1)));
     let placeholder = data(&Pair::self_signed(params("web", &["web"])));
-    assert!(scene.change(&placeholder).starts_with("Suspicious"));
-    scene.now += SignedDuration::from_hours(25);
-    assert_eq!(scene.change(&placeholder), "roll");
+    assert!(fixture.change(&placeholder).starts_with("Suspicious"));
+    fixture.now += SignedDuration::from_hours(25);
+    assert_eq!(fixture.change(&placeholder), "roll");
 }
 
 #[test]
 fn what_is_invalid_at_first_sight_is_not_taken_for_what_the_pods_have() {
     let ca = Ca::new("ca");
     let broken = json!({"tls.crt": ca.issue().cert, "tls.key": ca.issue().key});
-    let mut scene = Scene::on(&broken);
-    assert!(scene.change(&broken).starts_with("Invalid"));
-    assert_eq!(scene.change(&data(&ca.issue())), "roll");
+    let mut fixture = Fixture::on(&broken);
+    assert!(fixture.change(&broken).starts_with("Invalid"));
+    assert_eq!(fixture.change(&data(&ca.issue())), "roll");
 }
 
 #[test]
@@ -126,46 +131,46 @@ fn a_window_gives_way_to_an_expiry_and_a_pause_does_not() {
     for (days_left, is_paused, expected) in
         [(30, false, "Window"), (2, false, "roll"), (2, true, "Paused")]
     {
-        let mut scene = Scene::on(&data(&dated(&ca, -1, days_left)));
-        scene.timing = Timing { is_paused, windows: vec![window::parse(&in_four_days).unwrap()] };
-        let outcome = scene.change(&data(&dated(&ca, -1, 90)));
+        let mut fixture = Fixture::on(&data(&dated(&ca, -1, days_left)));
+        fixture.timing = Timing { is_paused, windows: vec![window::parse(&in_four_days).unwrap()] };
+        let outcome = fixture.change(&data(&dated(&ca, -1, 90)));
         assert!(outcome.starts_with(expected), "{outcome}");
     }
 }
 
 #[test]
 fn pods_that_wait_for_a_new_object_start_on_it_by_themselves() {
-    let mut scene = Scene::on(&Value::Null);
-    (scene.record.objects, scene.is_restarted) = (BTreeMap::new(), true);
-    assert!(scene.change(&Value::Null).contains("does not exist"));
-    scene.is_restarted = false;
-    assert_eq!(scene.change(&json!({"a": "1"})), "nothing");
+    let mut fixture = Fixture::on(&Value::Null);
+    (fixture.record.objects, fixture.is_restarted) = (BTreeMap::new(), true);
+    assert!(fixture.change(&Value::Null).contains("does not exist"));
+    fixture.is_restarted = false;
+    assert_eq!(fixture.change(&json!({"a": "1"})), "nothing");
 }
 
 #[test]
 fn only_the_keys_in_use_count() {
-    let mut scene = Scene::on(&Value::Null);
+    let mut fixture = Fixture::on(&Value::Null);
     let keys = Some(BTreeSet::from(["a".to_owned()]));
-    scene.usage = Use { keys: keys.clone(), required: keys, rolls: true };
-    assert_eq!(scene.change(&json!({"a": "1", "b": "1"})), "nothing");
-    assert_eq!(scene.change(&json!({"a": "1", "b": "2"})), "nothing");
-    assert!(scene.change(&json!({"b": "2"})).contains("has no key a"));
-    assert_eq!(scene.change(&json!({"a": "2"})), "roll");
+    fixture.usage = Use { keys: keys.clone(), required: keys, rolls: true };
+    assert_eq!(fixture.change(&json!({"a": "1", "b": "1"})), "nothing");
+    assert_eq!(fixture.change(&json!({"a": "1", "b": "2"})), "nothing");
+    assert!(fixture.change(&json!({"b": "2"})).contains("has no key a"));
+    assert_eq!(fixture.change(&json!({"a": "2"})), "roll");
 }
 
 #[test]
 fn an_optional_object_rolls_when_it_comes_and_not_when_it_goes() {
-    let mut scene = Scene::on(&Value::Null);
-    (scene.usage.required, scene.record.objects) = Default::default();
-    assert_eq!(scene.change(&Value::Null), "nothing");
-    assert_eq!(scene.change(&json!({"a": "1"})), "roll");
-    assert_eq!(scene.change(&Value::Null), "nothing");
-    assert_eq!(scene.change(&json!({"a": "1"})), "nothing");
+    let mut fixture = Fixture::on(&Value::Null);
+    (fixture.usage.required, fixture.record.objects) = Default::default();
+    assert_eq!(fixture.change(&Value::Null), "nothing");
+    assert_eq!(fixture.change(&json!({"a": "1"})), "roll");
+    assert_eq!(fixture.change(&Value::Null), "nothing");
+    assert_eq!(fixture.change(&json!({"a": "1"})), "nothing");
     // Pods that start meanwhile lack it.
-    scene.is_restarted = true;
-    assert_eq!(scene.change(&Value::Null), "nothing");
-    scene.is_restarted = false;
-    assert_eq!(scene.change(&json!({"a": "1"})), "roll");
+    fixture.is_restarted = true;
+    assert_eq!(fixture.change(&Value::Null), "nothing");
+    fixture.is_restarted = false;
+    assert_eq!(fixture.change(&json!({"a": "1"})), "roll");
 }
 
 /// The names of the objects that roll the workload. `marked` has Reloader's `match`, and `ignored`
@@ -270,7 +275,7 @@ fn a_change_of_template_counts_as_a_start_only_on_older_objects_and_if_it_is_no_
 #[test]
 fn an_object_that_is_gone_stays_selected_as_it_was() {
     let workload = id(ROLLED[0], "web");
-    let mut record = Record::new("key".into());
+    let mut record = WorkloadRecord::new("key".into());
     record.objects =
         ["secret/tls", "secret/db"].map(|name| (name.to_owned(), Default::default())).into();
     for (key, value, expected) in [

@@ -5,11 +5,11 @@
 //! decision follows from the Lease as it is, so a write may be refused, lost or late, and its
 //! outcome need not be reported.
 
-mod relapse;
+mod questions;
+mod recent_restarts;
 #[cfg(test)]
 mod simulation;
-mod survey;
-mod suspicion;
+mod suspect_files;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +19,8 @@ use afresh_engine::permit::Outcome;
 use afresh_engine::report::text::shorten;
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::survey::{Budget, Health, Peer, Question, Survey, Surveyed};
-use self::suspicion::Suspicion;
+pub use self::questions::{Answers, Budget, Health, OrQuestion, Peer, Question};
+use self::suspect_files::SuspectFiles;
 use super::record::{Halt, Lease, Member, Replica, Turn};
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Turns {
     /// When the API created this pod.
     created: Option<Timestamp>,
     duration: Duration,
-    stage: Stage,
+    phase: Phase,
     /// Whether the Lease has been read at least once.
     started: bool,
     /// How often afresh has started during an inherited turn, including this start.
@@ -37,11 +37,11 @@ pub struct Turns {
     /// A failure that the Lease does not show yet.
     failure: Option<String>,
     /// The target has been seen to work, and has not been restarted since.
-    well: bool,
+    target_works: bool,
     /// The last renewal that was tried, and when.
     renewal: Option<(Timestamp, Instant)>,
-    silence: Option<Silence>,
-    suspicion: Suspicion,
+    seen: Option<SeenRenewal>,
+    suspect_files: SuspectFiles,
     wanted_at: Option<Timestamp>,
 }
 
@@ -53,104 +53,104 @@ impl Turns {
     }
 
     /// Must come before the first decision.
-    pub fn introduce(&mut self, replica: Replica, created: Option<Timestamp>) {
+    pub fn identify(&mut self, replica: Replica, created: Option<Timestamp>) {
         (self.me.replica, self.created) = (replica, created);
     }
 
     pub fn want(&mut self) {
-        (self.stage, self.wanted_at) = (Stage::Wanting, None);
+        (self.phase, self.wanted_at) = (Phase::Wanting, None);
         // Force a new write, so that a delayed write that releases the Lease fails with a conflict.
         self.renewal = None;
     }
 
     pub fn finish(&mut self, outcome: Outcome, now: Instant) {
-        self.stage = Stage::Leaving(now);
+        self.phase = Phase::Leaving(now);
         match outcome {
             Outcome::Unused => {}
-            Outcome::Succeeded => (self.well, self.failure) = (true, None),
+            Outcome::Succeeded => (self.target_works, self.failure) = (true, None),
             Outcome::Failed(reason) => {
-                (self.stage, self.well) = (Stage::Idle, false);
+                (self.phase, self.target_works) = (Phase::Idle, false);
                 self.failure = Some(shorten(reason, LONGEST_REASON));
             }
         }
     }
 
     pub fn recovered(&mut self, now: Instant) {
-        if !matches!(self.stage, Stage::Wanting | Stage::Holding) {
+        if !matches!(self.phase, Phase::Wanting | Phase::Holding) {
             self.finish(Outcome::Succeeded, now);
         }
     }
 
     pub fn files_changed(&mut self) {
-        self.suspicion.files_changed();
+        self.suspect_files.files_changed();
     }
 
     /// Restarts the healthy period that a takeover needs, such as after a failed read of the Lease.
-    pub fn lost_sight(&mut self) {
-        if let Some(silence) = &mut self.silence {
-            silence.calm_since = None;
+    pub fn reset_healthy_period(&mut self) {
+        if let Some(seen) = &mut self.seen {
+            seen.healthy_since = None;
         }
     }
 
-    pub fn decide(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
+    pub fn decide(&mut self, lease: &Lease, answers: &Answers, now: Now) -> OrQuestion<Decision> {
         self.observe(lease, now.instant);
-        if let Some(next) = self.report_failure(lease, survey)? {
+        if let Some(next) = self.report_failure(lease, answers)? {
             return Ok(Decision::write(next));
         }
-        let lifted = self.lift_halts_of_the_replaced(lease, survey, now)?;
-        if let Some(next) = lifted.or_else(|| self.sign_in(lease)) {
+        let lifted = self.lift_halts_of_the_replaced(lease, answers, now)?;
+        if let Some(next) = lifted.or_else(|| self.register_node(lease)) {
             return Ok(Decision::write(next));
         }
-        Ok(match self.stage {
-            Stage::Idle => self.idle(lease),
-            Stage::Wanting => self.queue(lease, survey, now)?,
+        Ok(match self.phase {
+            Phase::Idle => self.idle(lease),
+            Phase::Wanting => self.queue(lease, answers, now)?,
             // An operator deleted the Lease in mid-restart.
-            Stage::Holding if lease.holder.is_none() => self.hold(lease.clone(), now),
-            Stage::Holding => self.keep(lease, now, self.renewal_period()),
-            Stage::Inherited(since) => self.linger(lease, since, now, self.renewal_period()),
-            Stage::Leaving(since) => self.leave(lease, survey, since, now)?,
+            Phase::Holding if lease.holder.is_none() => self.hold(lease.clone(), now),
+            Phase::Holding => self.keep(lease, now, self.renewal_period()),
+            Phase::Inherited(since) => self.linger(lease, since, now, self.renewal_period()),
+            Phase::Leaving(since) => self.leave(lease, answers, since, now)?,
         })
     }
 
     fn observe(&mut self, lease: &Lease, now: Instant) {
         if !std::mem::replace(&mut self.started, true)
             && let Some(turn) = self.own_turn(lease)
-            && self.stage == Stage::Idle
+            && self.phase == Phase::Idle
             && self.failure.is_none()
         {
-            self.stage = Stage::Inherited(now);
+            self.phase = Phase::Inherited(now);
             self.start = turn.starts.saturating_add(1);
         }
-        let sign = (lease.holder.clone(), lease.renewed);
-        if self.silence.as_ref().is_none_or(|silence| silence.sign != sign) {
-            self.silence = Some(Silence { sign, since: now, calm_since: None });
+        let renewal = (lease.holder.clone(), lease.renewed);
+        if self.seen.as_ref().is_none_or(|seen| seen.renewal != renewal) {
+            self.seen = Some(SeenRenewal { renewal, since: now, healthy_since: None });
         }
     }
 
-    fn report_failure(&mut self, lease: &Lease, survey: &Survey) -> Surveyed<Option<Lease>> {
+    fn report_failure(&mut self, lease: &Lease, answers: &Answers) -> OrQuestion<Option<Lease>> {
         // Under `run --exit`, afresh exits with a failing program before it can report the failure.
-        let inherited = matches!(self.stage, Stage::Inherited(_));
+        let inherited = matches!(self.phase, Phase::Inherited(_));
         if inherited && self.start > 1 && self.own_turn(lease).is_some() && !self.has_halt(lease) {
             self.failure.get_or_insert_with(|| "it keeps exiting before it is ready".to_owned());
         }
         let Some(reason) = &self.failure else { return Ok(None) };
-        let is_told = |halt: &Halt| halt.member.is(&self.me) && halt.reason == *reason;
-        if lease.record.halts.iter().any(is_told)
+        let is_recorded = |halt: &Halt| halt.member.is(&self.me) && halt.reason == *reason;
+        if lease.record.halts.iter().any(is_recorded)
             || lease.record.halts.len() >= MOST_HALTS
             // Ignore the failure of a pod that is being deleted. The health of its replacement
             // decides.
-            || *survey.own()? == Health::Gone
+            || *answers.own()? == Health::Gone
         {
             self.failure = None;
             return Ok(None);
         }
-        let newest_pod = survey.peers()?.iter().flatten().filter_map(|peer| peer.created).max();
+        let newest_pod = answers.peers()?.iter().flatten().filter_map(|peer| peer.created).max();
         let mut next = lease.clone();
         next.record.halts.retain(|halt| !halt.member.is(&self.me));
         let (member, reason) = (self.me.clone(), reason.clone());
         next.record.halts.push(Halt { member, reason, newest_pod, ..Halt::default() });
-        if self.stage == Stage::Idle {
-            self.vacate(&mut next);
+        if self.phase == Phase::Idle {
+            self.release(&mut next);
         }
         Ok(Some(next))
     }
@@ -160,24 +160,24 @@ impl Turns {
     fn lift_halts_of_the_replaced(
         &self,
         lease: &Lease,
-        survey: &Survey,
+        answers: &Answers,
         now: Now,
-    ) -> Surveyed<Option<Lease>> {
+    ) -> OrQuestion<Option<Lease>> {
         for (index, halt) in lease.record.halts.iter().enumerate() {
-            if self.may_succeed(halt)
-                && *survey.health(&halt.member.replica)? == Health::Gone
-                && *survey.own()? == Health::Up
+            if self.may_replace_failed(halt)
+                && *answers.health(&halt.member.replica)? == Health::Gone
+                && *answers.own()? == Health::Up
             {
                 let mut next = lease.clone();
                 next.record.halts.remove(index);
-                relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+                recent_restarts::add(&mut next.record, &self.me.replica, now.wall);
                 return Ok(Some(next));
             }
         }
         Ok(None)
     }
 
-    fn sign_in(&self, lease: &Lease) -> Option<Lease> {
+    fn register_node(&self, lease: &Lease) -> Option<Lease> {
         let me = &self.me.replica;
         let is_current = |node: &Replica| {
             node.is(me) && (&node.uid, node.api_server) == (&me.uid, me.api_server)
@@ -196,85 +196,91 @@ impl Turns {
     fn idle(&mut self, lease: &Lease) -> Decision {
         if self.own_turn(lease).is_some() && self.has_halt(lease) {
             let mut next = lease.clone();
-            self.vacate(&mut next);
+            self.release(&mut next);
             return Decision::write(next);
         }
         // Keep polling: if an operator deletes the Lease, a node has to register again and any halt
         // ends.
-        let has_chores = self.is_node()
+        let needs_polling = self.is_node()
             || self.has_halt(lease)
-            || lease.record.halts.iter().any(|halt| self.may_succeed(halt));
-        Decision::Rest(has_chores.then_some(CHORE_PERIOD))
+            || lease.record.halts.iter().any(|halt| self.may_replace_failed(halt));
+        Decision::Rest(needs_polling.then_some(IDLE_POLL_PERIOD))
     }
 
-    fn queue(&mut self, lease: &Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
+    fn queue(&mut self, lease: &Lease, answers: &Answers, now: Now) -> OrQuestion<Decision> {
         let wanted = *self.wanted_at.get_or_insert(now.wall);
         // A member's own halt does not block it. Otherwise a failed replica that still serves could
         // never recover.
         if let Some(halt) = lease.record.halts.iter().find(|halt| !halt.member.is(&self.me)) {
-            self.lost_sight();
+            self.reset_healthy_period();
             // A halt by another rule of this replica is no cause for suspicion: when that rule
             // recovers, the fixed files are here.
             if !halt.member.replica.is(&self.me.replica) {
-                self.suspicion.saw(halt, now.instant);
+                self.suspect_files.saw(halt, now.instant);
             }
             let (replica, reason) = (halt.member.replica.name.clone(), halt.reason.clone());
             return Ok(Decision::Wait(Obstacle::Failed(replica, reason)));
         }
         if self.own_turn(lease).is_none()
-            && let Some(end) = self.suspicion.holds_until(&lease.record, now.instant)
+            && let Some(end) = self.suspect_files.holds_until(&lease.record, now.instant)
         {
-            return Ok(Decision::Wait(Obstacle::Unmended(end)));
+            return Ok(Decision::Wait(Obstacle::AwaitingFixedFiles(end)));
         }
         let Some(holder) = lease.holder.clone() else {
-            return match relapse::find(&lease.record, &self.me.replica, wanted, survey)? {
+            return match recent_restarts::find_unhealthy(
+                &lease.record,
+                &self.me.replica,
+                wanted,
+                answers,
+            )? {
                 Some(obstacle) => Ok(Decision::Wait(obstacle)),
-                None => self.take(lease.clone(), survey, now),
+                None => self.take(lease.clone(), answers, now),
             };
         };
         if self.own_turn(lease).is_some() {
             if self.renewed_ago(lease, now).is_none_or(|age| age > self.duration / 3) {
                 return Ok(self.hold(lease.clone(), now));
             }
-            (self.stage, self.well) = (Stage::Holding, false);
+            (self.phase, self.target_works) = (Phase::Holding, false);
             return Ok(Decision::Go);
         }
-        let patience = lease.duration.unwrap_or(self.duration);
-        if self.silence.as_ref().is_none_or(|silence| now.instant - silence.since < patience) {
+        let lease_duration = lease.duration.unwrap_or(self.duration);
+        if self.seen.as_ref().is_none_or(|seen| now.instant - seen.since < lease_duration) {
             return Ok(Decision::Wait(Obstacle::Held(holder)));
         }
-        self.take_over(lease, holder, survey, now)
+        self.take_over(lease, holder, answers, now)
     }
 
     fn take_over(
         &mut self,
         lease: &Lease,
         holder: String,
-        survey: &Survey,
+        answers: &Answers,
         now: Now,
-    ) -> Surveyed<Decision> {
-        if let Some(trouble) = self.trouble(lease, survey)? {
-            self.lost_sight();
-            return Ok(Decision::Wait(Obstacle::Abandoned(holder, trouble)));
+    ) -> OrQuestion<Decision> {
+        if let Some(fault) = self.takeover_blocker(lease, answers)? {
+            self.reset_healthy_period();
+            return Ok(Decision::Wait(Obstacle::Abandoned(holder, fault)));
         }
         // One healthy check is not enough: a program that keeps crashing is up from time to time.
-        let calm_since = self.silence.as_mut().map(|it| *it.calm_since.get_or_insert(now.instant));
-        if calm_since.is_none_or(|since| now.instant - since < CALM) {
+        let healthy_since =
+            self.seen.as_mut().map(|it| *it.healthy_since.get_or_insert(now.instant));
+        if healthy_since.is_none_or(|since| now.instant - since < HEALTHY_BEFORE_TAKEOVER) {
             return Ok(Decision::Wait(Obstacle::TakingOver(holder)));
         }
         let mut next = lease.clone();
-        let gone = survey.peers()?.iter().flatten().filter(|peer| peer.health == Health::Gone);
+        let gone = answers.peers()?.iter().flatten().filter(|peer| peer.health == Health::Gone);
         for peer in gone {
             next.record.nodes.retain(|node| node.name != peer.name);
         }
-        self.take(next, survey, now)
+        self.take(next, answers, now)
     }
 
     /// Begins a turn.
-    fn take(&mut self, lease: Lease, survey: &Survey, now: Now) -> Surveyed<Decision> {
-        let was_down = match survey.budget()? {
+    fn take(&mut self, lease: Lease, answers: &Answers, now: Now) -> OrQuestion<Decision> {
+        let was_down = match answers.budget()? {
             Budget::Forbids(budget) => return Ok(Decision::Wait(Obstacle::Budget(budget.clone()))),
-            budget => *budget == Budget::Needless,
+            budget => *budget == Budget::AlreadyUnready,
         };
         let mut decision = self.hold(lease, now);
         if let Decision::Write(next) = &mut decision {
@@ -285,20 +291,20 @@ impl Turns {
 
     /// Why the Lease cannot be taken from a holder that stopped renewing. This replica's own health
     /// does not count.
-    fn trouble(&self, lease: &Lease, survey: &Survey) -> Surveyed<Option<String>> {
+    fn takeover_blocker(&self, lease: &Lease, answers: &Answers) -> OrQuestion<Option<String>> {
         let Some(turn) = lease.turn() else { return Ok(Some("it is no afresh".to_owned())) };
         let (holder, me) = (&turn.member.replica, &self.me.replica);
         if !holder.is(me)
-            && let Some(phrase) = survey.health(holder)?.trouble()
+            && let Some(phrase) = answers.health(holder)?.fault()
         {
             return Ok(Some(format!("{} {phrase}", holder.name)));
         }
-        Ok(match survey.peers()? {
+        Ok(match answers.peers()? {
             Err(cause) => Some(format!("the other replicas cannot be checked: {cause}")),
             Ok(peers) => peers
                 .iter()
                 .filter(|peer| peer.name != me.name)
-                .find_map(|peer| Some(format!("{} {}", peer.name, peer.health.trouble()?))),
+                .find_map(|peer| Some(format!("{} {}", peer.name, peer.health.fault()?))),
         })
     }
 
@@ -306,31 +312,31 @@ impl Turns {
     fn leave(
         &mut self,
         lease: &Lease,
-        survey: &Survey,
+        answers: &Answers,
         since: Instant,
         now: Now,
-    ) -> Surveyed<Decision> {
-        let lifts_halt = self.well && self.has_halt(lease);
+    ) -> OrQuestion<Decision> {
+        let lifts_halt = self.target_works && self.has_halt(lease);
         if self.own_turn(lease).is_none() && !lifts_halt {
-            self.stage = Stage::Idle;
+            self.phase = Phase::Idle;
             return Ok(self.idle(lease));
         }
         let waited = now.instant - since;
         if waited < HANDOVER {
             return Ok(Decision::HandOver(HANDOVER - waited));
         }
-        if *survey.own()? != Health::Up {
-            if let Some(next) = self.give_back_unready(lease, survey, waited, now)? {
+        if *answers.own()? != Health::Up {
+            if let Some(next) = self.give_back_unready(lease, answers, waited, now)? {
                 return Ok(Decision::write(next));
             }
             let pause = (waited / 4).min(self.renewal_period());
             return Ok(self.linger(lease, since, now, pause));
         }
         let mut next = lease.clone();
-        self.vacate(&mut next);
+        self.release(&mut next);
         next.record.halts.retain(|halt| !(lifts_halt && halt.member.is(&self.me)));
-        if self.well {
-            relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+        if self.target_works {
+            recent_restarts::add(&mut next.record, &self.me.replica, now.wall);
         }
         Ok(Decision::write(next))
     }
@@ -340,20 +346,20 @@ impl Turns {
     fn give_back_unready(
         &self,
         lease: &Lease,
-        survey: &Survey,
+        answers: &Answers,
         waited: Duration,
         now: Now,
-    ) -> Surveyed<Option<Lease>> {
+    ) -> OrQuestion<Option<Lease>> {
         let Some(turn) = self.own_turn(lease).filter(|_| !self.is_node()) else { return Ok(None) };
         // A deleted pod keeps the Lease: its replacement has another name, and only a takeover
         // waits for that pod.
-        if !turn.was_down && (waited < BACK_IN_SERVICE || *survey.own()? == Health::Gone) {
+        if !turn.was_down && (waited < BACK_IN_SERVICE || *answers.own()? == Health::Gone) {
             return Ok(None);
         }
         let mut next = lease.clone();
-        self.vacate(&mut next);
-        if self.well && !turn.was_down {
-            relapse::sign_off(&mut next.record, &self.me.replica, now.wall);
+        self.release(&mut next);
+        if self.target_works && !turn.was_down {
+            recent_restarts::add(&mut next.record, &self.me.replica, now.wall);
         }
         Ok(Some(next))
     }
@@ -362,7 +368,7 @@ impl Turns {
     /// and the others decide whether to take over.
     fn linger(&mut self, lease: &Lease, since: Instant, now: Now, pause: Duration) -> Decision {
         if now.instant - since > LONGEST_LINGER {
-            return Decision::Rest(Some(CHORE_PERIOD));
+            return Decision::Rest(Some(IDLE_POLL_PERIOD));
         }
         self.keep(lease, now, pause)
     }
@@ -397,7 +403,7 @@ impl Turns {
         Decision::write(lease)
     }
 
-    fn vacate(&self, lease: &mut Lease) {
+    fn release(&self, lease: &mut Lease) {
         if self.own_turn(lease).is_some() {
             (lease.holder, lease.record.turn) = (None, None);
         }
@@ -424,14 +430,14 @@ impl Turns {
         lease.record.halts.iter().find(|halt| halt.member.is(&self.me))
     }
 
-    fn may_succeed(&self, halt: &Halt) -> bool {
+    fn may_replace_failed(&self, halt: &Halt) -> bool {
         let is_newer =
             self.created.zip(halt.newest_pod).is_some_and(|(mine, newest)| mine > newest);
         let is_alike = halt.member.rule == self.me.rule
             && halt.member.replica.namespace == self.me.replica.namespace;
         // A replica that asks for a turn is serving too, even if its files changed before it was
         // seen to work.
-        let works = self.well || self.stage == Stage::Wanting;
+        let works = self.target_works || self.phase == Phase::Wanting;
         works && is_newer && is_alike && !halt.member.is(&self.me)
     }
 
@@ -478,16 +484,16 @@ pub enum Obstacle {
     Abandoned(String, String),
     Failed(String, String),
     /// A replica whose restart succeeded has gone down since.
-    Relapsed(String, String),
+    DownAfterRestart(String, String),
     /// The failed replica has recovered, but this replica may still have the bad files. Holds the
     /// end of the wait.
-    Unmended(Instant),
+    AwaitingFixedFiles(Instant),
     /// Holds the text of [`Budget::Forbids`].
     Budget(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Stage {
+enum Phase {
     #[default]
     Idle,
     Wanting,
@@ -499,21 +505,21 @@ enum Stage {
 }
 
 /// The Lease's holder and renewal time, and when we first saw that pair, by the local clock.
-struct Silence {
-    sign: (Option<String>, Option<Timestamp>),
+struct SeenRenewal {
+    renewal: (Option<String>, Option<Timestamp>),
     since: Instant,
     /// Since when every check has found all replicas healthy.
-    calm_since: Option<Instant>,
+    healthy_since: Option<Instant>,
 }
 
 /// Time for the kubelet to report the restart, so that we do not trust a stale "ready".
 const HANDOVER: Duration = Duration::from_secs(1);
 /// Ample for a readiness probe to notice a program that is ready.
 const BACK_IN_SERVICE: Duration = Duration::from_secs(60);
-const CALM: Duration = Duration::from_secs(5);
+const HEALTHY_BEFORE_TAKEOVER: Duration = Duration::from_secs(5);
 /// The default of `--start-timeout`.
 const LONGEST_LINGER: Duration = Duration::from_secs(6 * 60);
-const CHORE_PERIOD: Duration = Duration::from_secs(15);
+const IDLE_POLL_PERIOD: Duration = Duration::from_secs(15);
 /// These two keep the record well below the API's limit on annotations.
 const MOST_HALTS: usize = 100;
 const LONGEST_REASON: usize = 300;

@@ -123,18 +123,18 @@ impl<'a> World<'a> {
         let read = (self.resource_version, self.lease.clone());
         for index in order {
             if faults {
-                self.harm(index);
+                self.inject_faults(index);
             }
             self.drive(index);
             if self.second >= self.pods[index].cut_off_until {
                 self.look(index, &read, faults);
             } else if let Some(agent) = &mut self.pods[index].agent {
-                agent.turns.lost_sight();
+                agent.turns.reset_healthy_period();
             }
         }
     }
 
-    fn harm(&mut self, index: usize) {
+    fn inject_faults(&mut self, index: usize) {
         let odds = if self.pods[index].disrupted { 40 } else { 600 };
         if self.one_in(odds) {
             self.pods[index].agent = None;
@@ -190,21 +190,21 @@ impl<'a> World<'a> {
         let Some(mut agent) = self.pods[index].agent.take() else { return };
         let wall = Timestamp::from_second(self.rng.i64(0..4_000_000_000)).unwrap();
         let now = Now { instant: self.now(), wall };
-        let mut survey = Survey::default();
+        let mut answers = Answers::default();
         let decision = loop {
-            match agent.turns.decide(lease, &survey, now) {
+            match agent.turns.decide(lease, &answers, now) {
                 Ok(decision) => break decision,
-                Err(Question::Own) => survey.own = Some(self.pods[index].peer().health),
+                Err(Question::Own) => answers.own = Some(self.pods[index].peer().health),
                 Err(Question::Health(it)) => {
-                    survey.others.push((*it.clone(), self.health(&it.name)))
+                    answers.others.push((*it.clone(), self.health(&it.name)))
                 }
                 Err(Question::Budget) => {
                     let is_spent = faults && self.one_in(8);
-                    survey.budget =
+                    answers.budget =
                         Some(if is_spent { Budget::Forbids(String::new()) } else { Budget::Allows })
                 }
                 Err(Question::Peers) => {
-                    survey.peers = Some(Ok(self.pods.iter().map(Pod::peer).collect()))
+                    answers.peers = Some(Ok(self.pods.iter().map(Pod::peer).collect()))
                 }
             }
         };
@@ -303,7 +303,7 @@ impl Agent {
         let mut turns = Turns::new("web", Duration::from_secs(60));
         let replica =
             Replica { name: name.into(), namespace: Some("shop".into()), ..Replica::default() };
-        turns.introduce(replica, Timestamp::from_second(created).ok());
+        turns.identify(replica, Timestamp::from_second(created).ok());
         Self { turns, wants: false, restarting: false, owes_recovery: true }
     }
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 /// A Lease, the world around it, and a clock.
-struct Scene {
+struct Fixture {
     lease: Lease,
     now: Instant,
     /// Replicas not listed here are up.
@@ -11,7 +11,7 @@ struct Scene {
     budget: Budget,
 }
 
-impl Scene {
+impl Fixture {
     fn new() -> Self {
         Self {
             lease: Lease::default(),
@@ -31,27 +31,27 @@ impl Scene {
 
     /// Decides once, applying any writes.
     fn look(&mut self, turns: &mut Turns) -> Decision {
-        let mut survey = Survey::default();
+        let mut answers = Answers::default();
         for _ in 0..50 {
             // All wall clocks stand still.
             let now = Now { instant: self.now, wall: Timestamp::UNIX_EPOCH };
-            match turns.decide(&self.lease, &survey, now) {
+            match turns.decide(&self.lease, &answers, now) {
                 Ok(Decision::Write(next)) => self.lease = *next,
                 Ok(decision) => return decision,
-                Err(Question::Own) => survey.own = Some(self.health(&turns.me.replica.name)),
+                Err(Question::Own) => answers.own = Some(self.health(&turns.me.replica.name)),
                 Err(Question::Health(it)) => {
-                    survey.others.push((*it.clone(), self.health(&it.name)))
+                    answers.others.push((*it.clone(), self.health(&it.name)))
                 }
                 Err(Question::Budget) => {
                     let is_down = self.health(&turns.me.replica.name) == down();
-                    survey.budget =
-                        Some(if is_down { Budget::Needless } else { self.budget.clone() });
+                    answers.budget =
+                        Some(if is_down { Budget::AlreadyUnready } else { self.budget.clone() });
                 }
                 Err(Question::Peers) => {
                     let created = Timestamp::from_second(OLD).ok();
                     let peer =
                         |name: &str| Peer { name: name.into(), health: self.health(name), created };
-                    survey.peers = Some(Ok(["a", "b", "c"].map(peer).into()));
+                    answers.peers = Some(Ok(["a", "b", "c"].map(peer).into()));
                 }
             }
         }
@@ -94,7 +94,7 @@ fn pod(name: &str, created: i64) -> Turns {
     let mut turns = Turns::new("web", Duration::from_secs(60));
     let replica =
         Replica { name: name.into(), namespace: Some("shop".into()), ..Replica::default() };
-    turns.introduce(
+    turns.identify(
         Replica { uid: Some(name.into()), ..replica },
         Timestamp::from_second(created).ok(),
     );
@@ -103,7 +103,7 @@ fn pod(name: &str, created: i64) -> Turns {
 
 fn node(name: &str) -> Turns {
     let mut turns = Turns::new("etcd", Duration::from_secs(30));
-    turns.introduce(Replica { name: name.into(), ..Replica::default() }, None);
+    turns.identify(Replica { name: name.into(), ..Replica::default() }, None);
     turns
 }
 
@@ -127,259 +127,265 @@ const DAY: u64 = 86_400;
 
 #[test]
 fn a_turn_lasts_until_the_cluster_counts_the_replica_as_ready() {
-    let mut scene = Scene::new();
-    let (mut a, mut b) = (scene.begin(pod("a", OLD)), wanting(pod("b", OLD)));
-    scene.set("a", down());
-    a.finish(Outcome::Succeeded, scene.now);
+    let mut fixture = Fixture::new();
+    let (mut a, mut b) = (fixture.begin(pod("a", OLD)), wanting(pod("b", OLD)));
+    fixture.set("a", down());
+    a.finish(Outcome::Succeeded, fixture.now);
     for _ in 0..5 {
-        scene.look_for(10, &mut a);
-        assert_eq!(scene.look(&mut b), Decision::Wait(Obstacle::Held("a/web".into())));
+        fixture.look_for(10, &mut a);
+        assert_eq!(fixture.look(&mut b), Decision::Wait(Obstacle::Held("a/web".into())));
     }
-    scene.set("a", Health::Up);
-    assert_eq!(scene.look(&mut a), Decision::Rest(None));
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    fixture.set("a", Health::Up);
+    assert_eq!(fixture.look(&mut a), Decision::Rest(None));
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn a_pod_that_stays_unready_after_its_restart_gives_the_lease_back_and_is_waited_for() {
-    let mut scene = Scene::new();
-    let (mut a, mut b) = (scene.begin(pod("a", OLD)), wanting(pod("b", OLD)));
-    scene.set("a", down());
-    a.finish(Outcome::Succeeded, scene.now);
-    scene.look_for(61, &mut a);
-    assert_eq!(scene.lease.holder, None);
-    assert!(matches!(scene.look_for(1000, &mut b), Decision::Wait(Obstacle::Relapsed(..))));
-    scene.set("a", Health::Up);
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    let mut fixture = Fixture::new();
+    let (mut a, mut b) = (fixture.begin(pod("a", OLD)), wanting(pod("b", OLD)));
+    fixture.set("a", down());
+    a.finish(Outcome::Succeeded, fixture.now);
+    fixture.look_for(61, &mut a);
+    assert_eq!(fixture.lease.holder, None);
+    assert!(matches!(
+        fixture.look_for(1000, &mut b),
+        Decision::Wait(Obstacle::DownAfterRestart(..))
+    ));
+    fixture.set("a", Health::Up);
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn a_pod_that_was_unready_before_its_turn_holds_nobody_up() {
-    let mut scene = Scene::new();
-    scene.set("a", down());
-    drop(scene.begin(pod("a", OLD)));
+    let mut fixture = Fixture::new();
+    fixture.set("a", down());
+    drop(fixture.begin(pod("a", OLD)));
     // The Lease remembers it for a container that was restarted meanwhile.
     let mut a = pod("a", OLD);
-    scene.look(&mut a);
-    a.recovered(scene.now);
-    scene.look_for(2, &mut a);
-    scene.begin(pod("b", OLD));
+    fixture.look(&mut a);
+    a.recovered(fixture.now);
+    fixture.look_for(2, &mut a);
+    fixture.begin(pod("b", OLD));
 }
 
 #[test]
 fn a_spent_budget_holds_up_only_pods_that_serve_and_leaves_the_lease_free() {
-    let mut scene = Scene::new();
-    scene.budget = Budget::Forbids("the budget".into());
+    let mut fixture = Fixture::new();
+    fixture.budget = Budget::Forbids("the budget".into());
     let waits = Decision::Wait(Obstacle::Budget("the budget".into()));
-    assert_eq!(scene.look_for(1000, &mut wanting(pod("a", OLD))), waits);
-    assert_eq!(scene.lease.holder, None);
-    scene.set("b", down());
-    drop(scene.begin(pod("b", OLD)));
-    scene.set("b", Health::Up);
+    assert_eq!(fixture.look_for(1000, &mut wanting(pod("a", OLD))), waits);
+    assert_eq!(fixture.lease.holder, None);
+    fixture.set("b", down());
+    drop(fixture.begin(pod("b", OLD)));
+    fixture.set("b", Health::Up);
     let mut a = wanting(pod("a", OLD));
-    assert_eq!(scene.look_for(1000, &mut a), waits);
-    scene.budget = Budget::Allows;
-    assert_eq!(scene.look(&mut a), Decision::Go);
+    assert_eq!(fixture.look_for(1000, &mut a), waits);
+    fixture.budget = Budget::Allows;
+    assert_eq!(fixture.look(&mut a), Decision::Go);
 }
 
 #[test]
 fn a_halt_outlasts_time_and_health_and_ends_with_recovery() {
-    let mut scene = Scene::new();
-    drop(scene.fail("a"));
+    let mut fixture = Fixture::new();
+    drop(fixture.fail("a"));
     let mut b = wanting(pod("b", OLD));
     for health in [down(), Health::Gone, Health::Up] {
-        scene.set("a", health);
-        scene.now += Duration::from_secs(DAY);
-        assert_halted(scene.look_for(100, &mut b));
+        fixture.set("a", health);
+        fixture.now += Duration::from_secs(DAY);
+        assert_halted(fixture.look_for(100, &mut b));
     }
-    scene.recover(pod("a", OLD));
+    fixture.recover(pod("a", OLD));
     b.files_changed();
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn after_a_recovery_the_files_of_the_failure_wait_for_their_replacement() {
-    let mut scene = Scene::new();
-    let a = scene.fail("a");
+    let mut fixture = Fixture::new();
+    let a = fixture.fail("a");
     let (mut b, mut c) = (wanting(pod("b", OLD)), wanting(pod("c", OLD)));
-    assert_halted(scene.look(&mut b));
-    assert_halted(scene.look(&mut c));
+    assert_halted(fixture.look(&mut b));
+    assert_halted(fixture.look(&mut c));
     c.files_changed();
-    assert_halted(scene.look(&mut c));
-    scene.set("a", Health::Up);
-    scene.recover(a);
-    assert!(matches!(scene.look_for(60, &mut b), Decision::Wait(Obstacle::Unmended(_))));
-    assert_eq!(scene.look(&mut c), Decision::Go);
-    c.finish(Outcome::Succeeded, scene.now);
-    scene.look_for(2, &mut c);
+    assert_halted(fixture.look(&mut c));
+    fixture.set("a", Health::Up);
+    fixture.recover(a);
+    assert!(matches!(
+        fixture.look_for(60, &mut b),
+        Decision::Wait(Obstacle::AwaitingFixedFiles(_))
+    ));
+    assert_eq!(fixture.look(&mut c), Decision::Go);
+    c.finish(Outcome::Succeeded, fixture.now);
+    fixture.look_for(2, &mut c);
     // The files may have been sound all along.
-    assert_eq!(scene.look_for(60, &mut b), Decision::Go);
+    assert_eq!(fixture.look_for(60, &mut b), Decision::Go);
 }
 
 #[test]
 fn another_rule_of_the_recovered_replica_waits_for_no_files() {
-    let mut scene = Scene::new();
-    let a = scene.fail("a");
+    let mut fixture = Fixture::new();
+    let a = fixture.fail("a");
     let mut sibling = wanting(pod("a", OLD));
     sibling.me.rule = "db".to_owned();
-    assert_halted(scene.look(&mut sibling));
-    scene.set("a", Health::Up);
-    scene.recover(a);
-    assert_eq!(scene.look(&mut sibling), Decision::Go);
+    assert_halted(fixture.look(&mut sibling));
+    fixture.set("a", Health::Up);
+    fixture.recover(a);
+    assert_eq!(fixture.look(&mut sibling), Decision::Go);
 }
 
 #[test]
 fn a_replica_that_fails_after_its_turn_holds_up_those_that_still_serve() {
-    let mut scene = Scene::new();
+    let mut fixture = Fixture::new();
     for name in ["a", "b"] {
-        let mut turns = scene.begin(pod(name, OLD));
-        turns.finish(Outcome::Succeeded, scene.now);
-        scene.look_for(2, &mut turns);
+        let mut turns = fixture.begin(pod(name, OLD));
+        turns.finish(Outcome::Succeeded, fixture.now);
+        fixture.look_for(2, &mut turns);
     }
-    scene.set("a", down());
+    fixture.set("a", down());
     let mut c = wanting(pod("c", OLD));
-    let decision = scene.look_for(1000, &mut c);
-    assert!(matches!(decision, Decision::Wait(Obstacle::Relapsed(..))), "{decision:?}");
+    let decision = fixture.look_for(1000, &mut c);
+    assert!(matches!(decision, Decision::Wait(Obstacle::DownAfterRestart(..))), "{decision:?}");
     for name in ["a", "c"] {
-        scene.set(name, Health::Unknown("cannot be checked for now".to_owned()));
-        assert!(matches!(scene.look(&mut c), Decision::Wait(Obstacle::Relapsed(..))));
+        fixture.set(name, Health::Unknown("cannot be checked for now".to_owned()));
+        assert!(matches!(fixture.look(&mut c), Decision::Wait(Obstacle::DownAfterRestart(..))));
     }
-    scene.set("c", down());
-    assert_eq!(scene.look(&mut c), Decision::Go);
+    fixture.set("c", down());
+    assert_eq!(fixture.look(&mut c), Decision::Go);
 }
 
 #[test]
 fn a_replica_of_an_earlier_rollout_or_that_can_never_be_checked_holds_nobody_up() {
     for (age, health) in [(7200, down()), (0, Health::Unknowable("cannot be checked".to_owned()))] {
-        let mut scene = Scene::new();
-        let mut a = scene.begin(pod("a", OLD));
-        a.finish(Outcome::Succeeded, scene.now);
-        scene.look_for(2, &mut a);
-        scene.lease.record.restarted[0].at = Timestamp::from_second(-age).unwrap();
-        scene.set("a", health);
-        scene.begin(pod("b", OLD));
+        let mut fixture = Fixture::new();
+        let mut a = fixture.begin(pod("a", OLD));
+        a.finish(Outcome::Succeeded, fixture.now);
+        fixture.look_for(2, &mut a);
+        fixture.lease.record.restarted[0].at = Timestamp::from_second(-age).unwrap();
+        fixture.set("a", health);
+        fixture.begin(pod("b", OLD));
     }
 }
 
 #[test]
 fn a_deleted_lease_stays_clear_although_the_failed_replica_lives_on() {
-    let mut scene = Scene::new();
-    let (mut a, mut b) = (scene.fail("a"), wanting(pod("b", OLD)));
-    assert_halted(scene.look(&mut b));
-    scene.lease = Lease::default();
-    scene.look_for(100, &mut a);
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    let mut fixture = Fixture::new();
+    let (mut a, mut b) = (fixture.fail("a"), wanting(pod("b", OLD)));
+    assert_halted(fixture.look(&mut b));
+    fixture.lease = Lease::default();
+    fixture.look_for(100, &mut a);
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn the_failed_replica_may_try_again_and_only_success_lifts_its_halt() {
-    let mut scene = Scene::new();
-    let a = scene.fail("a");
-    scene.set("a", Health::Up);
-    let mut a = scene.begin(a);
-    a.finish(Outcome::Unused, scene.now);
-    scene.look_for(5, &mut a);
-    assert_halted(scene.look(&mut wanting(pod("b", OLD))));
-    let mut a = scene.begin(a);
-    a.finish(Outcome::Succeeded, scene.now);
-    scene.look_for(5, &mut a);
-    scene.begin(pod("b", OLD));
+    let mut fixture = Fixture::new();
+    let a = fixture.fail("a");
+    fixture.set("a", Health::Up);
+    let mut a = fixture.begin(a);
+    a.finish(Outcome::Unused, fixture.now);
+    fixture.look_for(5, &mut a);
+    assert_halted(fixture.look(&mut wanting(pod("b", OLD))));
+    let mut a = fixture.begin(a);
+    a.finish(Outcome::Succeeded, fixture.now);
+    fixture.look_for(5, &mut a);
+    fixture.begin(pod("b", OLD));
 }
 
 #[test]
 fn only_a_newer_pod_that_works_stands_in_for_a_failed_one_that_is_gone() {
-    let mut scene = Scene::new();
-    drop(scene.fail("a"));
+    let mut fixture = Fixture::new();
+    drop(fixture.fail("a"));
     let mut b = wanting(pod("b", OLD));
-    scene.recover(pod("scaled-up", NEW));
-    assert_halted(scene.look(&mut b));
+    fixture.recover(pod("scaled-up", NEW));
+    assert_halted(fixture.look(&mut b));
 
-    scene.set("a", Health::Gone);
-    scene.recover(pod("c", OLD));
-    scene.look_for(30, &mut pod("not-working-yet", NEW));
-    assert_halted(scene.look(&mut b));
+    fixture.set("a", Health::Gone);
+    fixture.recover(pod("c", OLD));
+    fixture.look_for(30, &mut pod("not-working-yet", NEW));
+    assert_halted(fixture.look(&mut b));
 
-    scene.recover(pod("successor", NEW));
+    fixture.recover(pod("successor", NEW));
     b.files_changed();
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn a_turn_survives_the_restart_of_its_container() {
-    let mut scene = Scene::new();
-    drop(scene.begin(pod("a", OLD)));
+    let mut fixture = Fixture::new();
+    drop(fixture.begin(pod("a", OLD)));
     let (mut a, mut b) = (pod("a", OLD), wanting(pod("b", OLD)));
     for _ in 0..20 {
-        scene.look_for(10, &mut a);
-        assert!(matches!(scene.look(&mut b), Decision::Wait(Obstacle::Held(..))));
+        fixture.look_for(10, &mut a);
+        assert!(matches!(fixture.look(&mut b), Decision::Wait(Obstacle::Held(..))));
     }
-    scene.recover(a);
-    assert_eq!(scene.look(&mut b), Decision::Go);
+    fixture.recover(a);
+    assert_eq!(fixture.look(&mut b), Decision::Go);
 }
 
 #[test]
 fn a_container_that_starts_twice_in_one_turn_halts_the_rollout() {
-    let mut scene = Scene::new();
-    drop(scene.begin(pod("a", OLD)));
-    scene.look(&mut pod("a", OLD));
-    assert_eq!(scene.lease.record.halts, []);
-    scene.look(&mut pod("a", OLD));
-    assert_halted(scene.look(&mut wanting(pod("b", OLD))));
-    scene.recover(pod("a", OLD));
-    scene.begin(pod("b", OLD));
+    let mut fixture = Fixture::new();
+    drop(fixture.begin(pod("a", OLD)));
+    fixture.look(&mut pod("a", OLD));
+    assert_eq!(fixture.lease.record.halts, []);
+    fixture.look(&mut pod("a", OLD));
+    assert_halted(fixture.look(&mut wanting(pod("b", OLD))));
+    fixture.recover(pod("a", OLD));
+    fixture.begin(pod("b", OLD));
 }
 
 #[test]
 fn expiry_permits_nothing_while_the_holder_or_another_is_down() {
     for (holder, other) in [(down(), Health::Up), (Health::Gone, down()), (Health::Up, down())] {
-        let mut scene = Scene::new();
-        drop(scene.begin(pod("a", OLD)));
-        scene.health = vec![("a", holder), ("c", other)];
+        let mut fixture = Fixture::new();
+        drop(fixture.begin(pod("a", OLD)));
+        fixture.health = vec![("a", holder), ("c", other)];
         let mut b = wanting(pod("b", OLD));
-        let decision = scene.look_for(1000, &mut b);
+        let decision = fixture.look_for(1000, &mut b);
         assert!(matches!(decision, Decision::Wait(Obstacle::Abandoned(..))), "{decision:?}");
-        scene.health = vec![("a", Health::Gone)];
-        assert_ne!(scene.look_for(3, &mut b), Decision::Go);
-        assert_eq!(scene.look_for(3, &mut b), Decision::Go);
+        fixture.health = vec![("a", Health::Gone)];
+        assert_ne!(fixture.look_for(3, &mut b), Decision::Go);
+        assert_eq!(fixture.look_for(3, &mut b), Decision::Go);
     }
 }
 
 #[test]
 fn silence_is_timed_from_the_first_look_whatever_the_lease_says() {
     for renewed in [Timestamp::MIN, Timestamp::MAX] {
-        let mut scene = Scene::new();
-        drop(scene.begin(pod("a", OLD)));
-        scene.lease.renewed = Some(renewed);
+        let mut fixture = Fixture::new();
+        drop(fixture.begin(pod("a", OLD)));
+        fixture.lease.renewed = Some(renewed);
         let mut b = wanting(pod("b", OLD));
-        assert_ne!(scene.look_for(64, &mut b), Decision::Go);
-        assert_eq!(scene.look_for(2, &mut b), Decision::Go);
+        assert_ne!(fixture.look_for(64, &mut b), Decision::Go);
+        assert_eq!(fixture.look_for(2, &mut b), Decision::Go);
     }
 }
 
 #[test]
 fn the_lease_of_another_program_is_never_taken() {
-    let mut scene = Scene::new();
-    scene.lease.holder = Some("kube-scheduler_1".to_owned());
-    assert_ne!(scene.look_for(1000, &mut wanting(pod("b", OLD))), Decision::Go);
+    let mut fixture = Fixture::new();
+    fixture.lease.holder = Some("kube-scheduler_1".to_owned());
+    assert_ne!(fixture.look_for(1000, &mut wanting(pod("b", OLD))), Decision::Go);
 }
 
 #[test]
-fn nodes_sign_in_and_a_deleted_holder_is_struck_off() {
-    let mut scene = Scene::new();
+fn nodes_register_and_a_deleted_holder_is_removed() {
+    let mut fixture = Fixture::new();
     let (mut b, mut c) = (wanting(node("b")), node("c"));
-    drop(scene.begin(node("a")));
-    scene.look(&mut c);
-    scene.set("a", Health::Gone);
-    assert_eq!(scene.look_for(40, &mut b), Decision::Go);
-    let names: Vec<_> = scene.lease.record.nodes.iter().map(|node| &*node.name).collect();
+    drop(fixture.begin(node("a")));
+    fixture.look(&mut c);
+    fixture.set("a", Health::Gone);
+    assert_eq!(fixture.look_for(40, &mut b), Decision::Go);
+    let names: Vec<_> = fixture.lease.record.nodes.iter().map(|node| &*node.name).collect();
     assert_eq!(names, ["c", "b"]);
 }
 
 #[test]
 fn a_holder_takes_a_deleted_lease_again() {
-    let mut scene = Scene::new();
-    let mut a = scene.begin(pod("a", OLD));
-    scene.lease = Lease::default();
-    scene.look(&mut a);
-    assert_eq!(scene.lease.holder.as_deref(), Some("a/web"));
+    let mut fixture = Fixture::new();
+    let mut a = fixture.begin(pod("a", OLD));
+    fixture.lease = Lease::default();
+    fixture.look(&mut a);
+    assert_eq!(fixture.lease.holder.as_deref(), Some("a/web"));
 }

@@ -18,10 +18,10 @@ pub struct DisruptionBudget {
 pub fn judge(budgets: &[DisruptionBudget], labels: &BTreeMap<String, String>) -> Budget {
     let selects =
         |it: &&DisruptionBudget| it.spec.selector.as_ref().is_some_and(|it| it.selects(labels));
-    budgets.iter().filter(selects).find_map(objection).map_or(Budget::Allows, Budget::Forbids)
+    budgets.iter().filter(selects).find_map(refusal).map_or(Budget::Allows, Budget::Forbids)
 }
 
-fn objection(DisruptionBudget { metadata, status, .. }: &DisruptionBudget) -> Option<String> {
+fn refusal(DisruptionBudget { metadata, status, .. }: &DisruptionBudget) -> Option<String> {
     let Status { observed_generation, disruptions_allowed, current_healthy, desired_healthy } =
         status;
     let why = if *observed_generation < metadata.generation {

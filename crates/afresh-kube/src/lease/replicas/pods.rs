@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::objects::{Object, list_pods};
-use super::{Fleet, budgets, unanswered, unknowable};
-use crate::lease::record::{Record, Replica};
+use super::{Replicas, budgets, unanswered, unknowable};
+use crate::lease::record::{LeaseRecord, Replica};
 use crate::lease::turns::{Budget, Health, Peer};
 use crate::{Api, ApiError, ThisPod};
 
@@ -41,13 +41,13 @@ impl Pods {
 }
 
 #[async_trait(?Send)]
-impl Fleet for Pods {
+impl Replicas for Pods {
     fn lease_duration(&self) -> Duration {
         // The pods of a dead node still read as ready for 50 s.
         Duration::from_secs(60)
     }
 
-    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
+    async fn identify(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
         let ThisPod { name, namespace, .. } = &self.this;
         match self.get(namespace, name).await {
             Ok(object) => self.object = Some(object),
@@ -82,7 +82,7 @@ impl Fleet for Pods {
         }
     }
 
-    async fn peers(&self, _: &Record) -> Result<Vec<Peer>, String> {
+    async fn peers(&self, _: &LeaseRecord) -> Result<Vec<Peer>, String> {
         let me = self.object.as_ref().ok_or("afresh cannot read its own pod")?;
         let labels = STABLE_LABELS.iter().filter_map(|key| me.metadata.labels.get_key_value(*key));
         let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
@@ -98,12 +98,12 @@ impl Fleet for Pods {
     }
 
     async fn budget(&self) -> Budget {
-        let Some(introduced) = &self.object else { return Budget::Allows };
+        let Some(identified) = &self.object else { return Budget::Allows };
         let present = self.get(&self.this.namespace, &self.this.name).await.ok();
         if present.as_ref().is_some_and(Object::is_unready_by_itself) {
-            return Budget::Needless;
+            return Budget::AlreadyUnready;
         }
-        let me = present.as_ref().unwrap_or(introduced);
+        let me = present.as_ref().unwrap_or(identified);
         let path =
             format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.this.namespace);
         match self.api.list(&path, "").await {

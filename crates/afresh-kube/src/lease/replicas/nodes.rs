@@ -14,8 +14,8 @@ use http::{Method, StatusCode};
 use jiff::Timestamp;
 
 use super::objects::{Object, list_pods};
-use super::{Fleet, unanswered, unknowable};
-use crate::lease::record::{Record, Replica};
+use super::{Replicas, unanswered, unknowable};
+use crate::lease::record::{LeaseRecord, Replica};
 use crate::lease::turns::{Health, Peer};
 use crate::{Api, ApiError};
 
@@ -70,12 +70,12 @@ impl Nodes {
 }
 
 #[async_trait(?Send)]
-impl Fleet for Nodes {
+impl Replicas for Nodes {
     fn lease_duration(&self) -> Duration {
         Duration::from_secs(30)
     }
 
-    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
+    async fn identify(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
         match self.get(&self.this.name).await {
             Ok(node) => self.this.uid = node.map(|node| node.metadata.uid),
             Err(error @ ApiError::Forbidden(_)) => tracing::warn!(
@@ -101,7 +101,7 @@ impl Fleet for Nodes {
         self.examine(replica).await.unwrap_or_else(unanswered)
     }
 
-    async fn peers(&self, record: &Record) -> Result<Vec<Peer>, String> {
+    async fn peers(&self, record: &LeaseRecord) -> Result<Vec<Peer>, String> {
         let peers = record.nodes.iter().map(async |node| Peer {
             name: node.name.clone(),
             health: self.health(node).await,

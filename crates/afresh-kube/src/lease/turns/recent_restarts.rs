@@ -2,39 +2,39 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Health, Obstacle, Survey, Surveyed};
-use crate::lease::record::{Record, Replica, Restarted};
+use super::{Answers, Health, Obstacle, OrQuestion};
+use crate::lease::record::{LeaseRecord, Replica, Restarted};
 
 /// Records a successful restart.
-pub fn sign_off(record: &mut Record, me: &Replica, at: Timestamp) {
+pub fn add(record: &mut LeaseRecord, me: &Replica, at: Timestamp) {
     let restarted = &mut record.restarted;
     restarted.retain(|it| !it.replica.is(me));
     restarted.push(Restarted { replica: me.clone(), at, ..Restarted::default() });
-    restarted.drain(..restarted.len().saturating_sub(WATCHED));
+    restarted.drain(..restarted.len().saturating_sub(MOST_TRACKED));
 }
 
 /// Finds a replica that restarted in the current rollout and may be down. `wanted` is when this
 /// replica asked for a turn.
-pub fn find(
-    record: &Record,
+pub fn find_unhealthy(
+    record: &LeaseRecord,
     me: &Replica,
     wanted: Timestamp,
-    survey: &Survey,
-) -> Surveyed<Option<Obstacle>> {
+    answers: &Answers,
+) -> OrQuestion<Option<Obstacle>> {
     let recent = record.restarted.iter().filter(|it| wanted.duration_since(it.at) < ONE_ROLLOUT);
     for Restarted { replica, .. } in recent.filter(|it| !it.replica.is(me)) {
         // Do not wait if this replica is down too: it has nothing to lose, and all replicas may be
         // down because they need the new files.
-        if let Health::Down(trouble) | Health::Unknown(trouble) = survey.health(replica)?
-            && !matches!(survey.own()?, Health::Down(_))
+        if let Health::Down(fault) | Health::Unknown(fault) = answers.health(replica)?
+            && !matches!(answers.own()?, Health::Down(_))
         {
-            let (replica, trouble) = (replica.name.clone(), trouble.clone());
-            return Ok(Some(Obstacle::Relapsed(replica, trouble)));
+            let (replica, fault) = (replica.name.clone(), fault.clone());
+            return Ok(Some(Obstacle::DownAfterRestart(replica, fault)));
         }
     }
     Ok(None)
 }
 
-const WATCHED: usize = 3;
+const MOST_TRACKED: usize = 3;
 /// Far longer than any normal clock skew in a cluster. A larger skew disables only this check.
 const ONE_ROLLOUT: SignedDuration = SignedDuration::from_hours(1);

@@ -5,32 +5,32 @@ use jiff::Timestamp;
 use crate::lease::record::Replica;
 
 /// `Err` asks the caller to add the answer to [`Answers`] and repeat the call.
-pub type Surveyed<T> = Result<T, Question>;
+pub type OrQuestion<T> = Result<T, Question>;
 
 /// The answers gathered since the Lease was read.
 #[derive(Default)]
-pub struct Survey {
+pub struct Answers {
     pub own: Option<Health>,
     pub others: Vec<(Replica, Health)>,
     pub peers: Option<Result<Vec<Peer>, String>>,
     pub budget: Option<Budget>,
 }
 
-impl Survey {
-    pub(super) fn own(&self) -> Surveyed<&Health> {
+impl Answers {
+    pub(super) fn own(&self) -> OrQuestion<&Health> {
         self.own.as_ref().ok_or(Question::Own)
     }
 
-    pub(super) fn health(&self, replica: &Replica) -> Surveyed<&Health> {
+    pub(super) fn health(&self, replica: &Replica) -> OrQuestion<&Health> {
         let answer = self.others.iter().find(|(other, _)| other.is(replica));
         answer.map(|(_, health)| health).ok_or_else(|| Question::Health(Box::new(replica.clone())))
     }
 
-    pub(super) fn peers(&self) -> Surveyed<&Result<Vec<Peer>, String>> {
+    pub(super) fn peers(&self) -> OrQuestion<&Result<Vec<Peer>, String>> {
         self.peers.as_ref().ok_or(Question::Peers)
     }
 
-    pub(super) fn budget(&self) -> Surveyed<&Budget> {
+    pub(super) fn budget(&self) -> OrQuestion<&Budget> {
         self.budget.as_ref().ok_or(Question::Budget)
     }
 }
@@ -50,7 +50,7 @@ pub enum Question {
 pub enum Budget {
     Allows,
     /// The pod is unready, and afresh is not the cause. So its restart disrupts nothing.
-    Needless,
+    AlreadyUnready,
     /// Holds what the restart waits for: "the PodDisruptionBudget web, which allows no disruption".
     Forbids(String),
 }
@@ -70,7 +70,7 @@ pub enum Health {
 
 impl Health {
     /// Why the replica cannot be counted as healthy.
-    pub(super) fn trouble(&self) -> Option<&str> {
+    pub(super) fn fault(&self) -> Option<&str> {
         match self {
             Self::Up | Self::Gone => None,
             Self::Down(phrase) | Self::Unknown(phrase) | Self::Unknowable(phrase) => Some(phrase),

@@ -5,16 +5,16 @@
 
 use std::time::{Duration, Instant};
 
-use crate::lease::record::{Halt, Record};
+use crate::lease::record::{Halt, LeaseRecord};
 
 #[derive(Default)]
-pub struct Suspicion {
+pub struct SuspectFiles {
     halt: Option<Halt>,
     /// When the halt was last seen. `None` once the files have changed.
     seen: Option<Instant>,
 }
 
-impl Suspicion {
+impl SuspectFiles {
     pub fn saw(&mut self, halt: &Halt, now: Instant) {
         let is_new = self.halt.replace(halt.clone()).as_ref() != Some(halt);
         self.seen = (is_new || self.seen.is_some()).then_some(now);
@@ -25,7 +25,7 @@ impl Suspicion {
     }
 
     /// The end of the wait for fixed files. Call only when no other member's halt is in the record.
-    pub fn holds_until(&mut self, record: &Record, now: Instant) -> Option<Instant> {
+    pub fn holds_until(&mut self, record: &LeaseRecord, now: Instant) -> Option<Instant> {
         self.halt = None;
         // A recovery adds an entry to `restarted`. With no entry, an operator has deleted the Lease
         // to let the rollout continue.

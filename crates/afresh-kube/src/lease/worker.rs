@@ -14,24 +14,29 @@ use tokio::sync::{Notify, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use super::fleet::Fleet;
-use super::news::News;
 use super::record::Lease;
-use super::store::Store;
-use super::turns::{Decision, Now, Obstacle, Question, Survey, Turns};
+use super::replicas::Replicas;
+use super::status::TurnStatus;
+use super::store::LeaseStore;
+use super::turns::{Answers, Decision, Now, Obstacle, Question, Turns};
 use crate::ApiError;
 
-pub fn start(store: Store, fleet: Box<dyn Fleet>, rule: &str) -> Rc<dyn Permit> {
+pub fn start(store: LeaseStore, replicas: Box<dyn Replicas>, rule: &str) -> Rc<dyn Permit> {
     let shared = Rc::new(Shared {
-        turns: RefCell::new(Turns::new(rule, fleet.lease_duration())),
+        turns: RefCell::new(Turns::new(rule, replicas.lease_duration())),
         called: Notify::new(),
         calls: Cell::new(0),
-        news: watch::Sender::new(News::Busy),
+        status: watch::Sender::new(TurnStatus::Busy),
         halt: watch::Sender::default(),
     });
-    let keeper =
-        Keeper { shared: shared.clone(), store, fleet, rule: rule.to_owned(), introduced: false };
-    Rc::new(Handle { shared, task: spawn_local(keeper.run()) })
+    let worker = Worker {
+        shared: shared.clone(),
+        store,
+        replicas,
+        rule: rule.to_owned(),
+        identified: false,
+    };
+    Rc::new(Handle { shared, task: spawn_local(worker.run()) })
 }
 
 struct Handle {
@@ -40,12 +45,12 @@ struct Handle {
 }
 
 impl Handle {
-    fn call(&self, call: impl FnOnce(&mut Turns)) -> watch::Receiver<News> {
+    fn call(&self, call: impl FnOnce(&mut Turns)) -> watch::Receiver<TurnStatus> {
         call(&mut self.shared.turns.borrow_mut());
         self.shared.calls.update(|calls| calls + 1);
-        self.shared.news.send_replace(News::Busy);
+        self.shared.status.send_replace(TurnStatus::Busy);
         self.shared.called.notify_one();
-        self.shared.news.subscribe()
+        self.shared.status.subscribe()
     }
 }
 
@@ -55,27 +60,31 @@ impl Permit for Handle {
         if need == Need::Repair {
             return;
         }
-        let mut news = self.call(Turns::want);
-        while news.changed().await.is_ok() {
-            match &*news.borrow_and_update() {
-                News::Granted => return progress.clear(),
-                News::Waiting(reason) | News::Failing(reason) => progress.waiting(reason, None),
-                News::WaitingUntil(reason, end) => progress.waiting(reason, Some(*end)),
-                News::Halted(reason) => progress.halted(reason),
-                News::Busy | News::Settled => {}
+        let mut status = self.call(Turns::want);
+        while status.changed().await.is_ok() {
+            match &*status.borrow_and_update() {
+                TurnStatus::Granted => return progress.clear(),
+                TurnStatus::Waiting(reason) | TurnStatus::Failing(reason) => {
+                    progress.waiting(reason, None)
+                }
+                TurnStatus::WaitingUntil(reason, end) => progress.waiting(reason, Some(*end)),
+                TurnStatus::Halted(reason) => progress.halted(reason),
+                TurnStatus::Busy | TurnStatus::Settled => {}
             }
         }
     }
 
     async fn release(&self, outcome: Outcome) {
-        let was_queuing = outcome == Outcome::Unused && *self.shared.news.borrow() != News::Granted;
-        let mut news = self.call(|turns| turns.finish(outcome, Instant::now()));
+        let was_queuing =
+            outcome == Outcome::Unused && *self.shared.status.borrow() != TurnStatus::Granted;
+        let mut status = self.call(|turns| turns.finish(outcome, Instant::now()));
         if was_queuing {
             return;
         }
         // afresh may be about to exit, so wait briefly for the write. The task keeps trying after
         // the timeout.
-        let _ = timeout(RELEASE_LIMIT, news.wait_for(|news| *news == News::Settled)).await;
+        let _ =
+            timeout(RELEASE_LIMIT, status.wait_for(|status| *status == TurnStatus::Settled)).await;
     }
 
     async fn recovered(&self) {
@@ -87,7 +96,7 @@ impl Permit for Handle {
     }
 
     fn is_busy(&self) -> bool {
-        *self.shared.news.borrow() == News::Busy
+        *self.shared.status.borrow() == TurnStatus::Busy
     }
 
     fn files_changed(&self) {
@@ -106,51 +115,56 @@ struct Shared {
     called: Notify,
     calls: Cell<u64>,
     /// The result of the latest call.
-    news: watch::Sender<News>,
+    status: watch::Sender<TurnStatus>,
     halt: watch::Sender<Option<String>>,
 }
 
-struct Keeper {
+struct Worker {
     shared: Rc<Shared>,
-    store: Store,
-    fleet: Box<dyn Fleet>,
+    store: LeaseStore,
+    replicas: Box<dyn Replicas>,
     rule: String,
-    introduced: bool,
+    identified: bool,
 }
 
-impl Keeper {
+impl Worker {
     async fn run(mut self) {
         let (mut calls, mut since) = (0, Instant::now());
-        let (mut failing, mut relapsed_at) = (false, None);
+        let (mut failing, mut down_since) = (false, None);
         loop {
             if calls != self.shared.calls.get() {
                 (calls, since) = (self.shared.calls.get(), Instant::now());
             }
             let round = self.round().await;
             if let Ok(decision) = &round {
-                let has_relapsed = matches!(decision, Decision::Wait(Obstacle::Relapsed(..)));
-                relapsed_at = has_relapsed.then(|| relapsed_at.unwrap_or_else(Instant::now));
+                let is_peer_down =
+                    matches!(decision, Decision::Wait(Obstacle::DownAfterRestart(..)));
+                down_since = is_peer_down.then(|| down_since.unwrap_or_else(Instant::now));
             }
             // Many replicas may be waiting, so poll less often as the wait grows, with jitter.
-            let soon =
-                (since.elapsed() / 10).clamp(QUICKEST, SLOWEST).mul_f64(0.5 + fastrand::f64());
-            let (news, pause) = match &round {
-                Ok(Decision::Rest(pause)) => (News::Settled, *pause),
-                Ok(Decision::HandOver(pause)) => (News::Busy, Some(*pause)),
-                Ok(Decision::Wait(obstacle)) => (self.explain(obstacle, relapsed_at), Some(soon)),
-                Ok(Decision::Write(_) | Decision::Go) => (News::Busy, Some(soon)),
+            let soon = (since.elapsed() / 10)
+                .clamp(SHORTEST_POLL, LONGEST_POLL)
+                .mul_f64(0.5 + fastrand::f64());
+            let (status, pause) = match &round {
+                Ok(Decision::Rest(pause)) => (TurnStatus::Settled, *pause),
+                Ok(Decision::HandOver(pause)) => (TurnStatus::Busy, Some(*pause)),
+                Ok(Decision::Wait(obstacle)) => (self.explain(obstacle, down_since), Some(soon)),
+                Ok(Decision::Write(_) | Decision::Go) => (TurnStatus::Busy, Some(soon)),
                 Err(cause) => {
-                    self.shared.turns.borrow_mut().lost_sight();
+                    self.shared.turns.borrow_mut().reset_healthy_period();
                     let (rule, name) = (self.rule.as_str(), &self.store.name);
                     if !failing {
                         tracing::warn!(rule, "cannot use the Lease {name} for now: {cause}");
                     }
-                    (News::Failing(format!("waiting for the Lease {name}: {cause}")), Some(soon))
+                    (
+                        TurnStatus::Failing(format!("waiting for the Lease {name}: {cause}")),
+                        Some(soon),
+                    )
                 }
             };
             // Do not publish a result that predates the latest call.
             if calls == self.shared.calls.get() {
-                self.publish(news);
+                self.publish(status);
             }
             failing = round.is_err();
             if matches!(round, Ok(Decision::Rest(_))) {
@@ -165,10 +179,10 @@ impl Keeper {
 
     /// Reads the Lease, and acts until there is nothing to do but wait.
     async fn round(&mut self) -> Result<Decision, String> {
-        if !self.introduced {
-            let (replica, created) = self.fleet.introduce().await.map_err(describe)?;
-            self.shared.turns.borrow_mut().introduce(replica, created);
-            self.introduced = true;
+        if !self.identified {
+            let (replica, created) = self.replicas.identify().await.map_err(describe)?;
+            self.shared.turns.borrow_mut().identify(replica, created);
+            self.identified = true;
         }
         let mut object = self.store.read().await.map_err(describe)?;
         for _ in 0..MOST_STEPS {
@@ -185,27 +199,29 @@ impl Keeper {
                     }
                     .map_err(describe)?;
                 }
-                Decision::Go => self.publish(News::Granted),
+                Decision::Go => self.publish(TurnStatus::Granted),
                 decision => return Ok(decision),
             }
         }
-        Ok(Decision::HandOver(QUICKEST))
+        Ok(Decision::HandOver(SHORTEST_POLL))
     }
 
     async fn decide(&self, lease: &Lease) -> Decision {
-        let mut survey = Survey::default();
+        let mut answers = Answers::default();
         loop {
             let now = Now { instant: Instant::now(), wall: Timestamp::now() };
-            let decided = self.shared.turns.borrow_mut().decide(lease, &survey, now);
+            let decided = self.shared.turns.borrow_mut().decide(lease, &answers, now);
             match decided {
                 Ok(decision) => return decision,
-                Err(Question::Own) => survey.own = Some(self.fleet.own_health().await),
+                Err(Question::Own) => answers.own = Some(self.replicas.own_health().await),
                 Err(Question::Health(replica)) => {
-                    let health = self.fleet.health(&replica).await;
-                    survey.others.push((*replica, health));
+                    let health = self.replicas.health(&replica).await;
+                    answers.others.push((*replica, health));
                 }
-                Err(Question::Budget) => survey.budget = Some(self.fleet.budget().await),
-                Err(Question::Peers) => survey.peers = Some(self.fleet.peers(&lease.record).await),
+                Err(Question::Budget) => answers.budget = Some(self.replicas.budget().await),
+                Err(Question::Peers) => {
+                    answers.peers = Some(self.replicas.peers(&lease.record).await)
+                }
             }
         }
     }
@@ -222,15 +238,15 @@ impl Keeper {
         self.shared.halt.send_if_modified(|known| std::mem::replace(known, halt) != *known);
     }
 
-    fn publish(&self, news: News) {
-        self.shared.news.send_if_modified(|current| {
-            *current != News::Granted && std::mem::replace(current, news) != *current
+    fn publish(&self, status: TurnStatus) {
+        self.shared.status.send_if_modified(|current| {
+            *current != TurnStatus::Granted && std::mem::replace(current, status) != *current
         });
     }
 
-    fn explain(&self, obstacle: &Obstacle, relapsed_at: Option<Instant>) -> News {
-        let relapsed_for = relapsed_at.map_or(Duration::ZERO, |at| at.elapsed());
-        News::of(obstacle, relapsed_for, &self.store.name, &self.store.clearing_command())
+    fn explain(&self, obstacle: &Obstacle, down_since: Option<Instant>) -> TurnStatus {
+        let down_for = down_since.map_or(Duration::ZERO, |at| at.elapsed());
+        TurnStatus::of(obstacle, down_for, &self.store.name, &self.store.clearing_command())
     }
 
     fn log_change(&self, old: &Lease, new: &Lease) {
@@ -265,8 +281,8 @@ fn describe(error: ApiError) -> String {
     }
 }
 
-const QUICKEST: Duration = Duration::from_millis(250);
-const SLOWEST: Duration = Duration::from_secs(4);
+const SHORTEST_POLL: Duration = Duration::from_millis(250);
+const LONGEST_POLL: Duration = Duration::from_secs(4);
 const RELEASE_LIMIT: Duration = Duration::from_secs(5);
 /// Bounds a round in which our writes keep conflicting with other replicas'.
 const MOST_STEPS: usize = 8;

@@ -12,25 +12,25 @@ use jiff::Timestamp;
 pub use nodes::Nodes;
 pub use pods::Pods;
 
-use super::record::{Record, Replica};
+use super::record::{LeaseRecord, Replica};
 use super::turns::{Budget, Health, Peer};
 use crate::ApiError;
 
 #[async_trait(?Send)]
-pub trait Fleet {
+pub trait Replicas {
     /// Long enough for a dead holder to show as down.
     fn lease_duration(&self) -> Duration;
 
     /// Returns this replica and, for a pod, its creation time. Must succeed before the checks below
     /// are called.
-    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError>;
+    async fn identify(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError>;
 
     /// This replica's health as the cluster sees it. `Up` if it can never be checked.
     async fn own_health(&self) -> Health;
 
     async fn health(&self, replica: &Replica) -> Health;
 
-    async fn peers(&self, record: &Record) -> Result<Vec<Peer>, String>;
+    async fn peers(&self, record: &LeaseRecord) -> Result<Vec<Peer>, String>;
 
     async fn budget(&self) -> Budget {
         Budget::Allows
