@@ -192,7 +192,7 @@ pub enum Sensitive {
 pub enum Uptake {
     Restart,
     /// The component reads it again by itself, from this release on.
-    Itself(Release, Proof),
+    Itself(Release, ReloadProof),
     /// An output, a socket, or something that only the first start reads.
     Never,
 }
@@ -208,7 +208,7 @@ impl Uptake {
 
 /// What shows that a component has read a file again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Proof {
+pub enum ReloadProof {
     /// The component opens the file. `When` says when it does so.
     Read(When),
     /// A read of the file, or the CA names that the component sends when it asks for a client
@@ -271,15 +271,15 @@ const fn row(
 }
 
 const fn since(major: u32, minor: u32, when: When) -> Uptake {
-    Itself(Release(major, minor), Proof::Read(when))
+    Itself(Release(major, minor), ReloadProof::Read(when))
 }
 
 #[rustfmt::skip]
 static TABLE: &[Entry] = &[
-    row(KUBE, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 17), Proof::Served)),
-    row(KUBE, &["tls-sni-cert-key"], K::Pair, Itself(Release(1, 17), Proof::ServedByName)),
-    row(KUBE, &["client-ca-file"], K::Ca, Itself(Release(1, 17), Proof::ClientCa)),
-    row(KUBE, &["requestheader-client-ca-file"], K::Ca, Itself(Release(1, 17), Proof::ClientCa)),
+    row(KUBE, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 17), ReloadProof::Served)),
+    row(KUBE, &["tls-sni-cert-key"], K::Pair, Itself(Release(1, 17), ReloadProof::ServedByName)),
+    row(KUBE, &["client-ca-file"], K::Ca, Itself(Release(1, 17), ReloadProof::ClientCa)),
+    row(KUBE, &["requestheader-client-ca-file"], K::Ca, Itself(Release(1, 17), ReloadProof::ClientCa)),
     row(KUBE, &["allow-metric-labels-manifest"], K::Settings, Restart),
     row(KUBE, &["cert-dir"], K::Opaque, Never),
     row(KUBE, &["log-file"], K::Opaque, Never),
@@ -292,10 +292,10 @@ static TABLE: &[Entry] = &[
     row(API, &["peer-ca-file"], K::Ca, Restart),
     row(API, &["etcd-cafile"], K::Ca, Restart),
     row(API, &["oidc-ca-file"], K::Ca, Restart),
-    row(API, &["authentication-config"], K::Authentication, Itself(Release(1, 30), Proof::Metrics("authentication"))),
-    row(API, &["authorization-config"], K::Authorization, Itself(Release(1, 30), Proof::Metrics("authorization"))),
+    row(API, &["authentication-config"], K::Authentication, Itself(Release(1, 30), ReloadProof::Metrics("authentication"))),
+    row(API, &["authorization-config"], K::Authorization, Itself(Release(1, 30), ReloadProof::Metrics("authorization"))),
     // Only with --encryption-provider-config-automatic-reload.
-    row(API, &["encryption-provider-config"], K::Encryption, Itself(Release(1, 26), Proof::Metrics("encryption"))),
+    row(API, &["encryption-provider-config"], K::Encryption, Itself(Release(1, 26), ReloadProof::Metrics("encryption"))),
     row(API, &["audit-policy-file"], K::AuditPolicy, Restart),
     row(API, &["audit-webhook-config-file"], K::Kubeconfig, Restart),
     row(API, &["admission-control-config-file"], K::Admission, Restart),
@@ -331,8 +331,8 @@ static TABLE: &[Entry] = &[
     row(SCHEDULER, &["config"], K::SchedulerConfig, Restart),
     row(SCHEDULER, &["write-config-to"], K::Opaque, Never),
 
-    row(ETCD, &["cert-file", "key-file"], K::Pair, Itself(Release(3, 2), Proof::Served)),
-    row(ETCD, &["peer-cert-file", "peer-key-file"], K::Pair, Itself(Release(3, 2), Proof::ServedToPeers)),
+    row(ETCD, &["cert-file", "key-file"], K::Pair, Itself(Release(3, 2), ReloadProof::Served)),
+    row(ETCD, &["peer-cert-file", "peer-key-file"], K::Pair, Itself(Release(3, 2), ReloadProof::ServedToPeers)),
     row(ETCD, &["client-cert-file", "client-key-file"], K::Pair, since(3, 5, PerConnection)),
     row(ETCD, &["peer-client-cert-file", "peer-client-key-file"], K::Pair, since(3, 5, PerConnection)),
     row(ETCD, &["client-crl-file"], K::Opaque, since(3, 3, PerConnection)),
@@ -351,7 +351,7 @@ static TABLE: &[Entry] = &[
     row(KUBELET, &["config"], K::KubeletConfig, Restart),
     row(KUBELET, &["config-dir"], K::KubeletDropIns, Restart),
     row(KUBELET, &["kubeconfig"], K::Kubeconfig, Restart),
-    row(KUBELET, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 31), Proof::Served)),
+    row(KUBELET, &["tls-cert-file", "tls-private-key-file"], K::Pair, Itself(Release(1, 31), ReloadProof::Served)),
     // The kubelet reloads this to check clients, but still sends the old CA names when it asks for
     // a certificate.
     row(KUBELET, &["client-ca-file"], K::Ca, Restart),

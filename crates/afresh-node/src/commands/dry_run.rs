@@ -19,9 +19,9 @@ use super::staging;
 use super::supervisor::cluster_client;
 use super::survey::survey;
 use crate::discovery::{File, Group};
-use crate::knowledge::{Proof, Sensitive};
+use crate::knowledge::{ReloadProof, Sensitive};
 use crate::options::Consent;
-use crate::restart::{Turn, conditions};
+use crate::restart::{RestartPermit, conditions};
 use crate::rule;
 use crate::service::{Node, Service};
 
@@ -49,19 +49,19 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
     let state_dir = node.args.state_dir();
     let mut lines = vec![["POD", "FILE", "FLAG", "A CHANGE", "NOW"].map(str::to_owned)];
     for (service, found) in services.iter().zip(found.services) {
-        let rule = found.outline.rule(service, &Turn::new(service.clone(), None));
+        let rule = found.rule_inputs.rule(service, &RestartPermit::new(service.clone(), None));
         let seen = Vec::from_iter(rule.sets.iter().map(|set| afresh_core::read_once(&set.spec)));
         let record = driver::store::peek(&state_dir, &rule.name).ok().flatten();
         let presence = service.process().map(Presence::Running);
         let machine = presence.map(|it| driver::inspect(&rule, record, Some(it), &seen));
         let machine = OptionFuture::from(machine).await;
-        let is_in_charge = node.args.only_reports(&service.plan().owner).is_none();
+        let may_restart = node.args.only_reports(&service.plan().owner).is_none();
         let (mut valid, mut rows) = (true, Vec::new());
-        for (set, (group, _)) in found.outline.sets.iter().enumerate() {
+        for (set, (group, _)) in found.rule_inputs.sets.iter().enumerate() {
             let in_use = machine.as_ref().map(|machine| machine.in_use(set));
             let (now, finding) = judge(service, group, &seen[set], in_use);
             valid &= finding.is_none();
-            findings.extend(finding.map(if is_in_charge {
+            findings.extend(finding.map(if may_restart {
                 Finding::Broken
             } else {
                 Finding::Doubtful
@@ -76,7 +76,7 @@ pub async fn dry_run(node: &Rc<Node>) -> Result<ExitCode, Failure> {
         if is_staging {
             findings
                 .extend(service.plan().owner.manifest().into_iter().flat_map(staging::findings));
-        } else if is_in_charge {
+        } else if may_restart {
             findings.extend(preflight(service, valid, machine.and_then(|it| it.hold())).await);
         }
     }
@@ -178,7 +178,7 @@ fn effect(service: &Service, group: &Group) -> Effect {
         (None, None) => Effect::Restart,
         (None, Some(Consent::Sensitive(class))) => Effect::Report(Some(class)),
         (None, Some(Consent::Unit(_))) => Effect::Report(None),
-        (Some(Proof::Read(_) | Proof::ClientCa), _) => Effect::Reload,
+        (Some(ReloadProof::Read(_) | ReloadProof::ClientCa), _) => Effect::Reload,
         (Some(_), _) => Effect::ProvenReload,
     }
 }
@@ -187,7 +187,7 @@ fn effect(service: &Service, group: &Group) -> Effect {
 /// image has.
 fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
     let (plan, title) = (service.plan(), &service.title);
-    let broken = |path: &PathBuf| Finding::Broken(conditions::lack_of(title, path));
+    let broken = |path: &PathBuf| Finding::Broken(conditions::missing_file_message(title, path));
     let Some(pid) = service.process().map(|process| process.pid()) else {
         let on_host = |path: &&PathBuf| is_staging && path.is_file();
         return plan.in_image.iter().chain(&plan.unmounted).find(on_host).map(broken);
@@ -201,7 +201,7 @@ fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
     let volumes = mounts.filter(|it| is_staging && !matches!(*it, "/" | "/dev" | "/proc" | "/sys"));
     let is_lost = |path: &&PathBuf| volumes.clone().any(|volume| path.starts_with(volume));
     let lost = plan.in_image.iter().chain(&plan.unmounted).find(is_lost);
-    lost.or(conditions::lacking(&paths, pid)).map(broken)
+    lost.or(conditions::first_missing(&paths, pid)).map(broken)
 }
 
 /// What would prevent a restart now. Invalid files are reported elsewhere.

@@ -63,7 +63,7 @@ pub async fn once(node: Rc<Node>) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> bool {
+fn is_done(Managed { service, permit, rule, .. }: &Managed, waited: Duration) -> bool {
     let (args, status, activity) = (&service.node.args, rule.status(), rule.activity());
     let end = activity.wait.map(|wait| wait.end);
     if matches!(end, Some(WaitEnd::ByOperator | WaitEnd::ByClock(_))) {
@@ -71,16 +71,16 @@ fn is_done(Managed { service, turn, rule, .. }: &Managed, waited: Duration) -> b
     }
     // Someone else may be restarting the service. Wait, and report that outcome too.
     let coming_up = !service.was_ready.get()
-        && is_in_charge(service)
+        && may_restart(service)
         && !service.keeps_exiting()
         && !activity.is_down
         && waited < args.start_timeout;
     let held_up = end == Some(WaitEnd::ByRecovery) && status.state == State::Pending;
     // If this run lifts a halt, wait until the Lease has been updated.
-    let is_telling = status.halted && turn.is_busy();
+    let is_writing_lease = status.halted && permit.is_busy();
     let is_at_rest =
-        activity.is_at_rest && !is_telling && (!coming_up || is_down(service, &status));
-    !turn.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
+        activity.is_at_rest && !is_writing_lease && (!coming_up || is_down(service, &status));
+    !permit.is_taken() && (held_up || waited >= args.max_wait || is_at_rest)
 }
 
 impl Outcome {
@@ -106,7 +106,7 @@ impl Outcome {
 fn problem_of(Managed { service, rule, .. }: &Managed) -> Option<String> {
     let (title, status) = (&service.title, rule.status());
     let (state, reason) = (status.state.as_ref(), status.reason.as_deref().unwrap_or_default());
-    if !is_in_charge(service) {
+    if !may_restart(service) {
         None
     } else if is_down(service, &status) {
         Some(format!("{title} is down ({}), and {state}: {reason}", service.log_hint()))
@@ -125,7 +125,7 @@ fn is_down(service: &Service, status: &RuleStatus) -> bool {
 }
 
 /// False for a unit that is only reported, which does not affect the outcome.
-fn is_in_charge(service: &Service) -> bool {
+fn may_restart(service: &Service) -> bool {
     service.node.args.only_reports(&service.plan().owner).is_none()
 }
 

@@ -22,11 +22,11 @@ use tokio::sync::Notify;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout, timeout_at};
 
-use super::survey::{Survey, Surveyed, survey};
+use super::survey::{Survey, SurveyedService, survey};
 use crate::discovery::{Owner, endpoints};
 use crate::host::lock::Lock;
-use crate::restart::Turn;
-use crate::rule::Outline;
+use crate::restart::RestartPermit;
+use crate::rule::RuleInputs;
 use crate::service::{self, Node, Service};
 use crate::state::{self, cannot_write};
 
@@ -49,9 +49,9 @@ pub struct Supervisor {
 
 pub struct Managed {
     pub service: Rc<Service>,
-    pub turn: Rc<Turn>,
+    pub permit: Rc<RestartPermit>,
     pub rule: Rc<RuleHandle>,
-    outline: Outline,
+    rule_inputs: RuleInputs,
     follower: JoinHandle<()>,
 }
 
@@ -151,8 +151,8 @@ impl Supervisor {
         let plans = || found.services.iter().map(|service| &service.files.plan);
         let is_gone = |title: &String, managed: &mut Managed| {
             let gone = plans().all(|plan| plan.title() != *title);
-            self.postponed |= gone && managed.turn.is_taken();
-            gone && !managed.turn.is_taken()
+            self.postponed |= gone && managed.permit.is_taken();
+            gone && !managed.permit.is_taken()
         };
         for (title, managed) in Vec::from_iter(self.services.extract_if(.., is_gone)) {
             match managed.service.plan().owner {
@@ -165,19 +165,21 @@ impl Supervisor {
             managed.rule.stop().await;
         }
         let api_server = plans().find_map(|plan| endpoints::advertised(plan.program()));
-        for Surveyed { files, outline, findings, is_rollback_confirmed } in found.services {
+        for SurveyedService { files, rule_inputs, findings, is_rollback_confirmed } in
+            found.services
+        {
             let title = files.plan.title();
             let managed = match self.services.remove(&title) {
                 Some(managed) => {
                     managed.service.files.replace(files);
-                    self.update(managed, outline).await
+                    self.update(managed, rule_inputs).await
                 }
-                None => self.adopt(self.node.add(files), outline, api_server)?,
+                None => self.adopt(self.node.add(files), rule_inputs, api_server)?,
             };
             managed.rule.set_findings(findings);
             // The content is unchanged, so the rule would not lift its halt in the Lease by itself.
-            if is_rollback_confirmed && managed.is_halted_though_well() {
-                managed.turn.recovered().await;
+            if is_rollback_confirmed && managed.is_halted_but_healthy() {
+                managed.permit.recovered().await;
             }
             self.services.insert(title, managed);
         }
@@ -187,39 +189,44 @@ impl Supervisor {
     fn adopt(
         &self,
         service: Rc<Service>,
-        outline: Outline,
+        rule_inputs: RuleInputs,
         api_server: Option<SocketAddr>,
     ) -> Result<Managed, Failure> {
         let lease = self.node.args.lease().zip(self.client.clone());
         let lease = lease.map(|(name, client)| {
             lease::for_node(name, &service.title, client, &self.node.name, api_server)
         });
-        let turn = Turn::new(service.clone(), lease.transpose()?);
+        let permit = RestartPermit::new(service.clone(), lease.transpose()?);
         let follower = spawn_local(service::follow(service.clone()));
-        let files: usize = outline.sets.iter().map(|(group, _)| group.files.len()).sum();
+        let files: usize = rule_inputs.sets.iter().map(|(group, _)| group.files.len()).sum();
         let kind = if service.plan().owner.unit().is_some() { "unit" } else { "static pod" };
         tracing::info!(rule = service.title, files, "following a {kind}");
         Ok(Managed {
-            rule: self.spawn(&outline, &service, &turn),
+            rule: self.spawn(&rule_inputs, &service, &permit),
             service,
-            turn,
-            outline,
+            permit,
+            rule_inputs,
             follower,
         })
     }
 
-    async fn update(&mut self, mut managed: Managed, outline: Outline) -> Managed {
-        self.postponed |= managed.turn.is_taken();
-        if outline != managed.outline && !managed.turn.is_taken() {
+    async fn update(&mut self, mut managed: Managed, rule_inputs: RuleInputs) -> Managed {
+        self.postponed |= managed.permit.is_taken();
+        if rule_inputs != managed.rule_inputs && !managed.permit.is_taken() {
             managed.rule.stop().await;
-            managed.rule = self.spawn(&outline, &managed.service, &managed.turn);
-            managed.outline = outline;
+            managed.rule = self.spawn(&rule_inputs, &managed.service, &managed.permit);
+            managed.rule_inputs = rule_inputs;
         }
         managed
     }
 
-    fn spawn(&self, outline: &Outline, service: &Rc<Service>, turn: &Rc<Turn>) -> Rc<RuleHandle> {
-        let rule = self.engine.spawn(outline.rule(service, turn));
+    fn spawn(
+        &self,
+        rule_inputs: &RuleInputs,
+        service: &Rc<Service>,
+        permit: &Rc<RestartPermit>,
+    ) -> Rc<RuleHandle> {
+        let rule = self.engine.spawn(rule_inputs.rule(service, permit));
         service.rule.replace(Rc::downgrade(&rule));
         rule
     }
@@ -243,7 +250,7 @@ impl Supervisor {
 }
 
 impl Managed {
-    fn is_halted_though_well(&self) -> bool {
+    fn is_halted_but_healthy(&self) -> bool {
         let status = self.rule.status();
         status.halted && status.state < State::Pending && self.service.was_ready.get()
     }

@@ -7,12 +7,12 @@ use afresh_engine::failure::Failure;
 use afresh_rules::Finding;
 
 use crate::discovery::{Discovery, Plan, discover};
-use crate::rule::{self, Outline};
+use crate::rule::{self, RuleInputs};
 use crate::service::Node;
 use crate::state::ServiceFiles;
 
 pub struct Survey {
-    pub services: Vec<Surveyed>,
+    pub services: Vec<SurveyedService>,
     /// The manifests, and the configs.
     pub sources: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -20,9 +20,9 @@ pub struct Survey {
     pub is_staging: bool,
 }
 
-pub struct Surveyed {
+pub struct SurveyedService {
     pub files: ServiceFiles,
-    pub outline: Outline,
+    pub rule_inputs: RuleInputs,
     pub findings: Vec<Finding>,
     pub is_rollback_confirmed: bool,
 }
@@ -39,8 +39,8 @@ pub async fn survey(node: &Node, previous: Vec<Plan>) -> Result<Survey, Failure>
         let sources = manifests.into_iter().chain(configs).collect();
         let services = plans.into_iter().map(|plan| ServiceFiles::new(plan, &args)).map(|files| {
             let findings = rule::findings(&files, args.rollback);
-            Surveyed {
-                outline: Outline::of(&files),
+            SurveyedService {
+                rule_inputs: RuleInputs::of(&files),
                 findings,
                 is_rollback_confirmed: files.is_rollback_confirmed(),
                 files,

@@ -10,7 +10,7 @@ use super::program::Program;
 use super::references::{self, Reference};
 use super::{Owner, settings};
 use crate::contents::{read_file, read_spec};
-use crate::knowledge::{self, Entry, Kind, Proof, Uptake};
+use crate::knowledge::{self, Entry, Kind, ReloadProof, Uptake};
 use crate::validate;
 
 /// Files that are checked together: usually one file, or a certificate and its key.
@@ -60,13 +60,15 @@ impl Group {
     /// Unique within the service. Also the group's key in the state directory.
     pub fn name(&self) -> String {
         match self.uptake {
-            Uptake::Itself(_, Proof::ServedByName) => format!("{} (by name)", self.describe()),
+            Uptake::Itself(_, ReloadProof::ServedByName) => {
+                format!("{} (by name)", self.describe())
+            }
             Uptake::Itself(..) => format!("{} (reloaded)", self.describe()),
             _ => self.describe(),
         }
     }
 
-    pub fn proof(&self) -> Option<Proof> {
+    pub fn proof(&self) -> Option<ReloadProof> {
         match self.uptake {
             Uptake::Itself(_, proof) => Some(proof),
             _ => None,
@@ -75,9 +77,9 @@ impl Group {
 
     /// How to check that the group is in use, even if it takes a restart. A kubelet may write its
     /// own serving certificate, which is then newer than the process.
-    pub fn probe(&self) -> Option<Proof> {
+    pub fn probe(&self) -> Option<ReloadProof> {
         let is_served = self.kind == Kind::Pair && self.files[0].sources == ["--tls-cert-file"];
-        self.proof().or((is_served && !self.listed).then_some(Proof::Served))
+        self.proof().or((is_served && !self.listed).then_some(ReloadProof::Served))
     }
 
     pub fn may_roll_back(&self) -> bool {

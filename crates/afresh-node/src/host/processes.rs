@@ -34,10 +34,10 @@ impl Search {
     /// A process belongs to the container if the kubelet filed it under the pod's name or, failing
     /// that, if it has exactly the manifest's command line.
     pub fn look(&mut self, owner: &Owner, node: &str) -> Option<Instance> {
-        let strength = |pid| match owner {
-            Owner::Pod(manifest) => strength(pid, manifest, node),
+        let match_kind = |pid| match owner {
+            Owner::Pod(manifest) => match_kind(pid, manifest, node),
             Owner::Unit(unit) => {
-                unit_of(pid).filter(|(name, _)| *name == unit.name).map(|_| Strength::InPlace)
+                unit_of(pid).filter(|(name, _)| *name == unit.name).map(|_| MatchKind::InPlace)
             }
         };
         let (mut found, known) = (Vec::new(), std::mem::take(&mut self.ruled_out));
@@ -47,16 +47,16 @@ impl Search {
             let started = if known.contains(&pid) { None } else { procfs::start_ticks(pid) };
             match started.filter(|&ticks| ticks >= self.not_before) {
                 // Check again once the handle is open, in case the PID has been reused.
-                Some(_) if strength(pid).is_some() => {
+                Some(_) if match_kind(pid).is_some() => {
                     let process = Instance::open(pid).ok();
-                    let strength = strength(pid);
-                    found.extend(strength.zip(process.filter(|process| !process.has_exited())));
+                    let match_kind = match_kind(pid);
+                    found.extend(match_kind.zip(process.filter(|process| !process.has_exited())));
                 }
                 Some(ticks) if ticks >= young => {}
                 _ => _ = self.ruled_out.insert(pid),
             }
         }
-        found.sort_by_key(|(strength, it)| (*strength, it.id().start_ticks, it.pid()));
+        found.sort_by_key(|(match_kind, it)| (*match_kind, it.id().start_ticks, it.pid()));
         found.into_iter().next().map(|(_, process)| process)
     }
 }
@@ -97,13 +97,13 @@ fn unit_of(pid: u32) -> Option<(String, UnitKind)> {
 
 /// How a process matches a service. The better match sorts first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Strength {
+enum MatchKind {
     /// In the pod's container, or in the unit.
     InPlace,
     SameCommand,
 }
 
-fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
+fn match_kind(pid: u32, manifest: &Manifest, node: &str) -> Option<MatchKind> {
     let line = procfs::read(pid, "cmdline").filter(|line| !line.is_empty())?;
     let line = Vec::from_iter(line.split_terminator('\0'));
     let has_command = !items(&manifest.container["command"]).is_empty();
@@ -116,9 +116,9 @@ fn strength(pid: u32, manifest: &Manifest, node: &str) -> Option<Strength> {
     }
     let fits = |it: &Container| it.is(manifest, node) || (same_command && it.may_be(manifest));
     match Container::of_process(pid) {
-        Some(container) => fits(&container).then_some(Strength::InPlace),
+        Some(container) => fits(&container).then_some(MatchKind::InPlace),
         // Anyone can start a process with any command line.
-        None => (same_command && is_trusted(pid)).then_some(Strength::SameCommand),
+        None => (same_command && is_trusted(pid)).then_some(MatchKind::SameCommand),
     }
 }
 

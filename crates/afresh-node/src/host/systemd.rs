@@ -69,9 +69,9 @@ fn systemctl(words: &[&str]) -> Result<String, String> {
     let mut command = Command::new("systemctl");
     command.args(words).stdin(Stdio::null()).env_remove("NOTIFY_SOCKET");
     let output = command.output().map_err(|error| format!("cannot run systemctl: {error}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let complaint = complaint.lines().next().unwrap_or_default();
-    ensure!(output.status.success(), "`systemctl {}` failed: {complaint}", words.join(" "));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let stderr = stderr.lines().next().unwrap_or_default();
+    ensure!(output.status.success(), "`systemctl {}` failed: {stderr}", words.join(" "));
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

@@ -20,9 +20,14 @@ use crate::state::ServiceFiles;
 use crate::validate;
 
 pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
-    service.on_disk(ServiceFiles::pause).await.map_or(Ok(()), |reason| Err(lasting(reason)))?;
+    service
+        .on_disk(ServiceFiles::pause)
+        .await
+        .map_or(Ok(()), |reason| Err(wait_for_operator(reason)))?;
     if service.plan().owner.manifest().is_some() && !processes::kubelet_runs() {
-        return Err(passing("waiting for the kubelet, without which the pod would not come back"));
+        return Err(temporary_wait(
+            "waiting for the kubelet, without which the pod would not come back",
+        ));
     }
     let process = service.process();
     let pid = process.as_ref().map(Instance::pid);
@@ -33,14 +38,14 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
         if let Some(manifest) = plan.owner.manifest()
             && (mark.is_none() || manifest.annotations.get(annotate::KEY) != mark.as_ref())
         {
-            yield_to_others(manifest, own_edit, last_start)?;
+            wait_for_foreign_edit(manifest, own_edit, last_start)?;
         }
         check_files(&manifests, plan, pid)
     };
     service.on_disk(check).await?;
     let answers = service.check_health(None).await.is_ok();
     match &process {
-        None if answers => Err(passing(format!(
+        None if answers => Err(temporary_wait(format!(
             "{} answers, but its process is not to be found; afresh needs the host's PID namespace",
             service.title
         ))),
@@ -53,7 +58,7 @@ pub async fn check(service: &Service, need: Need) -> Result<(), Wait> {
 
 /// Waits if someone else has just replaced the manifest, since the kubelet is about to start a new
 /// process anyway.
-fn yield_to_others(
+fn wait_for_foreign_edit(
     manifest: &Manifest,
     own_edit: Option<Digest>,
     last_start: Option<SystemTime>,
@@ -76,11 +81,12 @@ fn yield_to_others(
 /// a config has just begun to name.
 fn check_files(manifests: &Path, known: &Plan, pid: Option<u32>) -> Result<(), Wait> {
     let plan = discovery::rediscover(manifests, known);
-    let plan = plan.ok_or_else(|| passing(format!("{} has no usable manifest", known.title())))?;
+    let plan =
+        plan.ok_or_else(|| temporary_wait(format!("{} has no usable manifest", known.title())))?;
     let check =
         |group: &Group| validate::check_group(group, &*group.read()?, plan.program()).map(drop);
-    plan.groups.iter().try_for_each(check).map_err(lasting)?;
-    pid.map_or(Ok(()), |pid| etcd_data::check(&plan, pid)).map_err(lasting)
+    plan.groups.iter().try_for_each(check).map_err(wait_for_operator)?;
+    pid.map_or(Ok(()), |pid| etcd_data::check(&plan, pid)).map_err(wait_for_operator)
 }
 
 async fn check_disruption(service: &Service, process: &Instance) -> Result<(), Wait> {
@@ -89,21 +95,27 @@ async fn check_disruption(service: &Service, process: &Instance) -> Result<(), W
     if let Some(Service { title, .. }) =
         others.find(|it| is_down(it) && !it.depends_on(service)).as_deref()
     {
-        return Err(lasting(format!("waiting for {title} to recover from its failed restart")));
+        return Err(wait_for_operator(format!(
+            "waiting for {title} to recover from its failed restart"
+        )));
     }
     let pid = process.pid();
-    if let Some(path) = service.on_disk(move |it| lacking(&it.plan.unmounted, pid).cloned()).await {
-        return Err(lasting(lack_of(&service.title, &path)));
+    if let Some(path) =
+        service.on_disk(move |it| first_missing(&it.plan.unmounted, pid).cloned()).await
+    {
+        return Err(wait_for_operator(missing_file_message(&service.title, &path)));
     }
     match service.component() {
-        Some(Component::Etcd) => quorum::survives(service.plan().running()).await.map_err(passing),
+        Some(Component::Etcd) => {
+            quorum::survives(service.plan().running()).await.map_err(temporary_wait)
+        }
         _ => Ok(()),
     }
 }
 
 /// The first of `paths` that the process cannot see. Its replacement would have the same image and
 /// volumes.
-pub fn lacking(paths: &[PathBuf], pid: u32) -> Option<&PathBuf> {
+pub fn first_missing(paths: &[PathBuf], pid: u32) -> Option<&PathBuf> {
     let root = Root::open(format!("/proc/{pid}/root")).ok()?;
     let is_missing = |path: &&PathBuf| {
         let spec = contents::spec_in(root.clone(), path);
@@ -112,18 +124,18 @@ pub fn lacking(paths: &[PathBuf], pid: u32) -> Option<&PathBuf> {
     paths.iter().find(is_missing)
 }
 
-pub fn lack_of(title: &str, path: &Path) -> String {
+pub fn missing_file_message(title: &str, path: &Path) -> String {
     let path = path.display();
     format!(
         "{title} would need {path}, which its container does not have; mount it, or list it in afresh/exclude"
     )
 }
 
-fn passing(reason: impl Into<String>) -> Wait {
+fn temporary_wait(reason: impl Into<String>) -> Wait {
     Wait { reason: reason.into(), end: WaitEnd::ByItself(None) }
 }
 
-fn lasting(reason: String) -> Wait {
+fn wait_for_operator(reason: String) -> Wait {
     Wait { reason, end: WaitEnd::ByOperator }
 }
 

@@ -2,11 +2,11 @@
 
 pub mod conditions;
 mod etcd_data;
+mod permit;
 mod quorum;
 mod rollback;
 mod stop;
 mod successor;
-mod turn;
 mod unit;
 
 use std::rc::Rc;
@@ -17,15 +17,15 @@ use afresh_engine::process::Instance;
 use afresh_engine::targets::{Presence, Restart, Rollback, Target};
 use afresh_rules::TargetKind;
 use async_trait::async_trait;
+pub use permit::RestartPermit;
 use tokio::sync::watch;
-pub use turn::Turn;
 
 use super::service::Service;
 use super::state::ServiceFiles;
 
 pub struct ServiceTarget {
     pub service: Rc<Service>,
-    pub turn: Rc<Turn>,
+    pub permit: Rc<RestartPermit>,
 }
 
 impl ServiceTarget {
@@ -63,7 +63,7 @@ impl Target for ServiceTarget {
         let (service, progress) = (&*self.service, &restart.progress);
         // A restart that an earlier run began is resumed without its permits, so take the node's
         // lock here.
-        self.turn.hold_node(progress).await;
+        self.permit.lock_node(progress).await;
         service.on_disk(ServiceFiles::remove_leftover).await;
         if self.is_enabled() && self.is_unfinished().await {
             bail!("another afresh has left a rollback unfinished");
@@ -80,7 +80,7 @@ impl Target for ServiceTarget {
             // Someone else has started a new one.
             Some(_) => {}
             None if restart.old.is_some() && successor::appears(service, USUAL_GAP).await => {}
-            None => stop::revive(service, mark(), progress).await,
+            None => stop::skip_back_off(service, mark(), progress).await,
         }
         successor::until_ready(service, restart.start_timeout, progress).await
     }

@@ -30,7 +30,7 @@ impl Rollback for ServiceTarget {
     }
 
     async fn forgive(&self) -> bool {
-        self.service.on_disk(ServiceFiles::forgive).await
+        self.service.on_disk(ServiceFiles::accept_rejected).await
     }
 
     async fn roll_back(&self, progress: &Progress) -> RollbackResult {
@@ -38,7 +38,7 @@ impl Rollback for ServiceTarget {
         if !(service.keeps_exiting() || self.is_unfinished().await) {
             return RollbackResult::Skipped(None);
         }
-        let was_held = self.turn.hold_node(progress).await;
+        let was_held = self.permit.lock_node(progress).await;
         let failed_start = service
             .last_failed_start
             .get()
@@ -49,7 +49,7 @@ impl Rollback for ServiceTarget {
         let rollback = match service.on_disk(open).await {
             Ok(rollback) => rollback,
             Err(reason) => {
-                self.turn.node.borrow_mut().take_if(|_| !was_held);
+                self.permit.node.borrow_mut().take_if(|_| !was_held);
                 return RollbackResult::Skipped(Some(reason));
             }
         };
@@ -81,8 +81,8 @@ impl ServiceTarget {
         service.exits.set(0);
         match service.process() {
             Some(process) if process.started_at() > restored => {}
-            Some(doomed) => stop::replace(service, &doomed, progress).await?,
-            None => stop::revive(service, mark, progress).await,
+            Some(old) => stop::replace(service, &old, progress).await?,
+            None => stop::skip_back_off(service, mark, progress).await,
         }
         successor::until_ready(service, service.node.args.start_timeout, progress).await.map(drop)
     }

@@ -75,12 +75,12 @@ impl Edit {
         let Some(cgroup) = self.old_cgroup else { return };
         progress.waiting("waiting for the kubelet to remove the old pod", None);
         let exists = |path: PathBuf| blocking::run(move || path.exists());
-        while self.made.elapsed() < SECOND_LOOK && exists(cgroup.clone()).await {
+        while self.made.elapsed() < KUBELET_RETRY && exists(cgroup.clone()).await {
             sleep(Duration::from_millis(25)).await;
         }
-        sleep(LAST_STEP).await;
+        sleep(POD_CLEANUP).await;
         let is_paused = service.on_disk(ServiceFiles::pause).await.is_some();
-        if self.made.elapsed() < SECOND_LOOK && service.process().is_none() && !is_paused {
+        if self.made.elapsed() < KUBELET_RETRY && service.process().is_none() && !is_paused {
             edit_manifest(service, self.mark + "-2", service.activity.own_edit.get()).await;
         }
     }
@@ -117,7 +117,7 @@ async fn stop(
 }
 
 /// Cuts short the back-off of a pod that has no process. The same `mark` does so only once.
-pub async fn revive(service: &Service, mark: String, progress: &Progress) {
+pub async fn skip_back_off(service: &Service, mark: String, progress: &Progress) {
     wait_out_pause(service, progress).await;
     let marked =
         service.plan().owner.manifest().and_then(|it| it.annotations.get(annotate::KEY).cloned());
@@ -223,8 +223,8 @@ fn send(process: &Instance, signal: Signal) -> Result<(), Failure> {
 /// The kubelet forgets a container's restarts after ten minutes. The rest is margin.
 const BACK_OFF_MEMORY: Duration = Duration::from_secs(630);
 /// The kubelet retries a waiting pod after ten seconds at the earliest. The rest is margin.
-const SECOND_LOOK: Duration = Duration::from_secs(9);
+const KUBELET_RETRY: Duration = Duration::from_secs(9);
 /// From the removal of a pod's cgroup until the kubelet counts the pod as ended, with margin.
-const LAST_STEP: Duration = Duration::from_millis(250);
+const POD_CLEANUP: Duration = Duration::from_millis(250);
 /// The kubelet lists the manifest directory every 20 s, even if it missed an event.
 const KUBELET_LISTING: Duration = Duration::from_secs(30);

@@ -43,11 +43,11 @@ impl Step for GroupCheck {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let stakes =
+        let consequence =
             format!("{} would not start with it, after a reboot either", self.service.title);
         let (group, version) = (self.group.clone(), change.version.clone());
         let verdict = self.service.on_disk(move |files| validate(files, &group, &version)).await;
-        verdict.map_err(|cause| failure!("{cause} ({stakes})"))
+        verdict.map_err(|cause| failure!("{cause} ({consequence})"))
     }
 }
 

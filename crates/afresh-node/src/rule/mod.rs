@@ -1,7 +1,7 @@
 //! From a service to its rule: one set of files for each group.
 
 mod checks;
-mod proofs;
+mod probes;
 mod reads;
 
 use std::rc::Rc;
@@ -14,25 +14,25 @@ pub use checks::validate;
 use rustix::fs::{Access, access};
 
 use self::checks::{GroupCheck, ServiceReady};
-use self::proofs::GroupProof;
+use self::probes::GroupProbe;
 use super::discovery::{Group, endpoints};
-use super::knowledge::{Kind, Proof, Release};
+use super::knowledge::{Kind, Release, ReloadProof};
 use super::options::Consent;
-use super::restart::{ServiceTarget, Turn};
+use super::restart::{RestartPermit, ServiceTarget};
 use super::service::Service;
 use super::state::ServiceFiles;
 use super::validate::check_group;
 
 /// All that a rule is built from. When it changes, the rule is replaced.
 #[derive(PartialEq)]
-pub struct Outline {
+pub struct RuleInputs {
     pub sets: Vec<(Group, Vec<Input>)>,
     has_probe: bool,
     /// Validation depends on the release.
     release: Option<Release>,
 }
 
-impl Outline {
+impl RuleInputs {
     pub fn of(files: &ServiceFiles) -> Self {
         let sets = files.plan.groups.iter().map(|group| (group.clone(), inputs(files, group)));
         let program = files.plan.program();
@@ -40,9 +40,9 @@ impl Outline {
         Self { sets: sets.collect(), has_probe, release: program.release }
     }
 
-    pub fn rule(&self, service: &Rc<Service>, turn: &Rc<Turn>) -> Rule {
+    pub fn rule(&self, service: &Rc<Service>, permit: &Rc<RestartPermit>) -> Rule {
         let args = &service.node.args;
-        let target = Rc::new(ServiceTarget { service: service.clone(), turn: turn.clone() });
+        let target = Rc::new(ServiceTarget { service: service.clone(), permit: permit.clone() });
         Rule {
             name: service.title.clone(),
             preset: None,
@@ -54,7 +54,7 @@ impl Outline {
                 .collect(),
             stage: None,
             ready: Some(Rc::new(ServiceReady(service.clone()))),
-            permits: vec![turn.clone()],
+            permits: vec![permit.clone()],
             drain: None,
             rollback: Some(target),
             pacing: args.pacing(),
@@ -116,8 +116,8 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     let has_metrics = service.node.api.has_credentials.get();
     let seconds = match group.probe() {
         // The API server polls these once a minute, and may take some time over them.
-        Some(Proof::Metrics("authentication" | "encryption")) if has_metrics => 150,
-        Some(Proof::Read(_)) | None => 1,
+        Some(ReloadProof::Metrics("authentication" | "encryption")) if has_metrics => 150,
+        Some(ReloadProof::Read(_)) | None => 1,
         Some(_) => 10,
     };
     let withheld = service.node.args.lacks_consent(&service.plan().owner, group).map(|lack| match lack {
@@ -138,7 +138,7 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
         environment: None,
         withheld,
         validate: group.kind.is_parsed().then_some(check),
-        verify: Vec::from_iter(GroupProof::of(service, group).map(|proof| Rc::new(proof) as _)),
+        verify: Vec::from_iter(GroupProbe::of(service, group).map(|proof| Rc::new(proof) as _)),
         verify_timeout: Duration::from_secs(seconds),
         is_known: true,
         keeps_copy: group.may_roll_back(),

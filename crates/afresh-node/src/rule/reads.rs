@@ -27,7 +27,7 @@ impl ReadWatch {
             Some(shared) => drop(shared.replace(reads)),
             unused => {
                 let shared = unused.insert(Rc::new(reads.into()));
-                tokio::task::spawn_local(keep_up(Rc::downgrade(shared)));
+                tokio::task::spawn_local(drain_events(Rc::downgrade(shared)));
             }
         }
         were_read
@@ -35,7 +35,7 @@ impl ReadWatch {
 }
 
 /// Keeps the kernel's queue from overflowing in the months between two renewals.
-async fn keep_up(reads: Weak<RefCell<Reads>>) {
+async fn drain_events(reads: Weak<RefCell<Reads>>) {
     while reads.upgrade().map(|reads| reads.borrow_mut().take()).is_some() {
         sleep(Duration::from_secs(10)).await;
     }

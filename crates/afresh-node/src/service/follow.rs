@@ -22,11 +22,11 @@ pub async fn follow(service: Rc<Service>) {
         }
         tokio::select! {
             () = process.exited() => {}
-            () = accompany(&service, &process) => {}
+            () = track_readiness(&service, &process) => {}
         }
         let was_ready = service.was_ready.replace(false);
         search = Search::for_successor(&process);
-        if !was_ready && foundations_hold(&service).await {
+        if !was_ready && dependencies_are_healthy(&service).await {
             service.exits.update(|exits| exits + 1);
             service.last_failed_start.set(Some(process.started_at()));
         }
@@ -38,15 +38,15 @@ pub async fn follow(service: Rc<Service>) {
 
 /// Polls often, since a process that rejects its config lives for less than a second.
 async fn find(service: &Service, mut search: Search) -> Instance {
-    let mut next_full_look = Instant::now() + FULL_LOOK;
+    let mut next_full_search = Instant::now() + FULL_SEARCH_PERIOD;
     loop {
         if let Some(process) = service.presence.borrow().process() {
             return process.clone();
         }
-        sleep(QUICK_LOOK).await;
+        sleep(POLL_PERIOD).await;
         // A process that was ruled out may match the manifest if that has changed since.
-        if Instant::now() >= next_full_look {
-            (search, next_full_look) = (Search::default(), Instant::now() + FULL_LOOK);
+        if Instant::now() >= next_full_search {
+            (search, next_full_search) = (Search::default(), Instant::now() + FULL_SEARCH_PERIOD);
             service.find_log().await;
         }
         service.look(&mut search);
@@ -54,14 +54,14 @@ async fn find(service: &Service, mut search: Search) -> Instance {
 }
 
 /// Notes when the process gets ready.
-async fn accompany(service: &Service, process: &Instance) {
+async fn track_readiness(service: &Service, process: &Instance) {
     while service.check_ready(process).await.is_err() {
-        sleep((process.started().elapsed() / 10).clamp(QUICK_LOOK, FULL_LOOK)).await;
+        sleep((process.started().elapsed() / 10).clamp(POLL_PERIOD, FULL_SEARCH_PERIOD)).await;
     }
     std::future::pending().await
 }
 
-async fn foundations_hold(service: &Service) -> bool {
+async fn dependencies_are_healthy(service: &Service) -> bool {
     for other in service.node.services().iter().filter(|other| service.depends_on(other)) {
         if other.check_health(None).await.is_err() {
             return false;
@@ -70,5 +70,5 @@ async fn foundations_hold(service: &Service) -> bool {
     true
 }
 
-const QUICK_LOOK: Duration = Duration::from_millis(100);
-const FULL_LOOK: Duration = Duration::from_secs(5);
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+const FULL_SEARCH_PERIOD: Duration = Duration::from_secs(5);

@@ -32,7 +32,7 @@ impl Service {
         let health = self.health();
         let age = process.map_or(Duration::MAX, |process| process.started().elapsed());
         // Some programs open their health port first, and read their config next.
-        let least = if health.is_some() { SURVIVAL } else { UNPROBED_SURVIVAL };
+        let least = if health.is_some() { LEAST_UPTIME } else { LEAST_UPTIME_WITHOUT_PROBE };
         ensure!(age >= least, "it has only just started");
         let Some(Health { endpoint, path }) = health else { return Ok(()) };
         let Some(path) = path else {
@@ -49,23 +49,23 @@ impl Service {
             );
         }
         let api = &self.node.api;
-        let can_sign_in =
+        let can_authenticate =
             self.component() == Some(Component::ApiServer) && api.has_credentials.get();
         match net::status_of(Method::GET, &url, Trust::Any, TIMEOUT).await? {
             status if status.is_success() || status.is_redirection() => Ok(()),
             // Anonymous requests are off. 403 is different: it means that RBAC is not loaded yet.
-            StatusCode::UNAUTHORIZED if can_sign_in => {
+            StatusCode::UNAUTHORIZED if can_authenticate => {
                 Ok(api.get(&endpoint, &path).await.map(drop)?)
             }
-            StatusCode::UNAUTHORIZED if age >= UNSEEN_START => Ok(()),
+            StatusCode::UNAUTHORIZED if age >= ASSUMED_READY_AFTER => Ok(()),
             status => Err(failure!("{url} answered {status}")),
         }
     }
 }
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const SURVIVAL: Duration = Duration::from_secs(1);
-const UNPROBED_SURVIVAL: Duration = Duration::from_secs(3);
+const LEAST_UPTIME: Duration = Duration::from_secs(1);
+const LEAST_UPTIME_WITHOUT_PROBE: Duration = Duration::from_secs(3);
 /// After this long, an API server that answers 401 counts as ready if we have no credentials to ask
 /// it with.
-const UNSEEN_START: Duration = Duration::from_secs(15);
+const ASSUMED_READY_AFTER: Duration = Duration::from_secs(15);

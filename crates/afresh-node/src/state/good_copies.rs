@@ -7,7 +7,7 @@ use afresh_core::{Digest, Version};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{Good, ServiceFiles};
+use super::{GoodCopies, ServiceFiles};
 
 impl ServiceFiles {
     /// By path, the good contents of the files that may be rolled back now.
@@ -29,12 +29,12 @@ impl ServiceFiles {
         if good == before { Ok(()) } else { self.save(&good) }
     }
 
-    fn good(&self) -> Good {
-        let Some(manifest) = self.plan.owner.manifest() else { return Good::default() };
+    fn good(&self) -> GoodCopies {
+        let Some(manifest) = self.plan.owner.manifest() else { return GoodCopies::default() };
         let command = format!("{} {:?}", manifest.container["image"], manifest.words);
         let command = Digest::of(command.as_bytes()).expose_hex();
-        let good: Good = self.load();
-        if good.command == command { good } else { Good { command, files: BTreeMap::new() } }
+        let good: GoodCopies = self.load();
+        if good.command == command { good } else { GoodCopies { command, files: BTreeMap::new() } }
     }
 
     fn may_restore(&self, path: &Path) -> bool {

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use afresh_engine::state_file;
-pub use records::{Good, Rollback, Rollbacks};
+pub use records::{GoodCopies, Rollback, Rollbacks};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -40,7 +40,7 @@ pub struct ServiceFiles {
 }
 
 /// One JSON file of a pod's directory.
-trait Record: Serialize + DeserializeOwned + Default {
+trait StateFile: Serialize + DeserializeOwned + Default {
     const FILE: &str;
 }
 
@@ -72,7 +72,7 @@ impl ServiceFiles {
         self.path("rejected").join(&rollback.id)
     }
 
-    fn load<R: Record>(&self) -> R {
+    fn load<R: StateFile>(&self) -> R {
         let path = self.path(R::FILE);
         if self.is_dry_run {
             state_file::peek(&path).ok().flatten()
@@ -82,7 +82,7 @@ impl ServiceFiles {
         .unwrap_or_default()
     }
 
-    fn save<R: Record>(&self, record: &R) -> Result<(), String> {
+    fn save<R: StateFile>(&self, record: &R) -> Result<(), String> {
         let path = self.path(R::FILE);
         state_file::save(&path, record).map_err(|error| cannot_write(&path, &error))
     }
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_records_of_format_1_open_whole() {
-        fn check<R: Record>() {
+        fn check<R: StateFile>() {
             let service = "../afresh-cli/tests/released/state-1/node/kube-system_kube-apiserver";
             let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(service).join(R::FILE);
             let copy = tempfile::tempdir().unwrap();
@@ -126,7 +126,7 @@ mod tests {
             });
             assert_eq!(copy, released);
         }
-        check::<Good>();
+        check::<GoodCopies>();
         check::<Rollbacks>();
     }
 }

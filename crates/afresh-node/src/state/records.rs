@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Record;
+use super::StateFile;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Good {
+pub struct GoodCopies {
     /// The hash of the image and command line. The copies are known to work only with these.
     pub command: String,
     /// Contents, in base64.
@@ -39,10 +39,10 @@ pub struct Rollback {
     pub inconclusive: bool,
 }
 
-impl Record for Good {
+impl StateFile for GoodCopies {
     const FILE: &str = "good.json";
 }
 
-impl Record for Rollbacks {
+impl StateFile for Rollbacks {
     const FILE: &str = "rollbacks.json";
 }

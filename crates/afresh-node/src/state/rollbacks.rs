@@ -110,7 +110,7 @@ impl ServiceFiles {
     }
 
     /// Allows content that was rolled back to be used again. Returns whether there was any.
-    pub fn forgive(&self) -> bool {
+    pub fn accept_rejected(&self) -> bool {
         let mut record: Rollbacks = self.load();
         let blamed = record.rollbacks.iter_mut().filter(|it| !it.open && !it.inconclusive);
         let count = blamed

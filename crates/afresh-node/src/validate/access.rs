@@ -3,12 +3,12 @@
 use afresh_engine::dns_name;
 
 use super::decode::Decoder::Strict;
-use super::decode::Review;
+use super::decode::Validator;
 use super::field::{Checked, Field, unique};
 use super::pem;
 
-pub fn check_authentication(review: &mut Review, config: &Field) -> Checked {
-    review.typed(config, &[("", "AuthenticationConfiguration")], Strict, |_, config| {
+pub fn check_authentication(validator: &mut Validator, config: &Field) -> Checked {
+    validator.typed(config, &[("", "AuthenticationConfiguration")], Strict, |_, config| {
         let (jwt, anonymous) = (config.get("jwt"), config.get("anonymous"));
         jwt.items().try_for_each(|it| authenticator(&it))?;
         unique(jwt.items().map(|it| it.get("issuer.url")))?;
@@ -65,8 +65,8 @@ fn https_url(url: &Field) -> Checked {
     Ok(())
 }
 
-pub fn check_authorization(review: &mut Review, config: &Field) -> Checked {
-    review.typed(config, &[("", "AuthorizationConfiguration")], Strict, |_, config| {
+pub fn check_authorization(validator: &mut Validator, config: &Field) -> Checked {
+    validator.typed(config, &[("", "AuthorizationConfiguration")], Strict, |_, config| {
         let authorizers = config.get("authorizers");
         for authorizer in authorizers.items() {
             let types = ["Node", "RBAC", "Webhook", "ABAC", "AlwaysAllow", "AlwaysDeny"];

@@ -4,81 +4,91 @@ use afresh_engine::dns_name;
 use strum::VariantNames;
 
 use super::decode::Decoder::{Lenient, Strict};
-use super::decode::{Review, resembles, type_of};
+use super::decode::{Validator, resembles, type_of};
 use super::field::{Checked, Field, unique};
 use crate::discovery::Flags;
 use crate::knowledge::Plugin;
 
-pub fn check(review: &mut Review, config: &Field, flags: &Flags) -> Checked {
+pub fn check(validator: &mut Validator, config: &Field, flags: &Flags) -> Checked {
     let (version, kind) = type_of(config)?;
     // Before AdmissionConfiguration, the file was the config of one of two plugins.
     let is_legacy = LEGACY_KEYS.iter().any(|key| config.value.get(key).is_some());
     if is_legacy && (kind != "AdmissionConfiguration" || version.is_empty()) {
         let plugin = Plugin::ImagePolicyWebhook;
-        return if plugin.is_on(flags) { check_plugin(review, config, plugin) } else { Ok(()) };
+        return if plugin.is_on(flags) { check_plugin(validator, config, plugin) } else { Ok(()) };
     }
-    let decoder = review.strict_from(32, Lenient);
-    review.typed(config, &[("apiserver.", "AdmissionConfiguration")], decoder, |review, config| {
-        let mut seen = Vec::new();
-        for entry in config.get("plugins").items() {
-            // The first entry of a plugin counts, and only if the plugin is on.
-            let name = entry.get("name");
-            let Ok(plugin) = name.text().parse::<Plugin>() else {
-                let meant = resembles(name.text(), Plugin::VARIANTS.iter().copied(), 2);
-                let doubt = meant.map(|it| {
-                    format!("{name} is not a known plugin, so it has no effect; did you mean {it}?")
-                });
-                doubt.into_iter().for_each(|doubt| review.warn(doubt));
-                continue;
-            };
-            if !seen.contains(&plugin) && plugin.is_on(flags) {
-                let inline = entry.get("configuration");
-                if NEED_A_CONFIG.contains(&plugin) && !entry.get("path").is_set() {
-                    inline.required()?;
+    let decoder = validator.strict_from(32, Lenient);
+    validator.typed(
+        config,
+        &[("apiserver.", "AdmissionConfiguration")],
+        decoder,
+        |validator, config| {
+            let mut seen = Vec::new();
+            for entry in config.get("plugins").items() {
+                // The first entry of a plugin counts, and only if the plugin is on.
+                let name = entry.get("name");
+                let Ok(plugin) = name.text().parse::<Plugin>() else {
+                    let meant = resembles(name.text(), Plugin::VARIANTS.iter().copied(), 2);
+                    let warning = meant.map(|it| {
+                        format!(
+                            "{name} is not a known plugin, so it has no effect; did you mean {it}?"
+                        )
+                    });
+                    warning.into_iter().for_each(|warning| validator.warn(warning));
+                    continue;
+                };
+                if !seen.contains(&plugin) && plugin.is_on(flags) {
+                    let inline = entry.get("configuration");
+                    if NEED_A_CONFIG.contains(&plugin) && !entry.get("path").is_set() {
+                        inline.required()?;
+                    }
+                    inline.if_set(|it| check_plugin(validator, it, plugin))?;
                 }
-                inline.if_set(|it| check_plugin(review, it, plugin))?;
+                seen.push(plugin);
             }
-            seen.push(plugin);
-        }
-        match NEED_A_CONFIG.into_iter().find(|plugin| plugin.is_on(flags) && !seen.contains(plugin))
-        {
-            Some(plugin) => {
-                bail!("plugins has no entry for {}, which is on and needs one", plugin.as_ref())
+            match NEED_A_CONFIG
+                .into_iter()
+                .find(|plugin| plugin.is_on(flags) && !seen.contains(plugin))
+            {
+                Some(plugin) => {
+                    bail!("plugins has no entry for {}, which is on and needs one", plugin.as_ref())
+                }
+                None => Ok(()),
             }
-            None => Ok(()),
-        }
-    })
+        },
+    )
 }
 
-pub fn check_plugin(review: &mut Review, config: &Field, plugin: Plugin) -> Checked {
+pub fn check_plugin(validator: &mut Validator, config: &Field, plugin: Plugin) -> Checked {
     match plugin {
         Plugin::PodSecurity => {
             let types = &[("pod-security.", "PodSecurityConfiguration")];
-            review.typed(config, types, Strict, |_, it| pod_security(it))
+            validator.typed(config, types, Strict, |_, it| pod_security(it))
         }
         Plugin::EventRateLimit => {
             let types = &[("eventratelimit.", "Configuration")];
-            review.typed(config, types, Lenient, |_, it| event_rate_limit(it))
+            validator.typed(config, types, Lenient, |_, it| event_rate_limit(it))
         }
         Plugin::ResourceQuota => {
             let types = &[("", "ResourceQuotaConfiguration"), ("resourcequota.", "Configuration")];
-            review.typed(config, types, review.strict_from(32, Lenient), |_, config| {
+            validator.typed(config, types, validator.strict_from(32, Lenient), |_, config| {
                 let mut limited = config.get("limitedResources").items();
                 limited.try_for_each(|it| it.get("resource").required().map(drop))
             })
         }
         Plugin::PodTolerationRestriction => {
             let types = &[("podtolerationrestriction.", "Configuration")];
-            review.typed(config, types, Lenient, |_, config| {
+            validator.typed(config, types, Lenient, |_, config| {
                 let lists = ["default", "whitelist"].map(|list| config.get(list).items());
                 lists.into_iter().flatten().try_for_each(|it| toleration(&it))
             })
         }
         Plugin::MutatingAdmissionWebhook | Plugin::ValidatingAdmissionWebhook => {
             let types = &[("", "WebhookAdmissionConfiguration"), ("", "WebhookAdmission")];
-            review.typed(config, types, Lenient, |_, it| it.get("kubeConfigFile").absolute_path())
+            validator
+                .typed(config, types, Lenient, |_, it| it.get("kubeConfigFile").absolute_path())
         }
-        Plugin::ImagePolicyWebhook => review.in_known_releases(image_policy(config)),
+        Plugin::ImagePolicyWebhook => validator.in_known_releases(image_policy(config)),
         Plugin::PodNodeSelector
         | Plugin::MutatingAdmissionPolicy
         | Plugin::ValidatingAdmissionPolicy => Ok(()),
@@ -137,7 +147,7 @@ fn toleration(toleration: &Field) -> Checked {
     toleration.get("tolerationSeconds").if_set(|_| effect.one_of(&["NoExecute"]))
 }
 
-/// It has no type, and its decoder takes names in any case.
+/// This config has no `apiVersion` or `kind`, and its field names are case-insensitive.
 fn image_policy(config: &Field) -> Checked {
     fn get<'a>(object: &Field<'a>, name: &str) -> Field<'a> {
         let mut keys = object.value.as_object().into_iter().flat_map(|it| it.keys());

@@ -3,18 +3,18 @@
 use afresh_engine::dns_name;
 
 use super::decode::Decoder::Lenient;
-use super::decode::{Review, type_of};
+use super::decode::{Validator, type_of};
 use super::field::{Checked, Field};
 use crate::knowledge::Release;
 
 /// If the release is unknown, accepts whatever any release accepts.
-pub fn check(review: &mut Review, policy: &Field) -> Checked {
-    let ((version, kind), release) = (type_of(policy)?, review.release);
+pub fn check(validator: &mut Validator, policy: &Field) -> Checked {
+    let ((version, kind), release) = (type_of(policy)?, validator.release);
     let retired = matches!(version, "audit.k8s.io/v1alpha1" | "audit.k8s.io/v1beta1");
-    let is_served = retired && !review.is_from(24);
+    let is_served = retired && !validator.is_from(24);
     ensure!(version == "audit.k8s.io/v1" || is_served, "apiVersion must be audit.k8s.io/v1");
     ensure!(matches!(kind, "Policy" | ""), "kind must be Policy");
-    review.of_type(policy, "audit.k8s.io/v1 Policy", Lenient, |_, _| Ok(()))?;
+    validator.of_type(policy, "audit.k8s.io/v1 Policy", Lenient, |_, _| Ok(()))?;
     check_stages(policy)?;
     let rules = policy.get("rules");
     rules.required()?.items().try_for_each(|rule| check_rule(&rule, release))

@@ -26,13 +26,13 @@ pub enum Decoder {
 pub type Types = &'static [(&'static str, &'static str)];
 
 /// Validates one file, and collects the warnings.
-pub struct Review<'a> {
+pub struct Validator<'a> {
     pub release: Option<Release>,
     bytes: &'a [u8],
     warnings: Vec<String>,
 }
 
-impl<'a> Review<'a> {
+impl<'a> Validator<'a> {
     pub fn new(bytes: &'a [u8], release: Option<Release>) -> Self {
         Self { release, bytes, warnings: Vec::new() }
     }
@@ -113,7 +113,7 @@ impl<'a> Review<'a> {
         // A plugin's inline config reaches its decoder as JSON, with no repeats left.
         if let Some(line) = yaml::repeated_key(std::mem::take(&mut self.bytes)) {
             let cause = format!("line {line} repeats a key of its mapping");
-            self.passed_over(decoder, cause, "so the earlier one has no effect")?;
+            self.refuse_or_warn(decoder, cause, "so the earlier one has no effect")?;
         }
         let decoded = self.decode(document, &known.shape, decoder)?;
         let checked = rules(self, &document.with(&decoded));
@@ -188,7 +188,7 @@ impl<'a> Review<'a> {
                 Some(Member { releases, .. }) => {
                     let (field, since) = (field.child(key, value), releases.start());
                     let cause = format!("{field} is a field only from Kubernetes {since} on");
-                    self.passed_over(decoder, cause, "so it has no effect")?;
+                    self.refuse_or_warn(decoder, cause, "so it has no effect")?;
                 }
                 None => {
                     let (cause, remedy) = unknown(field, key, members);
@@ -196,7 +196,7 @@ impl<'a> Review<'a> {
                         _ if decoder == Decoder::Strict || !self.is_known() => {
                             self.in_known_releases(Err(format!("{cause}; {remedy}")))?
                         }
-                        _ => self.passed_over(
+                        _ => self.refuse_or_warn(
                             decoder,
                             cause,
                             &format!("so it has no effect; {remedy}"),
@@ -210,7 +210,7 @@ impl<'a> Review<'a> {
 
     /// An error under a strict decoder. Otherwise a warning, since ignoring the field is seldom
     /// what the author meant.
-    fn passed_over(&mut self, decoder: Decoder, cause: String, effect: &str) -> Checked {
+    fn refuse_or_warn(&mut self, decoder: Decoder, cause: String, effect: &str) -> Checked {
         if decoder == Decoder::Strict || !self.is_known() {
             return self.in_known_releases(Err(cause));
         }

@@ -1,14 +1,14 @@
 //! The encryption config.
 
 use super::decode::Decoder::Lenient;
-use super::decode::Review;
+use super::decode::Validator;
 use super::field::{Checked, Field};
 use super::pem::decode_base64;
 use crate::discovery::Flags;
 
-pub fn check(review: &mut Review, config: &Field, flags: &Flags) -> Checked {
+pub fn check(validator: &mut Validator, config: &Field, flags: &Flags) -> Checked {
     let types = &[("", "EncryptionConfiguration"), ("", "EncryptionConfig")];
-    review.typed(config, types, review.strict_from(31, Lenient), |_, config| {
+    validator.typed(config, types, validator.strict_from(31, Lenient), |_, config| {
         for entry in config.get("resources").items() {
             for name in entry.get("resources").required()?.items() {
                 ensure!(!name.text().contains(char::is_uppercase), "{name} must be in lower case");

@@ -3,7 +3,7 @@
 use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
-use super::decode::{Decoder, Review, type_of};
+use super::decode::{Decoder, Validator, type_of};
 use super::field::{Checked, Field};
 use super::pem;
 
@@ -16,10 +16,10 @@ pub fn current(config: &Value) -> (&Value, &Value) {
     (entry("cluster"), entry("user"))
 }
 
-pub(super) fn check(review: &mut Review, document: &Field, needs_server: bool) -> Checked {
+pub(super) fn check(validator: &mut Validator, document: &Field, needs_server: bool) -> Checked {
     let is_config = matches!(type_of(document)?, ("" | "v1", "" | "Config"));
     ensure!(is_config, "a kubeconfig has apiVersion v1 and kind Config");
-    review.of_type(document, "v1 Config", Decoder::Lenient, |_, _| Ok(()))?;
+    validator.of_type(document, "v1 Config", Decoder::Lenient, |_, _| Ok(()))?;
     let config = document.value;
     let (cluster, user) = current(config);
     let authority = inline(cluster, "certificate-authority-data");

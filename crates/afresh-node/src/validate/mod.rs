@@ -23,7 +23,7 @@ use afresh_core::Version;
 use afresh_kube::yaml;
 use serde_json::Value;
 
-use self::decode::{Decoder, Review, type_of};
+use self::decode::{Decoder, Validator, type_of};
 use self::field::{Checked, Field};
 use super::contents::bytes_of;
 use super::discovery::{Flags, Group, Program};
@@ -61,7 +61,7 @@ pub fn check(
     flags: &Flags,
 ) -> Checked<Vec<String>> {
     let (Some(&bytes), Some(&last)) = (files.first(), files.last()) else { return Ok(Vec::new()) };
-    let mut review = Review::new(bytes, release);
+    let mut validator = Validator::new(bytes, release);
     let checked = match kind {
         Kind::Opaque | Kind::Unknown => Ok(()),
         Kind::Ca => pem::check_authorities(bytes),
@@ -77,27 +77,30 @@ pub fn check(
         Kind::AdmissionPlugin(plugin) if !plugin.is_some_and(Plugin::may_refuse_its_config) => {
             Ok(())
         }
-        _ => check_config(&mut review, kind, &Field::document(&parse(kind, bytes)?), flags),
+        _ => check_config(&mut validator, kind, &Field::document(&parse(kind, bytes)?), flags),
     };
-    review.conclude(checked)
+    validator.conclude(checked)
 }
 
-fn check_config(review: &mut Review, kind: Kind, config: &Field, flags: &Flags) -> Checked {
+fn check_config(validator: &mut Validator, kind: Kind, config: &Field, flags: &Flags) -> Checked {
     match kind {
-        Kind::AuditPolicy => audit::check(review, config),
-        Kind::Kubeconfig => kubeconfig::check(review, config, true),
-        Kind::Credentials => kubeconfig::check(review, config, false),
-        Kind::Admission => admission::check(review, config, flags),
-        Kind::AdmissionPlugin(Some(plugin)) => admission::check_plugin(review, config, plugin),
-        Kind::Authentication => access::check_authentication(review, config),
-        Kind::Authorization => access::check_authorization(review, config),
-        Kind::Encryption => encryption::check(review, config, flags),
-        Kind::Egress => outbound::check_egress(review, config),
-        Kind::Tracing => outbound::check_tracing(review, config),
-        Kind::SchedulerConfig => scheduler::check(review, config),
-        Kind::KubeletConfig | Kind::KubeletDropIns => {
-            review.typed(config, &[("", "KubeletConfiguration")], Decoder::Lenient, |_, _| Ok(()))
-        }
+        Kind::AuditPolicy => audit::check(validator, config),
+        Kind::Kubeconfig => kubeconfig::check(validator, config, true),
+        Kind::Credentials => kubeconfig::check(validator, config, false),
+        Kind::Admission => admission::check(validator, config, flags),
+        Kind::AdmissionPlugin(Some(plugin)) => admission::check_plugin(validator, config, plugin),
+        Kind::Authentication => access::check_authentication(validator, config),
+        Kind::Authorization => access::check_authorization(validator, config),
+        Kind::Encryption => encryption::check(validator, config, flags),
+        Kind::Egress => outbound::check_egress(validator, config),
+        Kind::Tracing => outbound::check_tracing(validator, config),
+        Kind::SchedulerConfig => scheduler::check(validator, config),
+        Kind::KubeletConfig | Kind::KubeletDropIns => validator.typed(
+            config,
+            &[("", "KubeletConfiguration")],
+            Decoder::Lenient,
+            |_, _| Ok(()),
+        ),
         _ => type_of(config).map(drop),
     }
 }

@@ -1,23 +1,23 @@
 //! The configs of the API server's own connections: egress and tracing.
 
 use super::decode::Decoder::{Lenient, Loose};
-use super::decode::{Review, type_of};
+use super::decode::{Validator, type_of};
 use super::field::{Checked, Field, unique};
 
-pub fn check_egress(review: &mut Review, config: &Field) -> Checked {
+pub fn check_egress(validator: &mut Validator, config: &Field) -> Checked {
     const KIND: &str = "EgressSelectorConfiguration";
-    let rules = |_: &mut Review, config: &Field| {
+    let rules = |_: &mut Validator, config: &Field| {
         let selections = config.get("egressSelections");
         selections.items().try_for_each(|it| egress_selection(&it))?;
         unique(selections.items().map(|it| it.get("name")))
     };
-    match review.strict_from(32, Loose) {
+    match validator.strict_from(32, Loose) {
         // The older decoder checks only the kind, and not the `apiVersion`.
         Loose => {
             ensure!(type_of(config)?.1 == KIND, "kind must be {KIND}");
-            review.of_type(config, &format!("apiserver.k8s.io/v1beta1 {KIND}"), Loose, rules)
+            validator.of_type(config, &format!("apiserver.k8s.io/v1beta1 {KIND}"), Loose, rules)
         }
-        strict => review.typed(config, &[("", KIND)], strict, rules),
+        strict => validator.typed(config, &[("", KIND)], strict, rules),
     }
 }
 
@@ -51,9 +51,9 @@ fn egress_proxy(tcp: &Field) -> Checked {
     Ok(())
 }
 
-pub fn check_tracing(review: &mut Review, config: &Field) -> Checked {
+pub fn check_tracing(validator: &mut Validator, config: &Field) -> Checked {
     const KIND: &str = "TracingConfiguration";
-    let rules = |_: &mut Review, config: &Field| {
+    let rules = |_: &mut Validator, config: &Field| {
         config.get("samplingRatePerMillion").within(0..=1_000_000)?;
         let endpoint = config.get("endpoint");
         match endpoint.text().to_lowercase().split_once("://") {
@@ -61,7 +61,7 @@ pub fn check_tracing(review: &mut Review, config: &Field) -> Checked {
             Some(_) => bail!("{endpoint} must be HOST:PORT, with no scheme such as http://"),
         }
     };
-    let decoder = review.strict_from(32, Lenient);
+    let decoder = validator.strict_from(32, Lenient);
     // The component's decoder fills in a missing `apiVersion` or `kind`.
     let (version, kind) = type_of(config)?;
     let or = |given: &'_ str, default: &str| {
@@ -70,5 +70,5 @@ pub fn check_tracing(review: &mut Review, config: &Field) -> Checked {
     let mut typed = config.value.clone();
     typed["apiVersion"] = or(version, "apiserver.config.k8s.io/v1beta1").into();
     typed["kind"] = or(kind, KIND).into();
-    review.typed(&config.with(&typed), &[("", KIND)], decoder, rules)
+    validator.typed(&config.with(&typed), &[("", KIND)], decoder, rules)
 }

@@ -4,23 +4,23 @@ use afresh_engine::dns_name;
 use serde_json::Value;
 
 use super::decode::Decoder::Lenient;
-use super::decode::{Review, type_of};
+use super::decode::{Validator, type_of};
 use super::field::{Checked, Field, unique};
 use crate::knowledge::Release;
 
 /// Returns the warnings. Refuses only what every release refuses.
 pub fn check(pod: &Value, release: Option<Release>) -> Checked<Vec<String>> {
-    let mut review = Review::new(&[], release);
-    let checked = check_pod(&mut review, &Field::document(pod));
-    review.conclude(checked)
+    let mut validator = Validator::new(&[], release);
+    let checked = check_pod(&mut validator, &Field::document(pod));
+    validator.conclude(checked)
 }
 
-fn check_pod(review: &mut Review, pod: &Field) -> Checked {
+fn check_pod(validator: &mut Validator, pod: &Field) -> Checked {
     ensure!(!pod.value.is_null(), "it is empty");
     let (version, kind) = type_of(pod)?;
     ensure!(kind == "Pod", "kind must be Pod");
     ensure!(version == "v1", "apiVersion must be v1");
-    review.of_type(pod, "v1 Pod", Lenient, |_, _| Ok(()))?;
+    validator.of_type(pod, "v1 Pod", Lenient, |_, _| Ok(()))?;
     name(&pod.get("metadata.name"))?;
     pod.get("metadata.namespace").if_set(name)?;
 

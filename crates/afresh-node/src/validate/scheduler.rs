@@ -1,11 +1,11 @@
 //! The scheduler's config.
 
 use super::decode::Decoder::Strict;
-use super::decode::{Review, resembles, type_of};
+use super::decode::{Validator, resembles, type_of};
 use super::field::{Checked, Field, unique};
 
-pub fn check(review: &mut Review, config: &Field) -> Checked {
-    review.typed(config, &[("", "KubeSchedulerConfiguration")], Strict, |review, config| {
+pub fn check(validator: &mut Validator, config: &Field) -> Checked {
+    validator.typed(config, &[("", "KubeSchedulerConfiguration")], Strict, |validator, config| {
         config.get("parallelism").if_set(|it| it.within(1..=i32::MAX))?;
         config.get("percentageOfNodesToScore").within(0..=100)?;
         let election = config.get("leaderElection");
@@ -17,13 +17,13 @@ pub fn check(review: &mut Review, config: &Field) -> Checked {
             if profiles.items().nth(1).is_some() {
                 profile.get("schedulerName").required()?;
             }
-            check_profile(review, &profile)?;
+            check_profile(validator, &profile)?;
         }
         unique(profiles.items().map(|it| it.get("schedulerName")))
     })
 }
 
-fn check_profile(review: &mut Review, profile: &Field) -> Checked {
+fn check_profile(validator: &mut Validator, profile: &Field) -> Checked {
     profile.get("percentageOfNodesToScore").within(0..=100)?;
     let plugins = profile.get("plugins");
     for point in plugins.value.as_object().into_iter().flat_map(|it| it.keys()) {
@@ -38,7 +38,7 @@ fn check_profile(review: &mut Review, profile: &Field) -> Checked {
     let configs = profile.get("pluginConfig");
     for (name, args) in configs.items().map(|it| (it.get("name").text(), it.get("args"))) {
         let title = format!("{VERSION} {name}Args");
-        review.of_type(&args, &title, Strict, |_, args| {
+        validator.of_type(&args, &title, Strict, |_, args| {
             let (version, kind) = type_of(args)?;
             ensure!(
                 version.is_empty() || version == VERSION,

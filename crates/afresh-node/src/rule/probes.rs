@@ -18,14 +18,14 @@ use async_trait::async_trait;
 use super::reads::ReadWatch;
 use crate::contents;
 use crate::discovery::{File, Group, Program, endpoints};
-use crate::knowledge::{Proof, When};
+use crate::knowledge::{ReloadProof, When};
 use crate::service::Service;
 use crate::state::ServiceFiles;
 
-pub struct GroupProof {
+pub struct GroupProbe {
     service: Rc<Service>,
     group: Group,
-    proof: Proof,
+    proof: ReloadProof,
     reads: ReadWatch,
     /// The server's PID, and the CA names that it last sent in a certificate request.
     authorities: RefCell<Option<(u32, Vec<Digest>)>>,
@@ -34,7 +34,7 @@ pub struct GroupProof {
 }
 
 #[async_trait(?Send)]
-impl Verify for GroupProof {
+impl Verify for GroupProbe {
     fn describe(&self) -> String {
         format!("see whether {} is in use", self.group.describe())
     }
@@ -46,13 +46,13 @@ impl Verify for GroupProof {
         // The files that the process started with need no proof.
         let is_newer = version.modified() >= process.started_at();
         let answer = match self.proof {
-            Proof::Served | Proof::ServedByName | Proof::ServedToPeers => {
+            ReloadProof::Served | ReloadProof::ServedByName | ReloadProof::ServedToPeers => {
                 self.by_handshake(question).await
             }
-            Proof::Metrics(config) if is_newer => self.by_metrics(version, config).await,
-            Proof::Metrics(_) => Answer::Unknown(format!("{title} has started with {files}")),
-            Proof::Read(when) => self.by_reads(version, when, is_newer).await,
-            Proof::ClientCa => {
+            ReloadProof::Metrics(config) if is_newer => self.by_metrics(version, config).await,
+            ReloadProof::Metrics(_) => Answer::Unknown(format!("{title} has started with {files}")),
+            ReloadProof::Read(when) => self.by_reads(version, when, is_newer).await,
+            ReloadProof::ClientCa => {
                 let by_reads = self.by_reads(version, When::AtOnce, is_newer).await;
                 self.by_names(version, process.pid(), is_newer).await.unwrap_or(by_reads)
             }
@@ -75,7 +75,7 @@ impl Verify for GroupProof {
     }
 }
 
-impl GroupProof {
+impl GroupProbe {
     pub fn of(service: &Rc<Service>, group: &Group) -> Option<Self> {
         let (service, group, proof) = (service.clone(), group.clone(), group.probe()?);
         let (reads, authorities, prompted) = Default::default();
@@ -136,14 +136,14 @@ impl GroupProof {
     async fn by_handshake(&self, question: &Question) -> Answer {
         let plan = self.service.plan();
         let endpoint = match self.proof {
-            Proof::ServedToPeers => endpoints::first_url(plan.running(), "listen-peer-urls"),
+            ReloadProof::ServedToPeers => endpoints::first_url(plan.running(), "listen-peer-urls"),
             _ => endpoints::serving(plan.running()),
         };
         let Some(endpoint) = endpoint.filter(|endpoint| endpoint.tls) else {
             return Answer::Unknown(format!("the TLS port of {} is not known", self.service.title));
         };
         let sni = match self.proof {
-            Proof::ServedByName => self.group.server_name.as_ref(),
+            ReloadProof::ServedByName => self.group.server_name.as_ref(),
             _ => Some(&endpoint.address.host),
         };
         let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), TIMEOUT);

@@ -21,7 +21,7 @@ use crate::state::{ServiceFiles, cannot_write};
 /// The agent and `--once` have the same identity in the Lease, so the queue lock keeps them from
 /// both holding it. The node's lock comes last, so that a service waiting for the Lease does not
 /// block the repair of another.
-pub struct Turn {
+pub struct RestartPermit {
     service: Rc<Service>,
     lease: Option<Rc<dyn Permit>>,
     queue: RefCell<Option<Lock>>,
@@ -30,7 +30,7 @@ pub struct Turn {
     dependants: RefCell<Vec<String>>,
 }
 
-impl Turn {
+impl RestartPermit {
     pub fn new(service: Rc<Service>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
         let (queue, node, dependants) = Default::default();
         Rc::new(Self { service, lease, queue, node, dependants })
@@ -43,12 +43,12 @@ impl Turn {
     }
 
     /// Takes the node's lock. Returns whether we held it already.
-    pub async fn hold_node(&self, progress: &Progress) -> bool {
+    pub async fn lock_node(&self, progress: &Progress) -> bool {
         let (reason, was_held) = (
             "waiting for the restart of another pod or unit on this node",
             self.node.borrow().is_some(),
         );
-        hold(&self.node, self.service.files().turn_lock(), reason, progress).await;
+        acquire_lock(&self.node, self.service.files().turn_lock(), reason, progress).await;
         was_held
     }
 
@@ -62,13 +62,13 @@ impl Turn {
 
     /// Takes the queue lock if it is free. Without the lock, the Lease may belong to another afresh
     /// on this node, which has the same identity.
-    async fn free_queue(&self) -> Option<Lock> {
+    async fn try_lock_queue(&self) -> Option<Lock> {
         Lock::try_take(self.service.files().queue_lock()).await.ok().flatten()
     }
 
     /// Whether the service works only because a change was rolled back. The other nodes still have
     /// that change pending.
-    async fn is_undone(&self) -> bool {
+    async fn is_rolled_back(&self) -> bool {
         self.service.on_disk(ServiceFiles::rollback_in_force).await.is_some()
     }
 
@@ -87,17 +87,17 @@ impl Turn {
 }
 
 #[async_trait(?Send)]
-impl Permit for Turn {
+impl Permit for RestartPermit {
     async fn acquire(&self, need: Need, progress: &Progress) {
         let service = &self.service;
         loop {
             if self.is_clear(need, progress).await {
                 if let Some(lease) = self.lease.as_ref().filter(|_| need == Need::Disrupt) {
                     let reason = "waiting for another afresh on this node, which has the same restart to make";
-                    hold(&self.queue, service.files().queue_lock(), reason, progress).await;
+                    acquire_lock(&self.queue, service.files().queue_lock(), reason, progress).await;
                     lease.acquire(need, progress).await;
                 }
-                self.hold_node(progress).await;
+                self.lock_node(progress).await;
                 let mut dependants = Vec::new();
                 for other in
                     service.node.services().iter().filter(|other| other.depends_on(service))
@@ -121,10 +121,10 @@ impl Permit for Turn {
 
     async fn release(&self, mut outcome: Outcome) {
         let is_idle = outcome == Outcome::Unused && self.queue.borrow().is_none();
-        let queue = if is_idle { self.free_queue().await } else { None };
+        let queue = if is_idle { self.try_lock_queue().await } else { None };
         if outcome == Outcome::Succeeded {
             self.wait_for_dependants().await;
-            outcome = if self.is_undone().await { Outcome::Unused } else { outcome };
+            outcome = if self.is_rolled_back().await { Outcome::Unused } else { outcome };
         }
         if let Some(lease) = self.lease.as_ref().filter(|_| !is_idle || queue.is_some()) {
             lease.release(outcome.clone()).await;
@@ -151,15 +151,20 @@ impl Permit for Turn {
 
     async fn recovered(&self) {
         if let Some(lease) = &self.lease
-            && !self.is_undone().await
-            && let Some(_queue) = self.free_queue().await
+            && !self.is_rolled_back().await
+            && let Some(_queue) = self.try_lock_queue().await
         {
             lease.recovered().await;
         }
     }
 }
 
-async fn hold(slot: &RefCell<Option<Lock>>, path: PathBuf, reason: &str, progress: &Progress) {
+async fn acquire_lock(
+    slot: &RefCell<Option<Lock>>,
+    path: PathBuf,
+    reason: &str,
+    progress: &Progress,
+) {
     while slot.borrow().is_none() {
         match Lock::try_take(path.clone()).await {
             Ok(Some(lock)) => return drop(slot.replace(Some(lock))),
