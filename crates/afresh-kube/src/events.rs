@@ -23,7 +23,7 @@ use crate::{Api, ApiError, ThisPod};
 #[derive(Default)]
 pub struct Events {
     waiting: RefCell<VecDeque<Event>>,
-    flow: watch::Sender<Flow>,
+    state: watch::Sender<SenderState>,
 }
 
 impl Events {
@@ -39,12 +39,13 @@ impl Events {
         let client = client.ok_or_else(|| {
             Failure::new("--kube-events: found no way to the Kubernetes API; give a kubeconfig")
         })?;
-        // The kubelet gives a Node's name for its uid, and `kubectl describe node` looks for that.
+        // The kubelet uses a Node's name as the uid in its Events, and `kubectl describe node`
+        // searches for that.
         let (name, uid) = (node.to_owned(), Some(node.to_owned()));
         Ok(Self::start(Api(client), Some(Subject { kind: NODE, name, namespace: None, uid })))
     }
 
-    /// For [`record_on`](Self::record_on) alone.
+    /// Has no default subject, so use it only with [`record_on`](Self::record_on).
     pub fn on_workloads(api: Api) -> Rc<Self> {
         Self::start(api, None)
     }
@@ -70,14 +71,14 @@ impl Events {
             time: Timestamp::now(),
             id: fastrand::u32(..),
         });
-        if *self.flow.borrow() == Flow::Idle {
-            self.flow.send_replace(Flow::Sending);
+        if *self.state.borrow() == SenderState::Idle {
+            self.state.send_replace(SenderState::Sending);
         }
     }
 
     fn start(api: Api, subject: Option<Subject>) -> Rc<Self> {
         let queue = Rc::<Self>::default();
-        spawn_local(Sender { api, subject, queue: queue.clone(), trouble: None }.run());
+        spawn_local(Sender { api, subject, queue: queue.clone(), last_error: None }.run());
         queue
     }
 }
@@ -89,12 +90,13 @@ impl report::Events for Events {
     }
 
     async fn flush(&self) {
-        _ = timeout(FLUSH_LIMIT, self.flow.subscribe().wait_for(|it| *it != Flow::Sending)).await;
+        _ = timeout(FLUSH_LIMIT, self.state.subscribe().wait_for(|it| *it != SenderState::Sending))
+            .await;
     }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Flow {
+enum SenderState {
     #[default]
     Idle,
     Sending,
@@ -120,22 +122,22 @@ struct Subject {
 
 struct Sender {
     api: Api,
-    /// Of the Events that name none.
+    /// The subject of Events that have none of their own.
     subject: Option<Subject>,
     queue: Rc<Events>,
-    /// What was last complained of, so that it is said once.
-    trouble: Option<std::mem::Discriminant<ApiError>>,
+    /// The kind of error last logged, so that it is logged only once.
+    last_error: Option<std::mem::Discriminant<ApiError>>,
 }
 
 impl Sender {
     async fn run(mut self) {
-        // When the Events sent so far would have been through at the steady rate.
+        // Rate limit: the time at which all Events so far would have been sent at the steady rate.
         let mut paid_until = Instant::now();
         loop {
             let next = self.queue.waiting.borrow_mut().pop_front();
             let Some(mut event) = next else {
-                self.queue.flow.send_replace(Flow::Idle);
-                let _ = self.queue.flow.subscribe().wait_for(|it| *it != Flow::Idle).await;
+                self.queue.state.send_replace(SenderState::Idle);
+                let _ = self.queue.state.subscribe().wait_for(|it| *it != SenderState::Idle).await;
                 continue;
             };
             paid_until = paid_until.max(Instant::now()) + STEADY_GAP;
@@ -151,11 +153,11 @@ impl Sender {
         loop {
             let error = match self.send(event).await {
                 // A conflict means that an earlier attempt did arrive.
-                Ok(()) | Err(ApiError::Conflict) => break self.trouble = None,
+                Ok(()) | Err(ApiError::Conflict) => break self.last_error = None,
                 Err(error) => error,
             };
             let kind = std::mem::discriminant(&error);
-            if self.trouble.replace(kind) != Some(kind) {
+            if self.last_error.replace(kind) != Some(kind) {
                 let remedy = match error {
                     ApiError::Forbidden(_) => "; grant create on events",
                     ApiError::Unavailable(_) => "; the newest are kept until it answers",
@@ -166,11 +168,11 @@ impl Sender {
             if !matches!(error, ApiError::Unavailable(_)) {
                 break;
             }
-            self.queue.flow.send_replace(Flow::Stuck);
+            self.queue.state.send_replace(SenderState::Stuck);
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
-        self.queue.flow.send_replace(Flow::Sending);
+        self.queue.state.send_replace(SenderState::Sending);
     }
 
     async fn send(&mut self, event: &mut Event) -> Result<(), ApiError> {

@@ -1,5 +1,5 @@
-//! The kubelet updates a pod's volumes about once a minute, and whenever the pod changes. So a
-//! change to a Secret or ConfigMap gets each injected pod that mounts it a new annotation.
+//! The kubelet updates a pod's volumes about once a minute, and whenever the pod changes. So when a
+//! Secret or ConfigMap changes, we annotate each injected pod that mounts it.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::Context;
 use super::objects::Objects;
-use super::watch::{Seen, Watcher};
+use super::watch::{WatchEvent, Watcher};
 use crate::ApiError;
 use crate::annotations::{self, INJECTED, NUDGED_AT};
 use crate::workloads::{Id, POD, Reference, is_followable};
@@ -22,7 +22,7 @@ use crate::yaml::{items, text};
 pub struct Nudger<'a> {
     context: &'a Context,
     objects: &'a RefCell<Objects>,
-    /// With the objects that each mounts.
+    /// The injected pods, and the objects that each one mounts.
     pods: RefCell<BTreeMap<Id, Vec<Id>>>,
     due: RefCell<BTreeSet<Id>>,
     wake: Notify,
@@ -37,22 +37,22 @@ impl<'a> Nudger<'a> {
 
     pub fn object_changed(&self, object: &Id) {
         let pods = self.pods.borrow();
-        let users = object.neighbours(&pods).filter(|(_, mounted)| mounted.contains(object));
+        let users = object.in_same_namespace(&pods).filter(|(_, mounted)| mounted.contains(object));
         users.for_each(|(pod, _)| self.schedule(pod.clone()));
     }
 
     pub async fn run(&self, watcher: &Watcher<'_>) {
         let mut is_listed = false;
         let follow = watcher.follow(POD, INJECTED, |seen| match seen {
-            Seen::Present(id, pod) => {
+            WatchEvent::Present(id, pod) => {
                 let mounted = mounted(&id, &pod);
                 if !is_listed && self.may_have_missed(&pod, &mounted) {
                     self.schedule(id.clone());
                 }
                 self.pods.borrow_mut().insert(id, mounted);
             }
-            Seen::Gone(id) => _ = self.pods.borrow_mut().remove(&id),
-            Seen::Listed => is_listed = true,
+            WatchEvent::Gone(id) => _ = self.pods.borrow_mut().remove(&id),
+            WatchEvent::Listed => is_listed = true,
         });
         let send = async {
             loop {
@@ -65,7 +65,8 @@ impl<'a> Nudger<'a> {
         tokio::join!(follow, send);
     }
 
-    /// Whether a change came while no controller led, and the kubelet may not have got to it yet.
+    /// Whether a mounted object changed while there was no leader, so recently that the kubelet may
+    /// not have updated the volume yet.
     fn may_have_missed(&self, pod: &Value, mounted: &[Id]) -> bool {
         let time = |text: &str| text.parse::<Timestamp>().ok();
         let created = time(text(&pod["metadata"]["creationTimestamp"]));
@@ -73,7 +74,7 @@ impl<'a> Nudger<'a> {
         let objects = self.objects.borrow();
         let written = mounted.iter().filter_map(|id| objects.0.get(id)?.written).max();
         written > synced
-            && written.is_some_and(|at| Timestamp::now().duration_since(at) < KUBELET_PACE)
+            && written.is_some_and(|at| Timestamp::now().duration_since(at) < KUBELET_SYNC_LIMIT)
     }
 
     fn schedule(&self, pod: Id) {
@@ -86,7 +87,7 @@ impl<'a> Nudger<'a> {
             json!({"metadata": {"annotations": {NUDGED_AT: format!("{:.3}", Timestamp::now())}}});
         match self.context.api.patch(&pod.path(), &patch).await {
             Ok(_) | Err(ApiError::NotFound(_)) => self.has_warned.set(false),
-            // No second try: the kubelet gets there by itself.
+            // Do not retry: the kubelet's periodic sync updates the volume anyway.
             Err(error) if !self.has_warned.replace(true) => tracing::warn!(
                 "cannot annotate {}, so its files change at the kubelet's pace: {error}",
                 pod.full()
@@ -96,7 +97,7 @@ impl<'a> Nudger<'a> {
     }
 }
 
-/// None, once the pod has ended.
+/// The objects that a pod mounts. Empty once the pod has ended.
 fn mounted(id: &Id, pod: &Value) -> Vec<Id> {
     let has_ended = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
     let volumes =
@@ -105,6 +106,6 @@ fn mounted(id: &Id, pod: &Value) -> Vec<Id> {
 }
 
 const AT_ONCE: usize = 16;
-/// An object that changes all the time costs each pod one write in this long.
+/// The least time between two writes to a pod, for objects that change all the time.
 const LEAST_GAP: Duration = Duration::from_millis(500);
-const KUBELET_PACE: SignedDuration = SignedDuration::from_mins(2);
+const KUBELET_SYNC_LIMIT: SignedDuration = SignedDuration::from_mins(2);

@@ -1,4 +1,4 @@
-//! `afresh status -A`: every workload that afresh keeps current, asked through the API.
+//! `afresh status -A`: queries every workload that afresh keeps current, through the API.
 
 mod table;
 
@@ -30,35 +30,35 @@ struct Workload {
     namespace: String,
     kind: String,
     name: String,
-    /// The worst of its members'.
-    state: Standing,
+    /// The worst state among the members.
+    state: MemberState,
     members: Vec<Member>,
 }
 
-/// A pod, or the workload itself, as the controller rolls it or as it is annotated.
+/// One source of status: a pod, or the workload itself (its rollout or its annotations).
 #[derive(Serialize)]
 struct Member {
     /// `None` for the workload as a whole.
     pod: Option<String>,
-    state: Standing,
-    /// Why it has no rules.
+    state: MemberState,
+    /// Why `rules` is empty.
     reason: Option<String>,
     rules: Vec<RuleStatus>,
 }
 
-/// A rule's states, and those of what has no rule. In order of urgency.
+/// The states of a rule, plus states for members without rules. Ordered from least to most urgent.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, AsRefStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-enum Standing {
-    /// It wants no pods.
+enum MemberState {
+    /// The workload is scaled to zero.
     #[default]
     Idle,
     Current,
     Unverified,
     Pending,
     Unknown,
-    /// The pod asks for afresh, and lacks it.
+    /// The pod has `afresh/reload`, but afresh was not injected.
     Uninjected,
     Stale,
     Invalid,
@@ -71,12 +71,12 @@ struct Pod {
     id: Id,
     workload: Key,
     is_controller: bool,
-    /// Its status port, or why there is none to ask.
-    port: Result<u64, (Standing, String)>,
+    /// The pod's status port, or why it cannot be queried.
+    port: Result<u64, (MemberState, String)>,
 }
 
 impl Fleet {
-    /// With no namespace, the whole cluster.
+    /// Queries one namespace, or the whole cluster if `namespace` is `None`.
     pub async fn survey(api: &Api, namespace: Option<&str>) -> Result<Self, Failure> {
         let unlisted = |what: &str, error| {
             failure!("cannot list {what}: {error}; check the kubeconfig and its rights")
@@ -90,7 +90,8 @@ impl Fleet {
                     fallbacks.insert(key(&id), without_pods);
                 }
                 if is_rolled(&object, true) {
-                    // Without the switch, Reloader's annotations are none of afresh's business.
+                    // Reloader's annotations count only under `--reloader-annotations`. A record
+                    // shows that the controller acts on them.
                     let is_ours = is_rolled(&object, false)
                         || annotations::get(&object, annotations::RECORD).is_some();
                     rolled.push((id, is_ours));
@@ -126,7 +127,7 @@ impl Fleet {
                 }
             }
             let is_wanted = namespace.is_none_or(|name| name == pod.id.namespace);
-            if is_wanted && (!pod.is_controller || member.state > Standing::Current) {
+            if is_wanted && (!pod.is_controller || member.state > MemberState::Current) {
                 members.entry(pod.workload).or_default().push(member);
             }
         }
@@ -136,7 +137,7 @@ impl Fleet {
         for (id, is_ours) in rolled {
             let member = match rollouts.remove(&id.full()) {
                 Some(rule) => Member::with(None, vec![rule]),
-                None if is_ours => Member::without(None, Standing::Unknown, absence.clone()),
+                None if is_ours => Member::without(None, MemberState::Unknown, absence.clone()),
                 None => continue,
             };
             members.entry(key(&id)).or_default().push(member);
@@ -167,35 +168,36 @@ impl Workload {
     }
 
     fn is_well(&self) -> bool {
-        self.state < Standing::Unknown && !self.problems().any(Problem::is_failure)
+        self.state < MemberState::Unknown && !self.problems().any(Problem::is_failure)
     }
 }
 
 impl Member {
     fn with(pod: Option<String>, rules: Vec<RuleStatus>) -> Self {
         let state = match rules.iter().map(|rule| rule.state).max() {
-            None | Some(State::Current) => Standing::Current,
-            Some(State::Unverified) => Standing::Unverified,
-            Some(State::Pending) => Standing::Pending,
-            Some(State::Stale) => Standing::Stale,
-            Some(State::Invalid) => Standing::Invalid,
+            None | Some(State::Current) => MemberState::Current,
+            Some(State::Unverified) => MemberState::Unverified,
+            Some(State::Pending) => MemberState::Pending,
+            Some(State::Stale) => MemberState::Stale,
+            Some(State::Invalid) => MemberState::Invalid,
         };
         Self { pod, state, reason: None, rules }
     }
 
-    fn without(pod: Option<String>, state: Standing, reason: String) -> Self {
+    fn without(pod: Option<String>, state: MemberState, reason: String) -> Self {
         Self { pod, state, reason: Some(reason), rules: Vec::new() }
     }
 }
 
 impl Pod {
-    /// `None` if it has ended, or has nothing to do with afresh.
+    /// `None` if the pod has ended or does not use afresh.
     fn of(pod: &Value) -> Option<Self> {
         let (metadata, phase) = (&pod["metadata"], text(&pod["status"]["phase"]));
         if matches!(phase, "Succeeded" | "Failed") || !metadata["deletionTimestamp"].is_null() {
             return None;
         }
-        // As with the chart of `afresh node`, whose status is closed to the network by default.
+        // Skip pods that serve their status only on loopback, as the chart of `afresh node` does by
+        // default.
         if containers(&pod["spec"]).any(|it| {
             it["readinessProbe"]["httpGet"]["host"] == "127.0.0.1"
                 && it["ports"][0]["name"] == PORT_NAME
@@ -204,14 +206,14 @@ impl Pod {
         }
         let port = match inject::status_port(pod).and_then(|it| it["containerPort"].as_u64()) {
             Some(_) if phase == "Pending" => {
-                Err((Standing::Pending, "it has not started".to_owned()))
+                Err((MemberState::Pending, "it has not started".to_owned()))
             }
             Some(port) => Ok(port),
             None => {
                 annotations::get(pod, RELOAD)?;
                 let missed = "it was created without the webhook; once that runs, replace the pod";
                 Err((
-                    Standing::Uninjected,
+                    MemberState::Uninjected,
                     inject::refusal(pod).unwrap_or_else(|| missed.to_owned()),
                 ))
             }
@@ -234,7 +236,7 @@ impl Pod {
         };
         match api.get::<Overview>(&format!("{}:{port}/proxy/status", self.id.path())).await {
             Ok(Overview { ready: false, rules, .. }) if rules.is_empty() => {
-                Member::without(name, Standing::Pending, "afresh is still starting".to_owned())
+                Member::without(name, MemberState::Pending, "afresh is still starting".to_owned())
             }
             Ok(overview) => Member::with(name, overview.rules),
             Err(error) => {
@@ -251,27 +253,27 @@ impl Pod {
                     }
                     ApiError::Conflict => error.to_string(),
                 };
-                Member::without(name, Standing::Unknown, reason)
+                Member::without(name, MemberState::Unknown, reason)
             }
         }
     }
 }
 
-/// The members of a workload with our annotations, if none of its pods has anything to say.
+/// The members to show for a workload with our annotations when none of its pods reports a status.
 fn without_pods(kind: &Kind, workload: &Value) -> Option<Vec<Member>> {
     let (spec, template) = (&workload["spec"], &workload["spec"]["template"]);
     let outline = json!({"kind": kind.name, "metadata": workload["metadata"], "spec": {"template": template}});
     let asks = annotations::get(template, RELOAD).is_some();
     let misplaced = || inject::misplaced_annotations(&outline).into_iter().next().filter(|_| !asks);
     if let Some(reason) = inject::refusal(template).or_else(misplaced) {
-        return Some(vec![Member::without(None, Standing::Uninjected, reason)]);
+        return Some(vec![Member::without(None, MemberState::Uninjected, reason)]);
     }
     let wanted =
         spec["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
     let reason =
         "it has none of the pods that it wants; see its Events, and those of its ReplicaSet";
     let member =
-        (wanted > Some(0)).then(|| Member::without(None, Standing::Unknown, reason.to_owned()));
+        (wanted > Some(0)).then(|| Member::without(None, MemberState::Unknown, reason.to_owned()));
     asks.then(|| Vec::from_iter(member))
 }
 

@@ -33,13 +33,14 @@ use crate::inject::Settings;
 pub struct Webhook {
     pub api: Api,
     pub settings: Settings,
-    /// Of its MutatingWebhookConfiguration, and of the chart's release.
+    /// The name of the MutatingWebhookConfiguration, and of the chart's release.
     pub name: String,
 }
 
 impl Webhook {
-    /// Serves with `tls.crt` and `tls.key` in `directory`. With none, it keeps a certificate of its
-    /// own in the MutatingWebhookConfiguration. It returns only if it cannot start.
+    /// Serves with `tls.crt` and `tls.key` from `directory`. Without a directory, issues its own
+    /// certificate and keeps it in the MutatingWebhookConfiguration. Returns only if it cannot
+    /// start.
     pub async fn serve(
         self,
         address: SocketAddr,
@@ -84,17 +85,22 @@ impl Webhook {
                 continue;
             };
             open.retain(|connection| !connection.is_finished());
-            // The oldest gives way, or idle clients could shut the API server out.
+            // Close the oldest connections, or idle clients could lock the API server out.
             open.drain(..open.len().saturating_sub(MOST_CONNECTIONS)).for_each(|it| it.abort());
-            open.push(spawn_local(self.clone().converse(stream, tls.clone(), reading.clone())));
+            open.push(spawn_local(self.clone().serve_client(stream, tls.clone(), reading.clone())));
         }
     }
 
-    async fn converse(self: Rc<Self>, stream: TcpStream, tls: TlsAcceptor, reading: Rc<Semaphore>) {
+    async fn serve_client(
+        self: Rc<Self>,
+        stream: TcpStream,
+        tls: TlsAcceptor,
+        reading: Rc<Semaphore>,
+    ) {
         let _ = stream.set_nodelay(true);
-        let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await else { return };
+        let Ok(Ok(stream)) = timeout(CLIENT_TIMEOUT, tls.accept(stream)).await else { return };
         let service = service_fn(|request| async {
-            let answer = timeout(PATIENCE, self.answer(request, &reading)).await;
+            let answer = timeout(CLIENT_TIMEOUT, self.answer(request, &reading)).await;
             let mut response = Response::new(Full::<Bytes>::default());
             match answer.unwrap_or(Err(StatusCode::REQUEST_TIMEOUT)) {
                 Ok(review) => {
@@ -108,7 +114,7 @@ impl Webhook {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LONGEST_HEAD);
-        // A client that misbehaves has only itself to tell.
+        // A connection error affects only that client, so it is not logged.
         let _ = http.serve_connection(TokioIo::new(stream), service).await;
     }
 
@@ -122,7 +128,7 @@ impl Webhook {
         }
         // Small requests are the usual ones, and must not wait behind a slow large one.
         let length = hyper::body::Body::size_hint(request.body()).upper();
-        let _turn = match length.is_some_and(|length| length <= SMALL_BODY) {
+        let _permit = match length.is_some_and(|length| length <= SMALL_BODY) {
             true => None,
             false => reading.acquire().await.ok(),
         };
@@ -139,6 +145,6 @@ const LONGEST_HEAD: usize = 16 << 10;
 const SMALL_BODY: u64 = 128 << 10;
 /// An update brings two objects, of up to 3 MiB each.
 const LONGEST_BODY: usize = 7 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it never sends on a closed one.
 const IDLE: Duration = Duration::from_secs(120);

@@ -43,11 +43,11 @@ impl Step for GroupCheck {
     }
 
     async fn perform(&self, change: &Change) -> Result<(), Failure> {
-        let stakes =
+        let consequence =
             format!("{} would not start with it, after a reboot either", self.service.title);
         let (group, version) = (self.group.clone(), change.version.clone());
         let verdict = self.service.on_disk(move |files| validate(files, &group, &version)).await;
-        verdict.map_err(|cause| failure!("{cause} ({stakes})"))
+        verdict.map_err(|cause| failure!("{cause} ({consequence})"))
     }
 }
 
@@ -55,7 +55,8 @@ impl Step for GroupCheck {
 pub fn validate(files: &ServiceFiles, group: &Group, version: &Version) -> Result<(), String> {
     check_group(group, version, files.plan.program())?;
     let path = &group.files[0].host;
-    // Someone may have started the pod with it, and found that it works after all.
+    // Someone may have started the pod with the rejected content, and found that it works after
+    // all.
     let is_good =
         || files.good_copies().get(path).map(Vec::as_slice) == bytes_of(version, path).ok();
     match files.rejection_of(path) {

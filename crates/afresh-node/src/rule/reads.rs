@@ -9,7 +9,7 @@ use afresh_core::Reads;
 use afresh_engine::blocking;
 use tokio::time::sleep;
 
-/// It has to be there before the write, since a component may read again within milliseconds.
+/// Must exist before the write, since a component may read the file again within milliseconds.
 #[derive(Default)]
 pub struct ReadWatch(RefCell<Option<Rc<RefCell<Reads>>>>);
 
@@ -18,7 +18,8 @@ impl ReadWatch {
     pub async fn were_read(&self, mut paths: Vec<PathBuf>) -> bool {
         paths.dedup();
         let count = paths.len();
-        // What is known of a file lasts while any watch has it, so the old one goes only afterwards.
+        // A file's read history lasts only while some watch covers it, so create the new watch
+        // before dropping the old one.
         let reads = blocking::promptly(move || afresh_core::watch_reads(paths, None)).await;
         let Some(reads) = reads.flatten() else { return false };
         let were_read = reads.since_last_write().len() == count;
@@ -26,7 +27,7 @@ impl ReadWatch {
             Some(shared) => drop(shared.replace(reads)),
             unused => {
                 let shared = unused.insert(Rc::new(reads.into()));
-                tokio::task::spawn_local(keep_up(Rc::downgrade(shared)));
+                tokio::task::spawn_local(drain_events(Rc::downgrade(shared)));
             }
         }
         were_read
@@ -34,7 +35,7 @@ impl ReadWatch {
 }
 
 /// Keeps the kernel's queue from overflowing in the months between two renewals.
-async fn keep_up(reads: Weak<RefCell<Reads>>) {
+async fn drain_events(reads: Weak<RefCell<Reads>>) {
     while reads.upgrade().map(|reads| reads.borrow_mut().take()).is_some() {
         sleep(Duration::from_secs(10)).await;
     }

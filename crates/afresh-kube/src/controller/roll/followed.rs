@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::decide::Timing;
-use super::record::{Evidence, Record};
+use super::record::{Evidence, WorkloadRecord};
 use super::selection::Use;
 use super::workload::{Rollout, Workload};
 use crate::annotations::RECORD;
@@ -15,29 +15,29 @@ use crate::workloads::Id;
 
 pub struct Followed {
     pub workload: Workload,
-    /// It may name newer versions than the annotation does.
-    pub record: Result<Option<Record>, String>,
-    /// Until the record has it.
+    /// May name newer resource versions than the annotation does.
+    pub record: Result<Option<WorkloadRecord>, String>,
+    /// A template change by someone else that is not in the record yet.
     pub restart: Option<Restart>,
     /// The `afresh/rolled-at` that this controller is writing.
     pub own_stamp: Option<String>,
-    /// The first and the last of the changes that have not settled.
+    /// The times of the first and last change that have not settled yet.
     burst: Option<(Instant, Instant)>,
-    /// When the last few records were written from nothing.
+    /// The recent times at which we found no record of ours and wrote a new one.
     adoptions: Vec<Instant>,
 }
 
 /// Someone else has changed the template.
 pub struct Restart {
-    /// Those of the objects that were older than that.
+    /// The versions of the objects that were written before the template change.
     pub versions: BTreeMap<Id, String>,
     pub evidence: Evidence,
 }
 
-/// What one decision goes by.
+/// The inputs of one decision.
 pub struct Task {
     pub version: String,
-    pub record: Option<Record>,
+    pub record: Option<WorkloadRecord>,
     pub uses: BTreeMap<Id, Use>,
     pub timing: Timing,
     pub restart: Option<Restart>,
@@ -47,7 +47,7 @@ pub struct Task {
 }
 
 impl Followed {
-    pub fn new(workload: Workload, record: Result<Option<Record>, String>) -> Self {
+    pub fn new(workload: Workload, record: Result<Option<WorkloadRecord>, String>) -> Self {
         Self {
             workload,
             record,
@@ -58,15 +58,15 @@ impl Followed {
         }
     }
 
-    /// Takes a later state of the workload, and says whether that needs a decision.
+    /// Applies a newer state of the workload. Returns whether a new decision is needed.
     pub fn update(
         &mut self,
         id: &Id,
         workload: Workload,
-        record: Result<Option<Record>, String>,
+        record: Result<Option<WorkloadRecord>, String>,
         objects: &Objects,
     ) -> bool {
-        // The answer to a write may have overtaken the watch.
+        // The watch may deliver an older state than the response to our own write did.
         if workload.generation < self.workload.generation {
             return false;
         }
@@ -82,7 +82,8 @@ impl Followed {
             // `kubectl rollout undo` brings back the earlier stamp, and a Deployment's earlier record.
             let goes_back = is_restamped && new.template == old.template
                 || before.zip(now).is_some_and(|(before, now)| before.has_other_contents(now));
-            // This watch may lag behind that of the objects. What an undo removes leaves no time.
+            // The workload watch may lag behind the object watch, so skip objects newer than the
+            // template. An undo leaves no write time to compare with.
             let older = uses.filter(|(id, _)| goes_back || !objects.is_newer(id, new.written));
             let versions =
                 older.filter_map(|(id, _)| Some((id.clone(), objects.version(&id)?.to_owned())));
@@ -91,11 +92,11 @@ impl Followed {
                 if goes_back && keeps_old_pods { Evidence::Undone } else { Evidence::Started };
             self.restart = Some(Restart { versions: versions.collect(), evidence });
         }
-        let is_news = is_replaced || new.annotations != old.annotations;
-        if is_news {
+        let has_changed = is_replaced || new.annotations != old.annotations;
+        if has_changed {
             self.record = record;
         }
-        is_news
+        has_changed
     }
 
     pub fn uses(&self, object: &Id) -> bool {
@@ -110,17 +111,17 @@ impl Followed {
         self.burst.map(|(first, last)| (last + SETTLE).min(first + LONGEST_BURST))
     }
 
-    /// A record has been written where there was none of ours.
+    /// Notes that we found no record of ours and wrote a new one.
     pub fn adopted(&mut self, now: Instant) {
         self.adoptions.push(now);
     }
 
-    /// The error is a mistake in the set-up.
+    /// Collects the inputs of the next decision. An error describes a misconfiguration.
     pub fn task(&mut self, id: &Id, objects: &Objects, now: Instant) -> Result<Task, String> {
         if self.settled().is_some_and(|at| at <= now) {
             self.burst = None;
         }
-        self.adoptions.retain(|&at| now - at < CONTEST);
+        self.adoptions.retain(|&at| now - at < ADOPTION_WINDOW);
         ensure!(
             self.adoptions.len() < MOST_ADOPTIONS,
             "something keeps replacing its annotation {RECORD}; look for a second controller, or an operator"
@@ -143,6 +144,7 @@ impl Followed {
 /// `kubectl apply` and Helm write related objects one after the other.
 const SETTLE: Duration = Duration::from_secs(5);
 const LONGEST_BURST: Duration = Duration::from_secs(60);
-/// With this many in that time, the controller leaves the workload alone for the rest of it.
+/// After this many adoptions within `ADOPTION_WINDOW`, the controller leaves the workload alone
+/// until the oldest falls out of the window.
 const MOST_ADOPTIONS: usize = 5;
-const CONTEST: Duration = Duration::from_secs(300);
+const ADOPTION_WINDOW: Duration = Duration::from_secs(300);

@@ -1,7 +1,8 @@
 //! Rollouts for the workloads that have `afresh/roll`.
 //!
-//! A change makes a workload due. Once it has settled, the objects with a new version are read,
-//! `decide` compares them with the `record`, and one write changes the record and the template.
+//! A change to a Secret or ConfigMap queues the workloads that use it. Once changes have settled,
+//! the objects with a new version are read, and `decide` compares them with the `record`. One write
+//! then updates both the record and the pod template.
 
 mod contents;
 mod decide;
@@ -25,18 +26,18 @@ use tokio::sync::Notify;
 use tokio::time::timeout_at;
 
 use self::contents::Contents;
-use self::decide::{Decision, Found, Look, Obstacle, Situation, decide};
+use self::decide::{Decision, Found, ObjectState, Obstacle, Situation, decide};
 use self::followed::{Followed, Task};
 pub use self::key::Key;
 use self::key::Signer;
-use self::record::Record;
+use self::record::WorkloadRecord;
 use self::selection::Use;
 pub use self::selection::is_rolled;
 use self::status::Publisher;
 use self::workload::Workload;
 use super::Context;
 use super::objects::Objects;
-use super::watch::{Seen, Watcher};
+use super::watch::{WatchEvent, Watcher};
 use crate::ApiError;
 use crate::annotations::{self, RECORD, ROLLED_AT};
 use crate::workloads::{Id, ROLLED};
@@ -45,7 +46,7 @@ pub struct Roller<'a> {
     context: &'a Context,
     key: &'a Key,
     objects: &'a RefCell<Objects>,
-    /// No borrow lasts over an `await`.
+    /// Never borrowed across an `await`.
     slots: RefCell<BTreeMap<Id, Slot>>,
     queue: RefCell<BTreeSet<(Instant, Id)>>,
     wake: Notify,
@@ -54,7 +55,7 @@ pub struct Roller<'a> {
 struct Slot {
     followed: Followed,
     publisher: Publisher,
-    /// Its place in the queue.
+    /// The time under which the workload is queued.
     due: Option<Instant>,
     failures: u32,
 }
@@ -75,7 +76,7 @@ impl<'a> Roller<'a> {
 
     pub fn object_changed(&self, object: &Id) {
         let (mut slots, now) = (self.slots.borrow_mut(), Instant::now());
-        let users = object.neighbours(&slots).filter(|(_, slot)| slot.followed.uses(object));
+        let users = object.in_same_namespace(&slots).filter(|(_, slot)| slot.followed.uses(object));
         for id in Vec::from_iter(users.map(|(id, _)| id.clone())) {
             let Some(slot) = slots.get_mut(&id) else { continue };
             slot.followed.object_changed(now);
@@ -86,18 +87,22 @@ impl<'a> Roller<'a> {
     pub async fn run(&self, watcher: &Watcher<'_>) {
         let follow = |kind| {
             watcher.follow(kind, "", |seen| match seen {
-                Seen::Present(id, object) if is_rolled(&object, self.context.honours_reloader) => {
+                WatchEvent::Present(id, object)
+                    if is_rolled(&object, self.context.honours_reloader) =>
+                {
                     self.take(id, object)
                 }
-                Seen::Present(id, _) | Seen::Gone(id) => _ = self.slots.borrow_mut().remove(&id),
-                Seen::Listed => {}
+                WatchEvent::Present(id, _) | WatchEvent::Gone(id) => {
+                    _ = self.slots.borrow_mut().remove(&id)
+                }
+                WatchEvent::Listed => {}
             })
         };
         tokio::join!(join_all(ROLLED.map(follow)), self.work());
     }
 
     fn take(&self, id: Id, object: Value) {
-        let record = annotations::get(&object, RECORD).map(Record::read).transpose();
+        let record = annotations::get(&object, RECORD).map(WorkloadRecord::read).transpose();
         let workload = Workload::read(&id, object, self.context.has_webhook);
         let (mut slots, now) = (self.slots.borrow_mut(), Instant::now());
         match slots.get_mut(&id).filter(|slot| slot.followed.workload.uid == workload.uid) {
@@ -118,7 +123,7 @@ impl<'a> Roller<'a> {
         }
     }
 
-    /// An earlier time stays.
+    /// Queues the workload for `at`, unless it is queued for an earlier time already.
     fn schedule(&self, id: &Id, slot: &mut Slot, at: Instant) {
         let (mut queue, at) = (self.queue.borrow_mut(), slot.due.map_or(at, |due| due.min(at)));
         slot.due.replace(at).into_iter().for_each(|old| _ = queue.remove(&(old, id.clone())));
@@ -138,7 +143,8 @@ impl<'a> Roller<'a> {
                     let first = self.queue.borrow_mut().pop_first();
                     let Some((_, id)) = first else { continue };
                     self.reconcile(&id).await;
-                    // Most need no request, and the webhook must not wait for a thousand of them.
+                    // Most workloads need no request, so yield, or a long queue would starve the
+                    // webhook.
                     tokio::task::yield_now().await;
                 }
             }
@@ -170,7 +176,7 @@ impl<'a> Roller<'a> {
             }
         };
         match written {
-            // It is published with the generation that the write has made.
+            // Publish later, with the generation that the write created.
             Some(object) => {
                 self.schedule(id, slot, Instant::now());
                 drop(slots);
@@ -180,14 +186,15 @@ impl<'a> Roller<'a> {
         }
     }
 
-    /// Gives what was written, if that is news.
+    /// Stores and reports a decision. Returns the written workload, unless the watch has a newer
+    /// state already.
     fn succeeded(&self, id: &Id, slot: &mut Slot, done: Done, task: Option<Task>) -> Option<Value> {
         let (Decision { record, changed, obstacle }, now) = (done.decision, Instant::now());
         let Slot { followed, publisher, failures, .. } = slot;
         (*failures, publisher.evidence) = (0, record.evidence);
         publisher.is_behind = obstacle.is_some() && !changed.is_empty();
         publisher.obstacle.clone_from(&obstacle);
-        // Otherwise the watch has brought the write, and perhaps what came after it.
+        // If the versions differ, the watch has delivered our write, and perhaps later ones.
         let is_newest = task.is_some_and(|task| task.version == followed.workload.version);
         if is_newest {
             followed.record = Ok(Some(record));
@@ -210,16 +217,17 @@ impl<'a> Roller<'a> {
     async fn carry_out(&self, id: &Id, task: &Task) -> Result<Done, Option<Obstacle>> {
         let signer = self.key.signer().await.map_err(Obstacle::Failed)?;
         let stored = task.record.as_ref().filter(|record| record.key == signer.id());
-        let mut before = stored.cloned().unwrap_or_else(|| Record::new(signer.id()));
+        let mut before = stored.cloned().unwrap_or_else(|| WorkloadRecord::new(signer.id()));
         before.evidence = task.restart.as_ref().map_or(before.evidence, |it| it.evidence);
-        let mut looks = Vec::new();
+        let mut states = Vec::new();
         for (id, usage) in task.uses.clone() {
-            let found = self.look(&id, &usage, &before, signer).await?;
+            let found = self.read_object(&id, &usage, &before, signer).await?;
             let started_with = task.restart.as_ref().and_then(|it| it.versions.get(&id)).cloned();
-            // A first sight starts no rollout, or installing the controller would start many.
+            // A workload with no record yet is not rolled, or installing the controller would start
+            // many rollouts.
             let is_newer =
                 stored.is_some() && self.objects.borrow().is_newer(&id, task.template_written);
-            looks.push(Look { id, usage, found, started_with, is_newer });
+            states.push(ObjectState { id, usage, found, started_with, is_newer });
         }
         let situation = Situation {
             timing: &task.timing,
@@ -228,19 +236,20 @@ impl<'a> Roller<'a> {
             is_restarted: task.restart.is_some(),
             now: Timestamp::now(),
         };
-        let decision = decide(&before, looks, &situation);
-        let written = match stored.is_some_and(|stored| stored.says_the_same(&decision.record)) {
-            true => None,
-            false => Some(self.write(id, &task.version, &decision).await?),
-        };
+        let decision = decide(&before, states, &situation);
+        let written =
+            match stored.is_some_and(|stored| stored.equals_ignoring_versions(&decision.record)) {
+                true => None,
+                false => Some(self.write(id, &task.version, &decision).await?),
+            };
         Ok(Done { decision, written, is_adoption: stored.is_none() })
     }
 
-    async fn look(
+    async fn read_object(
         &self,
         id: &Id,
         usage: &Use,
-        record: &Record,
+        record: &WorkloadRecord,
         signer: &Signer,
     ) -> Result<Found, Obstacle> {
         let version = self.objects.borrow().version(id).map(str::to_owned);
@@ -282,5 +291,5 @@ impl<'a> Roller<'a> {
 
 const RETRY: Duration = Duration::from_millis(500);
 const MOST_DOUBLINGS: u32 = 7;
-/// The wall clock may jump.
+/// Bounds each wait, since the wall clock may jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);

@@ -1,4 +1,4 @@
-//! A workload as a rule in the controller's status, metrics, log and Events.
+//! Reports a workload as a rule in the controller's status, metrics, log and Events.
 
 use afresh_engine::report::{RuleReporter, Wording};
 use afresh_rules::status::{
@@ -17,7 +17,7 @@ pub struct Publisher {
     id: Id,
     reporter: RuleReporter,
     status: RuleStatus,
-    /// These are what the last decision found.
+    /// This field and the next two come from the last decision.
     pub obstacle: Option<Obstacle>,
     pub is_behind: bool,
     pub evidence: Evidence,
@@ -54,7 +54,7 @@ impl Publisher {
             detail,
         };
         self.status.last_action = Some(action.clone());
-        self.tell(context, workload, Notice::Acted(action));
+        self.notify(context, workload, Notice::Acted(action));
     }
 
     pub fn publish(&mut self, context: &Context, workload: &Workload) {
@@ -96,7 +96,7 @@ impl Publisher {
             ..old.clone()
         };
         self.reporter.publish(self.status.clone());
-        notice.into_iter().for_each(|notice| self.tell(context, workload, notice));
+        notice.into_iter().for_each(|notice| self.notify(context, workload, notice));
     }
 
     /// The state, its reason, the kind of problem, and when the wait ends.
@@ -152,7 +152,7 @@ impl Publisher {
         (state, Some(reason), problem, until)
     }
 
-    fn tell(&self, context: &Context, workload: &Workload, notice: Notice) {
+    fn notify(&self, context: &Context, workload: &Workload, notice: Notice) {
         let mut wording = Wording::from(notice.clone());
         if matches!(self.obstacle, Some(Obstacle::Invalid(_))) {
             wording.event = Some("FilesInvalid");

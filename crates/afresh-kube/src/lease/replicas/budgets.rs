@@ -14,14 +14,14 @@ pub struct DisruptionBudget {
     status: Status,
 }
 
-/// What the budgets of a namespace say of a pod with these labels.
+/// Whether the namespace's budgets allow disrupting a pod with these labels.
 pub fn judge(budgets: &[DisruptionBudget], labels: &BTreeMap<String, String>) -> Budget {
     let selects =
         |it: &&DisruptionBudget| it.spec.selector.as_ref().is_some_and(|it| it.selects(labels));
-    budgets.iter().filter(selects).find_map(objection).map_or(Budget::Allows, Budget::Forbids)
+    budgets.iter().filter(selects).find_map(refusal).map_or(Budget::Allows, Budget::Forbids)
 }
 
-fn objection(DisruptionBudget { metadata, status, .. }: &DisruptionBudget) -> Option<String> {
+fn refusal(DisruptionBudget { metadata, status, .. }: &DisruptionBudget) -> Option<String> {
     let Status { observed_generation, disruptions_allowed, current_healthy, desired_healthy } =
         status;
     let why = if *observed_generation < metadata.generation {
@@ -44,7 +44,7 @@ struct Metadata {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    /// An empty one selects every pod, and a missing one none.
+    /// An empty selector matches every pod, and a missing selector matches none.
     selector: Option<Selector>,
 }
 

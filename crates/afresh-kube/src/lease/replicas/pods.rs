@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::objects::{Object, list_pods};
-use super::{Fleet, budgets, unanswered, unknowable};
-use crate::lease::record::{Record, Replica};
+use super::{Replicas, budgets, unanswered, unknowable};
+use crate::lease::record::{LeaseRecord, Replica};
 use crate::lease::turns::{Budget, Health, Peer};
 use crate::{Api, ApiError, ThisPod};
 
@@ -41,13 +41,13 @@ impl Pods {
 }
 
 #[async_trait(?Send)]
-impl Fleet for Pods {
+impl Replicas for Pods {
     fn lease_duration(&self) -> Duration {
         // The pods of a dead node still read as ready for 50 s.
         Duration::from_secs(60)
     }
 
-    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
+    async fn identify(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
         let ThisPod { name, namespace, .. } = &self.this;
         match self.get(namespace, name).await {
             Ok(object) => self.object = Some(object),
@@ -82,7 +82,7 @@ impl Fleet for Pods {
         }
     }
 
-    async fn peers(&self, _: &Record) -> Result<Vec<Peer>, String> {
+    async fn peers(&self, _: &LeaseRecord) -> Result<Vec<Peer>, String> {
         let me = self.object.as_ref().ok_or("afresh cannot read its own pod")?;
         let labels = STABLE_LABELS.iter().filter_map(|key| me.metadata.labels.get_key_value(*key));
         let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
@@ -98,12 +98,12 @@ impl Fleet for Pods {
     }
 
     async fn budget(&self) -> Budget {
-        let Some(introduced) = &self.object else { return Budget::Allows };
+        let Some(identified) = &self.object else { return Budget::Allows };
         let present = self.get(&self.this.namespace, &self.this.name).await.ok();
         if present.as_ref().is_some_and(Object::is_unready_by_itself) {
-            return Budget::Needless;
+            return Budget::AlreadyUnready;
         }
-        let me = present.as_ref().unwrap_or(introduced);
+        let me = present.as_ref().unwrap_or(identified);
         let path =
             format!("/apis/policy/v1/namespaces/{}/poddisruptionbudgets", self.this.namespace);
         match self.api.list(&path, "").await {
@@ -111,7 +111,7 @@ impl Fleet for Pods {
             Err(error @ ApiError::Unavailable(_)) => {
                 Budget::Forbids(format!("the PodDisruptionBudgets, which cannot be read: {error}"))
             }
-            // A Role that was written for an earlier release lacks this right.
+            // Allow the restart: a Role written for an earlier release lacks this permission.
             Err(error) => {
                 if !self.has_warned.replace(true) {
                     tracing::warn!(
@@ -135,7 +135,8 @@ impl PodReadiness for Pods {
 fn health(pod: &Object) -> Health {
     let is_ending = pod.metadata.deletion_timestamp.is_some()
         || matches!(&*pod.status.phase, "Succeeded" | "Failed");
-    // These start no successor until the old pod is gone, so until then a replica is missing.
+    // These controllers create no replacement until the old pod is gone, so a replica is missing
+    // until then.
     let keeps_its_place =
         pod.controller().is_some_and(|owner| matches!(&*owner.kind, "StatefulSet" | "DaemonSet"));
     match (is_ending, keeps_its_place) {
@@ -161,7 +162,7 @@ fn workload(pod: &Object) -> Option<(&str, &str)> {
     Some((&owner.kind, name.unwrap_or(&owner.name)))
 }
 
-/// Labels that all pods of a workload share. They only shorten the listing.
+/// Labels that all pods of a workload share. They are used only to narrow the listing.
 const STABLE_LABELS: [&str; 4] =
     ["app", "k8s-app", "app.kubernetes.io/name", "app.kubernetes.io/instance"];
 

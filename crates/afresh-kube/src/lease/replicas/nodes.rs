@@ -1,6 +1,6 @@
-//! Control-plane nodes, judged first of all by asking their API servers.
+//! Control-plane nodes, checked primarily by asking their API servers.
 //!
-//! A kubelet whose own API server is down cannot report it, so its pods go on reading as ready.
+//! A kubelet cannot report that its own API server is down, so the node's pods still show as ready.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,8 +14,8 @@ use http::{Method, StatusCode};
 use jiff::Timestamp;
 
 use super::objects::{Object, list_pods};
-use super::{Fleet, unanswered, unknowable};
-use crate::lease::record::{Record, Replica};
+use super::{Replicas, unanswered, unknowable};
+use crate::lease::record::{LeaseRecord, Replica};
 use crate::lease::turns::{Health, Peer};
 use crate::{Api, ApiError};
 
@@ -59,7 +59,7 @@ impl Nodes {
         if first != Health::Up {
             return Ok(first);
         }
-        // The other components listen on loopback, so only their mirror pods can tell.
+        // The other components listen on loopback, so only their mirror pods show their health.
         let selectors =
             format!("labelSelector=tier=control-plane&fieldSelector=spec.nodeName={name}");
         let pods = list_pods(&self.api, "kube-system", &selectors).await?;
@@ -70,12 +70,12 @@ impl Nodes {
 }
 
 #[async_trait(?Send)]
-impl Fleet for Nodes {
+impl Replicas for Nodes {
     fn lease_duration(&self) -> Duration {
         Duration::from_secs(30)
     }
 
-    async fn introduce(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
+    async fn identify(&mut self) -> Result<(Replica, Option<Timestamp>), ApiError> {
         match self.get(&self.this.name).await {
             Ok(node) => self.this.uid = node.map(|node| node.metadata.uid),
             Err(error @ ApiError::Forbidden(_)) => tracing::warn!(
@@ -101,7 +101,7 @@ impl Fleet for Nodes {
         self.examine(replica).await.unwrap_or_else(unanswered)
     }
 
-    async fn peers(&self, record: &Record) -> Result<Vec<Peer>, String> {
+    async fn peers(&self, record: &LeaseRecord) -> Result<Vec<Peer>, String> {
         let peers = record.nodes.iter().map(async |node| Peer {
             name: node.name.clone(),
             health: self.health(node).await,
@@ -117,7 +117,7 @@ async fn ask(address: SocketAddr) -> Health {
         return unknowable(format_args!("{address} is no address to ask"));
     };
     match net::status_of(Method::GET, &url, Trust::Any, PROBE_LIMIT).await {
-        // With anonymous access off, a refusal is all that shows it to be serving.
+        // With anonymous access off, a refusal is the only sign that the server is up.
         Ok(StatusCode::OK | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Health::Up,
         Ok(status) => Health::Down(format!("is not ready ({url}: {status})")),
         Err(_) => Health::Down(format!("does not answer at {url}")),

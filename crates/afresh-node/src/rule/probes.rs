@@ -18,23 +18,23 @@ use async_trait::async_trait;
 use super::reads::ReadWatch;
 use crate::contents;
 use crate::discovery::{File, Group, Program, endpoints};
-use crate::knowledge::{Proof, When};
+use crate::knowledge::{ReloadProof, When};
 use crate::service::Service;
 use crate::state::ServiceFiles;
 
-pub struct GroupProof {
+pub struct GroupProbe {
     service: Rc<Service>,
     group: Group,
-    proof: Proof,
+    proof: ReloadProof,
     reads: ReadWatch,
-    /// The names of the CAs that the server last asked for, and its process.
+    /// The server's PID, and the CA names that it last sent in a certificate request.
     authorities: RefCell<Option<(u32, Vec<Digest>)>>,
     /// The version for which the API server was last made to connect to etcd.
     prompted: Cell<Option<Digest>>,
 }
 
 #[async_trait(?Send)]
-impl Verify for GroupProof {
+impl Verify for GroupProbe {
     fn describe(&self) -> String {
         format!("see whether {} is in use", self.group.describe())
     }
@@ -46,13 +46,13 @@ impl Verify for GroupProof {
         // The files that the process started with need no proof.
         let is_newer = version.modified() >= process.started_at();
         let answer = match self.proof {
-            Proof::Served | Proof::ServedByName | Proof::ServedToPeers => {
+            ReloadProof::Served | ReloadProof::ServedByName | ReloadProof::ServedToPeers => {
                 self.by_handshake(question).await
             }
-            Proof::Metrics(config) if is_newer => self.by_metrics(version, config).await,
-            Proof::Metrics(_) => Answer::Unknown(format!("{title} has started with {files}")),
-            Proof::Read(when) => self.by_reads(version, when, is_newer).await,
-            Proof::ClientCa => {
+            ReloadProof::Metrics(config) if is_newer => self.by_metrics(version, config).await,
+            ReloadProof::Metrics(_) => Answer::Unknown(format!("{title} has started with {files}")),
+            ReloadProof::Read(when) => self.by_reads(version, when, is_newer).await,
+            ReloadProof::ClientCa => {
                 let by_reads = self.by_reads(version, When::AtOnce, is_newer).await;
                 self.by_names(version, process.pid(), is_newer).await.unwrap_or(by_reads)
             }
@@ -75,7 +75,7 @@ impl Verify for GroupProof {
     }
 }
 
-impl GroupProof {
+impl GroupProbe {
     pub fn of(service: &Rc<Service>, group: &Group) -> Option<Self> {
         let (service, group, proof) = (service.clone(), group.clone(), group.probe()?);
         let (reads, authorities, prompted) = Default::default();
@@ -108,8 +108,8 @@ impl GroupProof {
         ))
     }
 
-    /// The server names the CAs of all its bundles together. So only a name that is missing, or one
-    /// that was missing a moment ago, tells anything.
+    /// The server sends the CA names of all its bundles together. So the only evidence is a name
+    /// that is missing, or that was missing at the previous check.
     async fn by_names(&self, version: &Version, pid: u32, is_newer: bool) -> Option<Answer> {
         let address = endpoints::serving(self.service.plan().running())?.address;
         let shown = within(TIMEOUT, tls::handshake(&address, None, None, None)).await?.ok()?;
@@ -136,14 +136,14 @@ impl GroupProof {
     async fn by_handshake(&self, question: &Question) -> Answer {
         let plan = self.service.plan();
         let endpoint = match self.proof {
-            Proof::ServedToPeers => endpoints::first_url(plan.running(), "listen-peer-urls"),
+            ReloadProof::ServedToPeers => endpoints::first_url(plan.running(), "listen-peer-urls"),
             _ => endpoints::serving(plan.running()),
         };
         let Some(endpoint) = endpoint.filter(|endpoint| endpoint.tls) else {
             return Answer::Unknown(format!("the TLS port of {} is not known", self.service.title));
         };
         let sni = match self.proof {
-            Proof::ServedByName => self.group.server_name.as_ref(),
+            ReloadProof::ServedByName => self.group.server_name.as_ref(),
             _ => Some(&endpoint.address.host),
         };
         let (sni, timeout) = (sni.map(|it| it.replace('*', "afresh")), TIMEOUT);
@@ -160,7 +160,8 @@ impl GroupProof {
             Ok(Reload::Failed) => {
                 Answer::Refused(format!("{title} refused to reload {file}; see its log"))
             }
-            // An edit that leaves the meaning of this one config alone moves no metric.
+            // An edit that does not change the meaning of the authorization config updates no
+            // metric.
             Ok(Reload::OtherVersion) if config != "authorization" => {
                 Answer::Mismatch(format!("{title} has not reloaded {file}"))
             }
@@ -172,7 +173,8 @@ impl GroupProof {
     }
 }
 
-/// A mount keeps the inode that it was made from, whatever takes that one's place on the host.
+/// Whether the container still sees the old file. A bind mount keeps its original inode when the
+/// file is replaced on the host.
 fn is_pinned(program: &Program, root: &str, file: &File, wanted: Option<Digest>) -> Option<bool> {
     let inode = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
     let mount = program.mount_of(&file.inside)?;
@@ -190,7 +192,8 @@ enum Reload {
     NoSign,
 }
 
-/// The hash exists since 1.34. Before that, there are only the times of the last attempts.
+/// The hash metric exists since 1.34. Earlier releases report only the times of the last reload
+/// attempts.
 fn reload_outcome(metrics: &str, config: &str, digest: Digest, modified: SystemTime) -> Reload {
     let [info, times] = ["last_config_info", "automatic_reload_last_timestamp_seconds"]
         .map(|suffix| format!("apiserver_{config}_config_controller_{suffix}"));

@@ -1,4 +1,4 @@
-//! A service's turn to be restarted: on its node, and among the nodes.
+//! The permit to restart a service: one restart at a time on the node, and across nodes.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -16,11 +16,12 @@ use crate::host::lock::Lock;
 use crate::service::Service;
 use crate::state::{ServiceFiles, cannot_write};
 
-/// Takes its queue, the Lease and the node, in this order.
+/// Takes the service's queue lock, the Lease and the node's lock, in this order.
 ///
-/// The queue keeps the agent and `--once`, which the Lease knows by one name, from both holding it.
-/// The node comes last, so that one that waits for the Lease holds up no repair of another.
-pub struct Turn {
+/// The agent and `--once` have the same identity in the Lease, so the queue lock keeps them from
+/// both holding it. The node's lock comes last, so that a service waiting for the Lease does not
+/// block the repair of another.
+pub struct RestartPermit {
     service: Rc<Service>,
     lease: Option<Rc<dyn Permit>>,
     queue: RefCell<Option<Lock>>,
@@ -29,29 +30,29 @@ pub struct Turn {
     dependants: RefCell<Vec<String>>,
 }
 
-impl Turn {
+impl RestartPermit {
     pub fn new(service: Rc<Service>, lease: Option<Rc<dyn Permit>>) -> Rc<Self> {
         let (queue, node, dependants) = Default::default();
         Rc::new(Self { service, lease, queue, node, dependants })
     }
 
-    /// It is being restarted or rolled back, or is about to be.
+    /// Whether the service is being restarted or rolled back, or is about to be.
     pub fn is_taken(&self) -> bool {
         self.node.borrow().is_some()
             || self.service.rule().is_some_and(|rule| rule.activity().is_restarting)
     }
 
-    /// Says whether it was held already.
-    pub async fn hold_node(&self, progress: &Progress) -> bool {
+    /// Takes the node's lock. Returns whether we held it already.
+    pub async fn lock_node(&self, progress: &Progress) -> bool {
         let (reason, was_held) = (
             "waiting for the restart of another pod or unit on this node",
             self.node.borrow().is_some(),
         );
-        hold(&self.node, self.service.files().turn_lock(), reason, progress).await;
+        acquire_lock(&self.node, self.service.files().turn_lock(), reason, progress).await;
         was_held
     }
 
-    /// Says what is in the way, if anything is.
+    /// Whether the conditions for a restart hold. If not, reports the reason in `progress`.
     async fn is_clear(&self, need: Need, progress: &Progress) -> bool {
         conditions::check(&self.service, need)
             .await
@@ -59,17 +60,20 @@ impl Turn {
             .is_ok()
     }
 
-    /// Without the queue, the Lease may be the other afresh's, which has the same name.
-    async fn free_queue(&self) -> Option<Lock> {
+    /// Takes the queue lock if it is free. Without the lock, the Lease may belong to another afresh
+    /// on this node, which has the same identity.
+    async fn try_lock_queue(&self) -> Option<Lock> {
         Lock::try_take(self.service.files().queue_lock()).await.ok().flatten()
     }
 
-    /// It is well because a change was undone. On the other nodes, that change still waits.
-    async fn is_undone(&self) -> bool {
+    /// Whether the service works only because a change was rolled back. The other nodes still have
+    /// that change pending.
+    async fn is_rolled_back(&self) -> bool {
         self.service.on_disk(ServiceFiles::rollback_in_force).await.is_some()
     }
 
-    /// An API server needs a moment to find its etcd again, and the next node must not go before.
+    /// An API server needs a moment to reconnect to its etcd. The next node must not restart before
+    /// then.
     async fn wait_for_dependants(&self) {
         let (titles, deadline) = (self.dependants.take(), Instant::now() + RECONNECTION);
         for other in
@@ -83,17 +87,17 @@ impl Turn {
 }
 
 #[async_trait(?Send)]
-impl Permit for Turn {
+impl Permit for RestartPermit {
     async fn acquire(&self, need: Need, progress: &Progress) {
         let service = &self.service;
         loop {
             if self.is_clear(need, progress).await {
                 if let Some(lease) = self.lease.as_ref().filter(|_| need == Need::Disrupt) {
                     let reason = "waiting for another afresh on this node, which has the same restart to make";
-                    hold(&self.queue, service.files().queue_lock(), reason, progress).await;
+                    acquire_lock(&self.queue, service.files().queue_lock(), reason, progress).await;
                     lease.acquire(need, progress).await;
                 }
-                self.hold_node(progress).await;
+                self.lock_node(progress).await;
                 let mut dependants = Vec::new();
                 for other in
                     service.node.services().iter().filter(|other| other.depends_on(service))
@@ -101,7 +105,7 @@ impl Permit for Turn {
                     dependants.extend(other.check_health(None).await.map(|()| other.title.clone()));
                 }
                 self.dependants.replace(dependants);
-                // The wait may have been long.
+                // Check again, since the wait may have been long.
                 if self.is_clear(need, progress).await {
                     return;
                 }
@@ -117,15 +121,15 @@ impl Permit for Turn {
 
     async fn release(&self, mut outcome: Outcome) {
         let is_idle = outcome == Outcome::Unused && self.queue.borrow().is_none();
-        let queue = if is_idle { self.free_queue().await } else { None };
+        let queue = if is_idle { self.try_lock_queue().await } else { None };
         if outcome == Outcome::Succeeded {
             self.wait_for_dependants().await;
-            outcome = if self.is_undone().await { Outcome::Unused } else { outcome };
+            outcome = if self.is_rolled_back().await { Outcome::Unused } else { outcome };
         }
         if let Some(lease) = self.lease.as_ref().filter(|_| !is_idle || queue.is_some()) {
             lease.release(outcome.clone()).await;
         }
-        // A rollback is finished once the other nodes have heard of the failure.
+        // A rollback is finished once the failure is in the Lease, where the other nodes see it.
         if matches!(outcome, Outcome::Failed(_)) {
             self.service.on_disk(|files| files.amend_unfinished(|it| it.open = false)).await;
         }
@@ -147,15 +151,20 @@ impl Permit for Turn {
 
     async fn recovered(&self) {
         if let Some(lease) = &self.lease
-            && !self.is_undone().await
-            && let Some(_queue) = self.free_queue().await
+            && !self.is_rolled_back().await
+            && let Some(_queue) = self.try_lock_queue().await
         {
             lease.recovered().await;
         }
     }
 }
 
-async fn hold(slot: &RefCell<Option<Lock>>, path: PathBuf, reason: &str, progress: &Progress) {
+async fn acquire_lock(
+    slot: &RefCell<Option<Lock>>,
+    path: PathBuf,
+    reason: &str,
+    progress: &Progress,
+) {
     while slot.borrow().is_none() {
         match Lock::try_take(path.clone()).await {
             Ok(Some(lock)) => return drop(slot.replace(Some(lock))),
