@@ -42,7 +42,7 @@ enum Command {
     /// Add afresh to the workloads on stdin that have afresh/reload; also a Helm post-renderer
     #[cfg(feature = "kube")]
     Inject(commands::inject::Args),
-    /// Inject into a cluster's pods, hurry their volumes, and roll workloads when their Secrets change
+    /// Add afresh to a cluster's annotated pods, and roll workloads when their Secrets change
     #[cfg(feature = "kube")]
     Controller(afresh_kube::controller::Args),
     /// Serve Azure tokens from a rotating certificate to a program in any language

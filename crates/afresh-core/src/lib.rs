@@ -38,7 +38,7 @@ pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]
 pub use tls::{CertificateInfo, ChainLink, Leaf, Material, Pair};
 #[cfg(feature = "tls")]
-pub use version::{CertificateFacts, CertificateKind, Facts, Found, Outline};
+pub use version::{CertificateFacts, CertificateKind, Facts, Found, MaterialSummary};
 pub use version::{Observation, Version};
 pub use watch::{Watch, read_once, watch};
 #[cfg(target_os = "linux")]

@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if is_hazard(c) {
+        if needs_escape(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);
@@ -19,7 +19,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// Control characters, line separators, and the marks that reorder text on a screen.
-pub fn is_hazard(c: char) -> bool {
+pub fn needs_escape(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

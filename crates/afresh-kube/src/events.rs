@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use afresh_engine::failure::Failure;
 use afresh_engine::options::Reporting;
 use afresh_engine::report::text::{escape, shorten};
-use afresh_engine::report::{self, Wording};
+use afresh_engine::report::{self, NoticeText};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -50,13 +50,13 @@ impl Events {
         Self::start(api, None)
     }
 
-    pub fn record_on(&self, id: &Id, uid: &str, wording: &Wording) {
+    pub fn record_on(&self, id: &Id, uid: &str, wording: &NoticeText) {
         let (namespace, uid) = (Some(id.namespace.clone()), Some(uid.to_owned()));
         let subject = Subject { kind: id.kind, name: id.name.clone(), namespace, uid };
         self.queue(Some(subject), wording, &wording.message);
     }
 
-    fn queue(&self, subject: Option<Subject>, wording: &Wording, message: &str) {
+    fn queue(&self, subject: Option<Subject>, wording: &NoticeText, message: &str) {
         let Some(reason) = wording.event else { return };
         let mut waiting = self.waiting.borrow_mut();
         if waiting.len() >= QUEUE {
@@ -85,7 +85,7 @@ impl Events {
 
 #[async_trait(?Send)]
 impl report::Events for Events {
-    fn record(&self, rule: &str, wording: &Wording) {
+    fn record(&self, rule: &str, wording: &NoticeText) {
         self.queue(None, wording, &format!("[{rule}] {}", wording.message));
     }
 

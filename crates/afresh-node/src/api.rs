@@ -39,7 +39,7 @@ impl Api {
             Some((_, client)) => client,
             None => {
                 let Ok(url) = server.to_string().parse::<http::Uri>() else {
-                    bail!("{server} is no URL")
+                    bail!("{server} is not a URL")
                 };
                 let client = self.client(move |config| {
                     config.cluster_url = url.clone();

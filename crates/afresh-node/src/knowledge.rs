@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::Path;
 
-use self::Uptake::{Itself, Never, Restart};
+use self::LoadMode::{Itself, Never, Restart};
 use self::When::{AtOnce, PerConnection, PerEtcdConnection, Periodically};
 use self::{Component as C, Kind as K};
 use crate::discovery::Flags;
@@ -189,7 +189,7 @@ pub enum Sensitive {
 
 /// How a new version of a file gets into use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Uptake {
+pub enum LoadMode {
     Restart,
     /// The component reads it again by itself, from this release on.
     Itself(Release, ReloadProof),
@@ -197,7 +197,7 @@ pub enum Uptake {
     Never,
 }
 
-impl Uptake {
+impl LoadMode {
     /// An image with no version in its tag is taken to be [`ASSUMED`].
     pub fn in_release(self, release: Option<Release>) -> Self {
         let Itself(since, _) = self else { return self };
@@ -238,7 +238,7 @@ pub struct Entry {
     /// One flag, or those of a certificate and its key.
     pub flags: &'static [&'static str],
     pub kind: Kind,
-    pub uptake: Uptake,
+    pub load_mode: LoadMode,
 }
 
 pub fn entries(component: Component) -> impl Iterator<Item = &'static Entry> {
@@ -246,10 +246,10 @@ pub fn entries(component: Component) -> impl Iterator<Item = &'static Entry> {
 }
 
 /// client-go's handling of the files that a kubeconfig names.
-pub const KUBECONFIG_PAIR: Uptake = since(1, 18, Periodically);
-pub const KUBECONFIG_TOKEN: Uptake = since(1, 13, Periodically);
-pub const KUBECONFIG_CA: Uptake = since(1, 36, Periodically);
-pub const ADMISSION_MANIFESTS: Uptake = since(1, 0, Periodically);
+pub const KUBECONFIG_PAIR: LoadMode = since(1, 18, Periodically);
+pub const KUBECONFIG_TOKEN: LoadMode = since(1, 13, Periodically);
+pub const KUBECONFIG_CA: LoadMode = since(1, 36, Periodically);
+pub const ADMISSION_MANIFESTS: LoadMode = since(1, 0, Periodically);
 
 const ASSUMED: Release = Release(1, 34);
 
@@ -265,12 +265,12 @@ const fn row(
     of: &'static [Component],
     flags: &'static [&str],
     kind: Kind,
-    uptake: Uptake,
+    load_mode: LoadMode,
 ) -> Entry {
-    Entry { components: of, flags, kind, uptake }
+    Entry { components: of, flags, kind, load_mode }
 }
 
-const fn since(major: u32, minor: u32, when: When) -> Uptake {
+const fn since(major: u32, minor: u32, when: When) -> LoadMode {
     Itself(Release(major, minor), ReloadProof::Read(when))
 }
 

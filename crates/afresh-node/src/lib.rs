@@ -41,6 +41,6 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         return commands::agent(node).await;
     }
     let marker = state::reading_marker(&node.args.state_dir());
-    let _marker = blocking::promptly(|| File::open(marker)).await;
+    let _marker = blocking::run_with_timeout(|| File::open(marker)).await;
     if is_dry_run { commands::dry_run(&node).await } else { commands::once(node).await }
 }

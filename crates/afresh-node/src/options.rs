@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long)]
     pub rollback: bool,
 
-    /// Also restart for these files, whose rotation has an order across nodes
+    /// Also restart for these files, which have to be rotated in order across nodes
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     pub restart_for: Vec<Sensitive>,
 

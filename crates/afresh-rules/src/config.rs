@@ -59,10 +59,10 @@ pub struct SetConfig {
     pub name: String,
     /// A hash of the list of paths. A record that was saved for another list does not apply.
     pub inputs: Digest,
-    pub uptake: Uptake,
+    pub load_mode: LoadMode,
     /// The target may be restarted: to deliver a change, or as the fallback if a reload fails.
     pub restart: bool,
-    /// Files and directories that only a restart delivers, whatever `uptake` and `restart` say.
+    /// Files and directories that only a restart delivers, whatever `load_mode` and `restart` say.
     pub start_only: Vec<PathBuf>,
     /// Set if only an operator may restart the target for these files. The text tells them how.
     pub withheld: Option<String>,
@@ -80,7 +80,7 @@ pub struct SetConfig {
 
 /// How the target comes to read a set's files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Uptake {
+pub enum LoadMode {
     AtStart,
     OnReload,
     ByItself,

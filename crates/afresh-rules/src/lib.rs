@@ -28,7 +28,7 @@ pub mod status;
 mod time;
 mod window;
 
-pub use config::{Pacing, RuleConfig, SetConfig, TargetKind, Uptake};
+pub use config::{LoadMode, Pacing, RuleConfig, SetConfig, TargetKind};
 pub use machine::{Activity, InUse, Machine, Severity};
 pub use messages::*;
 pub use record::Record;

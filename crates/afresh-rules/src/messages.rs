@@ -19,19 +19,19 @@ pub enum Event {
     Found(usize, Vec<Found>),
     /// Only with a stage: the valid part of a partly broken source. The [`Event::Observed`] that
     /// reports the broken part comes next.
-    Salvaged(Arc<Revision>),
+    PartlyValid(Arc<Revision>),
     /// The candidate was in place while the validator ran, so the target may have read it.
-    Exposed,
+    CandidateExposed,
     /// The paths now resolve under another root. The next observations count as first reads.
-    Rerooted,
+    RootChanged,
     Started(Process),
     /// There is no process. The reason is a whole phrase: "no process is named nginx".
     Absent(String),
     /// A rule is about to stop this process, so its exit must not count as a crash.
-    Dismissed(InstanceId),
+    ExitExpected(InstanceId),
     /// A process has ended. The text is the cause, for users. Sent before the next
     /// [`Event::Started`].
-    Died(Death, String),
+    Died(ExitKind, String),
     /// Ends the action under way, except where [`Event::Restarted`] or [`Event::RolledBack`] does.
     Done(Result<(), StepError>),
     /// Ends a [`Command::Restart`] with the process that got ready.
@@ -41,7 +41,7 @@ pub enum Event {
     RollbackUnfinished,
     /// A file of this set and revision was opened after a reload was requested. Sent before the
     /// reload's outcome, or the probe's answer, that the read affects.
-    Read(usize, Digest, Reading),
+    Read(usize, Digest, ReadBy),
     /// The files of [`Machine::traced_paths`](crate::Machine::traced_paths) are watched from now
     /// on. `None` if they cannot be, or if opens have been missed.
     Tracing(Option<Vec<PathBuf>>),
@@ -136,7 +136,7 @@ pub struct InstanceId {
 
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Death {
+pub enum ExitKind {
     /// afresh's reload signal killed it.
     ByReload,
     /// It exited with an error, which its files may have caused.
@@ -168,10 +168,10 @@ pub enum RollbackResult {
 
 /// Who probably opened a file. The kernel does not say, so this is inferred from the timing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reading {
-    ByTarget(PathBuf),
+pub enum ReadBy {
+    Target(PathBuf),
     /// Opened while a reload command ran, so the reader may have been that command.
-    ByCommand(PathBuf),
+    Command(PathBuf),
     /// The files could not be watched.
     Unknown,
 }

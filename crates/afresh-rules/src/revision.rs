@@ -226,7 +226,7 @@ impl File {
         let facts = facts.map(|facts| Facts {
             validity: facts.validity,
             is_trust: facts.is_trust,
-            certificates: version.shown_by(position).to_vec(),
+            certificates: version.certificates_of(position).to_vec(),
             bytes_digest: file.bytes_digest(),
         });
         Self {

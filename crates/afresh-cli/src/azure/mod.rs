@@ -168,7 +168,7 @@ async fn wrap(
             signal = signals.next() => child.forward(signal),
         }
     };
-    child.clear_up().await;
+    child.stop_remaining().await;
     Ok(code.into())
 }
 

@@ -24,7 +24,7 @@ use afresh_engine::reload::signal::SignalReload;
 use afresh_engine::reload::url::UrlReload;
 use afresh_engine::stage::Stage;
 use afresh_engine::targets::Target;
-use afresh_rules::Uptake;
+use afresh_rules::LoadMode;
 
 use super::{cluster, requirements};
 
@@ -112,10 +112,10 @@ impl Parts<'_> {
         let set = FileSet {
             name: "files".to_owned(),
             spec,
-            uptake: match (reloads.is_empty(), restart) {
-                (false, _) => Uptake::OnReload,
-                (true, true) => Uptake::AtStart,
-                (true, false) => Uptake::ByItself,
+            load_mode: match (reloads.is_empty(), restart) {
+                (false, _) => LoadMode::OnReload,
+                (true, true) => LoadMode::AtStart,
+                (true, false) => LoadMode::ByItself,
             },
             reloads,
             restart,

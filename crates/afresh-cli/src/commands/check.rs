@@ -13,7 +13,7 @@ use afresh_engine::reload::Change;
 use afresh_engine::report::text;
 use afresh_engine::targets::foreign;
 use afresh_rules::status::RuleStatus;
-use afresh_rules::{Record, Severity, Uptake};
+use afresh_rules::{LoadMode, Record, Severity};
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
@@ -50,7 +50,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         let rule = watch::build(name, options)?;
         rules.push((rule, options.checks.timeout));
     }
-    foreign::first_looks().await;
+    foreign::await_first_lookups().await;
     let state_dir = args.reporting.state_dir.as_deref();
     let check = async |(mut rule, timeout): (Rule, _)| {
         let late = || failure!("no answer within --timeout; look for a hung mount or server");
@@ -76,8 +76,8 @@ async fn look(
 ) -> Result<(Severity, String, Option<Timestamp>), Failure> {
     let record = record_of(rule, state_dir).await;
     // The afresh that keeps the record may have an action that these flags leave out.
-    if matches!(record, Ok(Some(_))) && rule.sets[0].uptake == Uptake::ByItself {
-        rule.sets[0].uptake = Uptake::OnReload;
+    if matches!(record, Ok(Some(_))) && rule.sets[0].load_mode == LoadMode::ByItself {
+        rule.sets[0].load_mode = LoadMode::OnReload;
     }
     rule.sets[0].verify.retain(|probe| !probe.needs_reload());
     let (set, process) = (&rule.sets[0], rule.process());
@@ -144,7 +144,10 @@ async fn record_of(rule: &Rule, given: Option<&Path>) -> Result<Option<Record>, 
         _ if given.is_none() => return Ok(None),
         Ok(Some(_)) => "has its record of other paths; write them as for `afresh watch`".to_owned(),
         Ok(None) => {
-            format!("has no record of the rule {}; give that of a running afresh", rule.name)
+            format!(
+                "has no record of the rule {}; give the --state-dir of a running afresh",
+                rule.name
+            )
         }
         Err(error) => {
             format!("cannot be read: {error}; run the check as the user that afresh runs as")

@@ -8,7 +8,7 @@ use afresh_core::{CertificateInfo, Observation, Role, Root};
 use afresh_engine::driver::{FileSet, Rule, RuleHandle};
 use afresh_engine::duration;
 use afresh_engine::options::Reporting;
-use afresh_engine::reload::signal::YOUTH;
+use afresh_engine::reload::signal::STARTUP_TIME;
 use afresh_engine::report::text::{escape, print};
 use afresh_rules::Finding;
 use afresh_rules::status::Certificate;
@@ -32,7 +32,7 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
             .process()
             .filter(|_| is_in_other_container)
             .map(|process| process.started().elapsed());
-        let until_old_enough = age.and_then(|age| YOUTH.checked_sub(age));
+        let until_old_enough = age.and_then(|age| STARTUP_TIME.checked_sub(age));
         tokio::select! {
             Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
             () = tokio::time::sleep(Duration::from_secs(10)), if is_broken => {}

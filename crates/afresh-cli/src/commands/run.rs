@@ -136,7 +136,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         result = serve => result,
     };
     handle.stop().await;
-    child.clear_up().await;
+    child.stop_remaining().await;
     engine.reporter.flush().await;
     afresh_engine::systemd::manager().inspect(|manager| manager.end_reload());
     result
@@ -146,8 +146,9 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
 /// copy would share its port or its data.
 async fn refuse_second_copy(state_dir: &Path) -> Result<(), Failure> {
     let state_dir = state_dir.to_owned();
-    let record =
-        blocking::promptly(move || store::peek(&state_dir, DEFAULT_RULE).ok()?).await.flatten();
+    let record = blocking::run_with_timeout(move || store::peek(&state_dir, DEFAULT_RULE).ok()?)
+        .await
+        .flatten();
     let Some(id) = record.and_then(|record| record.process) else { return Ok(()) };
     let process = Instance::open(id.pid).ok().filter(|it| *it.id() == id);
     let Some(process) = process else { return Ok(()) };

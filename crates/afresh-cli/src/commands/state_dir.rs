@@ -28,7 +28,7 @@ pub async fn check_apart<'a>(
             around.path.display()
         )))
     };
-    blocking::promptly(check).await.flatten().map_or(Ok(()), Err)
+    blocking::run_with_timeout(check).await.flatten().map_or(Ok(()), Err)
 }
 
 /// Why no record could be written in `directory`, if anything prevents it.

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 #[derive(clap::Args, Debug)]
 #[command(
-    after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring` or `held`, or if afresh does not answer."
+    after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring`, `held` or `suspicious`, or if afresh does not answer."
 )]
 pub struct Args {
     /// The --status-addr of a running afresh: HOST:PORT, or :PORT on this machine
@@ -113,9 +113,9 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
         let footer = if overview.ready { "" } else { "\nafresh is still starting\n" };
         table::render(&overview.rules, jiff::Timestamp::now()) + footer
     })?;
-    let is_well =
+    let is_healthy =
         |it: &RuleStatus| it.state < State::Stale && !it.problems.iter().any(Problem::is_failure);
-    Ok(if overview.rules.iter().all(is_well) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if overview.rules.iter().all(is_healthy) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[cfg(feature = "kube")]
@@ -129,7 +129,7 @@ async fn of_fleet(cluster: Cluster, is_json: bool) -> Result<ExitCode, Failure> 
         true => text::escape_json(&format!("{:#}\n", serde_json::json!(fleet))),
         false => fleet.render(namespace, jiff::Timestamp::now()),
     })?;
-    Ok(if fleet.is_well() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if fleet.is_healthy() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 #[cfg(not(feature = "kube"))]

@@ -10,7 +10,7 @@ use afresh_engine::deadline::{Deadline, within};
 use afresh_engine::net::starttls::{REFUSED, recognise};
 use afresh_engine::net::{StartTls, tls};
 use afresh_engine::process::sockets::Listener;
-use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::ports::ProbeMethod;
 use rustix::net::Shutdown;
 use rustls::SignatureScheme;
 use rustls::pki_types::DnsName;
@@ -23,14 +23,14 @@ use super::files::{Candidate, Files};
 pub struct Answer {
     /// The address by which the port was reached.
     pub route: Listener,
-    pub approach: Approach,
+    pub approach: ProbeMethod,
     pub leaves: Vec<Leaf>,
     /// Why `leaves` may be incomplete.
     pub error: Option<String>,
 }
 
 /// Tries `routes` until one connects. The names in `files` are sent by SNI, to reach virtual hosts.
-pub async fn ask(routes: &[Listener], approach: Approach, files: &Files) -> Option<Answer> {
+pub async fn ask(routes: &[Listener], approach: ProbeMethod, files: &Files) -> Option<Answer> {
     let mut answer = Answer { route: *routes.first()?, approach, leaves: Vec::new(), error: None };
     let mut first = answer.handshake(None, None).await;
     for &route in &routes[1..] {
@@ -69,7 +69,7 @@ enum NoCertificate {
 impl Answer {
     async fn ask_by_name(&mut self, files: &Files) {
         // These servers have only one certificate, and MySQL logs each connection.
-        if matches!(self.approach, Approach::StartTls(StartTls::Mysql | StartTls::Postgres)) {
+        if matches!(self.approach, ProbeMethod::StartTls(StartTls::Mysql | StartTls::Postgres)) {
             return;
         }
         let candidates = &files.candidates;
@@ -112,7 +112,7 @@ impl Answer {
             })
         })?;
         let is_guess = self.prepare(&mut stream).await?;
-        let starttls = if let Approach::StartTls(it) = self.approach { Some(it) } else { None };
+        let starttls = if let ProbeMethod::StartTls(it) = self.approach { Some(it) } else { None };
         let address = self.route.destination().ip().to_string();
         let mut heard = Vec::new();
         let socket = stream.as_fd().try_clone_to_owned().ok().filter(|_| is_guess);
@@ -130,7 +130,7 @@ impl Answer {
             Some(Err(error)) if error.kind() == REFUSED => return Err(NoCertificate::Plain),
             _ if let Some(protocol) = recognise::by_greeting(&heard).filter(|_| is_guess) => {
                 // The greeting was only late.
-                self.approach = Approach::StartTls(protocol);
+                self.approach = ProbeMethod::StartTls(protocol);
                 return Box::pin(self.handshake(name, None)).await;
             }
             Some(Err(_)) if is_guess => return Err(NoCertificate::Plain),
@@ -153,25 +153,25 @@ impl Answer {
     /// greeting.
     async fn prepare(&mut self, stream: &mut TcpStream) -> Result<bool, NoCertificate> {
         let limit = match self.approach {
-            Approach::Plain | Approach::Avoid => return Err(NoCertificate::Plain),
-            Approach::Tls | Approach::StartTls(_) => return Ok(false),
-            Approach::Proxied => {
+            ProbeMethod::Plain | ProbeMethod::Avoid => return Err(NoCertificate::Plain),
+            ProbeMethod::Tls | ProbeMethod::StartTls(_) => return Ok(false),
+            ProbeMethod::Proxied => {
                 let sent = send_proxy_header(stream).await;
                 return sent.map(|()| false).map_err(|it| NoCertificate::Failed(it.to_string()));
             }
-            Approach::Greeting => ANSWER,
-            Approach::GreetingOrTls => GREETING,
+            ProbeMethod::Greeting => ANSWER,
+            ProbeMethod::GreetingOrTls => GREETING,
         };
         let mut greeting = [0; 256];
         self.approach = match within(limit, stream.peek(&mut greeting)).await {
-            None if self.approach == Approach::Greeting => return Err(silent()),
-            None => Approach::Tls,
+            None if self.approach == ProbeMethod::Greeting => return Err(silent()),
+            None => ProbeMethod::Tls,
             Some(length) => {
                 let protocol = recognise::by_greeting(&greeting[..length.unwrap_or(0)]);
-                Approach::StartTls(protocol.ok_or(NoCertificate::Plain)?)
+                ProbeMethod::StartTls(protocol.ok_or(NoCertificate::Plain)?)
             }
         };
-        Ok(self.approach == Approach::Tls)
+        Ok(self.approach == ProbeMethod::Tls)
     }
 }
 

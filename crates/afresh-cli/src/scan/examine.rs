@@ -8,7 +8,7 @@ use afresh_core::Leaf;
 use afresh_engine::blocking;
 use afresh_engine::deadline::within;
 use afresh_engine::process::procfs;
-use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::ports::ProbeMethod;
 use afresh_engine::settings::process::Process;
 use afresh_engine::settings::programs::Program;
 use futures_util::future::join_all;
@@ -78,8 +78,8 @@ impl Examined {
         let probes = routes.iter().map(async |(listener, routes)| {
             let address = listener.address;
             let answer = match files.approaches[&address.port()] {
-                Approach::Plain => return None,
-                Approach::Avoid => Err("not asked, since bytes may do harm on this port"),
+                ProbeMethod::Plain => return None,
+                ProbeMethod::Avoid => Err("not asked, since a handshake may do harm on this port"),
                 approach => {
                     let _turn = connections.acquire().await;
                     let answer = ask(routes, approach, files).await;
@@ -125,7 +125,7 @@ impl Examined {
 async fn read_files(server: Arc<Server>) -> Files {
     let (pid, program) = (server.pid, Program::of(&server.names));
     let ports = Vec::from_iter(server.listeners.iter().map(|it| it.address.port()));
-    let approaches = Approach::without_config(program.kind, &ports);
+    let approaches = ProbeMethod::without_config(program.kind, &ports);
     let read = move || Process::read(pid).map(|process| Files::of(&process, program, &ports));
     let gap = match within(READ_TIMEOUT, blocking::run(read)).await {
         Some(Ok(files)) => return files,

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use afresh_core::{Leaf, Material};
 use afresh_engine::settings::Settings;
-use afresh_engine::settings::leads::{Lead, unreachable, unreadable};
-use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::material_paths::{MaterialPath, unreachable, unreadable};
+use afresh_engine::settings::ports::ProbeMethod;
 use afresh_engine::settings::process::Process;
 use afresh_engine::settings::programs::Program;
 use afresh_engine::settings::root::{Root, is_backup};
@@ -32,7 +32,7 @@ pub struct Files {
     pub has_config: bool,
     /// The names of the server's virtual hosts, to probe a certificate that has only a wildcard.
     pub host_names: Vec<String>,
-    pub approaches: HashMap<u16, Approach>,
+    pub approaches: HashMap<u16, ProbeMethod>,
     /// A file that holds the server's PID. The path and the PID are both valid for afresh too.
     pub pid_file: Option<PathBuf>,
     /// The server's paths lead to other files for afresh, as in a container.
@@ -45,7 +45,7 @@ pub struct Candidate {
     pub path: PathBuf,
     pub key: Key,
     pub lock: Lock,
-    /// See [`Lead::is_sure`].
+    /// See [`MaterialPath::is_sure`].
     pub is_sure: bool,
     /// The file, or the way to it, has changed since the process started.
     pub is_changed: bool,
@@ -83,11 +83,11 @@ impl Files {
             has_damaged_key: false,
             has_unreadable_key: false,
         };
-        reader.read_all(settings.leads());
+        reader.read_all(settings.material_paths());
         // Open files are the last resort: a descriptor gives the path after symlinks, which a
         // rotation may leave outdated.
         if reader.read.iter().all(|file| !file.leaves.iter().any(Leaf::can_serve)) {
-            reader.read_all(settings.open_leads());
+            reader.read_all(settings.open_material_paths());
         }
         let unpaired = reader.unpaired().or_else(|| settings.with_wrong_key());
         let Reader { mut read, mut gaps, has_damaged_key, .. } = reader;
@@ -109,8 +109,8 @@ impl Files {
                 && node.changed >= process.started - SLACK
                 && is_shared(path, node.identity())
         };
-        let is_contained =
-            process.is_contained || read.iter().any(|it| !is_shared(&it.lead.path, it.identity));
+        let is_contained = process.is_contained
+            || read.iter().any(|it| !is_shared(&it.material.path, it.identity));
         let (mut backups, mut candidates): (Vec<_>, Vec<_>) =
             pair(&mut read, has_damaged_key, process.started)
                 .into_iter()
@@ -163,7 +163,7 @@ struct Reader<'a> {
 }
 
 struct Read {
-    lead: Lead,
+    material: MaterialPath,
     identity: (u64, u64),
     changed: SystemTime,
     leaves: Vec<Leaf>,
@@ -183,12 +183,12 @@ impl Read {
 }
 
 impl Reader<'_> {
-    fn read_all(&mut self, leads: Vec<Lead>) {
+    fn read_all(&mut self, material_paths: Vec<MaterialPath>) {
         let root = &self.process.root;
         let mut seen = HashSet::<_>::from_iter(self.read.iter().map(|it| it.identity));
-        for mut lead in leads {
-            lead.path = root.tidy(&lead.path);
-            let node = match root.find(&lead.path) {
+        for mut material in material_paths {
+            material.path = root.tidy(&material.path);
+            let node = match root.find(&material.path) {
                 Ok(node) if node.metadata.is_file() && seen.insert(node.identity()) => node,
                 Ok(_) => continue,
                 Err(error) => {
@@ -197,24 +197,24 @@ impl Reader<'_> {
                 }
             };
             // An unreadable key file is not a gap, since it holds no certificate.
-            let is_key = lead.path.file_name().is_some_and(|it| {
+            let is_key = material.path.file_name().is_some_and(|it| {
                 let name = it.to_string_lossy();
                 name.contains("key") && !name.contains("store")
             });
             let bytes = match root.read(&node) {
                 Ok(bytes) => bytes,
                 Err(error)
-                    if is_key || error.kind() == ErrorKind::FileTooLarge && !lead.is_sure =>
+                    if is_key || error.kind() == ErrorKind::FileTooLarge && !material.is_sure =>
                 {
                     self.has_unreadable_key |= is_key;
                     continue;
                 }
                 Err(error) => {
-                    self.gaps.push(unreadable(&lead.path, &error));
+                    self.gaps.push(unreadable(&material.path, &error));
                     continue;
                 }
             };
-            let (material, lock) = self.open(&lead.path, &bytes);
+            let (material, lock) = self.open(&material.path, &bytes);
             let leaves = match &material {
                 Some(material) => material.server_leaves(),
                 None => {
@@ -223,23 +223,26 @@ impl Reader<'_> {
                 }
             };
             let has_key = material.as_ref().is_some_and(Material::has_key);
-            self.has_damaged_key |=
-                lead.is_sure && is_key && leaves.is_empty() && !has_key && !is_encrypted(&bytes);
+            self.has_damaged_key |= material.is_sure
+                && is_key
+                && leaves.is_empty()
+                && !has_key
+                && !is_encrypted(&bytes);
             self.has_unreadable_key |= material.is_none() && is_encrypted(&bytes);
             if material.is_none() && leaves.is_empty() {
-                let path = lead.path.display();
+                let path = material.path.display();
                 if is_keystore(&bytes) && !is_key {
                     self.gaps.push(format!("no password that the process was given opens {path}"));
-                } else if lead.is_sure && !is_key {
+                } else if material.is_sure && !is_key {
                     self.gaps.push(format!("{path} holds no certificate that can be read"));
                 }
                 continue;
             }
-            let changed = node.changed.max(lead.named.unwrap_or(node.changed));
+            let changed = node.changed.max(material.named.unwrap_or(node.changed));
             self.read.push(Read {
                 identity: node.identity(),
                 changed,
-                lead,
+                material,
                 leaves,
                 material,
                 lock,
@@ -255,9 +258,9 @@ impl Reader<'_> {
             let mut leaves = [file].into_iter().chain(&self.read).flat_map(|it| &it.leaves);
             file.has_key() && !leaves.any(|leaf| file.fits(leaf))
         };
-        let mut sure = self.read.iter().filter(|it| it.lead.is_sure);
+        let mut sure = self.read.iter().filter(|it| it.material.is_sure);
         let file = sure.find(|it| (!self.has_unreadable_key && lacks_key(it)) || lacks_leaf(it))?;
-        Some(file.lead.path.clone())
+        Some(file.material.path.clone())
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
@@ -317,12 +320,14 @@ fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<C
                 Some(key) if key.lock == Lock::Password && file.lock == Lock::None => {
                     (Key::Unknown, &file.lock)
                 }
-                Some(key) if file.lock == Lock::None => (Key::In(key.lead.path.clone()), &key.lock),
-                Some(key) => (Key::In(key.lead.path.clone()), &file.lock),
+                Some(key) if file.lock == Lock::None => {
+                    (Key::In(key.material.path.clone()), &key.lock)
+                }
+                Some(key) => (Key::In(key.material.path.clone()), &file.lock),
                 None if has_spare_key => (Key::Mismatched, &file.lock),
                 None => (Key::Unknown, &file.lock),
             };
-            let Lead { path, is_sure, .. } = &file.lead;
+            let MaterialPath { path, is_sure, .. } = &file.material;
             let (path, lock, is_changed) = (path.clone(), lock.clone(), file.changed >= started);
             candidates.push(Candidate { leaf, path, key, lock, is_sure: *is_sure, is_changed });
         }

@@ -72,7 +72,7 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     } else {
         text::print(if args.json { report.json() } else { report.table(jiff::Timestamp::now()) })?;
     }
-    Ok(if report.is_well() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.is_healthy() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Most of the time goes to waiting. These stay well within the usual 1024 descriptors.

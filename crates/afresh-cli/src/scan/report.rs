@@ -63,7 +63,7 @@ impl Report {
         Self { certificates, unseen: of_servers.chain(unseen).collect() }
     }
 
-    pub fn is_well(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         self.certificates.iter().all(|it| it.state != State::Stale && !it.expired)
     }
 

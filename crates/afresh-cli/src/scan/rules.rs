@@ -8,7 +8,7 @@ use afresh_core::Leaf;
 use afresh_engine::preset::Preset;
 use afresh_engine::process::sockets::other_network;
 use afresh_engine::report::text::{escape, escape_json};
-use afresh_engine::settings::ports::Approach;
+use afresh_engine::settings::ports::ProbeMethod;
 
 use super::examine::{Examined, Finding};
 use super::files::{Candidate, Files, Key, Lock};
@@ -113,8 +113,8 @@ fn probe(finding: &Finding) -> Option<String> {
     finding.answers.iter().find_map(|(_, answer)| {
         let address = answer.route.destination();
         match answer.approach {
-            Approach::Tls => Some(format!("tls://{address}")),
-            Approach::StartTls(protocol) => Some(format!("tls://{address}?starttls={protocol}")),
+            ProbeMethod::Tls => Some(format!("tls://{address}")),
+            ProbeMethod::StartTls(protocol) => Some(format!("tls://{address}?starttls={protocol}")),
             _ => None,
         }
     })

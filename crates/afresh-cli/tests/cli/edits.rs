@@ -67,7 +67,7 @@ fn a_config_with_a_mistake_changes_nothing() {
         (String::new(), "there is no rule"),
         (rule("b", "b") + "require-issuer = 'absent'", "absent: does not exist"),
         (staged("a", "live") + &staged("b", "./live"), "the rules a and b have the same stage"),
-        (staged("b", "tls"), "it is not empty, and is no stage"),
+        (staged("b", "tls"), "it is not empty, and is not a stage"),
         (rule("b", "b").replace("file = 'b'", "file = '.'"), "is inside the watched"),
     ] {
         scene.write("afresh.toml", config);

@@ -12,7 +12,9 @@ pub static CONTROL_PLANE: RwLock<()> = RwLock::new(());
 pub static IMAGE_REPOSITORY: LazyLock<&str> = LazyLock::new(|| {
     let (repository, version) = ("registry.example/afresh", env!("CARGO_PKG_VERSION"));
     let dist = std::env::var("AFRESH_DIST").expect("AFRESH_DIST");
-    lab::sh(&format!("ctr images import --base-name {repository} '{dist}/afresh-{version}.oci.tar'"));
+    lab::sh(&format!(
+        "ctr images import --base-name {repository} '{dist}/afresh-{version}.oci.tar'"
+    ));
     repository
 });
 

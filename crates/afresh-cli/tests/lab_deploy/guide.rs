@@ -75,7 +75,9 @@ struct Uninstall;
 impl Drop for Uninstall {
     fn drop(&mut self) {
         let mut helm = lab::command("helm");
-        let _ = helm.args(["uninstall", "afresh", "-n", "afresh", "--kubeconfig", lab::KUBECONFIG]).output();
+        let _ = helm
+            .args(["uninstall", "afresh", "-n", "afresh", "--kubeconfig", lab::KUBECONFIG])
+            .output();
         lab::try_kubectl(&["delete", "namespace", "afresh", "--wait=false"]);
     }
 }

@@ -12,11 +12,13 @@ fn the_drill_passes_in_a_pod() {
     let namespace = Namespace::create("drill");
     let image = format!("{}:{}", *IMAGE_REPOSITORY, env!("CARGO_PKG_VERSION"));
     afresh_testkit::wait_for("the service account", || namespace.try_kubectl("get sa default"));
-    namespace.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "drill"}, "spec": {
-        "restartPolicy": "Never",
-        "securityContext": {"runAsNonRoot": true},
-        "containers": [{"name": "drill", "image": image, "args": ["drill"]}],
-    }}));
+    namespace.apply(
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "drill"}, "spec": {
+            "restartPolicy": "Never",
+            "securityContext": {"runAsNonRoot": true},
+            "containers": [{"name": "drill", "image": image, "args": ["drill"]}],
+        }}),
+    );
     let phase = wait_within(3 * afresh_testkit::PATIENCE, "the drill to end", || {
         let phase = namespace.kubectl("get pod drill -o jsonpath={.status.phase}");
         ["Succeeded", "Failed"].contains(&&*phase).then_some(phase)

@@ -23,7 +23,9 @@ impl Namespace {
 
     /// Applies `deploy/examples/sidecar-pod.yaml` as the pod `pod`, after each edit to its text.
     pub fn apply_documented(&self, pod: &str, edits: &[(&str, &str)]) {
-        let mut text = std::fs::read_to_string(lab::repository().join("deploy/examples/sidecar-pod.yaml")).unwrap();
+        let mut text =
+            std::fs::read_to_string(lab::repository().join("deploy/examples/sidecar-pod.yaml"))
+                .unwrap();
         for (old, new) in edits {
             assert!(text.contains(old), "the documented manifest lacks {old:?}");
             text = text.replace(old, new);

@@ -77,7 +77,8 @@ fn the_drop_in_binds_the_stage_of_the_sample_rule_over_its_source() {
     let bind = drop_in.lines().find_map(|line| line.strip_prefix("BindReadOnlyPaths=")).unwrap();
     let (stage, source) = bind.split_once(':').unwrap();
     assert!(
-        rule.contains(&format!("stage = {stage:?}")) && rule.contains(&format!("file = {source:?}"))
+        rule.contains(&format!("stage = {stage:?}"))
+            && rule.contains(&format!("file = {source:?}"))
     );
 
     let unit = tempfile::Builder::new().prefix("nginx").suffix(".service").tempfile().unwrap();
@@ -90,7 +91,9 @@ fn the_drop_in_binds_the_stage_of_the_sample_rule_over_its_source() {
 #[test]
 #[ignore = "needs actionlint"]
 fn the_workflows_are_sound() {
-    stdout_of(tool("actionlint").args([".github/workflows/ci.yml", ".github/workflows/release.yml"]));
+    stdout_of(
+        tool("actionlint").args([".github/workflows/ci.yml", ".github/workflows/release.yml"]),
+    );
 }
 
 fn tool(program: &str) -> Command {

@@ -91,7 +91,8 @@ fn slapd() {
     let machine = Machine::new();
     let renew = |owner| machine.install("/etc/source", machine.ca.issue(), owner);
     let first = renew(NOBODY);
-    machine.write("/etc/ldap/tls.ldif", &docs::code_block("reference/presets.md", "## slapd", "ldif"));
+    machine
+        .write("/etc/ldap/tls.ldif", &docs::code_block("reference/presets.md", "## slapd", "ldif"));
     let afresh = machine.afresh(&format!(
         "afresh run --file /etc/source --stage /etc/tls --ready tcp://127.0.0.1:389 {STAGED} \
          --exec 'ldapmodify -Q -Y EXTERNAL -H ldapi:/// -f /etc/ldap/tls.ldif' \

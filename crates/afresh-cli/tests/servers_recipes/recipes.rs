@@ -238,7 +238,8 @@ fn postfix() {
 fn slapd() {
     let machine = Machine::new();
     let (first, line) = (machine.renew(), programs::slapd(&machine));
-    machine.write("/etc/ldap/tls.ldif", &docs::code_block("reference/presets.md", "## slapd", "ldif"));
+    machine
+        .write("/etc/ldap/tls.ldif", &docs::code_block("reference/presets.md", "## slapd", "ldif"));
     let _afresh = machine.afresh(&recipe("slapd"));
     let _slapd = machine.start_with(&mounts("slapd"), &line);
     rotate_and_prove(&machine, Some("ldap"), &first, || machine.renew());

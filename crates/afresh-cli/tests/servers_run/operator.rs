@@ -21,8 +21,7 @@ fn the_recipe_posts_to_a_webhook_and_tries_again_if_that_is_down() {
         "webhook",
         format!("url = \"http://127.0.0.1:{port}/secret-path\"\nnoproxy = \"*\"\n"),
     );
-    let line =
-        code_block("guides/operate.md", "## Get alerts", "sh").replace("/etc/afresh/", "");
+    let line = code_block("guides/operate.md", "## Get alerts", "sh").replace("/etc/afresh/", "");
     let afresh = scene.start(&line);
     scene.write("tls/tls.key", "garbage");
     for status in ["503 Busy", "200 OK"] {

@@ -120,7 +120,8 @@ fn a_mistake_is_one_line_with_its_place_and_exit_code_2() {
 #[test]
 fn the_documented_file_loads() {
     let scene = Scene::new();
-    let example = afresh_testkit::docs::code_block("reference/config.md", "# The config file", "toml");
+    let example =
+        afresh_testkit::docs::code_block("reference/config.md", "# The config file", "toml");
     fs::write(scene.path("afresh.toml"), &example).unwrap();
     let (code, output) = scene.outcome(&["watch", "--config=afresh.toml", "--dry-run"]);
     // Its programs and files are not here, which is exit code 1 at worst.

@@ -185,7 +185,8 @@ impl Pass<'_> {
     ) -> Result<(), Problem> {
         self.outcome.directories += 1;
         if ancestors.len() > MAX_LEVELS {
-            let cause = format_args!("is more than {MAX_LEVELS} levels deep; watch less");
+            let cause =
+                format_args!("is more than {MAX_LEVELS} levels deep; name a smaller directory");
             return Err(Problem::permanent(&self.spec.inputs[input].path, cause));
         }
         if self.outcome.directories > MAX_FILES {
@@ -393,7 +394,8 @@ impl Pass<'_> {
     }
 
     fn too_many(&self, input: usize) -> Problem {
-        let cause = "brings the set to more than 100,000 files or directories; watch less";
+        let cause =
+            "brings the set to more than 100,000 files or directories; name a smaller directory";
         Problem::permanent(&self.spec.inputs[input].path, cause)
     }
 }

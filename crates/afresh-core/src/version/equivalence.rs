@@ -154,8 +154,8 @@ fn write(dir: &Path, tree: &Tree, written: &mut Tree) {
 fn describe(seen: &Observation) -> impl PartialEq + std::fmt::Debug + use<> {
     let found = seen.found().to_vec();
     let Observation::Valid(version) = seen else { return (format!("{seen:?}"), found, None) };
-    let files =
-        (0..version.files().len()).map(|at| (version.facts(at), version.shown_by(at).to_vec()));
+    let files = (0..version.files().len())
+        .map(|at| (version.facts(at), version.certificates_of(at).to_vec()));
     let pairs = version.pairs().iter().map(|pair| format!("{pair:?} {:?}", pair.files()));
     let contents = (
         version.digest(),
@@ -178,7 +178,7 @@ fn check_sums(version: &Version) {
     for (position, file) in version.files().enumerate() {
         let facts = version.certificate_facts().iter();
         let showing = facts.filter(|facts| facts.files().any(|path| **path == *file.path()));
-        assert_eq!(version.shown_by(position).len(), showing.count());
+        assert_eq!(version.certificates_of(position).len(), showing.count());
     }
 }
 
@@ -190,7 +190,7 @@ fn check_sharing(old: &Version, new: &Version) {
     let differs = |&at: &usize| {
         !std::ptr::eq(old.file(at), new.file(at))
             || old.facts(at) != new.facts(at)
-            || old.shown_by(at) != new.shown_by(at)
+            || old.certificates_of(at) != new.certificates_of(at)
     };
     let is_aligned = old.paths_digest() == new.paths_digest();
     let expected = is_aligned.then(|| Vec::from_iter((0..new.files().len()).filter(differs)));

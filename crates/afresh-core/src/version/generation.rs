@@ -188,17 +188,18 @@ impl Version {
     }
 
     /// Those of [`Self::certificate_facts`] that are in the file at this position, or cover it.
-    pub fn shown_by(&self, position: usize) -> &[Arc<CertificateFacts>] {
-        self.inventory.analysis(position).map_or(&[], |analysis| &analysis.shown_by)
+    pub fn certificates_of(&self, position: usize) -> &[Arc<CertificateFacts>] {
+        self.inventory.analysis(position).map_or(&[], |analysis| &analysis.certificates_of)
     }
 
-    /// The positions whose file, [`Self::facts`] or [`Self::shown_by`] differ. `None` unless both
+    /// The positions whose file, [`Self::facts`] or [`Self::certificates_of`] differ. `None` unless both
     /// versions have the same paths and roles.
     pub fn changed_positions(&self, older: &Version) -> Option<Vec<usize>> {
         let mut positions = self.files.replaced_since(&older.files)?;
         let (new, old) = (&self.inventory, &older.inventory);
         let differs = |&at: &usize| {
-            self.facts(at) != older.facts(at) || self.shown_by(at) != older.shown_by(at)
+            self.facts(at) != older.facts(at)
+                || self.certificates_of(at) != older.certificates_of(at)
         };
         let is_rechecked = |&at: &usize| {
             new.analysis(at).map(std::ptr::from_ref) != old.analysis(at).map(std::ptr::from_ref)
@@ -239,8 +240,8 @@ impl Version {
     }
 
     /// A file among the `Role::Ca` inputs with a revocation list that [`Self::crls`] leaves out.
-    pub fn stray_crls(&self) -> Option<&std::path::Path> {
-        self.inventory.trust.stray_crls.as_deref()
+    pub fn unused_crl_file(&self) -> Option<&std::path::Path> {
+        self.inventory.trust.unused_crl_file.as_deref()
     }
 }
 

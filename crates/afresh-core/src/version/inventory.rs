@@ -63,7 +63,7 @@ pub(super) struct Analysis {
     /// The facts of those pairs, or else of its lone leaf or its bundle.
     pub listed: Vec<Arc<CertificateFacts>>,
     /// Sorted by path.
-    pub shown_by: Vec<Arc<CertificateFacts>>,
+    pub certificates_of: Vec<Arc<CertificateFacts>>,
 }
 
 /// A file of the scope that holds material.

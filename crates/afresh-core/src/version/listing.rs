@@ -13,7 +13,7 @@ use crate::snapshot::{File, path_order};
 use crate::spec::Role;
 use crate::tls::Pair;
 
-/// Completes the analyses of `items`, and adds those of other files whose `shown_by` changes.
+/// Completes the analyses of `items`, and adds those of other files whose `certificates_of` changes.
 ///
 /// `inventory` has the analyses of all other files. `dropped` is the items' previous facts.
 pub(super) fn list(
@@ -56,11 +56,12 @@ pub(super) fn list(
     withdraw(inventory, files, &dropped, analyses);
     for (position, facts) in added {
         for position in facts.files().flat_map(|path| files.positions_of(path)) {
-            let Some(Analysis { shown_by, .. }) = edit(inventory, analyses, position) else {
+            let Some(Analysis { certificates_of, .. }) = edit(inventory, analyses, position) else {
                 continue;
             };
-            let place = shown_by.partition_point(|it| path_order(&it.path, &facts.path).is_le());
-            shown_by.insert(place, facts.clone());
+            let place =
+                certificates_of.partition_point(|it| path_order(&it.path, &facts.path).is_le());
+            certificates_of.insert(place, facts.clone());
         }
         analyses.entry(position).or_default().listed.push(facts);
     }
@@ -108,7 +109,7 @@ fn of_pair(pair: &Pair, files: &Files, chains: Vec<&File>, pair_count: usize) ->
     CertificateFacts { path: shared(pair.cert_path()), info: pair.leaf().clone(), kind }
 }
 
-/// Removes `dropped` from the `shown_by` of the files that are not among the items.
+/// Removes `dropped` from the `certificates_of` of the files that are not among the items.
 fn withdraw(
     inventory: &Inventory,
     files: &Files,
@@ -120,7 +121,7 @@ fn withdraw(
     let paths: HashSet<_> = dropped.iter().flat_map(|facts| facts.files()).collect();
     for position in paths.into_iter().flat_map(|path| files.positions_of(path)) {
         if let Some(analysis) = edit(inventory, analyses, position) {
-            analysis.shown_by.retain(|facts| !is_dropped.has(address(facts)));
+            analysis.certificates_of.retain(|facts| !is_dropped.has(address(facts)));
         }
     }
 }

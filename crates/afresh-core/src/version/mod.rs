@@ -62,4 +62,4 @@ pub use generation::Version;
 pub(crate) use judge::{Judge, Verdict};
 pub use observation::Observation;
 #[cfg(feature = "tls")]
-pub use outline::Outline;
+pub use outline::MaterialSummary;

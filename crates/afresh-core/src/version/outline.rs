@@ -8,7 +8,7 @@ use crate::spec::Spec;
 
 /// The kinds of TLS material in one file. None of it is secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outline {
+pub struct MaterialSummary {
     /// It has a certificate.
     pub has_certificate: bool,
     /// It has a private key.
@@ -31,11 +31,11 @@ pub struct Outline {
 
 impl Version {
     /// `None` if the file at `position` holds no TLS material that can be read.
-    pub fn outline(&self, spec: &Spec, position: usize) -> Option<Outline> {
+    pub fn outline(&self, spec: &Spec, position: usize) -> Option<MaterialSummary> {
         let view @ FileView { material, analysis, .. } = FileView::of(self, position)?;
         let leaves = view.leaves();
         let path = leaves.first().map(|leaf| leaf.path()).unwrap_or_default();
-        Some(Outline {
+        Some(MaterialSummary {
             has_certificate: !material.certificates.is_empty(),
             has_key: !material.keys.is_empty(),
             has_list: !material.crls.is_empty(),

@@ -76,7 +76,9 @@ fn related<'a>(old: &'a Version, new: &'a Files, path: &Path) -> Option<Vec<&'a 
     if paths.len() == 1 {
         return Some(paths);
     }
-    paths.extend(analysis.shown_by.iter().flat_map(|facts| facts.files()).map(|path| &**path));
+    paths.extend(
+        analysis.certificates_of.iter().flat_map(|facts| facts.files()).map(|path| &**path),
+    );
     // The chain or the CA beside a pair is often replaced with it. A key alone has no dates.
     let is_beside = |&at: &usize| {
         old.inventory.analysis(at).is_some_and(|it| it.is_bundle && it.validity.is_some())

@@ -73,7 +73,11 @@ impl<'a> FileView<'a> {
         if self.analysis.is_bundle || self.material.certificates.is_empty() {
             return Vec::new();
         }
-        self.analysis.shown_by.iter().filter_map(|facts| Leaf::in_file(self.file, facts)).collect()
+        self.analysis
+            .certificates_of
+            .iter()
+            .filter_map(|facts| Leaf::in_file(self.file, facts))
+            .collect()
     }
 }
 

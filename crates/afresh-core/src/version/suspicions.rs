@@ -138,7 +138,11 @@ impl Renewal<'_> {
             [name] => format!("has lost the name {name}"),
             [name, rest @ ..] => format!("has lost the name {name} and {} more", rest.len()),
         };
-        Some(self.suspicion(cause, "have it issued again if clients still use that", false))
+        Some(self.suspicion(
+            cause,
+            "if clients still use that name, have the certificate issued again",
+            false,
+        ))
     }
 
     fn suspicion(&self, cause: String, remedy: &'static str, is_severe: bool) -> Suspicion {

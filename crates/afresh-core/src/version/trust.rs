@@ -13,7 +13,7 @@ use crate::tls::latest_editions;
 pub(super) struct Trust {
     pub authorities: Vec<CertificateDer<'static>>,
     pub crls: Vec<CertificateRevocationListDer<'static>>,
-    pub stray_crls: Option<PathBuf>,
+    pub unused_crl_file: Option<PathBuf>,
 }
 
 impl Trust {
@@ -27,7 +27,7 @@ impl Trust {
         Self {
             authorities: distinct.map(|cert| cert.der.clone()).collect(),
             crls: latest_editions(lists_of(Role::Crl).flat_map(|item| &item.material.crls)),
-            stray_crls: lists_of(Role::Ca)
+            unused_crl_file: lists_of(Role::Ca)
                 .map(|item| item.file.path().to_owned())
                 .find(|path| lists_of(Role::Crl).all(|named| named.file.path() != path)),
         }

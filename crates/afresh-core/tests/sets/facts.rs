@@ -40,9 +40,9 @@ fn a_leaf_covers_its_files_and_a_copy_of_its_intermediates() {
         .map(|(der, is_root)| ChainLink { digest: Digest::of(der), is_root });
     assert_eq!((&chain[..], ChainLink::from_der(&CA.der)), (&links[..], Some(links[1])));
     assert_eq!((*is_served, *algorithm), (true, Some(rustls::SignatureAlgorithm::ECDSA)));
-    assert_eq!(version.shown_by(0), std::slice::from_ref(ca));
-    assert_eq!(version.shown_by(2), [chain_file.clone(), leaf.clone()]);
-    assert_eq!(version.shown_by(5), std::slice::from_ref(leaf));
+    assert_eq!(version.certificates_of(0), std::slice::from_ref(ca));
+    assert_eq!(version.certificates_of(2), [chain_file.clone(), leaf.clone()]);
+    assert_eq!(version.certificates_of(5), std::slice::from_ref(leaf));
 }
 
 #[test]

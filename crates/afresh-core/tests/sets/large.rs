@@ -40,7 +40,7 @@ fn catching_up_finds_a_renewal_with_events_and_without() {
         let whole = valid(&spec);
         assert_eq!(new.digest(), whole.digest());
         assert_eq!(new.certificate_facts(), whole.certificate_facts());
-        assert_eq!(new.shown_by(300), whole.shown_by(300));
+        assert_eq!(new.certificates_of(300), whole.certificates_of(300));
     }
 }
 

@@ -22,7 +22,7 @@ pub async fn serve(engine: &Rc<Engine>, reconfigure: Option<Reconfigure>) {
     let handler = Rc::new(Handler { engine: engine.clone(), reconfigure });
     let bind = async move || {
         let state_dir = state_dir.clone();
-        let bound = blocking::promptly(move || socket::bind(&state_dir)).await;
+        let bound = blocking::run_with_timeout(move || socket::bind(&state_dir)).await;
         let bound = bound.unwrap_or(Err(io::ErrorKind::TimedOut.into()))?;
         bound.map(|(socket, lock)| Ok((UnixListener::from_std(socket)?, lock))).transpose()
     };

@@ -42,7 +42,7 @@ impl Engine {
     ) -> Result<Rc<Self>, Failure> {
         let engine = Self::open(Reporter::start(options, events)?, options.state_dir.clone()).await;
         let directory = options.state_dir.clone();
-        let claim = blocking::promptly(move || store::claim(&directory?)).await;
+        let claim = blocking::run_with_timeout(move || store::claim(&directory?)).await;
         Ok(Rc::new(Self { _claim: claim.flatten(), ..engine }))
     }
 
@@ -51,7 +51,7 @@ impl Engine {
         let mut pauses = None;
         if let Some(directory) = state_dir.clone() {
             reporter.keep_history(&directory);
-            pauses = blocking::promptly(move || Pauses::load(&directory)).await;
+            pauses = blocking::run_with_timeout(move || Pauses::load(&directory)).await;
         }
         Self { reporter, state_dir, pauses: pauses.unwrap_or_default().into(), ..Self::default() }
     }
@@ -116,9 +116,9 @@ impl Engine {
         else {
             return Ok(());
         };
-        let saved = blocking::promptly(move || pauses.save(&directory)).await;
+        let saved = blocking::run_with_timeout(move || pauses.save(&directory)).await;
         saved.unwrap_or(Err(std::io::ErrorKind::TimedOut.into())).map_err(|error| {
-            failure!("that holds only until afresh is restarted, since it cannot be saved: {error}; check --state-dir")
+            failure!("the change lasts only until afresh is restarted, since it cannot be saved: {error}; check --state-dir")
         })
     }
 }

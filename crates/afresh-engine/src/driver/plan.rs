@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Spec};
 use afresh_rules::{
-    Machine, Pacing, Record, RestartWindow, RuleConfig, SetConfig, TargetKind, Uptake,
+    LoadMode, Machine, Pacing, Record, RestartWindow, RuleConfig, SetConfig, TargetKind,
 };
 
 use crate::drain::Drain;
@@ -49,7 +49,7 @@ pub struct Rule {
 pub struct FileSet {
     pub name: String,
     pub spec: Spec,
-    pub uptake: Uptake,
+    pub load_mode: LoadMode,
     /// Carried out in order.
     pub reloads: Vec<Rc<dyn Step>>,
     pub restart: bool,
@@ -102,13 +102,13 @@ impl FileSet {
         SetConfig {
             name: self.name.clone(),
             inputs: Digest::of(&paths.join(&0)),
-            uptake: self.uptake,
+            load_mode: self.load_mode,
             restart: self.restart,
             start_only: self.environment.iter().flat_map(|it| it.paths.clone()).collect(),
             withheld: self.withheld.clone(),
             validate: self.validate.is_some(),
             // Validate even if no action follows, since the next start would read the files.
-            validate_always: self.is_known || self.uptake == Uptake::ByItself,
+            validate_always: self.is_known || self.load_mode == LoadMode::ByItself,
             verify: !self.verify.is_empty(),
             verify_timeout: self.verify_timeout,
             is_known: self.is_known,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use afresh_core::{Digest, Reads, Root};
-use afresh_rules::{Event, Opener, Reading, Time};
+use afresh_rules::{Event, Opener, ReadBy, Time};
 use tokio::time::sleep;
 
 use super::now;
@@ -67,7 +67,7 @@ impl ReadWatch {
                 let unread_since = Some(Instant::now());
                 self.reload.replace(Some(Reload { set, revision, watch, unread_since }));
             }
-            None => self.push_event(Event::Read(set, revision, Reading::Unknown)),
+            None => self.push_event(Event::Read(set, revision, ReadBy::Unknown)),
         }
     }
 
@@ -137,10 +137,10 @@ impl ReadWatch {
         });
         let Some(reload) = &mut *self.reload.borrow_mut() else { return };
         let readings = match (reload.watch.take(), readers) {
-            (None, _) => vec![Reading::Unknown],
+            (None, _) => vec![ReadBy::Unknown],
             (_, Readers::OtherCommand) => Vec::new(),
-            (Some(paths), Readers::ReloadCommand) => paths.map(Reading::ByCommand).collect(),
-            (Some(paths), Readers::Target) => paths.map(Reading::ByTarget).collect(),
+            (Some(paths), Readers::ReloadCommand) => paths.map(ReadBy::Command).collect(),
+            (Some(paths), Readers::Target) => paths.map(ReadBy::Target).collect(),
         };
         reload.unread_since.take_if(|_| readers == Readers::Target && !readings.is_empty());
         readings
@@ -165,7 +165,9 @@ impl Watch {
     async fn of(Files { paths, places, root }: Files) -> Option<Self> {
         let reads = match places.is_empty() {
             true => Reads::default(),
-            false => blocking::promptly(move || afresh_core::watch_reads(places, root)).await??,
+            false => {
+                blocking::run_with_timeout(move || afresh_core::watch_reads(places, root)).await??
+            }
         };
         Some(Self { paths, reads })
     }

@@ -32,7 +32,9 @@ impl Store {
         let path = self.path.clone();
         let Ok(record) = timeout(IO_TIMEOUT, blocking::run(move || load(&path))).await else {
             let path = self.path.display();
-            tracing::warn!("{path}: no answer, so the disk is the baseline; check --state-dir");
+            tracing::warn!(
+                "{path}: no answer, so afresh assumes that the files on disk are in use; check --state-dir"
+            );
             return None;
         };
         // Do not wake the writer, since this record is already on disk.

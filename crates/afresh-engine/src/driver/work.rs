@@ -123,7 +123,7 @@ impl Work {
         let validation = stage.validate(&**validator, &change, present);
         let (result, was_exposed) = self.reads.ignoring(validation).await;
         if was_exposed {
-            let _ = inbox.send(Event::Exposed.into());
+            let _ = inbox.send(Event::CandidateExposed.into());
         }
         done(result)
     }

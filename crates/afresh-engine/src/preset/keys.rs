@@ -36,7 +36,8 @@ pub async fn check(
     let (version, pid) = (change.version.clone(), process.pid());
     // Skip this with a stage, which does not have the new files yet and can roll back.
     if change.candidate.is_none()
-        && let Some(Some(path)) = blocking::promptly(move || settings::with_wrong_key(pid)).await
+        && let Some(Some(path)) =
+            blocking::run_with_timeout(move || settings::with_wrong_key(pid)).await
     {
         bail!(
             "--preset: the key that the server's config names for {} is missing, or is another \
@@ -44,9 +45,10 @@ pub async fn check(
             path.display()
         );
     }
-    let flaws =
-        blocking::promptly(move || check_source(&version, pid).map(|()| flaws(&version, pid)))
-            .await;
+    let flaws = blocking::run_with_timeout(move || {
+        check_source(&version, pid).map(|()| flaws(&version, pid))
+    })
+    .await;
     let flaws =
         flaws.ok_or_else(|| failure!("--preset: the keys' file system does not answer"))??;
     if flaws.is_empty() {

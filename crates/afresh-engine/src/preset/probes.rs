@@ -24,7 +24,7 @@ impl Verify for Certificates {
         let protocol = match self.server.preset.preamble {
             Preamble::Tls | Preamble::TlsOrProxy => String::new(),
             Preamble::StartTls(protocol) => format!(", with starttls={protocol}"),
-            Preamble::Mail => ", with the starttls that each greets in".to_owned(),
+            Preamble::Mail => ", with STARTTLS where the port offers it".to_owned(),
         };
         format!("compare the certificates on the server's own TLS ports{protocol}")
     }

@@ -68,7 +68,7 @@ impl Validator {
         if self.server.preset.reload == Reload::Caddy {
             caddy::check_source(&launch.arguments)?;
         }
-        let command = blocking::promptly(move || check.command(launch, &changed)).await;
+        let command = blocking::run_with_timeout(move || check.command(launch, &changed)).await;
         command.ok_or_else(|| failure!("its file system does not answer"))?.map(Some)
     }
 
@@ -187,7 +187,8 @@ impl Check {
         mut command: ImpersonatedCommand,
         change: &Change,
     ) -> Result<(), Failure> {
-        let capture_failed = |error: io::Error| hook.failure(&format!("cannot be heard: {error}"));
+        let capture_failed =
+            |error: io::Error| hook.failure(&format!("has output that cannot be read: {error}"));
         let memory = || io::Result::Ok(File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?));
         let stdout = self.prints.map(|_| memory()).transpose().map_err(capture_failed)?;
         command.stdout =

@@ -39,12 +39,14 @@ pub struct User {
 impl ExecContext {
     /// Needs ptrace access to the process. The error completes a sentence that starts "process N".
     pub fn of(pid: u32) -> Result<Self, String> {
-        let closed = |error: io::Error| match error.kind() {
+        let closed = |error: io::Error| {
+            match error.kind() {
             io::ErrorKind::PermissionDenied => {
-                "is closed to afresh, which has to run as its user, or as root with CAP_SYS_PTRACE"
+                "may not be read by afresh, which has to run as its user, or as root with CAP_SYS_PTRACE"
                     .to_owned()
             }
             _ => format!("cannot be read in /proc: {error}"),
+        }
         };
         let link = |name| fs::read_link(format!("/proc/{pid}/{name}")).map_err(closed);
         let mut user = User::of(pid).ok_or("has exited")?;

@@ -105,7 +105,7 @@ impl Hook {
             return Vec::new();
         }
         let (line, flag, starting) = (self.line.clone(), self.flag, self.starting.clone());
-        let findings = blocking::promptly(move || (line.preflight(flag), drop(starting)).0);
+        let findings = blocking::run_with_timeout(move || (line.preflight(flag), drop(starting)).0);
         findings.await.unwrap_or_default()
     }
 
@@ -223,7 +223,7 @@ fn spawn(line: &CommandLine, invocation: &Invocation) -> io::Result<Started> {
     command.envs(pid.map(|pid| ("AFRESH_PID", pid.to_string())));
     command.envs(candidate.iter().map(|it| (CANDIDATE, &it.directory)));
     if let Some(view) = candidate.as_ref().and_then(|it| it.view.as_ref()) {
-        view.impose_on(&mut command)?;
+        view.apply_to(&mut command)?;
     }
     Ok((SpawnedChild(Some(command.spawn()?)), reader.into()))
 }

@@ -53,7 +53,7 @@ impl ImpersonatedCommand {
         let staged = candidate.and_then(|it| Some((it.view.as_ref()?, it)));
         let mut binds = Vec::new();
         if let Some((view, candidate)) = staged {
-            view.impose_on(&mut command)?;
+            view.apply_to(&mut command)?;
             if self.context.has_own_mounts_or_root() {
                 // The command would check the files that are in place instead of the candidate.
                 if candidate.places.is_empty() {

@@ -132,7 +132,7 @@ impl View {
     /// The errno of a spawn that could not set up its view. `exec` never returns this one.
     pub const UNAVAILABLE: i32 = libc::EPROTONOSUPPORT;
 
-    pub fn impose_on(&self, command: &mut Command) -> io::Result<()> {
+    pub fn apply_to(&self, command: &mut Command) -> io::Result<()> {
         let text = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
         let binds = self.binds.iter().map(|(from, to)| Ok((text(from)?, text(to)?)));
         let binds = binds.collect::<io::Result<Vec<_>>>()?;

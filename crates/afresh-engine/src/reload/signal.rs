@@ -77,7 +77,7 @@ impl SignalReload {
 
     fn can_take(&self, process: &Instance) -> bool {
         self.is_fatal()
-            || process.started().elapsed() >= YOUTH
+            || process.started().elapsed() >= STARTUP_TIME
             || process.has_exited()
             || process.catches(self.signal)
     }
@@ -94,7 +94,7 @@ impl Step for SignalReload {
             return false;
         };
         let reason = format!("waiting for process {} to handle {}", process.pid(), self.signal);
-        progress.waiting(reason, Some(process.started() + YOUTH));
+        progress.waiting(reason, Some(process.started() + STARTUP_TIME));
         while !self.can_take(process) {
             sleep(Duration::from_millis(20)).await;
         }
@@ -131,7 +131,7 @@ impl Step for SignalReload {
         }
         let (to, at, files) = (process.clone(), Instant::now(), change.version.digest());
         // A program with a handler may die of its new files, or of something else.
-        let pending_strikes = u8::from(age >= YOUTH);
+        let pending_strikes = u8::from(age >= STARTUP_TIME);
         self.sent.replace(Some(Sent { to, at, window, files, pending_strikes }));
         if timeout(window, process.exited()).await.is_err() {
             self.sent.borrow_mut().iter_mut().for_each(|sent| sent.pending_strikes = 0);
@@ -145,7 +145,7 @@ impl Step for SignalReload {
     async fn preflight(&self) -> Vec<Finding> {
         let (signal, process) = (self.signal, self.presence.borrow().process().cloned());
         let unhandled = process.filter(|it| {
-            it.started().elapsed() >= YOUTH && !it.catches(signal) && !it.awaits_signals()
+            it.started().elapsed() >= STARTUP_TIME && !it.catches(signal) && !it.awaits_signals()
         });
         let Some(pid) = unhandled.map(|process| process.pid()) else { return Vec::new() };
         vec![Finding::Doubtful(format!(
@@ -156,7 +156,7 @@ impl Step for SignalReload {
 }
 
 /// By this age a program has installed its signal handlers. One that uses `sigwait` shows none.
-pub const YOUTH: Duration = Duration::from_secs(5);
+pub const STARTUP_TIME: Duration = Duration::from_secs(5);
 /// How long after the signal an exit counts as its result.
 const EXIT_WINDOW: Duration = Duration::from_millis(200);
 const LONG_EXIT_WINDOW: Duration = Duration::from_secs(2);

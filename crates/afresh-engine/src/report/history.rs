@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::text::shorten;
-use super::wording::Wording;
+use super::wording::NoticeText;
 use crate::{blocking, state_file};
 
 /// A stored format, which every later release has to read. `afresh ctl history --json` shows it.
@@ -59,7 +59,7 @@ impl History {
             rule: rule.to_owned(),
             kind: kind_of(notice).to_owned(),
             result: if let Notice::Acted(acted) = notice { Some(acted.result) } else { None },
-            message: shorten(Wording::from(notice.clone()).message, LONGEST_MESSAGE),
+            message: shorten(NoticeText::from(notice.clone()).message, LONGEST_MESSAGE),
         };
         append(self.unwritten.borrow_mut().entry(rule.to_owned()).or_default(), [entry]);
         if !self.is_writing.send_replace(true) {

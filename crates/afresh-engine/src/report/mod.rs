@@ -24,7 +24,7 @@ use tracing::Level;
 use self::alerts::Alerts;
 use self::history::History;
 use self::registry::{Lister, Registry};
-pub use self::wording::Wording;
+pub use self::wording::NoticeText;
 use crate::failure::Failure;
 use crate::options::Reporting;
 use crate::process::hook::Hook;
@@ -34,7 +34,7 @@ use crate::systemd::{self, Phase};
 #[async_trait(?Send)]
 pub trait Events {
     /// Queues an Event, if `wording` has one.
-    fn record(&self, rule: &str, wording: &Wording);
+    fn record(&self, rule: &str, wording: &NoticeText);
 
     /// Waits briefly for queued Events to be sent.
     async fn flush(&self);
@@ -137,7 +137,7 @@ impl RuleReporter {
             reporter.registry.borrow_mut().count(rule, acted.action, acted.result);
         }
         reporter.history.iter().for_each(|history| history.record(rule, &notice));
-        let wording = Wording::from(notice);
+        let wording = NoticeText::from(notice);
         match wording.level {
             Level::INFO => tracing::info!(rule, "{}", wording.message),
             Level::WARN => tracing::warn!(rule, "{}", wording.message),

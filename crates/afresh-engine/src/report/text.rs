@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 pub use afresh_core::text::escape;
-use afresh_core::text::is_hazard;
+use afresh_core::text::needs_escape;
 
 use crate::failure::Failure;
 
@@ -11,7 +11,7 @@ use crate::failure::Failure;
 pub fn escape_json(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
-        if c > ' ' && is_hazard(c) {
+        if c > ' ' && needs_escape(c) {
             escaped += &format!("\\u{:04x}", u32::from(c));
         } else {
             escaped.push(c);
@@ -54,7 +54,7 @@ mod tests {
     #[test]
     fn escaped_json_means_the_same() {
         let json = escape_json(&serde_json::to_string_pretty(&[HOSTILE]).unwrap());
-        assert!(json.chars().all(|c| c == '\n' || !is_hazard(c)), "{json:?}");
+        assert!(json.chars().all(|c| c == '\n' || !needs_escape(c)), "{json:?}");
         assert_eq!(serde_json::from_str::<[String; 1]>(&json).unwrap(), [HOSTILE]);
     }
 

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use afresh_rules::status::{Action, ActionResult, ActionStatus, Notice};
 use tracing::Level;
 
-pub struct Wording {
+pub struct NoticeText {
     pub message: String,
     pub level: Level,
     /// The reason of its Event, if it deserves one.
     pub event: Option<&'static str>,
 }
 
-impl From<Notice> for Wording {
+impl From<Notice> for NoticeText {
     fn from(notice: Notice) -> Self {
         let (level, event, message) = match notice {
             Notice::Changed(paths) => (Level::INFO, Some("FilesChanged"), new_version(&paths)),

@@ -1,6 +1,6 @@
 //! Gathers a process's settings from its arguments, its configs and their includes.
 
-pub mod leads;
+pub mod material_paths;
 mod pairs;
 pub mod ports;
 pub mod process;
@@ -23,8 +23,8 @@ use crate::targets::foreign::table::Entry;
 /// The first of `files` that the server's settings refer to. This blocks.
 pub fn first_named<'a>(pid: u32, files: impl IntoIterator<Item = &'a Path>) -> Option<&'a Path> {
     let (process, program) = identify(pid)?;
-    let leads = Settings::gather(&process, program, &[]).leads();
-    let nodes = leads.iter().filter_map(|lead| process.root.find(&lead.path).ok());
+    let material_paths = Settings::gather(&process, program, &[]).material_paths();
+    let nodes = material_paths.iter().filter_map(|material| process.root.find(&material.path).ok());
     let named = HashSet::<_>::from_iter(nodes.map(|node| node.identity()));
     let is_named =
         |path: &&Path| path.metadata().is_ok_and(|it| named.contains(&(it.dev(), it.ino())));
@@ -92,7 +92,7 @@ impl<'a> Settings<'a> {
             _ => None,
         };
         let names_config = |it: &&Setting| match program.kind {
-            Kind::Other | Kind::Redis => leads::names_config(it),
+            Kind::Other | Kind::Redis => material_paths::names_config(it),
             _ => program.config_options.contains(&&*it.name),
         };
         let named = given.iter().filter(names_config).flat_map(|it| self.paths(it, it.value()));
@@ -155,7 +155,7 @@ impl<'a> Settings<'a> {
         let root = &self.process.root;
         let node = match root.find(path) {
             Ok(node) => node,
-            Err(error) => return self.gaps.extend(leads::unreachable(&error)),
+            Err(error) => return self.gaps.extend(material_paths::unreachable(&error)),
         };
         if depth > DEEPEST || self.all.len() > MOST_SETTINGS {
             return self.gaps.push("its configs are too large, or nested too deeply".to_owned());
@@ -174,7 +174,7 @@ impl<'a> Settings<'a> {
         let bytes = match root.read(&node) {
             Ok(bytes) if bytes.contains(&0) => return,
             Ok(bytes) => bytes,
-            Err(error) => return self.gaps.push(leads::unreadable(path, &error)),
+            Err(error) => return self.gaps.push(material_paths::unreadable(path, &error)),
         };
         let config = Rc::new(Config { path: path.to_owned(), changed: node.changed });
         drop(node);
@@ -211,7 +211,7 @@ impl<'a> Settings<'a> {
 
     fn is_include(&self, setting: &Setting) -> bool {
         match self.program.kind {
-            Kind::Other => leads::is_include(setting),
+            Kind::Other => material_paths::is_include(setting),
             Kind::Caddy => setting.name == "import",
             _ => setting.name.starts_with("include"),
         }

@@ -7,7 +7,7 @@ use super::{Setting, Settings};
 use crate::net::StartTls;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Approach {
+pub enum ProbeMethod {
     /// The config says that the port has no TLS.
     Plain,
     /// Sending bytes to the port may do harm, and nothing suggests TLS.
@@ -22,7 +22,7 @@ pub enum Approach {
     GreetingOrTls,
 }
 
-impl Approach {
+impl ProbeMethod {
     /// For a process whose files could not be read.
     pub fn without_config(kind: Kind, ports: &[u16]) -> HashMap<u16, Self> {
         ports.iter().map(|&port| (port, Self::usual(kind, port, false))).collect()
@@ -45,27 +45,27 @@ impl Approach {
 
 impl Settings<'_> {
     /// The approach for each of `ports`.
-    pub fn approaches(&self, ports: &[u16], has_certificates: bool) -> HashMap<u16, Approach> {
+    pub fn approaches(&self, ports: &[u16], has_certificates: bool) -> HashMap<u16, ProbeMethod> {
         let configured = self.configured();
         let choose = |port: u16| match configured.get(&port) {
             // A part of the config that was not read may turn TLS on.
-            Some(&it) if it != Approach::Plain || self.gaps.is_empty() => it,
-            _ => Approach::usual(self.program.kind, port, has_certificates),
+            Some(&it) if it != ProbeMethod::Plain || self.gaps.is_empty() => it,
+            _ => ProbeMethod::usual(self.program.kind, port, has_certificates),
         };
         ports.iter().map(|&port| (port, choose(port))).collect()
     }
 
-    fn configured(&self) -> HashMap<u16, Approach> {
+    fn configured(&self) -> HashMap<u16, ProbeMethod> {
         let mut ports = HashMap::new();
         // Several lines may be about one port, and one that turns TLS on holds for all.
         let mut note = |port: Option<u16>, approach| {
             if let Some(known) = port.map(|port| ports.entry(port).or_insert(approach))
-                && (*known == Approach::Plain || approach == Approach::Proxied)
+                && (*known == ProbeMethod::Plain || approach == ProbeMethod::Proxied)
             {
                 *known = approach;
             }
         };
-        let tls_if = |is_tls| if is_tls { Approach::Tls } else { Approach::Plain };
+        let tls_if = |is_tls| if is_tls { ProbeMethod::Tls } else { ProbeMethod::Plain };
         let has = |name: &str, value| self.all.iter().any(|it| it.name == name && it.has(value));
         let is_all_tls = has("ssl", "on");
         // The port of the block that a line is in.
@@ -80,40 +80,42 @@ impl Settings<'_> {
                 }
                 // Its mail proxy may offer STARTTLS.
                 (Kind::Nginx, "listen") if matches!(port(), Some(25 | 110 | 143 | 587)) => {
-                    note(port(), Approach::Greeting);
+                    note(port(), ProbeMethod::Greeting);
                 }
-                (Kind::Nginx, "listen") | (Kind::Redis, "port") => note(port(), Approach::Plain),
+                (Kind::Nginx, "listen") | (Kind::Redis, "port") => note(port(), ProbeMethod::Plain),
                 (Kind::Haproxy, "bind") => {
                     let approach = match line.has("ssl") {
                         true => tls_behind(line, "accept-proxy"),
-                        false => Approach::Plain,
+                        false => ProbeMethod::Plain,
                     };
                     let addresses = self.substitute(line.value()).unwrap_or_default();
                     addresses.split(',').for_each(|it| note(port_of(it), approach));
                 }
-                (Kind::Redis, "tls-port") => note(port(), Approach::Tls),
+                (Kind::Redis, "tls-port") => note(port(), ProbeMethod::Tls),
                 (Kind::Mosquitto, "listener" | "port") | (Kind::Apache, "<virtualhost") => {
                     block = port();
                     note(block, tls_if(is_tls_outside));
                 }
                 (Kind::Apache, "</virtualhost>") => block = None,
-                (Kind::Apache, "listen") if line.has("https") => note(port(), Approach::Tls),
+                (Kind::Apache, "listen") if line.has("https") => note(port(), ProbeMethod::Tls),
                 (Kind::Apache, "sslengine") if line.has("on") && block.is_none() => {
                     is_tls_outside = true
                 }
-                (Kind::Apache, "sslengine") if line.has("on") => note(block, Approach::Tls),
-                (Kind::Mosquitto, "certfile") => note(block, Approach::Tls),
+                (Kind::Apache, "sslengine") if line.has("on") => note(block, ProbeMethod::Tls),
+                (Kind::Mosquitto, "certfile") => note(block, ProbeMethod::Tls),
                 (Kind::Postfix, "inet") if line.has("smtpd_tls_wrappermode=yes") => {
-                    note(port(), Approach::Tls);
+                    note(port(), ProbeMethod::Tls);
                 }
                 (Kind::Dovecot, "inet-listener") => {
                     mail = match line.value() {
-                        "imap" | "pop3" | "submission" => Some(Approach::Greeting),
-                        "imaps" | "pop3s" | "submissions" => Some(Approach::Tls),
+                        "imap" | "pop3" | "submission" => Some(ProbeMethod::Greeting),
+                        "imaps" | "pop3s" | "submissions" => Some(ProbeMethod::Tls),
                         _ => None,
                     };
                 }
-                (Kind::Dovecot, "ssl") if line.has("yes") => mail = mail.and(Some(Approach::Tls)),
+                (Kind::Dovecot, "ssl") if line.has("yes") => {
+                    mail = mail.and(Some(ProbeMethod::Tls))
+                }
                 (Kind::Dovecot, "port") if mail.is_some() => block = port(),
                 (Kind::Dovecot, "}") => {
                     mail.take().into_iter().for_each(|it| note(block.take(), it))
@@ -122,9 +124,9 @@ impl Settings<'_> {
                     for url in line.value().split_whitespace() {
                         let port = |usual| Some(port_of(url).unwrap_or(usual));
                         if url.starts_with("ldaps:") {
-                            note(port(636), Approach::Tls);
+                            note(port(636), ProbeMethod::Tls);
                         } else if url.starts_with("ldap:") {
-                            note(port(389), Approach::StartTls(StartTls::Ldap));
+                            note(port(389), ProbeMethod::StartTls(StartTls::Ldap));
                         }
                     }
                 }
@@ -132,14 +134,14 @@ impl Settings<'_> {
             }
         }
         if is_tls_outside {
-            ports.retain(|_, approach| *approach != Approach::Plain);
+            ports.retain(|_, approach| *approach != ProbeMethod::Plain);
         }
         ports
     }
 }
 
-fn tls_behind(line: &Setting, proxy_option: &str) -> Approach {
-    if line.has(proxy_option) { Approach::Proxied } else { Approach::Tls }
+fn tls_behind(line: &Setting, proxy_option: &str) -> ProbeMethod {
+    if line.has(proxy_option) { ProbeMethod::Proxied } else { ProbeMethod::Tls }
 }
 
 fn port_of(address: &str) -> Option<u16> {

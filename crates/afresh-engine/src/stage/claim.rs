@@ -16,7 +16,9 @@ pub fn check(root: &Path) -> io::Result<()> {
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
         _ if !root.exists() || list(root)?.iter().all(|name| name == "lost+found") => return Ok(()),
         _ => {
-            return Err(refusal("it is not empty, and is no stage; give a new or empty directory"));
+            return Err(refusal(
+                "it is not empty, and is not a stage; give a new or empty directory",
+            ));
         }
     };
     match owner == rustix::process::geteuid().as_raw() {

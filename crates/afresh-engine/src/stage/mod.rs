@@ -65,7 +65,7 @@ impl Stage {
     pub async fn check_paths(&self) -> Result<(), Failure> {
         let (root, spec, names) = (self.root.clone(), self.spec.clone(), self.names.clone());
         let links = self.links.clone();
-        let mistake = blocking::promptly(move || {
+        let mistake = blocking::run_with_timeout(move || {
             let real = resolve(&root);
             for Link { directory, .. } in &links {
                 let linked = resolve(directory);
@@ -103,7 +103,7 @@ impl Stage {
     /// Why the stage could not be opened. Writes nothing, and ignores the lock of a running afresh.
     pub async fn preflight(&self) -> Option<Failure> {
         let root = self.root.clone();
-        let result = blocking::promptly(move || {
+        let result = blocking::run_with_timeout(move || {
             claim::check(&root)?;
             let existing =
                 root.ancestors().find(|path| path.exists()).ok_or(ErrorKind::NotFound)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use afresh_core::Version;
 use afresh_rules::Finding;
-use afresh_rules::{Death, InstanceId, RollbackResult, TargetKind};
+use afresh_rules::{ExitKind, InstanceId, RollbackResult, TargetKind};
 use async_trait::async_trait;
 pub use restart::Restart;
 use tokio::sync::watch;
@@ -76,7 +76,7 @@ pub trait Rollback {
     async fn is_unfinished(&self) -> bool;
 
     /// Allows another try of the files that were rolled back. Returns whether there were any.
-    async fn forgive(&self) -> bool;
+    async fn accept_rejected(&self) -> bool;
 
     /// Restores the copies, and waits until a process is ready with them.
     async fn roll_back(&self, progress: &Progress) -> RollbackResult;
@@ -88,7 +88,7 @@ pub enum Presence {
     Absent(String),
     /// A child has exited by itself, and the rule decides whether to start another. Or a followed
     /// process started and exited between two looks.
-    Died(String, Death),
+    Died(String, ExitKind),
     Running(Instance),
 }
 
@@ -102,13 +102,13 @@ impl Presence {
 }
 
 /// How a process has ended, and the cause for people.
-pub fn ending(process: &Instance, log_hint: Option<String>) -> (Death, String) {
+pub fn ending(process: &Instance, log_hint: Option<String>) -> (ExitKind, String) {
     let status = process.exit_status();
     let death = match status {
-        None => Death::Unknown,
-        Some(status) if status.success() => Death::Finished,
-        Some(status) if reaper::was_stopped_by_signal(status) => Death::Killed,
-        Some(_) => Death::ByError,
+        None => ExitKind::Unknown,
+        Some(status) if status.success() => ExitKind::Finished,
+        Some(status) if reaper::was_stopped_by_signal(status) => ExitKind::Killed,
+        Some(_) => ExitKind::ByError,
     };
     let how = status.map_or_else(|| "has exited".to_owned(), reaper::describe);
     (

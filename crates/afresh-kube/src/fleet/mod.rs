@@ -148,13 +148,13 @@ impl Fleet {
         });
         let mut workloads = Vec::from_iter(workloads);
         workloads.sort_by_key(|it| {
-            std::cmp::Reverse((!it.is_well(), it.state, it.problems().next().is_some()))
+            std::cmp::Reverse((!it.is_healthy(), it.state, it.problems().next().is_some()))
         });
         Ok(Self { workloads })
     }
 
-    pub fn is_well(&self) -> bool {
-        self.workloads.iter().all(Workload::is_well)
+    pub fn is_healthy(&self) -> bool {
+        self.workloads.iter().all(Workload::is_healthy)
     }
 }
 
@@ -167,7 +167,7 @@ impl Workload {
         self.rules().flat_map(|rule| &rule.problems)
     }
 
-    fn is_well(&self) -> bool {
+    fn is_healthy(&self) -> bool {
         self.state < MemberState::Unknown && !self.problems().any(Problem::is_failure)
     }
 }
@@ -242,7 +242,8 @@ impl Pod {
             Err(error) => {
                 let reason = match error {
                     ApiError::Forbidden(_) => {
-                        "it may not be asked; get the right to `get` pods/proxy".to_owned()
+                        "you may not ask it for its status; get the right to `get` pods/proxy"
+                            .to_owned()
                     }
                     ApiError::Unavailable(cause)
                     | ApiError::Refused(cause)
@@ -270,8 +271,7 @@ fn without_pods(kind: &Kind, workload: &Value) -> Option<Vec<Member>> {
     }
     let wanted =
         spec["replicas"].as_u64().or(workload["status"]["desiredNumberScheduled"].as_u64());
-    let reason =
-        "it has none of the pods that it wants; see its Events, and those of its ReplicaSet";
+    let reason = "none of its pods exists; see its Events, and those of its ReplicaSet";
     let member =
         (wanted > Some(0)).then(|| Member::without(None, MemberState::Unknown, reason.to_owned()));
     asks.then(|| Vec::from_iter(member))

@@ -22,16 +22,19 @@ pub fn check_conflicts(template: &Value, request: &Request) -> Result<(), String
     for name in containers(spec).map(|it| text(&it["name"])) {
         ensure!(
             ![SIDECAR, INSTALLER].contains(&name),
-            "it needs the container name {name}; rename yours"
+            "afresh needs the container name {name}; rename yours"
         );
     }
     for name in items(&spec["volumes"]).iter().map(|it| text(&it["name"])) {
-        ensure!(!name.starts_with(VOLUME_PREFIX), "it needs the volume name {name}; rename yours");
+        ensure!(
+            !name.starts_with(VOLUME_PREFIX),
+            "afresh needs the volume name {name}; rename yours"
+        );
     }
     for path in items(&container["volumeMounts"]).iter().map(|it| text(&it["mountPath"])) {
         ensure!(
             !Path::new(path).starts_with(HOME),
-            "it needs the path {HOME}; mount {path} elsewhere"
+            "afresh needs the path {HOME}; mount {path} elsewhere"
         );
     }
     let lists = [&spec["initContainers"], &container["env"], &container["ports"]];

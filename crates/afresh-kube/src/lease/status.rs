@@ -39,7 +39,7 @@ impl TurnStatus {
             )),
             Obstacle::Budget(budget) => Self::Waiting(format!("waiting for {budget}")),
             Obstacle::AwaitingFixedFiles(end) => Self::WaitingUntil(
-                "the halt is lifted; waiting in case mended files arrive here too".to_owned(),
+                "the halt is lifted; waiting up to 2 minutes for the mended files to reach this replica".to_owned(),
                 *end,
             ),
             Obstacle::Failed(replica, reason) => Self::Halted(format!(

@@ -10,7 +10,7 @@ use super::program::Program;
 use super::references::{self, Reference};
 use super::{Owner, settings};
 use crate::contents::{read_file, read_spec};
-use crate::knowledge::{self, Entry, Kind, ReloadProof, Uptake};
+use crate::knowledge::{self, Entry, Kind, LoadMode, ReloadProof};
 use crate::validate;
 
 /// Files that are checked together: usually one file, or a certificate and its key.
@@ -18,7 +18,7 @@ use crate::validate;
 pub struct Group {
     pub files: Vec<File>,
     pub kind: Kind,
-    pub uptake: Uptake,
+    pub load_mode: LoadMode,
     /// The `afresh/files` annotation lists the group, which permits restarts for it.
     pub listed: bool,
     /// The host path of the config that names the group.
@@ -59,18 +59,18 @@ impl Group {
 
     /// Unique within the service. Also the group's key in the state directory.
     pub fn name(&self) -> String {
-        match self.uptake {
-            Uptake::Itself(_, ReloadProof::ServedByName) => {
+        match self.load_mode {
+            LoadMode::Itself(_, ReloadProof::ServedByName) => {
                 format!("{} (by name)", self.describe())
             }
-            Uptake::Itself(..) => format!("{} (reloaded)", self.describe()),
+            LoadMode::Itself(..) => format!("{} (reloaded)", self.describe()),
             _ => self.describe(),
         }
     }
 
     pub fn proof(&self) -> Option<ReloadProof> {
-        match self.uptake {
-            Uptake::Itself(_, proof) => Some(proof),
+        match self.load_mode {
+            LoadMode::Itself(_, proof) => Some(proof),
             _ => None,
         }
     }
@@ -109,8 +109,9 @@ pub fn find(owner: &Owner, previous: &[Group], warnings: &mut Vec<String>) -> Fo
     };
     for (path, is_optional) in owner.unit().iter().flat_map(|unit| unit.environment_files()) {
         let paths = vec![(path.clone(), "EnvironmentFile=".to_owned())];
-        let (kind, uptake) = (Kind::Environment { is_optional: *is_optional }, Uptake::Restart);
-        finder.add(Reference { paths, kind, uptake, server_name: None }, None);
+        let (kind, load_mode) =
+            (Kind::Environment { is_optional: *is_optional }, LoadMode::Restart);
+        finder.add(Reference { paths, kind, load_mode, server_name: None }, None);
     }
     finder.add_known();
     finder.add_unknown(warnings);
@@ -137,7 +138,7 @@ impl Finder<'_> {
     fn add_known(&mut self) {
         let program = self.program;
         for entry in self.entries() {
-            if entry.uptake == Uptake::Never {
+            if entry.load_mode == LoadMode::Never {
                 let values = program.flags.all(entry.flags[0]).flat_map(|value| value.split(','));
                 let paths = values.filter(|value| value.starts_with('/'));
                 self.outputs.extend(paths.map(|path| program.absolute(path)));
@@ -165,10 +166,10 @@ impl Finder<'_> {
         let listed = files.iter().any(|file| self.listed.contains(&file.inside));
         // Half a pair cannot be checked.
         let kind = if files.len() == named { reference.kind } else { Kind::Opaque };
-        let known_uptake = reference.uptake.in_release(self.program.release);
-        let uptake = if listed { Uptake::Restart } else { known_uptake };
+        let known_uptake = reference.load_mode.in_release(self.program.release);
+        let load_mode = if listed { LoadMode::Restart } else { known_uptake };
         let (parent, server_name) = (parent.map(Path::to_owned), reference.server_name);
-        if self.insert(Group { files, kind, uptake, listed, parent, server_name })
+        if self.insert(Group { files, kind, load_mode, listed, parent, server_name })
             && kind.names_files()
         {
             self.follow(&first, kind);
@@ -244,11 +245,12 @@ impl Finder<'_> {
         found.sort_by(|a, b| a.host.cmp(&b.host));
         found.dedup_by(|a, b| a.host == b.host);
         if !found.is_empty() {
-            let (kind, uptake, parent, server_name) = (Kind::Unknown, Uptake::Restart, None, None);
+            let (kind, load_mode, parent, server_name) =
+                (Kind::Unknown, LoadMode::Restart, None, None);
             self.groups.push(Group {
                 files: found,
                 kind,
-                uptake,
+                load_mode,
                 listed: false,
                 parent,
                 server_name,

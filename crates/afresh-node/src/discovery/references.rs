@@ -6,14 +6,14 @@ use afresh_kube::yaml::{items, text};
 use serde_json::Value;
 
 use super::flags::Flags;
-use crate::knowledge::{self, Component, Entry, Kind, Plugin, Uptake};
+use crate::knowledge::{self, Component, Entry, Kind, LoadMode, Plugin};
 use crate::validate::kubeconfig;
 
 pub struct Reference {
     /// Each path with the flag or field that names it.
     pub paths: Vec<(PathBuf, String)>,
     pub kind: Kind,
-    pub uptake: Uptake,
+    pub load_mode: LoadMode,
     pub server_name: Option<String>,
 }
 
@@ -22,15 +22,15 @@ pub fn of_flag(entry: &Entry, flags: &Flags) -> Vec<Reference> {
     let kind = if name == "kubeconfig" { kubeconfig_kind(flags) } else { entry.kind };
     let is_read_once = name == "encryption-provider-config"
         && !flags.is_true("encryption-provider-config-automatic-reload");
-    let uptake = if is_read_once { Uptake::Restart } else { entry.uptake };
+    let load_mode = if is_read_once { LoadMode::Restart } else { entry.load_mode };
     let reference = |paths: Vec<&str>| {
         let sources = entry.flags.iter().cycle().map(|flag| format!("--{flag}"));
         let paths = paths.into_iter().map(PathBuf::from).zip(sources).collect();
-        Reference { paths, kind, uptake, server_name: None }
+        Reference { paths, kind, load_mode, server_name: None }
     };
     let is_scheduler = entry.components.contains(&Component::Scheduler);
     match name {
-        _ if entry.uptake == Uptake::Never => Vec::new(),
+        _ if entry.load_mode == LoadMode::Never => Vec::new(),
         // CERT,KEY[:NAME,...]
         "tls-sni-cert-key" => Vec::from_iter(flags.all(name).map(|value| {
             let (paths, names) = value.split_once(':').unwrap_or((value, ""));
@@ -112,7 +112,7 @@ impl Found<'_> {
             if !self.beside(user, &pair, Kind::Pair, knowledge::KUBECONFIG_PAIR) {
                 // If the certificate or the key is inline, the other one is read only once.
                 for half in pair {
-                    self.beside(user, &[half], Kind::Opaque, Uptake::Restart);
+                    self.beside(user, &[half], Kind::Opaque, LoadMode::Restart);
                 }
             }
         }
@@ -133,7 +133,7 @@ impl Found<'_> {
                         plugin,
                         &["path"],
                         Kind::AdmissionPlugin(known),
-                        Uptake::Restart,
+                        LoadMode::Restart,
                     )
                 }
                 inline => self.in_plugin(inline),
@@ -144,18 +144,18 @@ impl Found<'_> {
     fn in_plugin(&mut self, config: &Value) {
         self.plain(config, &["kubeConfigFile"], Kind::Credentials);
         self.plain(&config["imagePolicy"], &["kubeConfigFile"], Kind::Kubeconfig);
-        let uptake = knowledge::ADMISSION_MANIFESTS;
-        self.add(Path::new(""), config, &["staticManifestsDir"], Kind::Opaque, uptake);
+        let load_mode = knowledge::ADMISSION_MANIFESTS;
+        self.add(Path::new(""), config, &["staticManifestsDir"], Kind::Opaque, load_mode);
     }
 
     /// Paths that are read once, and resolve in the working directory.
     fn plain(&mut self, object: &Value, fields: &[&str], kind: Kind) {
-        self.add(Path::new(""), object, fields, kind, Uptake::Restart);
+        self.add(Path::new(""), object, fields, kind, LoadMode::Restart);
     }
 
     /// Paths that resolve beside the config.
-    fn beside(&mut self, object: &Value, fields: &[&str], kind: Kind, uptake: Uptake) -> bool {
-        self.add(self.config.parent().unwrap_or(self.config), object, fields, kind, uptake)
+    fn beside(&mut self, object: &Value, fields: &[&str], kind: Kind, load_mode: LoadMode) -> bool {
+        self.add(self.config.parent().unwrap_or(self.config), object, fields, kind, load_mode)
     }
 
     /// Adds a reference if all of `fields` are set in the object `of`. Returns whether they are.
@@ -165,7 +165,7 @@ impl Found<'_> {
         of: &Value,
         fields: &[&str],
         kind: Kind,
-        uptake: Uptake,
+        load_mode: LoadMode,
     ) -> bool {
         let config = self.config.file_name().unwrap_or_default().display();
         let path = |field: &&str| {
@@ -173,7 +173,7 @@ impl Found<'_> {
             Some((base.join(path), format!("{field} in {config}")))
         };
         let Some(paths) = fields.iter().map(path).collect() else { return false };
-        self.references.push(Reference { paths, kind, uptake, server_name: None });
+        self.references.push(Reference { paths, kind, load_mode, server_name: None });
         true
     }
 }

@@ -29,7 +29,7 @@ impl Rollback for ServiceTarget {
         self.service.on_disk(ServiceFiles::unfinished_rollback).await.is_some()
     }
 
-    async fn forgive(&self) -> bool {
+    async fn accept_rejected(&self) -> bool {
         self.service.on_disk(ServiceFiles::accept_rejected).await
     }
 

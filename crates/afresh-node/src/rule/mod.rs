@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use afresh_core::{Input, Observation, Role, Spec};
 use afresh_engine::driver::{FileSet, Rule};
-use afresh_rules::{Finding, Uptake};
+use afresh_rules::{Finding, LoadMode};
 pub use checks::validate;
 use rustix::fs::{Access, access};
 
@@ -122,7 +122,7 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     };
     let withheld = service.node.args.lacks_consent(&service.plan().owner, group).map(|lack| match lack {
         Consent::Sensitive(class) => format!(
-            "its rotation has an order across nodes, so restart the {} yourself, as with `afresh ctl restart`, or pass --restart-for {class}",
+            "it has to be rotated in order across nodes, so restart the {} yourself, as with `afresh ctl restart`, or pass --restart-for {class}",
             service.plan().owner.noun()
         ),
         Consent::Unit(kind) => {
@@ -132,7 +132,7 @@ fn file_set(service: &Rc<Service>, group: &Group, inputs: &[Input]) -> FileSet {
     FileSet {
         name: group.name(),
         spec: Spec { poll: service.node.args.pacing.poll, ..spec(group, inputs) },
-        uptake: if group.proof().is_some() { Uptake::ByItself } else { Uptake::AtStart },
+        load_mode: if group.proof().is_some() { LoadMode::ByItself } else { LoadMode::AtStart },
         reloads: Vec::new(),
         restart: withheld.is_none(),
         environment: None,

@@ -20,7 +20,7 @@ impl ReadWatch {
         let count = paths.len();
         // A file's read history lasts only while some watch covers it, so create the new watch
         // before dropping the old one.
-        let reads = blocking::promptly(move || afresh_core::watch_reads(paths, None)).await;
+        let reads = blocking::run_with_timeout(move || afresh_core::watch_reads(paths, None)).await;
         let Some(reads) = reads.flatten() else { return false };
         let were_read = reads.since_last_write().len() == count;
         match &mut *self.0.borrow_mut() {

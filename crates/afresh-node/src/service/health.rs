@@ -40,7 +40,7 @@ impl Service {
             return accepted.map_err(|error| failure!("{}: {error}", endpoint.address));
         };
         let Ok(url) = format!("{endpoint}{path}").parse::<Url>() else {
-            bail!("the manifest's probe is no URL")
+            bail!("the manifest's probe is not a URL")
         };
         // etcd's client port requires a client certificate.
         if self.component() == Some(Component::Etcd) && endpoint.tls {

@@ -20,7 +20,7 @@ impl ServiceFiles {
     /// Records a rollback of every file that differs from its good copy. The error says why no
     /// rollback is possible.
     pub fn begin_rollback(&self, failed_start: Option<SystemTime>) -> Result<Rollback, String> {
-        ensure!(self.plan.owner.unit().is_none(), "that is never done to a unit's files");
+        ensure!(self.plan.owner.unit().is_none(), "a unit's files are never rolled back");
         if let Some(reason) = self.pause() {
             return Err(reason);
         }

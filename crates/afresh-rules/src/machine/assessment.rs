@@ -6,7 +6,7 @@ use super::Machine;
 use crate::set::{Evidence, Set, Verdict};
 use crate::status::Problem;
 use crate::time::{Alarm, timestamp};
-use crate::{Disk, Time, Uptake};
+use crate::{Disk, LoadMode, Time};
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,11 +73,13 @@ impl Machine {
         let is_splayed =
             unproven.is_some_and(|row| time.instant < row.since.touched + self.config.pacing.splay);
         let unproven = unproven.map(|row| row.path.display());
-        let stale =
-            |reason| match self.closed_window().filter(|_| set.config.uptake == Uptake::AtStart) {
-                Some(hold) => (Severity::Warning, format!("pending: {reason}; {}", hold.reason())),
-                None => (Severity::Critical, format!("stale: {reason}")),
-            };
+        let stale = |reason| match self
+            .closed_window()
+            .filter(|_| set.config.load_mode == LoadMode::AtStart)
+        {
+            Some(hold) => (Severity::Warning, format!("pending: {reason}; {}", hold.reason())),
+            None => (Severity::Critical, format!("stale: {reason}")),
+        };
         Some(match (set.verdict(), unproven) {
             (Some(Verdict::Mismatch(reason) | Verdict::Refused(reason)), _) => {
                 stale(reason.clone())

@@ -9,7 +9,7 @@ use crate::record::RestartRecord;
 use crate::set::{Content, Set};
 use crate::stage::Stage;
 use crate::time::Alarm;
-use crate::{Command, Death};
+use crate::{Command, ExitKind};
 
 impl Machine {
     /// Whether the next child may start now. The files are checked again, since a stop can take
@@ -54,7 +54,7 @@ impl Machine {
         let is_unsaved = |stage: &Stage| !stage.is_saved && stage.failure.is_none();
         let is_staging =
             self.delivery == Delivery::Staging || self.stage.as_deref().is_some_and(is_unsaved);
-        let is_orderly = matches!(death, Death::Killed | Death::Finished);
+        let is_orderly = matches!(death, ExitKind::Killed | ExitKind::Finished);
         if self.rollback_is_due().is_some() || is_staging {
             return;
         } else if self.looked < at && !is_orderly {
@@ -71,7 +71,7 @@ impl Machine {
             stage.moved >= at
                 || (self.predates_rollback() && !is_orderly && at < stage.moved + STARTUP_PERIOD)
         };
-        let may_start_again = death == Death::ByReload
+        let may_start_again = death == ExitKind::ByReload
             || self.stage.as_deref().is_some_and(was_rolled_back)
             || (!is_orderly && self.sets.iter().any(was_disturbed));
         if !may_start_again || self.target.exits > MOST_EXITS {

@@ -37,7 +37,7 @@ use crate::stage::{Confidence, Involvement, Stage};
 use crate::status::{Notice, Problem};
 use crate::time::{Alarm, Backoff, Streak};
 use crate::{
-    Command, Death, Disk, Event, Finding, InstanceId, Order, Pause, Process, Record, Revision,
+    Command, Disk, Event, ExitKind, Finding, InstanceId, Order, Pause, Process, Record, Revision,
     RuleConfig, SetConfig, Step, StepError, TargetKind, Time, Wait,
 };
 
@@ -179,17 +179,17 @@ impl Machine {
                 Some(stage) => stage.source.found = found,
                 None => self.sets[set].history.found = found,
             },
-            Event::Salvaged(revision) => {
+            Event::PartlyValid(revision) => {
                 self.warn_of(&revision, 0);
                 self.observed_source(Some(revision), None, time)
             }
-            Event::Exposed => self.place(time.wall, false, time),
-            Event::Rerooted => {
+            Event::CandidateExposed => self.place(time.wall, false, time),
+            Event::RootChanged => {
                 self.sets.iter_mut().for_each(|it| it.history.push(Disk::Unread, now))
             }
             Event::Started(process) => self.process_started(process, now),
             Event::Absent(reason) => self.target.lost(reason, now),
-            Event::Dismissed(process) => self.expect_exit(Some(process)),
+            Event::ExitExpected(process) => self.expect_exit(Some(process)),
             Event::Died(death, cause) => self.died(death, cause, now),
             Event::Done(result) => self.done(result, time),
             Event::Restarted(process) => self.restarted(Ok(process), now),
@@ -296,8 +296,8 @@ impl Machine {
     }
 
     /// The files of a set to watch for reads during a reload.
-    pub fn telling_paths(&self, set: usize) -> Vec<PathBuf> {
-        self.sets[set].telling_paths()
+    pub fn reload_watch_paths(&self, set: usize) -> Vec<PathBuf> {
+        self.sets[set].reload_watch_paths()
     }
 
     /// Whether reads of the files could still provide evidence, and so should be watched.
@@ -355,7 +355,7 @@ impl Machine {
         self.target.expected_exit = process;
     }
 
-    fn died(&mut self, death: Death, cause: String, now: Instant) {
+    fn died(&mut self, death: ExitKind, cause: String, now: Instant) {
         let is_child = self.config.target.is_child();
         self.target.exit_cause = Some(cause.clone());
         if is_child {
@@ -366,7 +366,7 @@ impl Machine {
         let Some(stage) = &mut self.stage else { return };
         // The process may have missed a file that someone removed from the stage.
         stage.is_saved = false;
-        if is_child && (is_new || (!was_ready && death == Death::Finished)) {
+        if is_child && (is_new || (!was_ready && death == ExitKind::Finished)) {
             stage.trial.fail(cause);
         } else {
             let has_served = stage.confidence() == Some(Confidence::Presumed);

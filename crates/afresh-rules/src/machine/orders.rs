@@ -5,7 +5,7 @@ use super::{Delivery, Machine};
 use crate::set::{Hold, Set};
 use crate::status::{Action, Notice};
 use crate::time::Alarm;
-use crate::{Command, Order, TargetKind, Uptake};
+use crate::{Command, LoadMode, Order, TargetKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
@@ -65,7 +65,7 @@ impl Machine {
     }
 
     pub(super) fn reloaded_set(&self) -> Option<usize> {
-        self.sets.iter().position(|set| set.config.uptake == Uptake::OnReload)
+        self.sets.iter().position(|set| set.config.load_mode == LoadMode::OnReload)
     }
 
     pub(super) fn advance_order(&mut self, alarm: &mut Alarm) {

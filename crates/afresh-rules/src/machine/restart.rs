@@ -69,7 +69,7 @@ impl Machine {
                     self.restart_is_due(alarm);
                 }
             }
-            Permit::None if (self.owes_recovery || self.failure.is_some()) && self.is_well() => {
+            Permit::None if (self.owes_recovery || self.failure.is_some()) && self.is_healthy() => {
                 (self.owes_recovery, self.failure) = (false, None);
                 self.commands.push(Command::Recovered);
             }
@@ -329,7 +329,7 @@ impl Machine {
         self.commands.push(Command::Release(outcome));
     }
 
-    fn is_well(&self) -> bool {
+    fn is_healthy(&self) -> bool {
         let is_in_use = |set: &Set| {
             set.history.newest.is_some() && set.history.is_read() && !set.lags() && set.is_decided()
         };

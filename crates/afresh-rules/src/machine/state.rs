@@ -10,7 +10,7 @@ use crate::set::{Evidence, GracePeriod, NO_PROBE, Set, Verdict};
 use crate::status::RuleStatus;
 use crate::status::State::{self, Current, Invalid, Pending, Stale, Unverified};
 use crate::time::Alarm;
-use crate::{Disk, Time, Uptake, Wait, WaitEnd};
+use crate::{Disk, LoadMode, Time, Wait, WaitEnd};
 
 /// What the command that runs a rule may want to know besides its status.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -126,7 +126,7 @@ impl Machine {
             Some(Verdict::Mismatch(_)) => InUse::Older,
             _ if set.loaded.is_surely_behind() => InUse::Older,
             _ if set.loaded.is_proven() => InUse::Proven,
-            _ if set.config.uptake == Uptake::ByItself => InUse::Unproven,
+            _ if set.config.load_mode == LoadMode::ByItself => InUse::Unproven,
             _ => InUse::MaybeOlder,
         }
     }
@@ -226,7 +226,12 @@ impl Machine {
             _ if self.restart.is_some() => return pending("restarting", None),
             _ if set.wants_reload() => (self.reload_at(index), self.next_reload),
             _ if set.wants_restart() => (self.restart_at(), self.next_restart),
-            _ => return because(Stale, "this version has had its one restart, and is not in use"),
+            _ => {
+                return because(
+                    Stale,
+                    "this version is still not in use after a restart, and gets no second one",
+                );
+            }
         };
         let awaited = match time.filter(|&time| time > now) {
             None => return pending("about to act", None),
@@ -282,7 +287,7 @@ impl Machine {
             }));
             let newer = set.loaded.ranked(Some(Evidence::Assumed)..=Some(Evidence::Assumed));
             let newer = newer.filter(|row| {
-                set.config.uptake != Uptake::ByItself
+                set.config.load_mode != LoadMode::ByItself
                     && row.since.changed.is_none()
                     && started.is_some_and(|started| row.since.touched > started)
             });

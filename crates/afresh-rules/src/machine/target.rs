@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use self::Readiness::{NotReady, Ready, Unasked};
-use crate::{Death, InstanceId, Process, RuleConfig, TargetKind};
+use crate::{ExitKind, InstanceId, Process, RuleConfig, TargetKind};
 
 pub struct Target {
     pub process: Option<Process>,
@@ -16,7 +16,7 @@ pub struct Target {
     /// How many processes in a row exited early or unready, without afresh stopping them.
     pub exits: u32,
     /// A child has died, and it is not decided yet whether another is started.
-    pub death: Option<(Death, Instant)>,
+    pub death: Option<(ExitKind, Instant)>,
     /// How the last process ended, for messages.
     pub exit_cause: Option<String>,
     /// The last process that afresh meant to stop.

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::{Set, Verdict};
-use crate::{Reading, Uptake};
+use crate::{LoadMode, ReadBy};
 
 impl Set {
     /// Describes how the program refused a reload. A reload that it ignored does not count.
@@ -19,8 +19,8 @@ impl Set {
         Some(match self.reading()? {
             // A reload command may read a certificate just to copy it. If it reads a config, it is
             // testing it.
-            Reading::ByCommand(_) if mismatch.is_none() && !has_new_config() => return None,
-            Reading::ByTarget(path) | Reading::ByCommand(path) => {
+            ReadBy::Command(_) if mismatch.is_none() && !has_new_config() => return None,
+            ReadBy::Target(path) | ReadBy::Command(path) => {
                 format!(
                     "{} was read at the reload and {outcome}, so it was refused",
                     path.display()
@@ -38,15 +38,15 @@ impl Set {
             _ if self.mismatch() == Some(reason) => {
                 Some(format!("{} ({reason}); see the program's log", self.refused_reload()?))
             }
-            Reading::Unknown => None,
+            ReadBy::Unknown => None,
             _ => failure.is_repeated().then(|| format!("the reload was refused: {reason}")),
         }
     }
 
     /// Why a restart would probably do harm, and the remedy.
     pub fn hold(&self, has_way_back: bool, now: SystemTime) -> Option<Hold> {
-        let is_unread = || match self.config.uptake {
-            Uptake::AtStart => !self.loaded.is_proven(),
+        let is_unread = || match self.config.load_mode {
+            LoadMode::AtStart => !self.loaded.is_proven(),
             _ => self.verdict().and_then(Verdict::mismatch).is_some(),
         };
         let has_much_to_lose = || !has_way_back && !self.has_expired_renewal(now);
@@ -69,7 +69,7 @@ impl Set {
 
     /// The read that suggests a refusal. `None` if the reload worked, and just did not read the
     /// mismatched file.
-    fn reading(&self) -> Option<&Reading> {
+    fn reading(&self) -> Option<&ReadBy> {
         let (attempt, probes) = (&self.attempt, self.probes.as_ref());
         let old = probes.and_then(|it| it.verdict.as_ref().and(it.contradicted.as_deref()));
         let is_skipped = attempt.has_worked

@@ -29,7 +29,7 @@ use proof::Leaves;
 use crate::record::SetRecord;
 use crate::time::Backoff;
 use crate::{
-    Disk, InstanceId, Process, Reading, Revision, RuleConfig, SetConfig, TargetKind, Time, Uptake,
+    Disk, InstanceId, LoadMode, Process, ReadBy, Revision, RuleConfig, SetConfig, TargetKind, Time,
 };
 
 pub struct Set {
@@ -65,7 +65,7 @@ pub struct Attempt {
     /// The target has been restarted for this revision. Each revision gets one restart.
     pub restarted: bool,
     /// A read of the files after a reload. Cleared once the probes find nothing wrong.
-    pub read: Option<Reading>,
+    pub read: Option<ReadBy>,
     read_files: ReadFiles,
     /// A probe has shown that a reload of this revision worked.
     has_worked: bool,
@@ -212,7 +212,7 @@ impl Set {
         // it. That justifies a reload, but not a restart: its own start script may have written
         // them.
         let catch_up = match is_late {
-            true => self.config.uptake == Uptake::OnReload,
+            true => self.config.load_mode == LoadMode::OnReload,
             false => rule.catch_up || matches!(self.prior, Some(Prior::OtherPaths)),
         };
         let kind = LoadKind::Start { at: process.started, catch_up };
@@ -282,7 +282,7 @@ impl Set {
     /// Asks the probes about files or a process that are new.
     fn ask_anew(&mut self, revision: &Revision, now: Instant) {
         let mut is_loading = self.loaded.is_as_started();
-        if self.config.uptake == Uptake::ByItself {
+        if self.config.load_mode == LoadMode::ByItself {
             is_loading |= self.loaded.is_behind();
             self.loaded.edit_ranks(BEHIND, |row| row.take(Evidence::Assumed));
         }
@@ -351,12 +351,12 @@ impl Set {
     }
 
     pub fn has_action(&self) -> bool {
-        self.config.uptake == Uptake::OnReload || self.config.restart
+        self.config.load_mode == LoadMode::OnReload || self.config.restart
     }
 
     pub fn wants_reload(&self) -> bool {
         let mut behind = self.loaded.ranked(BEHIND);
-        self.config.uptake == Uptake::OnReload
+        self.config.load_mode == LoadMode::OnReload
             && self.history.is_valid()
             && (self.mismatch().is_some() || behind.any(|row| !is_start_only(&self.config, row)))
     }
@@ -378,7 +378,7 @@ impl Set {
 
     pub fn wants_restart(&self) -> bool {
         let reload_is_left =
-            self.config.uptake == Uptake::OnReload && self.attempt.failure.is_none();
+            self.config.load_mode == LoadMode::OnReload && self.attempt.failure.is_none();
         // A process that started with these very files would only read them again.
         let is_trusted = self.probes.iter().all(|probes| probes.trust != Trust::Lost);
         let is_contradicted = || self.mismatch().is_some() && !self.loaded.is_as_started();
@@ -425,8 +425,8 @@ impl Set {
     /// may show a restart to be unnecessary.
     pub fn is_worth_probing(&self) -> bool {
         let has_failed = self.attempt.failure.is_some() || self.attempt.restarted;
-        let awaits_delivery = || match self.config.uptake {
-            Uptake::OnReload => self.loaded.is_behind(),
+        let awaits_delivery = || match self.config.load_mode {
+            LoadMode::OnReload => self.loaded.is_behind(),
             _ => self.config.restart && self.loaded.is_surely_behind(),
         };
         self.probes.is_some()

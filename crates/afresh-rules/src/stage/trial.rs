@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Death;
+use crate::ExitKind;
 
 pub struct Trial {
     pub phase: Phase,
@@ -83,7 +83,7 @@ impl Trial {
 
     /// Notes that the process has ended. `is_child` says that only afresh would start it again.
     /// `has_served` says that a process has stayed up after a reload of this revision.
-    pub fn died(&mut self, death: Death, cause: String, is_child: bool, has_served: bool) {
+    pub fn died(&mut self, death: ExitKind, cause: String, is_child: bool, has_served: bool) {
         if self.involvement == Involvement::Unseen {
             self.reopen(Involvement::Started);
         }
@@ -91,18 +91,18 @@ impl Trial {
         if involvement == Involvement::Unrelated {
             return;
         } else if self.phase != Phase::Running {
-            self.has_failed_late = matches!(death, Death::ByError | Death::Unknown);
+            self.has_failed_late = matches!(death, ExitKind::ByError | ExitKind::Unknown);
             return;
         }
         self.exits += 1;
         let is_failure = match death {
-            Death::ByError => is_child || !has_served || self.exits > 1,
+            ExitKind::ByError => is_child || !has_served || self.exits > 1,
             // Killed for lack of memory, for example.
-            Death::Killed => is_child,
+            ExitKind::Killed => is_child,
             // A child that exits successfully after its start may simply have finished its job.
-            Death::Finished => is_child && involvement == Involvement::Reloaded,
+            ExitKind::Finished => is_child && involvement == Involvement::Reloaded,
             // The next process shows whether it was the files.
-            Death::ByReload | Death::Unknown => false,
+            ExitKind::ByReload | ExitKind::Unknown => false,
         };
         if is_failure || self.exits >= MOST_EXITS {
             self.fail(cause);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use afresh_core::CertificateFacts;
 use afresh_rules::{
-    Answer, Command, Death, Disk, Event, Handshake, InstanceId, Machine, Need, Opener, Order,
+    Answer, Command, Disk, Event, ExitKind, Handshake, InstanceId, Machine, Need, Opener, Order,
     Pause, Process, RollbackResult, StepError, TargetKind,
 };
 
@@ -42,7 +42,7 @@ pub enum Task {
     Wake(Ms),
     Watch(usize),
     NoticeProcess,
-    NoticeExit(InstanceId, Option<Death>),
+    NoticeExit(InstanceId, Option<ExitKind>),
     Written,
     Tell(Event),
     /// The middle of a command: the validator or the probe reads, or a wait is looked at again.
@@ -239,7 +239,7 @@ impl World {
             return self.tell(Event::Absent("no process".to_owned()));
         };
         if self.setup.in_target {
-            self.tell(Event::Rerooted);
+            self.tell(Event::RootChanged);
             for set in 0..self.sets.len() {
                 self.afresh().watchers[set] = Watcher::default();
                 self.later(1, Task::Watch(set));

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use afresh_rules::status::State;
-use afresh_rules::{Event, Order, Pacing, TargetKind, Uptake};
+use afresh_rules::{Event, LoadMode, Order, Pacing, TargetKind};
 use fastrand::Rng;
 
 use crate::afresh::Task;
@@ -277,7 +277,7 @@ fn random_faults(random: &mut Rng, setup: &Setup) -> Faults {
     let (record_lag, read_delay) = (time(2000), time(3000));
     let mut happens = || random.u8(..6) == 0;
     let sees_all = |(config, probe): &(afresh_rules::SetConfig, Probe)| {
-        *probe == Probe::Exec || config.uptake != Uptake::OnReload
+        *probe == Probe::Exec || config.load_mode != LoadMode::OnReload
     };
     Faults {
         reload_fails: happens(),

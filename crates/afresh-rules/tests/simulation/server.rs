@@ -1,6 +1,6 @@
 //! A process that reads its files some time after it starts, or is asked to.
 
-use afresh_rules::{Death, InstanceId};
+use afresh_rules::{ExitKind, InstanceId};
 
 use crate::disk::{Content, Files, Ms};
 
@@ -31,8 +31,12 @@ impl Server {
     }
 
     /// `None` if afresh had told it to stop.
-    pub fn death(&self) -> Option<Death> {
-        (!self.is_stopping).then_some(if self.is_killed { Death::Killed } else { Death::ByError })
+    pub fn death(&self) -> Option<ExitKind> {
+        (!self.is_stopping).then_some(if self.is_killed {
+            ExitKind::Killed
+        } else {
+            ExitKind::ByError
+        })
     }
 
     /// Says whether it survives.

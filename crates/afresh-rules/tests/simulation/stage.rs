@@ -1,7 +1,7 @@
 //! A stage between the files that the user writes and those that the server reads.
 
 use afresh_core::Digest;
-use afresh_rules::{Blame, Disk, Event, Layout, StepError, Uptake};
+use afresh_rules::{Blame, Disk, Event, Layout, LoadMode, StepError};
 
 use crate::disk::{Content, Files, Ms};
 use crate::world::World;
@@ -78,7 +78,7 @@ impl World {
                     "promise 2: not validated"
                 );
                 assert!(server.is_none_or(|it| it.loaded.is_some()), "it moved under a load");
-                let needs_turn = server.is_some() && config.uptake == Uptake::AtStart;
+                let needs_turn = server.is_some() && config.load_mode == LoadMode::AtStart;
                 assert!(!needs_turn || self.holds_permit, "promise 6: it moved out of turn");
             }
             (stage.moved, stage.has_gone_back) = (self.now, is_rollback);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use afresh_core::Digest;
 use afresh_rules::status::{Notice, RuleStatus};
 use afresh_rules::{
-    Event, Need, Order, Outcome, Pacing, Reading, RuleConfig, SetConfig, TargetKind, Time, Uptake,
+    Event, LoadMode, Need, Order, Outcome, Pacing, ReadBy, RuleConfig, SetConfig, TargetKind, Time,
 };
 
 use crate::afresh::{Afresh, Task};
@@ -281,7 +281,7 @@ impl World {
                 {
                     self.later(
                         0,
-                        Task::Tell(Event::Read(0, it.digest, Reading::ByTarget(path(0, 0)))),
+                        Task::Tell(Event::Read(0, it.digest, ReadBy::Target(path(0, 0)))),
                     );
                 }
             }
@@ -300,7 +300,7 @@ impl World {
                 }
                 self.open(set);
                 for file in 0..self.setup.files {
-                    let reading = Reading::ByTarget(path(set, file));
+                    let reading = ReadBy::Target(path(set, file));
                     self.later(0, Task::Tell(Event::Read(set, self.log.asked[set], reading)));
                 }
             }
@@ -338,10 +338,10 @@ pub fn setup(sets: &[&str]) -> Setup {
         let config = SetConfig {
             name: format!("set {index}"),
             inputs: Digest::of(b"paths"),
-            uptake: match (has("reload"), has("itself")) {
-                (true, _) => Uptake::OnReload,
-                (_, true) => Uptake::ByItself,
-                _ => Uptake::AtStart,
+            load_mode: match (has("reload"), has("itself")) {
+                (true, _) => LoadMode::OnReload,
+                (_, true) => LoadMode::ByItself,
+                _ => LoadMode::AtStart,
             },
             restart: has("restart"),
             start_only: Vec::from_iter(has("environment").then(|| path(index, 1))),

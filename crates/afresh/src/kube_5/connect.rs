@@ -22,7 +22,7 @@ pub(super) fn connect(
     let mut config = kube::Config::try_from(self_contained(credentials))
         .map_err(|cause| refused(cause.to_string()))?;
     if config.cluster_url.scheme().is_none() || config.cluster_url.host().is_none() {
-        return Err(refused("the server is no URL; write it as https://HOST:PORT".into()));
+        return Err(refused("the server is not a URL; write it as https://HOST:PORT".into()));
     }
     if settings.is_in_cluster {
         config.proxy_url = None;

@@ -35,7 +35,9 @@ pub(super) fn settings() -> Result<Settings, Error> {
 
 fn server_url(host: &str, port: &str) -> Result<String, Error> {
     let port: u16 = port.parse().map_err(|_| {
-        Error::config(format_args!("KUBERNETES_SERVICE_PORT is {port:?}, which is no port number"))
+        Error::config(format_args!(
+            "KUBERNETES_SERVICE_PORT is {port:?}, which is not a port number"
+        ))
     })?;
     Ok(match host.parse::<Ipv6Addr>() {
         Ok(address) => format!("https://[{address}]:{port}"),

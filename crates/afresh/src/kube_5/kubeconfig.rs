@@ -47,7 +47,7 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Kubeconfig, Error> {
         // The parser's own message quotes the lines around the fault, secrets and all.
         KubeconfigError::Parse(cause) => {
             let line = cause.location().map(|at| format!(" at line {}", at.line()));
-            Error::invalid(path, format!("is no valid kubeconfig{}", line.unwrap_or_default()))
+            Error::invalid(path, format!("is not a valid kubeconfig{}", line.unwrap_or_default()))
         }
         cause => Error::invalid(path, cause),
     })?;

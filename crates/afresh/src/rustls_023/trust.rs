@@ -37,7 +37,7 @@ impl Trust {
                 .add(authority.clone())
                 .map_err(|cause| Error::of_set(ErrorKind::Invalid, ca_paths, cause))?;
         }
-        if let Some(path) = version.stray_crls() {
+        if let Some(path) = version.unused_crl_file() {
             tracing::warn!(?path, "holds a revocation list that is not used; name it with `crl`");
         }
         let roots = Arc::new(roots);

@@ -35,7 +35,9 @@ pub enum Outcome {
     Removed,
     #[error("the edit waits until its reload or restart has ended")]
     AwaitsAction,
-    #[error("the edit waits until the rule {0} holds no replacement, which it would let through")]
+    #[error(
+        "the edit waits, since it would deliver a certificate that the rule {0} holds; mend or accept that"
+    )]
     AwaitsHold(String),
     #[error("it does not run, and is tried again: {0}")]
     Failed(Failure),
@@ -144,7 +146,7 @@ pub async fn check_stages(kept: &[&Rule], changed: &[Built]) -> Result<(), Failu
     let stages = Vec::from_iter(
         all.filter_map(|it| Some((it.name.clone(), it.stage.as_ref()?.path.clone()))),
     );
-    let shared = blocking::promptly(move || {
+    let shared = blocking::run_with_timeout(move || {
         let mut owners = HashMap::new();
         stages
             .into_iter()

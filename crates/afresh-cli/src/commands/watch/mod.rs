@@ -224,7 +224,7 @@ async fn build_all(
         }
         built.push(Built { rule, digest: *digest, action: *action });
     }
-    foreign::first_looks().await;
+    foreign::await_first_lookups().await;
     state_dir::check_apart(reporting, built.iter().map(|it| &it.rule)).await?;
     Ok(built)
 }

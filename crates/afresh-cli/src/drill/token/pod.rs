@@ -27,7 +27,7 @@ pub fn enter(command: &mut Command, scratch: &Path, api: SocketAddr) -> Result<(
     let may_mount =
         capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
     let view = binds(scratch).map(|binds| View { binds, needs_user_namespace: !may_mount });
-    view.and_then(|view| view.impose_on(command))
+    view.and_then(|view| view.apply_to(command))
         .map_err(|error| failure!("--in-cluster: cannot make a copy of {RUN}: {error}"))
 }
 

@@ -1,7 +1,7 @@
 //! From arguments and configs to files and ports.
 
 use afresh_engine::net::StartTls;
-use afresh_engine::settings::ports::Approach::{self, GreetingOrTls, Plain, Proxied, Tls};
+use afresh_engine::settings::ports::ProbeMethod::{self, GreetingOrTls, Plain, Proxied, Tls};
 
 use super::Fixture;
 
@@ -15,7 +15,7 @@ fn fixture(configs: &[(&str, &str)]) -> Fixture {
     fixture
 }
 
-fn approaches(fixture: &Fixture, line: &str) -> [Approach; 3] {
+fn approaches(fixture: &Fixture, line: &str) -> [ProbeMethod; 3] {
     let files = fixture.files(line);
     [1001, 1002, 1003].map(|port| files.approaches[&port])
 }
@@ -131,12 +131,12 @@ fn mail_and_directory_servers_have_their_own_forms() {
         ("/etc/ldap/slapd.d/cn=config.ldif", "olcTLSCertificateFile: /tls/\n b.pem\n"),
     ]);
     assert_eq!(fixture.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
-    assert_eq!(approaches(&fixture, "MAIL_CONFIG=/tls master")[..2], [Approach::Greeting, Tls]);
+    assert_eq!(approaches(&fixture, "MAIL_CONFIG=/tls master")[..2], [ProbeMethod::Greeting, Tls]);
     assert_eq!(fixture.found("dovecot"), "/tls/a.pem");
-    assert_eq!(approaches(&fixture, "dovecot"), [Approach::Greeting, Tls, GreetingOrTls]);
+    assert_eq!(approaches(&fixture, "dovecot"), [ProbeMethod::Greeting, Tls, GreetingOrTls]);
     assert_eq!(fixture.found("slapd"), "/tls/b.pem");
     let slapd = approaches(&fixture, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
-    assert_eq!(slapd[..2], [Approach::StartTls(StartTls::Ldap), Tls]);
+    assert_eq!(slapd[..2], [ProbeMethod::StartTls(StartTls::Ldap), Tls]);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors(
 fn a_printer_s_port_is_asked_only_if_the_process_has_a_pair() {
     let fixture = fixture(&[]);
     fixture.write("/trusted.pem", fixture.ca.issue().cert);
-    assert_eq!(fixture.files("app /trusted.pem").approaches[&9100], Approach::Avoid);
+    assert_eq!(fixture.files("app /trusted.pem").approaches[&9100], ProbeMethod::Avoid);
     assert_eq!(fixture.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
 }
 

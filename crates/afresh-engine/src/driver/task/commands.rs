@@ -35,7 +35,7 @@ impl Task {
                     || stage.is_some()
                     || !work.rule.sets[set].verify.is_empty() =>
             {
-                let files = self.target_files(machine.telling_paths(set));
+                let files = self.target_files(machine.reload_watch_paths(set));
                 Some(Request { set, revision: version.digest(), files })
             }
             _ => None,

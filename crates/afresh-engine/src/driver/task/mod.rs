@@ -240,7 +240,7 @@ impl Task {
             } else if let Some(flaw) = version.flaw()
                 && let Disk::Valid(revision) = self.files.take(set, seen.clone(), None, at)
             {
-                self.handle_event(Event::Salvaged(revision), at);
+                self.handle_event(Event::PartlyValid(revision), at);
                 seen = flaw.clone();
             }
         }
@@ -271,7 +271,7 @@ impl Task {
             }
             if rule.in_target && presence.process().is_some() {
                 self.files.rooting = Rooting::TryAt(time.instant);
-                self.handle_event(Event::Rerooted, time);
+                self.handle_event(Event::RootChanged, time);
             } else if rule.in_target {
                 self.files.rooting = Rooting::NoProcess;
             }

@@ -30,7 +30,8 @@ impl Task {
         let rollback = self.work.rule.rollback.clone();
         tokio::task::spawn_local(async move {
             looks.await;
-            let allows_retry = OptionFuture::from(rollback.as_ref().map(|it| it.forgive())).await;
+            let allows_retry =
+                OptionFuture::from(rollback.as_ref().map(|it| it.accept_rejected())).await;
             let allows_retry = allows_retry == Some(true);
             let _ = inbox
                 .send(Message::Accepted(Acceptance { has_released_files, allows_retry }, answer));

@@ -32,7 +32,7 @@ impl Task {
         let work = self.work.clone();
         let Some(revision) = self.machine().newest_of(0).map(|it| it.digest) else { return };
         if !work.reads.is_watching(revision) && !self.lanes.reads.is_busy() {
-            let files = self.target_files(self.machine().telling_paths(0));
+            let files = self.target_files(self.machine().reload_watch_paths(0));
             let request = Request { set: 0, revision, files };
             self.lanes.reads.run_unanswered(async move { work.reads.begin(request).await });
         }

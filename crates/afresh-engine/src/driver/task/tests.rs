@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use afresh_core::{Input, Role, Spec};
 use afresh_rules::status::{Problem, State};
-use afresh_rules::{Pacing, Uptake};
+use afresh_rules::{LoadMode, Pacing};
 use afresh_testkit::{PATIENCE, writers};
 use async_trait::async_trait;
 use tokio::task::LocalSet;
@@ -35,7 +35,7 @@ async fn a_rule_that_has_panicked_says_so_in_its_status() {
     let set = FileSet {
         name: String::new(),
         spec: Spec::new(vec![Input::new(&path, Role::Opaque)]),
-        uptake: Uptake::ByItself,
+        load_mode: LoadMode::ByItself,
         reloads: Vec::new(),
         restart: false,
         environment: None,

@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use afresh_rules::{Death, Finding, InstanceId, TargetKind};
+use afresh_rules::{ExitKind, Finding, InstanceId, TargetKind};
 use async_trait::async_trait;
 pub use launch::{Launch, forwarded_signals};
 use tokio::sync::watch::{Receiver, Sender};
@@ -113,7 +113,7 @@ impl Child {
 
     /// Stops whatever is left: the new run of an overlap, or other processes in the program's
     /// group.
-    pub async fn clear_up(&self) {
+    pub async fn stop_remaining(&self) {
         let runs = self.runs.borrow().clone();
         for run in runs {
             self.stop_run(&run).await;
@@ -215,23 +215,25 @@ impl Child {
         let (death, cause) = ending(&run.process, None);
         let death = match self.died_of_reload.get() {
             _ if is_asked || self.leaving.get() => None,
-            Some(died_of_reload) if died_of_reload(&run.process, status) => Some(Death::ByReload),
+            Some(died_of_reload) if died_of_reload(&run.process, status) => {
+                Some(ExitKind::ByReload)
+            }
             _ => Some(death),
         };
         match death {
-            Some(Death::ByReload) => {
+            Some(ExitKind::ByReload) => {
                 tracing::warn!("{what} after the reload signal, so it is started again")
             }
             _ => tracing::info!("{what}"),
         }
         let code = reaper::exit_code(status);
         let Some(death) = death else { return self.finish(code) };
-        if death == Death::Finished && orphans::exist() {
+        if death == ExitKind::Finished && orphans::exist() {
             tracing::warn!(
                 "it left processes behind, which are stopped; if it is a daemon, keep it in the foreground"
             );
         }
-        self.exit_code.set(Some(if death == Death::Finished { code } else { code.max(1) }));
+        self.exit_code.set(Some(if death == ExitKind::Finished { code } else { code.max(1) }));
         self.stop_run(run).await;
         self.presence.send_replace(Presence::Died(cause, death));
     }

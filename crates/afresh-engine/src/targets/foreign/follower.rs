@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use afresh_rules::{Death, Finding};
+use afresh_rules::{ExitKind, Finding};
 use tokio::sync::watch;
 use tokio::time::sleep_until;
 
@@ -212,7 +212,7 @@ impl Follower {
                         Some(pid) => {
                             let cause =
                                 format!("process {pid} exited as soon as it started; see its log");
-                            Presence::Died(cause, Death::Unknown)
+                            Presence::Died(cause, ExitKind::Unknown)
                         }
                         None => Presence::Absent(reason),
                     },
@@ -238,7 +238,7 @@ impl Follower {
 }
 
 /// Waits until the presence of every target that was selected so far is known.
-pub async fn first_looks() {
+pub async fn await_first_lookups() {
     for follower in FOLLOWERS.with_borrow(|all| Vec::from_iter(all.values().cloned())) {
         let _ = follower.presence.subscribe().wait_for(|now| *now != UNKNOWN).await;
     }

@@ -17,7 +17,7 @@ pub use access::unreadable;
 use afresh_rules::{Finding, TargetKind};
 use async_trait::async_trait;
 use follower::Follower;
-pub use follower::first_looks;
+pub use follower::await_first_lookups;
 use selector::Selector;
 use tokio::sync::watch;
 
@@ -27,9 +27,9 @@ use crate::duration;
 use crate::failure::Failure;
 use crate::options::WatchRule;
 use crate::process::{Instance, Signal, procfs};
-use crate::reload::signal::YOUTH;
+use crate::reload::signal::STARTUP_TIME;
 
-/// The target that a rule's flags select, if they select one. Await [`first_looks`] before use.
+/// The target that a rule's flags select, if they select one. Await [`await_first_lookups`] before use.
 pub fn select(rule: &WatchRule) -> Option<Rc<dyn Target>> {
     Some(Rc::new(Foreign {
         follower: Follower::shared(Selector::of(&rule.target, rule.actions.preset)?),
@@ -193,7 +193,7 @@ impl Target for Foreign {
         }
         let Some(process) = self.presence().borrow().process().cloned() else { return findings };
         // A container's process starts as root, and a start script may not have called `exec` yet.
-        if self.is_in_other_container() && process.started().elapsed() < YOUTH {
+        if self.is_in_other_container() && process.started().elapsed() < STARTUP_TIME {
             return findings;
         }
         findings.extend(self.missing_handler().map(Finding::Broken));

@@ -11,7 +11,7 @@ use serde_json::Value;
 use zeroize::Zeroizing;
 
 use super::key::Signer;
-use super::record::{Entry, Outline, Trait};
+use super::record::{Entry, MaterialSummary, Trait};
 use super::selection::Use;
 use crate::workloads::{Id, SECRET};
 use crate::yaml::text;
@@ -70,7 +70,11 @@ fn data<'a>(id: &Id, object: &'a Value) -> Data<'a> {
 }
 
 /// Validates the data as if its keys were files in a directory.
-fn outlines(id: &Id, data: Data<'_>, is_tls: bool) -> Result<BTreeMap<String, Outline>, String> {
+fn outlines(
+    id: &Id,
+    data: Data<'_>,
+    is_tls: bool,
+) -> Result<BTreeMap<String, MaterialSummary>, String> {
     let directory = id.short();
     let directory = Path::new(&directory);
     let role =
@@ -92,13 +96,13 @@ fn outlines(id: &Id, data: Data<'_>, is_tls: bool) -> Result<BTreeMap<String, Ou
         Version::from_stored(&spec, &Vec::from_iter(files)).map_err(|it| it.to_string())?;
     let outline = |(position, file): (usize, &afresh_core::File)| {
         let key = file.path().file_name()?.to_str()?.to_owned();
-        Some((key, Outline::from(version.outline(&spec, position)?)))
+        Some((key, MaterialSummary::from(version.outline(&spec, position)?)))
     };
     Ok(version.files().enumerate().filter_map(outline).collect())
 }
 
-impl From<afresh_core::Outline> for Outline {
-    fn from(outline: afresh_core::Outline) -> Self {
+impl From<afresh_core::MaterialSummary> for MaterialSummary {
+    fn from(outline: afresh_core::MaterialSummary) -> Self {
         let traits = [
             (Trait::Certificate, outline.has_certificate),
             (Trait::Key, outline.has_key),

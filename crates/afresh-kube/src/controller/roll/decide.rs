@@ -6,7 +6,7 @@ use afresh_rules::RestartWindow;
 use jiff::{SignedDuration, Timestamp};
 
 use super::contents::Contents;
-use super::record::{Entry, Evidence, Outline, Trait, WorkloadRecord};
+use super::record::{Entry, Evidence, MaterialSummary, Trait, WorkloadRecord};
 use super::selection::Use;
 use crate::workloads::Id;
 
@@ -167,7 +167,7 @@ fn judge(id: &Id, old: &Entry, new: &Contents, now: Timestamp) -> Option<Obstacl
     if let Some(flaw) = &new.flaw {
         return Some(Obstacle::Invalid(flaw.clone()));
     }
-    let none = Outline::default();
+    let none = MaterialSummary::default();
     let of_key = |key: &String| {
         let [was, is] = [old, &new.entry].map(|entry| entry.tls.get(key).unwrap_or(&none));
         let has_other_pair =
@@ -179,8 +179,8 @@ fn judge(id: &Id, old: &Entry, new: &Contents, now: Timestamp) -> Option<Obstacl
 
 fn judge_key(
     path: &str,
-    was: &Outline,
-    is: &Outline,
+    was: &MaterialSummary,
+    is: &MaterialSummary,
     has_other_pair: bool,
     now: Timestamp,
 ) -> Option<Obstacle> {
@@ -222,7 +222,7 @@ fn judge_key(
 
 /// The validity period of each certificate in use whose replacement expires later.
 fn renewals(old: &Entry, new: &Entry) -> Vec<(Timestamp, Timestamp)> {
-    let renewed = |(key, was): (&String, &Outline)| {
+    let renewed = |(key, was): (&String, &MaterialSummary)| {
         let (_, new_end) = new.tls.get(key)?.validity?;
         was.validity.filter(|&(_, end)| new_end > end)
     };

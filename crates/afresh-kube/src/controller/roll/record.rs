@@ -48,12 +48,12 @@ pub struct Entry {
     pub keys: Option<BTreeSet<String>>,
     /// The TLS material in each key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub tls: BTreeMap<String, Outline>,
+    pub tls: BTreeMap<String, MaterialSummary>,
 }
 
 /// The public facts that a replacement is judged by.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Outline {
+pub struct MaterialSummary {
     pub traits: BTreeSet<Trait>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub issuer: Option<String>,
@@ -73,7 +73,7 @@ pub enum Trait {
     Intermediate,
 }
 
-impl Outline {
+impl MaterialSummary {
     pub fn has(&self, wanted: Trait) -> bool {
         self.traits.contains(&wanted)
     }

@@ -1,6 +1,6 @@
 //! Reports a workload as a rule in the controller's status, metrics, log and Events.
 
-use afresh_engine::report::{RuleReporter, Wording};
+use afresh_engine::report::{NoticeText, RuleReporter};
 use afresh_rules::status::{
     Action, ActionResult, ActionStatus, Notice, Problem, RuleStatus, State,
 };
@@ -153,7 +153,7 @@ impl Publisher {
     }
 
     fn notify(&self, context: &Context, workload: &Workload, notice: Notice) {
-        let mut wording = Wording::from(notice.clone());
+        let mut wording = NoticeText::from(notice.clone());
         if matches!(self.obstacle, Some(Obstacle::Invalid(_))) {
             wording.event = Some("FilesInvalid");
         }

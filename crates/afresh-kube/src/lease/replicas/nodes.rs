@@ -96,7 +96,7 @@ impl Replicas for Nodes {
 
     async fn health(&self, replica: &Replica) -> Health {
         if replica.namespace.is_some() || !dns_name::is_valid(&replica.name) {
-            return unknowable("it is no node");
+            return unknowable("it is not a node");
         }
         self.examine(replica).await.unwrap_or_else(unanswered)
     }

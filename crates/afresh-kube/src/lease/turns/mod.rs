@@ -292,7 +292,7 @@ impl Turns {
     /// Why the Lease cannot be taken from a holder that stopped renewing. This replica's own health
     /// does not count.
     fn takeover_blocker(&self, lease: &Lease, answers: &Answers) -> OrQuestion<Option<String>> {
-        let Some(turn) = lease.turn() else { return Ok(Some("it is no afresh".to_owned())) };
+        let Some(turn) = lease.turn() else { return Ok(Some("it is not afresh".to_owned())) };
         let (holder, me) = (&turn.member.replica, &self.me.replica);
         if !holder.is(me)
             && let Some(phrase) = answers.health(holder)?.fault()

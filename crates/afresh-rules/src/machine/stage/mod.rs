@@ -15,7 +15,7 @@ use crate::set::{START_TICK, Validation};
 use crate::stage::{Confidence, Involvement, Layout, Move, Phase, Stage, Trial};
 use crate::status::{Action, Notice};
 use crate::time::{Alarm, Backoff};
-use crate::{Command, Disk, Revision, Time, Uptake};
+use crate::{Command, Disk, LoadMode, Revision, Time};
 
 impl Machine {
     /// Adds a stage to the rule's one set. `moved` is when the revision in place was put there.
@@ -45,7 +45,7 @@ impl Machine {
         if stage.source.is_read() && has_changed {
             // Skip settling only if no earlier, incomplete change is still settling.
             let is_whole = revision.as_ref().is_some_and(is_whole)
-                && self.sets[0].config.uptake != Uptake::AtStart
+                && self.sets[0].config.load_mode != LoadMode::AtStart
                 && stage
                     .pending()
                     .is_none_or(|_| stage.burst.is_none() || !stage.source.is_valid());
@@ -112,7 +112,7 @@ impl Machine {
     pub(crate) fn needs_restart_to_stage(&self) -> bool {
         let is_waiting = |stage: &Stage| stage.pending().and(stage.confidence()).is_some();
         self.stage.as_deref().is_some_and(is_waiting)
-            && self.sets[0].config.uptake == Uptake::AtStart
+            && self.sets[0].config.load_mode == LoadMode::AtStart
             && self.target.process.is_some()
             && !self.owes_delivery()
     }
@@ -150,10 +150,10 @@ impl Machine {
     /// When the pending revision may become the candidate.
     pub(crate) fn staging_at(&self) -> Option<Instant> {
         let stage = self.stage.as_ref()?;
-        let paced = match self.sets[0].config.uptake {
+        let paced = match self.sets[0].config.load_mode {
             _ if !self.is_up() || stage.layout.kept.is_empty() => None,
             _ if self.order.is_some() => None,
-            Uptake::AtStart => stage.splay_ends.max(self.next_restart),
+            LoadMode::AtStart => stage.splay_ends.max(self.next_restart),
             _ => stage.splay_ends.max(self.next_reload),
         };
         stage.settled_at(self.settle()).max(paced)
@@ -192,9 +192,9 @@ impl Machine {
         }
         let Some(Move { to, rollback }) = next else { return };
         let is_rollback = rollback.is_some();
-        let involvement = match self.sets[0].config.uptake {
+        let involvement = match self.sets[0].config.load_mode {
             _ if !is_up => Involvement::Unseen,
-            Uptake::ByItself => Involvement::Reloaded,
+            LoadMode::ByItself => Involvement::Reloaded,
             _ => Involvement::Unrelated,
         };
         let last = std::mem::replace(&mut stage.trial, Trial::new(now, involvement));
@@ -305,20 +305,20 @@ impl Machine {
     pub(crate) fn owes_delivery(&self) -> bool {
         let (Some(stage), Some(set)) = (&self.stage, self.sets.first()) else { return false };
         (stage.confidence() == Some(Confidence::Untried) || stage.rolled_back_for.is_some())
-            && match set.config.uptake {
-                Uptake::AtStart => set.wants_restart(),
+            && match set.config.load_mode {
+                LoadMode::AtStart => set.wants_restart(),
                 _ => set.wants_reload() && set.attempt.failure.is_none(),
             }
     }
 
     /// Whether the stage has moved for a permitted restart that has yet to begin.
     pub(crate) fn has_switched_for_restart(&self) -> bool {
-        self.owes_delivery() && self.sets[0].config.uptake == Uptake::AtStart
+        self.owes_delivery() && self.sets[0].config.load_mode == LoadMode::AtStart
     }
 
     fn settle(&self) -> Duration {
-        match self.sets[0].config.uptake {
-            Uptake::AtStart if self.is_up() => self.config.pacing.restart_settle,
+        match self.sets[0].config.load_mode {
+            LoadMode::AtStart if self.is_up() => self.config.pacing.restart_settle,
             _ => self.config.pacing.reload_settle,
         }
     }

@@ -10,7 +10,7 @@ use crate::set::{Evidence, Verdict};
 use crate::stage::{Confidence, Involvement, MOST_ATTEMPTS, Move, Phase, Recheck, Stage, Trial};
 use crate::status::Action;
 use crate::time::{Alarm, Backoff, ask_again};
-use crate::{Command, Reading, TargetKind, Wait, WaitEnd};
+use crate::{Command, ReadBy, TargetKind, Wait, WaitEnd};
 
 impl Machine {
     pub(crate) fn judge_trial(&mut self, alarm: &mut Alarm) {
@@ -60,15 +60,9 @@ impl Machine {
             && self.has_way_back()
     }
 
-    pub(crate) fn was_read(
-        &mut self,
-        set: usize,
-        revision: Digest,
-        reading: Reading,
-        now: Instant,
-    ) {
+    pub(crate) fn was_read(&mut self, set: usize, revision: Digest, reading: ReadBy, now: Instant) {
         let is_start = self.watches_for_starts()
-            && matches!(reading, Reading::ByTarget(_))
+            && matches!(reading, ReadBy::Target(_))
             && self.newest_of(set).is_some_and(|it| it.digest == revision);
         match &mut self.stage {
             Some(stage) if is_start => {

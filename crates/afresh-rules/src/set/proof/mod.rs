@@ -26,13 +26,13 @@ use super::Set;
 use super::loaded::{Content, Evidence, RELOADED, Row};
 use super::probes::{GracePeriod, LONGEST_WAIT, NO_PROBE, PERIOD, Trust, Verdict};
 use crate::time::ask_again;
-use crate::{Answer, Revision, Uptake};
+use crate::{Answer, LoadMode, Revision};
 
 impl Set {
     /// Tells the probes' state which leaves and bundles are new. Call this before `loaded` and
     /// `history` are updated with `new`.
     pub(super) fn compare_revisions(&mut self, new: &Revision, now: Instant) {
-        let waits_for_reload = self.config.uptake == Uptake::OnReload;
+        let waits_for_reload = self.config.load_mode == LoadMode::OnReload;
         let (Some(probes), old) = (&mut self.probes, self.history.newest.as_deref()) else {
             return;
         };
@@ -169,7 +169,7 @@ impl Set {
         self.apply_reads();
         if has_reloaded {
             self.credit_reload();
-        } else if tally.is_idle && self.config.uptake == Uptake::OnReload {
+        } else if tally.is_idle && self.config.load_mode == LoadMode::OnReload {
             // An earlier run of afresh sent the reload, and the probe cannot judge it. Reload
             // again.
             self.loaded.edit_ranks(RELOADED, |row| row.holds = Content::Unknown);
@@ -234,9 +234,9 @@ impl Set {
         }
         // A mismatch may cause a reload at once, which is harmless. Before a restart, probe a few
         // more times.
-        let mismatch_grace = match self.config.uptake {
-            Uptake::ByItself if !is_behind => self.config.verify_timeout,
-            Uptake::AtStart if !is_behind => self.config.verify_timeout.min(RECHECK_TIME),
+        let mismatch_grace = match self.config.load_mode {
+            LoadMode::ByItself if !is_behind => self.config.verify_timeout,
+            LoadMode::AtStart if !is_behind => self.config.verify_timeout.min(RECHECK_TIME),
             _ => Duration::ZERO,
         };
         let pause = probes.round.pause(revision, PERIOD);

@@ -7,12 +7,12 @@ use afresh_core::Digest;
 
 use super::usage::{MOST_WATCHED, Mark};
 use crate::set::{Evidence, Row, Set};
-use crate::{Opener, Reading, Revision, Uptake};
+use crate::{LoadMode, Opener, ReadBy, Revision};
 
 impl Set {
     /// The files whose reads would show that a reload was not ignored: those that may have changed.
     /// A program that stops at an earlier bad config never gets to a new certificate.
-    pub fn telling_paths(&self) -> Vec<PathBuf> {
+    pub fn reload_watch_paths(&self) -> Vec<PathBuf> {
         let has_unproven = self.loaded.unproven().any(|row| row.disk.is_some());
         let rows = self.loaded.ranked(..).take_while(|row| !(has_unproven && row.is_proven()));
         let files = rows.filter_map(|row| row.disk.as_ref()).take(MOST_WATCHED);
@@ -20,25 +20,25 @@ impl Set {
     }
 
     /// Notes a read during a reload. It also counts for every later reload of the same revision.
-    pub fn was_read(&mut self, revision: Digest, reading: Reading) {
+    pub fn was_read(&mut self, revision: Digest, reading: ReadBy) {
         if self.history.newest.as_ref().is_none_or(|newest| newest.digest != revision) {
             return;
         }
         match (&reading, &mut self.attempt.read_files) {
-            (Reading::ByTarget(path) | Reading::ByCommand(path), files) => {
+            (ReadBy::Target(path) | ReadBy::Command(path), files) => {
                 files.paths.insert(path.clone());
                 self.apply_read(path);
             }
-            (Reading::Unknown, files) => files.has_gaps = true,
+            (ReadBy::Unknown, files) => files.has_gaps = true,
         }
-        if !matches!(self.attempt.read, Some(Reading::ByTarget(_))) {
+        if !matches!(self.attempt.read, Some(ReadBy::Target(_))) {
             self.attempt.read = Some(reading);
         }
     }
 
     /// Whether the opens of the files are followed through the life of the process.
     pub fn is_traced(&self) -> bool {
-        self.probes.is_some() && self.config.uptake == Uptake::OnReload
+        self.probes.is_some() && self.config.load_mode == LoadMode::OnReload
     }
 
     pub fn was_opened(&mut self, path: &Path, by: Opener, now: Instant) {

@@ -12,7 +12,7 @@ use super::root::is_backup;
 use super::{Setting, Settings};
 
 /// A path that may hold a certificate or key of the server.
-pub struct Lead {
+pub struct MaterialPath {
     pub path: PathBuf,
     /// The setting is known to name the server's own certificate or key, not a CA's or a client's.
     pub is_sure: bool,
@@ -21,9 +21,9 @@ pub struct Lead {
 }
 
 impl Settings<'_> {
-    pub fn leads(&self) -> Vec<Lead> {
+    pub fn material_paths(&self) -> Vec<MaterialPath> {
         let is_sure = self.program.kind != Kind::Other;
-        let mut leads = Vec::new();
+        let mut material_paths = Vec::new();
         for setting in if is_sure { self.known() } else { self.likely() } {
             let named = setting.config.as_ref().map(|it| it.changed);
             for path in setting.values.iter().flat_map(|value| self.paths(&setting, value)) {
@@ -37,17 +37,22 @@ impl Settings<'_> {
                         keys.filter(|it| self.process.root.find(it).is_ok()).collect();
                     paths.extend(keys);
                 }
-                leads.extend(paths.into_iter().map(|path| Lead { path, is_sure, named }));
+                material_paths.extend(paths.into_iter().map(|path| MaterialPath {
+                    path,
+                    is_sure,
+                    named,
+                }));
             }
         }
-        leads
+        material_paths
     }
 
     /// The files that the process has open. Skips backups: a descriptor follows a renamed file.
-    pub fn open_leads(&self) -> Vec<Lead> {
+    pub fn open_material_paths(&self) -> Vec<MaterialPath> {
         let paths = self.process.open_files.iter().filter(|it| has_extension(it, MATERIAL));
-        let lead = |path: &PathBuf| Lead { path: path.clone(), is_sure: false, named: None };
-        paths.filter(|path| !is_backup(path)).map(lead).collect()
+        let material =
+            |path: &PathBuf| MaterialPath { path: path.clone(), is_sure: false, named: None };
+        paths.filter(|path| !is_backup(path)).map(material).collect()
     }
 
     /// Possible passwords for keys and keystores, each with its path if it came from a password
@@ -185,9 +190,9 @@ pub fn unreachable(error: &io::Error) -> Option<String> {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::INVAL) => {
             None
         }
-        Some(Errno::ACCESS) => {
-            Some("a file that it names is in a closed directory; run as root".into())
-        }
+        Some(Errno::ACCESS) => Some(
+            "a file that it names is in a directory that afresh may not read; run as root".into(),
+        ),
         _ => Some(format!("cannot look for a file that it names: {error}")),
     }
 }
