@@ -2,85 +2,117 @@
 //!
 //! Every value comes from the registry at request time, so no series outlives its rule or file.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
+use std::iter::once;
+use std::rc::Rc;
 
 use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
 use jiff::Timestamp;
 use strum::VariantArray;
 
-use super::registry::Registry;
+use super::registry::{Published, Registry, map_rules};
 use super::text::escape;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn render(registry: &Registry, now: Timestamp) -> String {
-    let (mut page, rules) = (Page::default(), registry.rules());
-
-    page.family("afresh_build_info", "gauge", "The version of afresh.");
-    page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-
-    page.family("afresh_rule_state", "gauge", "1 for the state that the rule is in.");
-    for (rule, _) in &rules {
-        for &state in State::VARIANTS {
-            let labels = [("rule", &*rule.name), ("state", state.as_ref())];
-            page.sample(&labels, u8::from(rule.state == state));
-        }
-    }
-
-    let help = "For how long the version in use has been behind the newest valid one.";
-    page.family("afresh_stale_seconds", "gauge", help);
-    for (rule, _) in &rules {
-        let behind = rule.behind_since.map_or(0.0, |since| now.duration_since(since).as_secs_f64());
-        page.sample(&[("rule", &rule.name)], (behind.max(0.0) * 1000.0).round() / 1000.0);
-    }
-
-    page.family("afresh_rollout_halted", "gauge", "1 while a restart waits for a halted rollout.");
-    for (rule, _) in &rules {
-        page.sample(&[("rule", &rule.name)], u8::from(rule.halted));
-    }
-
-    page.family("afresh_hold", "gauge", "1 while the rule is paused, or waits for its window.");
-    for (rule, _) in &rules {
-        for kind in RuleStatus::HOLDS {
-            let has_it = rule.hold.as_deref() == Some(kind);
-            page.sample(&[("rule", &rule.name), ("kind", kind)], u8::from(has_it));
-        }
-    }
-
-    page.family("afresh_problem", "gauge", "1 for each problem that the rule has.");
-    for (rule, _) in &rules {
-        for kind in Problem::KINDS {
-            let has_it = rule.problems.iter().any(|problem| problem.kind == kind);
-            page.sample(&[("rule", &rule.name), ("kind", kind)], u8::from(has_it));
-        }
-    }
-
-    page.family("afresh_actions_total", "counter", "Actions taken, by how they ended.");
-    for (rule, tally) in &rules {
-        // Zeros too, or `increase` would miss the first failure.
-        for &action in Action::VARIANTS {
-            for &result in ActionResult::VARIANTS {
-                let labels = [
-                    ("rule", &*rule.name),
-                    ("action", action.as_ref()),
-                    ("result", result.as_ref()),
-                ];
-                page.sample(&labels, tally[action as usize][result as usize]);
-            }
-        }
-    }
-
-    let help = "When the certificate on disk, or the one in use, expires.";
-    page.family("afresh_certificate_expiry_timestamp_seconds", "gauge", help);
-    for (rule, _) in &rules {
-        for ((path, source), expiry) in expiries(rule) {
-            let labels = [("rule", &*rule.name), ("path", &path), ("source", source)];
-            page.sample(&labels, expiry.as_second());
-        }
-    }
-    page.text
+/// The page in pieces. Each is rendered only when it is asked for.
+pub fn render(registry: Rc<RefCell<Registry>>, now: Timestamp) -> impl Iterator<Item = String> {
+    let build = heading("afresh_build_info", "gauge", "The version of afresh.")
+        + concat!("afresh_build_info{version=\"", env!("CARGO_PKG_VERSION"), "\"} 1\n");
+    let families = FAMILIES.iter().flat_map(move |family| {
+        let samples = map_rules(registry.clone(), move |rule| {
+            let start = format!("{}{{rule=\"{}\"", family.name, quote(&rule.status.name));
+            let mut samples = Samples { text: String::new(), start, now };
+            (family.add)(&rule, &mut samples);
+            samples.text
+        });
+        once(heading(family.name, family.kind, family.help)).chain(samples)
+    });
+    once(build).chain(families)
 }
+
+struct Family {
+    name: &'static str,
+    kind: &'static str,
+    help: &'static str,
+    add: fn(&Published<'_>, &mut Samples),
+}
+
+static FAMILIES: [Family; 7] = [
+    Family {
+        name: "afresh_rule_state",
+        kind: "gauge",
+        help: "1 for the state that the rule is in.",
+        add: |rule, samples| {
+            for &state in State::VARIANTS {
+                samples.add(&[("state", state.as_ref())], u8::from(rule.status.state == state));
+            }
+        },
+    },
+    Family {
+        name: "afresh_stale_seconds",
+        kind: "gauge",
+        help: "For how long the version in use has been behind the newest valid one.",
+        add: |rule, samples| {
+            let since = rule.status.behind_since.unwrap_or(samples.now);
+            let behind = samples.now.duration_since(since).as_secs_f64();
+            samples.add(&[], (behind.max(0.0) * 1000.0).round() / 1000.0);
+        },
+    },
+    Family {
+        name: "afresh_rollout_halted",
+        kind: "gauge",
+        help: "1 while a restart waits for a halted rollout.",
+        add: |rule, samples| samples.add(&[], u8::from(rule.status.halted)),
+    },
+    Family {
+        name: "afresh_hold",
+        kind: "gauge",
+        help: "1 while the rule is paused, or waits for its window.",
+        add: |rule, samples| {
+            for kind in RuleStatus::HOLDS {
+                samples.add(&[("kind", kind)], u8::from(rule.status.hold.as_deref() == Some(kind)));
+            }
+        },
+    },
+    Family {
+        name: "afresh_problem",
+        kind: "gauge",
+        help: "1 for each problem that the rule has.",
+        add: |rule, samples| {
+            for kind in Problem::KINDS {
+                let has_it = rule.status.problems.iter().any(|problem| problem.kind == kind);
+                samples.add(&[("kind", kind)], u8::from(has_it));
+            }
+        },
+    },
+    Family {
+        name: "afresh_actions_total",
+        kind: "counter",
+        help: "Actions taken, by how they ended.",
+        add: |rule, samples| {
+            // Zeros too, or `increase` would miss the first failure.
+            for &action in Action::VARIANTS {
+                for &result in ActionResult::VARIANTS {
+                    let labels = [("action", action.as_ref()), ("result", result.as_ref())];
+                    samples.add(&labels, rule.actions[action as usize][result as usize]);
+                }
+            }
+        },
+    },
+    Family {
+        name: "afresh_certificate_expiry_timestamp_seconds",
+        kind: "gauge",
+        help: "When the certificate on disk, or the one in use, expires.",
+        add: |rule, samples| {
+            for ((path, source), expiry) in expiries(&rule.with_lists()) {
+                samples.add(&[("path", &quote(&path)), ("source", source)], expiry.as_second());
+            }
+        },
+    },
+];
 
 /// Keyed by path and source. A series may appear only once, so a file gets its earliest expiry.
 fn expiries(rule: &RuleStatus) -> BTreeMap<(String, &'static str), Timestamp> {
@@ -97,24 +129,29 @@ fn expiries(rule: &RuleStatus) -> BTreeMap<(String, &'static str), Timestamp> {
     expiries
 }
 
-#[derive(Default)]
-struct Page {
+/// The samples of one rule in one family.
+struct Samples {
     text: String,
-    family: &'static str,
+    /// The family's name and the rule's label.
+    start: String,
+    now: Timestamp,
 }
 
-impl Page {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.family = name;
-        let _ = writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+impl Samples {
+    /// A label that holds outside text has to be [`quote`]d.
+    fn add(&mut self, labels: &[(&str, &str)], value: impl Display) {
+        self.text += &self.start;
+        self.text.extend(labels.iter().flat_map(|&(name, label)| [",", name, "=\"", label, "\""]));
+        let _ = writeln!(self.text, "}} {value}");
     }
+}
 
-    fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        let quote = |label| escape(label).replace('\\', r"\\").replace('"', r#"\""#);
-        let labels = labels.iter().map(|(name, label)| format!("{name}=\"{}\"", quote(label)));
-        let labels = Vec::from_iter(labels).join(",");
-        let _ = writeln!(self.text, "{}{{{labels}}} {value}", self.family);
-    }
+fn heading(name: &str, kind: &str, help: &str) -> String {
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+}
+
+fn quote(label: &str) -> String {
+    escape(label).replace('\\', r"\\").replace('"', r#"\""#)
 }
 
 #[cfg(test)]
@@ -122,11 +159,34 @@ mod tests {
     use super::*;
     use crate::report::samples::{at, certificate, rule};
 
-    fn registry_of(status: RuleStatus) -> Registry {
+    fn registry_of(status: RuleStatus) -> Rc<RefCell<Registry>> {
         let (mut registry, name) = (Registry::default(), status.name.clone());
         registry.join(&name);
         registry.publish(&name, status);
-        registry
+        Rc::new(registry.into())
+    }
+
+    fn render(registry: &Rc<RefCell<Registry>>, now: Timestamp) -> String {
+        super::render(registry.clone(), now).collect()
+    }
+
+    #[test]
+    fn rules_that_come_and_go_during_a_response_repeat_no_series() {
+        let registry = registry_of(rule("m"));
+        let mut page = String::new();
+        for (index, piece) in super::render(registry.clone(), at(0)).enumerate() {
+            page += &piece;
+            let (name, mut registry) = (["a", "z"][index % 2], registry.borrow_mut());
+            if index % 3 == 0 {
+                registry.leave(name);
+            } else {
+                registry.join(name);
+                registry.publish(name, rule(name));
+            }
+        }
+        let lines = std::collections::HashSet::<_>::from_iter(page.lines());
+        assert_eq!(lines.len(), page.lines().count(), "{page}");
+        assert!(page.contains("afresh_stale_seconds{rule=\"m\"}") && page.contains("rule=\"z\""));
     }
 
     #[test]
@@ -151,12 +211,12 @@ mod tests {
 
     #[test]
     fn a_rule_is_shown_until_its_last_reporter_leaves() {
-        let mut registry = registry_of(rule("web"));
-        registry.count("web", Action::Restart, ActionResult::Failure);
-        registry.join("web");
-        registry.leave("web");
+        let registry = registry_of(rule("web"));
+        registry.borrow_mut().count("web", Action::Restart, ActionResult::Failure);
+        registry.borrow_mut().join("web");
+        registry.borrow_mut().leave("web");
         assert!(render(&registry, at(0)).contains(r#"action="restart",result="failure"} 1"#));
-        registry.leave("web");
+        registry.borrow_mut().leave("web");
         assert!(!render(&registry, at(0)).contains("web"));
     }
 }

@@ -1,6 +1,8 @@
 //! The latest status of every rule, which the status port shows.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::rc::Rc;
 
 use afresh_rules::status::{Action, ActionResult, Problem, RuleStatus, State};
@@ -62,15 +64,38 @@ impl Registry {
             }
         }
     }
+}
 
-    /// The rules that have published a status, by name.
-    pub fn rules(&self) -> Vec<(RuleStatus, &Tally)> {
-        let rules = self.entries.values().filter_map(|entry| {
-            let mut status = RuleStatus::clone(entry.status.as_ref()?);
-            entry.lister.iter().for_each(|add_lists| add_lists(&mut status));
-            Some((status, &entry.actions))
-        });
-        rules.collect()
+/// Maps the rules that have published a status, in order of name. The registry is borrowed for one
+/// rule at a time, so it may change while a slow client is served.
+pub fn map_rules<T>(
+    registry: Rc<RefCell<Registry>>,
+    mut map: impl FnMut(Published<'_>) -> T,
+) -> impl Iterator<Item = T> {
+    let mut after = Bound::Unbounded;
+    std::iter::from_fn(move || {
+        let registry = registry.borrow();
+        let mut rest = registry.entries.range::<String, _>((after.as_ref(), Bound::Unbounded));
+        let (name, rule) = rest.find_map(|(name, Entry { status, lister, actions, .. })| {
+            Some((name, Published { status: status.as_ref()?, actions, lister: lister.as_ref() }))
+        })?;
+        after = Bound::Excluded(name.clone());
+        Some(map(rule))
+    })
+}
+
+pub struct Published<'a> {
+    /// Without its lists of files.
+    pub status: &'a RuleStatus,
+    pub actions: &'a Tally,
+    lister: Option<&'a Lister>,
+}
+
+impl Published<'_> {
+    pub fn with_lists(&self) -> RuleStatus {
+        let mut status = self.status.clone();
+        self.lister.iter().for_each(|add_lists| add_lists(&mut status));
+        status
     }
 }
 
