@@ -16,12 +16,13 @@ use futures_util::future::{OptionFuture, join_all};
 
 use super::{cluster, mounts, state_dir};
 
-/// Keeps a rule's findings up to date: some show only once there is a process. Never returns.
+/// Keeps a rule's findings up to date: some show only once there is a process. Returns when
+/// they can no longer change.
 pub async fn follow(rule: &Rule, handle: &RuleHandle) {
     let mut presence = rule.target.as_ref().map(|target| target.presence());
     let mut search = mounts::Search::default();
     loop {
-        let findings = findings(rule, &mut search).await;
+        let findings = Box::pin(findings(rule, &mut search)).await;
         // A broken set-up is a problem until it is mended, so check it again periodically.
         let is_broken = findings.iter().any(Finding::is_broken);
         handle.set_findings(findings);
@@ -37,7 +38,7 @@ pub async fn follow(rule: &Rule, handle: &RuleHandle) {
             Some(Ok(())) = OptionFuture::from(presence.as_mut().map(|it| it.changed())) => {}
             () = tokio::time::sleep(Duration::from_secs(10)), if is_broken => {}
             Some(()) = OptionFuture::from(until_old_enough.map(tokio::time::sleep)) => {}
-            else => std::future::pending().await,
+            else => return,
         }
     }
 }

@@ -17,6 +17,7 @@ use afresh_engine::targets::child::{Child, Launch, Stopping, Style, forwarded_si
 use afresh_engine::{blocking, control, duration};
 use afresh_rules::Disk;
 use afresh_rules::status::State;
+use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::assemble::{DEFAULT_RULE, Parts};
@@ -131,7 +132,7 @@ pub async fn main(Args { options, reporting }: Args) -> Result<ExitCode, Failure
         biased;
         code = child.ended() => Ok(code.into()),
         never = forward => never,
-        () = preflight::follow(&rule, &handle) => Ok(ExitCode::FAILURE),
+        never = preflight::follow(&rule, &handle).then(|()| std::future::pending()) => never,
         () = outlive_rule => Ok(ExitCode::FAILURE),
         result = serve => result,
     };

@@ -62,11 +62,11 @@ impl Engine {
 
     /// Runs a rule until its handle is stopped or dropped.
     pub fn spawn(&self, rule: Rule) -> Rc<RuleHandle> {
-        self.spawn_after(rule, None)
+        self.spawn_after(rule.into(), None)
     }
 
     /// Like [`Self::spawn`], for a rule that replaces one that ended with `record`.
-    pub fn spawn_after(&self, rule: Rule, record: Option<Record>) -> Rc<RuleHandle> {
+    pub fn spawn_after(&self, rule: Rc<Rule>, record: Option<Record>) -> Rc<RuleHandle> {
         let (name, target) = (rule.name.clone(), rule.target.as_ref().map(|it| it.describe()));
         let lock = target.map(|name| self.targets.borrow_mut().entry(name).or_default().clone());
         let store = rule.state_dir(self.state_dir.as_deref());

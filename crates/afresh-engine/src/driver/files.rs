@@ -51,7 +51,7 @@ impl Files {
         for (set, files) in rule.sets.iter().enumerate() {
             let (mut spec, inbox) = (files.spec.clone(), inbox.clone());
             (spec.root, spec.previous) = (root.clone().or(spec.root), previous.clone());
-            let sink = move |seen| _ = inbox.send(Message::Observed(set, seen, now()));
+            let sink = move |seen| inbox.send(Message::Observed(set, seen, now()));
             self.watches.push(Rc::new(afresh_core::watch(spec, sink)));
         }
     }

@@ -63,7 +63,7 @@ impl RuleHandle {
 
     /// Replaces the findings among the status's notes, and warns of the new ones.
     pub fn set_findings(&self, findings: Vec<Finding>) {
-        let _ = self.inbox.send(Event::Findings(findings).into());
+        self.inbox.send(Event::Findings(findings).into());
     }
 
     pub(super) fn set_pause(&self, pause: Option<Pause>) {
@@ -71,20 +71,20 @@ impl RuleHandle {
         let end = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
         let verb = if pause.is_some() { "paused" } else { "resumed" };
         self.reporter.notice(Notice::Ordered(format!("{verb} by an operator{end}")));
-        let _ = self.inbox.send(Event::Paused(pause).into());
+        self.inbox.send(Event::Paused(pause).into());
     }
 
     /// Returns once the action has been made, or with the reason why it was not.
     pub async fn order(&self, order: Order) -> Result<(), String> {
         let (sender, answer) = oneshot::channel();
-        let _ = self.inbox.send(Message::Order(order, sender));
+        self.inbox.send(Message::Order(order, sender));
         answer.await.unwrap_or_else(|_| Err("the rule has ended".to_owned()))
     }
 
     /// Ends the rule's holds, and returns a description of each.
     pub async fn accept(&self) -> Vec<String> {
         let (sender, answer) = oneshot::channel();
-        let _ = self.inbox.send(Message::Accept(sender));
+        self.inbox.send(Message::Accept(sender));
         answer.await.unwrap_or_default()
     }
 
@@ -118,12 +118,12 @@ impl RuleHandle {
 
     /// Lets running actions finish, and starts no new ones.
     pub fn wind_down(&self) {
-        let _ = self.inbox.send(Message::WindDown);
+        self.inbox.send(Message::WindDown);
     }
 
     /// Gives a reload, the permits and the record a moment to finish, and ends the rule.
     pub async fn stop(&self) {
-        let _ = self.inbox.send(Message::Stop);
+        self.inbox.send(Message::Stop);
         self.ended().await;
     }
 
@@ -135,6 +135,6 @@ impl RuleHandle {
 
 impl Drop for RuleHandle {
     fn drop(&mut self) {
-        let _ = self.inbox.send(Message::Stop);
+        self.inbox.send(Message::Stop);
     }
 }

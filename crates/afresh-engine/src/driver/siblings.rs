@@ -54,7 +54,7 @@ impl Siblings {
 
     pub fn dismiss(&self, old: &InstanceId) {
         for member in self.members.borrow().get(&old.pid).into_iter().flat_map(BTreeMap::values) {
-            let _ = member.inbox.send(Event::ExitExpected(old.clone()).into());
+            member.inbox.send(Event::ExitExpected(old.clone()).into());
         }
     }
 

@@ -25,7 +25,23 @@ use crate::reload::Change;
 use crate::report::serving::OutOfService;
 use crate::targets::Restart;
 
-pub type Inbox = mpsc::UnboundedSender<Message>;
+/// Messages are boxed, since even an empty channel keeps room for 32.
+#[derive(Clone)]
+pub struct Inbox(mpsc::UnboundedSender<Box<Message>>);
+
+pub type Messages = mpsc::UnboundedReceiver<Box<Message>>;
+
+impl Inbox {
+    pub fn new() -> (Self, Messages) {
+        let (sender, messages) = mpsc::unbounded_channel();
+        (Self(sender), messages)
+    }
+
+    /// A rule that has ended ignores the message.
+    pub fn send(&self, message: Message) {
+        let _ = self.0.send(Box::new(message));
+    }
+}
 
 /// Messages carry the time of their cause, since afresh may be frozen while they are queued.
 pub enum Message {
@@ -64,7 +80,7 @@ impl Lane {
         let (inbox, step) = (inbox.clone(), step.map(Into::into).boxed_local());
         *self = Self(Some(tokio::task::spawn_local(async move {
             let result = AssertUnwindSafe(step).catch_unwind().await;
-            let _ = inbox.send(result.unwrap_or_else(|_| fallback().into()));
+            inbox.send(result.unwrap_or_else(|_| fallback().into()));
         })));
     }
 
@@ -84,7 +100,7 @@ impl Drop for Lane {
 }
 
 pub struct Work {
-    pub rule: Rule,
+    pub rule: Rc<Rule>,
     /// Shared with the other rules of the same target.
     pub target_lock: Arc<Mutex<()>>,
     pub held: RefCell<Option<OwnedMutexGuard<()>>>,
@@ -123,7 +139,7 @@ impl Work {
         let validation = stage.validate(&**validator, &change, present);
         let (result, was_exposed) = self.reads.ignoring(validation).await;
         if was_exposed {
-            let _ = inbox.send(Event::CandidateExposed.into());
+            inbox.send(Event::CandidateExposed.into());
         }
         done(result)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
+use std::rc::Rc;
 
 use afresh_core::Digest;
 use afresh_engine::blocking;
@@ -11,7 +12,7 @@ use afresh_engine::paths::resolve;
 
 /// A rule, with the digests of its [`Entry`](crate::config::Entry).
 pub struct Built {
-    pub rule: Rule,
+    pub rule: Rc<Rule>,
     pub digest: Digest,
     pub action: Digest,
 }
@@ -142,7 +143,7 @@ fn paths_only_in<'a>(
 
 /// Finds what would keep a new rule's stage from opening, and writes nothing.
 pub async fn check_stages(kept: &[&Rule], changed: &[Built]) -> Result<(), Failure> {
-    let all = kept.iter().copied().chain(changed.iter().map(|it| &it.rule));
+    let all = kept.iter().copied().chain(changed.iter().map(|it| &*it.rule));
     let stages = Vec::from_iter(
         all.filter_map(|it| Some((it.name.clone(), it.stage.as_ref()?.path.clone()))),
     );

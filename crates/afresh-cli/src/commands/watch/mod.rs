@@ -87,8 +87,8 @@ pub async fn serve(
     let built = build_all(&entries, entries.len(), reporting).await?;
     // A missing `--pid` process cannot come back, so fail. With several rules, keep the others
     // running.
-    if let ([only], [Built { rule: Rule { target: Some(target), .. }, .. }]) =
-        (&entries[..], &built[..])
+    if let ([only], [Built { rule, .. }]) = (&entries[..], &built[..])
+        && let Some(target) = &rule.target
         && let (Some(_), Presence::Absent(reason)) =
             (only.rule.target.pid, &*target.presence().borrow())
     {
@@ -100,7 +100,7 @@ pub async fn serve(
             format!("send {signal}, and KILL after {grace}; its supervisor has to start it again")
         });
         return Ok(
-            preflight::dry_run(built.iter().map(|it| &it.rule).zip(restarts), reporting).await
+            preflight::dry_run(built.iter().map(|it| &*it.rule).zip(restarts), reporting).await
         );
     }
     drop(entries);
@@ -222,10 +222,10 @@ async fn build_all(
         if let Some(stage) = &rule.stage {
             stage.check_paths().await.map_err(|it| of_rule(it, name, count))?;
         }
-        built.push(Built { rule, digest: *digest, action: *action });
+        built.push(Built { rule: rule.into(), digest: *digest, action: *action });
     }
     foreign::await_first_lookups().await;
-    state_dir::check_apart(reporting, built.iter().map(|it| &it.rule)).await?;
+    state_dir::check_apart(reporting, built.iter().map(|it| &*it.rule)).await?;
     Ok(built)
 }
 

@@ -8,7 +8,7 @@ use afresh_engine::driver::{Engine, Rule, RuleHandle};
 use afresh_engine::failure::Failure;
 use afresh_rules::status::{Notice, State};
 use futures_util::future::join_all;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::{AbortHandle, spawn_local};
 
 use super::edits::{self, Built, Edit, Moves, Outcome};
 use crate::commands::preflight;
@@ -23,7 +23,7 @@ pub struct Rules {
 struct Running {
     built: Built,
     handle: Rc<RuleHandle>,
-    preflight: JoinHandle<()>,
+    preflight: AbortHandle,
 }
 
 impl Rules {
@@ -32,7 +32,7 @@ impl Rules {
     }
 
     pub fn handles(&self) -> impl Iterator<Item = (&Rule, &Rc<RuleHandle>)> {
-        self.running.values().map(|it| (&it.built.rule, &it.handle))
+        self.running.values().map(|it| (&*it.built.rule, &it.handle))
     }
 
     pub fn is_running(&self, name: &str, digest: Digest) -> bool {
@@ -45,7 +45,10 @@ impl Rules {
         let handle =
             self.engine.spawn_after(rule.clone(), predecessor.and_then(RuleHandle::last_record));
         let (own_rule, own_handle) = (rule.clone(), handle.clone());
-        let preflight = spawn_local(async move { preflight::follow(&own_rule, &own_handle).await });
+        // Boxed, so that its memory is freed when it ends, though the task's handle is kept.
+        let preflight =
+            spawn_local(Box::pin(async move { preflight::follow(&own_rule, &own_handle).await }));
+        let preflight = preflight.abort_handle();
         self.running.insert(rule.name.clone(), Running { built, handle, preflight });
     }
 
@@ -53,7 +56,7 @@ impl Rules {
     /// unchanged rules.
     pub async fn plan(&mut self, changed: Vec<Built>, kept: &[String]) -> Result<(), Failure> {
         let mut gone = BTreeMap::from_iter(self.running.iter().map(|(name, it)| (name, &it.built)));
-        let kept = Vec::from_iter(kept.iter().filter_map(|name| Some(&gone.remove(name)?.rule)));
+        let kept = Vec::from_iter(kept.iter().filter_map(|name| Some(&*gone.remove(name)?.rule)));
         edits::check_stages(&kept, &changed).await?;
         self.edits = edits::pair(gone, changed);
         Ok(())
@@ -92,7 +95,7 @@ impl Rules {
         let olds = self.edits.iter().map(|edit| self.running.get(edit.old.as_ref()?));
         let olds = Vec::from_iter(olds);
         let rules = Vec::from_iter(olds.iter().zip(&self.edits).map(|(old, edit)| {
-            [old.map(|it| &it.built), edit.new.as_ref()].map(|it| Some(&it?.rule))
+            [old.map(|it| &it.built), edit.new.as_ref()].map(|it| Some(&*it?.rule))
         }));
         let (moves, mut behind, mut paused) = (Moves::of(&rules), Vec::new(), Vec::new());
         for (giver, old) in olds.iter().enumerate().filter_map(|(at, old)| Some((at, (*old)?))) {
@@ -107,7 +110,10 @@ impl Rules {
             }
         }
         for taker in behind {
-            self.edits[taker].new.iter_mut().for_each(|it| it.rule.catch_up = true);
+            self.edits[taker]
+                .new
+                .iter_mut()
+                .for_each(|it| Rc::make_mut(&mut it.rule).catch_up = true);
         }
         for (giver, taker) in paused {
             let shared = self.engine.edit_pauses(Some(&taker), |it| it.share(&giver, &taker)).await;

@@ -16,14 +16,14 @@ use afresh_core::{Observation, Version, Watch};
 use afresh_rules::{Command, Disk, Event, Machine, Outcome, Pause, Record, TargetKind, Time};
 use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::time::sleep_until;
 
 use super::files::{Files, Rooting};
 use super::publish::Publisher;
 use super::siblings::{Member, Siblings};
 use super::store::Store;
-use super::work::{Inbox, Lane, Message, Work};
+use super::work::{Inbox, Lane, Message, Messages, Work};
 use super::{Rule, RuleHandle, now};
 use crate::report::RuleReporter;
 use crate::report::serving::OutOfService;
@@ -40,9 +40,9 @@ pub struct Context {
     pub pause: Option<Pause>,
 }
 
-pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
+pub fn spawn(rule: Rc<Rule>, context: Context) -> RuleHandle {
     let Context { target_lock, siblings, store, reporter, record, pause } = context;
-    let (inbox, messages) = mpsc::unbounded_channel();
+    let (inbox, messages) = Inbox::new();
     let publisher = Publisher::new(&rule, reporter.clone());
     let is_tracing = watch::Sender::new(true);
     let handle = RuleHandle {
@@ -52,12 +52,13 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
         inbox: inbox.clone(),
         store: store.clone(),
     };
-    tokio::task::spawn_local(async move {
+    // The start and the end are boxed, so that a rule does not carry their state all its life.
+    let start = Box::pin(async move {
         let stored = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
         let record = record.or(stored);
         let (held, drained, is_outdated, action_wait, permit_wait, reads, given_up) =
             Default::default();
-        let mut task = Task {
+        let task = Task {
             machine: Rc::new(rule.machine(store.is_some(), record).into()),
             tracing_epoch: None,
             files: Files::new(&rule),
@@ -90,10 +91,14 @@ pub fn spawn(rule: Rule, context: Context) -> RuleHandle {
         task.publisher.reporter.set_lister(move |status| {
             machine.upgrade().into_iter().for_each(|machine| machine.borrow().add_lists(status));
         });
+        task
+    });
+    tokio::task::spawn_local(async move {
+        let mut task = start.await;
         if AssertUnwindSafe(task.run(messages)).catch_unwind().await.is_err() {
             task.publisher.crashed();
         }
-        task.finish().await;
+        Box::pin(task.finish()).await;
     });
     handle
 }
@@ -137,7 +142,7 @@ enum Ending {
 }
 
 impl Task {
-    async fn run(&mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
+    async fn run(&mut self, mut messages: Messages) {
         let work = self.work.clone();
         if let Some(rollback) = &work.rule.rollback
             && rollback.is_unfinished().await
@@ -202,7 +207,7 @@ impl Task {
             // Bounded, so that a flood of changes cannot keep the machine from acting.
             for _ in 0..=messages.len() {
                 if let Some(message) = message.take().or_else(|| messages.try_recv().ok()) {
-                    self.take(message);
+                    self.take(*message);
                 }
             }
         }
@@ -366,14 +371,15 @@ impl Task {
         Some(asked + grace)
     }
 
-    async fn finish(mut self) {
+    async fn finish(&mut self) {
         self.lanes = Lanes::default();
         self.update_siblings(None);
         self.publisher
             .view
             .send_modify(|view| view.last_record = Some(self.machine().record().into()));
         if self.machine().activity().has_unused_permits {
-            let _ = tokio::time::timeout(RELEASE_GRACE, self.work.release(Outcome::Unused)).await;
+            let _ = tokio::time::timeout(RELEASE_GRACE, self.work.clone().release(Outcome::Unused))
+                .await;
         }
         if let Some(store) = &self.store {
             store.flushed().await;

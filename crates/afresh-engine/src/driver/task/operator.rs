@@ -33,8 +33,7 @@ impl Task {
             let allows_retry =
                 OptionFuture::from(rollback.as_ref().map(|it| it.accept_rejected())).await;
             let allows_retry = allows_retry == Some(true);
-            let _ = inbox
-                .send(Message::Accepted(Acceptance { has_released_files, allows_retry }, answer));
+            inbox.send(Message::Accepted(Acceptance { has_released_files, allows_retry }, answer));
         });
     }
 
