@@ -41,6 +41,12 @@ impl Stamp {
         may_have_moved.then_some(self.ctime)
     }
 
+    /// Whether this is the directory of `before`, with the same access, and was not just renamed.
+    pub fn only_members_differ(&self, before: &Self) -> bool {
+        let fixed = |it: &Self| (it.kind, it.identity, it.access);
+        self.kind == FileType::Directory && fixed(self) == fixed(before) && self.ctime <= self.mtime
+    }
+
     /// Whether a write at `now` could leave the stamp as it is, because file times are coarse.
     pub fn is_racy(&self, now: SystemTime) -> bool {
         let since_epoch = self.ctime.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

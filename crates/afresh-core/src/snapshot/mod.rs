@@ -111,16 +111,16 @@ impl Scanner {
         std::mem::take(&mut self.rewrites).into_iter().filter_map(reopen).collect()
     }
 
-    /// Updates a large snapshot in place. Returns false if a full scan is needed.
+    /// Confirms a small snapshot, or updates a large one in place. Returns false if a full scan is
+    /// needed.
     fn update(&mut self, request: &Request, registrar: &mut dyn WatchRegistrar) -> bool {
         if !self.snapshot.is_large() {
-            return false;
+            return !registrar.has_gaps() && self.is_quiet(request);
         }
         match request.depth {
             Depth::Hinted => self.patch(request, registrar),
             Depth::Full => false,
             Depth::Content if registrar.has_gaps() => false,
-
             _ if audit::changed_listing(&self.disk, &self.spec, &self.snapshot).is_some() => false,
             depth => {
                 let mut touched = request.touched.clone();
@@ -129,6 +129,17 @@ impl Scanner {
                 self.patch(&Request { depth, touched, busy_files, ..*request }, registrar)
             }
         }
+    }
+
+    /// Whether `request` is a poll that finds nothing. Most are, so this takes the fewest calls.
+    fn is_quiet(&self, request: &Request) -> bool {
+        let Self { spec, disk, snapshot, .. } = self;
+        let trusts_watches = spec.events && request.depth == Depth::Stat;
+        matches!(request.depth, Depth::Stat | Depth::Content)
+            && request.touched.is_empty()
+            // A stage copies access control lists, which only a full scan reads.
+            && !spec.is_staged
+            && audit::is_current(disk, spec, snapshot, request.depth, trusts_watches)
     }
 
     /// Reads only the touched files. Returns false if a full scan is needed.

@@ -371,8 +371,8 @@ impl Pass<'_> {
         origin: Origin,
         real: &Path,
         stamp: Stamp,
-        known: Option<Entry>,
-    ) -> Result<Entry, Problem> {
+        known: Option<Box<Entry>>,
+    ) -> Result<Box<Entry>, Problem> {
         let (is_racy, modified) = (stamp.is_racy(SystemTime::now()), origin.modified);
         let opened = self.disk.open(real, stamp);
         let is_replaced = match &opened {
@@ -390,7 +390,7 @@ impl Pass<'_> {
         self.outcome.differs |= !known.is_some_and(|known| Arc::ptr_eq(&known, &file));
         let path = &file.origin.path;
         let real = if path.as_os_str() == real.as_os_str() { path.clone() } else { real.into() };
-        Ok(Entry { file, real, stamp, modified, is_racy })
+        Ok(Box::new(Entry { file, real, stamp, modified, is_racy }))
     }
 
     fn too_many(&self, input: usize) -> Problem {

@@ -73,6 +73,19 @@ impl PathResolver {
             .map(|(real, _)| real.as_path())
     }
 
+    /// Whether resolving again would give the same paths and times. Hops that `skips` accepts are
+    /// not examined.
+    pub fn is_unchanged(&self, disk: &Disk, skips: impl Fn(&Path, FileType) -> bool) -> bool {
+        self.hops.iter().all(|(real, hop)| match hop {
+            Err(errno) => disk.stat(real) == Err(*errno),
+            Ok(hop) if skips(real, hop.stamp.kind) => true,
+            Ok(Hop { stamp, target }) => {
+                disk.stat(real).is_ok_and(|now| now == *stamp || now.only_members_differ(stamp))
+                    && (target.is_none() || disk.read_link(real).ok() == *target)
+            }
+        })
+    }
+
     fn walk(
         &mut self,
         disk: &Disk,

@@ -47,7 +47,8 @@ impl Snapshot {
     }
 }
 
-pub(super) type Entries = BTreeMap<Key, Entry>;
+/// Boxed, since a node of the map has room for eleven, and most sets have two.
+pub(super) type Entries = BTreeMap<Key, Box<Entry>>;
 
 pub(super) struct Entry {
     pub file: Arc<File>,

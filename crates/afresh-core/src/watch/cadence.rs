@@ -1,5 +1,6 @@
 //! When to poll a set, and how to rate-limit its scans.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::schedule::Next;
@@ -43,13 +44,13 @@ impl Cadence {
     ) -> Next {
         let cost = end - start;
         if depth >= Depth::Content {
-            self.next_reread = (start + REREAD).max(end + cost);
+            self.next_reread = align(start + REREAD, self.poll).max(end + cost);
         }
         if depth >= Depth::Stat {
             // After a change with no event, poll faster for a while: the end of the write will
             // raise no event either.
             self.gap = self.poll.min(if unannounced { FOLLOW_UP } else { self.gap * 2 });
-            self.next_poll = end + self.gap;
+            self.next_poll = align(end + self.gap, self.gap);
         }
         // Under constant writing, rest for most of the time.
         let rest = (cost * 3).min(MAX_REST);
@@ -59,6 +60,14 @@ impl Cadence {
         let earliest = if self.streak > FREE_LOOKS { end + rest } else { end };
         Next { due: self.next_poll.min(self.next_reread), earliest, low_priority_at: earliest }
     }
+}
+
+/// Moves `time` back by less than a sixteenth of `interval`, to a moment that other sets choose too.
+/// Waking a thread costs more than polling a set.
+fn align(time: Instant, interval: Duration) -> Instant {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let excess = time.saturating_duration_since(*ORIGIN).as_nanos() % (interval / 16).as_nanos();
+    time - Duration::from_nanos(excess as u64)
 }
 
 /// How often every file is read. Below the promised minute, to allow for a late timer and a slow

@@ -1,7 +1,7 @@
 //! The process's one inotify instance, and which set wants which of its events.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -22,13 +22,13 @@ use crate::snapshot::{Interest, WatchRegistrar, is_member};
 pub(super) struct Subscriptions {
     mailbox: Arc<Mailbox>,
     held: HashMap<(Arc<Path>, Interest), Held>,
-    round: u64,
+    round: u32,
     has_gaps: bool,
 }
 
 struct Held {
     watch: i32,
-    round: u64,
+    round: u32,
 }
 
 impl Subscriptions {
@@ -76,7 +76,7 @@ impl Subscriptions {
     fn route(&self, watch: i32, path: &Arc<Path>, interest: Interest) -> Route {
         let name = path.file_name().filter(|_| interest == Interest::Name).unwrap_or_default();
         let subscriber = Some((self.mailbox.id, path.clone()));
-        Route { watch, interest, name: name.to_owned(), subscriber }
+        Route { watch, interest, name: name.into(), subscriber }
     }
 }
 
@@ -108,7 +108,7 @@ impl WatchRegistrar for Subscriptions {
 
     fn begin(&mut self) {
         self.has_gaps = false;
-        self.round += 1;
+        self.round = self.round.wrapping_add(1);
     }
 
     fn end(&mut self) {
@@ -216,7 +216,8 @@ fn note(pending: &mut PendingEvents, real: PathBuf, flags: ReadFlags, event: u64
 }
 
 fn routes_of(routes: &Routes, watch: i32) -> impl Iterator<Item = (&Route, &Arc<Mailbox>)> {
-    let first = Route { watch, interest: Interest::Ancestor, name: "".into(), subscriber: None };
+    let first =
+        Route { watch, interest: Interest::Ancestor, name: Box::default(), subscriber: None };
     routes.range(first..).take_while(move |(route, _)| route.watch == watch)
 }
 
@@ -227,7 +228,7 @@ fn subscribers<'a>(
     name: &'a OsStr,
 ) -> impl Iterator<Item = (&'a Path, &'a Mailbox)> {
     routes
-        .range(Route { watch, interest, name: name.to_owned(), subscriber: None }..)
+        .range(Route { watch, interest, name: name.into(), subscriber: None }..)
         .take_while(move |(to, _)| (to.watch, to.interest, &*to.name) == (watch, interest, name))
         .filter_map(|(route, mailbox)| Some((&*route.subscriber.as_ref()?.1, &**mailbox)))
 }
@@ -288,7 +289,7 @@ pub(super) fn report_overflow() {
 struct Route {
     watch: i32,
     interest: Interest,
-    name: OsString,
+    name: Box<OsStr>,
     /// `None` only in the lower bound of a search.
     subscriber: Option<(SetId, Arc<Path>)>,
 }
