@@ -20,15 +20,9 @@ pub struct Args {
     #[command(subcommand)]
     command: Command,
 
-    /// The --state-dir of the running afresh
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "AFRESH_STATE_DIR",
-        default_value = "/var/lib/afresh"
-    )]
-    state_dir: PathBuf,
+    /// The --state-dir of the running afresh [default: /var/lib/afresh, or else /var/lib/afresh-watch]
+    #[arg(long, global = true, value_name = "DIR", env = "AFRESH_STATE_DIR")]
+    state_dir: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand, Debug)]
@@ -72,6 +66,7 @@ struct AnyRules {
 }
 
 pub fn main(Args { command, state_dir }: Args) -> Result<ExitCode, Failure> {
+    let state_dir = state_dir.unwrap_or_else(state_dir_of_unit);
     let (verb, rule) = match command {
         Command::Reload(it) => (Verb::Reload, it.rule),
         Command::Restart(it) => (Verb::Restart, it.rule),
@@ -81,6 +76,13 @@ pub fn main(Args { command, state_dir }: Args) -> Result<ExitCode, Failure> {
         Command::History { rules, json } => return show_history(&state_dir, rules.rule, json),
     };
     ask(connect(&state_dir)?, &Request { verb, rule }).map(|()| ExitCode::SUCCESS)
+}
+
+/// The first that a running afresh listens in, or else the first that exists.
+fn state_dir_of_unit() -> PathBuf {
+    let all = ["/var/lib/afresh", "/var/lib/afresh-watch"].map(Path::new);
+    let running = all.into_iter().find(|it| control::connect(it).is_ok());
+    running.or_else(|| all.into_iter().find(|it| it.exists())).unwrap_or(all[0]).to_owned()
 }
 
 fn connect(state_dir: &Path) -> Result<UnixStream, Failure> {

@@ -18,7 +18,7 @@ use serde_json::Value;
     after_help = "Exits 1 if a rule is stale or invalid, if it has a problem other than `expiring`, `held` or `suspicious`, or if afresh does not answer."
 )]
 pub struct Args {
-    /// The --status-addr of a running afresh: HOST:PORT, or :PORT on this machine
+    /// The --status-addr of a running afresh: HOST:PORT, or :PORT on this machine [default: :9779]
     #[arg(value_name = "ADDR", env = "AFRESH_STATUS_ADDR", value_parser = status_url)]
     address: Option<Url>,
 
@@ -84,15 +84,11 @@ pub async fn main(args: Args) -> Result<ExitCode, Failure> {
     if names_cluster || is_plugin() && args.address.is_none() {
         return of_fleet(args.cluster, args.json).await;
     }
-    let url = args.address.ok_or_else(|| {
-        Failure::usage(
-            "give the --status-addr of a running afresh, as in `afresh status :9779`, \
-             or set AFRESH_STATUS_ADDR; for a cluster, give -A",
-        )
-    })?;
+    let url = args.address.map_or_else(|| status_url(":9779"), Ok).map_err(Failure::new)?;
     let response = net::request(Method::GET, &url, Trust::System(&[]), TIMEOUT).await;
-    let response =
-        response.map_err(|it| failure!("{it}; is afresh running there, with --status-addr?"))?;
+    let response = response.map_err(|it| {
+        failure!("{it}; is afresh running there, with --status-addr? For a cluster, give -A")
+    })?;
     let code = response.status();
     let foreign = |_| {
         failure!(

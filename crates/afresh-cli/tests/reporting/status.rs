@@ -60,9 +60,6 @@ fn it_says_what_to_do_when_nobody_answers() {
     let site = Site::new();
     let (code, message) = status(&site, &[]);
     assert!(code == 1 && message.contains("is afresh running there"), "{message}");
-    let output = site.afresh(&["status"]).env_remove("AFRESH_STATUS_ADDR").output().unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("AFRESH_STATUS_ADDR"));
 }
 
 fn status(site: &Site, args: &[&str]) -> (i32, String) {
