@@ -86,7 +86,7 @@ fn rule(examined: &Examined, now: SystemTime, names: &mut HashSet<String>) -> Op
         if preset.is_some() {
             rule.comment(
                 "The preset runs programs of this container without its seccomp filter or AppArmor \
-                 profile. If you do not trust it, see \"Checks\" in docs/presets.md.",
+                 profile. If you do not trust it, see docs/security.md.",
             );
         }
         rule.line("in-target = true".to_owned());

@@ -1,4 +1,4 @@
-//! The presets. `docs/presets.md` has the same facts for people.
+//! The presets. `docs/reference/presets.md` has the same facts for people.
 
 use super::Passed::{All, Options, Value};
 use super::{Check, Preset, Reload, ReloadProof, Start, Tool};

@@ -17,6 +17,14 @@
 //! credential signs with one that it replaced, and keeps trying the new one.
 //! [`Credential::status`] says which is in use.
 //!
+//! Tokens are cached for each set of scopes, and concurrent callers share one request. Five minutes
+//! before a token expires, or at Entra's `refresh_in`, one caller refreshes it while the others get
+//! the cached one. If that fails, the cached token is returned for as long as it is valid.
+//! After a `Retry-After`, no request is sent for any scope until then, or for an hour at most.
+//!
+//! Requests do not go through `azure_identity`'s `ClientAssertionCredential`. Its version 1.0 sends
+//! the same assertion at every retry, and fails a call whose cached token is still valid.
+//!
 //! Token requests need a Tokio runtime. This module is tested against a stand-in for the token
 //! endpoint. It has not been run against the live service.
 
