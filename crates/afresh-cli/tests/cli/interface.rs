@@ -17,36 +17,17 @@ use crate::scene::Scene;
 )]
 fn the_help_texts_are_those_on_record() {
     let scene = Scene::new();
-    let commands = [
-        "",
-        "run",
-        "watch",
-        "node",
-        "inject",
-        "controller",
-        "azure",
-        "status",
-        "ctl",
-        "ctl reload",
-        "ctl restart",
-        "ctl pause",
-        "ctl resume",
-        "ctl accept",
-        "ctl history",
-        "check",
-        "scan",
-        "drill",
-        "drill token",
-        "file-watcher-watchdog",
-        "install",
-        "completions",
-    ];
-    for command in commands {
-        let help =
-            stdout_of(&mut scene.shell(&format!("env -i PATH=\"$PATH\" afresh {command} --help")));
-        let name = format!("afresh {command}").trim().replace(' ', "-");
-        assert_data_eq!(help, Data::read_from(&fixture(&format!("help/{name}.txt")), None).raw());
+    let (mut commands, mut compared) = (vec!["afresh".to_owned()], 0);
+    while let Some(command) = commands.pop() {
+        let help = stdout_of(&mut scene.shell(&format!("env -i PATH=\"$PATH\" {command} --help")));
+        let list = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let names = list.map_while(|line| line.split_whitespace().next());
+        commands.extend(names.filter(|&it| it != "help").map(|it| format!("{command} {it}")));
+        let snapshot = fixture(&format!("help/{}.txt", command.replace(' ', "-")));
+        assert_data_eq!(help, Data::read_from(&snapshot, None).raw());
+        compared += 1;
     }
+    assert_eq!(compared, fs::read_dir(fixture("help")).unwrap().count(), "a command is gone");
 }
 
 #[test]
