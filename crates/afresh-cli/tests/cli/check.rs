@@ -49,7 +49,8 @@ fn files_alone_are_judged_by_their_contents_and_dates() {
     expect(&scene, "$PAIR --validate ./absent", 3, "cannot start");
     expect(&scene, "$PAIR --validate 'cd / && ./absent'", 3, "exited with 127");
     for (hours_left, code, word) in [(1, 1, "expiring"), (-1_i64, 2, "expired")] {
-        let (mut params, day) = (params("localhost", &["localhost"]), Duration::from_hours(24));
+        let (mut params, day) =
+            (params("localhost", &["localhost"]), Duration::from_secs(24 * 3600));
         params.not_before = (SystemTime::now() - 30 * day).into();
         params.not_after =
             (SystemTime::now() - day + Duration::from_hours((24 + hours_left) as u64)).into();

@@ -244,7 +244,7 @@ fn garbage(scene: &Scene) -> Pair {
 
 fn early(scene: &Scene) -> Pair {
     let mut params = pki::params("localhost", &["localhost"]);
-    params.not_before = (SystemTime::now() + Duration::from_hours(24)).into();
+    params.not_before = (SystemTime::now() + Duration::from_secs(24 * 3600)).into();
     scene.ca.issue_with(params)
 }
 

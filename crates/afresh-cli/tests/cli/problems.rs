@@ -127,5 +127,5 @@ fn assert_no_problem(scene: &Scene) {
     assert_eq!(scene.finish("afresh status").0, Some(0));
 }
 
-const HOUR: Duration = Duration::from_hours(1);
-const DAY: Duration = Duration::from_hours(24);
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);

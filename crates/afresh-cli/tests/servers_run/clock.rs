@@ -47,7 +47,8 @@ fn a_certificate_that_was_early_is_delivered_when_the_clock_catches_up() {
     let scene = Scene::new();
     let _afresh = start(&scene, "");
     let mut params = pki::params("localhost", &["localhost"]);
-    params.not_before = (std::time::SystemTime::now() + std::time::Duration::from_hours(24)).into();
+    params.not_before =
+        (std::time::SystemTime::now() + std::time::Duration::from_secs(24 * 3600)).into();
     let early = scene.ca.issue_with(params);
     replace_pair(&scene.path("tls"), &early);
     scene.wait_for_state("pending");

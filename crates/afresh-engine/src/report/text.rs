@@ -33,7 +33,8 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
 /// `text` in at most `limit` bytes, ending in an ellipsis if it was cut.
 pub fn shorten(mut text: String, limit: usize) -> String {
     if text.len() > limit {
-        text.truncate(text.floor_char_boundary(limit.saturating_sub(3)));
+        let end = (0..=limit.saturating_sub(3)).rfind(|&end| text.is_char_boundary(end));
+        text.truncate(end.unwrap_or(0));
         text.push_str("...");
     }
     text

@@ -1,5 +1,6 @@
 //! Picks the settings that name certificates, keys, passwords and pid files.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -32,7 +33,9 @@ impl Settings<'_> {
                 let mut paths = if inside.is_empty() { vec![path] } else { inside };
                 if self.program.kind == Kind::Haproxy {
                     paths.retain(|it| !has_extension(it, &["issuer", "ocsp", "sctl"]));
-                    let keys = paths.iter().map(|it| it.with_added_extension("key"));
+                    let keys = paths.iter().map(|it| {
+                        PathBuf::from(OsString::from_iter([it.as_os_str(), ".key".as_ref()]))
+                    });
                     let keys: Vec<_> =
                         keys.filter(|it| self.process.root.find(it).is_ok()).collect();
                     paths.extend(keys);

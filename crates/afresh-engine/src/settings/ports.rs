@@ -45,7 +45,11 @@ impl ProbeMethod {
 
 impl Settings<'_> {
     /// The approach for each of `ports`.
-    pub fn approaches(&self, ports: &[u16], has_certificates: bool) -> HashMap<u16, ProbeMethod> {
+    pub fn probe_methods(
+        &self,
+        ports: &[u16],
+        has_certificates: bool,
+    ) -> HashMap<u16, ProbeMethod> {
         let configured = self.configured();
         let choose = |port: u16| match configured.get(&port) {
             // A part of the config that was not read may turn TLS on.

@@ -360,7 +360,7 @@ pub fn setup(sets: &[&str]) -> Setup {
         pacing: Pacing::new(None, None, Duration::ZERO),
         start_timeout: Duration::from_secs(360),
         min_healthy: Duration::from_secs(2),
-        before_expiry: Duration::from_hours(72),
+        before_expiry: Duration::from_secs(72 * 3600),
         windows: Vec::new(),
         has_ready: true,
         has_permits: true,

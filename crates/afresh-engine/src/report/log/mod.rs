@@ -24,7 +24,8 @@ pub fn init(format: LogFormat) {
     }
     // The default hook writes to stderr itself, and would hang with it.
     std::panic::set_hook(Box::new(|panic| {
-        let cause = panic.payload_as_str().unwrap_or("a panic");
+        let formatted = panic.payload().downcast_ref::<String>().map(String::as_str);
+        let cause = formatted.or(panic.payload().downcast_ref().copied()).unwrap_or("a panic");
         let place = panic.location().map(ToString::to_string).unwrap_or_default();
         // This parser's panics are caught, and reported as a mistake in the file.
         if place.contains("libyaml-safer") {
