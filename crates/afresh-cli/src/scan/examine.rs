@@ -77,7 +77,7 @@ impl Examined {
         let routes = blocking::run(move || server.routes()).await;
         let probes = routes.iter().map(async |(listener, routes)| {
             let address = listener.address;
-            let answer = match files.approaches[&address.port()] {
+            let answer = match files.probe_methods[&address.port()] {
                 ProbeMethod::Plain => return None,
                 ProbeMethod::Avoid => Err("not asked, since a handshake may do harm on this port"),
                 approach => {
@@ -125,14 +125,14 @@ impl Examined {
 async fn read_files(server: Arc<Server>) -> Files {
     let (pid, program) = (server.pid, Program::of(&server.names));
     let ports = Vec::from_iter(server.listeners.iter().map(|it| it.address.port()));
-    let approaches = ProbeMethod::without_config(program.kind, &ports);
+    let probe_methods = ProbeMethod::without_config(program.kind, &ports);
     let read = move || Process::read(pid).map(|process| Files::of(&process, program, &ports));
     let gap = match within(READ_TIMEOUT, blocking::run(read)).await {
         Some(Ok(files)) => return files,
         Some(Err(error)) => format!("cannot look into the process: {error}; run as root"),
         None => "its files were not read in time; look for a hung disk or network mount".to_owned(),
     };
-    Files { gaps: vec![gap], approaches, ..Files::default() }
+    Files { gaps: vec![gap], probe_methods, ..Files::default() }
 }
 
 const READ_TIMEOUT: Duration = Duration::from_secs(5);

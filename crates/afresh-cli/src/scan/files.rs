@@ -32,7 +32,7 @@ pub struct Files {
     pub has_config: bool,
     /// The names of the server's virtual hosts, to probe a certificate that has only a wildcard.
     pub host_names: Vec<String>,
-    pub approaches: HashMap<u16, ProbeMethod>,
+    pub probe_methods: HashMap<u16, ProbeMethod>,
     /// A file that holds the server's PID. The path and the PID are both valid for afresh too.
     pub pid_file: Option<PathBuf>,
     /// The server's paths lead to other files for afresh, as in a container.
@@ -109,8 +109,8 @@ impl Files {
                 && node.changed >= process.started - SLACK
                 && is_shared(path, node.identity())
         };
-        let is_contained = process.is_contained
-            || read.iter().any(|it| !is_shared(&it.material.path, it.identity));
+        let is_contained =
+            process.is_contained || read.iter().any(|it| !is_shared(&it.source.path, it.identity));
         let (mut backups, mut candidates): (Vec<_>, Vec<_>) =
             pair(&mut read, has_damaged_key, process.started)
                 .into_iter()
@@ -122,7 +122,8 @@ impl Files {
         let originals = Vec::from_iter(backups.extract_if(.., |it| !has_original(it)));
         candidates.extend(originals);
         Self {
-            approaches: settings.approaches(ports, candidates.iter().any(Candidate::suggests_tls)),
+            probe_methods: settings
+                .probe_methods(ports, candidates.iter().any(Candidate::suggests_tls)),
             candidates,
             backups,
             unpaired,
@@ -163,7 +164,7 @@ struct Reader<'a> {
 }
 
 struct Read {
-    material: MaterialPath,
+    source: MaterialPath,
     identity: (u64, u64),
     changed: SystemTime,
     leaves: Vec<Leaf>,
@@ -186,9 +187,9 @@ impl Reader<'_> {
     fn read_all(&mut self, material_paths: Vec<MaterialPath>) {
         let root = &self.process.root;
         let mut seen = HashSet::<_>::from_iter(self.read.iter().map(|it| it.identity));
-        for mut material in material_paths {
-            material.path = root.tidy(&material.path);
-            let node = match root.find(&material.path) {
+        for mut source in material_paths {
+            source.path = root.tidy(&source.path);
+            let node = match root.find(&source.path) {
                 Ok(node) if node.metadata.is_file() && seen.insert(node.identity()) => node,
                 Ok(_) => continue,
                 Err(error) => {
@@ -197,24 +198,24 @@ impl Reader<'_> {
                 }
             };
             // An unreadable key file is not a gap, since it holds no certificate.
-            let is_key = material.path.file_name().is_some_and(|it| {
+            let is_key = source.path.file_name().is_some_and(|it| {
                 let name = it.to_string_lossy();
                 name.contains("key") && !name.contains("store")
             });
             let bytes = match root.read(&node) {
                 Ok(bytes) => bytes,
                 Err(error)
-                    if is_key || error.kind() == ErrorKind::FileTooLarge && !material.is_sure =>
+                    if is_key || error.kind() == ErrorKind::FileTooLarge && !source.is_sure =>
                 {
                     self.has_unreadable_key |= is_key;
                     continue;
                 }
                 Err(error) => {
-                    self.gaps.push(unreadable(&material.path, &error));
+                    self.gaps.push(unreadable(&source.path, &error));
                     continue;
                 }
             };
-            let (material, lock) = self.open(&material.path, &bytes);
+            let (material, lock) = self.open(&source.path, &bytes);
             let leaves = match &material {
                 Some(material) => material.server_leaves(),
                 None => {
@@ -223,26 +224,23 @@ impl Reader<'_> {
                 }
             };
             let has_key = material.as_ref().is_some_and(Material::has_key);
-            self.has_damaged_key |= material.is_sure
-                && is_key
-                && leaves.is_empty()
-                && !has_key
-                && !is_encrypted(&bytes);
+            self.has_damaged_key |=
+                source.is_sure && is_key && leaves.is_empty() && !has_key && !is_encrypted(&bytes);
             self.has_unreadable_key |= material.is_none() && is_encrypted(&bytes);
             if material.is_none() && leaves.is_empty() {
-                let path = material.path.display();
+                let path = source.path.display();
                 if is_keystore(&bytes) && !is_key {
                     self.gaps.push(format!("no password that the process was given opens {path}"));
-                } else if material.is_sure && !is_key {
+                } else if source.is_sure && !is_key {
                     self.gaps.push(format!("{path} holds no certificate that can be read"));
                 }
                 continue;
             }
-            let changed = node.changed.max(material.named.unwrap_or(node.changed));
+            let changed = node.changed.max(source.named.unwrap_or(node.changed));
             self.read.push(Read {
                 identity: node.identity(),
                 changed,
-                material,
+                source,
                 leaves,
                 material,
                 lock,
@@ -258,9 +256,9 @@ impl Reader<'_> {
             let mut leaves = [file].into_iter().chain(&self.read).flat_map(|it| &it.leaves);
             file.has_key() && !leaves.any(|leaf| file.fits(leaf))
         };
-        let mut sure = self.read.iter().filter(|it| it.material.is_sure);
+        let mut sure = self.read.iter().filter(|it| it.source.is_sure);
         let file = sure.find(|it| (!self.has_unreadable_key && lacks_key(it)) || lacks_leaf(it))?;
-        Some(file.material.path.clone())
+        Some(file.source.path.clone())
     }
 
     fn open(&self, path: &Path, bytes: &[u8]) -> (Option<Material>, Lock) {
@@ -321,13 +319,13 @@ fn pair(files: &mut [Read], has_damaged_key: bool, started: SystemTime) -> Vec<C
                     (Key::Unknown, &file.lock)
                 }
                 Some(key) if file.lock == Lock::None => {
-                    (Key::In(key.material.path.clone()), &key.lock)
+                    (Key::In(key.source.path.clone()), &key.lock)
                 }
-                Some(key) => (Key::In(key.material.path.clone()), &file.lock),
+                Some(key) => (Key::In(key.source.path.clone()), &file.lock),
                 None if has_spare_key => (Key::Mismatched, &file.lock),
                 None => (Key::Unknown, &file.lock),
             };
-            let MaterialPath { path, is_sure, .. } = &file.material;
+            let MaterialPath { path, is_sure, .. } = &file.source;
             let (path, lock, is_changed) = (path.clone(), lock.clone(), file.changed >= started);
             candidates.push(Candidate { leaf, path, key, lock, is_sure: *is_sure, is_changed });
         }

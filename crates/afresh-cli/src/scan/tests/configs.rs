@@ -15,9 +15,9 @@ fn fixture(configs: &[(&str, &str)]) -> Fixture {
     fixture
 }
 
-fn approaches(fixture: &Fixture, line: &str) -> [ProbeMethod; 3] {
+fn probe_methods(fixture: &Fixture, line: &str) -> [ProbeMethod; 3] {
     let files = fixture.files(line);
-    [1001, 1002, 1003].map(|port| files.approaches[&port])
+    [1001, 1002, 1003].map(|port| files.probe_methods[&port])
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn nginx_has_includes_from_its_first_config_and_no_comments_or_client_certificat
         ("/srv/own.conf", "ssl_certificate /tls/b.pem;"),
     ]);
     assert_eq!(fixture.found("nginx"), "/tls/a.pem /tls/b.pem");
-    assert_eq!(approaches(&fixture, "nginx"), [Tls, Plain, Proxied]);
+    assert_eq!(probe_methods(&fixture, "nginx"), [Tls, Plain, Proxied]);
     assert_eq!(fixture.found("nginx -p /srv -c own.conf"), "/tls/b.pem");
     assert_eq!(fixture.found("nginx -c /gone.conf"), "");
 }
@@ -52,7 +52,7 @@ fn apache_has_a_server_root_and_variables() {
     ]);
     assert_eq!(fixture.found("DIR=/tls httpd"), "/tls/a.pem");
     assert_eq!(fixture.found("httpd"), "");
-    assert_eq!(approaches(&fixture, "httpd"), [Tls, Plain, GreetingOrTls]);
+    assert_eq!(probe_methods(&fixture, "httpd"), [Tls, Plain, GreetingOrTls]);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn haproxy_has_directories_and_lists() {
     fixture.issue("/certs/c.pem.20260101");
     assert_eq!(fixture.found("haproxy -f /conf"), "/tls/a.pem /certs/c.pem /tls/b.pem");
     assert_eq!(fixture.files("haproxy -f /conf").gaps, [""; 0]);
-    assert_eq!(approaches(&fixture, "haproxy -f /conf"), [Proxied, Plain, Tls]);
+    assert_eq!(probe_methods(&fixture, "haproxy -f /conf"), [Proxied, Plain, Tls]);
 }
 
 #[test]
@@ -102,10 +102,10 @@ fn a_default_config_of_redis_counts_only_if_it_alone_has_the_tls_port() {
         ("/etc/redis/mine.conf", "port 1002\ntls-port 1001\ntls-cert-file /tls/a.pem"),
     ]);
     assert_eq!(fixture.found("redis-server *:1002"), "/tls/a.pem");
-    assert_eq!(approaches(&fixture, "redis-server"), [Tls, Plain, GreetingOrTls]);
+    assert_eq!(probe_methods(&fixture, "redis-server"), [Tls, Plain, GreetingOrTls]);
     fixture.write("/etc/redis/twin.conf", "tls-port 1001\ntls-cert-file /tls/b.pem");
     assert_eq!(fixture.found("redis-server *:1002"), "");
-    assert_eq!(approaches(&fixture, "redis-server"), [GreetingOrTls; 3]);
+    assert_eq!(probe_methods(&fixture, "redis-server"), [GreetingOrTls; 3]);
 }
 
 #[test]
@@ -131,11 +131,14 @@ fn mail_and_directory_servers_have_their_own_forms() {
         ("/etc/ldap/slapd.d/cn=config.ldif", "olcTLSCertificateFile: /tls/\n b.pem\n"),
     ]);
     assert_eq!(fixture.found("master -c /tls"), "/tls/a.pem /tls/b.pem");
-    assert_eq!(approaches(&fixture, "MAIL_CONFIG=/tls master")[..2], [ProbeMethod::Greeting, Tls]);
+    assert_eq!(
+        probe_methods(&fixture, "MAIL_CONFIG=/tls master")[..2],
+        [ProbeMethod::Greeting, Tls]
+    );
     assert_eq!(fixture.found("dovecot"), "/tls/a.pem");
-    assert_eq!(approaches(&fixture, "dovecot"), [ProbeMethod::Greeting, Tls, GreetingOrTls]);
+    assert_eq!(probe_methods(&fixture, "dovecot"), [ProbeMethod::Greeting, Tls, GreetingOrTls]);
     assert_eq!(fixture.found("slapd"), "/tls/b.pem");
-    let slapd = approaches(&fixture, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
+    let slapd = probe_methods(&fixture, "slapd -h ldap://:1001/+ldaps://[::1]:1002");
     assert_eq!(slapd[..2], [ProbeMethod::StartTls(StartTls::Ldap), Tls]);
 }
 
@@ -180,8 +183,8 @@ fn an_unknown_program_is_followed_through_its_options_variables_and_descriptors(
 fn a_printer_s_port_is_asked_only_if_the_process_has_a_pair() {
     let fixture = fixture(&[]);
     fixture.write("/trusted.pem", fixture.ca.issue().cert);
-    assert_eq!(fixture.files("app /trusted.pem").approaches[&9100], ProbeMethod::Avoid);
-    assert_eq!(fixture.files("app /tls/a.pem").approaches[&9100], GreetingOrTls);
+    assert_eq!(fixture.files("app /trusted.pem").probe_methods[&9100], ProbeMethod::Avoid);
+    assert_eq!(fixture.files("app /tls/a.pem").probe_methods[&9100], GreetingOrTls);
 }
 
 #[test]
