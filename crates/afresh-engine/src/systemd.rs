@@ -33,17 +33,6 @@ pub fn watchdog() -> Option<Duration> {
     number("WATCHDOG_USEC").filter(|&limit| is_ours && limit > 0).map(Duration::from_micros)
 }
 
-/// Variables meant for a single process. The commands that afresh runs must not inherit them.
-pub const VARIABLES: [&str; 7] = [
-    "NOTIFY_SOCKET",
-    "LISTEN_FDS",
-    "LISTEN_FDNAMES",
-    "LISTEN_PID",
-    "LISTEN_PIDFDID",
-    "WATCHDOG_PID",
-    "WATCHDOG_USEC",
-];
-
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Phase {
     #[default]

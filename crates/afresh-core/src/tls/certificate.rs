@@ -12,7 +12,7 @@ use x509_parser::prelude::FromDer;
 use super::error::{ParseError, UNREADABLE_CERTIFICATE};
 use super::names::Name;
 use super::public_key::PublicKey;
-use crate::digest::{Digest, hex};
+use crate::digest::Digest;
 use crate::text::escape;
 
 /// The public facts of a certificate. Its texts are escaped to fit on one line.
@@ -82,7 +82,7 @@ impl Certificate {
             der: der.to_vec().into(),
             info: CertificateInfo {
                 subject: escape(&parsed.subject().to_string()),
-                serial: hex(serial),
+                serial: hex::encode(serial),
                 fingerprint: digest.expose_hex(),
                 not_before: time(parsed.validity().not_before.timestamp())?,
                 not_after: time(parsed.validity().not_after.timestamp())?,

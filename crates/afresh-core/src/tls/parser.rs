@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::sync::Arc;
 
+use memchr::memmem;
 use secrecy::SecretString;
 
 use super::ber::Value;
@@ -59,8 +60,10 @@ impl<'a> Parser<'a> {
     }
 
     fn parse(mut self, bytes: &[u8], allow_any_text: bool) -> Parsed {
-        let material = self.file(bytes, allow_any_text).map(|()| self.material);
-        Parsed { material, digest: self.digest }
+        let result = self.file(bytes, allow_any_text);
+        // Most files hold one certificate, and the first push makes room for four.
+        self.material.certificates.shrink_to_fit();
+        Parsed { material: result.map(|()| self.material), digest: self.digest }
     }
 
     fn file(&mut self, bytes: &[u8], allow_any_text: bool) -> Result<(), ParseError> {
@@ -94,7 +97,7 @@ impl<'a> Parser<'a> {
             self.material.format.container = "DER";
         } else if asn1::sequence(binary).is_some() && self.der(binary)? {
             self.material.format.container = "DER";
-        } else if pem::find(text, b"-----").is_some() {
+        } else if memmem::find(text, b"-----").is_some() {
             self.pem(text, allow_any_text)?;
             if text.len() < bytes.len() {
                 self.material.format.container = "PEM with a byte-order mark";

@@ -5,6 +5,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use memchr::memmem::find;
 use zeroize::Zeroizing;
 
 use super::error::ParseError;
@@ -66,17 +67,6 @@ pub(super) fn decode(text: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     let mut bytes = Zeroizing::new(Vec::new());
     STANDARD.decode_vec(&*compact, &mut bytes).ok()?;
     Some(bytes)
-}
-
-pub(super) fn find(text: &[u8], needle: &[u8]) -> Option<usize> {
-    let mut from = 0;
-    loop {
-        from += text[from..].iter().position(|byte| Some(byte) == needle.first())?;
-        if text[from..].starts_with(needle) {
-            return Some(from);
-        }
-        from += 1;
-    }
 }
 
 pub(super) fn is_line_end(byte: &u8) -> bool {

@@ -2,6 +2,8 @@
 
 use zeroize::Zeroizing;
 
+use memchr::memmem;
+
 use super::cipher::Cipher;
 use super::error::ParseError;
 use super::key::Key;
@@ -10,7 +12,7 @@ use super::scheme::UNSUPPORTED;
 use super::{derive, pem};
 
 pub(super) fn has_header(body: &[u8]) -> bool {
-    pem::find(body, PROC_TYPE).is_some()
+    memmem::find(body, PROC_TYPE).is_some()
 }
 
 /// Takes the body of a PEM block. `None` if it is damaged.
@@ -38,7 +40,7 @@ impl Block {
         for word in [PROC_TYPE, b"4,", b"ENCRYPTED", b"DEK-Info:"] {
             rest = rest.strip_prefix(word)?.trim_ascii_start();
         }
-        let (name, rest) = rest.split_at(pem::find(rest, b",")?);
+        let (name, rest) = rest.split_at(memmem::find(rest, b",")?);
         let (cipher, rest) = (cipher(name), rest[1..].trim_ascii_start());
         // The line ends may be lost, so the cipher says where the IV ends.
         let digits = match cipher {
@@ -46,9 +48,7 @@ impl Block {
             None => rest.iter().position(u8::is_ascii_whitespace)?,
         };
         let (iv, text) = rest.split_at_checked(digits)?;
-        let digit = |byte: u8| char::from(byte).to_digit(16);
-        let byte = |&[high, low]: &[u8; 2]| Some((digit(high)? * 16 + digit(low)?) as u8);
-        let iv = iv.as_chunks().0.iter().map(byte).collect::<Option<_>>()?;
+        let iv = hex::decode(iv).ok()?;
         let (data, block) = (pem::decode(text)?, cipher.map_or(1, Cipher::block_length));
         (!data.is_empty() && data.len().is_multiple_of(block)).then_some(Self { cipher, iv, data })
     }

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use memchr::memmem;
+
 use super::{asn1, encrypted, jks, pem, pkcs7};
 use crate::text::without_bom;
 
@@ -20,7 +22,7 @@ pub(crate) fn looks_like_material(path: &Path, head: &[u8], is_huge: bool) -> bo
         before.rsplit(pem::is_line_end).next().is_none_or(|rest| rest.trim_ascii().is_empty())
     };
     let is_document = |before: &[u8]| is_commentary(before) && starts_line(before);
-    match pem::find(text, pem::BEGIN) {
+    match memmem::find(text, pem::BEGIN) {
         // Signed messages and licences have a BEGIN line, and need not have an END.
         Some(_) if !has_tls_block(text, is_huge) => false,
         Some(at) if has_tls_extension(path) || is_document(&text[..at]) => true,
@@ -45,9 +47,9 @@ fn has_tls_block(mut text: &[u8], is_huge: bool) -> bool {
         ENDINGS.iter().any(|end| label.ends_with(end.as_bytes()))
             || (!is_huge && pkcs7::LABELS.iter().any(|known| label == known.as_bytes()))
     };
-    while let Some(at) = pem::find(text, pem::BEGIN) {
+    while let Some(at) = memmem::find(text, pem::BEGIN) {
         text = &text[at + pem::BEGIN.len()..];
-        let label = pem::find(text, b"-----").map(|end| &text[..end]);
+        let label = memmem::find(text, b"-----").map(|end| &text[..end]);
         if label.is_none_or(is_tls) {
             return true;
         }

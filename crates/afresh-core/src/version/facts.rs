@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use rustls::SignatureAlgorithm;
 use sha2::{Digest as _, Sha256};
 
-use crate::digest::{Digest, hex};
+use crate::digest::Digest;
 use crate::snapshot::File;
 use crate::tls::{Certificate, CertificateInfo, ChainLink, chain_of};
 
@@ -78,7 +78,7 @@ impl CertificateFacts {
         let last = all.iter().max_by_key(|cert| cert.info.not_after)?;
         let hasher = all.iter().fold(Sha256::new(), |hasher, cert| hasher.chain_update(&cert.der));
         let info = CertificateInfo {
-            fingerprint: hex(&hasher.finalize()),
+            fingerprint: hex::encode(hasher.finalize()),
             not_before: all.iter().map(|cert| cert.info.not_before).min()?,
             ..last.info.clone()
         };

@@ -156,8 +156,11 @@ fn other_namespaces(pid: u32) -> io::Result<Namespaces> {
 
 /// Opens an `O_PATH` handle on a file as `pid` sees it. Links cannot escape its root. This blocks.
 pub fn open_as(pid: u32, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let root = PathBuf::from(format!("/proc/{pid}/root"));
+    // For a process in a chroot, both links give paths in our own root.
     let directory = fs::read_link(format!("/proc/{pid}/cwd"))?;
-    open_below(format!("/proc/{pid}/root").as_ref(), &directory.join(path), flags)
+    let directory = directory.strip_prefix(fs::read_link(&root)?).unwrap_or(&directory);
+    open_below(&root, &Path::new("/").join(directory).join(path), flags)
 }
 
 fn open_below(root: &Path, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {

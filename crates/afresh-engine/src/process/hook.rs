@@ -28,7 +28,7 @@ use super::sys::View;
 use crate::deadline::Deadline;
 use crate::environment::{self, Variables};
 use crate::failure::Failure;
-use crate::{blocking, duration, systemd};
+use crate::{blocking, duration};
 
 pub struct Hook {
     /// The flag that gave the command.
@@ -215,7 +215,7 @@ fn spawn(line: &CommandLine, invocation: &Invocation) -> io::Result<Started> {
     command.stdin(stdin).stdout(writer.try_clone()?).stderr(writer).process_group(0);
     command.envs(variables);
     for name in
-        systemd::VARIABLES.into_iter().chain(["AFRESH_PID", "AFRESH_CHANGED_FILE", CANDIDATE])
+        SYSTEMD_VARIABLES.into_iter().chain(["AFRESH_PID", "AFRESH_CHANGED_FILE", CANDIDATE])
     {
         command.env_remove(name);
     }
@@ -319,3 +319,13 @@ const MOST_LINES: usize = 100;
 const LONGEST_LINE: u64 = 2048;
 /// How long the result waits for the hook's output, so that the log reads in order.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(20);
+/// systemd's variables are meant for a single process. The commands that afresh runs must not inherit them.
+const SYSTEMD_VARIABLES: [&str; 7] = [
+    "NOTIFY_SOCKET",
+    "LISTEN_FDS",
+    "LISTEN_FDNAMES",
+    "LISTEN_PID",
+    "LISTEN_PIDFDID",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+];

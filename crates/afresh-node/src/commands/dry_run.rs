@@ -9,7 +9,7 @@ use afresh_core::Observation;
 use afresh_engine::driver;
 use afresh_engine::failure::Failure;
 use afresh_engine::permit::Need;
-use afresh_engine::process::procfs;
+use afresh_engine::process::{mountinfo, procfs};
 use afresh_engine::report::{table, text};
 use afresh_engine::targets::Presence;
 use afresh_rules::{Finding, InUse};
@@ -193,12 +193,12 @@ fn unmounted(service: &Service, is_staging: bool) -> Option<Finding> {
         return plan.in_image.iter().chain(&plan.unmounted).find(on_host).map(broken);
     };
     // If the process already runs with such a flag, it does not need the file.
-    let (line, mounts) = (procfs::read(pid, "cmdline")?, procfs::read(pid, "mountinfo")?);
+    let (line, mounts) = (procfs::read(pid, "cmdline")?, mountinfo::read(Some(pid)));
     let new = plan.in_image.iter().filter(|path| !line.contains(&*path.to_string_lossy()));
     let paths = Vec::from_iter(new.chain(&plan.unmounted).cloned());
     // The running pod may get the file from a volume that the staged manifest no longer has.
-    let mounts = mounts.lines().filter_map(|line| line.split(' ').nth(4));
-    let volumes = mounts.filter(|it| is_staging && !matches!(*it, "/" | "/dev" | "/proc" | "/sys"));
+    let is_volume = |it: &&PathBuf| !matches!(it.to_str(), Some("/" | "/dev" | "/proc" | "/sys"));
+    let volumes = mounts.iter().map(|mount| &mount.point).filter(|it| is_staging && is_volume(it));
     let is_lost = |path: &&PathBuf| volumes.clone().any(|volume| path.starts_with(volume));
     let lost = plan.in_image.iter().chain(&plan.unmounted).find(is_lost);
     lost.or(conditions::first_missing(&paths, pid)).map(broken)

@@ -129,7 +129,7 @@ fn expand(command: &[String], variables: &Variables) -> Vec<String> {
 /// Runs the program with `--version`, but only if it already runs as root.
 fn release_of(pid: u32) -> Option<Release> {
     let program = format!("/proc/{pid}/exe");
-    procfs::read(pid, "status").filter(|status| status.contains("\nUid:\t0\t0\t"))?;
+    procfs::Status::read(pid)?.ids("Uid").filter(|ids| ids.starts_with(&[0, 0]))?;
     let output = Command::new(program).arg("--version").env_clear().output().ok()?;
     Release::parse(String::from_utf8_lossy(&output.stdout).split_whitespace().nth(1)?)
 }

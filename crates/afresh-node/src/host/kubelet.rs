@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use afresh_engine::process::procfs;
+use afresh_engine::process::mountinfo;
 use afresh_kube::yaml::text;
 
 use super::processes;
@@ -20,9 +20,8 @@ impl Container {
     /// Identifies the container by the termination-message file that the kubelet mounts in each
     /// one.
     pub fn of_process(pid: u32) -> Option<Self> {
-        procfs::read(pid, "mountinfo")?.lines().find_map(|line| {
-            let mut fields = line.split(' ').skip(3);
-            let (source, target) = (fields.next()?, fields.next()?);
+        mountinfo::read(Some(pid)).iter().find_map(|mount| {
+            let (source, target) = (mount.source.to_str()?, mount.point.to_str()?);
             let parts = Vec::from_iter(source.split('/'));
             let [.., "pods", uid, "containers", name, _] = parts[..] else {
                 return None;

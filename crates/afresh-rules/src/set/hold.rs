@@ -26,7 +26,7 @@ impl Set {
                     path.display()
                 )
             }
-            Reading::Unknown => format!("{outcome}, and it may have been refused ({CANNOT_WATCH})"),
+            ReadBy::Unknown => format!("{outcome}, and it may have been refused ({CANNOT_WATCH})"),
         })
     }
 
