@@ -129,7 +129,7 @@ fn an_edit_lets_no_held_replacement_through() {
     let inside = renamed.replace("file = 'tls'", "file = ['tls/tls.crt', 'tls/tls.key']");
     for config in [inside, rule("tls", "old") + &renamed, rule("tls", "new"), renamed] {
         scene.write("afresh.toml", config);
-        assert!(scene.ctl("reload").contains("until the rule tls holds no replacement"));
+        assert!(scene.ctl("reload").contains("a certificate that the rule tls holds"));
         wait_for_names(&scene, &["tls"]);
     }
     give_it_a_chance();

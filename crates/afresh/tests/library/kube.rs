@@ -463,7 +463,7 @@ async fn errors_name_the_file_and_the_cause_and_no_secret() {
     for (text, cause) in [
         (String::new(), "no current-context"),
         ("current-context: gone".into(), r#"no context "gone""#),
-        ("users:\n- user: {token: planted\n- name: [".into(), "no valid kubeconfig at line"),
+        ("users:\n- user: {token: planted\n- name: [".into(), "not a valid kubeconfig at line"),
         (with_user(json!({"client-key-data": "planted!"})), "client-key-data: not base64"),
         (with_user(json!({"client-key": "tls.key"})), "both a client certificate and its key"),
         (with_user(json!({"token": "planted\u{7}"})), "control characters"),
