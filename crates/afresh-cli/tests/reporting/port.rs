@@ -1,4 +1,4 @@
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use afresh_testkit::{PATIENCE, listener};
@@ -44,7 +44,35 @@ fn many_slow_clients_shut_nobody_out_and_are_let_go() {
     assert_eq!(http_get(site.port, "/healthz").as_deref(), Some("ok\n"));
     assert!(descriptors() <= before + 40);
     site.deliver("1");
-    assert_eq!(idlers.last_mut().unwrap().read(&mut [0]).unwrap(), 0);
+    let end = idlers.last_mut().unwrap().read(&mut [0]).unwrap_err();
+    assert_eq!(end.kind(), std::io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_long_page_comes_whole_in_chunks_and_a_short_one_with_its_length() {
+    let (site, count) = (Site::new(), 300);
+    let rule = |n| format!("[[rule]]\nname = 'rule-{n:03}'\nfile = 'app.conf'\n");
+    let head = |site: &Site, path| {
+        let mut stream = connect(site);
+        write!(stream, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
+        let lines = BufReader::new(stream).lines().map(Result::unwrap);
+        String::from_iter(lines.take_while(|line| !line.is_empty()))
+    };
+    fs::write(site.path("all.toml"), String::from_iter((0..count).map(rule))).unwrap();
+    let _many = site.start(&mut site.afresh(&["watch", "--config", "all.toml"]));
+    let alone = Site::new();
+    let _one = alone.start(&mut alone.copier());
+    for path in ["/status", "/metrics"] {
+        assert!(head(&site, path).contains("transfer-encoding: chunked"));
+        assert!(head(&alone, path).contains("content-length: "));
+    }
+
+    let metrics = http_get(site.port, "/metrics").unwrap();
+    assert_eq!(metrics.matches("\nafresh_stale_seconds{").count(), count);
+    let json = site.afresh(&["status", "--json"]).output().unwrap().stdout;
+    let status: serde_json::Value = serde_json::from_slice(&json).unwrap();
+    let names = status["rules"].as_array().unwrap().iter().map(|it| it["name"].clone());
+    assert!(names.eq((0..count).map(|n| format!("rule-{n:03}"))));
 }
 
 #[test]

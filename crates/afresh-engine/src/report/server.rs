@@ -18,8 +18,10 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
+use rustix::net::sockopt::{set_socket_linger, set_socket_send_buffer_size};
 use serde::Serialize;
 use tokio::net::TcpStream;
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
@@ -38,20 +40,25 @@ pub fn start(address: SocketAddr, registry: Rc<RefCell<Registry>>) -> Result<(),
     Ok(())
 }
 
-async fn serve(stream: TcpStream, registry: Rc<RefCell<Registry>>) {
+async fn serve(mut stream: TcpStream, registry: Rc<RefCell<Registry>>) {
     // Or the kernel would hold megabytes for each client that does not read.
-    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
+    let _ = set_socket_send_buffer_size(&stream, SEND_BUFFER);
     let service = service_fn(|request| {
         let response = respond(&request, registry.clone());
         std::future::ready(Ok::<_, Infallible>(response))
     });
+    // If the connection is cut off, reset it. An HTTP/1.0 client would take a close for the end of
+    // a streamed page.
+    let _ = set_socket_linger(&stream, Some(Duration::ZERO));
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .max_buf_size(LONGEST_REQUEST)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(&mut stream), service);
     // A client's errors are not worth logging.
-    let _ = timeout(CONNECTION_LIMIT, connection).await;
+    if timeout(CONNECTION_LIMIT, connection).await.is_ok() {
+        let _ = set_socket_linger(&stream, None);
+    }
 }
 
 fn respond<B>(request: &Request<B>, registry: Rc<RefCell<Registry>>) -> Response<Body> {
@@ -104,6 +111,9 @@ fn stream(kind: &'static str, pieces: impl Iterator<Item = String> + 'static) ->
         return page(StatusCode::OK, kind, first);
     }
     let rest = unfold(pieces, async |mut pieces| {
+        // One chunk for each round of the scheduler, however many clients there are.
+        static TURN: Mutex<()> = Mutex::const_new(());
+        let _turn = TURN.lock().await;
         tokio::task::yield_now().await;
         pieces.peek()?;
         Some((chunk(&mut pieces), pieces))
