@@ -215,6 +215,44 @@ mod tests {
     use crate::spec::{Input, Role};
 
     #[test]
+    fn a_poll_finds_each_kind_of_change_without_events() {
+        let changes = [
+            "echo two >one/file",
+            "echo new >one/other",
+            "rm one/file",
+            "ln -sfn two link",
+            "mv one old && mv two one",
+            "echo late >optional",
+            "echo found >nowhere",
+        ];
+        for change in changes {
+            for depth in [Depth::Stat, Depth::Content] {
+                let dir = tempfile::tempdir().unwrap();
+                let sh = |script| {
+                    let mut shell = std::process::Command::new("sh");
+                    afresh_testkit::process::stdout_of(
+                        shell.args(["-ec", script]).current_dir(&dir),
+                    )
+                };
+                sh("mkdir one two; echo one >one/file; echo two >two/file; ln -s one link");
+                sh("ln -s ../nowhere one/dangling");
+                let optional = Input::new(dir.path().join("optional"), Role::Opaque);
+                let link = Input::new(dir.path().join("link"), Role::Opaque);
+                let spec = Spec::new(vec![link, Input { optional: true, ..optional }]);
+                let (mut scanner, poll) =
+                    (Scanner::new(spec), Request { depth, ..Request::default() });
+                afresh_testkit::wait_until("a quiet poll", || {
+                    scanner.scan(&poll, &mut NoWatches).unwrap();
+                    !scanner.take_difference() && scanner.is_quiet(&poll)
+                });
+                sh(change);
+                scanner.scan(&poll, &mut NoWatches).unwrap();
+                assert!(scanner.take_difference(), "{change}, at {depth:?}");
+            }
+        }
+    }
+
+    #[test]
     fn a_full_read_finds_what_stat_hides() {
         for files in [1, 200] {
             let dir = tempfile::tempdir().unwrap();
