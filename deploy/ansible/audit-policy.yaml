@@ -10,8 +10,8 @@
   serial: 1
   vars:
     audit_policy_path: /etc/kubernetes/audit-policy/apiserver-audit-policy.yaml
-    # By its full path, since sudo on the RHEL family does not look in /usr/local/bin.
-    afresh_command: /usr/local/bin/afresh node --rollback
+    # With a PATH, since sudo on the RHEL family does not look in /usr/local/bin.
+    afresh_command: env PATH=/usr/local/bin:/usr/bin:/bin afresh node --rollback
 
   pre_tasks:
     # This records what is in use, which is what --rollback goes back to.
