@@ -17,9 +17,7 @@ fn a_renewal_reloads_one_workload_and_rolls_another() {
     LazyLock::force(&NGINX_IMAGE);
     LazyLock::force(&IMAGE_REPOSITORY);
     let (shop, ca) = (Namespace::create("shop"), Ca::new("shop"));
-    let type_in = |commands: Vec<String>| {
-        shop.type_in(&commands.concat().replace("=shop:web", &format!("={}:web", shop.0)))
-    };
+    let type_in = |commands: Vec<String>| shop.type_in(&commands.concat().replace("shop", &shop.0));
     let renew = || {
         let pair = ca.issue();
         let data = json!({"tls.crt": pair.cert, "tls.key": pair.key, "ca.crt": ca.pem});

@@ -34,6 +34,7 @@ fn only_a_sound_manifest_goes_in() {
     let _lab = the_lab();
     let check = &docs::commands("guides/control-plane.md", "## Check a manifest before it goes in");
     let check = check[0].replace("/etc/kubernetes/manifests/", "installed");
+    let check = check.replace("/etc/kubernetes/staging", "staging");
     for (edit, goes_in) in [("", true), ("s#apiserver.crt#missing.crt#", false)] {
         let dir = tempfile::tempdir().unwrap();
         let script = format!(

@@ -115,7 +115,7 @@ impl Step for Validator {
         };
         let lines = self.checks.iter().map(|(check, _)| format!("`{}`", check.line(&self.server)));
         let lines = Vec::from_iter(lines).join(" and ");
-        format!("{keys}run {lines} as the server's user, with its {passed}")
+        format!("{keys}run {lines} as the server's user, with its own options ({passed})")
     }
 
     fn runs_in_other_container(&self) -> bool {
