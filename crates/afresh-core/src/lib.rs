@@ -32,7 +32,7 @@ pub use self::glob::{Glob, Reach};
 pub use burst::Burst;
 pub use digest::Digest;
 pub use disk::{Access, Permissions, Root};
-pub use problem::Problem;
+pub use problem::{Held, Problem};
 pub use snapshot::{File, StoredFile, path_order};
 pub use spec::{Input, Role, Spec};
 #[cfg(feature = "tls")]

@@ -1,10 +1,13 @@
 //! Why a set is unusable.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, io};
 
 use rustix::io::Errno;
 
+use crate::digest::Digest;
 use crate::text::about;
 #[cfg(feature = "tls")]
 use crate::version::Found;
@@ -17,7 +20,27 @@ pub struct Problem {
     kind: Kind,
     /// For `Observation::found`.
     #[cfg(feature = "tls")]
-    pub(crate) found: Option<std::sync::Arc<[Found]>>,
+    pub(crate) found: Option<Arc<[Found]>>,
+}
+
+/// A replacement that waits for an operator.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Held {
+    /// Of the first file.
+    pub path: PathBuf,
+    /// With the remedy.
+    pub cause: String,
+    /// A hash of each file's path and contents.
+    pub files: Vec<Digest>,
+    /// When a certificate in use expires, which ends the hold.
+    pub until: Option<SystemTime>,
+}
+
+impl From<Held> for Problem {
+    fn from(held: Held) -> Self {
+        let problem = Self::new(&held.path, &held.cause);
+        Self { kind: Kind::Suspicion(held.into()), ..problem }
+    }
 }
 
 impl Problem {
@@ -59,16 +82,16 @@ impl Problem {
 
     /// The files are sound, but clients would probably refuse them. Only with `Spec::holds`.
     pub fn is_suspicion(&self) -> bool {
-        self.kind == Kind::Suspicion
+        self.held().is_some()
+    }
+
+    /// What is held, if [`Self::is_suspicion`].
+    pub fn held(&self) -> Option<&Held> {
+        if let Kind::Suspicion(held) = &self.kind { Some(held) } else { None }
     }
 
     pub(crate) fn missing(path: &Path, cause: impl fmt::Display) -> Self {
         Self { kind: Kind::Missing, ..Self::new(path, cause) }
-    }
-
-    #[cfg(feature = "tls")]
-    pub(crate) fn suspicion(path: &Path, cause: impl fmt::Display) -> Self {
-        Self { kind: Kind::Suspicion, ..Self::new(path, cause) }
     }
 
     pub(crate) fn permanent(path: &Path, cause: impl fmt::Display) -> Self {
@@ -109,7 +132,7 @@ impl fmt::Display for Problem {
 
 impl PartialEq for Problem {
     fn eq(&self, other: &Self) -> bool {
-        (&self.path, &self.cause, self.kind) == (&other.path, &other.cause, other.kind)
+        (&self.path, &self.cause, &self.kind) == (&other.path, &other.cause, &other.kind)
     }
 }
 
@@ -117,12 +140,12 @@ impl Eq for Problem {}
 
 impl std::error::Error for Problem {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Kind {
     Missing,
     Permanent,
     PermissionDenied,
     Shortage,
-    Suspicion,
+    Suspicion(Arc<Held>),
     Other,
 }

@@ -9,6 +9,7 @@ use secrecy::SecretString;
 
 use crate::disk::Root;
 use crate::glob::Glob;
+use crate::problem::Held;
 use crate::version::Version;
 
 /// A set of files that change together, and how to read them.
@@ -42,6 +43,11 @@ pub struct Spec {
     pub signatures: Option<rustls::crypto::WebPkiSupportedAlgorithms>,
     /// Hold a replacement that clients would probably refuse, instead of only warning about it.
     pub holds: bool,
+    /// What an earlier run held. With no `previous` to compare with, those files are held again.
+    pub held: Option<Arc<Held>>,
+    /// Hold none of the files that are there at the start. For an operator who has no other way to
+    /// accept them. True by default.
+    pub start_accepts: bool,
     /// Host names and addresses that some served leaf has to have.
     pub required_names: Vec<String>,
     /// Host names and addresses that the served leaves may not lose.
@@ -74,6 +80,8 @@ impl Spec {
             #[cfg(feature = "tls")]
             signatures: None,
             holds: false,
+            held: None,
+            start_accepts: true,
             required_names: Vec::new(),
             probed_names: Vec::new(),
             #[cfg(feature = "tls")]

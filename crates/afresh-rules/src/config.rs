@@ -48,7 +48,7 @@ pub enum TargetKind {
 }
 
 impl TargetKind {
-    pub(crate) fn is_child(self) -> bool {
+    pub fn is_child(self) -> bool {
         matches!(self, Self::Child | Self::OnlyChild | Self::OverlappingChild)
     }
 }

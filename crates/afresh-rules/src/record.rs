@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
-use afresh_core::Digest;
+use afresh_core::{Digest, Held};
 use serde::{Deserialize, Serialize};
 
 use crate::set::{Evidence, Validity};
@@ -21,6 +22,25 @@ pub struct Record {
     pub(crate) restart: Option<RestartRecord>,
     /// Why the last restart failed, until the target recovers.
     pub(crate) failure: Option<String>,
+    /// The replacements that wait for an operator, by the name of their set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) held: BTreeMap<String, HeldRecord>,
+}
+
+/// A stored [`Held`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct HeldRecord {
+    path: String,
+    cause: String,
+    files: Vec<String>,
+    until: Option<SystemTime>,
+}
+
+impl From<&Held> for HeldRecord {
+    fn from(Held { path, cause, files, until }: &Held) -> Self {
+        let files = files.iter().take(MOST_ENTRIES).map(|hash| hash.expose_hex()).collect();
+        Self { path: name(path).into_owned(), cause: cause.clone(), files, until: *until }
+    }
 }
 
 /// Hashes are in hexadecimal. A record may lack the fields that have a default, and may have a
@@ -66,6 +86,13 @@ pub(crate) struct SetRecord {
 }
 
 impl Record {
+    /// The replacement that the set of this name was holding.
+    pub fn held(&self, set: &str) -> Option<Arc<Held>> {
+        let HeldRecord { path, cause, files, until } = self.held.get(set)?.clone();
+        let files = files.iter().filter_map(|hex| Digest::from_hex(hex)).collect();
+        Some(Arc::new(Held { path: path.into(), cause, files, until }))
+    }
+
     /// Whether the record was saved for exactly this set's list of paths.
     pub fn is_about(&self, set: &SetConfig) -> bool {
         self.sets.get(&set.name).is_some_and(|it| it.inputs == set.inputs.expose_hex())

@@ -82,6 +82,7 @@ async fn look(
     rule.sets[0].verify.retain(|probe| !probe.needs_reload());
     let (set, process) = (&rule.sets[0], rule.process());
     let mut spec = set.spec.clone();
+    spec.held = record.iter().flatten().find_map(|record| record.held(&set.name));
     if let Some(pid) = process.as_ref().filter(|_| rule.in_target).map(|process| process.pid()) {
         let closed = |error| foreign::unreadable(pid).unwrap_or(format!("process {pid}: {error}"));
         spec.root = Some(Root::open(format!("/proc/{pid}/root")).map_err(closed)?);

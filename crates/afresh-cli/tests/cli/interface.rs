@@ -64,6 +64,24 @@ fn a_state_directory_of_format_1_opens() {
     }
 }
 
+#[test]
+fn a_hold_of_format_1_lasts_until_its_end() {
+    let record = fs::read_to_string(fixture("state-1/rules/held.json")).unwrap();
+    let expired = record.replace("4102444800", "946684800");
+    for (record, state, story) in [(record, "pending", ""), (expired, "unverified", "hook")] {
+        let scene = Scene::new();
+        scene.write("app.conf", "");
+        scene.write("state/rules/default.json", record);
+        let _afresh =
+            scene.spawn("afresh watch --file app.conf $QUICK --state-dir state --exec 'sh hook'");
+        if story.is_empty() {
+            scene.wait_for_problem("held", 0);
+        }
+        scene.wait_for_state(state);
+        assert_eq!(scene.story(), story);
+    }
+}
+
 /// The record is that of a kill in mid-restart, after an earlier restart had failed.
 #[test]
 fn an_unfinished_restart_of_format_1_is_finished() {

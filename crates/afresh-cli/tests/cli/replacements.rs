@@ -56,26 +56,60 @@ fn a_requirement_that_makes_no_sense_is_a_usage_error() {
     }
 }
 
-#[test]
-fn a_leaf_without_its_intermediate_is_held_until_afresh_is_restarted() {
-    for flags in ["--state-dir state", "--stage live"] {
-        let scene = Scene::bare();
-        let issuer = scene.ca.intermediate("issuer");
-        kubelet_publish_pair(&scene.path("tls"), &issuer.issue().with_chain(&[&issuer]));
-        let line = format!("afresh watch -f tls $QUICK --exec 'sh hook' {flags}");
-        let afresh = scene.start(&line);
-        let (before, bare) = (scene.entries("hook").len(), issuer.issue());
-        kubelet_publish_pair(&scene.path("tls"), &bare);
-        let rule = scene.wait_for_problem("held", 0);
-        assert!(
-            rule["state"] == "pending" && rule["reason"].to_string().contains("afresh ctl accept")
-        );
-        afresh.wait_for_output("held: tls/tls.crt");
-        assert_eq!(scene.entries("hook").len(), before);
+/// Starts `afresh watch`, has it hold a leaf that lacks its intermediate, and stops it. Returns its
+/// command line, that leaf, and a sound one.
+fn hold_and_stop(scene: &Scene, flags: &str) -> (String, Pair, Pair) {
+    let issuer = scene.ca.intermediate("issuer");
+    kubelet_publish_pair(&scene.path("tls"), &issuer.issue().with_chain(&[&issuer]));
+    let line = format!("afresh watch -f tls $QUICK --exec 'sh hook' {flags}");
+    let afresh = scene.start(&line);
+    scene.wait_for_state("unverified");
+    let (before, bare) = (scene.entries("hook").len(), issuer.issue());
+    kubelet_publish_pair(&scene.path("tls"), &bare);
+    let rule = scene.wait_for_problem("held", 0);
+    assert!(rule["state"] == "pending" && rule["reason"].to_string().contains("afresh ctl accept"));
+    afresh.wait_for_output("held: tls/tls.crt");
+    assert_eq!(scene.entries("hook").len(), before);
+    (line, bare, issuer.issue().with_chain(&[&issuer]))
+}
 
-        drop(afresh);
-        let _afresh = scene.spawn(&line);
+#[test]
+fn without_a_state_directory_a_restart_accepts_what_was_held() {
+    let scene = Scene::bare();
+    let (line, bare, _) = hold_and_stop(&scene, "--stage live");
+    let _afresh = scene.spawn(&line);
+    scene.wait_for_hook(&bare);
+}
+
+#[test]
+fn with_a_state_directory_a_hold_outlasts_restarts_until_it_is_accepted() {
+    for flags in ["--state-dir state --catch-up", "--state-dir state --stage live"] {
+        let scene = Scene::bare();
+        let (line, bare, _) = hold_and_stop(&scene, flags);
+        let before = scene.entries("hook").len();
+        let restart = || {
+            let afresh = scene.spawn(&line);
+            scene.wait_for_problem("held", 0);
+            afresh
+        };
+        drop(restart());
+        let (code, said) = scene.finish(&line.replace("afresh watch", "afresh check"));
+        assert!(code == Some(1) && said.contains("held: tls/tls.crt"), "{said}");
+        let _afresh = restart();
+        assert_eq!(scene.entries("hook").len(), before, "{flags}");
+        scene.ctl("accept");
         scene.wait_for_hook(&bare);
+    }
+}
+
+#[test]
+fn a_held_file_that_was_mended_while_afresh_was_down_is_delivered() {
+    for flags in ["--state-dir state", "--state-dir state --stage live"] {
+        let scene = Scene::bare();
+        let (line, _, mended) = hold_and_stop(&scene, flags);
+        kubelet_publish_pair(&scene.path("tls"), &mended);
+        let _afresh = scene.spawn(&line);
+        scene.wait_for_hook(&mended);
     }
 }
 

@@ -1,11 +1,13 @@
 //! Decides whether a suspicious replacement is held, or delivered with a warning.
 
 use std::collections::HashSet;
+use std::time::SystemTime;
 
 use super::notes::{Kind, Notes};
 use super::review::Review;
 use crate::digest::Digest;
-use crate::problem::Problem;
+use crate::problem::{Held, Problem};
+use crate::snapshot::File;
 
 /// Something about a replacement that clients may not like.
 pub(super) struct Suspicion {
@@ -31,9 +33,14 @@ impl Holds {
         suspicions: Vec<Suspicion>,
         notes: &mut Notes,
     ) -> Result<(), Problem> {
+        if review.is_first {
+            self.resume(review)?;
+        }
         let may_hold = review.spec.holds && suspicions.iter().any(|suspicion| suspicion.is_severe);
-        let overdue = if may_hold { overdue(review) } else { Vec::new() };
-        let (mut first, mut count) = (None, 0);
+        let ends = if may_hold { ends_of_replaced(review) } else { Vec::new() };
+        let overdue = ends.iter().filter(|(_, end)| review.clock.has_passed(*end));
+        let overdue = Vec::from_iter(overdue.map(|&(position, _)| position));
+        let (mut first, mut files) = (None, Vec::new());
         for Suspicion { position, cause, remedy, is_severe } in suspicions {
             let file = review.new.file(position);
             // An expiry ends a hold. With a stage the other pairs are delivered anyway, so only
@@ -46,7 +53,7 @@ impl Holds {
             if may_hold && is_severe && !has_ended && !self.accepted.contains(&file.digest()) {
                 self.held.insert(file.digest());
                 first.get_or_insert((file.path(), cause, remedy));
-                count += 1;
+                files.push(identity(file));
             } else {
                 notes.add(
                     Kind::Suspicion,
@@ -57,20 +64,38 @@ impl Holds {
             }
         }
         let Some((path, cause, remedy)) = first else { return Ok(()) };
-        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        let others =
+            if files.len() > 1 { format!(" and {} more", files.len() - 1) } else { String::new() };
         let cause =
-            format_args!("{cause}; {remedy}, or let it{others} through with `afresh ctl accept`");
-        Err(Problem::suspicion(path, cause))
+            format!("{cause}; {remedy}, or let it{others} through with `afresh ctl accept`");
+        let until = ends.iter().map(|&(_, end)| end).min();
+        Err(Held { path: path.to_owned(), cause, files, until }.into())
+    }
+
+    /// Holds the files that an earlier run held, while any of them is still there.
+    fn resume(&mut self, review: Review<'_>) -> Result<(), Problem> {
+        let Some(earlier) = review.spec.held.as_deref() else { return Ok(()) };
+        let hashes = HashSet::<_>::from_iter(&earlier.files);
+        let files = review.new.files().filter(|file| hashes.contains(&identity(file)));
+        self.held.extend(files.map(|file| file.digest()).filter(|it| !self.accepted.contains(it)));
+        let has_ended = earlier.until.is_some_and(|until| review.clock.has_passed(until));
+        if self.held.is_empty() || has_ended { Ok(()) } else { Err(earlier.clone().into()) }
     }
 }
 
-/// The positions of the changed files whose last good certificate has expired.
-fn overdue(review: Review<'_>) -> Vec<usize> {
-    let has_expired = |&(before, position): &(usize, usize)| {
-        let validity = review.old.inventory.analysis(before).and_then(|analysis| analysis.validity);
-        review.old.file(before).digest() != review.new.file(position).digest()
-            && validity.is_some_and(|(_, end)| review.clock.has_passed(end))
+/// Includes the path, so that the bare hash of a key is never stored.
+fn identity(file: &File) -> Digest {
+    let path = file.path().as_os_str().as_encoded_bytes();
+    Digest::of(&[path, file.digest().expose_hex().as_bytes()].join(&0))
+}
+
+/// The position of each changed file, and when its last good certificate expires.
+fn ends_of_replaced(review: Review<'_>) -> Vec<(usize, SystemTime)> {
+    let end = |(before, position): (usize, usize)| {
+        let (_, end) = review.old.inventory.analysis(before)?.validity?;
+        let is_changed = review.old.file(before).digest() != review.new.file(position).digest();
+        is_changed.then_some((position, end))
     };
     let kept = review.scope.files.iter().filter_map(|positions| positions.old.zip(positions.new));
-    kept.filter(has_expired).map(|(_, position)| position).collect()
+    kept.filter_map(end).collect()
 }

@@ -62,7 +62,11 @@ impl Judge {
         #[cfg(feature = "tls")]
         let clock = Clock::at(wall);
         #[cfg(feature = "tls")]
-        self.replacements.begin((source == Source::Given).then_some(&old), &files, now);
+        self.replacements.begin(
+            (source == Source::Given && spec.start_accepts).then_some(&old),
+            &files,
+            now,
+        );
 
         let is_incremental = source == Source::Judged && old.span.contains(wall);
         #[cfg(test)]

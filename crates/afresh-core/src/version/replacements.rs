@@ -20,11 +20,11 @@ pub(super) struct Replacements {
 }
 
 impl Replacements {
-    /// Call this at the start of each check of `files`.
+    /// Call this at the start of each check of `files`. The first check accepts whatever differs
+    /// from `previous`.
     pub fn begin(&mut self, previous: Option<&Version>, files: &Files, now: Instant) {
         self.removals.begin(now);
         self.holds.held.clear();
-        // Without a control socket, a restart is how an operator accepts what is on disk.
         if let Some(previous) = previous.filter(|_| !self.has_looked) {
             let changed = files.changes_since(&previous.files).filter_map(|(_, file)| file);
             self.holds.accepted = changed.map(|file| file.digest()).collect();

@@ -77,6 +77,7 @@ impl Engine {
             reporter: self.reporter.rule(&name, rule.on_problem.clone()),
             record,
             pause: self.pause_of(&name),
+            has_control: self.state_dir.is_some(),
         };
         let handle = Rc::new(task::spawn(rule, context));
         self.rules.borrow_mut().insert(name, Rc::downgrade(&handle));

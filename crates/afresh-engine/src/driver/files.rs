@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use afresh_core::{Observation, Root, Version, Watch};
-use afresh_rules::{Disk, Revision, Time};
+use afresh_core::{Held, Observation, Root, Version, Watch};
+use afresh_rules::{Disk, Record, Revision, Time};
 
 use super::work::{Inbox, Message};
 use super::{Rule, now};
@@ -18,6 +18,8 @@ pub struct Files {
     pub newest: Vec<Option<(Arc<Version>, Arc<Revision>)>>,
     pub rooting: Rooting,
     pub root: Option<Root>,
+    /// What each set was holding when afresh last ran. `None` if starting afresh ends the holds.
+    held: Option<Vec<Option<Arc<Held>>>>,
 }
 
 /// Whether the watches are in the target's root. Observations are ignored until they are.
@@ -37,7 +39,18 @@ impl Rooting {
 impl Files {
     pub fn new(rule: &Rule) -> Self {
         let rooting = if rule.in_target { Rooting::NoProcess } else { Rooting::Rooted };
-        Self { watches: Vec::new(), newest: vec![None; rule.sets.len()], rooting, root: None }
+        let newest = vec![None; rule.sets.len()];
+        Self { watches: Vec::new(), newest, rooting, root: None, held: None }
+    }
+
+    /// A hold outlasts a restart of afresh, which may be an upgrade or a crash. There are two
+    /// exceptions: without `afresh ctl` a restart is the only way to accept, and a child with no
+    /// stage starts on the files anyway.
+    pub fn resuming(rule: &Rule, record: Option<&Record>, has_control: bool) -> Self {
+        let is_child = rule.target.as_ref().is_some_and(|target| target.kind().is_child());
+        let keeps_holds = has_control && (rule.stage.is_some() || !is_child);
+        let held = rule.sets.iter().map(|set| record?.held(&set.name));
+        Self { held: keeps_holds.then(|| held.collect()), ..Self::new(rule) }
     }
 
     /// `previous` is the version in the stage.
@@ -51,6 +64,8 @@ impl Files {
         for (set, files) in rule.sets.iter().enumerate() {
             let (mut spec, inbox) = (files.spec.clone(), inbox.clone());
             (spec.root, spec.previous) = (root.clone().or(spec.root), previous.clone());
+            spec.start_accepts = self.held.is_none();
+            spec.held = self.held.as_ref().and_then(|held| held[set].clone());
             let sink = move |seen| inbox.send(Message::Observed(set, seen, now()));
             self.watches.push(Rc::new(afresh_core::watch(spec, sink)));
         }

@@ -61,6 +61,9 @@ impl Machine {
             return Some(match set.history.disk {
                 Disk::Unread | Disk::Unreadable(_) => (Severity::Unknown, flaw),
                 Disk::NotReady { .. } => (Severity::Warning, format!("pending: {flaw}")),
+                ref disk if disk.suspicion().is_some() => {
+                    (Severity::Warning, format!("held: {flaw}"))
+                }
                 _ => (Severity::Critical, format!("invalid: {flaw}")),
             });
         }

@@ -18,7 +18,7 @@ mod state;
 mod target;
 mod tracing;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -31,7 +31,7 @@ use rollback::RollbackDue;
 pub use state::{Activity, InUse};
 use target::{Readiness, Target};
 
-use crate::record::RestartRecord;
+use crate::record::{HeldRecord, RestartRecord};
 use crate::set::{BEHIND, GracePeriod, History, Hold, START_TICK, Set};
 use crate::stage::{Confidence, Involvement, Stage};
 use crate::status::{Notice, Problem};
@@ -85,6 +85,8 @@ pub struct Machine {
     accepted: Option<Vec<Option<Digest>>>,
     /// The suspicions that an operator has acknowledged.
     acknowledged: HashSet<String>,
+    /// The last replacement that each set held, until that set is valid again.
+    held: BTreeMap<String, HeldRecord>,
     wait: Option<Wait>,
     findings: Option<Vec<Finding>>,
     commands: Vec<Command>,
@@ -127,7 +129,8 @@ impl Machine {
         record: Option<Record>,
         now: Instant,
     ) -> Self {
-        let Record { process, sets: mut records, restart, failure } = record.unwrap_or_default();
+        let Record { process, sets: mut records, restart, failure, held } =
+            record.unwrap_or_default();
         let sets = sets.into_iter().map(|set| {
             let record = records.remove(&set.name);
             Set::new(set, record, process.clone(), now)
@@ -158,6 +161,7 @@ impl Machine {
             order: None,
             accepted: None,
             acknowledged: HashSet::new(),
+            held,
             wait: None,
             findings: None,
             commands: Vec::new(),
@@ -271,6 +275,7 @@ impl Machine {
             sets: sets.collect(),
             restart: self.restart.clone().or(intent),
             failure: self.failure.as_ref().map(|(reason, _)| reason.clone()),
+            held: self.held.clone(),
         }
     }
 
@@ -396,7 +401,11 @@ impl Machine {
             }
             _ => disk,
         };
+        if let Some(held) = disk.suspicion().and_then(|problem| problem.held()) {
+            self.held.insert(self.sets[index].config.name.clone(), held.into());
+        }
         if let Disk::Valid(revision) = &disk {
+            self.held.remove(&self.sets[index].config.name);
             self.warn_of(revision, index);
         }
         if let Disk::NotReady { reason, until } = &disk

@@ -38,10 +38,12 @@ pub struct Context {
     /// The record of the rule that this one replaces.
     pub record: Option<Record>,
     pub pause: Option<Pause>,
+    /// `afresh ctl` can reach the rule.
+    pub has_control: bool,
 }
 
 pub fn spawn(rule: Rc<Rule>, context: Context) -> RuleHandle {
-    let Context { target_lock, siblings, store, reporter, record, pause } = context;
+    let Context { target_lock, siblings, store, reporter, record, pause, has_control } = context;
     let (inbox, messages) = Inbox::new();
     let publisher = Publisher::new(&rule, reporter.clone());
     let is_tracing = watch::Sender::new(true);
@@ -56,12 +58,13 @@ pub fn spawn(rule: Rc<Rule>, context: Context) -> RuleHandle {
     let start = Box::pin(async move {
         let stored = OptionFuture::from(store.as_ref().map(|store| store.load())).await.flatten();
         let record = record.or(stored);
+        let files = Files::resuming(&rule, record.as_ref(), has_control);
         let (held, drained, is_outdated, action_wait, permit_wait, reads, given_up) =
             Default::default();
         let task = Task {
             machine: Rc::new(rule.machine(store.is_some(), record).into()),
             tracing_epoch: None,
-            files: Files::new(&rule),
+            files,
             presence: rule.target.as_ref().map(|target| target.presence()),
             present: Presence::Absent(String::new()),
             work: Rc::new(Work {
