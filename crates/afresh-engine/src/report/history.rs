@@ -118,7 +118,13 @@ pub fn read(state_dir: &Path, rule: Option<&str>) -> io::Result<Vec<Entry>> {
 }
 
 fn append(entries: &mut VecDeque<Entry>, more: impl IntoIterator<Item = Entry>) {
-    entries.extend(more);
+    for entry in more {
+        // Retries that fail in the same way would push everything else out.
+        let repeats = |last: &Entry| last.message == entry.message;
+        if entry.result != Some(ActionResult::Failure) || !entries.back().is_some_and(repeats) {
+            entries.push_back(entry);
+        }
+    }
     entries.drain(..entries.len().saturating_sub(MOST_ENTRIES));
 }
 
@@ -146,6 +152,24 @@ const IO_TIMEOUT: Duration = Duration::from_secs(2);
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failure_is_recorded_once_until_something_else_happens() {
+        let entry = |message: &str| Entry {
+            at: Timestamp::now(),
+            rule: "web".into(),
+            kind: "validate".into(),
+            result: Some(if message == "ok" {
+                ActionResult::Success
+            } else {
+                ActionResult::Failure
+            }),
+            message: message.into(),
+        };
+        let mut entries = VecDeque::new();
+        append(&mut entries, ["bad", "bad", "worse", "ok", "ok", "worse", "worse"].map(entry));
+        assert!(entries.iter().map(|it| &*it.message).eq(["bad", "worse", "ok", "ok", "worse"]));
+    }
 
     #[tokio::test]
     async fn each_rule_keeps_its_newest_entries() {
