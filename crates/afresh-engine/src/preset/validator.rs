@@ -102,7 +102,7 @@ impl Validator {
 impl Step for Validator {
     fn describe(&self) -> String {
         if self.was_skipped.get() {
-            return "the preset's own check could not run".to_owned();
+            return "only afresh's checks ran, and not the server's own".to_owned();
         }
         let passed = match self.checks[0].0.passes {
             Passed::Options(names) => names.join(" "),

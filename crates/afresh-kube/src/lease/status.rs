@@ -44,7 +44,7 @@ impl TurnStatus {
             ),
             Obstacle::Failed(replica, reason) => Self::Halted(format!(
                 "the rollout is halted: the restart of {replica} failed ({reason}); \
-                 it goes on when that replica recovers, or after `{command}`"
+                 it goes on when that replica works with mended files, or after `{command}`"
             )),
         }
     }

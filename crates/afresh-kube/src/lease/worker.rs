@@ -276,7 +276,10 @@ impl Worker {
 
 fn describe(error: ApiError) -> String {
     match error {
-        ApiError::Forbidden(_) => format!("{error}; grant get, create and update on leases"),
+        // An API server that has just started refuses everyone for a moment.
+        ApiError::Forbidden(_) => {
+            format!("{error}; if this lasts, grant get, create and update on leases")
+        }
         _ => error.to_string(),
     }
 }

@@ -92,7 +92,7 @@ pub fn findings(files: &ServiceFiles, rolls_back: bool) -> Vec<Finding> {
         findings.extend(rollback.restored.keys().map(|path| {
             let (path, kept) = (path.display(), kept.display());
             Finding::RolledBack(format!(
-                "{path} was rolled back; the rejected version is in {kept}; put a mended one in place, or `touch` this one to keep it"
+                "{path} was rolled back; the rejected version is in {kept}, with the log; other restarts wait until you mend {path}, or `touch` it to keep it as it is"
             ))
         }));
     }
