@@ -111,10 +111,13 @@ fn stream(kind: &'static str, pieces: impl Iterator<Item = String> + 'static) ->
         return page(StatusCode::OK, kind, first);
     }
     let rest = unfold(pieces, async |mut pieces| {
-        // One chunk for each round of the scheduler, however many clients there are.
+        // However many clients there are, other tasks get many rounds between two chunks. A probe
+        // may be queued behind a hundred connections, and accepting each takes a round.
         static TURN: Mutex<()> = Mutex::const_new(());
         let _turn = TURN.lock().await;
-        tokio::task::yield_now().await;
+        for _ in 0..ROUNDS_PER_CHUNK {
+            tokio::task::yield_now().await;
+        }
         pieces.peek()?;
         Some((chunk(&mut pieces), pieces))
     });
@@ -152,6 +155,7 @@ type Body =
     Either<Full<Bytes>, StreamBody<LocalBoxStream<'static, Result<Frame<Bytes>, Infallible>>>>;
 
 const CHUNK: usize = 32 * 1024;
+const ROUNDS_PER_CHUNK: usize = 32;
 const SEND_BUFFER: usize = 128 * 1024;
 const PLAIN: &str = "text/plain; charset=utf-8";
 const MOST_CONNECTIONS: usize = 32;
