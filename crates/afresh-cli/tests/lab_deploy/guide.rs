@@ -25,10 +25,10 @@ fn a_renewal_reloads_one_workload_and_rolls_another() {
         pair
     };
     renew();
-    shop.apply(include_str!("nginx.yaml").replace(
-        "kind: Deployment\nmetadata:\n  name: app",
-        "kind: Deployment\nmetadata:\n  name: web",
-    ));
+    shop.apply(
+        include_str!("nginx.yaml")
+            .replace("app\nspec:\n  replicas: 0", "web\nspec:\n  replicas: 1"),
+    );
     let mut api = deployment("api", 1, "sleep 999");
     api["spec"]["template"]["spec"]["containers"][0]["envFrom"] =
         json!([{"secretRef": {"name": "tls"}}]);
