@@ -33,7 +33,7 @@ jobs:
       - name: Build
         run: tools/release
       - name: Run the drill with the optimised binary
-        run: target/dist/afresh-*-linux-amd64 drill
+        run: target/release/static/afresh drill
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}
