@@ -124,21 +124,22 @@ impl Answer {
                 never = give_up_sending(socket) => match never {},
             }
         };
-        let shown = match within(ANSWER, handshake).await {
-            Some(Ok(shown)) => shown,
+        let answer = within(ANSWER, handshake).await;
+        let shown = match (answer, recognise::by_greeting(&heard).filter(|_| is_guess)) {
+            (Some(Ok(shown)), _) => shown,
             _ if recognise::is_tls(&heard) => return Err(NoCertificate::Declined),
-            Some(Err(error)) if error.kind() == REFUSED => return Err(NoCertificate::Plain),
-            _ if let Some(protocol) = recognise::by_greeting(&heard).filter(|_| is_guess) => {
+            (Some(Err(error)), _) if error.kind() == REFUSED => return Err(NoCertificate::Plain),
+            (_, Some(protocol)) => {
                 // The greeting was only late.
                 self.approach = ProbeMethod::StartTls(protocol);
                 return Box::pin(self.handshake(name, None)).await;
             }
-            Some(Err(_)) if is_guess => return Err(NoCertificate::Plain),
-            Some(Err(error)) => {
+            (Some(Err(_)), _) if is_guess => return Err(NoCertificate::Plain),
+            (Some(Err(error)), _) => {
                 return Err(NoCertificate::Failed(format!("the handshake failed: {error}")));
             }
-            None if heard.is_empty() => return Err(silent()),
-            None => return Err(NoCertificate::Plain),
+            (None, _) if heard.is_empty() => return Err(silent()),
+            (None, _) => return Err(NoCertificate::Plain),
         };
         let leaf = Leaf::from_der(&shown.chain[0]);
         let leaf =

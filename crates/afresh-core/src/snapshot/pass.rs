@@ -150,7 +150,7 @@ impl Pass<'_> {
                 Ok(())
             }
             kind => {
-                let cause = format_args!("is {}; name a regular file", describe(kind));
+                let cause = format!("is {}; name a regular file", describe(kind));
                 Err(Problem::permanent(path, cause))
             }
         }
@@ -276,7 +276,7 @@ impl Pass<'_> {
                 result
             }
             kind => {
-                let remark = format_args!("is {}, and is left out", describe(kind));
+                let remark = format!("is {}, and is left out", describe(kind));
                 self.snapshot.warnings.push(about(&path, remark));
                 Ok(())
             }

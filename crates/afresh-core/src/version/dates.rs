@@ -35,7 +35,7 @@ pub(super) fn check_certificates(review: Review<'_>, notes: &mut Notes) -> Resul
         }
     }
     let Some((until, path)) = held else { return Ok(()) };
-    let reason = format_args!("holds a certificate that is not valid before {}", date(until));
+    let reason = format!("holds a certificate that is not valid before {}", date(until));
     Err(Observation::not_ready(path, reason, Some(until)))
 }
 
@@ -56,7 +56,7 @@ pub(super) fn check_lists(review: Review<'_>) -> Result<(), Problem> {
                 None => before.iter().any(|(old, end)| !ends.contains_key(old) && is_current(end)),
             };
             if is_step_back {
-                let cause = format_args!(
+                let cause = format!(
                     "holds a revocation list that expired at {}; fetch a current one",
                     date(expired)
                 );

@@ -53,6 +53,8 @@ impl StartTls {
             Self::Pop3 => mail::begin_pop3(&mut wire).await,
             Self::Ldap => ldap::begin(&mut wire).await,
         };
+        let other = recognise::by_greeting(wire.received()).filter(|other| *other != self);
+        let suggestion = other.map(|other| other.suggestion());
         let cause = match outcome {
             // A TLS server says nothing before the client's hello.
             Ok(()) if !wire.has_unread() => return Ok(()),
@@ -61,11 +63,8 @@ impl StartTls {
                 let cause = format!("it refused to start TLS: {}", quote(&words));
                 return Err(io::Error::new(REFUSED, cause));
             }
-            Ok(()) | Err(Abort::WrongProtocol | Abort::Closed)
-                if let Some(other) = recognise::by_greeting(wire.received())
-                    && other != self =>
-            {
-                other.suggestion()
+            Ok(()) | Err(Abort::WrongProtocol | Abort::Closed) if suggestion.is_some() => {
+                suggestion.unwrap_or_default()
             }
             Err(Abort::Closed) if !wire.received().is_empty() => {
                 "it closed the connection before TLS began".to_owned()

@@ -47,7 +47,7 @@ fn is_orphan(pid: u32, successor: Option<&Instance>) -> bool {
 fn children() -> Vec<u32> {
     let own = std::process::id().to_string();
     // If /proc belongs to another PID namespace, its PIDs mean nothing here.
-    if !fs::read_link("/proc/self").is_ok_and(|link| link == *own) {
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*own) {
         return Vec::new();
     }
     if let Ok(list) = fs::read_to_string(format!("/proc/self/task/{own}/children")) {
